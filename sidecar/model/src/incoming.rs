@@ -1,0 +1,238 @@
+use std::{collections::HashSet, sync::Arc};
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, RecordBatch, TimestampNanosecondArray},
+    compute::{cast, kernels::length::length},
+    datatypes::{self, DataType, TimestampNanosecondType, UInt64Type},
+};
+
+use crate::{
+    Category, Column, ColumnType, Invalid, Name, Schema, convert::convert, invalid, limits,
+    time::Precision,
+};
+
+/// A batch as a user wrote it, within the limits but not yet matched to its stream.
+#[derive(Debug)]
+pub struct Incoming {
+    columns: Vec<WrittenColumn>,
+    rows: usize,
+}
+
+#[derive(Debug)]
+struct WrittenColumn {
+    name: Name,
+    category: Option<Category>,
+    values: ArrayRef,
+}
+
+impl Incoming {
+    pub fn new(batch: &RecordBatch) -> Result<Self, Invalid> {
+        check_size(batch)?;
+        let time_only = Schema::default();
+        let mut seen = HashSet::new();
+        let fields = batch.schema_ref().fields().iter();
+        let columns = fields.zip(batch.columns()).map(|(field, values)| {
+            let name: Name = field.name().parse()?;
+            let name = time_only.column(&name).map_or(name, |time| time.name.clone());
+            if !seen.insert(name.clone()) {
+                return Err(invalid!("column {name:?} appears twice"));
+            }
+            Ok(WrittenColumn {
+                name,
+                category: Category::stated_by(field)?,
+                values: values.clone(),
+            })
+        });
+        Ok(Self { columns: columns.collect::<Result<_, _>>()?, rows: batch.num_rows() })
+    }
+
+    /// The columns that `schema` lacks. One of Arrow's null type says nothing, and is left out.
+    pub fn new_columns(&self, schema: &Schema) -> Result<Vec<Column>, Invalid> {
+        let unknown = self.columns.iter().filter(|column| {
+            schema.position(&column.name).is_none() && !column.values.data_type().is_null()
+        });
+        unknown
+            .map(|WrittenColumn { name, category, values }| {
+                let arrow = values.data_type();
+                let kind = ColumnType::holding(arrow).ok_or_else(|| {
+                    invalid!("column {name:?} has Arrow type {arrow}, which cannot be stored")
+                })?;
+                Column::new(name.clone(), kind, category.unwrap_or_default())
+            })
+            .collect()
+    }
+
+    /// The batch as it is stored: `event_time` without nulls, then the written columns in the
+    /// stream's order and types. `schema` must already hold the [new columns](Self::new_columns).
+    pub fn conform(
+        &self,
+        schema: &Schema,
+        precision: Precision,
+        arrival_nanos: i64,
+    ) -> Result<RecordBatch, Invalid> {
+        let mut placed = Vec::with_capacity(self.columns.len() + 1);
+        let mut times = None;
+        for written in &self.columns {
+            let Some(position) = schema.position(&written.name) else { continue };
+            let values = written.convert(&schema.columns()[position], precision)?;
+            match position {
+                0 => times = Some(values),
+                _ => placed.push((position, values)),
+            }
+        }
+        placed.push((0, self.times_or(times, arrival_nanos)));
+        placed.sort_unstable_by_key(|(position, _)| *position);
+
+        let (fields, columns): (Vec<_>, Vec<_>) = placed
+            .into_iter()
+            .map(|(position, values)| (schema.arrow().fields()[position].clone(), values))
+            .unzip();
+        Ok(RecordBatch::try_new(Arc::new(datatypes::Schema::new(fields)), columns)?)
+    }
+
+    fn times_or(&self, times: Option<ArrayRef>, arrival_nanos: i64) -> ArrayRef {
+        let filled = match times {
+            Some(times) if times.null_count() == 0 => return times,
+            Some(times) => {
+                let times = times.as_primitive::<TimestampNanosecondType>().iter();
+                TimestampNanosecondArray::from_iter_values(
+                    times.map(|t| t.unwrap_or(arrival_nanos)),
+                )
+            }
+            None => TimestampNanosecondArray::from_value(arrival_nanos, self.rows),
+        };
+        Arc::new(filled.with_data_type(ColumnType::Timestamp.arrow()))
+    }
+}
+
+impl WrittenColumn {
+    fn convert(&self, column: &Column, precision: Precision) -> Result<ArrayRef, Invalid> {
+        let Column { name, kind, category } = column;
+        match self.category {
+            Some(stated) if stated != *category => Err(invalid!(
+                "column {name:?} has the category {category}, but the batch says {stated}"
+            )),
+            _ => convert(&self.values, *kind, precision)
+                .map_err(|cause| invalid!("column {name:?} is {kind}, but {cause}")),
+        }
+    }
+}
+
+/// Measures rows as they will be stored: a dictionary or a view can be far smaller on the wire.
+fn check_size(batch: &RecordBatch) -> Result<(), Invalid> {
+    let (rows, columns) = (batch.num_rows(), batch.num_columns());
+    if rows > limits::BATCH_ROWS {
+        return Err(invalid!("{rows} rows are over the limit of {} a batch", limits::BATCH_ROWS));
+    }
+    if columns > limits::COLUMNS {
+        return Err(invalid!("{columns} columns are over the limit of {}", limits::COLUMNS));
+    }
+    let too_large = || invalid!("the rows expand past the limit of 64 MiB a request");
+    if rows * columns > limits::REQUEST_BYTES {
+        return Err(too_large());
+    }
+
+    let mut row_bytes = vec![0; rows];
+    let mut fixed_bytes = 0;
+    for values in batch.columns() {
+        match ColumnType::holding(values.data_type()) {
+            Some(ColumnType::String | ColumnType::Blob) => {
+                let lengths = cast(&length(values)?, &DataType::UInt64)?;
+                for (total, bytes) in row_bytes.iter_mut().zip(lengths.as_primitive::<UInt64Type>())
+                {
+                    *total += bytes.unwrap_or(0) as usize;
+                }
+            }
+            Some(kind) => fixed_bytes += kind.arrow().primitive_width().unwrap_or(0),
+            None => {}
+        }
+    }
+    if let Some(row) = row_bytes.iter().position(|bytes| bytes + fixed_bytes > limits::ROW_BYTES) {
+        return Err(invalid!("row {} of the batch is over the limit of 4 MiB a row", row + 1));
+    }
+    if row_bytes.iter().sum::<usize>() + rows * fixed_bytes > limits::REQUEST_BYTES {
+        return Err(too_large());
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{
+        DictionaryArray, Int8Array, StringArray, TimestampSecondArray, record_batch,
+    };
+
+    use super::*;
+    use crate::EVENT_TIME;
+
+    fn schema() -> Schema {
+        let columns = [("site", "string", "tag"), ("temp", "double", ""), ("n", "int32", "")];
+        Schema::new(
+            columns.map(|(name, kind, category)| Column::parse(name, kind, category).unwrap()),
+        )
+        .unwrap()
+    }
+
+    fn conform(batch: &RecordBatch) -> Result<RecordBatch, Invalid> {
+        Incoming::new(batch)?.conform(&schema(), Precision::Milliseconds, 99)
+    }
+
+    fn times(batch: &RecordBatch) -> &[i64] {
+        batch[EVENT_TIME].as_primitive::<TimestampNanosecondType>().values()
+    }
+
+    #[test]
+    fn columns_take_the_order_and_types_of_the_stream() {
+        let written = record_batch!(
+            ("N", Float64, [2.0, -0.0]),
+            ("temp", Int64, [20, 21]),
+            ("time", Int64, [Some(5), None])
+        );
+        let stored = conform(&written.unwrap()).unwrap();
+        let expected = record_batch!(("temp", Float64, [20.0, 21.0]), ("n", Int32, [2, 0]));
+        assert_eq!(stored.project(&[1, 2]).unwrap(), expected.unwrap());
+        assert_eq!(times(&stored), [5_000_000, 99]);
+    }
+
+    #[test]
+    fn what_dataframes_produce_is_accepted() {
+        let site: DictionaryArray<datatypes::Int8Type> = ["north"].into_iter().collect();
+        let written = RecordBatch::try_from_iter([
+            ("site", Arc::new(site) as ArrayRef),
+            ("event_time", Arc::new(TimestampSecondArray::from(vec![2]))),
+        ]);
+        let stored = conform(&written.unwrap()).unwrap();
+        assert_eq!(stored["site"].as_string::<i32>().value(0), "north");
+        assert_eq!(times(&stored), [2_000_000_000]);
+    }
+
+    #[test]
+    fn a_lossy_or_unrelated_value_refuses_the_batch_and_names_the_column() {
+        for (written, message) in [
+            (
+                record_batch!(("temp", Utf8, ["warm"])),
+                r#""temp" is double, but the batch has string"#,
+            ),
+            (record_batch!(("n", Float64, [1.0, 1.5])), r#""n" is int32, but 1.5, in row 2"#),
+            (record_batch!(("n", Int64, [1 << 40])), r#""n" is int32, but 1099511627776"#),
+            (record_batch!(("temp", Int64, [(1 << 53) + 1])), r#""temp" is double, but 9007"#),
+            (record_batch!(("time", Int64, [i64::MAX])), "outside the years"),
+            (record_batch!(("time", Int64, [1]), ("Event_Time", Int64, [1])), "appears twice"),
+        ] {
+            let error = conform(&written.unwrap()).unwrap_err().0;
+            assert!(error.contains(message), "{error}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_measured_after_a_dictionary_is_expanded() {
+        let repeated = |bytes: usize, rows: usize| {
+            let text = Arc::new(StringArray::from(vec!["x".repeat(bytes)]));
+            let site = DictionaryArray::new(Int8Array::from_value(0, rows), text);
+            Incoming::new(&RecordBatch::try_from_iter([("site", Arc::new(site) as _)]).unwrap())
+        };
+        assert!(repeated(limits::ROW_BYTES, 16).is_ok());
+        assert!(repeated(limits::ROW_BYTES, 17).unwrap_err().0.contains("64 MiB"));
+        assert!(repeated(limits::ROW_BYTES + 1, 1).unwrap_err().0.contains("4 MiB a row"));
+    }
+}

@@ -1,0 +1,86 @@
+//! Rows as bytes: an Arrow IPC stream, the same on the wire and on disk.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arrow::{
+    array::RecordBatch,
+    buffer::Buffer,
+    error::ArrowError,
+    ipc::{
+        MetadataVersion,
+        reader::StreamDecoder,
+        writer::{IpcWriteOptions, StreamWriter},
+    },
+};
+use bytes::Bytes;
+
+use crate::{Invalid, invalid};
+
+/// The least that the format allows. The default of 64 bloats small batches.
+const ALIGNMENT_BYTES: usize = 8;
+
+pub fn encode(batch: &RecordBatch) -> Result<Bytes, Invalid> {
+    let options = IpcWriteOptions::try_new(ALIGNMENT_BYTES, false, MetadataVersion::V5)?;
+    let capacity = data_bytes(batch) + 256 * (batch.num_columns() + 1);
+    let mut writer =
+        StreamWriter::try_new_with_options(Vec::with_capacity(capacity), &batch.schema(), options)?;
+    writer.write(batch)?;
+    Ok(writer.into_inner()?.into())
+}
+
+/// Reads a stream of exactly one batch, sharing its buffers where they are aligned.
+pub fn decode(bytes: Bytes) -> Result<RecordBatch, Invalid> {
+    guarded(|| {
+        let (mut decoder, mut buffer) = (StreamDecoder::new(), Buffer::from(bytes));
+        match (decoder.decode(&mut buffer)?, decoder.decode(&mut buffer)?, decoder.finish()?) {
+            (Some(batch), None, ()) => Ok(batch),
+            _ => Err(ArrowError::IpcError("the stream must hold exactly one batch".into())),
+        }
+    })
+}
+
+/// Runs an Arrow decoder on a user's bytes. Some malformed messages make Arrow panic.
+pub fn guarded<T>(decode: impl FnOnce() -> Result<T, ArrowError>) -> Result<T, Invalid> {
+    match catch_unwind(AssertUnwindSafe(decode)) {
+        Ok(result) => result.map_err(|cause| invalid!("the rows are not valid Arrow IPC: {cause}")),
+        Err(_) => Err(invalid!("the rows are not valid Arrow IPC: a buffer is out of bounds")),
+    }
+}
+
+/// The size of the values in `batch`, leaving out what a slice shares with its parent.
+pub fn data_bytes(batch: &RecordBatch) -> usize {
+    let sizes = batch.columns().iter().map(|column| {
+        column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size())
+    });
+    sizes.sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::record_batch;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn sample() -> RecordBatch {
+        record_batch!(("site", Utf8, [Some("north"), None]), ("n", Int64, [1, 2])).unwrap()
+    }
+
+    #[test]
+    fn batches_decode_as_they_were() {
+        for batch in [sample(), sample().slice(1, 1), sample().slice(0, 0)] {
+            assert_eq!(decode(encode(&batch).unwrap()), Ok(batch));
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn damaged_bytes_give_an_error_or_a_valid_batch(at: prop::sample::Index, byte: u8) {
+            let mut bytes = encode(&sample()).unwrap().to_vec();
+            *at.get_mut(&mut bytes) = byte;
+            if let Ok(batch) = decode(bytes.into()) {
+                prop_assert!(batch.columns().iter().all(|c| c.to_data().validate_full().is_ok()));
+            }
+        }
+    }
+}

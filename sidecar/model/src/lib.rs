@@ -1,0 +1,27 @@
+//! Names, schemas and topic settings, with their validation. No I/O.
+//!
+//! Each concept is defined here once: a topic from YAML and a topic from SQL become the same
+//! [`TopicSettings`], and a batch from any protocol passes through the same [`Incoming`].
+
+mod column;
+mod convert;
+mod id;
+mod incoming;
+mod invalid;
+pub mod ipc;
+pub mod limits;
+mod name;
+mod partitioning;
+mod schema;
+pub mod time;
+mod topic;
+
+pub use column::{Category, Column, ColumnType};
+pub use convert::{convert, strict_cast, unsigned_zero};
+pub use id::{Id, PartitionId};
+pub use incoming::Incoming;
+pub use invalid::{Invalid, did_you_mean};
+pub use name::{Label, Name, StreamName};
+pub use partitioning::Partitioning;
+pub use schema::{EVENT_TIME, OFFSET, Schema};
+pub use topic::{Mode, Parameters, TopicSettings};

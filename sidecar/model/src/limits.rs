@@ -1,0 +1,18 @@
+//! The limits on what users send. `docs/limits.md` states each of them.
+
+use std::time::Duration;
+
+pub const REQUEST_BYTES: usize = 64 << 20;
+pub const BATCH_ROWS: usize = 1 << 20;
+pub const ROW_BYTES: usize = 4 << 20;
+pub const COLUMNS: usize = 2_000;
+pub const NAME_BYTES: usize = 255;
+pub const TABLE_KEY_BYTES: usize = 16 << 10;
+pub const STATEMENT_BYTES: usize = 1 << 20;
+pub const NESTING: usize = 100;
+pub const PARTITIONS: u16 = 1_024;
+pub const STREAMS: usize = 100_000;
+pub const REGIONS: u16 = 64;
+
+/// How long after its first attempt a write can be retried without storing it twice.
+pub const RETRY_WINDOW: Duration = Duration::from_hours(7 * 24);

@@ -1,0 +1,91 @@
+use arrow::{
+    array::{RecordBatch, UInt32Array, new_null_array},
+    compute::take_record_batch,
+    row::{RowConverter, SortField},
+};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Invalid, Name, Schema, invalid, unsigned_zero};
+
+/// How a stream's rows are spread over its partitions.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partitioning {
+    pub count: u16,
+    /// Rows that are equal in these columns share a partition. Empty when nothing is promised.
+    pub key: Vec<Name>,
+}
+
+impl Partitioning {
+    /// Whether rows that are equal in `columns` always share a partition.
+    pub fn keeps_together(&self, columns: &[Name]) -> bool {
+        self.count == 1
+            || (!self.key.is_empty() && self.key.iter().all(|key| columns.contains(key)))
+    }
+
+    /// The rows of each partition that gets any, in their order. Without a key, `source` picks one
+    /// partition for them all, so that one writer's rows stay in order.
+    pub fn split(
+        &self,
+        schema: &Schema,
+        batch: &RecordBatch,
+        source: &[u8],
+    ) -> Result<Vec<(u16, RecordBatch)>, Invalid> {
+        if self.count == 1 || self.key.is_empty() {
+            return Ok(vec![(self.pick(source), batch.clone())]);
+        }
+        let key =
+            self.key.iter().map(|name| match (batch.column_by_name(name), schema.column(name)) {
+                (Some(values), _) => Ok(unsigned_zero(values)),
+                (None, Some(column)) => Ok(new_null_array(&column.kind.arrow(), batch.num_rows())),
+                (None, None) => Err(invalid!("the partition key {name:?} is not a column")),
+            });
+        let key = key.collect::<Result<Vec<_>, _>>()?;
+        let fields = key.iter().map(|values| SortField::new(values.data_type().clone()));
+        let encoded = RowConverter::new(fields.collect())?.convert_columns(&key)?;
+
+        let mut members = vec![Vec::new(); self.count.into()];
+        for (row, key) in (0..).zip(&encoded) {
+            members[usize::from(self.pick(key.data()))].push(row);
+        }
+        (0..)
+            .zip(members)
+            .filter(|(_, rows)| !rows.is_empty())
+            .map(|(index, rows)| match rows.len() == batch.num_rows() {
+                true => Ok((index, batch.clone())),
+                false => Ok((index, take_record_batch(batch, &UInt32Array::from(rows))?)),
+            })
+            .collect()
+    }
+
+    fn pick(&self, bytes: &[u8]) -> u16 {
+        (xxh3_64(bytes) % u64::from(self.count)) as u16
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::{
+        array::{AsArray, record_batch},
+        datatypes::Int64Type,
+    };
+
+    use super::*;
+
+    /// Where a device lands is part of the data format: neither the hash nor Arrow's row encoding
+    /// may change under it.
+    #[test]
+    fn devices_land_where_they_always_have_and_stay_in_order() {
+        let batch = record_batch!(
+            ("origin", Utf8, [Some("EWR"), Some("JFK"), Some("LGA"), None, Some("EWR")]),
+            ("n", Int64, [0, 1, 2, 3, 4])
+        );
+        let partitioning = Partitioning { count: 1_000, key: vec!["origin".parse().unwrap()] };
+        let split = partitioning.split(&Schema::default(), &batch.unwrap(), &[]).unwrap();
+        let rows: Vec<_> = split
+            .iter()
+            .map(|(index, rows)| (*index, rows["n"].as_primitive::<Int64Type>().values().to_vec()))
+            .collect();
+        assert_eq!(rows, [(84, vec![2]), (758, vec![0, 4]), (763, vec![1]), (883, vec![3])]);
+    }
+}

@@ -1,0 +1,123 @@
+use std::{collections::HashMap, fmt, sync::Arc};
+
+use arrow::{
+    array::{RecordBatch, new_null_array},
+    datatypes::{self, SchemaRef},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Category, Column, ColumnType, Invalid, Name, invalid, limits};
+
+pub const EVENT_TIME: &str = "event_time";
+/// Every stored row has an offset, which is kept beside its columns.
+pub const OFFSET: &str = "offset";
+/// Accepted for [`EVENT_TIME`] in input and in expressions.
+const TIME: &str = "time";
+
+/// The columns of a stream, of which the first is `event_time`. Cheap to clone.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "Vec<Column>", into = "Vec<Column>")]
+pub struct Schema {
+    columns: Arc<[Column]>,
+    positions: Arc<HashMap<Name, usize>>,
+    arrow: SchemaRef,
+}
+
+impl Schema {
+    /// `event_time`, then these columns.
+    pub fn new(columns: impl IntoIterator<Item = Column>) -> Result<Self, Invalid> {
+        Self::default().extended(columns)
+    }
+
+    /// These columns, then the `added` ones.
+    pub fn extended(&self, added: impl IntoIterator<Item = Column>) -> Result<Self, Invalid> {
+        let columns: Vec<Column> = self.columns.iter().cloned().chain(added).collect();
+        if columns.len() > limits::COLUMNS {
+            let (count, limit) = (columns.len(), limits::COLUMNS);
+            return Err(invalid!("{count} columns are over the limit of {limit}"));
+        }
+        let schema = Self::from(columns);
+        for (position, Column { name, .. }) in schema.columns.iter().enumerate().skip(1) {
+            if [EVENT_TIME, TIME, OFFSET].contains(&&**name) {
+                return Err(invalid!("the column name {name:?} is reserved; choose another"));
+            }
+            if schema.positions[name] != position {
+                return Err(invalid!("column {name:?} appears twice"));
+            }
+        }
+        Ok(schema)
+    }
+
+    /// `event_time` and the columns that `keep` accepts.
+    pub fn select(&self, keep: impl Fn(&Column) -> bool) -> Self {
+        let kept = self.columns.iter().enumerate().filter(|(at, column)| *at == 0 || keep(column));
+        kept.map(|(_, column)| column.clone()).collect::<Vec<_>>().into()
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(if name == TIME { EVENT_TIME } else { name }).copied()
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.position(name).map(|position| &self.columns[position])
+    }
+
+    pub fn tags(&self) -> Vec<Name> {
+        self.columns.iter().filter(|column| column.is_tag()).map(|tag| tag.name.clone()).collect()
+    }
+
+    pub fn arrow(&self) -> &SchemaRef {
+        &self.arrow
+    }
+
+    /// A stored batch with exactly these columns. Those it was written without read null.
+    pub fn align(&self, batch: &RecordBatch) -> Result<RecordBatch, Invalid> {
+        let mut found = vec![None; self.columns.len()];
+        for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            if let Some(position) = self.position(field.name()) {
+                found[position] = Some(values.clone());
+            }
+        }
+        let columns = found.into_iter().zip(self.arrow.fields()).map(|(values, field)| {
+            values.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+        });
+        Ok(RecordBatch::try_new(self.arrow.clone(), columns.collect())?)
+    }
+}
+
+impl Default for Schema {
+    fn default() -> Self {
+        let name = Name::builtin(EVENT_TIME);
+        vec![Column { name, kind: ColumnType::Timestamp, category: Category::Field }].into()
+    }
+}
+
+impl From<Vec<Column>> for Schema {
+    fn from(columns: Vec<Column>) -> Self {
+        let positions = columns.iter().map(|column| column.name.clone()).zip(0..).collect();
+        let arrow = datatypes::Schema::new(columns.iter().map(Column::arrow).collect::<Vec<_>>());
+        Self { columns: columns.into(), positions: Arc::new(positions), arrow: Arc::new(arrow) }
+    }
+}
+
+impl From<Schema> for Vec<Column> {
+    fn from(schema: Schema) -> Self {
+        schema.columns.to_vec()
+    }
+}
+
+impl PartialEq for Schema {
+    fn eq(&self, other: &Self) -> bool {
+        self.columns == other.columns
+    }
+}
+
+impl fmt::Debug for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.columns.fmt(f)
+    }
+}

@@ -1,0 +1,151 @@
+//! Times, which are kept as nanoseconds since the epoch.
+
+use std::{fmt, str::FromStr};
+
+use jiff::{Timestamp, civil, tz::Offset};
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, invalid, invalid::choose};
+
+/// What a bare integer time means in a cluster.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Precision {
+    #[default]
+    Milliseconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+impl Precision {
+    pub fn nanos_per_tick(self) -> i64 {
+        match self {
+            Self::Milliseconds => 1_000_000,
+            Self::Microseconds => 1_000,
+            Self::Nanoseconds => 1,
+        }
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let choices =
+            [("ms", Self::Milliseconds), ("us", Self::Microseconds), ("ns", Self::Nanoseconds)];
+        choose("the timestamp precision", text, &choices)
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Milliseconds => "ms",
+            Self::Microseconds => "us",
+            Self::Nanoseconds => "ns",
+        })
+    }
+}
+
+/// Reads an integer in `precision`, or anything that [`parse_calendar`] reads.
+pub fn parse(text: &str, precision: Precision) -> Result<i64, Invalid> {
+    match text.trim().parse::<i64>() {
+        Ok(ticks) => ticks.checked_mul(precision.nanos_per_tick()).ok_or_else(|| {
+            invalid!("{ticks} {precision} since 1970 is outside the years 1678 to 2261")
+        }),
+        Err(_) => parse_calendar(text),
+    }
+}
+
+/// Reads a year-first date with an optional time. Without an offset, the time is UTC.
+pub fn parse_calendar(text: &str) -> Result<i64, Invalid> {
+    let unreadable = |cause: &dyn fmt::Display| invalid!("{text:?} is not a time: {cause}");
+    let (date, clock) = text.trim().split_once(['T', 't', ' ']).unwrap_or((text.trim(), "00:00"));
+    let date = parse_date(date).map_err(|cause| unreadable(&cause))?;
+
+    let clock = clock.trim();
+    let clock = clock.strip_suffix("UTC").map_or(clock, str::trim_end).replace(' ', "");
+    let padding = if clock.find(':') == Some(1) { "0" } else { "" };
+    let iso = format!("{date}T{padding}{clock}");
+    let instant = if clock.contains(['Z', 'z', '+', '-']) {
+        iso.parse::<Timestamp>()
+    } else {
+        iso.parse::<civil::DateTime>().and_then(|local| Offset::UTC.to_timestamp(local))
+    };
+    let instant = instant.map_err(|_| unreadable(&"write it like 2013-07-01T14:30:00Z"))?;
+    instant.as_nanosecond().try_into().map_err(|_| unreadable(&"it is outside 1678 to 2261"))
+}
+
+/// Reads a year-first date whose parts are joined by `-`, `/` or `.`.
+pub fn parse_date(text: &str) -> Result<civil::Date, Invalid> {
+    let parts: Vec<&str> = text.split(['-', '/', '.']).collect();
+    let numeric = parts.iter().all(|part| part.parse::<u16>().is_ok());
+    match parts[..] {
+        [year, month, day] if numeric && year.len() == 4 => {
+            let date = format!("{year}-{month:0>2}-{day:0>2}");
+            date.parse().map_err(|_| invalid!("the calendar has no {date}"))
+        }
+        [_, _, _] if numeric => Err(invalid!(
+            "it could have the day or the month first; put the year first, like 2013-07-01"
+        )),
+        _ => Err(invalid!("write the date like 2013-07-01")),
+    }
+}
+
+/// RFC 3339 in UTC, with only as many fractional digits as it needs.
+pub fn format(nanos: i64) -> impl fmt::Display {
+    // jiff's range is far wider than that of 64-bit nanoseconds.
+    Timestamp::from_nanosecond(nanos.into()).unwrap_or_default()
+}
+
+/// The wall clock. State machines never call this: their time arrives in commands.
+pub fn now() -> i64 {
+    Timestamp::now().as_nanosecond().try_into().unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn every_spelling_gives_the_same_instant() {
+        for text in [
+            "2013-07-01",
+            "2013/7/1",
+            "2013.07.01 0:00",
+            "2013-07-01T00:00:00Z",
+            "2013-07-01 00:00:00.000 UTC",
+            "2013-07-01T02:00:00+02:00",
+            "2013-06-30 19:00:00 -0500",
+            " 1372636800000 ",
+        ] {
+            assert_eq!(
+                parse(text, Precision::Milliseconds),
+                Ok(1_372_636_800_000_000_000),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn doubtful_times_are_refused_with_the_cause() {
+        for (text, cause) in [
+            ("01/07/2013", "day or the month first"),
+            ("2013-02-30", "no 2013-02-30"),
+            ("2013-07-01 2:30 PM", "write it like"),
+            ("9999-01-01", "outside"),
+            ("1372636800000000000", "outside"),
+        ] {
+            let message = parse(text, Precision::Milliseconds).unwrap_err().0;
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn formatted_times_parse_back(nanos: i64) {
+            prop_assert_eq!(parse_calendar(&format(nanos).to_string()), Ok(nanos));
+        }
+    }
+}

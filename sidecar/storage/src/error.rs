@@ -1,0 +1,47 @@
+use std::{io, path::PathBuf};
+
+use crate::FORMAT_VERSION;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("another node is using the data folder {0:?}; stop it, or choose another folder")]
+    Locked(PathBuf),
+    #[error(
+        "the data folder {folder:?} has format {found}, and this version reads up to format \
+         {FORMAT_VERSION}; run the newer version that wrote it"
+    )]
+    NewerFormat { folder: PathBuf, found: u32 },
+    #[error("cannot use the data folder {folder:?}: {cause}")]
+    Folder { folder: PathBuf, cause: io::Error },
+    #[error("the stored data is damaged: {0}")]
+    Damaged(String),
+    #[error("a record cannot be encoded: {0}")]
+    Encode(#[from] rmp_serde::encode::Error),
+    #[error("the disk failed: {0}")]
+    Disk(String),
+    #[error("the store has stopped")]
+    Stopped,
+}
+
+impl From<fjall::Error> for Error {
+    fn from(error: fjall::Error) -> Self {
+        match error {
+            fjall::Error::Io(cause) => cause.into(),
+            other => Self::Disk(other.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Disk(error.to_string())
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}

@@ -1,0 +1,60 @@
+use runnel_model::PartitionId;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, GroupId, Result};
+
+/// Payloads that die at about the same age share generations, so that generations empty out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RetentionClass {
+    /// Kept until the stream is dropped.
+    Lasting,
+    /// Kept until every reader has passed it.
+    Transient,
+}
+
+impl RetentionClass {
+    pub(crate) const ALL: [Self; 2] = [Self::Lasting, Self::Transient];
+
+    pub(crate) fn keyspace_prefix(self) -> &'static str {
+        match self {
+            Self::Lasting => "lasting-",
+            Self::Transient => "transient-",
+        }
+    }
+}
+
+/// The address of a batch of rows. It is the same on every replica.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PayloadKey {
+    pub class: RetentionClass,
+    pub group: GroupId,
+    /// The Raft entry that carried the payload.
+    pub entry: u64,
+    /// Its place among that entry's payloads.
+    pub slot: u32,
+    /// In the key so that a payload can be judged dead without reading anything else.
+    pub partition: PartitionId,
+}
+
+impl PayloadKey {
+    pub(crate) fn to_bytes(self) -> Vec<u8> {
+        let (entry, slot) = (self.entry.to_be_bytes(), self.slot.to_be_bytes());
+        [&self.group.prefix()[..], &entry, &slot, &self.partition.to_bytes()].concat()
+    }
+
+    pub(crate) fn from_bytes(class: RetentionClass, bytes: &[u8]) -> Result<Self> {
+        let parse = || {
+            let (group, rest) = bytes.split_first_chunk()?;
+            let (entry, rest) = rest.split_first_chunk()?;
+            let (slot, partition) = rest.split_first_chunk()?;
+            Some(Self {
+                class,
+                group: GroupId(u16::from_be_bytes(*group)),
+                entry: u64::from_be_bytes(*entry),
+                slot: u32::from_be_bytes(*slot),
+                partition: PartitionId::from_bytes(partition)?,
+            })
+        };
+        parse().ok_or_else(|| Error::Damaged(format!("{bytes:02x?} is not a payload's key")))
+    }
+}

@@ -1,0 +1,127 @@
+#![expect(clippy::unwrap_used, reason = "test helpers fail by panicking")]
+
+use std::{fs, os::unix::fs::FileExt, path::Path};
+
+use bytes::Bytes;
+use runnel_model::{Id, PartitionId};
+use runnel_storage::{
+    Changes, Durability, Error, GroupId, Options, PayloadKey, RetentionClass, Space, Store,
+};
+
+const GROUP: GroupId = GroupId(1);
+
+fn open(folder: &Path) -> Result<Store, Error> {
+    Store::open(folder, Options { generation_bytes: 10_000, ..Options::default() })
+}
+
+fn key(entry: u64) -> PayloadKey {
+    let partition = PartitionId::new(Id(7), 0);
+    PayloadKey { class: RetentionClass::Lasting, group: GROUP, entry, slot: 0, partition }
+}
+
+fn rows(fill: u64) -> Bytes {
+    vec![fill as u8; 4_000].into()
+}
+
+async fn append(store: &Store, entry: u64, rows: Bytes) {
+    let mut changes = Changes::new(GROUP, Space::Log);
+    changes.put_payload(key(entry), rows);
+    store.write(changes, Durability::Synced).await.unwrap();
+}
+
+#[tokio::test]
+async fn payloads_in_many_generations_survive_reopening() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    for entry in 0..10 {
+        append(&store, entry, rows(entry)).await;
+    }
+    drop(store);
+
+    let store = open(folder.path()).unwrap();
+    for entry in 0..10 {
+        assert_eq!(store.payload(&key(entry)).unwrap(), Some(rows(entry)));
+    }
+    assert_eq!(store.payload(&key(10)).unwrap(), None);
+}
+
+#[tokio::test]
+async fn an_entry_written_again_hides_its_first_payload() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    for entry in 0..5 {
+        append(&store, entry, rows(entry)).await;
+    }
+    append(&store, 1, rows(99)).await;
+    assert_eq!(store.payload(&key(1)).unwrap(), Some(rows(99)));
+    assert_eq!(store.payload(&key(2)).unwrap(), Some(rows(2)));
+}
+
+#[tokio::test]
+async fn a_generation_goes_only_when_all_of_it_is_dead() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    for entry in 0..7 {
+        append(&store, entry, rows(entry)).await;
+    }
+    let stored = |store: &Store| -> Vec<u64> {
+        (0..7).filter(|entry| store.payload(&key(*entry)).unwrap().is_some()).collect()
+    };
+    assert_eq!(store.reclaim(|key| key.entry == 4).unwrap(), 1);
+    assert_eq!(stored(&store), [3, 4, 5, 6]);
+    assert_eq!(store.reclaim(|_| false).unwrap(), 1);
+    drop(store);
+    assert_eq!(stored(&open(folder.path()).unwrap()), [6], "the open generation stays");
+}
+
+#[tokio::test]
+async fn a_scan_stays_within_its_group_and_prefix() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    for group in [GroupId(0), GROUP, GroupId(2)] {
+        let mut changes = Changes::new(group, Space::State);
+        for key in [&b"a9"[..], b"b1", b"b2", b"b\xff", b"c0"] {
+            changes.put(key, Bytes::new());
+        }
+        store.write(changes, Durability::Visible).await.unwrap();
+    }
+    let found = store.records(GROUP, Space::State).scan(b"b", b"2".to_vec()..);
+    assert_eq!(found.map(|record| record.unwrap().0).collect::<Vec<_>>(), [&b"2"[..], b"\xff"]);
+}
+
+#[test]
+fn a_folder_in_use_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let _first = open(folder.path()).unwrap();
+    assert!(matches!(open(folder.path()), Err(Error::Locked(_))));
+}
+
+#[test]
+fn a_newer_format_is_refused_and_left_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("format"), "2\n").unwrap();
+    assert!(matches!(open(folder.path()), Err(Error::NewerFormat { found: 2, .. })));
+    assert!(!folder.path().join("fjall").exists());
+}
+
+#[test]
+fn a_creation_that_was_cut_short_starts_again() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("fjall.new")).unwrap();
+    fs::write(folder.path().join("fjall.new/0.jnl"), "").unwrap();
+    assert!(open(folder.path()).is_ok());
+}
+
+#[tokio::test]
+async fn a_journal_that_lost_synced_commits_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path(), Options::default()).unwrap();
+    for entry in 0..3 {
+        append(&store, entry, rows(entry)).await;
+    }
+    drop(store);
+
+    let journal = fs::File::options().write(true).open(folder.path().join("fjall/0.jnl")).unwrap();
+    journal.write_all_at(&[0xee], 0).unwrap();
+    assert!(matches!(open(folder.path()), Err(Error::Damaged(_))));
+}
