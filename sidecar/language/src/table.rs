@@ -1,0 +1,150 @@
+//! A table's rows as keys and values, in Arrow's row format: byte order is value order, and a
+//! row's bytes are its columns' bytes one after another.
+
+use arrow::{
+    array::{ArrayRef, RecordBatch, new_null_array},
+    row::{RowConverter, SortField},
+};
+use bytes::{BufMut, Bytes};
+use runnel_model::{Invalid, Name, Schema, invalid, limits, unsigned_zero};
+
+/// A value is `columns: u16, row length: u32, row, the state of an aggregate`.
+#[derive(Debug, Clone)]
+pub struct TableCodec {
+    schema: Schema,
+    key: Vec<usize>,
+}
+
+impl TableCodec {
+    pub fn new(schema: &Schema, key: &[Name]) -> Result<Self, Invalid> {
+        let position =
+            |name: &Name| schema.position(name).ok_or_else(|| invalid!("no key {name:?}"));
+        Ok(Self {
+            schema: schema.clone(),
+            key: key.iter().map(position).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// The key of each row of `batch`.
+    pub(crate) fn keys(&self, batch: &RecordBatch) -> Result<Vec<Bytes>, Invalid> {
+        let columns: Vec<_> = self.key.iter().map(|&at| batch.column(at).clone()).collect();
+        encode_keys(&columns, batch.num_rows())
+    }
+
+    /// The value of each row of `batch`, with its entry of `states` if there is one.
+    pub(crate) fn values(
+        &self,
+        batch: &RecordBatch,
+        states: &[Bytes],
+    ) -> Result<Vec<Bytes>, Invalid> {
+        let rows = encode(batch.columns(), batch.num_rows())?;
+        let values = rows.iter().enumerate().map(|(index, row)| {
+            let mut value = Vec::new();
+            value.put_u16(batch.num_columns() as u16);
+            value.put_u32(row.len() as u32);
+            value.put_slice(row);
+            value.put_slice(states.get(index).map_or(&[], |state| state));
+            value.into()
+        });
+        Ok(values.collect())
+    }
+
+    /// Rows stored before the table gained a column read null there.
+    pub fn decode(&self, values: &[Bytes]) -> Result<RecordBatch, Invalid> {
+        let fields = self.schema.arrow().fields();
+        let nulls: Vec<_> =
+            fields.iter().map(|field| new_null_array(field.data_type(), 1)).collect();
+        let mut padding = vec![None; nulls.len() + 1];
+        let mut rows = Vec::with_capacity(values.len());
+        for value in values {
+            let (width, row, _) = split(value)?;
+            let padding = match padding.get_mut(width) {
+                Some(Some(known)) => known,
+                Some(unknown) => unknown.insert(encode(&nulls[width..], 1)?.concat()),
+                None => {
+                    return Err(invalid!("the table gained a column while it was read; try again"));
+                }
+            };
+            rows.push([row, padding].concat());
+        }
+        Ok(RecordBatch::try_new(self.schema.arrow().clone(), decode(&nulls, &rows)?)?)
+    }
+}
+
+pub(crate) fn check_key(key: &[u8]) -> Result<(), Invalid> {
+    match key.len() {
+        ..=limits::TABLE_KEY_BYTES => Ok(()),
+        bytes => Err(invalid!("a table key of {bytes} bytes is over the limit of 16 KiB")),
+    }
+}
+
+/// A value's column count, row and state.
+pub(crate) fn split(value: &[u8]) -> Result<(usize, &[u8], &[u8]), Invalid> {
+    let parse = || {
+        let (width, rest) = value.split_first_chunk()?;
+        let (length, rest) = rest.split_first_chunk()?;
+        let (row, state) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+        Some((u16::from_be_bytes(*width).into(), row, state))
+    };
+    parse().ok_or_else(|| invalid!("a stored table row is cut short"))
+}
+
+pub(crate) fn encode_keys(columns: &[ArrayRef], rows: usize) -> Result<Vec<Bytes>, Invalid> {
+    encode(&columns.iter().map(unsigned_zero).collect::<Vec<_>>(), rows)
+}
+
+pub(crate) fn encode(columns: &[ArrayRef], rows: usize) -> Result<Vec<Bytes>, Invalid> {
+    if columns.is_empty() {
+        return Ok(vec![Bytes::new(); rows]);
+    }
+    let (offsets, buffer, _) =
+        converter(columns)?.convert_columns(columns)?.try_into_binary()?.into_parts();
+    let buffer = Bytes::from(buffer);
+    Ok(offsets.windows(2).map(|ends| buffer.slice(ends[0] as usize..ends[1] as usize)).collect())
+}
+
+/// Reads `rows` as columns of the same types as `like`.
+pub(crate) fn decode(
+    like: &[ArrayRef],
+    rows: &[impl AsRef<[u8]>],
+) -> Result<Vec<ArrayRef>, Invalid> {
+    let converter = converter(like)?;
+    let parser = converter.parser();
+    Ok(converter.convert_rows(rows.iter().map(|row| parser.parse(row.as_ref())))?)
+}
+
+fn converter(columns: &[ArrayRef]) -> Result<RowConverter, Invalid> {
+    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
+    Ok(RowConverter::new(fields.collect())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{Int64Array, StringArray};
+    use runnel_model::{ColumnType, strict_cast};
+
+    use super::*;
+
+    /// Arrow reserves the right to change its row format. Stored tables depend on these bytes, so
+    /// an Arrow that fails this test needs a migration.
+    #[test]
+    fn the_row_format_is_the_one_that_tables_were_stored_in() {
+        let numbers: ArrayRef = Arc::new(Int64Array::from(vec![Some(7), None]));
+        let text: ArrayRef = Arc::new(StringArray::from(vec![Some("x".repeat(33)), None]));
+        let kinds = "boolean int32 int64 float double timestamp date decimal(5,2) string blob";
+        let hex = |row: &Bytes| row.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        let encoded = kinds.split(' ').map(|kind| {
+            let kind: ColumnType = kind.parse().unwrap();
+            let values = if matches!(kind, ColumnType::String | ColumnType::Blob) {
+                &text
+            } else {
+                &numbers
+            };
+            let rows = encode(&[strict_cast(values, &kind.arrow()).unwrap()], 2).unwrap();
+            format!("{kind} {} {}\n", hex(&rows[0]), hex(&rows[1]))
+        });
+        assert_eq!(encoded.collect::<String>(), include_str!("../tests/row-format.txt"));
+    }
+}
