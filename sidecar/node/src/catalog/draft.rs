@@ -1,0 +1,127 @@
+use std::{fmt::Display, ops::Deref};
+
+use runnel_model::Id;
+
+use super::{
+    Catalog, Cluster, Definition, Group, Header, Owner, Record, Stream, Subscription, Topic,
+    Transaction,
+    index::{Index, Indexed},
+};
+use crate::error::{Result, error};
+
+/// A catalog with changes that are not yet committed. It reads as if they were.
+pub(crate) struct Draft {
+    catalog: Catalog,
+    base: Header,
+    changes: Vec<(Id, Option<Record>)>,
+    pub(super) now_nanos: i64,
+}
+
+impl Deref for Draft {
+    type Target = Catalog;
+
+    fn deref(&self) -> &Catalog {
+        &self.catalog
+    }
+}
+
+impl Draft {
+    pub(crate) fn new(catalog: &Catalog, now_nanos: i64) -> Self {
+        Self { catalog: catalog.clone(), base: catalog.header, changes: Vec::new(), now_nanos }
+    }
+
+    /// None if nothing changed.
+    pub(crate) fn into_transaction(self) -> Option<Transaction> {
+        let has_changed = !self.changes.is_empty() || self.catalog.header != self.base;
+        let header = Header { version: self.base.version + 1, ..self.catalog.header };
+        has_changed.then_some(Transaction { header, changes: self.changes })
+    }
+
+    pub(crate) fn found(&mut self, cluster: Cluster) {
+        self.catalog.header.cluster = cluster;
+    }
+
+    /// Gives up all that `owner` has declared. With `delete`, the data goes too.
+    pub(crate) fn release(&mut self, owner: &Owner, delete: bool) -> Result<()> {
+        self.release_group(owner);
+        self.release_topic(owner, delete);
+        self.release_definitions(owner, &[], delete)?;
+        self.release_stream(owner, delete)
+    }
+
+    pub(super) fn next_id(&mut self) -> Id {
+        self.catalog.header.last_id += 1;
+        Id(self.catalog.header.last_id)
+    }
+
+    /// Says whether the record is new or differs from the one that it replaces.
+    pub(super) fn put<T: Stored>(&mut self, record: T) -> bool {
+        let id = record.id();
+        let differs = T::index(self).get(id).is_none_or(|old| **old != record);
+        if differs {
+            self.record(id, Some(record.into_record()));
+        }
+        differs
+    }
+
+    pub(super) fn remove(&mut self, id: Id) {
+        self.record(id, None);
+    }
+
+    fn record(&mut self, id: Id, record: Option<Record>) {
+        self.catalog.change(id, record.clone());
+        self.changes.push((id, record));
+    }
+}
+
+/// Refuses a change to what another resource owns. `by` is none for a statement.
+pub(super) fn check_owner(
+    what: impl Display,
+    owner: Option<&Owner>,
+    by: Option<&Owner>,
+) -> Result<()> {
+    match owner {
+        Some(owner) if Some(owner) != by => Err(error!(NameConflict, "{what} belongs to {owner}")),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a resource that now gives another name than the one it took.
+pub(super) fn check_not_renamed<T>(index: &Index<T>, owner: &Owner, name: &T::Key) -> Result<()>
+where
+    T: Indexed<Key: Display>,
+{
+    match index.owned_by(owner).filter_map(|record| record.key()).find(|taken| taken != name) {
+        Some(taken) => {
+            Err(error!(IncompatibleChange, "{owner} cannot be renamed from {taken} to {name}"))
+        }
+        None => Ok(()),
+    }
+}
+
+pub(super) trait Stored: Indexed + PartialEq + Sized {
+    fn index(catalog: &Catalog) -> &Index<Self>;
+    fn into_record(self) -> Record;
+}
+
+macro_rules! stored {
+    ($($type:ident in $field:ident),*) => {$(
+        impl Stored for $type {
+            fn index(catalog: &Catalog) -> &Index<Self> {
+                &catalog.$field
+            }
+
+            fn into_record(self) -> Record {
+                Record::$type(self)
+            }
+        }
+    )*};
+}
+
+stored!(
+    Stream in streams,
+    Definition in definitions,
+    Topic in topics,
+    Group in groups,
+    Subscription in subscriptions
+);

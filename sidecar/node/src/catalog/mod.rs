@@ -1,0 +1,135 @@
+//! What exists: streams, definitions, topics, groups and subscriptions.
+//!
+//! The state machine only stores records. Rules run beforehand, on a [`Draft`], whose changes
+//! commit if the catalog has not moved meanwhile. Replicas so agree even if their rules differ.
+
+mod draft;
+mod groups;
+mod index;
+mod pipelines;
+mod readers;
+mod records;
+mod streams;
+mod topics;
+
+use std::sync::Arc;
+
+pub(crate) use draft::Draft;
+use index::Index;
+pub(crate) use readers::{Extent, Feed, Task};
+pub(crate) use records::*;
+use runnel_consensus::{Applying, Machine, Verdict};
+use runnel_model::Id;
+use runnel_storage::Records;
+use serde::{Deserialize, Serialize};
+
+const HEADER: &[u8] = b"h";
+const RECORDS: &[u8] = b"r";
+
+#[derive(Clone, Default)]
+pub(crate) struct Catalog {
+    header: Header,
+    pub(crate) streams: Index<Stream>,
+    pub(crate) definitions: Index<Definition>,
+    /// Retired ones too: see [`Self::topic`].
+    topics: Index<Topic>,
+    pub(crate) groups: Index<Group>,
+    pub(crate) subscriptions: Index<Subscription>,
+    derived: Arc<readers::Derived>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Header {
+    /// 0 until the cluster is founded.
+    version: u64,
+    last_id: u64,
+    cluster: Cluster,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+enum Record {
+    Stream(Stream),
+    Definition(Definition),
+    Topic(Topic),
+    Group(Group),
+    Subscription(Subscription),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Transaction {
+    header: Header,
+    /// A record to put, or none to remove.
+    changes: Vec<(Id, Option<Record>)>,
+}
+
+impl Catalog {
+    pub(crate) fn version(&self) -> u64 {
+        self.header.version
+    }
+
+    pub(crate) fn cluster(&self) -> Cluster {
+        self.header.cluster
+    }
+
+    pub(crate) fn region_of(&self, stream: &Stream, partition: u16) -> usize {
+        usize::from((stream.first_region + partition) % self.cluster().regions)
+    }
+
+    pub(crate) fn owners(&self) -> impl Iterator<Item = &Owner> {
+        let data = self.streams.owners().chain(self.definitions.owners());
+        data.chain(self.topics.owners()).chain(self.groups.owners())
+    }
+
+    fn change(&mut self, id: Id, record: Option<Record>) {
+        self.derived = Arc::default();
+        match record {
+            Some(Record::Stream(stream)) => self.streams.put(stream),
+            Some(Record::Definition(definition)) => self.definitions.put(definition),
+            Some(Record::Topic(topic)) => self.topics.put(topic),
+            Some(Record::Group(group)) => self.groups.put(group),
+            Some(Record::Subscription(subscription)) => self.subscriptions.put(subscription),
+            None => {
+                self.streams.remove(id);
+                self.definitions.remove(id);
+                self.topics.remove(id);
+                self.groups.remove(id);
+                self.subscriptions.remove(id);
+            }
+        }
+    }
+}
+
+impl Machine for Catalog {
+    type Command = Transaction;
+
+    fn load(records: &Records) -> runnel_storage::Result<Self> {
+        let mut catalog =
+            Self { header: records.read(HEADER)?.unwrap_or_default(), ..Self::default() };
+        for stored in records.values(RECORDS) {
+            let (id, record) = stored?;
+            catalog.change(id, Some(record));
+        }
+        Ok(catalog)
+    }
+
+    fn apply(
+        &mut self,
+        Transaction { header, changes }: Transaction,
+        applying: &mut Applying<'_>,
+    ) -> runnel_storage::Result<Verdict> {
+        if header.version != self.header.version + 1 {
+            return Ok(Verdict::Stale);
+        }
+        self.header = header;
+        applying.changes.write(HEADER, &header)?;
+        for (id, record) in changes {
+            let key = [RECORDS, &id.0.to_be_bytes()].concat();
+            match &record {
+                Some(record) => applying.changes.write(key, &(id, record))?,
+                None => applying.changes.remove(key),
+            }
+            self.change(id, record);
+        }
+        Ok(Verdict::Applied)
+    }
+}

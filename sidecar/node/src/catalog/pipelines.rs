@@ -1,0 +1,283 @@
+//! The rules for definitions.
+
+use std::{cmp::Reverse, collections::HashSet, iter, sync::Arc};
+
+use runnel_language::{Diagnostic, Plan, StreamKind, syntax};
+use runnel_model::{StreamName, limits};
+
+use super::{Binding, Catalog, Definition, Draft, Origin, Owner, Stream, draft::check_owner};
+use crate::error::{Result, error};
+
+impl Catalog {
+    pub(super) fn children_of(&self, name: &StreamName) -> impl Iterator<Item = &Arc<Definition>> {
+        self.definitions.iter().filter(move |definition| definition.parent == *name)
+    }
+
+    /// The definitions that lead up from `name`, itself first. Endless if they form a cycle.
+    fn lineage(&self, name: &StreamName) -> impl Iterator<Item = &Arc<Definition>> {
+        iter::successors(self.definitions.find(name), |child| self.definitions.find(&child.parent))
+    }
+}
+
+impl Definition {
+    /// Plans the stored text against `parent`.
+    pub(super) fn plan(&self, parent: &Stream) -> Result<Plan> {
+        let plan = || match &syntax::parse_definitions(&self.text)?[..] {
+            [tree] => self.plan_tree(tree, parent),
+            _ => Err(Diagnostic::new(0, "this is not one definition")),
+        };
+        Ok(plan().map_err(|diagnostic| diagnostic.render(&self.text))?)
+    }
+
+    fn plan_tree(&self, tree: &syntax::Definition, parent: &Stream) -> Result<Plan, Diagnostic> {
+        let mut layout = parent.layout.clone();
+        if let Some(binding) = &self.binding {
+            layout.partitioning.key.clone_from(&binding.parent_key);
+        }
+        Plan::new(tree, &layout)
+    }
+}
+
+impl Draft {
+    /// Makes `source` the whole of what `owner` defines. A definition whose parent is missing waits.
+    pub(crate) fn declare_pipeline(
+        &mut self,
+        owner: &Owner,
+        database: &str,
+        source: &str,
+        is_paused: bool,
+        delete_removed: bool,
+    ) -> Result<()> {
+        let render = |diagnostic: Diagnostic| diagnostic.render(source);
+        let trees = syntax::parse_definitions(source).map_err(render)?;
+        if trees.is_empty() {
+            return Err(error!(Invalid, "the pipeline defines nothing"));
+        }
+        let mut names = Vec::new();
+        let mut seen = HashSet::new();
+        for tree in &trees {
+            let name = self.put_definition(tree, database, source, Some(owner), is_paused)?;
+            if !seen.insert(name.clone()) {
+                return Err(render(Diagnostic::new(
+                    tree.name.at,
+                    format_args!("{name} is defined twice"),
+                ))
+                .into());
+            }
+            names.push(name);
+        }
+        self.release_definitions(owner, &names, delete_removed)?;
+
+        let mut parents_first = Vec::new();
+        for (tree, name) in trees.iter().zip(&names) {
+            parents_first.push((self.depth(name, tree, source)?, name, tree));
+        }
+        parents_first.sort_by_key(|(depth, ..)| *depth);
+        for (_, name, tree) in parents_first {
+            self.bind_tree(name, tree, source)?;
+        }
+        names.into_iter().try_for_each(|name| self.refresh_descendants(name))
+    }
+
+    /// A definition from a statement, whose parent must exist.
+    pub(crate) fn define(
+        &mut self,
+        tree: &syntax::Definition,
+        database: &str,
+        source: &str,
+    ) -> Result<StreamName> {
+        let render = |diagnostic: Diagnostic| diagnostic.render(source);
+        let name = tree.name.resolve(database).map_err(render)?;
+        if self
+            .definitions
+            .find(&name)
+            .is_some_and(|old| old.owner.is_none() && old.text != tree.text)
+        {
+            return Err(error!(
+                NameConflict,
+                "{name} is already defined otherwise; delete it first"
+            ));
+        }
+        if let Err(missing) = self.stream(&tree.parent.resolve(database).map_err(render)?) {
+            return Err(render(Diagnostic::new(tree.parent.at, missing)).into());
+        }
+        self.put_definition(tree, database, source, None, false)?;
+        self.depth(&name, tree, source)?;
+        self.bind_tree(&name, tree, source)?;
+        self.refresh_descendants(name.clone())?;
+        Ok(name)
+    }
+
+    /// Stops the definitions of `owner` that are not `kept`. With `delete`, their outputs go too.
+    pub(super) fn release_definitions(
+        &mut self,
+        owner: &Owner,
+        kept: &[StreamName],
+        delete: bool,
+    ) -> Result<()> {
+        let kept: HashSet<_> = kept.iter().collect();
+        let owned = self.definitions.owned_by(owner).filter(|it| !kept.contains(&it.name));
+        let mut children_first: Vec<_> = owned.cloned().collect();
+        children_first
+            .sort_by_key(|it| Reverse(it.binding.as_ref().map(|binding| binding.outputs.clone())));
+        for definition in children_first {
+            self.put(Definition { owner: None, is_stopped: true, ..(*definition).clone() });
+            if delete || definition.binding.is_none() {
+                self.delete(&definition.name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Binds the definitions that were waiting for `name`, and passes its new columns down.
+    pub(super) fn refresh_descendants(&mut self, name: StreamName) -> Result<()> {
+        let mut changed = vec![name];
+        while let Some(name) = changed.pop() {
+            let Some(parent) = self.streams.find(&name).cloned() else { continue };
+            for child in self.children_of(&name).cloned().collect::<Vec<_>>() {
+                let plan = match child.plan(&parent) {
+                    // It goes on waiting, and its resource's status shows the fault.
+                    Err(_) if child.binding.is_none() => continue,
+                    plan => plan?,
+                };
+                if self.bind(&child, &parent, plan)? {
+                    changed.push(child.name.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn put_definition(
+        &mut self,
+        tree: &syntax::Definition,
+        database: &str,
+        source: &str,
+        owner: Option<&Owner>,
+        is_stopped: bool,
+    ) -> Result<StreamName> {
+        let resolve =
+            |name: &syntax::StreamRef| name.resolve(database).map_err(|it| it.render(source));
+        let (name, parent) = (resolve(&tree.name)?, resolve(&tree.parent)?);
+        let old = self.definitions.find(&name).cloned();
+        check_owner(
+            format_args!("stream {name}"),
+            old.as_ref().and_then(|old| old.owner.as_ref()),
+            owner,
+        )?;
+        let (id, binding) = match old {
+            Some(old) if old.parent == parent => (old.id, old.binding.clone()),
+            Some(old) if old.binding.is_some() => {
+                return Err(incompatible(&name, &format!("it reads {}", old.parent)));
+            }
+            // A new id, because ids tell whether the parent's rows came before the definition.
+            Some(old) => {
+                self.remove(old.id);
+                (self.next_id(), None)
+            }
+            None if self.streams.find(&name).is_some() => {
+                return Err(error!(NameConflict, "{name} is a stream that users write to"));
+            }
+            None => (self.next_id(), None),
+        };
+        let (owner, text) = (owner.cloned(), tree.text.clone());
+        self.put(Definition { id, name: name.clone(), owner, parent, text, is_stopped, binding });
+        Ok(name)
+    }
+
+    fn depth(&self, name: &StreamName, tree: &syntax::Definition, source: &str) -> Result<usize> {
+        let lineage: Vec<_> = self.lineage(name).take(limits::NESTING + 1).collect();
+        let fault = if lineage.iter().any(|definition| definition.parent == *name) {
+            format!("{name} would read its own output")
+        } else if lineage.len() > limits::NESTING {
+            format!("{name} is below a cycle, or over {} definitions deep", limits::NESTING)
+        } else {
+            return Ok(lineage.len());
+        };
+        Err(Diagnostic::new(tree.parent.at, fault).render(source).into())
+    }
+
+    /// Binds from the user's own text, so that a fault has its line and column there.
+    fn bind_tree(
+        &mut self,
+        name: &StreamName,
+        tree: &syntax::Definition,
+        source: &str,
+    ) -> Result<()> {
+        if let Some(definition) = self.definitions.find(name).cloned()
+            && let Some(parent) = self.streams.find(&definition.parent).cloned()
+        {
+            let plan = definition.plan_tree(tree, &parent).map_err(|it| it.render(source))?;
+            self.bind(&definition, &parent, plan)?;
+        }
+        Ok(())
+    }
+
+    /// Creates or widens the definition's outputs, and says whether any changed.
+    fn bind(&mut self, definition: &Definition, parent: &Stream, plan: Plan) -> Result<bool> {
+        let outputs = match &definition.binding {
+            Some(binding) => self.widened_outputs(definition, binding, plan)?,
+            None => self.new_outputs(definition, parent, plan)?,
+        };
+        Ok(outputs.into_iter().fold(false, |changed, output| self.put(output) | changed))
+    }
+
+    fn new_outputs(
+        &mut self,
+        definition: &Definition,
+        parent: &Stream,
+        plan: Plan,
+    ) -> Result<Vec<Stream>> {
+        let mut outputs: Vec<Stream> = Vec::new();
+        for stage in plan.stages {
+            let mut output = self.new_stream(&definition.name, stage.output, Origin::Pipeline)?;
+            // A step commits in one region, so each partition lies with the one that it comes from.
+            if output.layout.kind != StreamKind::Exchange {
+                output.first_region = outputs.last().unwrap_or(parent).first_region;
+            }
+            outputs.push(output);
+        }
+        let binding = Binding {
+            parent: parent.id,
+            parent_key: parent.layout.partitioning.key.clone(),
+            outputs: outputs.iter().map(|output| output.id).collect(),
+            state_meaning: plan.state_meaning,
+        };
+        self.put(Definition { binding: Some(binding), ..definition.clone() });
+        Ok(outputs)
+    }
+
+    fn widened_outputs(
+        &self,
+        definition: &Definition,
+        binding: &Binding,
+        plan: Plan,
+    ) -> Result<Vec<Stream>> {
+        let stored: Vec<_> =
+            binding.outputs.iter().filter_map(|id| self.streams.get(*id)).collect();
+        if binding.state_meaning != plan.state_meaning {
+            return Err(incompatible(
+                &definition.name,
+                "its aggregates or their keys would change",
+            ));
+        }
+        if stored.len() != plan.stages.len()
+            || iter::zip(&stored, &plan.stages)
+                .any(|(old, new)| !old.layout.grows_into(&new.output))
+        {
+            return Err(incompatible(
+                &definition.name,
+                "its columns, key or partitions would change",
+            ));
+        }
+        let widened = iter::zip(stored, plan.stages);
+        Ok(widened.map(|(old, new)| Stream { layout: new.output, ..(**old).clone() }).collect())
+    }
+}
+
+fn incompatible(name: &StreamName, cause: &str) -> crate::Error {
+    error!(
+        IncompatibleChange,
+        "{name} cannot be edited like this: {cause}; give the new definition another name"
+    )
+}

@@ -1,0 +1,132 @@
+//! Who reads what: the partitions behind each subscription, and behind each stage of a pipeline.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
+
+use parking_lot::Mutex;
+use runnel_language::Stage;
+use runnel_model::{Id, Mode, PartitionId};
+
+use super::{Catalog, Definition, Stream, Subscription, Topic};
+use crate::error::{Result, error};
+
+/// One partition, as one subscription or stage reads it.
+#[derive(Debug, Clone)]
+pub(crate) struct Feed {
+    /// A subscription, or the stream that a stage writes.
+    pub(crate) reader: Id,
+    pub(crate) partition: PartitionId,
+    pub(crate) stream: Arc<Stream>,
+    pub(crate) region: usize,
+    pub(crate) extent: Extent,
+}
+
+/// Which of a partition's rows a reader gets. All but `Whole` need a start marker in the region.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    Whole,
+    Past,
+    Future,
+}
+
+/// A stage of a definition, at work on one partition.
+#[derive(Clone)]
+pub(crate) struct Task {
+    pub(crate) definition: Arc<Definition>,
+    pub(crate) stage: Arc<Stage>,
+    pub(crate) input: Feed,
+    pub(crate) output: Arc<Stream>,
+}
+
+/// What follows from one version of the catalog, worked out when it is first asked for.
+#[derive(Default)]
+pub(super) struct Derived {
+    tasks: OnceLock<Vec<Task>>,
+    feeds: Mutex<HashMap<Id, Arc<[Feed]>>>,
+}
+
+impl Catalog {
+    pub(crate) fn tasks(&self) -> &[Task] {
+        self.derived.tasks.get_or_init(|| {
+            let tasks = self.definitions.iter().flat_map(|definition| {
+                self.tasks_of(definition).unwrap_or_else(|error| {
+                    tracing::error!(definition = %definition.name, %error, "cannot plan a definition");
+                    Vec::new()
+                })
+            });
+            tasks.collect()
+        })
+    }
+
+    pub(crate) fn feeds(&self, subscription: &Subscription) -> Arc<[Feed]> {
+        let compute = || {
+            let topic = self.topics.get(subscription.topic).into_iter();
+            topic.flat_map(|topic| self.feeds_of(subscription.id, topic)).collect()
+        };
+        self.derived.feeds.lock().entry(subscription.id).or_insert_with(compute).clone()
+    }
+
+    /// The feeds of every subscription and stage.
+    pub(crate) fn all_feeds(&self) -> Vec<Feed> {
+        let subscribed = self.subscriptions.iter().flat_map(|it| self.feeds(it).to_vec());
+        subscribed.chain(self.tasks().iter().map(|task| task.input.clone())).collect()
+    }
+
+    fn tasks_of(&self, definition: &Arc<Definition>) -> Result<Vec<Task>> {
+        let Some(binding) = &definition.binding else { return Ok(Vec::new()) };
+        let stream =
+            |id| self.streams.get(id).ok_or_else(|| error!(Internal, "stream {id} is missing"));
+        let mut input = stream(binding.parent)?;
+        let mut tasks = Vec::new();
+        for (stage, output) in definition.plan(input)?.stages.into_iter().zip(&binding.outputs) {
+            let (stage, output) = (Arc::new(stage), stream(*output)?);
+            let extent = if input.id < definition.id { Extent::Future } else { Extent::Whole };
+            tasks.extend(self.partitions(output.id, input, extent).map(|input| Task {
+                definition: definition.clone(),
+                stage: stage.clone(),
+                input,
+                output: output.clone(),
+            }));
+            input = output;
+        }
+        Ok(tasks)
+    }
+
+    fn feeds_of(&self, subscription: Id, topic: &Topic) -> Vec<Feed> {
+        let mut feeds = Vec::new();
+        for stream in self.streams_covered_by(topic) {
+            let rows = |extent| self.partitions(subscription, stream, extent);
+            let copy = || {
+                rows(Extent::Past)
+                    .map(|feed| Feed { partition: feed.partition.copy_for(subscription), ..feed })
+            };
+            let is_table = stream.table_key().is_some();
+            match (topic.settings.mode(), stream.id < subscription) {
+                (Mode::Snapshot, false) => {}
+                (Mode::Snapshot, true) if is_table => feeds.extend(copy()),
+                (Mode::Snapshot, true) => feeds.extend(rows(Extent::Past)),
+                (Mode::Incremental, true) => feeds.extend(rows(Extent::Future)),
+                // An edit may be what brought the table in, after its first changes had gone.
+                (Mode::Live, is_older) if is_table && (is_older || stream.id < topic.edited) => {
+                    feeds.extend(copy().chain(rows(Extent::Future)));
+                }
+                (Mode::Incremental | Mode::Live, _) => feeds.extend(rows(Extent::Whole)),
+            }
+        }
+        feeds
+    }
+
+    fn partitions(
+        &self,
+        reader: Id,
+        stream: &Arc<Stream>,
+        extent: Extent,
+    ) -> impl Iterator<Item = Feed> {
+        stream.partitions().map(move |partition| {
+            let region = self.region_of(stream, partition.index);
+            Feed { reader, partition, stream: stream.clone(), region, extent }
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! What the catalog stores.
+
+use std::{fmt, time::Duration};
+
+use runnel_language::{Layout, StreamKind};
+use runnel_model::{Id, Label, Name, PartitionId, StreamName, TopicSettings, time::Precision};
+use runnel_storage::RetentionClass;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// Fixed when the cluster is founded.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cluster {
+    pub(crate) id: Uuid,
+    pub(crate) regions: u16,
+    pub(crate) precision: Precision,
+}
+
+/// The resource that declared something. Nothing else may change it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    pub(crate) kind: Label,
+    pub(crate) namespace: Label,
+    pub(crate) name: Label,
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stream {
+    pub(crate) id: Id,
+    /// An exchange has its definition's name, but cannot be found by it.
+    pub(crate) name: StreamName,
+    pub(crate) owner: Option<Owner>,
+    pub(crate) layout: Layout,
+    /// The region of partition 0. The others follow in turn.
+    pub(crate) first_region: u16,
+    pub(crate) origin: Origin,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Origin {
+    Written {
+        allows_new_columns: bool,
+        /// Set by the first tags or the first write, so that later tags move no device.
+        has_fixed_key: bool,
+    },
+    Pipeline,
+}
+
+impl Stream {
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = PartitionId> + use<> {
+        let id = self.id;
+        (0..self.layout.partitioning.count).map(move |index| PartitionId::new(id, index))
+    }
+
+    /// Whether it can be queried and shown by a topic.
+    pub(crate) fn is_stored(&self) -> bool {
+        matches!(self.layout.kind, StreamKind::Stored | StreamKind::Table { .. })
+    }
+
+    pub(crate) fn table_key(&self) -> Option<&[Name]> {
+        match &self.layout.kind {
+            StreamKind::Table { key } => Some(key),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn retention_class(&self) -> RetentionClass {
+        match self.layout.kind {
+            StreamKind::Stored => RetentionClass::Lasting,
+            _ => RetentionClass::Transient,
+        }
+    }
+}
+
+/// One `name := parent -> …`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Definition {
+    pub(crate) id: Id,
+    pub(crate) name: StreamName,
+    pub(crate) owner: Option<Owner>,
+    pub(crate) parent: StreamName,
+    /// Plans are made from this again at each start, so their form is free to change.
+    pub(crate) text: String,
+    pub(crate) is_stopped: bool,
+    /// None while it waits for its parent.
+    pub(crate) binding: Option<Binding>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Binding {
+    pub(crate) parent: Id,
+    /// The parent's partition key when it was bound. A key gained later must not change the stages.
+    pub(crate) parent_key: Vec<Name>,
+    /// One stream for each stage.
+    pub(crate) outputs: Vec<Id>,
+    pub(crate) state_meaning: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Topic {
+    pub(crate) id: Id,
+    pub(crate) name: Label,
+    pub(crate) owner: Option<Owner>,
+    pub(crate) settings: TopicSettings,
+    /// An id taken at its last edit, to tell which streams are older than that.
+    pub(crate) edited: Id,
+    /// Dropped, but with its groups' progress kept for a topic of the same name and mode.
+    pub(crate) is_retired: bool,
+}
+
+/// A declared consumer group. Any other group exists only in its subscriptions.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Group {
+    pub(crate) id: Id,
+    pub(crate) name: Label,
+    pub(crate) owner: Owner,
+    pub(crate) topics: Vec<Label>,
+    pub(crate) delivery: Delivery,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Delivery {
+    /// Whether only one consumer at a time may hold a partition's messages.
+    pub(crate) is_ordered: bool,
+    pub(crate) redeliver_after: Duration,
+}
+
+impl Default for Delivery {
+    fn default() -> Self {
+        Self { is_ordered: false, redeliver_after: Duration::from_mins(1) }
+    }
+}
+
+/// A group's progress on a topic. It stays when the group's consumers leave.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Subscription {
+    pub(crate) id: Id,
+    pub(crate) topic: Id,
+    pub(crate) group: Label,
+    /// The id that users see: `<topic>_<group>_<creation time in ms>`.
+    pub(crate) label: String,
+}

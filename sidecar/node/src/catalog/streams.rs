@@ -1,0 +1,192 @@
+//! The rules for streams that users write to.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use runnel_language::{Layout, StreamKind};
+use runnel_model::{Column, Incoming, Partitioning, Schema, StreamName, did_you_mean, limits};
+
+use super::{
+    Catalog, Draft, Origin, Owner, Stream,
+    draft::{check_not_renamed, check_owner},
+};
+use crate::error::{Result, error};
+
+impl Catalog {
+    pub(crate) fn stream(&self, name: &StreamName) -> Result<&Arc<Stream>> {
+        self.streams.find(name).ok_or_else(|| {
+            let known = self.streams.iter().map(|stream| stream.name.to_string());
+            error!(NotFound, "there is no stream {name}{}", did_you_mean(&name.to_string(), known))
+        })
+    }
+
+    /// The stream, if `rows` can go into it with no change to the catalog.
+    pub(crate) fn stream_ready_for(
+        &self,
+        name: &StreamName,
+        rows: &Incoming,
+    ) -> Option<Arc<Stream>> {
+        let stream = self.streams.find(name)?;
+        let is_ready = matches!(stream.origin, Origin::Written { has_fixed_key: true, .. })
+            && rows.new_columns(&stream.layout.schema).is_ok_and(|added| added.is_empty());
+        is_ready.then(|| stream.clone())
+    }
+}
+
+impl Draft {
+    /// Creates the stream, or adds columns to it, as a write of `rows` requires.
+    pub(crate) fn prepare_stream(
+        &mut self,
+        name: &StreamName,
+        rows: &Incoming,
+    ) -> Result<Arc<Stream>> {
+        let mut stream = self.written_stream(name, 1)?;
+        let added = rows.new_columns(&stream.layout.schema)?;
+        if let (Origin::Written { allows_new_columns: false, .. }, [first, ..]) =
+            (stream.origin, &added[..])
+        {
+            let hint =
+                did_you_mean(&first.name, stream.layout.schema.columns().iter().map(|it| &it.name));
+            return Err(error!(
+                Invalid,
+                "column {:?} is new, and allowNewColumns is false{hint}", first.name
+            ));
+        }
+        stream.layout.schema = stream.layout.schema.extended(added)?;
+        fix_key(&mut stream);
+        self.put_stream(stream)?;
+        self.stream(name).cloned()
+    }
+
+    pub(crate) fn declare_stream(
+        &mut self,
+        owner: &Owner,
+        name: &StreamName,
+        partitions: u32,
+        columns: Vec<Column>,
+        allow_new_columns: bool,
+    ) -> Result<()> {
+        let count =
+            u16::try_from(partitions).ok().filter(|count| (1..=limits::PARTITIONS).contains(count));
+        let count = count
+            .ok_or_else(|| error!(Invalid, "partitions go from 1 to {}", limits::PARTITIONS))?;
+        check_not_renamed(&self.streams, owner, name)?;
+        let mut stream = self.written_stream(name, count)?;
+        check_owner(format_args!("stream {name}"), stream.owner.as_ref(), Some(owner))?;
+
+        let Layout { schema, partitioning, .. } = &mut stream.layout;
+        if partitioning.count != count {
+            let has = partitioning.count;
+            return Err(error!(
+                IncompatibleChange,
+                "{name} has {has} partitions, which cannot become {count}"
+            ));
+        }
+        let mut added = Vec::new();
+        for declared in &Schema::new(columns)?.columns()[1..] {
+            match schema.column(&declared.name) {
+                None => added.push(declared.clone()),
+                Some(stored) if stored == declared => {}
+                Some(Column { name: column, kind, category }) => {
+                    return Err(error!(
+                        IncompatibleChange,
+                        "column {column:?} of {name} is stored as a {category} of type {kind}"
+                    ));
+                }
+            }
+        }
+        *schema = schema.extended(added)?;
+        if !schema.tags().is_empty() {
+            fix_key(&mut stream);
+        }
+        if let Origin::Written { allows_new_columns, .. } = &mut stream.origin {
+            *allows_new_columns = allow_new_columns;
+        }
+        self.put_stream(Stream { owner: Some(owner.clone()), ..stream })
+    }
+
+    pub(super) fn release_stream(&mut self, owner: &Owner, delete: bool) -> Result<()> {
+        let Some(stream) = self.streams.owned_by(owner).next().cloned() else { return Ok(()) };
+        self.put(Stream { owner: None, ..(*stream).clone() });
+        if delete { self.delete(&stream.name) } else { Ok(()) }
+    }
+
+    /// Deletes a stream of any kind, with its definition, unless it has an owner or children.
+    pub(crate) fn delete(&mut self, name: &StreamName) -> Result<()> {
+        let (owner, ids) = match self.definitions.find(name) {
+            Some(definition) => {
+                let outputs = definition.binding.iter().flat_map(|binding| binding.outputs.clone());
+                (definition.owner.clone(), outputs.chain([definition.id]).collect())
+            }
+            None => self.stream(name).map(|stream| (stream.owner.clone(), vec![stream.id]))?,
+        };
+        check_owner(format_args!("stream {name}"), owner.as_ref(), None)?;
+        let bound = self.children_of(name).filter(|child| child.binding.is_some());
+        let children = bound.map(|child| &child.name).join(", ");
+        if !children.is_empty() {
+            return Err(error!(InUse, "{name} is read by {children}"));
+        }
+        ids.into_iter().for_each(|id| self.remove(id));
+        Ok(())
+    }
+
+    /// A stream that is not yet in the catalog. Regions are taken in turn.
+    pub(super) fn new_stream(
+        &mut self,
+        name: &StreamName,
+        layout: Layout,
+        origin: Origin,
+    ) -> Result<Stream> {
+        if self.streams.count() >= limits::STREAMS {
+            return Err(error!(
+                Invalid,
+                "the cluster is at its limit of {} streams",
+                limits::STREAMS
+            ));
+        }
+        let first_region = (self.streams.count() % usize::from(self.cluster().regions)) as u16;
+        Ok(Stream {
+            id: self.next_id(),
+            name: name.clone(),
+            owner: None,
+            layout,
+            first_region,
+            origin,
+        })
+    }
+
+    /// The written stream of this name, or a new one with so many partitions.
+    fn written_stream(&mut self, name: &StreamName, partitions: u16) -> Result<Stream> {
+        if let Some(definition) = self.definitions.find(name) {
+            let by =
+                definition.owner.as_ref().map_or_else(|| "a definition".into(), Owner::to_string);
+            return Err(error!(NameConflict, "{name} is the output of {by}"));
+        }
+        if let Some(stream) = self.streams.find(name) {
+            return Ok((**stream).clone());
+        }
+        let layout = Layout {
+            kind: StreamKind::Stored,
+            schema: Schema::default(),
+            partitioning: Partitioning { count: partitions, key: Vec::new() },
+            has_offsets: true,
+        };
+        self.new_stream(
+            name,
+            layout,
+            Origin::Written { allows_new_columns: true, has_fixed_key: false },
+        )
+    }
+
+    fn put_stream(&mut self, stream: Stream) -> Result<()> {
+        let name = stream.name.clone();
+        if self.put(stream) { self.refresh_descendants(name) } else { Ok(()) }
+    }
+}
+
+fn fix_key(stream: &mut Stream) {
+    if let Origin::Written { has_fixed_key: fixed @ false, .. } = &mut stream.origin {
+        *fixed = true;
+        stream.layout.partitioning.key = stream.layout.schema.tags();
+    }
+}

@@ -1,0 +1,112 @@
+//! Who is in each group. This is kept in memory only: after a restart, consumers join again.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::{Duration, Instant},
+};
+
+use runnel_model::Label;
+use uuid::Uuid;
+
+use crate::error::{Result, error};
+
+#[derive(Debug, Clone)]
+pub(crate) struct MemberId {
+    pub(crate) group: Label,
+    pub(crate) consumer: Label,
+    pub(crate) instance: Uuid,
+}
+
+struct Member {
+    instance: Uuid,
+    topics: Vec<Label>,
+    timeout: Duration,
+    last_heard: Instant,
+}
+
+impl Member {
+    fn is_present(&self, now: Instant) -> bool {
+        now.duration_since(self.last_heard) < self.timeout
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Members {
+    groups: HashMap<Label, BTreeMap<Label, Member>>,
+}
+
+impl Members {
+    /// Replaces another instance of the same name, unless this one only means to `resume`.
+    pub(super) fn join(
+        &mut self,
+        id: &MemberId,
+        topics: Vec<Label>,
+        timeout: Duration,
+        resume: bool,
+        now: Instant,
+    ) -> Result<()> {
+        let members = self.groups.entry(id.group.clone()).or_default();
+        if resume
+            && members
+                .get(&id.consumer)
+                .is_some_and(|it| it.instance != id.instance && it.is_present(now))
+        {
+            return Err(replaced(id));
+        }
+        members.insert(
+            id.consumer.clone(),
+            Member { instance: id.instance, topics, timeout, last_heard: now },
+        );
+        Ok(())
+    }
+
+    /// Notes a sign of life, and returns the member's topics.
+    pub(super) fn hear(&mut self, id: &MemberId, now: Instant) -> Result<Vec<Label>> {
+        let member =
+            self.groups.get_mut(&id.group).and_then(|members| members.get_mut(&id.consumer));
+        match member.filter(|member| member.is_present(now)) {
+            None => {
+                Err(error!(NotJoined, "consumer {:?} is not in group {:?}", id.consumer, id.group))
+            }
+            Some(member) if member.instance != id.instance => Err(replaced(id)),
+            Some(member) => {
+                member.last_heard = now;
+                Ok(member.topics.clone())
+            }
+        }
+    }
+
+    pub(super) fn leave(&mut self, id: &MemberId) {
+        if let Some(members) = self.groups.get_mut(&id.group) {
+            members.retain(|name, member| (name, member.instance) != (&id.consumer, id.instance));
+        }
+    }
+
+    /// The names and instances of the group's members that consume `topic`.
+    pub(super) fn consuming(
+        &self,
+        group: &Label,
+        topic: &Label,
+        now: Instant,
+    ) -> Vec<(Label, Uuid)> {
+        let members = self.groups.get(group).into_iter().flatten();
+        members
+            .filter(|(_, member)| member.is_present(now) && member.topics.contains(topic))
+            .map(|(name, member)| (name.clone(), member.instance))
+            .collect()
+    }
+
+    pub(super) fn forget_silent(&mut self, now: Instant) {
+        self.groups.retain(|_, members| {
+            members.retain(|_, member| member.is_present(now));
+            !members.is_empty()
+        });
+    }
+}
+
+fn replaced(id: &MemberId) -> crate::Error {
+    error!(
+        Stale,
+        "another consumer named {:?} has replaced this one in group {:?}", id.consumer, id.group
+    )
+}

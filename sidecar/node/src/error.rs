@@ -1,0 +1,66 @@
+use runnel_model::Invalid;
+use runnel_proto::Reason;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A reason for programs, which is stable on the wire, and a message for people.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// Builds an [`Error`] from the name of a reason and format arguments.
+macro_rules! error {
+    ($reason:ident, $($arguments:tt)*) => {
+        $crate::Error { reason: runnel_proto::Reason::$reason, message: format!($($arguments)*) }
+    };
+}
+pub(crate) use error;
+
+impl From<Invalid> for Error {
+    fn from(Invalid(message): Invalid) -> Self {
+        Self { reason: Reason::Invalid, message }
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(cause: arrow::error::ArrowError) -> Self {
+        error!(Internal, "{cause}")
+    }
+}
+
+impl From<runnel_storage::Error> for Error {
+    fn from(cause: runnel_storage::Error) -> Self {
+        match cause {
+            runnel_storage::Error::Damaged(_) => error!(Damaged, "{cause}"),
+            runnel_storage::Error::Stopped => error!(Unavailable, "{cause}"),
+            _ => error!(Internal, "{cause}"),
+        }
+    }
+}
+
+impl From<runnel_consensus::Error> for Error {
+    fn from(cause: runnel_consensus::Error) -> Self {
+        match cause {
+            runnel_consensus::Error::Storage(cause) => cause.into(),
+            runnel_consensus::Error::Unavailable(_) => error!(Unavailable, "{cause}"),
+        }
+    }
+}
+
+impl From<Error> for tonic::Status {
+    fn from(Error { reason, mut message }: Error) -> Self {
+        // A status travels in HTTP/2 headers, which clients cap at 8 KiB once percent-encoded.
+        message.truncate(message.floor_char_boundary(2_048));
+        reason.into_status(message)
+    }
+}
+
+/// Runs disk reads or heavy computation off the async threads.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| error!(Internal, "{cause}"))?
+}

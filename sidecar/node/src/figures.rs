@@ -1,0 +1,124 @@
+//! The numbers that status and the `SHOW` statements report.
+
+use runnel_language::syntax::create_topic_statement;
+use runnel_model::{Mode, Schema};
+use runnel_proto::{
+    ClusterFigures, Column, OutputFigures, StreamFigures, SubscriptionFigures, TopicFigures,
+};
+
+use crate::{
+    catalog::{Definition, Stream, Subscription, Topic},
+    consume::Consumers,
+    node::View,
+    region::Log,
+};
+
+impl View {
+    pub(crate) fn cluster_figures(&self) -> ClusterFigures {
+        let logs = self.regions.iter().flat_map(|state| state.logs());
+        ClusterFigures {
+            id: self.catalog.cluster().id.to_string(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            used_bytes: logs.map(|(_, log)| log.bytes).sum(),
+        }
+    }
+
+    pub(crate) fn stream_figures(&self, stream: &Stream) -> StreamFigures {
+        let logs: Vec<Log> = stream
+            .partitions()
+            .map(|partition| {
+                self.regions[self.catalog.region_of(stream, partition.index)].log(partition)
+            })
+            .collect();
+        StreamFigures {
+            rows: logs.iter().map(|log| log.end - log.start).sum(),
+            bytes: logs.iter().map(|log| log.bytes).sum(),
+            columns: columns(&stream.layout.schema),
+        }
+    }
+
+    /// None while the definition waits for its parent.
+    pub(crate) fn output_figures(&self, definition: &Definition) -> Option<OutputFigures> {
+        let (parent, output) =
+            (definition.binding.as_ref()?.parent, self.catalog.streams.find(&definition.name)?);
+        let mut figures = OutputFigures {
+            name: output.name.to_string(),
+            kind: output.layout.kind.to_string(),
+            columns: columns(&output.layout.schema),
+            ..OutputFigures::default()
+        };
+        for task in self.catalog.tasks().iter().filter(|task| task.definition.id == definition.id) {
+            let state = &self.regions[task.input.region];
+            let Some(progress) = state.progress(&task.input) else { continue };
+            figures.lag_rows += progress.lag_rows(state.log(task.input.partition));
+            figures.rows_in += if task.input.stream.id == parent { progress.rows_read } else { 0 };
+            figures.rows_out += if task.output.id == output.id { progress.rows_out } else { 0 };
+            figures.failed_rows += progress.failed_rows;
+            figures.last_error = progress.last_error.clone().or(figures.last_error);
+        }
+        Some(figures)
+    }
+
+    pub(crate) fn topic_figures(&self, topic: &Topic, consumers: &Consumers) -> TopicFigures {
+        let subscriptions = self.catalog.subscriptions.of_topic(topic.id);
+        TopicFigures {
+            mode: topic.settings.mode().to_string(),
+            matched_streams: self
+                .catalog
+                .streams_covered_by(topic)
+                .map(|it| it.name.to_string())
+                .collect(),
+            create_statement: create_topic_statement(&topic.name, topic.settings.parameters()),
+            subscriptions: subscriptions
+                .map(|it| self.subscription_figures(it, topic, consumers))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn subscription_figures(
+        &self,
+        subscription: &Subscription,
+        topic: &Topic,
+        consumers: &Consumers,
+    ) -> SubscriptionFigures {
+        let activity = consumers.activity(subscription, topic);
+        let mut figures = SubscriptionFigures {
+            id: subscription.label.clone(),
+            topic: topic.name.to_string(),
+            group: subscription.group.to_string(),
+            consumers: activity.consumers.iter().map(ToString::to_string).collect(),
+            in_flight_rows: activity.in_flight_rows,
+            redelivered_rows: activity.redelivered_rows,
+            ..SubscriptionFigures::default()
+        };
+        let mut has_started = true;
+        for feed in self.catalog.feeds(subscription).iter() {
+            let state = &self.regions[feed.region];
+            let Some(progress) = state.progress(feed) else {
+                has_started = false;
+                continue;
+            };
+            figures.lag_rows += progress.lag_rows(state.log(feed.partition));
+            figures.committed_rows += progress.rows_read;
+            figures.last_commit_nanos = figures.last_commit_nanos.max(progress.last_commit_nanos);
+        }
+        let is_complete =
+            topic.settings.mode() == Mode::Snapshot && has_started && figures.lag_rows == 0;
+        figures.state = match (is_complete, figures.consumers.is_empty()) {
+            (true, _) => "Completed",
+            (false, true) => "Idle",
+            (false, false) => "Active",
+        }
+        .into();
+        figures
+    }
+}
+
+pub(crate) fn columns(schema: &Schema) -> Vec<Column> {
+    let describe = |column: &runnel_model::Column| Column {
+        name: column.name.to_string(),
+        r#type: column.kind.to_string(),
+        category: column.category.to_string(),
+    };
+    schema.columns().iter().map(describe).collect()
+}

@@ -1,0 +1,81 @@
+use std::time::Duration;
+
+use runnel_proto::{
+    CommitRequest, CommitResponse, HeartbeatRequest, HeartbeatResponse, JoinRequest, JoinResponse,
+    LeaveRequest, LeaveResponse, Member, NackRequest, NackResponse, PollRequest, PollResponse,
+    consumers_server::Consumers,
+};
+use tonic::{Request, Response};
+
+use super::{Reply, uuid};
+use crate::{
+    Error, Node,
+    consume::{MemberId, Poll},
+    error::Result,
+    resources::labels,
+};
+
+const DEFAULT_SESSION_TIMEOUT_MS: u32 = 10_000;
+const DEFAULT_POLL_BYTES: u32 = 1 << 20;
+const MOST_POLL_BYTES: u32 = 16 << 20;
+const LONGEST_WAIT_MS: u32 = 60_000;
+
+#[tonic::async_trait]
+impl Consumers for Node {
+    async fn join(&self, request: Request<JoinRequest>) -> Reply<JoinResponse> {
+        let JoinRequest { member, topics, session_timeout_ms, resume } = request.into_inner();
+        let timeout = millis(or_default(session_timeout_ms, DEFAULT_SESSION_TIMEOUT_MS));
+        self.join(&member_id(member)?, labels(&topics).map_err(Error::from)?, timeout, resume)
+            .await?;
+        Ok(Response::new(JoinResponse {}))
+    }
+
+    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
+        self.consumers.heartbeat(&member_id(request.into_inner().member)?)?;
+        Ok(Response::new(HeartbeatResponse {}))
+    }
+
+    async fn poll(&self, request: Request<PollRequest>) -> Reply<PollResponse> {
+        let PollRequest { member, wait_ms, max_bytes, number } = request.into_inner();
+        let max_bytes = or_default(max_bytes, DEFAULT_POLL_BYTES).min(MOST_POLL_BYTES).into();
+        let wait = millis(wait_ms.min(LONGEST_WAIT_MS));
+        Ok(Response::new(
+            self.poll(Poll { member: member_id(member)?, wait, max_bytes, number }).await?,
+        ))
+    }
+
+    async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
+        let CommitRequest { member, commits } = request.into_inner();
+        let receipts = commits.into_iter().map(|commit| (commit.receipt, commit.first_rows));
+        self.commit(&member_id(member)?, receipts.collect()).await?;
+        Ok(Response::new(CommitResponse {}))
+    }
+
+    async fn nack(&self, request: Request<NackRequest>) -> Reply<NackResponse> {
+        let NackRequest { member, receipts } = request.into_inner();
+        self.nack(&member_id(member)?, &receipts)?;
+        Ok(Response::new(NackResponse {}))
+    }
+
+    async fn leave(&self, request: Request<LeaveRequest>) -> Reply<LeaveResponse> {
+        self.consumers.leave(&member_id(request.into_inner().member)?);
+        Ok(Response::new(LeaveResponse {}))
+    }
+}
+
+fn member_id(member: Option<Member>) -> Result<MemberId> {
+    let Member { group, consumer, instance } = member.unwrap_or_default();
+    Ok(MemberId {
+        group: group.parse()?,
+        consumer: consumer.parse()?,
+        instance: uuid("the instance", &instance)?,
+    })
+}
+
+fn or_default(value: u32, default: u32) -> u32 {
+    if value == 0 { default } else { value }
+}
+
+fn millis(count: u32) -> Duration {
+    Duration::from_millis(count.into())
+}

@@ -1,0 +1,147 @@
+//! Arrow Flight: `DoPut` writes to the path `[database, table]`, and `DoGet` runs its ticket.
+
+use arrow::{array::RecordBatch, buffer::Buffer, ipc::reader::StreamDecoder};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
+    HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
+    encode::FlightDataEncoderBuilder, error::FlightError, flight_service_server::FlightService,
+};
+use bytes::Bytes;
+use futures::{TryStreamExt, future};
+use runnel_model::{StreamName, ipc};
+use tonic::{Request, Response, Status, Streaming};
+use uuid::Uuid;
+
+use super::{Replies, Reply};
+use crate::{
+    Node,
+    error::{Result, error},
+    statement::Script,
+    write::Write,
+};
+
+#[tonic::async_trait]
+impl FlightService for Node {
+    type DoPutStream = Replies<PutResult>;
+    type DoGetStream = Replies<FlightData>;
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoExchangeStream = Replies<FlightData>;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
+
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let mut upload = Upload {
+            writer: Uuid::new_v4(),
+            stream: None,
+            batches: 0,
+            decoder: StreamDecoder::new(),
+        };
+        let writes = request
+            .into_inner()
+            .try_filter_map(move |data| future::ready(upload.read(data).map_err(Status::from)));
+        Ok(Response::new(self.acknowledge(writes)))
+    }
+
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let text = String::from_utf8(request.into_inner().ticket.into());
+        let script = Script::parse(
+            text.map_err(|_| error!(Invalid, "the ticket is not UTF-8"))?,
+            String::new(),
+        )?;
+        let [statement] = &script.statements[..] else {
+            return Err(error!(Invalid, "a ticket holds exactly one statement").into());
+        };
+        let batches = self.execute(&script, statement).await?;
+        let batches = batches.map_err(|error| FlightError::Tonic(Box::new(error.into())));
+        Ok(Response::new(
+            self.until_stopping(FlightDataEncoderBuilder::new().build(batches).err_into()),
+        ))
+    }
+
+    async fn handshake(
+        &self,
+        _: Request<Streaming<HandshakeRequest>>,
+    ) -> Reply<Self::HandshakeStream> {
+        Err(unsupported())
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        Err(unsupported())
+    }
+
+    async fn get_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        Err(unsupported())
+    }
+
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        Err(unsupported())
+    }
+
+    async fn get_schema(&self, _: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        Err(unsupported())
+    }
+
+    async fn do_exchange(
+        &self,
+        _: Request<Streaming<FlightData>>,
+    ) -> Reply<Self::DoExchangeStream> {
+        Err(unsupported())
+    }
+
+    async fn do_action(&self, _: Request<Action>) -> Reply<Self::DoActionStream> {
+        Err(unsupported())
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        Err(unsupported())
+    }
+}
+
+fn unsupported() -> Status {
+    Status::unimplemented("Runnel's Flight service has DoPut and DoGet only")
+}
+
+/// One `DoPut` call. It is a writer of its own, since Flight has no way to name one.
+struct Upload {
+    writer: Uuid,
+    stream: Option<StreamName>,
+    batches: u64,
+    decoder: StreamDecoder,
+}
+
+impl Upload {
+    /// The write in this message, if it holds rows. Its reply echoes the message's metadata.
+    fn read(&mut self, data: FlightData) -> Result<Option<(Write, PutResult)>> {
+        let stream = match (&self.stream, data.flight_descriptor.as_ref().map(|it| &it.path[..])) {
+            (Some(stream), _) => stream.clone(),
+            (None, Some([database, table])) => {
+                self.stream.insert(StreamName::new(database, table)?).clone()
+            }
+            (None, _) => {
+                return Err(error!(Invalid, "the descriptor must be the path [database, table]"));
+            }
+        };
+        let Some(batch) = self.decode(data.data_header, data.data_body)? else { return Ok(None) };
+        self.batches += 1;
+        let write =
+            Write { stream, writer: self.writer, sequence: self.batches, batch, encoded: None };
+        Ok(Some((write, PutResult { app_metadata: data.app_metadata })))
+    }
+
+    /// Flight's messages are those of an IPC stream without their length, so that is put back.
+    fn decode(&mut self, header: Bytes, body: Bytes) -> Result<Option<RecordBatch>> {
+        if header.is_empty() {
+            return Ok(None);
+        }
+        let length = Bytes::from_iter((header.len() as u32).to_le_bytes());
+        let decoder = &mut self.decoder;
+        Ok(ipc::guarded(|| {
+            let parts = [length, header, body].into_iter();
+            let batch = parts
+                .map(|part| decoder.decode(&mut Buffer::from(part)))
+                .try_fold(None, |found, next| next.map(|next| found.or(next)))?;
+            decoder.finish().map(|()| batch)
+        })?)
+    }
+}

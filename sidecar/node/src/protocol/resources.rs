@@ -1,0 +1,83 @@
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::stream;
+use itertools::Itertools;
+use runnel_proto::{
+    self as proto, ClusterFigures, DeclareRequest, ReleaseRequest, ReleaseResponse, ResourceStatus,
+    WatchRequest, WatchResponse, resources_server::Resources,
+};
+use tonic::{Request, Response};
+
+use super::{Replies, Reply};
+use crate::{
+    Node,
+    catalog::Owner,
+    error::{Result, error},
+};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
+#[tonic::async_trait]
+impl Resources for Node {
+    type WatchStream = Replies<WatchResponse>;
+
+    async fn declare(&self, request: Request<DeclareRequest>) -> Reply<ResourceStatus> {
+        let request = request.into_inner();
+        let declaration =
+            request.declaration.ok_or_else(|| error!(Invalid, "nothing is declared"))?;
+        Ok(Response::new(self.declare(&owner(request.owner)?, &declaration).await?))
+    }
+
+    async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
+        let request = request.into_inner();
+        self.release(&owner(request.owner)?, request.delete).await?;
+        Ok(Response::new(ReleaseResponse {}))
+    }
+
+    async fn watch(&self, _: Request<WatchRequest>) -> Reply<Self::WatchStream> {
+        let watcher = Watcher { node: self.clone(), cluster: None, statuses: BTreeMap::new() };
+        let changes =
+            stream::unfold(watcher, async |mut watcher| Some((Ok(watcher.next().await), watcher)));
+        Ok(Response::new(self.until_stopping(changes)))
+    }
+}
+
+/// What one client was last told.
+struct Watcher {
+    node: Node,
+    cluster: Option<ClusterFigures>,
+    statuses: BTreeMap<Owner, ResourceStatus>,
+}
+
+impl Watcher {
+    async fn next(&mut self) -> WatchResponse {
+        loop {
+            if self.cluster.is_some() {
+                tokio::time::sleep(WATCH_INTERVAL).await;
+            }
+            let view = self.node.view();
+            let owners = view.catalog.owners().dedup();
+            let statuses: BTreeMap<_, _> =
+                owners.map(|it| (it.clone(), self.node.status(&view, it))).collect();
+            let changed =
+                statuses.iter().filter(|(owner, status)| self.statuses.get(owner) != Some(status));
+            let changed = changed.map(|(Owner { kind, namespace, name }, _)| proto::Owner {
+                kind: kind.to_string(),
+                namespace: namespace.to_string(),
+                name: name.to_string(),
+            });
+            let response =
+                WatchResponse { cluster: Some(view.cluster_figures()), changed: changed.collect() };
+            self.statuses = statuses;
+            if !response.changed.is_empty() || response.cluster != self.cluster {
+                self.cluster.clone_from(&response.cluster);
+                return response;
+            }
+        }
+    }
+}
+
+fn owner(owner: Option<proto::Owner>) -> Result<Owner> {
+    let proto::Owner { kind, namespace, name } = owner.unwrap_or_default();
+    Ok(Owner { kind: kind.parse()?, namespace: namespace.parse()?, name: name.parse()? })
+}

@@ -1,0 +1,72 @@
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, future, stream};
+use runnel_model::{StreamName, ipc, limits};
+use runnel_proto::{
+    DescribeRequest, DescribeResponse, ExecuteRequest, ExecuteResponse, WriteRequest,
+    WriteResponse, streams_server::Streams,
+};
+use tonic::{Request, Response, Streaming};
+
+use super::{Replies, Reply, uuid};
+use crate::{
+    Error, Node,
+    error::{Result, error},
+    figures,
+    statement::Script,
+    write::Write,
+};
+
+#[tonic::async_trait]
+impl Streams for Node {
+    type WriteStream = Replies<WriteResponse>;
+    type ExecuteStream = Replies<ExecuteResponse>;
+
+    async fn write(&self, request: Request<Streaming<WriteRequest>>) -> Reply<Self::WriteStream> {
+        let writes = request.into_inner().map(|request| {
+            let write = write(request?)?;
+            let response = WriteResponse { sequence: write.sequence };
+            Ok((write, response))
+        });
+        Ok(Response::new(self.acknowledge(writes)))
+    }
+
+    async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
+        let name: StreamName = request.get_ref().stream.parse().map_err(Error::from)?;
+        let catalog = self.catalog.state();
+        let stream = catalog.streams.find(&name);
+        Ok(Response::new(DescribeResponse {
+            columns: stream
+                .map(|stream| figures::columns(&stream.layout.schema))
+                .unwrap_or_default(),
+            timestamp_precision: catalog.cluster().precision.to_string(),
+        }))
+    }
+
+    async fn execute(&self, request: Request<ExecuteRequest>) -> Reply<Self::ExecuteStream> {
+        let ExecuteRequest { statements, database } = request.into_inner();
+        let (node, script) = (self.clone(), Arc::new(Script::parse(statements, database)?));
+        let outputs = stream::iter(0..script.statements.len()).then(move |index| {
+            let (node, script) = (node.clone(), script.clone());
+            async move {
+                let batches = node.execute(&script, &script.statements[index]).await?;
+                let respond = move |rows| ExecuteResponse { statement: index as u32, rows };
+                Ok::<_, Error>(batches.and_then(move |batch| {
+                    future::ready(ipc::encode(&batch).map(respond).map_err(Error::from))
+                }))
+            }
+        });
+        Ok(Response::new(self.until_stopping(outputs.try_flatten().err_into())))
+    }
+}
+
+fn write(WriteRequest { stream, rows, writer, sequence, age_ms }: WriteRequest) -> Result<Write> {
+    if Duration::from_millis(age_ms) > limits::RETRY_WINDOW {
+        return Err(error!(
+            Invalid,
+            "the batch was first sent over 7 days ago, too long to tell if it is stored"
+        ));
+    }
+    let (stream, writer) = (stream.parse()?, uuid("the writer", &writer)?);
+    Ok(Write { stream, writer, sequence, batch: ipc::decode(rows.clone())?, encoded: Some(rows) })
+}

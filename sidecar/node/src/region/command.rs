@@ -1,0 +1,113 @@
+use std::ops::Range;
+
+use bytes::Bytes;
+use runnel_model::{Id, PartitionId};
+use runnel_storage::RetentionClass;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::batch::Summary;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Command {
+    /// Stale if any append would skip one of its writer's batches.
+    Append {
+        now_nanos: i64,
+        appends: Vec<Append>,
+    },
+    /// Stale unless it starts where the stage stands.
+    Step {
+        now_nanos: i64,
+        step: Box<Step>,
+    },
+    /// Fixes where readers begin. A reader that has begun is left alone.
+    Start(Vec<Marker>),
+    Commit {
+        now_nanos: i64,
+        commits: Vec<Commit>,
+    },
+    /// Drops a partition's first batches, which end at these positions.
+    Trim {
+        partition: PartitionId,
+        ends: Vec<u64>,
+    },
+    /// Drops records of a partition that is no longer in the catalog, and at last the partition.
+    Erase {
+        partition: PartitionId,
+        keys: Vec<Bytes>,
+        is_last: bool,
+    },
+    ForgetReaders(Vec<(Id, PartitionId)>),
+    /// Drops the marks under these keys, unless they have been renewed.
+    ForgetClients {
+        before_nanos: i64,
+        keys: Vec<Bytes>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Append {
+    pub(crate) partition: PartitionId,
+    pub(crate) class: RetentionClass,
+    pub(crate) stamp: Option<Stamp>,
+    /// Each with its slot among the proposal's payloads.
+    pub(crate) batches: Vec<(u32, Summary)>,
+}
+
+/// Lets a partition drop an append that it has seen before.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    pub(crate) writer: Writer,
+    pub(crate) sequence: u64,
+    /// A sequence that must have arrived first, or 0. Were this append stored without that one,
+    /// the retry of that one would be taken for a repeat.
+    pub(crate) after: u64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Writer {
+    Client(Uuid),
+    /// The one stage that feeds an exchange, working on this partition of its input.
+    Stage {
+        source: u16,
+    },
+}
+
+/// A stage's input position, table changes and output rows, which commit together.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub(crate) reader: Id,
+    pub(crate) input: PartitionId,
+    pub(crate) positions: Range<u64>,
+    /// None for an exchange, whose rows went ahead to their own regions.
+    pub(crate) output: Option<Append>,
+    pub(crate) table_rows: Vec<(Bytes, Bytes)>,
+    pub(crate) rows_out: u64,
+    pub(crate) failed_rows: u64,
+    pub(crate) last_error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Marker {
+    pub(crate) reader: Id,
+    pub(crate) partition: PartitionId,
+    pub(crate) reads: Reads,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Reads {
+    /// The rows from this position up to the marker.
+    Past { from: u64 },
+    /// The rows after the marker.
+    Future,
+}
+
+/// Rows that a subscription is done with.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Commit {
+    pub(crate) reader: Id,
+    pub(crate) partition: PartitionId,
+    pub(crate) positions: Range<u64>,
+    /// Those of `positions` that the topic showed. The rest were passed over.
+    pub(crate) delivered: Vec<Range<u64>>,
+}

@@ -1,0 +1,52 @@
+//! The keys of a region's records.
+//!
+//! ```text
+//! l partition              Log
+//! r reader partition       Progress
+//! w partition client       Mark, until the retry window has passed
+//! p partition b end        Batch, under the position after its last row
+//! p partition t key        a table's row
+//! p partition w source     Mark of a stage that sends rows here
+//! ```
+
+use runnel_model::{Id, PartitionId};
+
+use super::Writer;
+
+pub(super) const LOGS: &[u8] = b"l";
+pub(super) const PROGRESS: &[u8] = b"r";
+pub(super) const CLIENTS: &[u8] = b"w";
+
+pub(super) fn log(partition: PartitionId) -> Vec<u8> {
+    [LOGS, &partition.to_bytes()].concat()
+}
+
+pub(super) fn progress(reader: Id, partition: PartitionId) -> Vec<u8> {
+    [PROGRESS, &reader.0.to_be_bytes(), &partition.to_bytes()].concat()
+}
+
+/// The prefix of all that goes when the partition does.
+pub(super) fn contents(partition: PartitionId) -> Vec<u8> {
+    [&b"p"[..], &partition.to_bytes()].concat()
+}
+
+pub(super) fn batches(partition: PartitionId) -> Vec<u8> {
+    [&contents(partition)[..], b"b"].concat()
+}
+
+pub(super) fn batch(partition: PartitionId, end: u64) -> Vec<u8> {
+    [&batches(partition)[..], &end.to_be_bytes()].concat()
+}
+
+pub(super) fn table_row(partition: PartitionId, key: &[u8]) -> Vec<u8> {
+    [&contents(partition)[..], b"t", key].concat()
+}
+
+pub(super) fn mark(partition: PartitionId, writer: Writer) -> Vec<u8> {
+    match writer {
+        Writer::Client(id) => [CLIENTS, &partition.to_bytes(), id.as_bytes()].concat(),
+        Writer::Stage { source } => {
+            [&contents(partition)[..], b"w", &source.to_be_bytes()].concat()
+        }
+    }
+}

@@ -1,0 +1,246 @@
+use std::{ops::Range, sync::Arc};
+
+use imbl::OrdMap;
+use runnel_consensus::{Applying, Machine, Verdict};
+use runnel_model::{Id, PartitionId};
+use runnel_storage::{PayloadKey, Records, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{Append, Batch, Command, Commit, Marker, Progress, Stamp, Step, batch::Arrival, keys};
+use crate::catalog::{Extent, Feed};
+
+/// The part of a region that is kept in memory. Batches and tables are read from the store.
+#[derive(Clone, Default)]
+pub(crate) struct State {
+    logs: OrdMap<PartitionId, Log>,
+    progress: OrdMap<(Id, PartitionId), Arc<Progress>>,
+}
+
+/// The extent of a partition.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Log {
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    pub(crate) bytes: u64,
+    /// The last batch that was trimmed. Its payload, and every earlier one, is dead.
+    pub(super) trimmed: Option<Arrival>,
+}
+
+/// The last that a partition has seen of a writer.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Mark {
+    sequence: u64,
+    pub(super) seen_nanos: i64,
+}
+
+impl State {
+    pub(crate) fn log(&self, partition: PartitionId) -> Log {
+        self.find_log(partition).unwrap_or_default()
+    }
+
+    /// None before the partition's first row, and once it is erased.
+    pub(crate) fn find_log(&self, partition: PartitionId) -> Option<Log> {
+        self.logs.get(&partition).copied()
+    }
+
+    pub(crate) fn logs(&self) -> impl Iterator<Item = (PartitionId, Log)> {
+        self.logs.iter().map(|(partition, log)| (*partition, *log))
+    }
+
+    /// Whether a partition still has the batch whose payload this is.
+    pub(crate) fn holds(&self, payload: &PayloadKey) -> bool {
+        let arrival = Arrival { entry: payload.entry, slot: payload.slot };
+        self.find_log(payload.partition).is_some_and(|log| Some(arrival) > log.trimmed)
+    }
+
+    pub(crate) fn readers(&self) -> impl Iterator<Item = (Id, PartitionId)> {
+        self.progress.keys().copied()
+    }
+
+    /// None until the feed's start marker is in, if it needs one.
+    pub(crate) fn progress(&self, feed: &Feed) -> Option<Arc<Progress>> {
+        self.find_progress(feed.reader, feed.partition)
+            .or_else(|| (feed.extent == Extent::Whole).then(Arc::default))
+    }
+
+    pub(crate) fn find_progress(
+        &self,
+        reader: Id,
+        partition: PartitionId,
+    ) -> Option<Arc<Progress>> {
+        self.progress.get(&(reader, partition)).cloned()
+    }
+
+    /// The positions that the feed's reader has still to read.
+    pub(crate) fn pending(&self, feed: &Feed) -> Vec<Range<u64>> {
+        self.progress(feed)
+            .map(|progress| progress.pending(self.log(feed.partition)))
+            .unwrap_or_default()
+    }
+}
+
+impl Machine for State {
+    type Command = Command;
+
+    fn load(records: &Records) -> Result<Self> {
+        Ok(Self {
+            logs: records.values::<(PartitionId, Log)>(keys::LOGS).collect::<Result<_>>()?,
+            progress: records
+                .values::<((Id, PartitionId), Arc<Progress>)>(keys::PROGRESS)
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    fn apply(&mut self, command: Command, applying: &mut Applying<'_>) -> Result<Verdict> {
+        let mut change = Change { state: self, applying };
+        match command {
+            Command::Append { now_nanos, appends } => return change.append_all(appends, now_nanos),
+            Command::Step { now_nanos, step } => return change.step(*step, now_nanos),
+            Command::Start(markers) => markers.into_iter().try_for_each(|it| change.start(it))?,
+            Command::Commit { now_nanos, commits } => {
+                commits.iter().try_for_each(|commit| change.commit(commit, now_nanos))?;
+            }
+            Command::Trim { partition, ends } => change.trim(partition, &ends)?,
+            Command::Erase { partition, keys, is_last } => {
+                let contents = keys::contents(partition);
+                keys.iter().for_each(|key| applying.changes.remove([&contents[..], key].concat()));
+                if is_last {
+                    self.logs.remove(&partition);
+                    applying.changes.remove(keys::log(partition));
+                }
+            }
+            Command::ForgetReaders(readers) => {
+                for (reader, partition) in readers {
+                    self.progress.remove(&(reader, partition));
+                    applying.changes.remove(keys::progress(reader, partition));
+                }
+            }
+            Command::ForgetClients { before_nanos, keys } => {
+                for key in keys.iter().map(|key| [keys::CLIENTS, key].concat()) {
+                    if applying
+                        .read::<Mark>(&key)?
+                        .is_some_and(|mark| mark.seen_nanos < before_nanos)
+                    {
+                        applying.changes.remove(key);
+                    }
+                }
+            }
+        }
+        Ok(Verdict::Applied)
+    }
+}
+
+/// Keeps the state in memory and its records in step.
+struct Change<'a, 'b> {
+    state: &'a mut State,
+    applying: &'a mut Applying<'b>,
+}
+
+impl Change<'_, '_> {
+    fn append_all(&mut self, appends: Vec<Append>, now_nanos: i64) -> Result<Verdict> {
+        for append in &appends {
+            if let Some(stamp) = &append.stamp
+                && stamp.after > 0
+                && stamp.after > self.last_sequence(append.partition, stamp)?
+            {
+                return Ok(Verdict::Stale);
+            }
+        }
+        appends.into_iter().try_for_each(|append| self.append(append, now_nanos))?;
+        Ok(Verdict::Applied)
+    }
+
+    fn append(
+        &mut self,
+        Append { partition, class, stamp, batches }: Append,
+        now_nanos: i64,
+    ) -> Result<()> {
+        if let Some(stamp) = stamp {
+            if stamp.sequence <= self.last_sequence(partition, &stamp)? {
+                return Ok(());
+            }
+            let mark = Mark { sequence: stamp.sequence, seen_nanos: now_nanos };
+            self.applying.changes.write(keys::mark(partition, stamp.writer), &mark)?;
+        }
+        let mut log = self.state.log(partition);
+        for (slot, summary) in batches {
+            let arrival = Arrival { entry: self.applying.entry, slot };
+            let batch = Batch { start: log.end, class, arrival, arrival_nanos: now_nanos, summary };
+            log.end = batch.positions().end;
+            log.bytes += batch.summary.bytes;
+            self.applying.changes.write(keys::batch(partition, log.end), &batch)?;
+        }
+        self.put_log(partition, log)
+    }
+
+    fn last_sequence(&self, partition: PartitionId, stamp: &Stamp) -> Result<u64> {
+        let mark: Option<Mark> = self.applying.read(&keys::mark(partition, stamp.writer))?;
+        Ok(mark.unwrap_or_default().sequence)
+    }
+
+    fn step(&mut self, step: Step, now_nanos: i64) -> Result<Verdict> {
+        let mut progress = self.progress(step.reader, step.input);
+        let pending = progress.pending(self.state.log(step.input));
+        if pending.first().is_none_or(|next| next.start != step.positions.start) {
+            return Ok(Verdict::Stale);
+        }
+        progress.step(&step);
+        self.put_progress(step.reader, step.input, progress)?;
+        if let Some(output) = step.output {
+            for (key, value) in step.table_rows {
+                self.applying.changes.put(keys::table_row(output.partition, &key), value);
+            }
+            self.append(output, now_nanos)?;
+        }
+        Ok(Verdict::Applied)
+    }
+
+    fn start(&mut self, Marker { reader, partition, reads }: Marker) -> Result<()> {
+        if self.state.find_progress(reader, partition).is_some() {
+            return Ok(());
+        }
+        self.put_progress(reader, partition, Progress::starting(reads, self.state.log(partition)))
+    }
+
+    fn commit(&mut self, commit: &Commit, now_nanos: i64) -> Result<()> {
+        let mut progress = self.progress(commit.reader, commit.partition);
+        progress.commit(commit, self.state.log(commit.partition), now_nanos);
+        self.put_progress(commit.reader, commit.partition, progress)
+    }
+
+    fn trim(&mut self, partition: PartitionId, ends: &[u64]) -> Result<()> {
+        let Some(mut log) = self.state.find_log(partition) else { return Ok(()) };
+        for key in ends.iter().map(|end| keys::batch(partition, *end)) {
+            if let Some(batch) = self.applying.read::<Batch>(&key)?
+                && batch.start == log.start
+            {
+                log.start = batch.positions().end;
+                log.bytes -= batch.summary.bytes;
+                log.trimmed = Some(batch.arrival);
+                self.applying.changes.remove(key);
+            }
+        }
+        self.put_log(partition, log)
+    }
+
+    fn progress(&self, reader: Id, partition: PartitionId) -> Progress {
+        self.state.find_progress(reader, partition).map(Arc::unwrap_or_clone).unwrap_or_default()
+    }
+
+    fn put_progress(
+        &mut self,
+        reader: Id,
+        partition: PartitionId,
+        progress: Progress,
+    ) -> Result<()> {
+        let key = (reader, partition);
+        self.applying.changes.write(keys::progress(reader, partition), &(key, &progress))?;
+        self.state.progress.insert(key, Arc::new(progress));
+        Ok(())
+    }
+
+    fn put_log(&mut self, partition: PartitionId, log: Log) -> Result<()> {
+        self.state.logs.insert(partition, log);
+        self.applying.changes.write(keys::log(partition), &(partition, log))
+    }
+}

@@ -1,0 +1,163 @@
+//! Declared resources: making the catalog match them, and reporting on them.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use jiff::SignedDuration;
+use runnel_model::{Column, Invalid, Label, StreamName};
+use runnel_proto::{
+    GroupDeclaration, GroupFigures, PipelineFigures, Problem, Reason, ResourceStatus,
+    declare_request::Declaration, resource_status::Figures,
+};
+
+use crate::{
+    Error, Node,
+    catalog::{Catalog, Delivery, Draft, Feed, Owner},
+    error::{Result, error},
+    node::View,
+};
+
+impl Node {
+    /// Returns once the start of every new subscription and definition is fixed.
+    pub(crate) async fn declare(
+        &self,
+        owner: &Owner,
+        declaration: &Declaration,
+    ) -> Result<ResourceStatus> {
+        let refusal = match self.transact(|draft| declare(draft, owner, declaration)).await {
+            Ok(()) => None,
+            Err(error) if is_about_the_resource(&error) => Some(error),
+            Err(error) => return Err(error),
+        };
+        self.start_readers(&feeds_of(&self.catalog.state(), owner)).await?;
+        let mut status = self.status(&self.view(), owner);
+        status.problem = refusal.map(problem).or(status.problem);
+        Ok(status)
+    }
+
+    pub(crate) async fn release(&self, owner: &Owner, delete: bool) -> Result<()> {
+        let release = |draft: &mut Draft| {
+            if let Some(topic) = draft.topic_owned_by(owner) {
+                draft.check_unsubscribed(topic, self.consumers.groups_consuming(draft, topic))?;
+            }
+            draft.release(owner, delete)
+        };
+        self.transact(release).await
+    }
+
+    pub(crate) fn status(&self, view: &View, owner: &Owner) -> ResourceStatus {
+        let catalog = &view.catalog;
+        let (mut waiting, mut figures) = (None, None);
+        if let Some(stream) = catalog.streams.owned_by(owner).next() {
+            figures = Some(Figures::Stream(view.stream_figures(stream)));
+        } else if let Some(topic) = catalog.topic_owned_by(owner) {
+            figures = Some(Figures::Topic(view.topic_figures(topic, &self.consumers)));
+        } else if let Some(group) = catalog.groups.owned_by(owner).next() {
+            let missing =
+                group.topics.iter().filter(|topic| catalog.find_topic(topic).is_none()).join(", ");
+            waiting = (!missing.is_empty())
+                .then(|| error!(WaitingForTopic, "waiting for topic {missing}"));
+            let subscriptions = group.topics.iter().filter_map(|topic| {
+                let topic = catalog.find_topic(topic)?;
+                let subscription = catalog.subscriptions.of_group(topic.id, &group.name)?;
+                Some(view.subscription_figures(subscription, topic, &self.consumers))
+            });
+            figures = Some(Figures::Group(GroupFigures { subscriptions: subscriptions.collect() }));
+        } else if let definitions @ [_, ..] = &catalog.definitions.owned_by(owner).collect_vec()[..]
+        {
+            let unbound = definitions.iter().filter(|definition| definition.binding.is_none());
+            let missing = unbound.map(|definition| &definition.parent).unique().join(", ");
+            waiting = (!missing.is_empty())
+                .then(|| error!(WaitingForStream, "waiting for stream {missing}"));
+            let outputs =
+                definitions.iter().filter_map(|definition| view.output_figures(definition));
+            figures = Some(Figures::Pipeline(PipelineFigures { outputs: outputs.collect() }));
+        }
+        ResourceStatus { problem: waiting.map(problem), figures }
+    }
+}
+
+fn declare(draft: &mut Draft, owner: &Owner, declaration: &Declaration) -> Result<()> {
+    match declaration {
+        Declaration::Stream(stream) => {
+            let name = StreamName::new(&stream.database, &stream.table)?;
+            let columns =
+                stream.columns.iter().map(|it| Column::parse(&it.name, &it.r#type, &it.category));
+            draft.declare_stream(
+                owner,
+                &name,
+                stream.partitions,
+                columns.try_collect()?,
+                stream.allow_new_columns,
+            )
+        }
+        Declaration::Pipeline(pipeline) => {
+            let (database, source) = (&pipeline.database, &pipeline.definition);
+            draft.declare_pipeline(
+                owner,
+                database,
+                source,
+                pipeline.paused,
+                pipeline.delete_removed,
+            )
+        }
+        Declaration::Topic(topic) => {
+            draft.declare_topic(owner, &topic.name.parse()?, topic.parameters.clone())
+        }
+        Declaration::Group(group) => draft.declare_group(
+            owner,
+            &group.name.parse()?,
+            &labels(&group.topics)?,
+            delivery(group)?,
+        ),
+    }
+}
+
+pub(crate) fn labels(names: &[String]) -> Result<Vec<Label>, Invalid> {
+    names.iter().unique().map(|name| name.parse()).collect()
+}
+
+fn delivery(group: &GroupDeclaration) -> Result<Delivery> {
+    const LONGEST: Duration = Duration::from_hours(7 * 24);
+    let mut delivery = Delivery { is_ordered: group.ordered, ..Delivery::default() };
+    if !group.redeliver_after.is_empty() {
+        let text = &group.redeliver_after;
+        let duration =
+            text.parse::<SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
+        delivery.redeliver_after =
+            duration.filter(|it| !it.is_zero() && *it <= LONGEST).ok_or_else(|| {
+                error!(
+                    Invalid,
+                    "redeliverAfter {text:?} must be a duration up to 168h, like 500ms, 60s or 5m"
+                )
+            })?;
+    }
+    Ok(delivery)
+}
+
+/// The feeds of the subscriptions and definitions that a resource's declaration can bring about.
+fn feeds_of(catalog: &Catalog, owner: &Owner) -> Vec<Feed> {
+    let of_topic = catalog
+        .topic_owned_by(owner)
+        .into_iter()
+        .flat_map(|it| catalog.subscriptions.of_topic(it.id));
+    let of_group = catalog.groups.owned_by(owner).flat_map(|group| {
+        let topics = group.topics.iter().filter_map(|topic| catalog.find_topic(topic));
+        topics.filter_map(|topic| catalog.subscriptions.of_group(topic.id, &group.name))
+    });
+    let subscribed =
+        of_topic.chain(of_group).flat_map(|subscription| catalog.feeds(subscription).to_vec());
+    let tasks = catalog.tasks().iter().filter(|task| task.definition.owner.as_ref() == Some(owner));
+    subscribed.chain(tasks.map(|task| task.input.clone())).collect()
+}
+
+fn is_about_the_resource(error: &Error) -> bool {
+    matches!(
+        error.reason,
+        Reason::Invalid | Reason::NameConflict | Reason::IncompatibleChange | Reason::InUse
+    )
+}
+
+fn problem(Error { reason, message }: Error) -> Problem {
+    Problem { reason: reason.into(), message }
+}

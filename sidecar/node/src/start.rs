@@ -1,0 +1,77 @@
+//! Start markers. A reader is made in the catalog, but where it begins is decided in each region's
+//! log. Whoever makes one commits its markers before answering, and upkeep finishes what is left.
+
+use futures::future::try_join_all;
+use itertools::Itertools;
+use runnel_language::TableCodec;
+use runnel_model::{PartitionId, time};
+
+use crate::{
+    Node,
+    catalog::{Extent, Feed},
+    error::{Result, blocking},
+    region::{Command, Marker, Outgoing, Reads, State},
+};
+
+impl Node {
+    pub(crate) async fn start_readers(&self, feeds: &[Feed]) -> Result<()> {
+        let is_waiting = |feed: &&Feed| needs_marker(&self.regions[feed.region].state(), feed);
+        let by_region = feeds.iter().filter(is_waiting).into_group_map_by(|feed| feed.region);
+        try_join_all(by_region.into_iter().map(|(region, feeds)| self.start_in(region, feeds)))
+            .await?;
+        Ok(())
+    }
+
+    async fn start_in(&self, region: usize, feeds: Vec<&Feed>) -> Result<()> {
+        let region = &self.regions[region];
+        // A table's copy and the marker in its changes must describe the same moment.
+        let _tables_still = region.steps.lock().await;
+        let state = region.state();
+        let mut markers = Vec::new();
+        for feed in feeds.into_iter().filter(|feed| needs_marker(&state, feed)).collect_vec() {
+            let reads = match (feed.extent, feed.partition.copy_for) {
+                (Extent::Past, Some(_)) => Reads::Past { from: self.copy_table(feed).await? },
+                (Extent::Past, None) => Reads::Past { from: 0 },
+                (Extent::Future | Extent::Whole, _) => Reads::Future,
+            };
+            markers.push(Marker { reader: feed.reader, partition: feed.partition, reads });
+        }
+        region.run(Command::Start(markers)).await
+    }
+
+    /// Appends a table's rows to the feed's partition, and returns the position of the first. What
+    /// lies before it is left from an attempt that a crash cut short.
+    async fn copy_table(&self, feed: &Feed) -> Result<u64> {
+        let region = &self.regions[feed.region];
+        let first = region.state().log(feed.partition).end;
+        let mut cursor = None;
+        loop {
+            let (node, feed) = (self.clone(), feed.clone());
+            let page;
+            (page, cursor) = blocking(move || {
+                let values =
+                    node.regions[feed.region].table_page(original(&feed), &[], &mut cursor)?;
+                let catalog = node.catalog.state();
+                let table = catalog.streams.get(feed.stream.id).unwrap_or(&feed.stream);
+                let rows = TableCodec::new(&table.layout.schema, &[])?.decode(&values)?;
+                let mut page = Outgoing::default();
+                page.add(feed.partition, table.retention_class(), None, &rows.into(), None)?;
+                Ok((page, cursor))
+            })
+            .await?;
+            if page.appends.is_empty() {
+                return Ok(first);
+            }
+            region.run(page.into_proposal(time::now())).await?;
+        }
+    }
+}
+
+fn needs_marker(state: &State, feed: &Feed) -> bool {
+    // A reader that is already following a table's changes has no use for a copy.
+    state.progress(feed).is_none() && state.find_progress(feed.reader, original(feed)).is_none()
+}
+
+fn original(feed: &Feed) -> PartitionId {
+    PartitionId { copy_for: None, ..feed.partition }
+}

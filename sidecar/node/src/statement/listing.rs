@@ -1,0 +1,141 @@
+//! `SHOW` and `DESCRIBE`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampNanosecondArray};
+use itertools::Itertools;
+use runnel_language::{
+    StreamKind,
+    syntax::{Listing, create_topic_statement},
+};
+use runnel_model::{ColumnType, Label};
+
+use super::Script;
+use crate::{
+    Node,
+    catalog::{Catalog, Topic},
+    error::Result,
+    node::View,
+};
+
+type NamedColumn = (&'static str, ArrayRef);
+
+impl Node {
+    pub(super) fn list(&self, script: &Script, listing: &Listing) -> Result<RecordBatch> {
+        let view = self.view();
+        let catalog = &view.catalog;
+        let columns = match listing {
+            Listing::Topics(name) => {
+                let topics = topics(catalog, name.as_ref())?;
+                let configs = |topic: &&Topic| {
+                    let pairs = topic
+                        .settings
+                        .parameters()
+                        .iter()
+                        .map(|(key, value)| format!("{key}={value}"));
+                    format!("{{{}}}", pairs.format(", "))
+                };
+                vec![
+                    text("TopicName", &topics, |topic| topic.name.clone()),
+                    text("TopicConfigs", &topics, configs),
+                ]
+            }
+            Listing::CreateTopic(name) => {
+                let statement =
+                    create_topic_statement(name, catalog.topic(name)?.settings.parameters());
+                vec![
+                    text("Topic", &[name], |name| *name),
+                    text("Create Topic", &[statement], String::clone),
+                ]
+            }
+            Listing::Subscriptions { topic, details } => {
+                self.subscriptions(&view, topic.as_ref(), *details)?
+            }
+            Listing::Streams => streams(&view),
+            Listing::Columns(name) => {
+                let columns = catalog.stream(&script.resolve(name)?)?.layout.schema.columns();
+                vec![
+                    text("ColumnName", columns, |column| column.name.clone()),
+                    text("DataType", columns, |column| column.kind),
+                    text("Category", columns, |column| column.category),
+                ]
+            }
+        };
+        Ok(RecordBatch::try_from_iter(columns)?)
+    }
+
+    /// With `details`, also the kept progress of groups that have left.
+    fn subscriptions(
+        &self,
+        view: &View,
+        topic: Option<&Label>,
+        details: bool,
+    ) -> Result<Vec<NamedColumn>> {
+        let mut rows = Vec::new();
+        for topic in topics(&view.catalog, topic)? {
+            for subscription in view.catalog.subscriptions.of_topic(topic.id) {
+                let figures = view.subscription_figures(subscription, topic, &self.consumers);
+                if details
+                    || !figures.consumers.is_empty()
+                    || view.catalog.is_declared(&subscription.group, &topic.name)
+                {
+                    rows.push(figures);
+                }
+            }
+        }
+        let mut columns = vec![
+            text("SubscriptionID", &rows, |row| row.id.clone()),
+            text("TopicName", &rows, |row| row.topic.clone()),
+            text("ConsumerGroupName", &rows, |row| row.group.clone()),
+            text("SubscribedConsumers", &rows, |row| format!("[{}]", row.consumers.join(", "))),
+        ];
+        if details {
+            let commits: TimestampNanosecondArray =
+                rows.iter().map(|row| row.last_commit_nanos).collect();
+            columns.extend([
+                text("State", &rows, |row| row.state.clone()),
+                number("LagRows", &rows, |row| Some(row.lag_rows)),
+                number("InFlightRows", &rows, |row| Some(row.in_flight_rows)),
+                number("CommittedRows", &rows, |row| Some(row.committed_rows)),
+                number("RedeliveredRows", &rows, |row| Some(row.redelivered_rows)),
+                ("LastCommitTime", Arc::new(commits.with_data_type(ColumnType::Timestamp.arrow()))),
+            ]);
+        }
+        Ok(columns)
+    }
+}
+
+fn topics<'a>(catalog: &'a Catalog, only: Option<&Label>) -> Result<Vec<&'a Topic>> {
+    match only {
+        Some(name) => Ok(vec![catalog.topic(name)?]),
+        None => Ok(catalog.topics().map(Arc::as_ref).collect()),
+    }
+}
+
+/// Rows and bytes are counted for stored streams only, and lag and failures for pipelines' outputs.
+fn streams(view: &View) -> Vec<NamedColumn> {
+    let rows = view.catalog.streams.iter().map(|stream| {
+        let stored =
+            (stream.layout.kind == StreamKind::Stored).then(|| view.stream_figures(stream));
+        let definition = view.catalog.definitions.find(&stream.name);
+        (stream, stored, definition.and_then(|definition| view.output_figures(definition)))
+    });
+    let rows = rows.collect_vec();
+    vec![
+        text("Stream", &rows, |(stream, ..)| stream.name.clone()),
+        text("Kind", &rows, |(stream, ..)| stream.layout.kind.clone()),
+        number("Partitions", &rows, |(stream, ..)| Some(stream.layout.partitioning.count.into())),
+        number("Rows", &rows, |(_, stored, _)| Some(stored.as_ref()?.rows)),
+        number("Bytes", &rows, |(_, stored, _)| Some(stored.as_ref()?.bytes)),
+        number("LagRows", &rows, |(.., output)| Some(output.as_ref()?.lag_rows)),
+        number("FailedRows", &rows, |(.., output)| Some(output.as_ref()?.failed_rows)),
+    ]
+}
+
+fn text<R, T: ToString>(name: &'static str, rows: &[R], cell: impl Fn(&R) -> T) -> NamedColumn {
+    (name, Arc::new(StringArray::from_iter_values(rows.iter().map(|row| cell(row).to_string()))))
+}
+
+fn number<R>(name: &'static str, rows: &[R], cell: impl Fn(&R) -> Option<u64>) -> NamedColumn {
+    (name, Arc::new(rows.iter().map(|row| cell(row).map(u64::cast_signed)).collect::<Int64Array>()))
+}

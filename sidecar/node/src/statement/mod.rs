@@ -1,0 +1,108 @@
+//! Runs SQL and the stream language.
+
+mod listing;
+mod query;
+
+use arrow::array::RecordBatch;
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use runnel_language::{
+    Diagnostic,
+    syntax::{self, Statement},
+};
+use runnel_model::{Label, StreamName};
+
+use crate::{
+    Node,
+    catalog::Draft,
+    error::{Result, error},
+};
+
+/// A statement's result: no batch if it has none, and otherwise at least one.
+pub(crate) type Output = BoxStream<'static, Result<RecordBatch>>;
+
+/// Statements, with what is needed to resolve their names and to point into their text.
+pub(crate) struct Script {
+    pub(crate) statements: Vec<Statement>,
+    source: String,
+    database: String,
+}
+
+impl Script {
+    pub(crate) fn parse(source: String, database: String) -> Result<Self> {
+        let statements = syntax::parse(&source).map_err(|diagnostic| diagnostic.render(&source))?;
+        Ok(Self { statements, source, database })
+    }
+
+    fn locate<T>(&self, result: Result<T, Diagnostic>) -> Result<T> {
+        Ok(result.map_err(|diagnostic| diagnostic.render(&self.source))?)
+    }
+
+    fn resolve(&self, name: &syntax::StreamRef) -> Result<StreamName> {
+        self.locate(name.resolve(&self.database))
+    }
+}
+
+impl Node {
+    pub(crate) async fn execute(&self, script: &Script, statement: &Statement) -> Result<Output> {
+        match statement {
+            Statement::Query(query) => return self.query(script, query),
+            Statement::Show(listing) => {
+                return Ok(stream::iter([self.list(script, listing)]).boxed());
+            }
+            Statement::Define(tree) => {
+                let name = self
+                    .transact(|draft| draft.define(tree, &script.database, &script.source))
+                    .await?;
+                let catalog = self.catalog.state();
+                let tasks = catalog.tasks().iter().filter(|task| task.definition.name == name);
+                self.start_readers(&tasks.map(|task| task.input.clone()).collect::<Vec<_>>())
+                    .await?;
+            }
+            Statement::Delete(name) => {
+                self.transact(|draft| draft.delete(&script.resolve(name)?)).await?
+            }
+            Statement::CreateTopic { name, if_not_exists, parameters } => {
+                self.transact(|draft| draft.create_topic(name, parameters.clone(), *if_not_exists))
+                    .await?;
+                let catalog = self.catalog.state();
+                for subscription in
+                    catalog.subscriptions.of_topic(catalog.topic(name)?.id).collect::<Vec<_>>()
+                {
+                    self.start_readers(&catalog.feeds(subscription)).await?;
+                }
+            }
+            Statement::DropTopic { name, if_exists } => {
+                self.transact(|draft| self.drop_topic(draft, name, *if_exists)).await?;
+            }
+            Statement::DropSubscription { id, if_exists } => {
+                self.transact(|draft| drop_subscription(draft, id, *if_exists)).await?;
+            }
+        }
+        Ok(stream::empty().boxed())
+    }
+
+    fn drop_topic(&self, draft: &mut Draft, name: &Label, if_exists: bool) -> Result<()> {
+        let topic = match draft.topic(name) {
+            Err(_) if if_exists => return Ok(()),
+            found => found?.clone(),
+        };
+        let consuming = self.consumers.groups_consuming(draft, &topic);
+        draft.drop_topic(&topic)?;
+        draft.check_unsubscribed(&topic, consuming)
+    }
+}
+
+fn drop_subscription(draft: &mut Draft, id: &str, if_exists: bool) -> Result<()> {
+    let found = draft.subscriptions.iter().find(|subscription| subscription.label == id).cloned();
+    match found {
+        Some(subscription) => draft.drop_subscription(&subscription),
+        None if if_exists => Ok(()),
+        None => Err(error!(
+            NotFound,
+            "there is no subscription {id:?}; SHOW SUBSCRIPTIONS DETAILS lists them"
+        )),
+    }
+}

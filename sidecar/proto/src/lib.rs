@@ -1,0 +1,44 @@
+//! The gRPC contract, `runnel.v1`, generated from the `.proto` files beside this crate.
+
+use std::fmt;
+
+use tonic::{Code, Status, metadata::MetadataValue};
+
+tonic::include_proto!("runnel.v1");
+
+/// For gRPC reflection.
+pub const FILE_DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+pub const GRPC_PORT: u16 = 7420;
+pub const HTTP_PORT: u16 = 7421;
+
+const REASON_KEY: &str = "runnel-reason";
+
+impl Reason {
+    /// The reason that a node gave for a failed call. A broken connection has none.
+    pub fn of(status: &Status) -> Option<Self> {
+        Self::from_str_name(status.metadata().get(REASON_KEY)?.to_str().ok()?)
+    }
+
+    pub fn into_status(self, message: impl Into<String>) -> Status {
+        let code = match self {
+            Self::Invalid => Code::InvalidArgument,
+            Self::NotFound | Self::WaitingForStream | Self::WaitingForTopic => Code::NotFound,
+            Self::NameConflict => Code::AlreadyExists,
+            Self::IncompatibleChange | Self::InUse | Self::NotJoined => Code::FailedPrecondition,
+            Self::Stale => Code::Aborted,
+            Self::Unavailable => Code::Unavailable,
+            Self::Damaged => Code::DataLoss,
+            Self::Internal | Self::Unspecified => Code::Internal,
+        };
+        let mut status = Status::new(code, message);
+        status.metadata_mut().insert(REASON_KEY, MetadataValue::from_static(self.as_str_name()));
+        status
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
