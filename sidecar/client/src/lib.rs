@@ -1,0 +1,38 @@
+//! The Rust client for Runnel. It rides through a node's restart, and stores no row twice.
+//!
+//! ```no_run
+//! # async fn example(readings: runnel_client::arrow::array::RecordBatch) -> runnel_client::Result<()> {
+//! use std::time::Duration;
+//! use runnel_client::{Client, ConsumerOptions};
+//!
+//! let client = Client::connect("http://127.0.0.1:7420").await?;
+//!
+//! let mut writer = client.writer();
+//! writer.send("nyc.weather", &readings).await?;
+//! writer.flush().await?;
+//!
+//! let mut consumer = client.consumer(ConsumerOptions::new("dashboard", ["readings"])).await?;
+//! while let Some(messages) = consumer.poll(Duration::from_secs(10)).await? {
+//!     for message in &messages {
+//!         println!("{} rows of {}", message.rows.num_rows(), message.stream);
+//!     }
+//!     consumer.commit(&messages).await?;
+//! }
+//! consumer.close().await
+//! # }
+//! ```
+
+mod client;
+mod consumer;
+mod error;
+mod retry;
+mod session;
+mod writer;
+
+pub use arrow;
+pub use client::{Client, Description, Output};
+pub use consumer::{Consumer, ConsumerOptions, Message};
+pub use error::{Error, Result};
+pub use runnel_model::{Category, Column, ColumnType};
+pub use runnel_proto::{self as proto, Reason};
+pub use writer::Writer;
