@@ -1,0 +1,19 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry \
+    --mount=type=cache,target=/source/target \
+    cargo build --release --locked --bin runnel --bin runnel-operator \
+    && install -D -t /image/usr/local/bin target/release/runnel target/release/runnel-operator \
+    && install -d /empty
+
+# The binaries need only these libraries: no shell, and no certificates but those that pods are given.
+RUN ldd /image/usr/local/bin/* | grep -o '/[^ ]* (' | tr -d ' (' | sort -u | xargs cp -L --parents -t /image
+
+FROM scratch
+COPY --from=build /image /
+COPY --from=build --chown=65532:65532 /empty /data
+ENV PATH=/usr/local/bin
+USER 65532:65532
+EXPOSE 7420 7421
+ENTRYPOINT ["runnel"]

@@ -1,0 +1,21 @@
+{{- define "runnel-operator.name" -}}
+{{- if contains "runnel-operator" .Release.Name }}{{ .Release.Name }}{{ else }}{{ printf "%s-operator" .Release.Name }}{{ end }}
+{{- end }}
+
+{{- define "runnel-operator.selector" -}}
+app.kubernetes.io/name: runnel-operator
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "runnel-operator.labels" -}}
+{{ include "runnel-operator.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Helm reads a numeric tag from a values file as a float, and would print a long one with an exponent. */}}
+{{- define "runnel-operator.image" -}}
+{{- $tag := .Values.image.tag }}
+{{- if not (kindIs "string" $tag) }}{{ $tag = int64 $tag | toString }}{{ end }}
+{{- printf "%s:%s" .Values.image.repository ($tag | default .Chart.AppVersion) }}
+{{- end }}

@@ -1,0 +1,30 @@
+//! The custom resources of `runnel.dev/v1alpha1`.
+//!
+//! The doc comments on specs and statuses are what `kubectl explain` shows. Schemas refuse what
+//! they can at apply; the rest is validated by the node, in the same way as for SQL.
+
+#![expect(clippy::duplicated_attributes, reason = "printer columns share their types")]
+#![expect(unreachable_pub, reason = "KubeSchema copies each spec into a private type")]
+
+mod attached;
+mod consumer_group;
+mod definitions;
+mod manifest;
+mod pipeline;
+mod status;
+mod storage_cluster;
+mod stream;
+mod topic;
+mod yaml;
+
+pub use attached::{Attached, DeletionPolicy};
+pub use consumer_group::*;
+pub use definitions::generated_files;
+pub use manifest::{Document, ManifestError, read_manifest};
+pub use pipeline::*;
+pub use status::{Reported, Status};
+pub use storage_cluster::*;
+pub use stream::*;
+pub use topic::*;
+
+pub const API_VERSION: &str = "runnel.dev/v1alpha1";

@@ -1,0 +1,145 @@
+use kube::{CustomResource, KubeSchema};
+use runnel_proto::{self as proto, declare_request::Declaration, resource_status::Figures};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Attached, DeletionPolicy, Status,
+    attached::{CLUSTER_PATTERN, immutable},
+    status::{capped, reported, signed},
+};
+
+/// The stream's name, partitions and columns.
+#[derive(Debug, Clone, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(
+    group = "runnel.dev",
+    version = "v1alpha1",
+    kind = "Stream",
+    namespaced,
+    category = "runnel"
+)]
+#[kube(
+    doc = "A partitioned log of typed rows. A first write makes one too; declare it to fix its columns or partitions."
+)]
+#[kube(status = "StreamStatus")]
+#[kube(printcolumn(name = "Database", type_ = "string", json_path = ".spec.database"))]
+#[kube(printcolumn(name = "Table", type_ = "string", json_path = ".spec.table"))]
+#[kube(printcolumn(name = "Partitions", type_ = "integer", json_path = ".spec.partitions"))]
+#[kube(printcolumn(name = "Rows", type_ = "integer", json_path = ".status.rows"))]
+#[serde(rename_all = "camelCase")]
+pub struct StreamSpec {
+    /// The StorageCluster: its name, or namespace/name. Immutable.
+    #[schemars(pattern(CLUSTER_PATTERN))]
+    #[x_kube(validation = immutable("cluster"))]
+    pub cluster: String,
+    /// The first half of the stream's name. Immutable.
+    #[serde(default = "default_database")]
+    #[schemars(length(min = 1, max = 255))]
+    #[x_kube(validation = immutable("database"))]
+    pub database: String,
+    /// The second half of the stream's name. Immutable.
+    #[schemars(length(min = 1, max = 255))]
+    #[x_kube(validation = immutable("table"))]
+    pub table: String,
+    /// The number of partitions. A row's tags pick its partition. Immutable.
+    #[serde(default = "one")]
+    #[schemars(with = "i32", range(min = 1, max = 1024))]
+    #[x_kube(validation = immutable("partitions"))]
+    pub partitions: u32,
+    /// Columns may be added, but not changed. Every stream also has event_time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1999))]
+    pub columns: Vec<Column>,
+    /// Whether a write may add columns.
+    #[serde(default = "yes")]
+    pub allow_new_columns: bool,
+    /// Whether the rows are kept (Retain) or deleted (Delete) when this resource is deleted.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+}
+
+pub(crate) fn default_database() -> String {
+    "default".into()
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Column {
+    /// The column's name. Case is ignored.
+    #[schemars(length(min = 1, max = 255))]
+    pub name: String,
+    /// boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).
+    pub r#type: String,
+    /// tag, attribute or field, the default. Tags identify a device. Tags and attributes are strings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub category: Option<String>,
+}
+
+impl From<proto::Column> for Column {
+    fn from(proto::Column { name, r#type, category }: proto::Column) -> Self {
+        Self { name, r#type, category: Some(category) }
+    }
+}
+
+impl From<Column> for proto::Column {
+    fn from(Column { name, r#type, category }: Column) -> Self {
+        Self { name, r#type, category: category.unwrap_or_default() }
+    }
+}
+
+pub type StreamStatus = Status<StreamFigures>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StreamFigures {
+    /// The number of stored rows.
+    pub rows: i64,
+    /// The size of the stored rows, as they were written.
+    pub bytes: i64,
+    /// The first 50 columns, with those that writes have added.
+    pub columns: Vec<Column>,
+    /// The number of columns.
+    pub column_count: i64,
+}
+
+reported!(Stream, StreamFigures);
+
+impl Attached for Stream {
+    fn cluster(&self) -> &str {
+        &self.spec.cluster
+    }
+
+    fn declaration(&self) -> Declaration {
+        let StreamSpec { database, table, partitions, columns, allow_new_columns, .. } =
+            self.spec.clone();
+        let columns = columns.into_iter().map(Into::into).collect();
+        Declaration::Stream(proto::StreamDeclaration {
+            database,
+            table,
+            partitions,
+            columns,
+            allow_new_columns,
+        })
+    }
+
+    fn deletion_policy(&self) -> DeletionPolicy {
+        self.spec.deletion_policy
+    }
+
+    fn figures(reported: Figures) -> Option<StreamFigures> {
+        let Figures::Stream(stream) = reported else { return None };
+        Some(StreamFigures {
+            rows: signed(stream.rows),
+            bytes: signed(stream.bytes),
+            column_count: signed(stream.columns.len()),
+            columns: capped(stream.columns),
+        })
+    }
+}

@@ -1,0 +1,54 @@
+use std::{fs, path::Path};
+
+use runnel_crds::{Document, generated_files, read_manifest};
+use runnel_proto::declare_request::Declaration;
+
+const TOPIC: &str = "apiVersion: runnel.dev/v1alpha1\nkind: Topic\nmetadata: {name: july}\n";
+
+#[test]
+fn the_committed_definitions_are_current() {
+    for (path, text) in generated_files().unwrap() {
+        let committed =
+            fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path));
+        assert!(
+            committed.unwrap() == text,
+            "{path} is stale: run `cargo run -p runnel-crds --example generate`"
+        );
+    }
+}
+
+#[test]
+fn a_topic_keeps_dates_and_large_integers_as_they_were_written() {
+    let text = format!("{TOPIC}spec: {{startTime: 2013-07-01, endTime: 1732924800000}}");
+    let [Document::Resource { declaration: Declaration::Topic(topic), .. }] =
+        &read_manifest(&text).unwrap()[..]
+    else {
+        panic!("not one topic");
+    };
+    assert_eq!(topic.parameters["start-time"], "2013-07-01");
+    assert_eq!(topic.parameters["end-time"], "1732924800000");
+}
+
+#[test]
+fn a_manifest_saved_on_windows_reads_the_same() {
+    let saved = format!("\u{feff}---\n# topics\n---\n{TOPIC}---\n").replace('\n', "\r\n");
+    assert_eq!(read_manifest(&saved).unwrap(), read_manifest(TOPIC).unwrap());
+}
+
+#[test]
+fn faults_name_the_object_and_the_field() {
+    for (text, message) in [
+        (format!("{TOPIC}spec: {{tabel: weather}}"), r#"Topic july: unknown field "spec.tabel""#),
+        (
+            format!("{TOPIC}spec: {{mode: lively}}"),
+            "Topic july: spec.mode: unknown variant `lively`",
+        ),
+        (format!("{TOPIC}spec: 5"), "Topic july: spec: invalid type"),
+        (TOPIC.replace("Topic", "Topik"), "Topik july: this version knows"),
+        ("just text".into(), "needs apiVersion, kind and metadata.name"),
+        ("kind: [".into(), "line 2"),
+    ] {
+        let error = read_manifest(&text).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}

@@ -1,0 +1,167 @@
+//! The controller of every kind that declares something inside a cluster.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use kube::{
+    Resource, ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::{
+        controller::Action,
+        reflector::{ObjectRef, Store},
+    },
+};
+use runnel_crds::{Attached, DeletionPolicy};
+use runnel_proto::{self as proto, DeclareRequest, ReleaseRequest};
+use serde_json::json;
+use tonic::Status;
+
+use crate::{
+    controller::{self, ClusterName, Context, Error, Guarded, api_for},
+    links::{Connection, Event},
+    status::{Problem, Reason},
+};
+
+/// Added just before the first declaration, so a resource that never reached a cluster has none.
+const FINALIZER: &str = "runnel.dev/release";
+
+pub(crate) async fn run<K: Attached>(context: &Arc<Context>) {
+    let controller = controller::new::<K>(&context.client);
+    let store = controller.store();
+    let triggers =
+        context.links.events().flat_map(move |event| stream::iter(affected(&store, &event)));
+    controller::run(controller.reconcile_on(triggers), context, reconcile).await;
+}
+
+fn affected<K: Attached>(store: &Store<Guarded<K>>, event: &Event) -> Vec<ObjectRef<Guarded<K>>> {
+    let those = |is_affected: &dyn Fn(&K) -> bool| {
+        let objects =
+            store.state().into_iter().filter(|object| object.0.as_ref().is_ok_and(is_affected));
+        objects.map(|object| ObjectRef::from_obj(&*object)).collect()
+    };
+    match event {
+        Event::Overflow => those(&|_| true),
+        Event::Connection(cluster) => those(&|resource| cluster_of(resource) == *cluster),
+        Event::Figures(_) => Vec::new(),
+        Event::Statuses(owners) => {
+            let owners = owners.iter().filter(|owner| owner.kind == K::kind(&()));
+            owners.map(|owner| ObjectRef::new(&owner.name).within(&owner.namespace)).collect()
+        }
+    }
+}
+
+async fn reconcile<K: Attached>(resource: K, context: Arc<Context>) -> Result<Action, Error> {
+    if resource.meta().deletion_timestamp.is_some() {
+        return finalize(&resource, &context).await;
+    }
+    let mut node = match admit(&resource, &context).and_then(|cluster| connect(&cluster, &context))
+    {
+        Ok(connection) => connection.node,
+        Err(problem) => return report(&resource, &context, problem).await,
+    };
+    set_finalizer(&resource, &context, true).await?;
+    let request =
+        DeclareRequest { owner: Some(resource.owner()), declaration: Some(resource.declaration()) };
+    match node.declare(request).await.map(tonic::Response::into_inner) {
+        Ok(status) => {
+            let problem =
+                status.problem.map(|problem| reason(problem.reason()).because(problem.message));
+            context.status.write(&resource, problem, status.figures.and_then(K::figures)).await
+        }
+        Err(status) => report(&resource, &context, refusal(&status)).await,
+    }
+}
+
+async fn finalize<K: Attached>(resource: &K, context: &Context) -> Result<Action, Error> {
+    let name = cluster_of(resource);
+    let cluster = context.clusters.get(&name.object());
+    let is_staying = cluster.is_some_and(|cluster| cluster.meta().deletion_timestamp.is_none());
+    if is_staying && has_finalizer(resource) {
+        let delete = resource.deletion_policy() == DeletionPolicy::Delete;
+        let release = async {
+            let request = ReleaseRequest { owner: Some(resource.owner()), delete };
+            connect(&name, context)?.node.release(request).await.map_err(|status| refusal(&status))
+        };
+        if let Err(problem) = release.await {
+            return report(resource, context, problem).await;
+        }
+    }
+    set_finalizer(resource, context, false).await.map(|()| Action::await_change())
+}
+
+fn cluster_of(resource: &impl Attached) -> ClusterName {
+    match resource.cluster().split_once('/') {
+        Some((namespace, name)) => ClusterName { namespace: namespace.into(), name: name.into() },
+        None => ClusterName { name: resource.cluster().into(), ..ClusterName::of(resource) },
+    }
+}
+
+/// The resource's cluster, if it exists and takes resources from this namespace.
+fn admit(resource: &impl Attached, context: &Context) -> Result<ClusterName, Problem> {
+    let (name, namespace) = (cluster_of(resource), resource.namespace().unwrap_or_default());
+    let cluster = context.clusters.get(&name.object());
+    let Some(Ok(cluster)) = cluster.as_ref().map(|cluster| &cluster.0) else {
+        return Err(Reason::WaitingForCluster
+            .because(format!("waiting for StorageCluster {name} to be created")));
+    };
+    if namespace != name.namespace && !cluster.spec.allowed_namespaces.contains(&namespace) {
+        let message =
+            format!("StorageCluster {name} does not list {namespace} in spec.allowedNamespaces");
+        return Err(Reason::NamespaceNotAllowed.because(message));
+    }
+    Ok(name)
+}
+
+fn connect(cluster: &ClusterName, context: &Context) -> Result<Connection, Problem> {
+    let silent = || {
+        Reason::WaitingForCluster.because(format!("waiting for StorageCluster {cluster} to answer"))
+    };
+    context.links.connection(cluster).ok_or_else(silent)
+}
+
+/// Keeps the last figures, which say more than none.
+async fn report<K: Attached>(
+    resource: &K,
+    context: &Context,
+    problem: Problem,
+) -> Result<Action, Error> {
+    let figures = resource.status().and_then(|status| status.figures.clone());
+    context.status.write(resource, Some(problem), figures).await
+}
+
+fn refusal(status: &Status) -> Problem {
+    reason(proto::Reason::of(status).unwrap_or_default()).because(status.message())
+}
+
+fn reason(given: proto::Reason) -> Reason {
+    match given {
+        proto::Reason::Invalid => Reason::InvalidSpec,
+        proto::Reason::NameConflict => Reason::NameConflict,
+        proto::Reason::IncompatibleChange => Reason::IncompatibleChange,
+        proto::Reason::InUse => Reason::InUse,
+        proto::Reason::WaitingForStream => Reason::WaitingForStream,
+        proto::Reason::WaitingForTopic => Reason::WaitingForTopic,
+        _ => Reason::WaitingForCluster,
+    }
+}
+
+fn has_finalizer(resource: &impl Resource) -> bool {
+    resource.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
+}
+
+async fn set_finalizer<K: Attached>(
+    resource: &K,
+    context: &Context,
+    is_wanted: bool,
+) -> Result<(), Error> {
+    if has_finalizer(resource) == is_wanted {
+        return Ok(());
+    }
+    let others = resource.finalizers().iter().map(String::as_str).filter(|it| *it != FINALIZER);
+    let finalizers: Vec<&str> = others.chain(is_wanted.then_some(FINALIZER)).collect();
+    // The version makes this fail, rather than undo another's change to the list.
+    let patch = json!({ "metadata": { "finalizers": finalizers, "resourceVersion": resource.resource_version() } });
+    let api = api_for::<K>(&context.client, resource);
+    api.patch_metadata(&resource.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+    Ok(())
+}

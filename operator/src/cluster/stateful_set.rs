@@ -1,0 +1,152 @@
+use k8s_openapi::api::apps::v1::StatefulSet;
+use kube::ResourceExt;
+use runnel_crds::StorageCluster;
+use runnel_proto::{GRPC_PORT, HTTP_PORT};
+use serde_json::{Result, Value, from_value, json};
+
+use super::children::{headless_name, labels, metadata, selector};
+
+const USER: i64 = 65_532;
+const DATA: &str = "/data";
+
+pub(super) fn build(cluster: &StorageCluster, default_image: &str) -> Result<StatefulSet> {
+    let spec = &cluster.spec;
+    from_value(json!({
+        "metadata": metadata(cluster, &cluster.name_any()),
+        "spec": {
+            "replicas": spec.replicas,
+            "serviceName": headless_name(cluster),
+            // In order, a pod that cannot start would block the very update that repairs it.
+            "podManagementPolicy": "Parallel",
+            "selector": { "matchLabels": selector(cluster) },
+            "persistentVolumeClaimRetentionPolicy": { "whenDeleted": spec.deletion_policy, "whenScaled": "Retain" },
+            "template": { "metadata": { "labels": labels(cluster) }, "spec": pod(cluster, default_image) },
+            "volumeClaimTemplates": [{
+                "metadata": { "name": "data" },
+                "spec": {
+                    "accessModes": ["ReadWriteOnce"],
+                    "storageClassName": spec.storage.class_name,
+                    "resources": { "requests": { "storage": spec.storage.size } },
+                },
+            }],
+        },
+    }))
+}
+
+/// Whether every pod runs the present template, and is ready.
+pub(super) fn is_rolled_out(nodes: &StatefulSet) -> bool {
+    let wanted = nodes.spec.as_ref().and_then(|spec| spec.replicas);
+    nodes.status.as_ref().is_some_and(|status| {
+        status.observed_generation == nodes.metadata.generation
+            && [status.updated_replicas, status.ready_replicas] == [wanted; 2]
+    })
+}
+
+/// Meets the `restricted` Pod Security Standard.
+fn pod(cluster: &StorageCluster, default_image: &str) -> Value {
+    let spec = &cluster.spec;
+    json!({
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "imagePullSecrets": spec.image_pull_secrets,
+        "nodeSelector": spec.node_selector,
+        "tolerations": spec.tolerations,
+        "priorityClassName": spec.priority_class_name,
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "fsGroup": USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": { "type": "RuntimeDefault" },
+        },
+        "containers": [container(cluster, default_image)],
+    })
+}
+
+fn container(cluster: &StorageCluster, default_image: &str) -> Value {
+    let spec = &cluster.spec;
+    let default_resources = json!({ "requests": { "cpu": "100m", "memory": "384Mi" } });
+    let probe = |path, period_seconds, failures| {
+        json!({
+            "httpGet": { "path": path, "port": "http" },
+            "periodSeconds": period_seconds,
+            "timeoutSeconds": 5,
+            "failureThreshold": failures,
+        })
+    };
+    json!({
+        "name": "runnel",
+        "image": spec.image.as_deref().unwrap_or(default_image),
+        "command": ["runnel"],
+        "args": [
+            "serve", "--data", DATA, "--listen", format!("0.0.0.0:{GRPC_PORT}"), "--insecure",
+            "--regions", spec.regions.to_string(), "--timestamp-precision", spec.timestamp_precision,
+        ],
+        "ports": [{ "name": "grpc", "containerPort": GRPC_PORT }, { "name": "http", "containerPort": HTTP_PORT }],
+        "volumeMounts": [{ "name": "data", "mountPath": DATA }],
+        "resources": spec.resources.as_ref().map_or(default_resources, |resources| json!(resources)),
+        "startupProbe": probe("/healthz", 1, 600),
+        "readinessProbe": probe("/readyz", 2, 5),
+        "livenessProbe": probe("/healthz", 10, 6),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": { "drop": ["ALL"] },
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn built(spec: Value) -> Value {
+        let metadata =
+            json!({ "name": "plant", "labels": { "app.kubernetes.io/instance": "tracked" } });
+        json!(
+            build(&from_value(json!({ "metadata": metadata, "spec": spec })).unwrap(), "runnel:1")
+                .unwrap()
+        )
+    }
+
+    #[test]
+    fn an_empty_spec_keeps_its_volume_and_copies_no_label() {
+        let nodes = built(json!({}));
+        assert_eq!(nodes["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"], "Retain");
+        assert_eq!(nodes["spec"]["template"]["spec"]["containers"][0]["image"], "runnel:1");
+        assert!(!nodes.to_string().contains("tracked"));
+    }
+
+    #[test]
+    fn every_field_of_the_spec_reaches_the_stateful_set() {
+        let nodes = built(json!({
+            "regions": 31,
+            "timestampPrecision": "us",
+            "storage": { "size": "7Gi", "className": "fast" },
+            "deletionPolicy": "Delete",
+            "image": "mine:2",
+            "imagePullSecrets": [{ "name": "pull" }],
+            "resources": { "limits": { "memory": "1Gi" } },
+            "nodeSelector": { "disk": "ssd" },
+            "tolerations": [{ "key": "storage-only" }],
+            "priorityClassName": "high",
+        }));
+        for value in [
+            "31",
+            "us",
+            "7Gi",
+            "fast",
+            "Delete",
+            "mine:2",
+            "pull",
+            "1Gi",
+            "ssd",
+            "storage-only",
+            "high",
+        ] {
+            assert!(nodes.to_string().contains(&format!("{value:?}")), "{value}");
+        }
+    }
+}

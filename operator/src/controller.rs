@@ -1,0 +1,132 @@
+//! What the controllers of all kinds share.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    core::DeserializeGuard,
+    runtime::{
+        Controller, controller,
+        controller::Action,
+        reflector::{ObjectRef, Store},
+        watcher,
+    },
+};
+use runnel_crds::{Reported, StorageCluster};
+
+use crate::{links::Links, status::StatusWriter};
+
+pub(crate) const FIELD_MANAGER: &str = "runnel-operator";
+/// How soon a resource is looked at again when no event is sure to come for it.
+pub(crate) const RETRY: Duration = Duration::from_secs(5);
+
+const PAUSED: &str = "runnel.dev/paused";
+const CONCURRENT_RECONCILES: u16 = 16;
+/// kube's client has no read timeout, and a call that hangs must not hold its place for ever.
+const RECONCILE_TIMEOUT: Duration = Duration::from_mins(1);
+
+/// One object that cannot be read must not stop the watch on all the others.
+pub(crate) type Guarded<K> = DeserializeGuard<K>;
+
+pub(crate) struct Context {
+    pub(crate) client: Client,
+    pub(crate) clusters: Store<Guarded<StorageCluster>>,
+    pub(crate) links: Links,
+    pub(crate) status: StatusWriter,
+    pub(crate) node_image: String,
+}
+
+impl Context {
+    pub(crate) fn new(
+        client: Client,
+        clusters: Store<Guarded<StorageCluster>>,
+        node_image: String,
+    ) -> Self {
+        Self {
+            status: StatusWriter::new(client.clone()),
+            client,
+            clusters,
+            links: Links::new(),
+            node_image,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ClusterName {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl ClusterName {
+    pub(crate) fn of(cluster: &impl Resource) -> Self {
+        Self { namespace: cluster.namespace().unwrap_or_default(), name: cluster.name_any() }
+    }
+
+    pub(crate) fn object(&self) -> ObjectRef<Guarded<StorageCluster>> {
+        ObjectRef::new(&self.name).within(&self.namespace)
+    }
+
+    pub(crate) fn endpoint(&self) -> String {
+        format!("http://{}.{}.svc:{}", self.name, self.namespace, runnel_proto::GRPC_PORT)
+    }
+}
+
+impl fmt::Display for ClusterName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Kubernetes(#[from] kube::Error),
+    #[error("cannot build a child: {0}")]
+    Build(#[from] serde_json::Error),
+    #[error("it took longer than {RECONCILE_TIMEOUT:?}")]
+    TimedOut,
+}
+
+pub(crate) fn new<K: Reported>(client: &Client) -> Controller<Guarded<K>> {
+    Controller::new(Api::all(client.clone()), watcher::Config::default())
+        .with_config(controller::Config::default().concurrency(CONCURRENT_RECONCILES))
+        .shutdown_on_signal()
+}
+
+pub(crate) async fn run<K, F>(
+    controller: Controller<Guarded<K>>,
+    context: &Arc<Context>,
+    reconcile: fn(K, Arc<Context>) -> F,
+) where
+    K: Reported,
+    F: Future<Output = Result<Action, Error>> + Send + 'static,
+{
+    let guarded = move |object: Arc<Guarded<K>>, context: Arc<Context>| async move {
+        if object.annotations().get(PAUSED).is_some_and(|value| value == "true") {
+            return Ok(Action::await_change());
+        }
+        let outcome = async {
+            match &object.0 {
+                Ok(resource) => reconcile(resource.clone(), context).await,
+                Err(unreadable) => context.status.write_unreadable::<K>(unreadable).await,
+            }
+        };
+        tokio::time::timeout(RECONCILE_TIMEOUT, outcome).await.unwrap_or(Err(Error::TimedOut))
+    };
+    let outcomes = controller.run(guarded, |_, _, _| Action::requeue(RETRY), context.clone());
+    outcomes
+        .for_each(async |outcome| match outcome {
+            Ok(_) | Err(controller::Error::ObjectNotFound(_)) => {}
+            Err(controller::Error::ReconcilerFailed(error, object)) => {
+                tracing::warn!(%object, %error, "cannot reconcile")
+            }
+            Err(error) => tracing::warn!(kind = %K::kind(&()), ?error, "cannot watch"),
+        })
+        .await;
+}
+
+pub(crate) fn api_for<K: Reported>(client: &Client, resource: &impl Resource) -> Api<K> {
+    Api::namespaced(client.clone(), &resource.namespace().unwrap_or_default())
+}

@@ -1,0 +1,130 @@
+//! One connection to each cluster, with a stream on which it tells what has changed.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt};
+use parking_lot::Mutex;
+use runnel_proto::{ClusterFigures, Owner, WatchRequest, resources_client::ResourcesClient};
+use tokio::sync::{broadcast, watch};
+use tokio_stream::wrappers::BroadcastStream;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::controller::ClusterName;
+
+const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
+/// A deleted pod's address goes silent rather than refusing, so silence must be noticed.
+const SILENCE: Duration = Duration::from_secs(3);
+const EVENT_BACKLOG: usize = 1_024;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Event {
+    /// The cluster came or went. It may have come back empty, so all its resources are declared again.
+    Connection(ClusterName),
+    Figures(ClusterName),
+    Statuses(Arc<[Owner]>),
+    /// Some events were dropped, so anything may have changed.
+    Overflow,
+}
+
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub(crate) node: ResourcesClient<Channel>,
+    pub(crate) figures: ClusterFigures,
+}
+
+struct Link {
+    connection: watch::Receiver<Option<Connection>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub(crate) struct Links {
+    links: Mutex<HashMap<ClusterName, Link>>,
+    events: broadcast::Sender<Event>,
+}
+
+impl Links {
+    pub(crate) fn new() -> Self {
+        Self { links: Mutex::default(), events: broadcast::Sender::new(EVENT_BACKLOG) }
+    }
+
+    /// None while the cluster does not answer. The first call starts the attempts to connect.
+    pub(crate) fn connection(&self, cluster: &ClusterName) -> Option<Connection> {
+        let mut links = self.links.lock();
+        let link = links.entry(cluster.clone()).or_insert_with(|| {
+            let (state, connection) = watch::channel(None);
+            let follower =
+                Follower { cluster: cluster.clone(), state, events: self.events.clone() };
+            Link { connection, _task: AbortOnDropHandle::new(tokio::spawn(follower.run())) }
+        });
+        link.connection.borrow().clone()
+    }
+
+    /// Closes the links to clusters that no longer exist.
+    pub(crate) fn retain(&self, exists: impl Fn(&ClusterName) -> bool) {
+        for (gone, _) in self.links.lock().extract_if(|cluster, _| !exists(cluster)) {
+            announce(&self.events, Event::Connection(gone));
+        }
+    }
+
+    /// Has the cluster's resources reconciled, as when its spec has changed.
+    pub(crate) fn touch(&self, cluster: ClusterName) {
+        announce(&self.events, Event::Connection(cluster));
+    }
+
+    pub(crate) fn events(&self) -> impl Stream<Item = Event> + use<> {
+        BroadcastStream::new(self.events.subscribe()).map(|event| event.unwrap_or(Event::Overflow))
+    }
+}
+
+fn announce(events: &broadcast::Sender<Event>, event: Event) {
+    // A controller that is not listening yet will reconcile everything when it starts.
+    let _ = events.send(event);
+}
+
+struct Follower {
+    cluster: ClusterName,
+    state: watch::Sender<Option<Connection>>,
+    events: broadcast::Sender<Event>,
+}
+
+impl Follower {
+    async fn run(self) {
+        loop {
+            let error = self.follow().await.err().map(|error| format!("{error:#}"));
+            if self.state.send_replace(None).is_some() {
+                tracing::warn!(cluster = %self.cluster, error, "lost the connection");
+                announce(&self.events, Event::Connection(self.cluster.clone()));
+            } else {
+                tracing::debug!(cluster = %self.cluster, error, "cannot connect");
+            }
+            tokio::time::sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    async fn follow(&self) -> anyhow::Result<()> {
+        let endpoint = Endpoint::from_shared(self.cluster.endpoint())?
+            .connect_timeout(SILENCE)
+            .http2_keep_alive_interval(SILENCE)
+            .keep_alive_timeout(SILENCE);
+        let mut node =
+            ResourcesClient::new(endpoint.connect().await?).max_decoding_message_size(usize::MAX);
+        let mut changes = node.watch(WatchRequest {}).await?.into_inner();
+        while let Some(change) = changes.message().await? {
+            let figures = change.cluster.unwrap_or_default();
+            let connection = Connection { node: node.clone(), figures: figures.clone() };
+            match self.state.send_replace(Some(connection)) {
+                None => {
+                    tracing::info!(cluster = %self.cluster, id = figures.id, "connected");
+                    announce(&self.events, Event::Connection(self.cluster.clone()));
+                }
+                Some(before) if before.figures != figures => {
+                    announce(&self.events, Event::Figures(self.cluster.clone()))
+                }
+                Some(_) => {}
+            }
+            announce(&self.events, Event::Statuses(change.changed.into()));
+        }
+        Ok(())
+    }
+}
