@@ -1,0 +1,118 @@
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use itertools::Itertools;
+use runnel_client::Reason;
+use runnel_crds::{DeletionPolicy, Document, read_manifest};
+use runnel_proto::{Owner, declare_request::Declaration};
+
+use super::Connection;
+use crate::output::note;
+
+#[derive(Args)]
+pub(crate) struct Manifests {
+    /// A YAML or JSON file, a folder of them, or - for standard input. spec.cluster is ignored
+    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-", required = true)]
+    paths: Vec<PathBuf>,
+}
+
+struct Resource {
+    owner: Owner,
+    declaration: Declaration,
+    deletion_policy: DeletionPolicy,
+}
+
+impl Manifests {
+    /// A resource that is refused does not keep the others from being applied.
+    pub(crate) async fn apply(self, connection: &Connection) -> Result<()> {
+        let resources = self.read()?;
+        let client = connection.open().await?;
+        // Twice, because one pipeline may wait for the output of a later one.
+        for Resource { owner, declaration, .. } in &resources {
+            client.declare(owner, declaration).await?;
+        }
+        let mut refused = 0;
+        for Resource { owner, declaration, .. } in &resources {
+            let Some(problem) = client.declare(owner, declaration).await?.problem else {
+                note(format_args!("{owner} is ready"));
+                continue;
+            };
+            if matches!(problem.reason(), Reason::WaitingForStream | Reason::WaitingForTopic) {
+                note(format_args!("{owner} is {}", problem.message));
+            } else {
+                note(format_args!("{owner} is refused: {}", problem.message));
+                refused += 1;
+            }
+        }
+        ensure!(refused == 0, "{refused} of {} resources were refused", resources.len());
+        Ok(())
+    }
+
+    pub(crate) async fn delete(self, connection: &Connection) -> Result<()> {
+        let resources = self.read()?;
+        let client = connection.open().await?;
+        for Resource { owner, deletion_policy, .. } in resources.iter().rev() {
+            let released = client.release(owner, *deletion_policy == DeletionPolicy::Delete).await;
+            released.with_context(|| format!("cannot delete {owner}"))?;
+            note(format_args!("{owner} is deleted"));
+        }
+        Ok(())
+    }
+
+    /// Every resource, each after the kinds that it can depend on.
+    fn read(&self) -> Result<Vec<Resource>> {
+        let mut resources = Vec::new();
+        for file in self.paths.iter().map(|path| files(path)).flatten_ok() {
+            let file = file?;
+            let text = if file == Path::new("-") {
+                io::read_to_string(io::stdin())
+            } else {
+                fs::read_to_string(&file)
+            };
+            let documents =
+                text.map_err(anyhow::Error::from).and_then(|text| Ok(read_manifest(&text)?));
+            for document in documents.with_context(|| format!("cannot read {file:?}"))? {
+                match document {
+                    Document::Resource { owner, declaration, deletion_policy } => {
+                        resources.push(Resource { owner, declaration, deletion_policy });
+                    }
+                    Document::ForKubernetes(object) => {
+                        note(format_args!("{object} is skipped: it is for Kubernetes"))
+                    }
+                }
+            }
+        }
+        ensure!(
+            !resources.is_empty(),
+            "there is no Stream, Pipeline, Topic or ConsumerGroup in the input"
+        );
+        resources.sort_by_key(|resource| match resource.declaration {
+            Declaration::Stream(_) => 0,
+            Declaration::Pipeline(_) => 1,
+            Declaration::Topic(_) => 2,
+            Declaration::Group(_) => 3,
+        });
+        Ok(resources)
+    }
+}
+
+fn files(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let is_manifest = |file: &PathBuf| {
+        file.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
+    };
+    let entries = fs::read_dir(path)
+        .and_then(|entries| entries.map_ok(|entry| entry.path()).collect::<io::Result<Vec<_>>>());
+    Ok(entries
+        .with_context(|| format!("cannot read {path:?}"))?
+        .into_iter()
+        .filter(is_manifest)
+        .sorted()
+        .collect())
+}

@@ -1,0 +1,89 @@
+use std::{sync::Arc, time::Instant};
+
+use anyhow::Result;
+use arrow::array::{
+    ArrayRef, BinaryArray, Float64Array, RecordBatch, StringArray, TimestampNanosecondArray,
+    UInt64Array,
+};
+use clap::{Args, value_parser};
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+use runnel_model::{Column, ColumnType, Schema, StreamName, time};
+
+use super::Connection;
+use crate::output::OutputFlag;
+
+/// The time, a device's name, four readings and the noise make up the values of a row.
+const ROW_BYTES: u64 = 8 + 12 + 4 * 8 + NOISE_BYTES as u64;
+const NOISE_BYTES: usize = 48;
+/// Batches are made beforehand and sent in turn, so that making them is not what is measured.
+const DISTINCT_BATCHES: usize = 16;
+
+#[derive(Args)]
+#[command(
+    after_help = "The rows are random, and stay in the stream: remove them with runnel sql 'delete(bench.rows)'."
+)]
+pub(crate) struct Bench {
+    /// The stream to write to
+    #[arg(long, value_name = "DB.TABLE", default_value = "bench.rows")]
+    stream: StreamName,
+    /// How many rows to write
+    #[arg(long, value_name = "N", default_value_t = 10_000_000)]
+    rows: u64,
+    /// How many rows to send in each batch
+    #[arg(long, value_name = "N", default_value_t = 1_000, value_parser = value_parser!(u64).range(1..=100_000))]
+    batch_rows: u64,
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+impl Bench {
+    pub(crate) async fn run(self, connection: &Connection) -> Result<()> {
+        let mut random = SmallRng::seed_from_u64(0);
+        let batches = (0..DISTINCT_BATCHES).map(|_| batch(self.batch_rows as usize, &mut random));
+        let batches = batches.collect::<Result<Vec<_>>>()?;
+        let (mut writer, stream) = (connection.open().await?.writer(), self.stream.to_string());
+
+        let started = Instant::now();
+        for (first_row, batch) in
+            (0..self.rows).step_by(self.batch_rows as usize).zip(batches.iter().cycle())
+        {
+            writer
+                .send(&stream, &batch.slice(0, self.batch_rows.min(self.rows - first_row) as usize))
+                .await?;
+        }
+        writer.flush().await?;
+        let (seconds, rows) = (started.elapsed().as_secs_f64(), writer.acknowledged_rows());
+
+        let count = |value: u64| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
+        let mut printer = self.output.printer();
+        printer.print(&RecordBatch::try_from_iter([
+            ("rows", count(rows)),
+            ("row_bytes", count(ROW_BYTES)),
+            ("milliseconds", count((seconds * 1e3) as u64)),
+            ("rows_per_second", count((rows as f64 / seconds) as u64)),
+        ])?)?;
+        printer.flush()
+    }
+}
+
+fn batch(rows: usize, random: &mut SmallRng) -> Result<RecordBatch> {
+    let readings =
+        ["temperature", "humidity", "pressure", "voltage"].map(|name| (name, "double", ""));
+    let columns = [("device", "string", "tag"), ("noise", "blob", "")].into_iter().chain(readings);
+    let columns = columns.map(|(name, kind, category)| Column::parse(name, kind, category));
+    let schema = Schema::new(columns.collect::<Result<Vec<_>, _>>()?)?;
+
+    let times = TimestampNanosecondArray::from_iter_values((time::now()..).take(rows));
+    let devices = (0..rows).map(|_| format!("sensor-{:05}", random.random_range(0..10_000)));
+    let mut columns: Vec<ArrayRef> = vec![
+        Arc::new(times.with_data_type(ColumnType::Timestamp.arrow())),
+        Arc::new(StringArray::from_iter_values(devices)),
+        Arc::new(BinaryArray::from_iter_values(
+            (0..rows).map(|_| random.random::<[u8; NOISE_BYTES]>()),
+        )),
+    ];
+    columns.extend(readings.map(|_| {
+        Arc::new(Float64Array::from_iter_values((0..rows).map(|_| random.random()))) as _
+    }));
+    Ok(RecordBatch::try_new(schema.arrow().clone(), columns)?)
+}

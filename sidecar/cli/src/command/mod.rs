@@ -1,0 +1,73 @@
+mod apply;
+mod bench;
+mod consume;
+mod serve;
+mod sql;
+mod write;
+
+use anyhow::{Result, anyhow};
+use clap::{Args, Subcommand};
+use runnel_client::{Client, Error};
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a storage node
+    Serve(serve::Serve),
+    /// Apply the manifests that kubectl takes to a node without Kubernetes
+    Apply(apply::Manifests),
+    /// Undo `apply`. Data stays unless a resource's deletionPolicy is Delete
+    Delete(apply::Manifests),
+    /// Write a CSV or JSON Lines file to a stream
+    Write(write::Write),
+    /// Print a topic's rows as a member of a group, and commit them
+    Consume(consume::Consume),
+    /// Run SQL, queries and definitions
+    Sql(sql::Sql),
+    /// Write rows of 100 bytes as fast as the node takes them
+    Bench(bench::Bench),
+}
+
+impl Command {
+    pub(crate) async fn run(self, connection: &Connection) -> Result<()> {
+        match self {
+            Self::Serve(serve) => serve.run().await,
+            Self::Apply(manifests) => manifests.apply(connection).await,
+            Self::Delete(manifests) => manifests.delete(connection).await,
+            Self::Write(write) => write.run(connection).await,
+            Self::Consume(consume) => consume.run(connection).await,
+            Self::Sql(sql) => sql.run(connection).await,
+            Self::Bench(bench) => bench.run(connection).await,
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Connection {
+    /// The URL of the node that client commands talk to
+    #[arg(long, global = true, env = "RUNNEL_ADDRESS", default_value = "http://127.0.0.1:7420")]
+    address: String,
+}
+
+impl Connection {
+    async fn open(&self) -> Result<Client> {
+        Client::connect(&self.address).await.map_err(|error| match error {
+            Error::Unreachable { .. } => {
+                anyhow!("{error}; start a node with `runnel serve`, or name another with --address or RUNNEL_ADDRESS")
+            }
+            other => other.into(),
+        })
+    }
+}
+
+/// Takes over SIGINT and SIGTERM, and gives a future that ends when either comes.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,182 @@
+//! From text to values: which type a new column has, and what each cell means in a type.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{
+        ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float32Array,
+        Float64Array, Int32Array, Int64Array, StringArray, TimestampNanosecondArray,
+    },
+    compute::kernels::cast_utils::parse_decimal,
+    datatypes::Decimal128Type,
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::civil;
+use runnel_model::{
+    ColumnType, Invalid, invalid,
+    time::{self, Precision},
+};
+
+use super::Cell;
+
+/// The greatest integer below which a double holds every one.
+const EXACT_IN_A_DOUBLE: u128 = 1 << 53;
+const SECONDS_PER_DAY: i64 = 86_400;
+
+/// A cell that cannot be read: its row, and the cause.
+pub(super) type Fault = (usize, Invalid);
+
+/// None if no cell has a value.
+pub(super) fn infer(cells: &[Cell]) -> Result<Option<ColumnType>, Fault> {
+    let values: Vec<&str> = cells.iter().filter_map(value).collect();
+    let all = |test: &dyn Fn(&str) -> bool| values.iter().all(|text| test(text));
+    let is_plain =
+        !cells.iter().any(|cell| matches!(cell, Cell::Quoted(_)) && value(cell).is_some());
+
+    if values.is_empty() {
+        return Ok(None);
+    }
+    if is_plain
+        && all(&|text| is_number(text) || is_grouped_number(text))
+        && let Some(row) = cells.iter().position(|cell| value(cell).is_some_and(is_grouped_number))
+    {
+        return Err((row, grouped(cells[row].text().unwrap_or_default())));
+    }
+    Ok(Some(
+        if is_plain && all(&|text| ["true", "false"].iter().any(|it| it.eq_ignore_ascii_case(text)))
+        {
+            ColumnType::Boolean
+        } else if is_plain && all(&|text| is_number(text) && double(text).is_ok()) {
+            ColumnType::Double
+        } else if is_plain && all(&|text| is_number(text) && text.parse::<i64>().is_ok()) {
+            ColumnType::Int64
+        } else if all(&|text| time::parse_date(text).is_ok()) {
+            ColumnType::Date
+        } else if all(&|text| time::parse_calendar(text).is_ok()) {
+            ColumnType::Timestamp
+        } else {
+            ColumnType::String
+        },
+    ))
+}
+
+pub(super) fn parse(
+    cells: &[Cell],
+    kind: ColumnType,
+    precision: Precision,
+) -> Result<ArrayRef, Fault> {
+    fn each<T, A: FromIterator<Option<T>>>(
+        cells: &[Cell],
+        parse: impl Fn(&str) -> Result<T, Invalid>,
+    ) -> Result<A, Fault> {
+        let cell = |(row, cell)| value(cell).map(&parse).transpose().map_err(|cause| (row, cause));
+        cells.iter().enumerate().map(cell).collect()
+    }
+    Ok(match kind {
+        ColumnType::String => Arc::new(cells.iter().map(Cell::text).collect::<StringArray>()),
+        ColumnType::Boolean => Arc::new(each::<_, BooleanArray>(cells, boolean)?),
+        ColumnType::Int32 => Arc::new(each::<i32, Int32Array>(cells, |text| integer(text, kind))?),
+        ColumnType::Int64 => Arc::new(each::<i64, Int64Array>(cells, |text| integer(text, kind))?),
+        ColumnType::Float => Arc::new(each::<_, Float32Array>(cells, float)?),
+        ColumnType::Double => Arc::new(each::<_, Float64Array>(cells, double)?),
+        ColumnType::Blob => Arc::new(each::<_, BinaryArray>(cells, blob)?),
+        ColumnType::Date => Arc::new(each::<_, Date32Array>(cells, date)?),
+        ColumnType::Timestamp => {
+            let times: TimestampNanosecondArray = each(cells, |text| time::parse(text, precision))?;
+            Arc::new(times.with_data_type(kind.arrow()))
+        }
+        ColumnType::Decimal { precision, scale } => {
+            let decimals: Decimal128Array = each(cells, |text| decimal(text, precision, scale))?;
+            Arc::new(decimals.with_data_type(kind.arrow()))
+        }
+    })
+}
+
+/// The cell's text, unless it stands for null in a column that is not text.
+fn value(cell: &Cell) -> Option<&str> {
+    cell.text().filter(|text| !matches!(*text, "" | "NA" | "N/A" | "null" | "NULL"))
+}
+
+/// Digits with a leading zero are a code, like 007, and not a number.
+fn is_number(text: &str) -> bool {
+    let has_leading_zero =
+        matches!(text.trim_start_matches(['-', '+']).as_bytes(), [b'0', b'0'..=b'9', ..]);
+    !has_leading_zero && text.parse::<f64>().is_ok()
+}
+
+/// Like 1,5 or 1,234.5 or 1.234,5.
+fn is_grouped_number(text: &str) -> bool {
+    text.contains(',')
+        && text.trim_start_matches('-').split([',', '.']).all(|part| part.parse::<u64>().is_ok())
+}
+
+fn grouped(text: &str) -> Invalid {
+    invalid!(
+        "{text:?} has a comma that could be decimal or mark thousands; write numbers like 1234.5, or declare the column as string"
+    )
+}
+
+fn mismatch(text: &str, kind: ColumnType) -> Invalid {
+    if is_grouped_number(text) {
+        grouped(text)
+    } else {
+        invalid!("{text:?} does not fit the type {kind}")
+    }
+}
+
+fn boolean(text: &str) -> Result<bool, Invalid> {
+    match text.to_lowercase().as_str() {
+        "true" | "1" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err(mismatch(text, ColumnType::Boolean)),
+    }
+}
+
+/// A whole number may be written with a fraction, like 3.0.
+fn integer<T: TryFrom<i128>>(text: &str, kind: ColumnType) -> Result<T, Invalid> {
+    let is_whole = |it: &f64| it.fract() == 0.0 && it.abs() < EXACT_IN_A_DOUBLE as f64;
+    let whole =
+        text.parse().ok().or_else(|| text.parse().ok().filter(is_whole).map(|it: f64| it as i128));
+    whole.and_then(|it| it.try_into().ok()).ok_or_else(|| mismatch(text, kind))
+}
+
+fn double(text: &str) -> Result<f64, Invalid> {
+    let is_too_long = || {
+        let digits = text.trim_start_matches(['-', '+']);
+        digits.bytes().all(|it| it.is_ascii_digit())
+            && !digits.parse().is_ok_and(|it: u128| it <= EXACT_IN_A_DOUBLE)
+    };
+    let overflows = |it: &f64| it.is_infinite() && text.contains(|c: char| c.is_ascii_digit());
+    text.parse()
+        .ok()
+        .filter(|it| !overflows(it) && !is_too_long())
+        .ok_or_else(|| mismatch(text, ColumnType::Double))
+}
+
+fn float(text: &str) -> Result<f32, Invalid> {
+    let fits = |it: &f32| double(text).is_ok_and(|wide| wide.is_finite() == it.is_finite());
+    text.parse().ok().filter(fits).ok_or_else(|| mismatch(text, ColumnType::Float))
+}
+
+/// Arrow's parser drops the digits past the scale, so those are looked for first.
+fn decimal(text: &str, precision: u8, scale: u8) -> Result<i128, Invalid> {
+    let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let places =
+        digits.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len());
+    let is_exact = exponent
+        .parse()
+        .is_ok_and(|exponent: i16| places as i64 - i64::from(exponent) <= scale.into());
+    let parsed = is_exact
+        .then(|| parse_decimal::<Decimal128Type>(text, precision, scale.cast_signed()).ok());
+    parsed.flatten().ok_or_else(|| mismatch(text, ColumnType::Decimal { precision, scale }))
+}
+
+fn blob(text: &str) -> Result<Vec<u8>, Invalid> {
+    BASE64_STANDARD.decode(text).map_err(|cause| invalid!("a blob is written in base64: {cause}"))
+}
+
+fn date(text: &str) -> Result<i32, Invalid> {
+    let date =
+        time::parse_date(text).map_err(|cause| invalid!("{text:?} is not a date: {cause}"))?;
+    Ok((date.duration_since(civil::date(1970, 1, 1)).as_secs() / SECONDS_PER_DAY) as i32)
+}

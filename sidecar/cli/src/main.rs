@@ -1,0 +1,37 @@
+//! The `runnel` command. Data goes to stdout, and all else to stderr.
+
+mod command;
+mod input;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use command::{Command, Connection};
+
+/// glibc's allocator keeps freed batches in per-thread arenas, which doubles a busy node's memory.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Data subscription: a durable log of typed rows, with topics, consumer groups and pipelines.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Arguments { command, connection } = Arguments::parse();
+    match command.run(&connection).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

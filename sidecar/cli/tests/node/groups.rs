@@ -1,0 +1,166 @@
+use std::time::Duration;
+
+use runnel_client::{Consumer, ConsumerOptions, Reason};
+
+use crate::support::*;
+
+/// A node with the numbers below 100 in ten batches of one partition, under the live topic `t`.
+async fn loaded() -> TestNode {
+    let node = TestNode::with_stream(1);
+    node.sql("CREATE TOPIC t WITH ('mode' = 'live')");
+    node.write(tens(10)).await;
+    node
+}
+
+fn one_message(options: &mut ConsumerOptions) {
+    options.max_poll_bytes = 1;
+}
+
+async fn finds_nothing(consumer: &mut Consumer) -> bool {
+    consumer.poll(Duration::ZERO).await.unwrap().unwrap().is_empty()
+}
+
+#[tokio::test]
+async fn three_consumers_split_a_topic_and_a_dead_ones_messages_go_to_the_others() {
+    let node = loaded().await;
+    let brief = |options: &mut ConsumerOptions| {
+        one_message(options);
+        options.session_timeout = Duration::from_secs(2);
+    };
+    let mut doomed = node.consumer_with("g", "t", brief).await;
+    let mut others = [
+        node.consumer_with("g", "t", one_message).await,
+        node.consumer_with("g", "t", one_message).await,
+    ];
+
+    let first = poll(&mut doomed).await;
+    doomed.commit(&first).await.unwrap();
+    let held = numbers_in(&poll(&mut doomed).await);
+    let mut seen = numbers_in(&first);
+    for turn in 0..8 {
+        let messages = poll(&mut others[turn % 2]).await;
+        others[turn % 2].commit(&messages).await.unwrap();
+        seen.extend(numbers_in(&messages));
+    }
+    assert_eq!(sorted(seen), sorted((0..100).filter(|n| !held.contains(n))));
+
+    drop(doomed);
+    assert_eq!(numbers_in(&poll(&mut others[0]).await), held);
+    assert_eq!(numbers_in(&drain(&mut node.consumer("second", "t").await).await), sorted(0..100));
+}
+
+#[tokio::test]
+async fn commits_in_any_order_survive_a_restart_and_so_do_receipts() {
+    let mut node = loaded().await;
+    let mut consumer = node.consumer("g", "t").await;
+    let messages = poll(&mut consumer).await;
+    consumer.commit(&messages[5..]).await.unwrap();
+    consumer.commit_first(&messages[1], 4).await.unwrap();
+    node.restart();
+
+    consumer.commit(&messages[3..]).await.unwrap();
+    assert_eq!(numbers_in(&poll(&mut consumer).await), sorted((0..10).chain(14..30)));
+    let subscription = node.subscription("g");
+    assert_eq!(
+        ["LagRows", "InFlightRows", "CommittedRows"].map(|name| &subscription[name]),
+        [26, 26, 74]
+    );
+}
+
+#[tokio::test]
+async fn a_partial_commit_counts_the_rows_that_the_topic_showed() {
+    let node = TestNode::start();
+    node.write([numbers([1, 50, 2, 51, 52, 3, 53])]).await;
+    node.sql("CREATE TOPIC late WITH ('start-time' = '50')");
+    let mut consumer = node.consumer("g", "late").await;
+    let messages = poll(&mut consumer).await;
+    consumer.commit_first(&messages[0], 2).await.unwrap();
+    let rest = poll(&mut consumer).await;
+    assert_eq!((numbers_in(&rest), rest[0].offsets().collect()), (vec![52, 53], vec![4, 6]));
+}
+
+#[tokio::test]
+async fn a_message_that_is_always_handed_back_stops_no_other() {
+    let node = loaded().await;
+    let mut consumer = node.consumer_with("g", "t", one_message).await;
+    let (mut refusals, mut committed) = (0, 0);
+    while refusals < 3 || committed < 9 {
+        let messages = poll(&mut consumer).await;
+        if numbers_in(&messages)[0] == 0 {
+            consumer.nack(&messages).await.unwrap();
+            refusals += 1;
+        } else {
+            consumer.commit(&messages).await.unwrap();
+            committed += 1;
+        }
+    }
+    let subscription = node.subscription("g");
+    assert_eq!(
+        [&subscription["LagRows"], &subscription["RedeliveredRows"]],
+        [10, (refusals - 1) * 10]
+    );
+}
+
+#[tokio::test]
+async fn a_message_that_is_held_too_long_comes_again() {
+    let node = loaded().await;
+    node.apply("ConsumerGroup", "g", "topics: [t], redeliverAfter: 200ms").rows();
+    let (mut slow, mut other) = (node.consumer("g", "t").await, node.consumer("g", "t").await);
+    assert_eq!(numbers_in(&poll(&mut slow).await), numbers_in(&poll(&mut other).await));
+}
+
+#[tokio::test]
+async fn in_an_ordered_group_one_consumer_at_a_time_holds_a_partition() {
+    let node = loaded().await;
+    node.apply("ConsumerGroup", "g", "topics: [t], ordered: true").rows();
+    let mut first = node.consumer_with("g", "t", one_message).await;
+    let mut second = node.consumer_with("g", "t", one_message).await;
+    let held = poll(&mut first).await;
+    assert!(finds_nothing(&mut second).await);
+    first.commit(&held).await.unwrap();
+    assert_eq!(numbers_in(&poll(&mut second).await), sorted(10..20));
+}
+
+#[tokio::test]
+async fn automatic_commits_cover_only_earlier_polls_until_the_close() {
+    let node = loaded().await;
+    let mut consumer = node
+        .consumer_with("g", "t", |options| {
+            one_message(options);
+            options.auto_commit = true;
+        })
+        .await;
+    poll(&mut consumer).await;
+    poll(&mut consumer).await;
+    assert_eq!(node.subscription("g")["CommittedRows"], 10);
+    consumer.close().await.unwrap();
+    assert_eq!(node.subscription("g")["CommittedRows"], 20);
+    assert!(node.sql("SHOW SUBSCRIPTIONS").is_empty());
+}
+
+#[tokio::test]
+async fn a_replaced_consumer_cannot_commit() {
+    let node = loaded().await;
+    let named = |options: &mut ConsumerOptions| options.name = "same".into();
+    let mut old = node.consumer_with("g", "t", named).await;
+    let messages = poll(&mut old).await;
+    let mut new = node.consumer_with("g", "t", named).await;
+    assert_eq!(old.commit(&messages).await.unwrap_err().reason(), Reason::Stale);
+    assert_eq!(numbers_in(&poll(&mut new).await), sorted(0..100));
+}
+
+#[tokio::test]
+async fn what_an_abandoned_poll_took_goes_to_the_next_one() {
+    let node = loaded().await;
+    let mut consumer = node.consumer("g", "t").await;
+    let client = node.client().await;
+    let is_in_flight = async || {
+        let details = client.query("SHOW SUBSCRIPTIONS DETAILS").await.unwrap();
+        details[0]["InFlightRows"].as_ref() == &arrow::array::Int64Array::from(vec![100])
+    };
+    let mut abandoned = Box::pin(consumer.poll(PATIENCE));
+    assert!(futures::poll!(&mut abandoned).is_pending());
+    while !is_in_flight().await {}
+    drop(abandoned);
+    assert_eq!(numbers_in(&drain(&mut consumer).await), sorted(0..100));
+}

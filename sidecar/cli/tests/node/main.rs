@@ -1,0 +1,14 @@
+//! Tests against a real `runnel serve`. They share one binary, because each would take long to link.
+
+#![expect(clippy::unwrap_used, reason = "test helpers fail by panicking")]
+
+mod command_line;
+mod crashes;
+mod files;
+mod flight;
+mod groups;
+mod pipelines;
+mod resources;
+mod support;
+mod topics;
+mod writes;

@@ -1,0 +1,151 @@
+use serde_json::json;
+
+use crate::support::*;
+
+fn declare(node: &TestNode, definition: &str, more: &str) -> Ran {
+    node.apply("Pipeline", "p", &format!("database: db, definition: {}, {more}", json!(definition)))
+}
+
+#[tokio::test]
+async fn a_definition_sees_only_later_rows_and_keeps_their_offsets() {
+    let node = TestNode::with_stream(1);
+    node.write(tens(1)).await;
+    node.sql("even := rows -> (filter by n % 2 = 0)  kept := even -> (project n * 10 as n) -> (store stream)");
+    node.sql("renumbered := even -> (partition by const partitions = 1) -> (store stream)");
+    node.write([numbers(10..15)]).await;
+    node.await_pipelines();
+
+    let kept = node.sql("(scan all from kept)");
+    assert_eq!(
+        (column(&kept, "offset"), column(&kept, "n")),
+        (vec![10, 12, 14], vec![100, 120, 140])
+    );
+    assert_eq!(column(&node.sql("(scan all from renumbered)"), "offset"), [0, 1, 2]);
+    node.try_sql("(scan all from even)").fails_with("not stored");
+    node.sql("CREATE TOPIC t WITH ('table' = 'kept')");
+    assert_eq!(
+        column(&node.run(&["consume", "--topic", "t", "--group", "g"], "").rows(), "_offset"),
+        [10, 12, 14]
+    );
+}
+
+#[tokio::test]
+async fn a_key_is_held_once_however_the_input_is_partitioned() {
+    let node = TestNode::with_stream(4);
+    node.sql(
+        "by_digit := rows -> (aggregate count(*) as rows, sum(n) as total by n % 10 as digit)",
+    );
+    node.sql("overall := rows -> (aggregate max(n) as top)  changes := by_digit -> (store stream)");
+    node.write(tens(10)).await;
+    node.await_pipelines();
+
+    assert_eq!(sorted(column(&node.sql("(scan all from by_digit)"), "digit")), sorted(0..10));
+    let three =
+        json!({"event_time": "1970-01-01T00:00:00.093Z", "digit": 3, "rows": 10, "total": 480});
+    assert_eq!(node.sql("(get 3 from by_digit)"), [three]);
+    assert_eq!(column(&node.sql("(scan all from overall)"), "top"), [99]);
+    assert!(
+        column(&node.sql("(scan all from changes) -> (filter by digit = 3)"), "total")
+            .ends_with(&[480])
+    );
+}
+
+#[tokio::test]
+async fn definitions_wait_for_their_parent_and_carry_the_columns_that_it_gains() {
+    let node = TestNode::start();
+    let ran = declare(
+        &node,
+        "latest := big -> (store table by device)\nbig := rows -> (filter by n > 0)",
+        "",
+    );
+    assert!(ran.succeeded && ran.stderr.contains("waiting for stream"), "{ran:?}");
+    node.write([numbers(0..3)]).await;
+    node.await_pipelines();
+    node.run(&["write", "db.rows"], "time,device,n,note\n9,d2,9,new\n").rows();
+    node.await_pipelines();
+
+    let notes: Vec<_> = node
+        .sql("(scan all from latest)")
+        .iter()
+        .map(|row| json!([row["n"], row["note"]]))
+        .collect();
+    assert_eq!(notes, [json!([1, null]), json!([9, "new"])]);
+}
+
+#[tokio::test]
+async fn a_failed_row_is_counted_and_the_rest_go_on() {
+    let node = TestNode::with_stream(1);
+    node.sql("inverse := rows -> (project 100 / n as n) -> (store stream)");
+    node.write([numbers([5, 0, 10])]).await;
+    node.await_pipelines();
+    assert_eq!(column(&node.sql("(scan all from inverse)"), "n"), [20, 10]);
+    assert_eq!(node.sql("SHOW STREAMS")[0]["FailedRows"], 1);
+}
+
+#[tokio::test]
+async fn a_bad_or_incompatible_edit_leaves_the_last_good_version_running() {
+    let node = TestNode::with_stream(1);
+    declare(&node, "t := rows -> (filter by n < 5) -> (aggregate sum(n) as s)", "").rows();
+    node.write(tens(1)).await;
+    node.await_pipelines();
+
+    declare(&node, "\nt := rows -> (aggregate sum(nn) as s)", "")
+        .fails_with("line 2, column 29: there is no column");
+    declare(&node, "t := rows -> (aggregate max(n) as s)", "")
+        .fails_with("cannot be edited like this");
+    declare(&node, "a := b -> (store stream)\nb := a -> (store stream)", "")
+        .fails_with("would read its own output");
+    node.write([numbers([1, 100])]).await;
+    node.await_pipelines();
+    declare(&node, "t := rows -> (filter by n > 5) -> (aggregate sum(n) as s)", "").rows();
+    node.write([numbers([1, 100])]).await;
+    node.await_pipelines();
+    assert_eq!(column(&node.sql("(scan all from t)"), "s"), [111]);
+}
+
+#[tokio::test]
+async fn a_paused_or_deleted_pipeline_resumes_where_it_stopped() {
+    let node = TestNode::with_stream(2);
+    let definition = "t := rows -> (aggregate count(*) as rows)";
+    declare(&node, definition, "paused: true").rows();
+    node.write(tens(1)).await;
+    node.delete("Pipeline", "p", "definition: x").rows();
+    node.write(tens(1)).await;
+    assert!(node.sql("(scan all from t)").is_empty());
+
+    declare(&node, definition, "").rows();
+    node.await_pipelines();
+    assert_eq!(column(&node.sql("(scan all from t)"), "rows"), [20]);
+}
+
+#[tokio::test]
+async fn deleting_is_refused_while_there_are_children_and_a_namesake_starts_empty() {
+    let node = TestNode::with_stream(1);
+    node.sql("a := rows -> (store table by device)  b := a -> (store stream)");
+    node.write(tens(1)).await;
+    node.await_pipelines();
+    node.try_sql("delete(a)").fails_with("db.a is read by db.b");
+    node.try_sql("a := rows -> (store stream)").fails_with("already defined otherwise");
+    node.run(&["write", "db.a"], "n\n1\n").fails_with("db.a is the output of a definition");
+
+    node.sql("delete(b); delete(a); a := rows -> (store table by device)");
+    assert!(node.sql("(scan all from a)").is_empty());
+}
+
+#[tokio::test]
+async fn the_space_of_a_deleted_stream_and_of_read_changes_comes_back() {
+    fn bytes_in(path: &std::path::Path) -> u64 {
+        let entries = std::fs::read_dir(path).into_iter().flatten().flatten();
+        entries
+            .map(|entry| entry.metadata().map_or(0, |it| it.len()) + bytes_in(&entry.path()))
+            .sum()
+    }
+    let node = TestNode::start();
+    node.run(&["bench", "--rows", "1"], "").rows();
+    node.sql("passing := bench.rows -> (filter by true)");
+    node.run(&["bench", "--rows", "3000000"], "").rows();
+    node.await_pipelines();
+    node.sql("delete(passing); delete(bench.rows)");
+    // Of about 620 MB, each class keeps its open generation.
+    eventually(|| bytes_in(&node.folder().join("fjall/keyspaces")) < 270_000_000);
+}

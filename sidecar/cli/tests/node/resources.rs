@@ -1,0 +1,84 @@
+use crate::support::*;
+
+#[tokio::test]
+async fn a_group_subscribes_when_its_topic_appears_and_to_no_other() {
+    let node = TestNode::with_stream(2);
+    assert!(node.apply("ConsumerGroup", "g", "topics: [t]").stderr.contains("waiting for topic t"));
+    node.write([numbers(0..5)]).await;
+    node.apply("Topic", "t", "mode: incremental").rows();
+    node.write([numbers(5..8)]).await;
+    assert_eq!(node.subscription("g")["LagRows"], 3);
+
+    node.sql("CREATE TOPIC other");
+    node.run(&["consume", "--topic", "other", "--group", "g"], "")
+        .fails_with(r#"does not list topic "other""#);
+}
+
+#[tokio::test]
+async fn a_retained_topic_keeps_its_groups_progress_and_a_deleted_one_does_not() {
+    let node = TestNode::with_stream(1);
+    node.apply("Topic", "t", "mode: incremental").rows();
+    node.apply("ConsumerGroup", "g", "topics: [t]").rows();
+    node.delete("Topic", "t", "").fails_with("is subscribed by g");
+    node.delete("ConsumerGroup", "g", "topics: [t]").rows();
+
+    for (policy, expected) in [("Retain", 10), ("Delete", 0)] {
+        node.delete("Topic", "t", &format!("deletionPolicy: {policy}")).rows();
+        assert!(node.sql("SHOW TOPICS").is_empty());
+        node.write(tens(1)).await;
+        node.apply("Topic", "t", "mode: incremental").rows();
+        node.consumer("g", "t").await.close().await.unwrap();
+        assert_eq!(node.subscription("g")["LagRows"], expected);
+    }
+}
+
+#[tokio::test]
+async fn an_edited_filter_applies_to_rows_not_yet_handed_out() {
+    let node = TestNode::with_stream(1);
+    node.apply("Topic", "t", "mode: live, table: nothing").rows();
+    let mut consumer = node.consumer("g", "t").await;
+    node.write(tens(1)).await;
+    assert!(drain(&mut consumer).await.is_empty());
+    node.apply("Topic", "t", "mode: live, table: rows, endTime: 3").rows();
+    assert_eq!(numbers_in(&drain(&mut consumer).await), [0, 1, 2, 3]);
+    node.apply("Topic", "t", "mode: snapshot").fails_with("is live, and cannot become snapshot");
+}
+
+#[tokio::test]
+async fn a_stream_resource_adopts_what_was_written_and_guards_it() {
+    let node = TestNode::start();
+    node.write(tens(1)).await;
+    let spec = |more: &str| format!("database: db, table: rows, {more}");
+    node.apply("Stream", "s", &spec("partitions: 2")).fails_with("has 1 partitions");
+    node.apply("Stream", "s", &spec("columns: [{name: n, type: double}]"))
+        .fails_with(r#"column "n" of db.rows is stored as"#);
+    node.apply("Stream", "s", &spec("allowNewColumns: false")).rows();
+
+    node.apply("Stream", "rival", &spec("")).fails_with("belongs to Stream default/s");
+    node.delete("Stream", "rival", &spec("deletionPolicy: Delete")).rows();
+    node.try_sql("delete(rows)").fails_with("belongs to Stream default/s");
+    node.run(&["write", "db.rows"], "devise\nx\n")
+        .fails_with(r#"allowNewColumns is false; did you mean "device"?"#);
+
+    node.delete("Stream", "s", &spec("")).rows();
+    assert_eq!(node.sql("(scan all from rows)").len(), 10);
+    node.apply("Stream", "s", &spec("")).rows();
+    node.delete("Stream", "s", &spec("deletionPolicy: Delete")).rows();
+    node.try_sql("(scan all from rows)").fails_with("there is no stream db.rows");
+}
+
+#[test]
+fn an_invalid_resource_names_the_cause_and_does_not_stop_the_others() {
+    let node = TestNode::start();
+    let topic = |name, spec| {
+        format!(
+            "---\n{{apiVersion: runnel.dev/v1alpha1, kind: Topic, metadata: {{name: {name}}}, spec: {spec}}}\n"
+        )
+    };
+    let manifests = topic("bad", "{table: '('}") + &topic("good", "{}");
+    node.run(&["apply", "-f", "-"], manifests)
+        .fails_with("Topic default/bad is refused: table is not a valid regex");
+    assert_eq!(node.sql("SHOW TOPICS")[0]["TopicName"], "good");
+    node.apply("ConsumerGroup", "g", "topics: [good], redeliverAfter: soon")
+        .fails_with("must be a duration");
+}

@@ -1,0 +1,285 @@
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    path::Path,
+    process::{self, Child, Command, Stdio},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use arrow::{
+    array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray},
+    datatypes::{Int64Type, Schema},
+};
+use runnel_client::{Client, Column, Consumer, ConsumerOptions, Message};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) const RUNNEL: &str = env!("CARGO_BIN_EXE_runnel");
+/// Far longer than anything should take. It only keeps a broken test from hanging.
+pub(crate) const PATIENCE: Duration = Duration::from_mins(1);
+
+/// A node in a process of its own, which keeps its address when it is restarted.
+pub(crate) struct TestNode {
+    pub(crate) address: String,
+    process: Child,
+    folder: TempDir,
+}
+
+/// How a command ended.
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) succeeded: bool,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Ran {
+    pub(crate) fn of(command: &mut Command, input: impl Into<Vec<u8>>) -> Self {
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (mut stdin, input) = (child.stdin.take().unwrap(), input.into());
+        thread::spawn(move || stdin.write_all(&input));
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            succeeded: output.status.success(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn rows(self) -> Vec<Value> {
+        assert!(self.succeeded, "{}", self.stderr);
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn fails_with(self, message: &str) {
+        assert!(
+            !self.succeeded && self.stderr.contains(message),
+            "expected {message:?} in {self:?}"
+        );
+    }
+}
+
+impl TestNode {
+    pub(crate) fn start() -> Self {
+        let (folder, address) =
+            (tempfile::tempdir().unwrap(), format!("http://127.0.0.1:{}", free_port()));
+        let mut node = Self { process: spawn(folder.path(), &address), address, folder };
+        node.await_serving();
+        node
+    }
+
+    /// With a stream `db.rows` of so many partitions, whose columns are those of [`numbers`].
+    pub(crate) fn with_stream(partitions: u16) -> Self {
+        let node = Self::start();
+        let columns = "[{name: device, type: string, category: tag}, {name: n, type: int64}]";
+        node.apply(
+            "Stream",
+            "rows",
+            &format!("database: db, table: rows, partitions: {partitions}, columns: {columns}"),
+        )
+        .rows();
+        node
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub(crate) fn exits_well(&mut self) -> bool {
+        self.process.wait().unwrap().success()
+    }
+
+    /// Sends SIGKILL, and starts another process without waiting for it to serve.
+    pub(crate) fn crash(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+        self.process = spawn(self.folder.path(), &self.address);
+    }
+
+    pub(crate) fn await_serving(&mut self) {
+        let mut line = String::new();
+        BufReader::new(self.process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        assert_eq!(line.trim(), self.address, "the node did not start");
+    }
+
+    pub(crate) fn restart(&mut self) {
+        self.crash();
+        self.await_serving();
+    }
+
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(RUNNEL);
+        command.args(arguments).env("RUNNEL_ADDRESS", &self.address);
+        command
+    }
+
+    pub(crate) fn run(&self, arguments: &[&str], input: impl Into<Vec<u8>>) -> Ran {
+        Ran::of(&mut self.command(arguments), input)
+    }
+
+    pub(crate) fn try_sql(&self, statements: &str) -> Ran {
+        self.run(&["sql", "--database", "db"], statements)
+    }
+
+    #[track_caller]
+    pub(crate) fn sql(&self, statements: &str) -> Vec<Value> {
+        self.try_sql(statements).rows()
+    }
+
+    /// `spec` is the inside of a YAML mapping.
+    pub(crate) fn apply(&self, kind: &str, name: &str, spec: &str) -> Ran {
+        self.run(&["apply", "-f", "-"], manifest(kind, name, spec))
+    }
+
+    pub(crate) fn delete(&self, kind: &str, name: &str, spec: &str) -> Ran {
+        self.run(&["delete", "-f", "-"], manifest(kind, name, spec))
+    }
+
+    pub(crate) async fn client(&self) -> Client {
+        Client::connect(&self.address).await.unwrap()
+    }
+
+    /// Writes each batch to `db.rows`, and returns once all are durable.
+    pub(crate) async fn write(&self, batches: impl IntoIterator<Item = RecordBatch>) {
+        let mut writer = self.client().await.writer();
+        for batch in batches {
+            writer.send("db.rows", &batch).await.unwrap();
+        }
+        writer.flush().await.unwrap();
+    }
+
+    pub(crate) async fn consumer(&self, group: &str, topic: &str) -> Consumer {
+        self.consumer_with(group, topic, |_| {}).await
+    }
+
+    pub(crate) async fn consumer_with(
+        &self,
+        group: &str,
+        topic: &str,
+        adjust: impl FnOnce(&mut ConsumerOptions),
+    ) -> Consumer {
+        let mut options = ConsumerOptions::new(group, [topic]);
+        adjust(&mut options);
+        self.client().await.consumer(options).await.unwrap()
+    }
+
+    /// The row of `SHOW SUBSCRIPTIONS DETAILS` for a group that has one subscription.
+    pub(crate) fn subscription(&self, group: &str) -> Value {
+        self.sql("SHOW SUBSCRIPTIONS DETAILS")
+            .into_iter()
+            .find(|row| row["ConsumerGroupName"] == group)
+            .unwrap()
+    }
+
+    pub(crate) fn await_pipelines(&self) {
+        eventually(|| {
+            self.sql("SHOW STREAMS").iter().all(|row| row["LagRows"].as_u64().unwrap_or(0) == 0)
+        });
+    }
+}
+
+impl Drop for TestNode {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn spawn(folder: &Path, address: &str) -> Child {
+    let listen = address.trim_start_matches("http://");
+    let mut command = Command::new(RUNNEL);
+    command.args(["serve", "--listen", listen, "--http", "127.0.0.1:0", "--data"]).arg(folder);
+    command.env("RUST_LOG", "error").stdout(Stdio::piped()).spawn().unwrap()
+}
+
+/// Below the ephemeral range, so that no connection can take the port while its node is down.
+fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let candidate =
+        || 10_000 + ((process::id() * 101 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
+    std::iter::repeat_with(candidate)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
+}
+
+fn manifest(kind: &str, name: &str, spec: &str) -> String {
+    format!(
+        "apiVersion: runnel.dev/v1alpha1\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n"
+    )
+}
+
+#[track_caller]
+pub(crate) fn eventually(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "the condition never held");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A row for each `n`: at `n` milliseconds, from the device `d<n % 7>`.
+pub(crate) fn numbers(range: impl IntoIterator<Item = i64>) -> RecordBatch {
+    let n = Int64Array::from_iter_values(range);
+    let devices = StringArray::from_iter_values(n.values().iter().map(|n| format!("d{}", n % 7)));
+    let columns = [("time", "int64", ""), ("device", "string", "tag"), ("n", "int64", "")];
+    let fields =
+        columns.map(|(name, kind, category)| Column::parse(name, kind, category).unwrap().arrow());
+    let columns: Vec<ArrayRef> = vec![Arc::new(n.clone()), Arc::new(devices), Arc::new(n)];
+    RecordBatch::try_new(Arc::new(Schema::new(fields.to_vec())), columns).unwrap()
+}
+
+/// [`numbers`] from 0, ten in a batch.
+pub(crate) fn tens(count: i64) -> impl Iterator<Item = RecordBatch> {
+    (0..count).map(|batch| numbers(batch * 10..batch * 10 + 10))
+}
+
+pub(crate) fn numbers_in(messages: &[Message]) -> Vec<i64> {
+    messages
+        .iter()
+        .flat_map(|it| it.rows["n"].as_primitive::<Int64Type>().values().to_vec())
+        .collect()
+}
+
+pub(crate) fn column(rows: &[Value], name: &str) -> Vec<i64> {
+    rows.iter().map(|row| row[name].as_i64().unwrap()).collect()
+}
+
+pub(crate) fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    itertools::sorted(items).collect()
+}
+
+/// Waits for the next messages.
+pub(crate) async fn poll(consumer: &mut Consumer) -> Vec<Message> {
+    let messages = consumer.poll(PATIENCE).await.unwrap().unwrap();
+    assert!(!messages.is_empty(), "no message came");
+    messages
+}
+
+/// Commits all that there is right now, and returns it.
+pub(crate) async fn drain(consumer: &mut Consumer) -> Vec<Message> {
+    let mut all = Vec::new();
+    while let Some(messages) =
+        consumer.poll(Duration::ZERO).await.unwrap().filter(|it| !it.is_empty())
+    {
+        consumer.commit(&messages).await.unwrap();
+        all.extend(messages);
+    }
+    all
+}

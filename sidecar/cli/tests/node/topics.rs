@@ -1,0 +1,130 @@
+use std::time::Duration;
+
+use arrow::array::record_batch;
+use runnel_client::Message;
+use serde_json::json;
+
+use crate::support::*;
+
+fn names(message: &Message) -> Vec<&str> {
+    message.rows.schema_ref().fields().iter().map(|field| field.name().as_str()).collect()
+}
+
+#[tokio::test]
+async fn each_mode_starts_and_ends_where_it_should_even_across_a_restart() {
+    let mut node = TestNode::with_stream(3);
+    node.write([numbers(0..10)]).await;
+    let modes = [("snapshot", 0..10), ("incremental", 10..30), ("live", 0..30)];
+    for (mode, _) in &modes {
+        node.sql(&format!("CREATE TOPIC {mode} WITH ('mode' = '{mode}')"));
+        node.consumer(mode, mode).await.close().await.unwrap();
+    }
+    node.write([numbers(10..20)]).await;
+    let mut writer = node.client().await.writer();
+    writer.send("db.later", &numbers(20..30)).await.unwrap();
+    writer.flush().await.unwrap();
+    node.restart();
+
+    for (mode, expected) in modes {
+        let mut consumer = node.consumer(mode, mode).await;
+        assert_eq!(sorted(numbers_in(&drain(&mut consumer).await)), sorted(expected), "{mode}");
+        assert_eq!(consumer.poll(Duration::ZERO).await.unwrap().is_none(), mode == "snapshot");
+    }
+    assert_eq!(node.subscription("snapshot")["State"], "Completed");
+}
+
+#[tokio::test]
+async fn an_empty_snapshot_ends() {
+    let node = TestNode::start();
+    node.sql("CREATE TOPIC nothing");
+    assert!(node.consumer("g", "nothing").await.poll(PATIENCE).await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn filters_pick_streams_columns_and_times() {
+    let node = TestNode::with_stream(1);
+    node.write(tens(10)).await;
+    node.run(&["write", "db.rows"], "time,device,n,note\n40,d0,1000,late\n").rows();
+    node.run(&["write", "db.rows2"], "time,n\n40,-1\n").rows();
+    node.sql("CREATE TOPIC part WITH ('table' = 'ROWS', 'column' = 'n', 'start-time' = '25', 'end-time' = '44')");
+
+    let messages = drain(&mut node.consumer("g", "part").await).await;
+    assert_eq!(numbers_in(&messages), sorted((25..=44).chain([1_000])));
+    assert!(messages.iter().flat_map(Message::offsets).eq((25..=44).chain([100])));
+    assert!(messages.iter().all(|message| names(message) == ["event_time", "device", "n"]));
+    let subscription = node.subscription("g");
+    assert_eq!([&subscription["LagRows"], &subscription["CommittedRows"]], [0, 21]);
+}
+
+#[tokio::test]
+async fn a_region_hands_out_its_streams_in_their_order_of_arrival() {
+    // Nine partitions on eight regions, so the first and the last share one.
+    let node = TestNode::with_stream(9);
+    node.write(
+        (0..200)
+            .map(|n| record_batch!(("device", Utf8, [n.to_string()]), ("n", Int64, [n])).unwrap()),
+    )
+    .await;
+    node.sql("CREATE TOPIC everything");
+    let mut shared = drain(&mut node.consumer("g", "everything").await).await;
+    shared.retain(|message| message.partition % 8 == 0);
+    assert!([0, 8].iter().all(|partition| shared.iter().any(|it| it.partition == *partition)));
+    assert!(numbers_in(&shared).is_sorted());
+}
+
+#[tokio::test]
+async fn a_table_gives_its_current_rows_as_history_and_then_its_changes() {
+    let mut node = TestNode::with_stream(2);
+    node.sql("latest := rows -> (store table by device)");
+    node.write(tens(2)).await;
+    node.await_pipelines();
+    let modes = [("snapshot", 13..20), ("incremental", 20..30), ("live", 13..30)];
+    for (mode, _) in &modes {
+        node.sql(&format!("CREATE TOPIC {mode} WITH ('mode' = '{mode}', 'table' = 'latest')"));
+        node.consumer(mode, mode).await.close().await.unwrap();
+    }
+    node.write([numbers(20..30)]).await;
+    node.await_pipelines();
+    node.restart();
+    for (mode, expected) in modes {
+        assert_eq!(
+            sorted(numbers_in(&drain(&mut node.consumer(mode, mode).await).await)),
+            sorted(expected),
+            "{mode}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_live_topic_made_during_writing_has_no_gap_or_repeat() {
+    let node = TestNode::with_stream(3);
+    let subscribe = async {
+        node.client().await.query("CREATE TOPIC everything WITH ('mode' = 'live')").await.unwrap();
+        let (mut consumer, mut seen) = (node.consumer("g", "everything").await, Vec::new());
+        while seen.len() < 3_000 {
+            seen.extend(numbers_in(&poll(&mut consumer).await));
+        }
+        seen
+    };
+    let ((), seen) = tokio::join!(node.write(tens(300)), subscribe);
+    assert_eq!(sorted(seen), sorted(0..3_000));
+}
+
+#[tokio::test]
+async fn a_subscribed_topic_cannot_be_dropped_and_a_new_one_starts_afresh() {
+    let node = TestNode::with_stream(1);
+    node.write(tens(1)).await;
+    node.sql("CREATE TOPIC \"it's\" WITH ('table' = 'rows', 'database' = 'db',);");
+    let statement = r#"CREATE TOPIC "it's" WITH ('database'='db','table'='rows')"#;
+    assert_eq!(
+        node.sql("show create topic \"it's\""),
+        [json!({"Topic": "it's", "Create Topic": statement})]
+    );
+
+    let mut consumer = node.consumer("g", "it's").await;
+    drain(&mut consumer).await;
+    node.try_sql("DROP TOPIC \"it's\"").fails_with("is subscribed by g");
+    consumer.close().await.unwrap();
+    node.sql(&format!("DROP TOPIC \"it's\"; DROP TOPIC IF EXISTS \"it's\"; {statement}"));
+    assert_eq!(numbers_in(&drain(&mut node.consumer("g", "it's").await).await).len(), 10);
+}

@@ -1,0 +1,91 @@
+use arrow::array::{RecordBatch, record_batch};
+use futures::{TryStreamExt, stream};
+use runnel_client::{
+    Reason,
+    proto::{WriteRequest, streams_client::StreamsClient},
+};
+use runnel_model::ipc;
+use serde_json::json;
+
+use crate::support::*;
+
+/// Sends `(sequence, rows)` on one call, as one and the same writer.
+async fn send(
+    node: &TestNode,
+    age_ms: u64,
+    batches: Vec<(u64, RecordBatch)>,
+) -> Result<(), tonic::Status> {
+    let requests = batches.into_iter().map(move |(sequence, batch)| WriteRequest {
+        stream: "db.rows".into(),
+        rows: ipc::encode(&batch).unwrap(),
+        writer: vec![7; 16].into(),
+        sequence,
+        age_ms,
+    });
+    let mut client = StreamsClient::connect(node.address.clone()).await.unwrap();
+    client.write(stream::iter(requests)).await?.into_inner().try_collect::<Vec<_>>().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_first_write_makes_the_stream_and_later_ones_add_columns() {
+    let node = TestNode::start();
+    let wider = record_batch!(("time", Int64, [5]), ("Note", Utf8, ["new"]), ("n", Float64, [5.0]));
+    node.write([numbers([1]), wider.unwrap()]).await;
+    assert_eq!(
+        node.sql("(scan all from rows)"),
+        [
+            json!({"offset": 0, "event_time": "1970-01-01T00:00:00.001Z", "device": "d1", "n": 1, "note": null}),
+            json!({"offset": 1, "event_time": "1970-01-01T00:00:00.005Z", "device": null, "n": 5, "note": "new"}),
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_batch_that_does_not_fit_changes_nothing_and_stops_its_writer() {
+    let node = TestNode::with_stream(3);
+    let unfit = record_batch!(("extra", Int64, [1, 2]), ("n", Float64, [1.0, 1.5])).unwrap();
+    let mut writer = node.client().await.writer();
+    for batch in [numbers(0..10), unfit, numbers(10..20)] {
+        let _ = writer.send("db.rows", &batch).await;
+    }
+    let error = writer.flush().await.unwrap_err();
+    assert_eq!((error.reason(), writer.acknowledged_rows()), (Reason::Invalid, 10));
+    assert!(error.to_string().contains(r#"db.rows: column "n" is int64, but 1.5"#), "{error}");
+    assert_eq!(sorted(column(&node.sql("(scan all from rows)"), "n")), sorted(0..10));
+    assert_eq!(node.sql("DESCRIBE rows").len(), 3);
+}
+
+#[tokio::test]
+async fn a_retry_after_a_restart_stores_nothing_twice() {
+    let mut node = TestNode::with_stream(3);
+    send(&node, 0, vec![(1, numbers(0..10)), (2, numbers(10..20))]).await.unwrap();
+    node.restart();
+    send(&node, 0, vec![(2, numbers(10..20)), (3, numbers(20..30))]).await.unwrap();
+    assert_eq!(sorted(column(&node.sql("(scan all from rows)"), "n")), sorted(0..30));
+
+    let too_old = send(&node, 8 * 24 * 3_600_000, vec![(3, numbers(20..30))]).await.unwrap_err();
+    assert!(too_old.message().contains("over 7 days ago"), "{too_old}");
+}
+
+#[tokio::test]
+async fn a_tag_added_later_does_not_move_a_device() {
+    let node = TestNode::with_stream(8);
+    node.run(&["write", "db.rows"], "device,n\na,1\nb,2\nc,3\n").rows();
+    node.run(&["write", "db.rows", "--tags", "site"], "device,site,n\na,x,11\nb,y,12\nc,z,13\n")
+        .rows();
+    node.sql("CREATE TOPIC everything");
+    let rows = node.run(&["consume", "--topic", "everything", "--group", "g"], "").rows();
+    let partition_of = |n: i64| &rows.iter().find(|row| row["n"] == n).unwrap()["_partition"];
+    assert!((1..=3).all(|n| partition_of(n) == partition_of(n + 10)));
+}
+
+#[tokio::test]
+async fn a_large_batch_becomes_several_messages() {
+    let node = TestNode::start();
+    node.write([numbers(0..200_000)]).await;
+    node.sql("CREATE TOPIC everything");
+    let messages = drain(&mut node.consumer("g", "everything").await).await;
+    assert!(messages.len() > 1);
+    assert!(numbers_in(&messages).into_iter().eq(0..200_000));
+    assert!(messages.iter().flat_map(|message| message.offsets()).eq(0..200_000));
+}
