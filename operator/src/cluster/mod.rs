@@ -104,7 +104,7 @@ async fn reconcile(cluster: StorageCluster, context: Arc<Context>) -> Result<Act
 }
 
 enum Failure {
-    /// Something that the user must put right.
+    /// Something that the user should see in the status.
     Refused(Problem),
     Error(Error),
 }
@@ -114,6 +114,10 @@ impl<E: Into<Error>> From<E> for Failure {
         match error.into() {
             Error::Kubernetes(kube::Error::Api(status)) if status.is_invalid() => {
                 Self::Refused(Reason::InvalidSpec.because(&status.message))
+            }
+            // A quota, an admission policy, or a namespace that is being deleted.
+            Error::Kubernetes(kube::Error::Api(status)) if status.is_forbidden() => {
+                Self::Refused(Reason::WaitingForNodes.because(&status.message))
             }
             error => Self::Error(error),
         }

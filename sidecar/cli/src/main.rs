@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use command::{Command, Connection};
 
-/// glibc's allocator keeps freed batches in per-thread arenas, which doubles a busy node's memory.
+/// Batches are allocated on one thread and freed on another, which glibc's allocator does slowly.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

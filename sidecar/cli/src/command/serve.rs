@@ -38,8 +38,8 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) async fn run(self) -> Result<()> {
-        let filter =
-            EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,runnel=info".into());
+        let filter = EnvFilter::try_from_default_env()
+            .unwrap_or_else(|_| "warn,runnel=info,openraft=error".into());
         let is_terminal = io::stderr().is_terminal();
         tracing_subscriber::fmt()
             .with_env_filter(filter)

@@ -1,0 +1,69 @@
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+ROOT = Path(__file__).resolve().parents[2]
+# Far longer than anything should take. It only keeps a broken test from hanging.
+PATIENCE_SECONDS = 180
+
+Json = dict[str, Any]
+
+
+class Failed(Exception):
+    """A command failed. The message is its stderr."""
+
+
+def run(*command: str, stdin: str = "") -> str:
+    ran = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False)
+    if ran.returncode != 0:
+        raise Failed(ran.stderr)
+    return ran.stdout
+
+
+@contextmanager
+def running(*command: str, stdout: int | IO[str] = subprocess.PIPE) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stdout, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def first_line(process: subprocess.Popen[str]) -> str:
+    assert process.stdout is not None
+    line: str = process.stdout.readline()
+    assert line, f"{process.args!r} ended before it was ready"
+    return line.strip()
+
+
+def await_value(observe: Callable[[], object], expected: object) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (seen := observe()) != expected:
+        assert time.monotonic() < deadline, f"expected {expected!r}, but it stayed {seen!r}"
+        time.sleep(0.2)
+
+
+class Runnel:
+    """The client commands, behind a prefix that says where they run and which node they reach."""
+
+    def __init__(self, prefix: Sequence[str]) -> None:
+        self.prefix = prefix
+
+    @classmethod
+    def at(cls, address: str) -> "Runnel":
+        return cls([os.environ["RUNNEL"], "--address", address])
+
+    def __call__(self, *arguments: str, stdin: str = "") -> list[Json]:
+        return [json.loads(line) for line in run(*self.prefix, *arguments, stdin=stdin).splitlines()]
+
+
+@contextmanager
+def serving(data: Path) -> Iterator[tuple[str, subprocess.Popen[str]]]:
+    """A node without Kubernetes: its address, and its process."""
+    with running(os.environ["RUNNEL"], "serve", "--data", str(data), "--listen", "127.0.0.1:0") as node:
+        yield first_line(node), node

@@ -1,0 +1,80 @@
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .commands import PATIENCE_SECONDS, Json, Runnel, await_value, first_line, run, running
+
+TIMEOUT = f"--timeout={PATIENCE_SECONDS - 10}s"
+
+
+class Namespace:
+    """A namespace that enforces the restricted Pod Security Standard."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        run("kubectl", "create", "namespace", name)
+        run("kubectl", "label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted")
+
+    def kubectl(self, *arguments: str, stdin: str = "") -> str:
+        return run("kubectl", "--namespace", self.name, *arguments, stdin=stdin)
+
+    def get(self, resource: str) -> Json:
+        found: Json = json.loads(self.kubectl("get", resource, "--output=json"))
+        return found
+
+    def status(self, resource: str) -> Json:
+        status: Json = self.get(resource)["status"]
+        return status
+
+    def columns(self, resource: str) -> dict[str, str]:
+        """What `kubectl get` prints for one resource, by heading."""
+        headings, cells = (line.split() for line in self.kubectl("get", resource).splitlines())
+        return dict(zip(headings, cells, strict=True))
+
+    def apply(self, kind: str, name: str, /, **spec: object) -> None:
+        if kind != "StorageCluster":
+            spec = {"cluster": "plant"} | spec
+        resource = {"apiVersion": "runnel.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+        self.kubectl("apply", "--filename=-", stdin=json.dumps(resource))
+
+    def await_ready(self, *resources: str) -> None:
+        self.kubectl("wait", "--for=condition=Ready", TIMEOUT, *resources)
+
+    def await_problem(self, resource: str, state: str, reason: str) -> str:
+        """Waits until `state` is the one condition that holds, and returns its message."""
+
+        def holding() -> list[Json]:
+            return [it for it in self.status(resource).get("conditions", []) if it["status"] == "True"]
+
+        await_value(lambda: [(it["type"], it["reason"]) for it in holding()], [(state, reason)])
+        return str(holding()[0]["message"])
+
+    @contextmanager
+    def forwarded(self) -> Iterator[Runnel]:
+        """The local command, through `kubectl port-forward`."""
+        with running("kubectl", "--namespace", self.name, "port-forward", "service/plant", ":7420") as forward:
+            yield Runnel.at("http://" + first_line(forward).split()[2])
+
+    def inside(self, pod: str, *flags: str) -> Runnel:
+        return Runnel(["kubectl", "--namespace", self.name, "exec", "--stdin", pod, "--", "runnel", *flags])
+
+    def client_pod(self) -> Runnel:
+        """The command in a pod of its own, where it reaches the cluster's Service as an application does."""
+        container = {
+            "name": "client",
+            "image": os.environ["RUNNEL_IMAGE"],
+            # The image has no `sleep`. An unused node keeps the pod alive instead.
+            "command": ["runnel", "serve", "--data", "/scratch"],
+            "volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+            "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        }
+        spec = {
+            "containers": [container],
+            "volumes": [{"name": "scratch", "emptyDir": {}}],
+            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        }
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "client"}, "spec": spec}
+        self.kubectl("apply", "--filename=-", stdin=json.dumps(pod))
+        self.await_ready("pod/client")
+        return self.inside("client", "--address", "http://plant:7420")

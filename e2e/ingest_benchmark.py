@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+"""Measures batched, synced ingest beside a plain file that is appended to and synced, in turns.
+
+Build with `cargo build --release` first, and leave the machine otherwise idle. Needs Linux.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from harness.commands import ROOT, Runnel, serving
+
+ROW_BYTES = 100
+ROWS_PER_SYNC = 10_000
+
+
+def plain_file(folder: Path, rows: int) -> float:
+    """Rows per second, with one megabyte to each sync."""
+    chunk = os.urandom(ROW_BYTES * ROWS_PER_SYNC)
+    syncs = rows // ROWS_PER_SYNC
+    with (folder / "plain").open("wb", buffering=0) as file:
+        started = time.perf_counter()
+        for _ in range(syncs):
+            file.write(chunk)
+            os.fdatasync(file.fileno())
+        return syncs * ROWS_PER_SYNC / (time.perf_counter() - started)
+
+
+def node(folder: Path, rows: int) -> tuple[float, float]:
+    """Rows per second, and the node's peak resident memory in megabytes."""
+    with serving(folder / "data") as (address, process):
+        runnel = Runnel.at(address)
+        [figures] = runnel("bench", "--rows", str(rows))
+        [stream] = runnel("sql", "SHOW STREAMS")
+        assert (figures["row_bytes"], stream["Rows"]) == (ROW_BYTES, rows)
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak_kib = int(status.partition("VmHWM:")[2].split()[0])
+        return figures["rows_per_second"], peak_kib * 1024 / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=50_000_000, help="in each turn (default: %(default)s)")
+    parser.add_argument("--turns", type=int, default=5, help="(default: %(default)s)")
+    parser.add_argument("--folder", type=Path, default=ROOT / "target", help="on the disk to measure")
+    arguments = parser.parse_args()
+    os.environ.setdefault("RUNNEL", str(ROOT / "target/release/runnel"))
+    os.environ.setdefault("RUST_LOG", "error")
+
+    def show(label: object, file_rate: float, node_rate: float, ratio: float, megabytes: float) -> None:
+        print(f"{label:>6} {file_rate:>12,.0f} {node_rate:>14,.0f} {ratio:>6.2f} {megabytes:>8.0f}", flush=True)
+
+    print("  turn  file rows/s  Runnel rows/s  ratio  peak MB")
+    turns = []
+    for turn in range(1, arguments.turns + 1):
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            file_rate = plain_file(Path(folder), arguments.rows)
+        os.sync()
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            node_rate, megabytes = node(Path(folder), arguments.rows)
+        os.sync()
+        turns.append((file_rate, node_rate, node_rate / file_rate, megabytes))
+        show(turn, *turns[-1])
+    show("median", *(statistics.median(column) for column in zip(*turns, strict=True)))
+
+
+if __name__ == "__main__":
+    main()
