@@ -7,16 +7,22 @@ spec: {}
 apiVersion: runnel.dev/v1alpha1
 kind: Stream
 metadata: {name: readings}
-spec: {cluster: plant, database: plant, table: readings, partitions: 2}
+spec:
+  cluster: plant
+  database: plant
+  table: readings
+  partitions: 2
+  columns: # A write adds the others.
+    - {name: sensor, type: string, category: tag}
 ---
 apiVersion: runnel.dev/v1alpha1
 kind: Pipeline
-metadata: {name: summaries}
+metadata: {name: latest}
 spec:
   cluster: plant
   database: plant
   definition: |
-    totals := readings -> (aggregate count(*) as readings, min(event_time) as since)
+    latest := readings -> (store table by sensor)
 ---
 apiVersion: runnel.dev/v1alpha1
 kind: Topic

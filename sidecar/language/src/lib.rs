@@ -21,4 +21,4 @@ pub use plan::{Layout, Plan, StreamKind};
 pub use query::QueryPlan;
 pub use rows::{Failures, Rows};
 pub use stage::{Produced, Stage};
-pub use table::TableCodec;
+pub use table::decode_table_rows;

@@ -37,7 +37,11 @@ impl Rows {
         })
     }
 
-    pub fn concat(schema: &Schema, parts: &[Self]) -> Result<Self, Invalid> {
+    pub fn concat<'a>(
+        schema: &Schema,
+        parts: impl IntoIterator<Item = &'a Self>,
+    ) -> Result<Self, Invalid> {
+        let parts: Vec<&Self> = parts.into_iter().collect();
         let batch = concat_batches(schema.arrow(), parts.iter().map(|part| &part.batch))?;
         let offsets: Vec<_> =
             parts.iter().filter_map(|part| Some(part.offsets.as_ref()? as _)).collect();

@@ -5,11 +5,10 @@ use arrow::{
     compute::take_record_batch,
 };
 use bytes::Bytes;
-use runnel_model::{Invalid, Schema};
+use runnel_model::{Invalid, Name, Schema};
 
 use crate::{
-    Failures, Layout, Rows, StreamKind, TableCodec, aggregate::Aggregation, table,
-    transform::Transform,
+    Failures, Layout, Rows, StreamKind, aggregate::Aggregation, table, transform::Transform,
 };
 
 /// The operators between one log and the next. They run on one partition at a time.
@@ -49,8 +48,7 @@ impl Stage {
         if let Some(aggregation) = &self.aggregation {
             (rows.batch, records) = aggregation.update(&rows.batch, stored, &mut failures)?;
         } else if let StreamKind::Table { key } = &self.output.kind {
-            let codec = TableCodec::new(&self.output.schema, key)?;
-            (rows.batch, records) = keep_last(&codec, rows.batch, &mut failures)?;
+            (rows.batch, records) = keep_last(key, rows.batch, &mut failures)?;
         }
         rows.offsets = rows.offsets.filter(|_| self.output.has_offsets);
         Ok(Produced { rows, records, failures })
@@ -66,11 +64,11 @@ impl Stage {
 
 /// Every row whose key fits, and a record for the last row of each key.
 fn keep_last(
-    codec: &TableCodec,
+    key: &[Name],
     batch: RecordBatch,
     failures: &mut Failures,
 ) -> Result<(RecordBatch, Vec<(Bytes, Bytes)>), Invalid> {
-    let keys = codec.keys(&batch)?;
+    let keys = table::keys(&batch, key)?;
     let mut last_rows = HashMap::new();
     let fits = (0_u32..).zip(&keys).map(|(row, key)| {
         let outcome = table::check_key(key).map(|()| last_rows.insert(key, row));
@@ -79,6 +77,6 @@ fn keep_last(
     let fits: BooleanArray = fits.collect();
 
     let (keys, rows): (Vec<&Bytes>, Vec<u32>) = last_rows.into_iter().unzip();
-    let values = codec.values(&take_record_batch(&batch, &UInt32Array::from(rows))?, &[])?;
+    let values = table::values(&take_record_batch(&batch, &UInt32Array::from(rows))?, &[])?;
     Ok((Rows::from(batch).filter(&fits)?.batch, keys.into_iter().cloned().zip(values).collect()))
 }

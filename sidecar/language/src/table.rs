@@ -8,67 +8,47 @@ use arrow::{
 use bytes::{BufMut, Bytes};
 use runnel_model::{Invalid, Name, Schema, invalid, limits, unsigned_zero};
 
-/// A value is `columns: u16, row length: u32, row, the state of an aggregate`.
-#[derive(Debug, Clone)]
-pub struct TableCodec {
-    schema: Schema,
-    key: Vec<usize>,
+/// The key of each row of `batch`.
+pub(crate) fn keys(batch: &RecordBatch, key: &[Name]) -> Result<Vec<Bytes>, Invalid> {
+    let column = |name: &Name| {
+        batch.column_by_name(name).cloned().ok_or_else(|| invalid!("no key {name:?}"))
+    };
+    encode_keys(&key.iter().map(column).collect::<Result<Vec<_>, _>>()?, batch.num_rows())
 }
 
-impl TableCodec {
-    pub fn new(schema: &Schema, key: &[Name]) -> Result<Self, Invalid> {
-        let position =
-            |name: &Name| schema.position(name).ok_or_else(|| invalid!("no key {name:?}"));
-        Ok(Self {
-            schema: schema.clone(),
-            key: key.iter().map(position).collect::<Result<_, _>>()?,
-        })
-    }
+/// The value of each row of `batch`: `columns: u16, row length: u32, row`, and then its entry of
+/// `states`, if there is one.
+pub(crate) fn values(batch: &RecordBatch, states: &[Bytes]) -> Result<Vec<Bytes>, Invalid> {
+    let rows = encode(batch.columns(), batch.num_rows())?;
+    let values = rows.iter().enumerate().map(|(index, row)| {
+        let mut value = Vec::new();
+        value.put_u16(batch.num_columns() as u16);
+        value.put_u32(row.len() as u32);
+        value.put_slice(row);
+        value.put_slice(states.get(index).map_or(&[], |state| state));
+        value.into()
+    });
+    Ok(values.collect())
+}
 
-    /// The key of each row of `batch`.
-    pub(crate) fn keys(&self, batch: &RecordBatch) -> Result<Vec<Bytes>, Invalid> {
-        let columns: Vec<_> = self.key.iter().map(|&at| batch.column(at).clone()).collect();
-        encode_keys(&columns, batch.num_rows())
+/// Rows stored before the table gained a column read null there.
+pub fn decode_table_rows(schema: &Schema, values: &[Bytes]) -> Result<RecordBatch, Invalid> {
+    let fields = schema.arrow().fields();
+    let nulls: Vec<_> = fields.iter().map(|field| new_null_array(field.data_type(), 1)).collect();
+    let mut padding = vec![None; nulls.len() + 1];
+    let mut rows = Vec::with_capacity(values.len());
+    for value in values {
+        let (width, row, _) = split(value)?;
+        let padding = match padding.get_mut(width) {
+            Some(Some(known)) => known,
+            Some(unknown) => unknown.insert(encode(&nulls[width..], 1)?.concat()),
+            None => {
+                return Err(invalid!("the table gained a column while it was read; try again"));
+            }
+        };
+        rows.push([row, padding].concat());
     }
-
-    /// The value of each row of `batch`, with its entry of `states` if there is one.
-    pub(crate) fn values(
-        &self,
-        batch: &RecordBatch,
-        states: &[Bytes],
-    ) -> Result<Vec<Bytes>, Invalid> {
-        let rows = encode(batch.columns(), batch.num_rows())?;
-        let values = rows.iter().enumerate().map(|(index, row)| {
-            let mut value = Vec::new();
-            value.put_u16(batch.num_columns() as u16);
-            value.put_u32(row.len() as u32);
-            value.put_slice(row);
-            value.put_slice(states.get(index).map_or(&[], |state| state));
-            value.into()
-        });
-        Ok(values.collect())
-    }
-
-    /// Rows stored before the table gained a column read null there.
-    pub fn decode(&self, values: &[Bytes]) -> Result<RecordBatch, Invalid> {
-        let fields = self.schema.arrow().fields();
-        let nulls: Vec<_> =
-            fields.iter().map(|field| new_null_array(field.data_type(), 1)).collect();
-        let mut padding = vec![None; nulls.len() + 1];
-        let mut rows = Vec::with_capacity(values.len());
-        for value in values {
-            let (width, row, _) = split(value)?;
-            let padding = match padding.get_mut(width) {
-                Some(Some(known)) => known,
-                Some(unknown) => unknown.insert(encode(&nulls[width..], 1)?.concat()),
-                None => {
-                    return Err(invalid!("the table gained a column while it was read; try again"));
-                }
-            };
-            rows.push([row, padding].concat());
-        }
-        Ok(RecordBatch::try_new(self.schema.arrow().clone(), decode(&nulls, &rows)?)?)
-    }
+    Ok(RecordBatch::try_new(schema.arrow().clone(), decode(&nulls, &rows)?)?)
 }
 
 pub(crate) fn check_key(key: &[u8]) -> Result<(), Invalid> {

@@ -9,7 +9,7 @@ use arrow::{
 use bytes::Bytes;
 use proptest::prelude::*;
 use runnel_language::{
-    Failures, Layout, Plan, QueryPlan, Rows, StreamKind, TableCodec,
+    Failures, Layout, Plan, QueryPlan, Rows, StreamKind, decode_table_rows,
     syntax::{self, Statement},
 };
 use runnel_model::{Column, Incoming, Invalid, Partitioning, Schema, time::Precision};
@@ -87,10 +87,10 @@ impl Running {
         let mut plan =
             QueryPlan::new(query, layout, Precision::Nanoseconds).map_err(|it| it.render(text))?;
         let source = match &layout.kind {
-            StreamKind::Table { key } => {
+            StreamKind::Table { .. } => {
                 let found = self.table.iter().filter(|(key, _)| key.starts_with(&plan.key_prefix));
                 let values: Vec<_> = found.map(|(_, value)| value.clone()).collect();
-                TableCodec::new(&layout.schema, key)?.decode(&values)?.into()
+                decode_table_rows(&layout.schema, &values)?.into()
             }
             _ => Rows::concat(&layout.schema, &self.log)?,
         };
@@ -156,7 +156,7 @@ fn rows_stored_before_a_column_was_added_read_null_there() {
     let running = Running::new("t := src -> (store table by id)").feed(&[(1, "a", NORTH, Some(2))]);
     let wider = source(1).schema.extended([Column::parse("note", "string", "").unwrap()]).unwrap();
     let values: Vec<_> = running.table.into_values().collect();
-    let decoded = TableCodec::new(&wider, &wider.tags()).unwrap().decode(&values).unwrap();
+    let decoded = decode_table_rows(&wider, &values).unwrap();
     assert_eq!(lines(&decoded), ["1,a,north,2,null"]);
 }
 

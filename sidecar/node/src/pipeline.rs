@@ -15,7 +15,7 @@ use crate::{
     Node,
     catalog::Task,
     error::{Result, blocking},
-    region::{Batch, Command, Outgoing, Stamp, Step, Writer},
+    region::{Command, Outgoing, Piece, Stamp, Step, Writer},
 };
 
 const CONCURRENT_STEPS: usize = 4;
@@ -79,8 +79,12 @@ impl Node {
 
     fn prepare(&self, task: &Task, pending: &Range<u64>) -> Result<Prepared> {
         let Task { input, output, .. } = task;
-        let batches = self.regions[input.region].batches(input.partition, pending)?;
-        let end = batches.last().map_or(pending.start, |last| last.positions().end);
+        let pieces = self.regions[input.region].page(
+            input.partition,
+            pending,
+            &input.stream.layout.schema,
+        )?;
+        let end = pieces.last().map_or(pending.start, |last| last.end);
         let mut step = Step {
             reader: input.reader,
             input: input.partition,
@@ -93,14 +97,13 @@ impl Node {
         };
         let (mut exchanged, mut local) = (BTreeMap::new(), Outgoing::default());
         if output.layout.kind == StreamKind::Exchange {
-            // One batch at a time, since a repeat must have the same rows under the same stamp.
-            for batch in batches {
-                let sequence = batch.positions().end;
-                let rows = self.run_stage(task, &[batch], &mut step)?;
-                self.exchange(task, &rows, sequence, &mut exchanged)?;
+            // One piece at a time, since a repeat must have the same rows under the same stamp.
+            for piece in pieces.chunks(1) {
+                let rows = self.run_stage(task, piece, &mut step)?;
+                self.exchange(task, &rows, piece[0].end, &mut exchanged)?;
             }
         } else {
-            let rows = self.run_stage(task, &batches, &mut step)?;
+            let rows = self.run_stage(task, &pieces, &mut step)?;
             local.add(beside_input(task), output.retention_class(), None, &rows, None)?;
             step.output = local.appends.pop();
         }
@@ -109,11 +112,10 @@ impl Node {
     }
 
     /// Returns the output rows, and adds the rest of what the stage produces to `step`.
-    fn run_stage(&self, task: &Task, batches: &[Batch], step: &mut Step) -> Result<Rows> {
+    fn run_stage(&self, task: &Task, pieces: &[Piece], step: &mut Step) -> Result<Rows> {
         let Task { input, stage, .. } = task;
         let (region, layout) = (&self.regions[input.region], &input.stream.layout);
-        let parts = batches.iter().map(|batch| region.rows(input.partition, batch, &layout.schema));
-        let mut rows = Rows::concat(&layout.schema, &parts.collect::<Result<Vec<_>>>()?)?;
+        let mut rows = Rows::concat(&layout.schema, pieces.iter().map(|piece| &piece.rows))?;
         rows.offsets = rows.offsets.filter(|_| layout.has_offsets);
 
         let Produced { rows, records, failures: Failures { rows: failed, last } } =

@@ -3,7 +3,7 @@
 
 use futures::future::try_join_all;
 use itertools::Itertools;
-use runnel_language::TableCodec;
+
 use runnel_model::{PartitionId, time};
 
 use crate::{
@@ -44,18 +44,20 @@ impl Node {
     async fn copy_table(&self, feed: &Feed) -> Result<u64> {
         let region = &self.regions[feed.region];
         let first = region.state().log(feed.partition).end;
+        // The table may have gained columns since the feed was made, but no rows while steps are held.
+        let table =
+            self.catalog.state().streams.get(feed.stream.id).unwrap_or(&feed.stream).clone();
         let mut cursor = None;
         loop {
-            let (node, feed) = (self.clone(), feed.clone());
+            let (node, feed, table) = (self.clone(), feed.clone(), table.clone());
             let page;
             (page, cursor) = blocking(move || {
-                let values =
-                    node.regions[feed.region].table_page(original(&feed), &[], &mut cursor)?;
-                let catalog = node.catalog.state();
-                let table = catalog.streams.get(feed.stream.id).unwrap_or(&feed.stream);
-                let rows = TableCodec::new(&table.layout.schema, &[])?.decode(&values)?;
-                let mut page = Outgoing::default();
-                page.add(feed.partition, table.retention_class(), None, &rows.into(), None)?;
+                let (region, mut page) = (&node.regions[feed.region], Outgoing::default());
+                if let Some(rows) =
+                    region.table_page(original(&feed), &[], &table.layout.schema, &mut cursor)?
+                {
+                    page.add(feed.partition, table.retention_class(), None, &rows, None)?;
+                }
                 Ok((page, cursor))
             })
             .await?;

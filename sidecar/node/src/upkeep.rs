@@ -33,7 +33,7 @@ impl Node {
         let View { regions, catalog } = self.view();
         let feeds = catalog.all_feeds();
         self.start_readers(&feeds).await?;
-        self.consumers.forget_all_but(&catalog);
+        self.forget_consumers();
 
         let readers = feeds.iter().into_group_map_by(|feed| feed.partition);
         for (region, state) in regions.iter().enumerate() {

@@ -36,11 +36,8 @@ pub(super) fn infer(cells: &[Cell]) -> Result<Option<ColumnType>, Fault> {
     if values.is_empty() {
         return Ok(None);
     }
-    if is_plain
-        && all(&|text| is_number(text) || is_grouped_number(text))
-        && let Some(row) = cells.iter().position(|cell| value(cell).is_some_and(is_grouped_number))
-    {
-        return Err((row, grouped(cells[row].text().unwrap_or_default())));
+    if is_plain && let Some(fault) = stray_among_numbers(cells) {
+        return Err(fault);
     }
     Ok(Some(
         if is_plain && all(&|text| ["true", "false"].iter().any(|it| it.eq_ignore_ascii_case(text)))
@@ -58,6 +55,21 @@ pub(super) fn infer(cells: &[Cell]) -> Result<Option<ColumnType>, Fault> {
             ColumnType::String
         },
     ))
+}
+
+/// One mistyped reading would otherwise make a column text for good. A leading zero does show that
+/// the column holds codes.
+fn stray_among_numbers(cells: &[Cell]) -> Option<Fault> {
+    let values = cells.iter().enumerate().filter_map(|(row, cell)| Some((row, value(cell)?)));
+    let (numbers, others): (Vec<_>, Vec<_>) = values.partition(|(_, text)| is_number(text));
+    let &(row, first) = others.first()?;
+    if others.iter().all(|(_, text)| is_grouped_number(text)) {
+        return Some((row, grouped(first)));
+    }
+    let has_codes = others.iter().any(|(_, text)| text.parse::<f64>().is_ok());
+    (numbers.len() > others.len() && !has_codes).then(|| {
+        (row, invalid!("{first:?} is not a number, as most of the column is; mend it, or declare the column as string"))
+    })
 }
 
 pub(super) fn parse(

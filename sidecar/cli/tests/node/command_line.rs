@@ -21,9 +21,10 @@ fn serve(data: &Path, more: &[&str]) -> Ran {
 fn the_quickstart_consumes_its_sample_and_queries_its_table() {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/quickstart/run");
     let rows = Ran::of(Command::new(script).env("RUNNEL", RUNNEL), "").rows();
-    let [before, consumed @ .., after, totals] = &rows[..] else { panic!("{rows:?}") };
-    assert_eq!([&before["LagRows"], &after["LagRows"], &totals["readings"]], [6, 0, 6]);
+    let [before, consumed @ .., after, one, other] = &rows[..] else { panic!("{rows:?}") };
+    assert_eq!([&before["LagRows"], &after["LagRows"]], [6, 0]);
     assert_eq!(consumed.len(), 6);
+    assert_eq!(sorted([one, other].map(|row| row["temp"].to_string())), ["5.9", "83.5"]);
 }
 
 #[test]

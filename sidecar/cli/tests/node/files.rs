@@ -57,6 +57,10 @@ fn a_doubtful_file_is_refused_with_the_place_and_the_cause() {
         ),
         (b"site,temp\nK\xf6ln,20\n", "line 2, column 1 is not UTF-8"),
         (b"\xff\xfes\0i\0", "perhaps UTF-16"),
+        (
+            b"site,temp\na,20\nb,#DIV/0!\nc,21\n",
+            r##"line 3, column "temp": "#DIV/0!" is not a number"##,
+        ),
         (b"site,temp\na,20,5\n", "line 2 has 3 cells, but the header has 2"),
         (b"a,20\nb,21\n", "looks like data"),
         (b"a,A\nx,y\n", r#"column "a" appears twice"#),

@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use runnel_client::{Consumer, ConsumerOptions, Reason};
+use runnel_client::{
+    Consumer, ConsumerOptions, Reason,
+    proto::{JoinRequest, Member, PollRequest, consumers_client::ConsumersClient},
+};
 
 use crate::support::*;
 
@@ -163,4 +166,25 @@ async fn what_an_abandoned_poll_took_goes_to_the_next_one() {
     while !is_in_flight().await {}
     drop(abandoned);
     assert_eq!(numbers_in(&drain(&mut consumer).await), sorted(0..100));
+}
+
+#[tokio::test]
+async fn a_poll_that_waits_does_not_keep_a_silent_member_in_its_group() {
+    let node = TestNode::start();
+    node.sql("CREATE TOPIC t WITH ('mode' = 'live')");
+    let mut client = ConsumersClient::connect(node.address.clone()).await.unwrap();
+    let member =
+        Some(Member { group: "g".into(), consumer: "c".into(), instance: vec![1; 16].into() });
+    let join = JoinRequest {
+        member: member.clone(),
+        topics: vec!["t".into()],
+        session_timeout_ms: 500,
+        resume: false,
+    };
+    client.join(join).await.unwrap();
+    let status = client
+        .poll(PollRequest { member, wait_ms: 60_000, ..PollRequest::default() })
+        .await
+        .unwrap_err();
+    assert_eq!(Reason::of(&status), Some(Reason::NotJoined));
 }

@@ -89,3 +89,22 @@ async fn a_large_batch_becomes_several_messages() {
     assert!(numbers_in(&messages).into_iter().eq(0..200_000));
     assert!(messages.iter().flat_map(|message| message.offsets()).eq(0..200_000));
 }
+
+#[tokio::test]
+async fn narrow_rows_in_a_wide_stream_are_read_a_little_at_a_time() {
+    let node = TestNode::with_stream(2);
+    node.sql("count := rows -> (aggregate count(*) as n)  CREATE TOPIC t WITH ('table' = 'rows')");
+    let names = (0..500).map(|column| format!("c{column}")).collect::<Vec<_>>().join(",");
+    node.run(&["write", "db.rows"], format!("{names}\n{}\n", ["1"; 500].join(","))).rows();
+    node.write([numbers(0..20_000)]).await;
+
+    let is_small = |rows: &RecordBatch| rows.num_rows() * rows.num_columns() < 3_000_000;
+    let messages = drain(&mut node.consumer("g", "t").await).await;
+    let scanned = node.client().await.query("(scan all from db.rows)").await.unwrap();
+    for batches in [messages.into_iter().map(|message| message.rows).collect(), scanned] {
+        assert!(batches.iter().all(is_small));
+        assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 20_001);
+    }
+    node.await_pipelines();
+    assert_eq!(column(&node.sql("(scan all from count)"), "n"), [20_001]);
+}

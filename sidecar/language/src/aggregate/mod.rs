@@ -14,7 +14,7 @@ use arrow::{
 use bytes::Bytes;
 use runnel_model::{ColumnType, Invalid, Name, Schema, invalid, unsigned_zero};
 
-use crate::{Failures, TableCodec, table};
+use crate::{Failures, table};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Aggregation {
@@ -66,7 +66,7 @@ impl Aggregation {
         let state = self.accumulate(input, &groups, &self.decode_state(&values)?, failures)?;
         let rows = self.rows(input, &groups, &state)?;
         let state = table::encode(&state, rows.num_rows())?;
-        let values = TableCodec::new(&self.schema, &self.key)?.values(&rows, &state)?;
+        let values = table::values(&rows, &state)?;
         Ok((rows, groups.keys.into_iter().zip(values).collect()))
     }
 

@@ -102,7 +102,7 @@ impl Catalog {
                 rows(Extent::Past)
                     .map(|feed| Feed { partition: feed.partition.copy_for(subscription), ..feed })
             };
-            let is_table = stream.table_key().is_some();
+            let is_table = stream.is_table();
             match (topic.settings.mode(), stream.id < subscription) {
                 (Mode::Snapshot, false) => {}
                 (Mode::Snapshot, true) if is_table => feeds.extend(copy()),

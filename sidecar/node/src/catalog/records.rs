@@ -63,11 +63,8 @@ impl Stream {
         matches!(self.layout.kind, StreamKind::Stored | StreamKind::Table { .. })
     }
 
-    pub(crate) fn table_key(&self) -> Option<&[Name]> {
-        match &self.layout.kind {
-            StreamKind::Table { key } => Some(key),
-            _ => None,
-        }
+    pub(crate) fn is_table(&self) -> bool {
+        matches!(self.layout.kind, StreamKind::Table { .. })
     }
 
     pub(crate) fn retention_class(&self) -> RetentionClass {

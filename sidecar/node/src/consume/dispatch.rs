@@ -90,7 +90,7 @@ impl Dispatch<'_> {
             self.leases.take(claim.feed.partition, claim.positions.clone(), self.lease);
             budget.claims -= 1;
             if claim.may_overlap(self.times) {
-                budget.bytes = budget.bytes.saturating_sub(claim.batch.summary.bytes);
+                budget.bytes = budget.bytes.saturating_sub(claim.bytes());
             }
             heads.extend(self.next_of(&claim.feed)?.map(|head| (head.batch.arrival, head)));
             claims.push(claim);
@@ -101,8 +101,7 @@ impl Dispatch<'_> {
     fn next_of(&self, feed: &Feed) -> Result<Option<Claim>> {
         let Some(free) = self.first_free(feed) else { return Ok(None) };
         let batch = self.regions[feed.region].batch_at(feed.partition, free.start)?;
-        let positions = free.start..free.end.min(batch.positions().end);
-        Ok(Some(Claim { feed: feed.clone(), batch, positions }))
+        Ok(Some(Claim::new(feed.clone(), batch, free)))
     }
 
     fn first_free(&self, feed: &Feed) -> Option<Range<u64>> {

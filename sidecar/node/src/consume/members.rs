@@ -60,8 +60,16 @@ impl Members {
         Ok(())
     }
 
-    /// Notes a sign of life, and returns the member's topics.
-    pub(super) fn hear(&mut self, id: &MemberId, now: Instant) -> Result<Vec<Label>> {
+    /// Notes a sign of life.
+    pub(super) fn hear(&mut self, id: &MemberId, now: Instant) -> Result<()> {
+        self.present(id, now).map(|member| member.last_heard = now)
+    }
+
+    pub(super) fn topics(&mut self, id: &MemberId, now: Instant) -> Result<Vec<Label>> {
+        self.present(id, now).map(|member| member.topics.clone())
+    }
+
+    fn present(&mut self, id: &MemberId, now: Instant) -> Result<&mut Member> {
         let member =
             self.groups.get_mut(&id.group).and_then(|members| members.get_mut(&id.consumer));
         match member.filter(|member| member.is_present(now)) {
@@ -69,10 +77,7 @@ impl Members {
                 Err(error!(NotJoined, "consumer {:?} is not in group {:?}", id.consumer, id.group))
             }
             Some(member) if member.instance != id.instance => Err(replaced(id)),
-            Some(member) => {
-                member.last_heard = now;
-                Ok(member.topics.clone())
-            }
+            Some(member) => Ok(member),
         }
     }
 

@@ -13,8 +13,11 @@ use runnel_storage::codec;
 use crate::{
     catalog::{Feed, Topic},
     error::{Result, error},
-    region::{Batch, Commit, Region},
+    region::{Batch, Commit, PAGE_CELLS, Region},
 };
+
+const NULL_BYTES: u64 = 8;
+const NULL_COLUMN_BYTES: u64 = 100;
 
 /// Rows of one stored batch that a poll has leased.
 pub(super) struct Claim {
@@ -24,6 +27,21 @@ pub(super) struct Claim {
 }
 
 impl Claim {
+    /// As much of `free` as lies in `batch` and makes a message of bounded size.
+    pub(super) fn new(feed: Feed, batch: Batch, free: Range<u64>) -> Self {
+        let missing = missing_columns(&feed, &batch);
+        let most_rows = (PAGE_CELLS / missing.max(1)) as u64;
+        let positions = free.start..free.end.min(batch.positions().end).min(free.start + most_rows);
+        Self { feed, batch, positions }
+    }
+
+    /// About the size of its message, with the nulls of columns that the batch was written without.
+    pub(super) fn bytes(&self) -> u64 {
+        let missing = missing_columns(&self.feed, &self.batch);
+        let rows = self.positions.end - self.positions.start;
+        self.batch.summary.bytes + missing as u64 * (NULL_COLUMN_BYTES + rows * NULL_BYTES)
+    }
+
     /// Whether the batch's summary leaves it possible that `times` shows any of its rows.
     pub(super) fn may_overlap(&self, times: &RangeInclusive<i64>) -> bool {
         let stored = &self.batch.summary.times;
@@ -58,9 +76,7 @@ impl Claim {
             return self.message(topic, rows, &batch.offsets(), vec![positions.clone()]).map(Some);
         }
 
-        let (skipped, count) = (positions.start - batch.start, positions.end - positions.start);
-        let rows =
-            region.rows(feed.partition, batch, shown)?.slice(skipped as usize, count as usize);
+        let rows = region.rows(feed.partition, batch, positions, shown)?;
         let event_times = rows.batch.column(0).as_primitive::<TimestampNanosecondType>();
         let is_shown = BooleanArray::from_unary(event_times, |time| times.contains(&time));
         let runs = is_shown.values().set_slices();
@@ -97,6 +113,10 @@ impl Claim {
             receipt: codec::encode(&self.receipt(delivered))?,
         })
     }
+}
+
+fn missing_columns(feed: &Feed, batch: &Batch) -> usize {
+    feed.stream.layout.schema.columns().len().saturating_sub(batch.summary.columns)
 }
 
 pub(super) fn read_receipt(receipt: &[u8]) -> Result<Commit> {

@@ -73,18 +73,12 @@ impl Consumers {
     }
 
     pub(crate) fn heartbeat(&self, member: &MemberId) -> Result<()> {
-        self.members.lock().hear(member, Instant::now()).map(drop)
+        self.members.lock().hear(member, Instant::now())
     }
 
     pub(crate) fn leave(&self, member: &MemberId) {
         self.members.lock().leave(member);
         self.freed.notify_waiters();
-    }
-
-    /// Drops silent members, and the leases of subscriptions that are not in `catalog`.
-    pub(crate) fn forget_all_but(&self, catalog: &Catalog) {
-        self.members.lock().forget_silent(Instant::now());
-        self.leases.lock().retain(|id, _| catalog.subscriptions.get(*id).is_some());
     }
 
     fn leases(&self, subscription: Id) -> Arc<Mutex<Leases>> {
@@ -107,6 +101,15 @@ impl Consumers {
 }
 
 impl Node {
+    /// Drops silent members, and the leases of subscriptions that have been dropped.
+    pub(crate) fn forget_consumers(&self) {
+        self.consumers.members.lock().forget_silent(Instant::now());
+        // Read under the lock, the catalog has every subscription that has leases and still exists.
+        let mut leases = self.consumers.leases.lock();
+        let catalog = self.catalog.state();
+        leases.retain(|id, _| catalog.subscriptions.get(*id).is_some());
+    }
+
     /// Returns once the group's start on each topic is fixed.
     pub(crate) async fn join(
         &self,

@@ -52,12 +52,14 @@ struct Round {
 impl Node {
     pub(crate) async fn poll(&self, poll: Poll) -> Result<PollResponse> {
         let deadline = Instant::now() + poll.wait;
+        // Only its start is a sign of life: a poll waits on after its consumer's machine has died.
+        self.consumers.heartbeat(&poll.member)?;
         self.free_lost_answer(&poll)?;
         loop {
             let mut changes: Vec<_> = self.regions.iter().map(|region| region.watch()).collect();
             let freed = self.consumers.freed.notified();
 
-            let topics = self.consumers.members.lock().hear(&poll.member, Instant::now())?;
+            let topics = self.consumers.members.lock().topics(&poll.member, Instant::now())?;
             let (node, request) = (self.clone(), poll.clone());
             let round = blocking(move || node.round(&request, &topics)).await?;
             let has_passed_over = !round.passed_over.is_empty();
@@ -93,7 +95,7 @@ impl Node {
     }
 
     fn free_lost_answer(&self, poll: &Poll) -> Result<()> {
-        let topics = self.consumers.members.lock().hear(&poll.member, Instant::now())?;
+        let topics = self.consumers.members.lock().topics(&poll.member, Instant::now())?;
         let lost = (Some(poll.member.instance), poll.number);
         for source in sources(&self.catalog.state(), &poll.member, &topics)? {
             let leases = self.consumers.leases(source.subscription.id);

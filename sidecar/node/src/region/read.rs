@@ -3,7 +3,7 @@
 use std::ops::{Bound, Range};
 
 use bytes::Bytes;
-use runnel_language::Rows;
+use runnel_language::{Rows, decode_table_rows};
 use runnel_model::{PartitionId, Schema, ipc};
 use runnel_storage::{PayloadKey, codec};
 
@@ -13,6 +13,16 @@ use crate::error::{Error, Result, error};
 /// A page ends at whichever of these it reaches first.
 const PAGE_BYTES: u64 = 1 << 20;
 const PAGE_RECORDS: usize = 4_096;
+/// Bytes alone are no bound, because rows read null in every column that they were written without.
+pub(crate) const PAGE_CELLS: usize = 1 << 20;
+const PIECE_ROWS: u64 = 2_048;
+
+/// Part of a stored batch. Where pieces end depends on that batch alone, so a page that is read
+/// again has the same ones.
+pub(crate) struct Piece {
+    pub(crate) end: u64,
+    pub(crate) rows: Rows,
+}
 
 impl Region {
     /// The batch that holds `position`.
@@ -23,19 +33,27 @@ impl Region {
             .ok_or_else(|| self.missing(partition, position))
     }
 
-    /// A page of the batches that hold `positions`, with at least one.
-    pub(crate) fn batches(
+    /// A page of the rows at `positions`, which start where a batch or a piece does, with exactly the
+    /// columns of `schema`.
+    pub(crate) fn page(
         &self,
         partition: PartitionId,
         positions: &Range<u64>,
-    ) -> Result<Vec<Batch>> {
+        schema: &Schema,
+    ) -> Result<Vec<Piece>> {
         let (mut page, mut next, mut bytes) = (Vec::new(), positions.start, 0);
-        let mut stored = self.batches_from(partition, next);
-        while next < positions.end && bytes < PAGE_BYTES && page.len() < PAGE_RECORDS {
-            let batch = stored.next().transpose()?.filter(|batch| batch.start <= next);
+        let last = positions.end.min(next + (PAGE_CELLS / schema.columns().len()) as u64);
+        let mut batches = self.batches_from(partition, next);
+        while next < last && bytes < PAGE_BYTES && page.len() < PAGE_RECORDS {
+            let batch = batches.next().transpose()?.filter(|batch| batch.start <= next);
             let batch = batch.ok_or_else(|| self.missing(partition, next))?;
-            (next, bytes) = (batch.positions().end, bytes + batch.summary.bytes);
-            page.push(batch);
+            let stored = self.decoded(partition, &batch)?;
+            while next < last.min(batch.positions().end) {
+                let end = batch.positions().end.min(next + PIECE_ROWS);
+                page.push(Piece { end, rows: part(&stored, &batch, &(next..end), schema)? });
+                next = end;
+            }
+            bytes += batch.summary.bytes;
         }
         Ok(page)
     }
@@ -60,30 +78,31 @@ impl Region {
         self.store.payload(&key)?.ok_or_else(|| self.missing(partition, batch.start))
     }
 
-    /// The batch's rows, with exactly the columns of `schema`.
+    /// The batch's rows at `positions`, with exactly the columns of `schema`.
     pub(crate) fn rows(
         &self,
         partition: PartitionId,
         batch: &Batch,
+        positions: &Range<u64>,
         schema: &Schema,
     ) -> Result<Rows> {
-        let stored = ipc::decode(self.payload(partition, batch)?)
-            .map_err(|cause| error!(Damaged, "{cause}"))?;
-        Ok(Rows { batch: schema.align(&stored)?, offsets: Some(batch.offsets()) })
+        part(&self.decoded(partition, batch)?, batch, positions, schema)
     }
 
     pub(crate) fn table_row(&self, partition: PartitionId, key: &[u8]) -> Result<Option<Bytes>> {
         Ok(self.records().get(&keys::table_row(partition, key))?)
     }
 
-    /// A page of the table's values whose keys start with `prefix`, which is empty after the last.
-    /// `cursor` starts as none, and is moved past the page.
+    /// A page of the table's rows whose keys start with `prefix`, or none after the last. `cursor`
+    /// starts as none, and is moved past the page.
     pub(crate) fn table_page(
         &self,
         partition: PartitionId,
         prefix: &[u8],
+        schema: &Schema,
         cursor: &mut Option<Vec<u8>>,
-    ) -> Result<Vec<Bytes>> {
+    ) -> Result<Option<Rows>> {
+        let most_rows = PAGE_RECORDS.min(PAGE_CELLS / schema.columns().len());
         let from = cursor.clone().map_or(Bound::Unbounded, Bound::Excluded);
         let (mut page, mut bytes) = (Vec::new(), 0);
         for record in
@@ -93,11 +112,14 @@ impl Region {
             bytes += value.len() as u64;
             page.push(value);
             *cursor = Some(key.into());
-            if bytes >= PAGE_BYTES || page.len() == PAGE_RECORDS {
+            if bytes >= PAGE_BYTES || page.len() == most_rows {
                 break;
             }
         }
-        Ok(page)
+        if page.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(decode_table_rows(schema, &page)?.into()))
     }
 
     /// A page of the keys of all that the partition holds, from after `cursor`.
@@ -118,6 +140,12 @@ impl Region {
             Ok((codec::decode::<Mark>(&value)?.seen_nanos < nanos).then_some(key))
         });
         marks.filter_map(Result::transpose).take(PAGE_RECORDS).collect()
+    }
+
+    fn decoded(&self, partition: PartitionId, batch: &Batch) -> Result<Rows> {
+        let stored = ipc::decode(self.payload(partition, batch)?)
+            .map_err(|cause| error!(Damaged, "{cause}"))?;
+        Ok(Rows { batch: stored, offsets: Some(batch.offsets()) })
     }
 
     fn batches_from(
@@ -142,4 +170,12 @@ impl Region {
             _ => error!(Unavailable, "the rows were removed while they were being read"),
         }
     }
+}
+
+fn part(stored: &Rows, batch: &Batch, positions: &Range<u64>, schema: &Schema) -> Result<Rows> {
+    let rows = stored.slice(
+        (positions.start - batch.start) as usize,
+        (positions.end - positions.start) as usize,
+    );
+    Ok(Rows { batch: schema.align(&rows.batch)?, ..rows })
 }

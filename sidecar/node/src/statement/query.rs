@@ -4,7 +4,7 @@ use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
-use runnel_language::{QueryPlan, Rows, TableCodec, syntax::Query};
+use runnel_language::{QueryPlan, Rows, syntax::Query};
 use runnel_model::PartitionId;
 
 use super::{Output, Script};
@@ -75,15 +75,15 @@ impl Scan {
         let schema = &self.source.layout.schema;
         while let Some(Unread { region, partition, positions, cursor }) = self.unread.front_mut() {
             let region = &self.node.regions[*region];
-            if let Some(key) = self.source.table_key() {
-                let values = region.table_page(*partition, &self.plan.key_prefix, cursor)?;
-                if !values.is_empty() {
-                    return Ok(Some(TableCodec::new(schema, key)?.decode(&values)?.into()));
+            if self.source.is_table() {
+                if let Some(rows) =
+                    region.table_page(*partition, &self.plan.key_prefix, schema, cursor)?
+                {
+                    return Ok(Some(rows));
                 }
-            } else if let batches @ [.., last] = &region.batches(*partition, positions)?[..] {
-                positions.start = last.positions().end;
-                let parts = batches.iter().map(|batch| region.rows(*partition, batch, schema));
-                return Ok(Some(Rows::concat(schema, &parts.collect::<Result<Vec<_>>>()?)?));
+            } else if let pieces @ [.., last] = &region.page(*partition, positions, schema)?[..] {
+                positions.start = last.end;
+                return Ok(Some(Rows::concat(schema, pieces.iter().map(|piece| &piece.rows))?));
             }
             self.unread.pop_front();
         }
