@@ -70,6 +70,13 @@ spec:
                   - name
                   type: object
                 type: array
+              kafka:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -97,6 +104,12 @@ spec:
                 x-kubernetes-validations:
                 - message: this version does not replicate, so replicas must be 1
                   rule: self == 1
+              replicationFactor:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: integer
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
               resources:
                 description: Each node's resources. By default it requests 100m of CPU and 384Mi of memory.
                 nullable: true
@@ -163,6 +176,13 @@ spec:
                 x-kubernetes-validations:
                 - message: timestampPrecision cannot change; make a new resource instead
                   rule: self == oldSelf
+              tls:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
               tolerations:
                 description: The taints that the storage nodes tolerate.
                 items:
@@ -368,6 +388,13 @@ spec:
                 x-kubernetes-validations:
                 - message: partitions cannot change; make a new resource instead
                   rule: self == oldSelf
+              retention:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
               table:
                 description: The second half of the stream's name. Immutable.
                 maxLength: 255
@@ -376,6 +403,13 @@ spec:
                 x-kubernetes-validations:
                 - message: table cannot change; make a new resource instead
                   rule: self == oldSelf
+              watermark:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
             required:
             - cluster
             - table
@@ -542,6 +576,12 @@ spec:
                 default: false
                 description: Stops the definitions. They go on from where they stopped.
                 type: boolean
+              rebuild:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: string
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
             required:
             - cluster
             - definition
@@ -755,6 +795,24 @@ spec:
                 description: The last event time shown, in the same forms. A date alone is its midnight, in UTC.
                 nullable: true
                 x-kubernetes-int-or-string: true
+              format:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: string
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
+              ifNoPrivileges:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: string
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
+              looseRange:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: string
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
               mode:
                 description: |-
                   snapshot (the default) shows the rows stored when a group first subscribes; incremental
@@ -777,12 +835,38 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              orderMode:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: string
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
+              processor:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
+              retention:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
               startTime:
                 description: |-
                   The first event time shown: a time, a date, an integer in the cluster's precision, or "now",
                   which makes live the default mode.
                 nullable: true
                 x-kubernetes-int-or-string: true
+              strict:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: boolean
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
               table:
                 description: A regex for whole table names, in any case. By default, all match.
                 nullable: true
@@ -972,6 +1056,13 @@ spec:
                   The default is 60s.
                 nullable: true
                 type: string
+              reset:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
               topics:
                 description: |-
                   The topics' names inside the cluster. The group is subscribed to these, and to no others,
@@ -980,6 +1071,12 @@ spec:
                   type: string
                 minItems: 1
                 type: array
+              user:
+                description: 'Reserved: this version of Runnel does not support this field.'
+                type: string
+                x-kubernetes-validations:
+                - message: this version of Runnel does not support this field
+                  rule: 'false'
             required:
             - cluster
             - topics

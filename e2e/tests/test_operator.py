@@ -10,6 +10,7 @@ from harness.kubernetes import TIMEOUT
         ("Topic", "t", {"mode": "lively"}, "spec.mode: Unsupported value"),
         ("Topic", "t", {"mode": "incremental", "startTime": 1732924800000}, "takes no startTime"),
         ("Topic", "t", {"tabel": "weather"}, 'unknown field "spec.tabel"'),
+        ("StorageCluster", "c", {"tls": {"secretName": "mine"}}, "spec.tls: .*does not support this field"),
         ("Stream", "s", {"table": "s", "partitions": 0}, "spec.partitions"),
         ("ConsumerGroup", "g", {"topics": []}, "spec.topics"),
         ("StorageCluster", "c", {"replicas": 3}, "replicas must be 1"),
@@ -95,7 +96,7 @@ def test_a_service_of_the_same_name_is_not_taken_over(namespace):
     assert [port["port"] for port in namespace.get("service/plant")["spec"]["ports"]] == [80]
 
 
-def test_a_paused_resource_is_left_alone(plant):
+def test_a_paused_resource_is_left_alone_until_it_is_deleted(plant):
     plant.apply("Topic", "t", table="a")
     plant.await_ready("topic/t")
     plant.kubectl("annotate", "topic/t", "runnel.dev/paused=true")
@@ -105,3 +106,6 @@ def test_a_paused_resource_is_left_alone(plant):
     assert plant.status("topic/t")["observedGeneration"] == 1
     plant.kubectl("annotate", "topic/t", "runnel.dev/paused-")
     await_value(lambda: plant.status("topic/t")["observedGeneration"], 2)
+
+    plant.kubectl("annotate", "topic/t", "runnel.dev/paused=true")
+    plant.kubectl("delete", "topic/t", TIMEOUT)

@@ -104,7 +104,9 @@ pub(crate) async fn run<K, F>(
     F: Future<Output = Result<Action, Error>> + Send + 'static,
 {
     let guarded = move |object: Arc<Guarded<K>>, context: Arc<Context>| async move {
-        if object.annotations().get(PAUSED).is_some_and(|value| value == "true") {
+        let is_paused = object.annotations().get(PAUSED).is_some_and(|value| value == "true");
+        // A finalizer must finish, or its namespace could never be deleted.
+        if is_paused && object.meta().deletion_timestamp.is_none() {
             return Ok(Action::await_change());
         }
         let outcome = async {

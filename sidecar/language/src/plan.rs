@@ -146,9 +146,23 @@ impl Planner {
 
     fn columns(&self, names: &[Located<Name>]) -> Result<Vec<Name>, Diagnostic> {
         let column = |Located { at, value: name }: &Located<Name>| {
-            Ok(self.scope.schema.columns()[self.scope.position(*at, name)?].name.clone())
+            self.scope
+                .position(*at, name)
+                .map(|position| self.scope.schema.columns()[position].name.clone())
         };
-        names.iter().map(column).collect()
+        let mut columns = Vec::new();
+        for name in names {
+            match column(name)? {
+                twice if columns.contains(&twice) => {
+                    return Err(Diagnostic::new(
+                        name.at,
+                        format_args!("column {twice:?} appears twice"),
+                    ));
+                }
+                column => columns.push(column),
+            }
+        }
+        Ok(columns)
     }
 
     fn project(&mut self, projection: Projection) {

@@ -81,6 +81,15 @@ impl QueryPlan {
         Ok(RecordBatch::try_new(self.schema.clone(), columns.collect())?)
     }
 
+    /// How wide the query makes a row, by which to judge how many to give it at once.
+    pub fn cells_per_row(&self) -> usize {
+        let cells = |step: &Step| match step {
+            Step::Transform(transform) => transform.cells_per_row(),
+            Step::Limit { .. } => 0,
+        };
+        self.steps.iter().map(cells).sum()
+    }
+
     /// Whether a limit has been reached, so that more rows would change nothing.
     pub fn is_satisfied(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Limit { remaining: 0 }))

@@ -54,6 +54,11 @@ impl Stage {
         Ok(Produced { rows, records, failures })
     }
 
+    /// How wide the stage makes a row, by which to judge how many to give it at once.
+    pub fn cells_per_row(&self) -> usize {
+        self.transforms.iter().map(Transform::cells_per_row).sum()
+    }
+
     fn transformed_schema(&self) -> &Schema {
         match &self.aggregation {
             Some(aggregation) => &aggregation.input,

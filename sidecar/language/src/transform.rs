@@ -1,7 +1,9 @@
 //! `filter` and `project`: the operators that keep no state.
 
 use arrow::array::{AsArray, RecordBatch};
-use runnel_model::{Category, Column, ColumnType, Invalid, Name, OFFSET, Schema};
+use runnel_model::{
+    Category, Column, ColumnType, Invalid, Name, OFFSET, Schema, invalid, ipc, limits,
+};
 
 use crate::{
     Diagnostic, Failures, Rows,
@@ -31,6 +33,16 @@ impl Transform {
         match self {
             Self::Filter(condition) => rows.filter(condition.evaluate(rows)?.as_boolean()),
             Self::Project(projection) => projection.run(rows),
+        }
+    }
+
+    /// About how many 8-byte cells each row takes afterwards, beyond the text that it came with.
+    pub(crate) fn cells_per_row(&self) -> usize {
+        match self {
+            Self::Filter(_) => 0,
+            Self::Project(projection) => {
+                projection.expressions.len() + projection.constant_bytes() / 8
+            }
         }
     }
 
@@ -78,7 +90,14 @@ impl Projection {
     pub(crate) fn new(columns: Vec<(Column, Typed)>) -> Result<Self, Invalid> {
         let (columns, expressions): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         let time = Typed::column(0, ColumnType::Timestamp);
-        Ok(Self { schema: Schema::new(columns)?, expressions: [vec![time], expressions].concat() })
+        let projection =
+            Self { schema: Schema::new(columns)?, expressions: [vec![time], expressions].concat() };
+        check_growth(projection.constant_bytes(), 1)?;
+        Ok(projection)
+    }
+
+    fn constant_bytes(&self) -> usize {
+        self.expressions.iter().map(Typed::constant_bytes).sum()
     }
 
     /// The name under which the input's column at `position` passes through, if it does.
@@ -92,7 +111,19 @@ impl Projection {
         let columns = self.expressions.iter().map(|typed| typed.evaluate(rows));
         let batch =
             RecordBatch::try_new(self.schema.arrow().clone(), columns.collect::<Result<_, _>>()?)?;
+        // Copies of a column share their bytes for now, but will not once they are encoded.
+        check_growth(
+            ipc::data_bytes(&batch).saturating_sub(ipc::data_bytes(&rows.batch)),
+            rows.count(),
+        )?;
         Ok(Rows { batch, offsets: rows.offsets.clone() })
+    }
+}
+
+fn check_growth(bytes: usize, rows: usize) -> Result<(), Invalid> {
+    match bytes <= limits::ROW_GROWTH_BYTES * rows.max(1) {
+        true => Ok(()),
+        false => Err(invalid!("a projection may add at most 32 KiB to a row")),
     }
 }
 

@@ -194,6 +194,12 @@ fn a_row_that_fails_is_counted_and_the_rest_go_on() {
     assert_eq!(running.failures[0].rows, 1);
 
     let long = "k".repeat(17_000);
+    let running = Running::new(
+        "t := src -> (project id as a, id as b, id as c, id as d, id as e) -> (store stream)",
+    )
+    .feed(&[(1, &long, None, None), (2, "a", None, None)]);
+    assert_eq!((running.scan().len(), running.failures[0].rows), (1, 1));
+
     let running = Running::new("t := src -> (store table by id)")
         .feed(&[(1, &long, None, None), (2, "a", None, None)]);
     assert_eq!((running.scan().len(), running.log[0].count(), running.failures[0].rows), (1, 1, 1));
@@ -254,6 +260,8 @@ fn errors_point_at_the_place() {
         (r#"(filter by site = "x)"#, "never closed"),
         ("(aggregate sum(site))", "needs a number"),
         ("(project n, n)", "appears twice"),
+        ("(store table by n, n)", "appears twice"),
+        (&format!("(project '{}')", "x".repeat(40_000)), "at most 32 KiB"),
         ("(store stream) -> (filter by true)", "nothing can follow"),
         ("(partition by n partitions = 2000)", "1 to 1024"),
     ] {

@@ -5,6 +5,8 @@ use std::time::Duration;
 pub const REQUEST_BYTES: usize = 64 << 20;
 pub const BATCH_ROWS: usize = 1 << 20;
 pub const ROW_BYTES: usize = 4 << 20;
+/// What one projection may add to a row.
+pub const ROW_GROWTH_BYTES: usize = 32 << 10;
 pub const COLUMNS: usize = 2_000;
 pub const NAME_BYTES: usize = 255;
 pub const TABLE_KEY_BYTES: usize = 16 << 10;

@@ -39,7 +39,9 @@ impl Schema {
         let schema = Self::from(columns);
         for (position, Column { name, .. }) in schema.columns.iter().enumerate().skip(1) {
             if [EVENT_TIME, TIME, OFFSET].contains(&&**name) {
-                return Err(invalid!("the column name {name:?} is reserved; choose another"));
+                return Err(invalid!(
+                    "the column name {name:?} is reserved; rename the column, or give it an alias"
+                ));
             }
             if schema.positions[name] != position {
                 return Err(invalid!("column {name:?} appears twice"));

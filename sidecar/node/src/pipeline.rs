@@ -15,7 +15,7 @@ use crate::{
     Node,
     catalog::Task,
     error::{Result, blocking},
-    region::{Command, Outgoing, Piece, Stamp, Step, Writer},
+    region::{Command, Outgoing, Piece, Shape, Stamp, Step, Writer},
 };
 
 const CONCURRENT_STEPS: usize = 4;
@@ -79,11 +79,9 @@ impl Node {
 
     fn prepare(&self, task: &Task, pending: &Range<u64>) -> Result<Prepared> {
         let Task { input, output, .. } = task;
-        let pieces = self.regions[input.region].page(
-            input.partition,
-            pending,
-            &input.stream.layout.schema,
-        )?;
+        let shape =
+            Shape { schema: &input.stream.layout.schema, added_cells: task.stage.cells_per_row() };
+        let pieces = self.regions[input.region].page(input.partition, pending, shape)?;
         let end = pieces.last().map_or(pending.start, |last| last.end);
         let mut step = Step {
             reader: input.reader,

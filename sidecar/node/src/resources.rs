@@ -6,8 +6,8 @@ use itertools::Itertools;
 use jiff::SignedDuration;
 use runnel_model::{Column, Invalid, Label, StreamName};
 use runnel_proto::{
-    GroupDeclaration, GroupFigures, PipelineFigures, Problem, Reason, ResourceStatus,
-    declare_request::Declaration, resource_status::Figures,
+    GroupDeclaration, GroupFigures, PipelineDeclaration, PipelineFigures, Problem, Reason,
+    ResourceStatus, declare_request::Declaration, resource_status::Figures,
 };
 
 use crate::{
@@ -29,10 +29,37 @@ impl Node {
             Err(error) if is_about_the_resource(&error) => Some(error),
             Err(error) => return Err(error),
         };
-        self.start_readers(&feeds_of(&self.catalog.state(), owner)).await?;
+        if let (Some(_), Declaration::Pipeline(pipeline)) = (&refusal, declaration) {
+            self.wait_for_columns(owner, pipeline).await?;
+        }
+        self.start_readers(&subscribed_feeds(&self.catalog.state(), owner)).await?;
+        self.start_definitions(|definition| definition.owner.as_ref() == Some(owner)).await?;
         let mut status = self.status(&self.view(), owner);
         status.problem = refusal.map(problem).or(status.problem);
         Ok(status)
+    }
+
+    /// A new pipeline may be refused only for want of a column that the first write will add. Had it
+    /// come before its stream it would be waiting for that, so it is made to wait in this order too.
+    async fn wait_for_columns(&self, owner: &Owner, pipeline: &PipelineDeclaration) -> Result<()> {
+        let record = |draft: &mut Draft| {
+            let is_new = draft.definitions.owned_by(owner).next().is_none();
+            if is_new {
+                let recorded = draft.record_pipeline(owner, pipeline)?;
+                let is_bound =
+                    |name| draft.definitions.find(name).is_some_and(|it| it.binding.is_some());
+                if recorded.iter().any(|(name, _)| is_bound(name)) {
+                    return Err(error!(
+                        IncompatibleChange,
+                        "a retained definition keeps its last good text"
+                    ));
+                }
+            }
+            Ok(())
+        };
+        self.transact(record)
+            .await
+            .or_else(|error| if is_about_the_resource(&error) { Ok(()) } else { Err(error) })
     }
 
     pub(crate) async fn release(&self, owner: &Owner, delete: bool) -> Result<()> {
@@ -42,7 +69,7 @@ impl Node {
             }
             draft.release(owner, delete)
         };
-        self.transact(release).await
+        self.transact(release).await?.map_or(Ok(()), Err)
     }
 
     pub(crate) fn status(&self, view: &View, owner: &Owner) -> ResourceStatus {
@@ -91,16 +118,7 @@ fn declare(draft: &mut Draft, owner: &Owner, declaration: &Declaration) -> Resul
                 stream.allow_new_columns,
             )
         }
-        Declaration::Pipeline(pipeline) => {
-            let (database, source) = (&pipeline.database, &pipeline.definition);
-            draft.declare_pipeline(
-                owner,
-                database,
-                source,
-                pipeline.paused,
-                pipeline.delete_removed,
-            )
-        }
+        Declaration::Pipeline(pipeline) => draft.declare_pipeline(owner, pipeline),
         Declaration::Topic(topic) => {
             draft.declare_topic(owner, &topic.name.parse()?, topic.parameters.clone())
         }
@@ -135,8 +153,8 @@ fn delivery(group: &GroupDeclaration) -> Result<Delivery> {
     Ok(delivery)
 }
 
-/// The feeds of the subscriptions and definitions that a resource's declaration can bring about.
-fn feeds_of(catalog: &Catalog, owner: &Owner) -> Vec<Feed> {
+/// The feeds of the subscriptions that a resource's declaration can bring about.
+fn subscribed_feeds(catalog: &Catalog, owner: &Owner) -> Vec<Feed> {
     let of_topic = catalog
         .topic_owned_by(owner)
         .into_iter()
@@ -145,10 +163,7 @@ fn feeds_of(catalog: &Catalog, owner: &Owner) -> Vec<Feed> {
         let topics = group.topics.iter().filter_map(|topic| catalog.find_topic(topic));
         topics.filter_map(|topic| catalog.subscriptions.of_group(topic.id, &group.name))
     });
-    let subscribed =
-        of_topic.chain(of_group).flat_map(|subscription| catalog.feeds(subscription).to_vec());
-    let tasks = catalog.tasks().iter().filter(|task| task.definition.owner.as_ref() == Some(owner));
-    subscribed.chain(tasks.map(|task| task.input.clone())).collect()
+    of_topic.chain(of_group).flat_map(|subscription| catalog.feeds(subscription).to_vec()).collect()
 }
 
 fn is_about_the_resource(error: &Error) -> bool {

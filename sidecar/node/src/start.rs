@@ -8,9 +8,9 @@ use runnel_model::{PartitionId, time};
 
 use crate::{
     Node,
-    catalog::{Extent, Feed},
+    catalog::{Definition, Extent, Feed},
     error::{Result, blocking},
-    region::{Command, Marker, Outgoing, Reads, State},
+    region::{Command, Marker, Outgoing, Reads, Shape, State},
 };
 
 impl Node {
@@ -22,10 +22,22 @@ impl Node {
         Ok(())
     }
 
+    /// Starts the stages of the definitions that `is_wanted` accepts.
+    pub(crate) async fn start_definitions(
+        &self,
+        is_wanted: impl Fn(&Definition) -> bool,
+    ) -> Result<()> {
+        let catalog = self.catalog.state();
+        let tasks = catalog.tasks().iter().filter(|task| is_wanted(&task.definition));
+        self.start_readers(&tasks.map(|task| task.input.clone()).collect_vec()).await
+    }
+
     async fn start_in(&self, region: usize, feeds: Vec<&Feed>) -> Result<()> {
         let region = &self.regions[region];
         // A table's copy and the marker in its changes must describe the same moment.
         let _tables_still = region.steps.lock().await;
+        // An attempt that was cancelled may have left commands on their way. This one goes behind them.
+        region.run(Command::Start(Vec::new())).await?;
         let state = region.state();
         let mut markers = Vec::new();
         for feed in feeds.into_iter().filter(|feed| needs_marker(&state, feed)).collect_vec() {
@@ -40,7 +52,7 @@ impl Node {
     }
 
     /// Appends a table's rows to the feed's partition, and returns the position of the first. What
-    /// lies before it is left from an attempt that a crash cut short.
+    /// lies before it is left from an attempt that was cut short.
     async fn copy_table(&self, feed: &Feed) -> Result<u64> {
         let region = &self.regions[feed.region];
         let first = region.state().log(feed.partition).end;
@@ -53,9 +65,12 @@ impl Node {
             let page;
             (page, cursor) = blocking(move || {
                 let (region, mut page) = (&node.regions[feed.region], Outgoing::default());
-                if let Some(rows) =
-                    region.table_page(original(&feed), &[], &table.layout.schema, &mut cursor)?
-                {
+                if let Some(rows) = region.table_page(
+                    original(&feed),
+                    &[],
+                    Shape::of(&table.layout.schema),
+                    &mut cursor,
+                )? {
                     page.add(feed.partition, table.retention_class(), None, &rows, None)?;
                 }
                 Ok((page, cursor))

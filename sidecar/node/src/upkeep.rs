@@ -19,6 +19,8 @@ const ROUNDS_BETWEEN_FORGETTING_CLIENTS: u64 = 1_800;
 /// Clients are remembered this much past the retry window, in case clocks disagree.
 const CLOCK_MARGIN: Duration = Duration::from_hours(24);
 
+type Readers<'a> = HashMap<PartitionId, Vec<&'a Feed>>;
+
 impl Node {
     pub(crate) async fn run_upkeep(self) {
         for round in 1_u64.. {
@@ -37,8 +39,8 @@ impl Node {
 
         let readers = feeds.iter().into_group_map_by(|feed| feed.partition);
         for (region, state) in regions.iter().enumerate() {
+            self.forget_readers(region, state, &catalog, &readers).await?;
             self.drop_rows(region, state, &catalog, &readers).await?;
-            self.forget_readers(region, state, &catalog).await?;
             if round.is_multiple_of(ROUNDS_BETWEEN_FORGETTING_CLIENTS) {
                 self.forget_clients(region).await?;
             }
@@ -54,7 +56,7 @@ impl Node {
         region: usize,
         state: &State,
         catalog: &Catalog,
-        readers: &HashMap<PartitionId, Vec<&Feed>>,
+        readers: &Readers<'_>,
     ) -> Result<()> {
         for (partition, log) in state.logs().collect_vec() {
             let stream = catalog.streams.get(partition.stream);
@@ -110,9 +112,22 @@ impl Node {
         }
     }
 
-    async fn forget_readers(&self, region: usize, state: &State, catalog: &Catalog) -> Result<()> {
+    /// A table that an edit has taken out of a topic will not keep its changes for it. Forgetting the
+    /// progress there makes an edit that brings it back start with its current rows.
+    async fn forget_readers(
+        &self,
+        region: usize,
+        state: &State,
+        catalog: &Catalog,
+        readers: &Readers<'_>,
+    ) -> Result<()> {
         let is_gone = |(reader, partition): &(Id, PartitionId)| {
-            !is_reader(catalog, *reader) || catalog.streams.get(partition.stream).is_none()
+            let is_reading =
+                || readers.get(partition).into_iter().flatten().any(|feed| feed.reader == *reader);
+            let is_subscription = catalog.subscriptions.get(*reader).is_some();
+            let stream = catalog.streams.get(partition.stream);
+            !is_reader(catalog, *reader)
+                || stream.is_none_or(|it| it.is_table() && is_subscription && !is_reading())
         };
         match state.readers().filter(is_gone).collect_vec() {
             gone if gone.is_empty() => Ok(()),

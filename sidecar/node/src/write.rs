@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::{
     Node,
-    catalog::Stream,
+    catalog::{Draft, Stream},
     error::{Result, error},
     region::{Outgoing, Stamp, Writer},
 };
@@ -99,9 +99,13 @@ impl WriteSession {
             match catalog.stream_ready_for(&write.stream, &incoming) {
                 Some(stream) => conform(stream),
                 None => {
-                    self.node
-                        .transact(|draft| conform(draft.prepare_stream(&write.stream, &incoming)?))
-                        .await
+                    let prepare = |draft: &mut Draft| {
+                        conform(draft.prepare_stream(&write.stream, &incoming)?)
+                    };
+                    let conformed = self.node.transact(prepare).await?;
+                    // The new columns may be what a definition was waiting for, and these rows are its first.
+                    self.node.start_definitions(|_| true).await?;
+                    Ok(conformed)
                 }
             }
         };

@@ -1,5 +1,5 @@
 use std::{
-    fs, io,
+    fs, io, mem,
     path::{Path, PathBuf},
 };
 
@@ -53,12 +53,31 @@ impl Manifests {
     }
 
     pub(crate) async fn delete(self, connection: &Connection) -> Result<()> {
-        let resources = self.read()?;
+        let mut remaining = self.read()?;
+        remaining.reverse();
         let client = connection.open().await?;
-        for Resource { owner, deletion_policy, .. } in resources.iter().rev() {
-            let released = client.release(owner, *deletion_policy == DeletionPolicy::Delete).await;
-            released.with_context(|| format!("cannot delete {owner}"))?;
-            note(format_args!("{owner} is deleted"));
+        // Pipelines that read each other let go a little in each round.
+        let mut last_refusals = Vec::new();
+        while !remaining.is_empty() {
+            let mut refusals = Vec::new();
+            for resource in mem::take(&mut remaining) {
+                let owner = &resource.owner;
+                match client
+                    .release(owner, resource.deletion_policy == DeletionPolicy::Delete)
+                    .await
+                {
+                    Ok(()) => note(format_args!("{owner} is deleted")),
+                    Err(error) if error.reason() == Reason::InUse => {
+                        refusals.push(format!("cannot delete {owner}: {error}"));
+                        remaining.push(resource);
+                    }
+                    Err(error) => {
+                        return Err(error).with_context(|| format!("cannot delete {owner}"));
+                    }
+                }
+            }
+            ensure!(refusals != last_refusals || refusals.is_empty(), "{}", refusals.join("\n"));
+            last_refusals = refusals;
         }
         Ok(())
     }

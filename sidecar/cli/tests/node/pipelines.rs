@@ -1,3 +1,5 @@
+use std::{fs, path::Path};
+
 use serde_json::json;
 
 use crate::support::*;
@@ -134,8 +136,8 @@ async fn deleting_is_refused_while_there_are_children_and_a_namesake_starts_empt
 
 #[tokio::test]
 async fn the_space_of_a_deleted_stream_and_of_read_changes_comes_back() {
-    fn bytes_in(path: &std::path::Path) -> u64 {
-        let entries = std::fs::read_dir(path).into_iter().flatten().flatten();
+    fn bytes_in(path: &Path) -> u64 {
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
         entries
             .map(|entry| entry.metadata().map_or(0, |it| it.len()) + bytes_in(&entry.path()))
             .sum()
@@ -148,4 +150,56 @@ async fn the_space_of_a_deleted_stream_and_of_read_changes_comes_back() {
     node.sql("delete(passing); delete(bench.rows)");
     // Of about 620 MB, each class keeps its open generation.
     eventually(|| bytes_in(&node.folder().join("fjall/keyspaces")) < 270_000_000);
+}
+
+#[tokio::test]
+async fn a_column_that_the_first_write_adds_is_waited_for_in_either_order() {
+    for is_stream_first in [true, false] {
+        let node = TestNode::start();
+        let stream = || node.apply("Stream", "s", "database: db, table: rows").rows();
+        if is_stream_first {
+            stream();
+        }
+        assert_eq!(
+            declare(&node, "t := rows -> (aggregate sum(n) as s)", "").succeeded,
+            !is_stream_first
+        );
+        stream();
+        node.write(tens(1)).await;
+        node.await_pipelines();
+        assert_eq!(column(&node.sql("(scan all from t)"), "s"), [45]);
+    }
+}
+
+#[tokio::test]
+async fn a_retained_definition_keeps_its_output_but_does_not_hold_up_its_parents_deletion() {
+    let node = TestNode::with_stream(2);
+    declare(&node, "t := rows -> (aggregate count(*) as rows)", "").rows();
+    node.write(tens(1)).await;
+    node.await_pipelines();
+    let delete_stream = || node.delete("Stream", "rows", "table: rows, deletionPolicy: Delete");
+    delete_stream().fails_with("db.rows is read by db.t");
+    node.delete("Pipeline", "p", "definition: x").rows();
+    delete_stream().rows();
+
+    assert_eq!(column(&node.sql("(scan all from t)"), "rows"), [10]);
+    node.run(&["write", "db.t"], "rows\n1\n").fails_with("retained output");
+    assert!(node.sql("delete(t); SHOW STREAMS").is_empty());
+}
+
+#[test]
+fn pipelines_that_read_each_other_can_be_deleted() {
+    let node = TestNode::with_stream(1);
+    let pipeline = |name, definition| {
+        manifest(
+            "Pipeline",
+            name,
+            &format!("database: db, deletionPolicy: Delete, definition: '{definition}'"),
+        )
+    };
+    let both = [pipeline("p", "a := rows  c := b"), pipeline("q", "b := a")].join("---\n");
+    node.run(&["apply", "-f", "-"], &*both).rows();
+    assert_eq!(node.sql("SHOW STREAMS").len(), 4);
+    node.run(&["delete", "-f", "-"], both).rows();
+    assert_eq!(node.sql("SHOW STREAMS").len(), 1);
 }

@@ -219,7 +219,7 @@ fn free_port() -> u16 {
         .unwrap()
 }
 
-fn manifest(kind: &str, name: &str, spec: &str) -> String {
+pub(crate) fn manifest(kind: &str, name: &str, spec: &str) -> String {
     format!(
         "apiVersion: runnel.dev/v1alpha1\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n"
     )

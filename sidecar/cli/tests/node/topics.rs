@@ -1,8 +1,12 @@
 use std::time::Duration;
 
 use arrow::array::record_batch;
-use runnel_client::Message;
+use runnel_client::{
+    ConsumerOptions, Message,
+    proto::{WatchRequest, resources_client::ResourcesClient},
+};
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::support::*;
 
@@ -127,4 +131,45 @@ async fn a_subscribed_topic_cannot_be_dropped_and_a_new_one_starts_afresh() {
     consumer.close().await.unwrap();
     node.sql(&format!("DROP TOPIC \"it's\"; DROP TOPIC IF EXISTS \"it's\"; {statement}"));
     assert_eq!(numbers_in(&drain(&mut node.consumer("g", "it's").await).await).len(), 10);
+}
+
+#[tokio::test]
+async fn joins_that_are_abandoned_leave_no_repeats_in_a_tables_history() {
+    let node = TestNode::with_stream(1);
+    node.sql("latest := rows -> (store table by n)  CREATE TOPIC t WITH ('table' = 'latest')");
+    node.write([numbers(0..20_000)]).await;
+    node.await_pipelines();
+    let client = node.client().await;
+    for attempt in 1..=8 {
+        let options = ConsumerOptions::new(format!("g{attempt}"), ["t"]);
+        let abandoned =
+            timeout(Duration::from_millis(attempt * 11), client.consumer(options.clone()));
+        let mut patient = options.clone();
+        patient.name = "patient".into();
+        let (_, consumer) = tokio::join!(abandoned, client.consumer(patient));
+        assert_eq!(numbers_in(&drain(&mut consumer.unwrap()).await).len(), 20_000);
+    }
+}
+
+#[tokio::test]
+async fn a_table_that_an_edit_takes_out_and_brings_back_loses_no_current_row() {
+    let node = TestNode::with_stream(1);
+    node.sql("latest := rows -> (store table by n)");
+    node.apply("Topic", "t", "mode: live, table: latest").rows();
+    let mut consumer = node.consumer("g", "t").await;
+    node.write([numbers([1])]).await;
+    let first = poll(&mut consumer).await;
+    consumer.commit(&first).await.unwrap();
+
+    node.apply("Topic", "t", "mode: live, table: mistyped").rows();
+    node.write([numbers([2])]).await;
+    node.await_pipelines();
+    // Only the rows of the stream itself count once the table's changes have been trimmed.
+    let rows_bytes = node.sql("SHOW STREAMS")[1]["Bytes"].as_u64();
+    let mut client = ResourcesClient::connect(node.address.clone()).await.unwrap();
+    let mut changes = client.watch(WatchRequest {}).await.unwrap().into_inner();
+    while changes.message().await.unwrap().unwrap().cluster.map(|it| it.used_bytes) != rows_bytes {}
+
+    node.apply("Topic", "t", "mode: live, table: latest").rows();
+    assert_eq!(numbers_in(&drain(&mut consumer).await), [1, 2]);
 }

@@ -3,7 +3,7 @@
 mod check;
 mod evaluate;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
 pub(crate) use check::Scope;
 use runnel_model::ColumnType;
 
@@ -44,6 +44,16 @@ struct Link {
 impl Typed {
     pub(crate) fn column(position: usize, kind: ColumnType) -> Self {
         Self { kind, node: Node::Column(position) }
+    }
+
+    /// The size of its value, if the expression is nothing more than a string.
+    pub(crate) fn constant_bytes(&self) -> usize {
+        match &self.node {
+            Node::Constant(value) => {
+                value.as_string_opt::<i32>().map_or(0, |text| text.values().len())
+            }
+            _ => 0,
+        }
     }
 
     /// The column's position, if the expression is nothing more than a column.

@@ -1,4 +1,4 @@
-use std::{fmt::Display, ops::Deref};
+use std::{collections::HashSet, fmt::Display, ops::Deref};
 
 use runnel_model::Id;
 
@@ -7,7 +7,7 @@ use super::{
     Transaction,
     index::{Index, Indexed},
 };
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 
 /// A catalog with changes that are not yet committed. It reads as if they were.
 pub(crate) struct Draft {
@@ -41,12 +41,15 @@ impl Draft {
         self.catalog.header.cluster = cluster;
     }
 
-    /// Gives up all that `owner` has declared. With `delete`, the data goes too.
-    pub(crate) fn release(&mut self, owner: &Owner, delete: bool) -> Result<()> {
+    /// Gives up what `owner` has declared. With `delete`, the data goes too.
+    ///
+    /// Outputs that are still read stay, and are reported. The rest must commit even so, or two
+    /// pipelines that read each other could never be deleted.
+    pub(crate) fn release(&mut self, owner: &Owner, delete: bool) -> Result<Option<Error>> {
         self.release_group(owner);
         self.release_topic(owner, delete);
-        self.release_definitions(owner, &[], delete)?;
-        self.release_stream(owner, delete)
+        self.release_stream(owner, delete)?;
+        self.release_definitions(owner, &HashSet::new(), delete)
     }
 
     pub(super) fn next_id(&mut self) -> Id {

@@ -4,9 +4,10 @@ use std::{cmp::Reverse, collections::HashSet, iter, sync::Arc};
 
 use runnel_language::{Diagnostic, Plan, StreamKind, syntax};
 use runnel_model::{StreamName, limits};
+use runnel_proto::PipelineDeclaration;
 
 use super::{Binding, Catalog, Definition, Draft, Origin, Owner, Stream, draft::check_owner};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 
 impl Catalog {
     pub(super) fn children_of(&self, name: &StreamName) -> impl Iterator<Item = &Arc<Definition>> {
@@ -20,6 +21,11 @@ impl Catalog {
 }
 
 impl Definition {
+    /// Whether it is what a deleted resource has left behind.
+    pub(super) fn is_retained(&self) -> bool {
+        self.is_stopped && self.owner.is_none()
+    }
+
     /// Plans the stored text against `parent`.
     pub(super) fn plan(&self, parent: &Stream) -> Result<Plan> {
         let plan = || match &syntax::parse_definitions(&self.text)?[..] {
@@ -39,44 +45,48 @@ impl Definition {
 }
 
 impl Draft {
-    /// Makes `source` the whole of what `owner` defines. A definition whose parent is missing waits.
+    /// Makes the pipeline the whole of what `owner` defines. A definition whose parent is missing waits.
     pub(crate) fn declare_pipeline(
         &mut self,
         owner: &Owner,
-        database: &str,
-        source: &str,
-        is_paused: bool,
-        delete_removed: bool,
+        pipeline: &PipelineDeclaration,
     ) -> Result<()> {
-        let render = |diagnostic: Diagnostic| diagnostic.render(source);
-        let trees = syntax::parse_definitions(source).map_err(render)?;
+        let definitions = self.record_pipeline(owner, pipeline)?;
+        for (name, tree) in &definitions {
+            self.bind_tree(name, tree, &pipeline.definition)?;
+        }
+        definitions.into_iter().try_for_each(|(name, _)| self.refresh_descendants(name))
+    }
+
+    /// Stores the definitions without checking their types, and returns them, parents first. One that
+    /// is left so is bound as soon as its parent has the columns that it needs.
+    pub(crate) fn record_pipeline(
+        &mut self,
+        owner: &Owner,
+        pipeline: &PipelineDeclaration,
+    ) -> Result<Vec<(StreamName, syntax::Definition)>> {
+        let PipelineDeclaration { database, definition: source, paused, delete_removed } = pipeline;
+        let trees = syntax::parse_definitions(source).map_err(|it| it.render(source))?;
         if trees.is_empty() {
             return Err(error!(Invalid, "the pipeline defines nothing"));
         }
-        let mut names = Vec::new();
-        let mut seen = HashSet::new();
-        for tree in &trees {
-            let name = self.put_definition(tree, database, source, Some(owner), is_paused)?;
-            if !seen.insert(name.clone()) {
-                return Err(render(Diagnostic::new(
-                    tree.name.at,
-                    format_args!("{name} is defined twice"),
-                ))
-                .into());
+        let (mut names, mut definitions) = (HashSet::new(), Vec::new());
+        for tree in trees {
+            let name = self.put_definition(&tree, database, source, Some(owner), *paused)?;
+            if !names.insert(name.clone()) {
+                let twice = Diagnostic::new(tree.name.at, format_args!("{name} is defined twice"));
+                return Err(twice.render(source).into());
             }
-            names.push(name);
+            definitions.push((name, tree));
         }
-        self.release_definitions(owner, &names, delete_removed)?;
-
-        let mut parents_first = Vec::new();
-        for (tree, name) in trees.iter().zip(&names) {
-            parents_first.push((self.depth(name, tree, source)?, name, tree));
+        if let Some(in_use) = self.release_definitions(owner, &names, *delete_removed)? {
+            return Err(in_use);
         }
-        parents_first.sort_by_key(|(depth, ..)| *depth);
-        for (_, name, tree) in parents_first {
-            self.bind_tree(name, tree, source)?;
+        for (name, tree) in &definitions {
+            self.check_lineage(name, tree, source)?;
         }
-        names.into_iter().try_for_each(|name| self.refresh_descendants(name))
+        definitions.sort_by_cached_key(|(name, _)| self.lineage(name).count());
+        Ok(definitions)
     }
 
     /// A definition from a statement, whose parent must exist.
@@ -102,31 +112,38 @@ impl Draft {
             return Err(render(Diagnostic::new(tree.parent.at, missing)).into());
         }
         self.put_definition(tree, database, source, None, false)?;
-        self.depth(&name, tree, source)?;
+        self.check_lineage(&name, tree, source)?;
         self.bind_tree(&name, tree, source)?;
         self.refresh_descendants(name.clone())?;
         Ok(name)
     }
 
-    /// Stops the definitions of `owner` that are not `kept`. With `delete`, their outputs go too.
+    /// Stops the definitions of `owner` that are not `kept`. With `delete` their outputs go too, but
+    /// for those that are still read: these are left as they are, and the first is reported.
     pub(super) fn release_definitions(
         &mut self,
         owner: &Owner,
-        kept: &[StreamName],
+        kept: &HashSet<StreamName>,
         delete: bool,
-    ) -> Result<()> {
-        let kept: HashSet<_> = kept.iter().collect();
+    ) -> Result<Option<Error>> {
         let owned = self.definitions.owned_by(owner).filter(|it| !kept.contains(&it.name));
         let mut children_first: Vec<_> = owned.cloned().collect();
         children_first
             .sort_by_key(|it| Reverse(it.binding.as_ref().map(|binding| binding.outputs.clone())));
+        let mut in_use = None;
         for definition in children_first {
+            if delete
+                && let Err(error) = self.check_childless(&definition.name, |it| !it.is_retained())
+            {
+                in_use.get_or_insert(error);
+                continue;
+            }
             self.put(Definition { owner: None, is_stopped: true, ..(*definition).clone() });
             if delete || definition.binding.is_none() {
-                self.delete(&definition.name)?;
+                self.delete_for_resource(&definition.name)?;
             }
         }
-        Ok(())
+        Ok(in_use)
     }
 
     /// Binds the definitions that were waiting for `name`, and passes its new columns down.
@@ -176,7 +193,10 @@ impl Draft {
                 (self.next_id(), None)
             }
             None if self.streams.find(&name).is_some() => {
-                return Err(error!(NameConflict, "{name} is a stream that users write to"));
+                return Err(error!(
+                    NameConflict,
+                    "{name} exists already; choose another name, or delete it first"
+                ));
             }
             None => (self.next_id(), None),
         };
@@ -185,14 +205,19 @@ impl Draft {
         Ok(name)
     }
 
-    fn depth(&self, name: &StreamName, tree: &syntax::Definition, source: &str) -> Result<usize> {
+    fn check_lineage(
+        &self,
+        name: &StreamName,
+        tree: &syntax::Definition,
+        source: &str,
+    ) -> Result<()> {
         let lineage: Vec<_> = self.lineage(name).take(limits::NESTING + 1).collect();
         let fault = if lineage.iter().any(|definition| definition.parent == *name) {
             format!("{name} would read its own output")
         } else if lineage.len() > limits::NESTING {
             format!("{name} is below a cycle, or over {} definitions deep", limits::NESTING)
         } else {
-            return Ok(lineage.len());
+            return Ok(());
         };
         Err(Diagnostic::new(tree.parent.at, fault).render(source).into())
     }
@@ -275,7 +300,7 @@ impl Draft {
     }
 }
 
-fn incompatible(name: &StreamName, cause: &str) -> crate::Error {
+fn incompatible(name: &StreamName, cause: &str) -> Error {
     error!(
         IncompatibleChange,
         "{name} cannot be edited like this: {cause}; give the new definition another name"

@@ -7,7 +7,7 @@ use runnel_language::{Layout, StreamKind};
 use runnel_model::{Column, Incoming, Partitioning, Schema, StreamName, did_you_mean, limits};
 
 use super::{
-    Catalog, Draft, Origin, Owner, Stream,
+    Catalog, Definition, Draft, Origin, Owner, Stream,
     draft::{check_not_renamed, check_owner},
 };
 use crate::error::{Result, error};
@@ -108,7 +108,7 @@ impl Draft {
     pub(super) fn release_stream(&mut self, owner: &Owner, delete: bool) -> Result<()> {
         let Some(stream) = self.streams.owned_by(owner).next().cloned() else { return Ok(()) };
         self.put(Stream { owner: None, ..(*stream).clone() });
-        if delete { self.delete(&stream.name) } else { Ok(()) }
+        if delete { self.delete_for_resource(&stream.name) } else { Ok(()) }
     }
 
     /// Deletes a stream of any kind, with its definition, unless it has an owner or children.
@@ -121,13 +121,33 @@ impl Draft {
             None => self.stream(name).map(|stream| (stream.owner.clone(), vec![stream.id]))?,
         };
         check_owner(format_args!("stream {name}"), owner.as_ref(), None)?;
-        let bound = self.children_of(name).filter(|child| child.binding.is_some());
-        let children = bound.map(|child| &child.name).join(", ");
-        if !children.is_empty() {
-            return Err(error!(InUse, "{name} is read by {children}"));
-        }
+        self.check_childless(name, |_| true)?;
         ids.into_iter().for_each(|id| self.remove(id));
         Ok(())
+    }
+
+    /// Like [`Self::delete`], but a retained definition does not hold it up: it has no resource left
+    /// whose deletion could be awaited. Its output stays, with no definition.
+    pub(super) fn delete_for_resource(&mut self, name: &StreamName) -> Result<()> {
+        self.check_childless(name, |child| !child.is_retained())?;
+        for child in self.children_of(name).filter(|it| it.is_retained()).cloned().collect_vec() {
+            let outputs = child.binding.iter().flat_map(|binding| binding.outputs.iter().rev());
+            outputs.skip(1).chain([&child.id]).for_each(|id| self.remove(*id));
+        }
+        self.delete(name)
+    }
+
+    pub(super) fn check_childless(
+        &self,
+        name: &StreamName,
+        counts: impl Fn(&Definition) -> bool,
+    ) -> Result<()> {
+        let children =
+            self.children_of(name).filter(|child| child.binding.is_some() && counts(child));
+        match children.map(|child| &child.name).join(", ") {
+            children if children.is_empty() => Ok(()),
+            children => Err(error!(InUse, "{name} is read by {children}")),
+        }
     }
 
     /// A stream that is not yet in the catalog. Regions are taken in turn.
@@ -163,7 +183,12 @@ impl Draft {
             return Err(error!(NameConflict, "{name} is the output of {by}"));
         }
         if let Some(stream) = self.streams.find(name) {
-            return Ok((**stream).clone());
+            return match stream.origin {
+                Origin::Written { .. } => Ok((**stream).clone()),
+                Origin::Pipeline => {
+                    Err(error!(NameConflict, "{name} is the retained output of a definition"))
+                }
+            };
         }
         let layout = Layout {
             kind: StreamKind::Stored,

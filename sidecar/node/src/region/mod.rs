@@ -16,7 +16,7 @@ use std::ops::Deref;
 pub(crate) use batch::{Batch, Outgoing};
 pub(crate) use command::*;
 pub(crate) use progress::Progress;
-pub(crate) use read::{PAGE_CELLS, Piece};
+pub(crate) use read::{PAGE_CELLS, Piece, Shape};
 use runnel_consensus::{Group, Proposal};
 use runnel_storage::{GroupId, Store};
 pub(crate) use state::{Log, State};

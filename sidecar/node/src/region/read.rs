@@ -17,6 +17,23 @@ const PAGE_RECORDS: usize = 4_096;
 pub(crate) const PAGE_CELLS: usize = 1 << 20;
 const PIECE_ROWS: u64 = 2_048;
 
+/// The columns that a reader wants, and how much wider it will make the rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape<'a> {
+    pub(crate) schema: &'a Schema,
+    pub(crate) added_cells: usize,
+}
+
+impl<'a> Shape<'a> {
+    pub(crate) fn of(schema: &'a Schema) -> Self {
+        Self { schema, added_cells: 0 }
+    }
+
+    fn rows_per_page(self) -> usize {
+        PAGE_CELLS.div_ceil(self.schema.columns().len() + self.added_cells)
+    }
+}
+
 /// Part of a stored batch. Where pieces end depends on that batch alone, so a page that is read
 /// again has the same ones.
 pub(crate) struct Piece {
@@ -33,16 +50,15 @@ impl Region {
             .ok_or_else(|| self.missing(partition, position))
     }
 
-    /// A page of the rows at `positions`, which start where a batch or a piece does, with exactly the
-    /// columns of `schema`.
+    /// A page of the rows at `positions`, which start where a batch or a piece does.
     pub(crate) fn page(
         &self,
         partition: PartitionId,
         positions: &Range<u64>,
-        schema: &Schema,
+        shape: Shape<'_>,
     ) -> Result<Vec<Piece>> {
         let (mut page, mut next, mut bytes) = (Vec::new(), positions.start, 0);
-        let last = positions.end.min(next + (PAGE_CELLS / schema.columns().len()) as u64);
+        let last = positions.end.min(next + shape.rows_per_page() as u64);
         let mut batches = self.batches_from(partition, next);
         while next < last && bytes < PAGE_BYTES && page.len() < PAGE_RECORDS {
             let batch = batches.next().transpose()?.filter(|batch| batch.start <= next);
@@ -50,7 +66,7 @@ impl Region {
             let stored = self.decoded(partition, &batch)?;
             while next < last.min(batch.positions().end) {
                 let end = batch.positions().end.min(next + PIECE_ROWS);
-                page.push(Piece { end, rows: part(&stored, &batch, &(next..end), schema)? });
+                page.push(Piece { end, rows: part(&stored, &batch, &(next..end), shape.schema)? });
                 next = end;
             }
             bytes += batch.summary.bytes;
@@ -99,10 +115,10 @@ impl Region {
         &self,
         partition: PartitionId,
         prefix: &[u8],
-        schema: &Schema,
+        shape: Shape<'_>,
         cursor: &mut Option<Vec<u8>>,
     ) -> Result<Option<Rows>> {
-        let most_rows = PAGE_RECORDS.min(PAGE_CELLS / schema.columns().len());
+        let most_rows = PAGE_RECORDS.min(shape.rows_per_page());
         let from = cursor.clone().map_or(Bound::Unbounded, Bound::Excluded);
         let (mut page, mut bytes) = (Vec::new(), 0);
         for record in
@@ -119,7 +135,7 @@ impl Region {
         if page.is_empty() {
             return Ok(None);
         }
-        Ok(Some(decode_table_rows(schema, &page)?.into()))
+        Ok(Some(decode_table_rows(shape.schema, &page)?.into()))
     }
 
     /// A page of the keys of all that the partition holds, from after `cursor`.

@@ -56,10 +56,7 @@ impl Node {
                 let name = self
                     .transact(|draft| draft.define(tree, &script.database, &script.source))
                     .await?;
-                let catalog = self.catalog.state();
-                let tasks = catalog.tasks().iter().filter(|task| task.definition.name == name);
-                self.start_readers(&tasks.map(|task| task.input.clone()).collect::<Vec<_>>())
-                    .await?;
+                self.start_definitions(|definition| definition.name == name).await?;
             }
             Statement::Delete(name) => {
                 self.transact(|draft| draft.delete(&script.resolve(name)?)).await?

@@ -12,6 +12,7 @@ use crate::{
     Node,
     catalog::Stream,
     error::{Result, blocking},
+    region::Shape,
 };
 
 struct Scan {
@@ -73,15 +74,16 @@ impl Scan {
 
     fn next_page(&mut self) -> Result<Option<Rows>> {
         let schema = &self.source.layout.schema;
+        let shape = Shape { schema, added_cells: self.plan.cells_per_row() };
         while let Some(Unread { region, partition, positions, cursor }) = self.unread.front_mut() {
             let region = &self.node.regions[*region];
             if self.source.is_table() {
                 if let Some(rows) =
-                    region.table_page(*partition, &self.plan.key_prefix, schema, cursor)?
+                    region.table_page(*partition, &self.plan.key_prefix, shape, cursor)?
                 {
                     return Ok(Some(rows));
                 }
-            } else if let pieces @ [.., last] = &region.page(*partition, positions, schema)?[..] {
+            } else if let pieces @ [.., last] = &region.page(*partition, positions, shape)?[..] {
                 positions.start = last.end;
                 return Ok(Some(Rows::concat(schema, pieces.iter().map(|piece| &piece.rows))?));
             }
