@@ -92,3 +92,42 @@ fn needs_marker(state: &State, feed: &Feed) -> bool {
 fn original(feed: &Feed) -> PartitionId {
     PartitionId { copy_for: None, ..feed.partition }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::record_batch;
+    use runnel_model::{Incoming, Parameters};
+
+    use super::*;
+    use crate::{Settings, statement::Script};
+
+    #[tokio::test]
+    async fn a_page_that_a_cancelled_copy_left_on_its_way_is_not_part_of_the_next_copy() {
+        let folder = tempfile::tempdir().unwrap();
+        let node = Node::open(Settings::new(folder.path())).await.unwrap();
+        let (source, label) = ("rows".parse().unwrap(), "t".parse().unwrap());
+        let incoming = Incoming::new(&record_batch!(("n", Int64, [1])).unwrap()).unwrap();
+        node.transact(|draft| draft.prepare_stream(&source, &incoming)).await.unwrap();
+        let script =
+            Script::parse("t := rows -> (store table by n)".into(), String::new()).unwrap();
+        drop(node.execute(&script, &script.statements[0]).await.unwrap());
+
+        let only_the_table = Parameters::from([("table".into(), "t".into())]);
+        node.transact(|draft| draft.create_topic(&label, only_the_table.clone(), false))
+            .await
+            .unwrap();
+        let subscription = node.transact(|draft| draft.subscribe(&label, &label)).await.unwrap();
+        let feeds = node.catalog.state().feeds(&subscription);
+        let (feed, region) = (&feeds[0], &node.regions[feeds[0].region]);
+
+        let rows =
+            incoming.conform(&feed.stream.layout.schema, time::Precision::default(), 0).unwrap();
+        let mut page = Outgoing::default();
+        page.add(feed.partition, feed.stream.retention_class(), None, &rows.into(), None).unwrap();
+        drop(region.submit(page.into_proposal(0)).await.unwrap());
+        node.start_readers(&feeds).await.unwrap();
+
+        assert_eq!(region.state().log(feed.partition).end, 1);
+        assert_eq!(region.state().pending(feed), []);
+    }
+}

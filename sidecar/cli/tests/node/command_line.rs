@@ -9,7 +9,7 @@ use crate::support::*;
 
 fn serve(data: &Path, more: &[&str]) -> Ran {
     Ran::of(
-        Command::new(RUNNEL)
+        Command::new(runnel())
             .args(["serve", "--http", "127.0.0.1:0", "--data"])
             .arg(data)
             .args(more),
@@ -20,7 +20,7 @@ fn serve(data: &Path, more: &[&str]) -> Ran {
 #[test]
 fn the_quickstart_consumes_its_sample_and_queries_its_table() {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/quickstart/run");
-    let rows = Ran::of(Command::new(script).env("RUNNEL", RUNNEL), "").rows();
+    let rows = Ran::of(Command::new(script).env("RUNNEL", runnel()), "").rows();
     let [before, consumed @ .., after, one, other] = &rows[..] else { panic!("{rows:?}") };
     assert_eq!([&before["LagRows"], &after["LagRows"]], [6, 0]);
     assert_eq!(consumed.len(), 6);

@@ -18,7 +18,11 @@ use arrow::{
 use itertools::Itertools;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use runnel_client::{Client, Consumer};
-use tokio::{task, time::sleep};
+use tokio::{
+    sync::Notify,
+    task,
+    time::{sleep, timeout},
+};
 
 use crate::support::*;
 
@@ -52,6 +56,7 @@ async fn write_numbers(
     first: i64,
     mut random: SmallRng,
     stop: Arc<AtomicBool>,
+    acknowledged: Arc<Notify>,
 ) -> Vec<i64> {
     let (mut writer, mut next) = (client.writer(), first);
     while !stop.load(Ordering::Relaxed) {
@@ -62,7 +67,7 @@ async fn write_numbers(
             writer.send("db.rows", &batch).await.unwrap();
         }
         writer.flush().await.unwrap();
-        sleep(Duration::from_millis(10)).await;
+        acknowledged.notify_waiters();
     }
     (first..next).collect()
 }
@@ -75,7 +80,7 @@ async fn write_ballast(client: Client, stop: Arc<AtomicBool>) -> u64 {
     while !stop.load(Ordering::Relaxed) {
         writer.send("other.ballast", &batch).await.unwrap();
         writer.flush().await.unwrap();
-        sleep(Duration::from_millis(20)).await;
+        sleep(Duration::from_millis(5)).await;
     }
     writer.acknowledged_rows()
 }
@@ -120,12 +125,14 @@ async fn nothing_acknowledged_is_lost_and_pipelines_count_each_row_once() {
         (node.client().await, Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
     let consumer = task::spawn(consume(node.consumer("g", "t").await, stop_reading.clone()));
     let ballast = task::spawn(write_ballast(client.clone(), stop_writing.clone()));
+    let acknowledged = Arc::<Notify>::default();
     let writer = |number| {
         write_numbers(
             client.clone(),
             number * WRITER_SPAN,
             SmallRng::from_rng(&mut random),
             stop_writing.clone(),
+            acknowledged.clone(),
         )
     };
     let writers = (0..WRITERS).map(writer).map(task::spawn).collect_vec();
@@ -139,6 +146,8 @@ async fn nothing_acknowledged_is_lost_and_pipelines_count_each_row_once() {
         is_serving = crash == crashes || random.random_ratio(3, 4);
         if is_serving {
             node.await_serving();
+            // The next crash must find the writers back at work.
+            timeout(PATIENCE, acknowledged.notified()).await.unwrap();
         }
     }
 

@@ -1,4 +1,6 @@
 use std::{
+    env,
+    ffi::OsString,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
     path::Path,
@@ -19,7 +21,6 @@ use runnel_client::{Client, Column, Consumer, ConsumerOptions, Message};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub(crate) const RUNNEL: &str = env!("CARGO_BIN_EXE_runnel");
 /// Far longer than anything should take. It only keeps a broken test from hanging.
 pub(crate) const PATIENCE: Duration = Duration::from_mins(1);
 
@@ -125,7 +126,7 @@ impl TestNode {
     }
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(RUNNEL);
+        let mut command = Command::new(runnel());
         command.args(arguments).env("RUNNEL_ADDRESS", &self.address);
         command
     }
@@ -202,9 +203,14 @@ impl Drop for TestNode {
     }
 }
 
+/// `RUNNEL` names another build to test, such as an optimised one.
+pub(crate) fn runnel() -> OsString {
+    env::var_os("RUNNEL").unwrap_or_else(|| env!("CARGO_BIN_EXE_runnel").into())
+}
+
 fn spawn(folder: &Path, address: &str) -> Child {
     let listen = address.trim_start_matches("http://");
-    let mut command = Command::new(RUNNEL);
+    let mut command = Command::new(runnel());
     command.args(["serve", "--listen", listen, "--http", "127.0.0.1:0", "--data"]).arg(folder);
     command.env("RUST_LOG", "error").stdout(Stdio::piped()).spawn().unwrap()
 }

@@ -2,11 +2,10 @@ use std::time::Duration;
 
 use arrow::array::record_batch;
 use runnel_client::{
-    ConsumerOptions, Message,
+    Message,
     proto::{WatchRequest, resources_client::ResourcesClient},
 };
 use serde_json::json;
-use tokio::time::timeout;
 
 use crate::support::*;
 
@@ -131,24 +130,6 @@ async fn a_subscribed_topic_cannot_be_dropped_and_a_new_one_starts_afresh() {
     consumer.close().await.unwrap();
     node.sql(&format!("DROP TOPIC \"it's\"; DROP TOPIC IF EXISTS \"it's\"; {statement}"));
     assert_eq!(numbers_in(&drain(&mut node.consumer("g", "it's").await).await).len(), 10);
-}
-
-#[tokio::test]
-async fn joins_that_are_abandoned_leave_no_repeats_in_a_tables_history() {
-    let node = TestNode::with_stream(1);
-    node.sql("latest := rows -> (store table by n)  CREATE TOPIC t WITH ('table' = 'latest')");
-    node.write([numbers(0..20_000)]).await;
-    node.await_pipelines();
-    let client = node.client().await;
-    for attempt in 1..=8 {
-        let options = ConsumerOptions::new(format!("g{attempt}"), ["t"]);
-        let abandoned =
-            timeout(Duration::from_millis(attempt * 11), client.consumer(options.clone()));
-        let mut patient = options.clone();
-        patient.name = "patient".into();
-        let (_, consumer) = tokio::join!(abandoned, client.consumer(patient));
-        assert_eq!(numbers_in(&drain(&mut consumer.unwrap()).await).len(), 20_000);
-    }
 }
 
 #[tokio::test]
