@@ -64,8 +64,7 @@ async fn reconcile<K: Attached>(resource: K, context: Arc<Context>) -> Result<Ac
         DeclareRequest { owner: Some(resource.owner()), declaration: Some(resource.declaration()) };
     match node.declare(request).await.map(tonic::Response::into_inner) {
         Ok(status) => {
-            let problem =
-                status.problem.map(|problem| reason(problem.reason()).because(problem.message));
+            let problem = status.problem.map(Problem::from);
             context.status.write(&resource, problem, status.figures.and_then(K::figures)).await
         }
         Err(status) => report(&resource, &context, refusal(&status)).await,
@@ -130,19 +129,7 @@ async fn report<K: Attached>(
 }
 
 fn refusal(status: &Status) -> Problem {
-    reason(proto::Reason::of(status).unwrap_or_default()).because(status.message())
-}
-
-fn reason(given: proto::Reason) -> Reason {
-    match given {
-        proto::Reason::Invalid => Reason::InvalidSpec,
-        proto::Reason::NameConflict => Reason::NameConflict,
-        proto::Reason::IncompatibleChange => Reason::IncompatibleChange,
-        proto::Reason::InUse => Reason::InUse,
-        proto::Reason::WaitingForStream => Reason::WaitingForStream,
-        proto::Reason::WaitingForTopic => Reason::WaitingForTopic,
-        _ => Reason::WaitingForCluster,
-    }
+    Reason::from(proto::Reason::of(status).unwrap_or_default()).because(status.message())
 }
 
 fn has_finalizer(resource: &impl Resource) -> bool {

@@ -17,6 +17,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use runnel_crds::{API_VERSION, Reported, Status};
+use runnel_proto as proto;
 use serde_json::json;
 
 use crate::controller::{Error, FIELD_MANAGER, Guarded, RETRY};
@@ -36,6 +37,7 @@ pub(crate) enum Reason {
     NameConflict,
     NamespaceNotAllowed,
     IncompatibleChange,
+    DiskFull,
 }
 
 /// Why a resource is not ready.
@@ -60,7 +62,29 @@ impl Reason {
                 | Self::NameConflict
                 | Self::NamespaceNotAllowed
                 | Self::IncompatibleChange
+                | Self::DiskFull
         )
+    }
+}
+
+impl From<proto::Problem> for Problem {
+    fn from(problem: proto::Problem) -> Self {
+        Reason::from(problem.reason()).because(problem.message)
+    }
+}
+
+impl From<proto::Reason> for Reason {
+    fn from(given: proto::Reason) -> Self {
+        match given {
+            proto::Reason::Invalid => Self::InvalidSpec,
+            proto::Reason::NameConflict => Self::NameConflict,
+            proto::Reason::IncompatibleChange => Self::IncompatibleChange,
+            proto::Reason::InUse => Self::InUse,
+            proto::Reason::WaitingForStream => Self::WaitingForStream,
+            proto::Reason::WaitingForTopic => Self::WaitingForTopic,
+            proto::Reason::DiskFull => Self::DiskFull,
+            _ => Self::WaitingForCluster,
+        }
     }
 }
 

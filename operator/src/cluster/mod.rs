@@ -88,19 +88,19 @@ async fn reconcile(cluster: StorageCluster, context: Arc<Context>) -> Result<Act
     };
     let ready_replicas =
         nodes.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0);
-    let problem = if !stateful_set::is_rolled_out(&nodes) {
-        let (wanted, name) = (cluster.spec.replicas, &name.name);
-        Some(format!(
-            "{ready_replicas} of {wanted} nodes are ready; see the pods labelled {CLUSTER_LABEL}={name}"
-        ))
-    } else {
-        reported.is_none().then(|| format!("the operator cannot reach {}", name.endpoint()))
+    let waiting = |message| Some(Reason::WaitingForNodes.because(message));
+    let problem = match reported {
+        _ if !stateful_set::is_rolled_out(&nodes) => {
+            let (wanted, pods) = (cluster.spec.replicas, format!("{CLUSTER_LABEL}={}", name.name));
+            waiting(format!(
+                "{ready_replicas} of {wanted} nodes are ready; see the pods labelled {pods}"
+            ))
+        }
+        None => waiting(format!("the operator cannot reach {}", name.endpoint())),
+        Some(figures) => figures.problem.map(Problem::from),
     };
     let figures = ClusterFigures { ready_replicas, endpoint: name.endpoint(), version, used_bytes };
-    context
-        .status
-        .write(&cluster, problem.map(|it| Reason::WaitingForNodes.because(it)), Some(figures))
-        .await
+    context.status.write(&cluster, problem, Some(figures)).await
 }
 
 enum Failure {

@@ -1,5 +1,5 @@
 use runnel_model::Invalid;
-use runnel_proto::Reason;
+use runnel_proto::{Problem, Reason};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,6 +35,7 @@ impl From<runnel_storage::Error> for Error {
     fn from(cause: runnel_storage::Error) -> Self {
         match cause {
             runnel_storage::Error::Damaged(_) => error!(Damaged, "{cause}"),
+            runnel_storage::Error::NearlyFull { .. } => error!(DiskFull, "{cause}"),
             runnel_storage::Error::Stopped => error!(Unavailable, "{cause}"),
             _ => error!(Internal, "{cause}"),
         }
@@ -47,6 +48,12 @@ impl From<runnel_consensus::Error> for Error {
             runnel_consensus::Error::Storage(cause) => cause.into(),
             runnel_consensus::Error::Unavailable(_) => error!(Unavailable, "{cause}"),
         }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(Error { reason, message }: Error) -> Self {
+        Self { reason: reason.into(), message }
     }
 }
 

@@ -6,7 +6,10 @@ use runnel_proto::{
     ClusterFigures, Column, OutputFigures, StreamFigures, SubscriptionFigures, TopicFigures,
 };
 
+use runnel_storage::Store;
+
 use crate::{
+    Error,
     catalog::{Definition, Stream, Subscription, Topic},
     consume::Consumers,
     node::View,
@@ -14,12 +17,13 @@ use crate::{
 };
 
 impl View {
-    pub(crate) fn cluster_figures(&self) -> ClusterFigures {
+    pub(crate) fn cluster_figures(&self, store: &Store) -> ClusterFigures {
         let logs = self.regions.iter().flat_map(|state| state.logs());
         ClusterFigures {
             id: self.catalog.cluster().id.to_string(),
             version: env!("CARGO_PKG_VERSION").into(),
             used_bytes: logs.map(|(_, log)| log.bytes).sum(),
+            problem: store.check_room().map_err(Error::from).err().map(Into::into),
         }
     }
 

@@ -90,7 +90,7 @@ impl Node {
             stopping: CancellationToken::new(),
             workers: TaskTracker::new(),
         }));
-        node.start_readers(&node.catalog.state().all_feeds()).await?;
+        node.finish_starting(&node.catalog.state().all_feeds()).await;
         for region in 0..node.regions.len() {
             node.spawn(node.clone().run_pipelines(region));
         }

@@ -68,6 +68,7 @@ impl Node {
     }
 
     async fn step(&self, task: Task, pending: Range<u64>) -> Result<()> {
+        self.store.check_room()?;
         let (node, region) = (self.clone(), task.input.region);
         let Prepared { exchanged, step } = blocking(move || node.prepare(&task, &pending)).await?;
         let send = |(target, rows): (usize, Outgoing)| {

@@ -35,7 +35,7 @@ impl Node {
         self.start_readers(&subscribed_feeds(&self.catalog.state(), owner)).await?;
         self.start_definitions(|definition| definition.owner.as_ref() == Some(owner)).await?;
         let mut status = self.status(&self.view(), owner);
-        status.problem = refusal.map(problem).or(status.problem);
+        status.problem = refusal.map(Problem::from).or(status.problem);
         Ok(status)
     }
 
@@ -100,7 +100,7 @@ impl Node {
                 definitions.iter().filter_map(|definition| view.output_figures(definition));
             figures = Some(Figures::Pipeline(PipelineFigures { outputs: outputs.collect() }));
         }
-        ResourceStatus { problem: waiting.map(problem), figures }
+        ResourceStatus { problem: waiting.map(Problem::from), figures }
     }
 }
 
@@ -171,8 +171,4 @@ fn is_about_the_resource(error: &Error) -> bool {
         error.reason,
         Reason::Invalid | Reason::NameConflict | Reason::IncompatibleChange | Reason::InUse
     )
-}
-
-fn problem(Error { reason, message }: Error) -> Problem {
-    Problem { reason: reason.into(), message }
 }

@@ -22,6 +22,14 @@ impl Node {
         Ok(())
     }
 
+    /// For the markers that a crash or a cancelled call left undone. On a full disk this can fail,
+    /// which must not stop the work that frees space.
+    pub(crate) async fn finish_starting(&self, feeds: &[Feed]) {
+        if let Err(error) = self.start_readers(feeds).await {
+            tracing::error!(%error, "cannot start a reader");
+        }
+    }
+
     /// Starts the stages of the definitions that `is_wanted` accepts.
     pub(crate) async fn start_definitions(
         &self,
@@ -79,6 +87,7 @@ impl Node {
             if page.appends.is_empty() {
                 return Ok(first);
             }
+            self.store.check_room()?;
             region.run(page.into_proposal(time::now())).await?;
         }
     }

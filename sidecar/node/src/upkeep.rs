@@ -34,7 +34,7 @@ impl Node {
     async fn upkeep(&self, round: u64) -> Result<()> {
         let View { regions, catalog } = self.view();
         let feeds = catalog.all_feeds();
-        self.start_readers(&feeds).await?;
+        self.finish_starting(&feeds).await;
         self.forget_consumers();
 
         let readers = feeds.iter().into_group_map_by(|feed| feed.partition);

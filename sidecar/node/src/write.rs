@@ -54,6 +54,7 @@ impl WriteSession {
         }
         self.last = Some((writer, write.sequence));
 
+        self.node.store.check_room()?;
         let now_nanos = time::now();
         let (stream, conformed) = self.conform(&write, now_nanos).await?;
         let outgoing = self.route(&stream, &conformed, write)?;

@@ -28,6 +28,7 @@ impl Reason {
             Self::IncompatibleChange | Self::InUse | Self::NotJoined => Code::FailedPrecondition,
             Self::Stale => Code::Aborted,
             Self::Unavailable => Code::Unavailable,
+            Self::DiskFull => Code::ResourceExhausted,
             Self::Damaged => Code::DataLoss,
             Self::Internal | Self::Unspecified => Code::Internal,
         };

@@ -21,14 +21,19 @@ pub enum Error {
     Encode(#[from] rmp_serde::encode::Error),
     #[error("the disk failed: {0}")]
     Disk(String),
+    #[error("the disk is nearly full, with less than {} MiB free; grow it, or delete a stream", .reserve_bytes >> 20)]
+    NearlyFull { reserve_bytes: u64 },
     #[error("the store has stopped")]
     Stopped,
 }
 
 impl From<fjall::Error> for Error {
     fn from(error: fjall::Error) -> Self {
+        use fjall::{Error as Fjall, LsmError};
         match error {
-            fjall::Error::Io(cause) => cause.into(),
+            Fjall::Io(cause) | Fjall::Storage(LsmError::Io(cause)) => cause.into(),
+            Fjall::Storage(cause) => Self::Damaged(format!("{cause:?}")),
+            Fjall::JournalRecovery(cause) => Self::Damaged(format!("in the journal: {cause:?}")),
             other => Self::Disk(other.to_string()),
         }
     }

@@ -12,7 +12,7 @@ pub const FORMAT_VERSION: u32 = 1;
 /// A data folder of a known format, which no other process can open while this lives.
 pub(crate) struct Folder {
     path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl Folder {
@@ -25,7 +25,7 @@ impl Folder {
             TryLockError::Error(cause) => unusable(cause),
         })?;
 
-        let folder = Self { path: path.into(), _lock: lock };
+        let folder = Self { path: path.into(), lock };
         match fs::read_to_string(path.join("format")) {
             Ok(stamp) => folder.check(&stamp)?,
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => folder.stamp()?,
@@ -51,6 +51,11 @@ impl Folder {
 
     pub(crate) fn high_water(&self) -> PathBuf {
         self.path.join("high-water")
+    }
+
+    pub(crate) fn free_bytes(&self) -> io::Result<u64> {
+        let disk = rustix::fs::fstatvfs(&self.lock)?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     fn check(&self, stamp: &str) -> Result<()> {

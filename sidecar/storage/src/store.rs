@@ -24,11 +24,19 @@ pub struct Options {
     pub cache_bytes: u64,
     /// The least size at which a generation closes, and so the unit in which space comes back.
     pub generation_bytes: u64,
+    /// Free space that new rows may not take. A write that meets a full disk poisons fjall, and
+    /// flushes, compactions, commits and deletions must all go on.
+    pub reserve_bytes: u64,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { memtable_bytes: 24 << 20, cache_bytes: 16 << 20, generation_bytes: 128 << 20 }
+        Self {
+            memtable_bytes: 24 << 20,
+            cache_bytes: 16 << 20,
+            generation_bytes: 128 << 20,
+            reserve_bytes: 256 << 20,
+        }
     }
 }
 
@@ -41,7 +49,8 @@ struct Open {
     requests: mpsc::Sender<Request>,
     writer: Option<JoinHandle<()>>,
     keyspaces: Arc<Keyspaces>,
-    _folder: Folder,
+    folder: Folder,
+    reserve_bytes: u64,
 }
 
 pub(crate) struct Keyspaces {
@@ -90,7 +99,13 @@ impl Store {
         let (requests, queue) = mpsc::channel();
         let writer =
             thread::Builder::new().name("writer".into()).spawn(move || writer.run(&queue))?;
-        Ok(Self(Arc::new(Open { requests, writer: Some(writer), keyspaces, _folder: folder })))
+        Ok(Self(Arc::new(Open {
+            requests,
+            writer: Some(writer),
+            keyspaces,
+            folder,
+            reserve_bytes: options.reserve_bytes,
+        })))
     }
 
     /// Queues `changes` behind all that was submitted before, and calls `done` on the writer thread.
@@ -109,6 +124,15 @@ impl Store {
         let (done, outcome) = oneshot::channel();
         self.submit(changes, durability, |result| drop(done.send(result)))?;
         outcome.await.map_err(|_| Error::Stopped)?
+    }
+
+    /// Callers ask before they add rows.
+    pub fn check_room(&self) -> Result<()> {
+        let Open { folder, reserve_bytes, .. } = &*self.0;
+        match folder.free_bytes()? < *reserve_bytes {
+            true => Err(Error::NearlyFull { reserve_bytes: *reserve_bytes }),
+            false => Ok(()),
+        }
     }
 
     pub fn records(&self, group: GroupId, space: Space) -> Records {

@@ -1,6 +1,11 @@
 #![expect(clippy::unwrap_used, reason = "test helpers fail by panicking")]
 
-use std::{fs, os::unix::fs::FileExt, path::Path};
+use std::{
+    fs,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use runnel_model::{Id, PartitionId};
@@ -124,4 +129,27 @@ async fn a_journal_that_lost_synced_commits_is_refused() {
     let journal = fs::File::options().write(true).open(folder.path().join("fjall/0.jnl")).unwrap();
     journal.write_all_at(&[0xee], 0).unwrap();
     assert!(matches!(open(folder.path()), Err(Error::Damaged(_))));
+}
+
+#[tokio::test]
+async fn a_damaged_payload_is_reported_and_never_returned() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    for entry in 0..4 {
+        append(&store, entry, rows(entry)).await;
+    }
+    // The first generation has closed, and is being flushed. Closing the store waits for that.
+    let keyspaces = || {
+        fs::read_dir(folder.path().join("fjall/keyspaces")).unwrap().map(|it| it.unwrap().path())
+    };
+    let blobs =
+        |keyspace: PathBuf| Some(fs::read_dir(keyspace.join("blobs")).ok()?.next()?.ok()?.path());
+    while keyspaces().find_map(blobs).is_none() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    drop(store);
+
+    let file = fs::File::options().write(true).open(keyspaces().find_map(blobs).unwrap()).unwrap();
+    file.write_all_at(&[0xee], 1_000).unwrap();
+    assert!(matches!(open(folder.path()).unwrap().payload(&key(0)), Err(Error::Damaged(_))));
 }

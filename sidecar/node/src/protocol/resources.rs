@@ -66,8 +66,10 @@ impl Watcher {
                 namespace: namespace.to_string(),
                 name: name.to_string(),
             });
-            let response =
-                WatchResponse { cluster: Some(view.cluster_figures()), changed: changed.collect() };
+            let response = WatchResponse {
+                cluster: Some(view.cluster_figures(&self.node.store)),
+                changed: changed.collect(),
+            };
             self.statuses = statuses;
             if !response.changed.is_empty() || response.cluster != self.cluster {
                 self.cluster.clone_from(&response.cluster);
