@@ -6,8 +6,8 @@ use itertools::Itertools;
 use jiff::SignedDuration;
 use runnel_model::{Column, Invalid, Label, StreamName};
 use runnel_proto::{
-    GroupDeclaration, GroupFigures, PipelineDeclaration, PipelineFigures, Problem, Reason,
-    ResourceStatus, declare_request::Declaration, resource_status::Figures,
+    GroupDeclaration, GroupFigures, PipelineFigures, Problem, Reason, ResourceStatus,
+    declare_request::Declaration, resource_status::Figures,
 };
 
 use crate::{
@@ -24,13 +24,9 @@ impl Node {
         owner: &Owner,
         declaration: &Declaration,
     ) -> Result<ResourceStatus> {
-        let refusal = match self.transact(|draft| declare(draft, owner, declaration)).await {
-            Ok(()) => None,
-            Err(error) if is_about_the_resource(&error) => Some(error),
-            Err(error) => return Err(error),
-        };
+        let refusal = self.refusal_of(|draft| declare(draft, owner, declaration)).await?;
         if let (Some(_), Declaration::Pipeline(pipeline)) = (&refusal, declaration) {
-            self.wait_for_columns(owner, pipeline).await?;
+            self.refusal_of(|draft| draft.await_columns(owner, pipeline)).await?;
         }
         self.start_readers(&subscribed_feeds(&self.catalog.state(), owner)).await?;
         self.start_definitions(|definition| definition.owner.as_ref() == Some(owner)).await?;
@@ -39,27 +35,17 @@ impl Node {
         Ok(status)
     }
 
-    /// A new pipeline may be refused only for want of a column that the first write will add. Had it
-    /// come before its stream it would be waiting for that, so it is made to wait in this order too.
-    async fn wait_for_columns(&self, owner: &Owner, pipeline: &PipelineDeclaration) -> Result<()> {
-        let record = |draft: &mut Draft| {
-            let is_new = draft.definitions.owned_by(owner).next().is_none();
-            if is_new {
-                let recorded = draft.record_pipeline(owner, pipeline)?;
-                let is_bound =
-                    |name| draft.definitions.find(name).is_some_and(|it| it.binding.is_some());
-                if recorded.iter().any(|(name, _)| is_bound(name)) {
-                    return Err(error!(
-                        IncompatibleChange,
-                        "a retained definition keeps its last good text"
-                    ));
-                }
+    /// Makes a change, and tells a fault in the resource from a failure of the node.
+    async fn refusal_of(&self, change: impl Fn(&mut Draft) -> Result<()>) -> Result<Option<Error>> {
+        use Reason::{InUse, IncompatibleChange, Invalid, NameConflict};
+        match self.transact(change).await {
+            Err(error)
+                if matches!(error.reason, Invalid | NameConflict | IncompatibleChange | InUse) =>
+            {
+                Ok(Some(error))
             }
-            Ok(())
-        };
-        self.transact(record)
-            .await
-            .or_else(|error| if is_about_the_resource(&error) { Ok(()) } else { Err(error) })
+            outcome => outcome.map(|()| None),
+        }
     }
 
     pub(crate) async fn release(&self, owner: &Owner, delete: bool) -> Result<()> {
@@ -164,11 +150,4 @@ fn subscribed_feeds(catalog: &Catalog, owner: &Owner) -> Vec<Feed> {
         topics.filter_map(|topic| catalog.subscriptions.of_group(topic.id, &group.name))
     });
     of_topic.chain(of_group).flat_map(|subscription| catalog.feeds(subscription).to_vec()).collect()
-}
-
-fn is_about_the_resource(error: &Error) -> bool {
-    matches!(
-        error.reason,
-        Reason::Invalid | Reason::NameConflict | Reason::IncompatibleChange | Reason::InUse
-    )
 }

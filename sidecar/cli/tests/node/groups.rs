@@ -1,9 +1,11 @@
 use std::time::Duration;
 
+use arrow::array::Int64Array;
 use runnel_client::{
     Consumer, ConsumerOptions, Reason,
     proto::{JoinRequest, Member, PollRequest, consumers_client::ConsumersClient},
 };
+use tonic::transport::Channel;
 
 use crate::support::*;
 
@@ -17,6 +19,26 @@ async fn loaded() -> TestNode {
 
 fn one_message(options: &mut ConsumerOptions) {
     options.max_poll_bytes = 1;
+}
+
+async fn joined_without_heartbeats(
+    node: &TestNode,
+    session_timeout_ms: u32,
+) -> (ConsumersClient<Channel>, Option<Member>) {
+    node.sql("CREATE TOPIC t WITH ('mode' = 'live')");
+    let mut client = ConsumersClient::connect(node.address.clone()).await.unwrap();
+    let member =
+        Some(Member { group: "g".into(), consumer: "c".into(), instance: vec![1; 16].into() });
+    client
+        .join(JoinRequest {
+            member: member.clone(),
+            topics: vec!["t".into()],
+            session_timeout_ms,
+            resume: false,
+        })
+        .await
+        .unwrap();
+    (client, member)
 }
 
 async fn finds_nothing(consumer: &mut Consumer) -> bool {
@@ -159,7 +181,7 @@ async fn what_an_abandoned_poll_took_goes_to_the_next_one() {
     let client = node.client().await;
     let is_in_flight = async || {
         let details = client.query("SHOW SUBSCRIPTIONS DETAILS").await.unwrap();
-        details[0]["InFlightRows"].as_ref() == &arrow::array::Int64Array::from(vec![100])
+        details[0]["InFlightRows"].as_ref() == &Int64Array::from(vec![100])
     };
     let mut abandoned = Box::pin(consumer.poll(PATIENCE));
     assert!(futures::poll!(&mut abandoned).is_pending());
@@ -171,20 +193,23 @@ async fn what_an_abandoned_poll_took_goes_to_the_next_one() {
 #[tokio::test]
 async fn a_poll_that_waits_does_not_keep_a_silent_member_in_its_group() {
     let node = TestNode::start();
-    node.sql("CREATE TOPIC t WITH ('mode' = 'live')");
-    let mut client = ConsumersClient::connect(node.address.clone()).await.unwrap();
-    let member =
-        Some(Member { group: "g".into(), consumer: "c".into(), instance: vec![1; 16].into() });
-    let join = JoinRequest {
-        member: member.clone(),
-        topics: vec!["t".into()],
-        session_timeout_ms: 500,
-        resume: false,
-    };
-    client.join(join).await.unwrap();
+    let (mut client, member) = joined_without_heartbeats(&node, 500).await;
     let status = client
         .poll(PollRequest { member, wait_ms: 60_000, ..PollRequest::default() })
         .await
         .unwrap_err();
     assert_eq!(Reason::of(&status), Some(Reason::NotJoined));
+}
+
+#[tokio::test]
+async fn a_poll_that_is_left_waiting_ends_when_its_member_polls_again() {
+    let node = TestNode::start();
+    let (mut first, member) = joined_without_heartbeats(&node, 600_000).await;
+    let (mut second, request) =
+        (first.clone(), PollRequest { member, wait_ms: 60_000, ..PollRequest::default() });
+    let ended = tokio::select! {
+        ended = first.poll(request.clone()) => ended,
+        ended = second.poll(request) => ended,
+    };
+    assert!(ended.unwrap_err().message().contains("a later poll"));
 }

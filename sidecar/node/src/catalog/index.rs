@@ -100,7 +100,6 @@ macro_rules! indexed {
             }
 
             fn owner(&self) -> Option<&Owner> {
-                #[allow(unused_variables, reason = "a subscription has no owner")]
                 let $it = self;
                 $owner
             }
@@ -117,5 +116,20 @@ indexed!(
 indexed!(Definition, StreamName, |it| Some(it.name.clone()), it.owner.as_ref());
 indexed!(Topic, Label, |it| Some(it.name.clone()), it.owner.as_ref());
 indexed!(Group, Label, |it| Some(it.name.clone()), Some(&it.owner));
-// The group is optional only to give a topic's subscriptions a least key.
-indexed!(Subscription, (Id, Option<Label>), |it| Some((it.topic, Some(it.group.clone()))), None);
+
+impl Indexed for Subscription {
+    /// The group is optional only to give a topic's subscriptions a least key.
+    type Key = (Id, Option<Label>);
+
+    fn id(&self) -> Id {
+        self.id
+    }
+
+    fn key(&self) -> Option<Self::Key> {
+        Some((self.topic, Some(self.group.clone())))
+    }
+
+    fn owner(&self) -> Option<&Owner> {
+        None
+    }
+}

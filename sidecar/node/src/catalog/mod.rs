@@ -3,6 +3,7 @@
 //! The state machine only stores records. Rules run beforehand, on a [`Draft`], whose changes
 //! commit if the catalog has not moved meanwhile. Replicas so agree even if their rules differ.
 
+mod binding;
 mod draft;
 mod groups;
 mod index;

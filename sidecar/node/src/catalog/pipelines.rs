@@ -2,11 +2,11 @@
 
 use std::{cmp::Reverse, collections::HashSet, iter, sync::Arc};
 
-use runnel_language::{Diagnostic, Plan, StreamKind, syntax};
+use runnel_language::{Diagnostic, syntax};
 use runnel_model::{StreamName, limits};
 use runnel_proto::PipelineDeclaration;
 
-use super::{Binding, Catalog, Definition, Draft, Origin, Owner, Stream, draft::check_owner};
+use super::{Catalog, Definition, Draft, Owner, binding::incompatible, draft::check_owner};
 use crate::error::{Error, Result, error};
 
 impl Catalog {
@@ -25,23 +25,6 @@ impl Definition {
     pub(super) fn is_retained(&self) -> bool {
         self.is_stopped && self.owner.is_none()
     }
-
-    /// Plans the stored text against `parent`.
-    pub(super) fn plan(&self, parent: &Stream) -> Result<Plan> {
-        let plan = || match &syntax::parse_definitions(&self.text)?[..] {
-            [tree] => self.plan_tree(tree, parent),
-            _ => Err(Diagnostic::new(0, "this is not one definition")),
-        };
-        Ok(plan().map_err(|diagnostic| diagnostic.render(&self.text))?)
-    }
-
-    fn plan_tree(&self, tree: &syntax::Definition, parent: &Stream) -> Result<Plan, Diagnostic> {
-        let mut layout = parent.layout.clone();
-        if let Some(binding) = &self.binding {
-            layout.partitioning.key.clone_from(&binding.parent_key);
-        }
-        Plan::new(tree, &layout)
-    }
 }
 
 impl Draft {
@@ -58,9 +41,27 @@ impl Draft {
         definitions.into_iter().try_for_each(|(name, _)| self.refresh_descendants(name))
     }
 
-    /// Stores the definitions without checking their types, and returns them, parents first. One that
-    /// is left so is bound as soon as its parent has the columns that it needs.
-    pub(crate) fn record_pipeline(
+    /// A new pipeline may be refused only for want of a column that the first write will add. Had it
+    /// come before its stream it would be waiting for that, so this makes it wait in either order.
+    pub(crate) fn await_columns(
+        &mut self,
+        owner: &Owner,
+        pipeline: &PipelineDeclaration,
+    ) -> Result<()> {
+        if self.definitions.owned_by(owner).next().is_some() {
+            return Ok(());
+        }
+        self.record_pipeline(owner, pipeline)?;
+        match self.definitions.owned_by(owner).find(|adopted| adopted.binding.is_some()) {
+            Some(adopted) => {
+                Err(incompatible(&adopted.name, "it has been running on its last good text"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Stores the definitions without checking their types, and returns them, parents first.
+    fn record_pipeline(
         &mut self,
         owner: &Owner,
         pipeline: &PipelineDeclaration,
@@ -146,25 +147,6 @@ impl Draft {
         Ok(in_use)
     }
 
-    /// Binds the definitions that were waiting for `name`, and passes its new columns down.
-    pub(super) fn refresh_descendants(&mut self, name: StreamName) -> Result<()> {
-        let mut changed = vec![name];
-        while let Some(name) = changed.pop() {
-            let Some(parent) = self.streams.find(&name).cloned() else { continue };
-            for child in self.children_of(&name).cloned().collect::<Vec<_>>() {
-                let plan = match child.plan(&parent) {
-                    // It goes on waiting, and its resource's status shows the fault.
-                    Err(_) if child.binding.is_none() => continue,
-                    plan => plan?,
-                };
-                if self.bind(&child, &parent, plan)? {
-                    changed.push(child.name.clone());
-                }
-            }
-        }
-        Ok(())
-    }
-
     fn put_definition(
         &mut self,
         tree: &syntax::Definition,
@@ -221,88 +203,4 @@ impl Draft {
         };
         Err(Diagnostic::new(tree.parent.at, fault).render(source).into())
     }
-
-    /// Binds from the user's own text, so that a fault has its line and column there.
-    fn bind_tree(
-        &mut self,
-        name: &StreamName,
-        tree: &syntax::Definition,
-        source: &str,
-    ) -> Result<()> {
-        if let Some(definition) = self.definitions.find(name).cloned()
-            && let Some(parent) = self.streams.find(&definition.parent).cloned()
-        {
-            let plan = definition.plan_tree(tree, &parent).map_err(|it| it.render(source))?;
-            self.bind(&definition, &parent, plan)?;
-        }
-        Ok(())
-    }
-
-    /// Creates or widens the definition's outputs, and says whether any changed.
-    fn bind(&mut self, definition: &Definition, parent: &Stream, plan: Plan) -> Result<bool> {
-        let outputs = match &definition.binding {
-            Some(binding) => self.widened_outputs(definition, binding, plan)?,
-            None => self.new_outputs(definition, parent, plan)?,
-        };
-        Ok(outputs.into_iter().fold(false, |changed, output| self.put(output) | changed))
-    }
-
-    fn new_outputs(
-        &mut self,
-        definition: &Definition,
-        parent: &Stream,
-        plan: Plan,
-    ) -> Result<Vec<Stream>> {
-        let mut outputs: Vec<Stream> = Vec::new();
-        for stage in plan.stages {
-            let mut output = self.new_stream(&definition.name, stage.output, Origin::Pipeline)?;
-            // A step commits in one region, so each partition lies with the one that it comes from.
-            if output.layout.kind != StreamKind::Exchange {
-                output.first_region = outputs.last().unwrap_or(parent).first_region;
-            }
-            outputs.push(output);
-        }
-        let binding = Binding {
-            parent: parent.id,
-            parent_key: parent.layout.partitioning.key.clone(),
-            outputs: outputs.iter().map(|output| output.id).collect(),
-            state_meaning: plan.state_meaning,
-        };
-        self.put(Definition { binding: Some(binding), ..definition.clone() });
-        Ok(outputs)
-    }
-
-    fn widened_outputs(
-        &self,
-        definition: &Definition,
-        binding: &Binding,
-        plan: Plan,
-    ) -> Result<Vec<Stream>> {
-        let stored: Vec<_> =
-            binding.outputs.iter().filter_map(|id| self.streams.get(*id)).collect();
-        if binding.state_meaning != plan.state_meaning {
-            return Err(incompatible(
-                &definition.name,
-                "its aggregates or their keys would change",
-            ));
-        }
-        if stored.len() != plan.stages.len()
-            || iter::zip(&stored, &plan.stages)
-                .any(|(old, new)| !old.layout.grows_into(&new.output))
-        {
-            return Err(incompatible(
-                &definition.name,
-                "its columns, key or partitions would change",
-            ));
-        }
-        let widened = iter::zip(stored, plan.stages);
-        Ok(widened.map(|(old, new)| Stream { layout: new.output, ..(**old).clone() }).collect())
-    }
-}
-
-fn incompatible(name: &StreamName, cause: &str) -> Error {
-    error!(
-        IncompatibleChange,
-        "{name} cannot be edited like this: {cause}; give the new definition another name"
-    )
 }

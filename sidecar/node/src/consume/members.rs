@@ -22,6 +22,8 @@ struct Member {
     topics: Vec<Label>,
     timeout: Duration,
     last_heard: Instant,
+    /// The one call that may take messages. An earlier one may still be waiting on a dead connection.
+    poll: Option<Uuid>,
 }
 
 impl Member {
@@ -55,7 +57,7 @@ impl Members {
         }
         members.insert(
             id.consumer.clone(),
-            Member { instance: id.instance, topics, timeout, last_heard: now },
+            Member { instance: id.instance, topics, timeout, last_heard: now, poll: None },
         );
         Ok(())
     }
@@ -65,8 +67,24 @@ impl Members {
         self.present(id, now).map(|member| member.last_heard = now)
     }
 
-    pub(super) fn topics(&mut self, id: &MemberId, now: Instant) -> Result<Vec<Label>> {
-        self.present(id, now).map(|member| member.topics.clone())
+    /// Makes `call` the member's only poll, and returns the member's topics.
+    pub(super) fn begin_poll(
+        &mut self,
+        id: &MemberId,
+        call: Uuid,
+        now: Instant,
+    ) -> Result<Vec<Label>> {
+        let member = self.present(id, now)?;
+        (member.poll, member.last_heard) = (Some(call), now);
+        Ok(member.topics.clone())
+    }
+
+    /// This is no sign of life: a poll waits on after its consumer's machine has died.
+    pub(super) fn check_poll(&mut self, id: &MemberId, call: Uuid, now: Instant) -> Result<()> {
+        match self.present(id, now)?.poll == Some(call) {
+            true => Ok(()),
+            false => Err(error!(Unavailable, "a later poll or join has replaced this poll")),
+        }
     }
 
     fn present(&mut self, id: &MemberId, now: Instant) -> Result<&mut Member> {

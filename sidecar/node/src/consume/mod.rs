@@ -16,19 +16,21 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::future::try_join_all;
+use itertools::Itertools;
 use leases::Leases;
 pub(crate) use members::MemberId;
 use members::Members;
 use parking_lot::Mutex;
 pub(crate) use poll::Poll;
-use runnel_model::{Id, Label};
+use runnel_model::{Id, Label, time};
 use tokio::sync::Notify;
 
 use crate::{
     Node,
     catalog::{Catalog, Draft, Subscription, Topic},
     error::{Result, error},
-    region::Commit,
+    region::{Command, Commit},
 };
 
 /// How long a message that was handed back waits, so that it cannot starve those behind it.
@@ -164,6 +166,20 @@ impl Node {
             }
         }
         Ok(())
+    }
+
+    async fn commit_in_regions(&self, commits: Vec<(usize, Commit)>) -> Result<()> {
+        let by_region =
+            commits.into_iter().into_group_map().into_iter().map(async |(region, commits)| {
+                self.regions[region]
+                    .run(Command::Commit { now_nanos: time::now(), commits: commits.clone() })
+                    .await?;
+                for Commit { reader, partition, positions, .. } in commits {
+                    self.consumers.leases(reader).lock().settle(partition, positions);
+                }
+                Ok(())
+            });
+        try_join_all(by_region).await.map(drop)
     }
 
     fn hand_back(&self, member: &MemberId, message: &Commit, rest: Duration) {

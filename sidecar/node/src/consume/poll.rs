@@ -4,9 +4,10 @@ use std::{
 };
 
 use futures::{FutureExt, future::select_all};
-use itertools::Itertools;
-use runnel_model::{Label, Mode, time};
+
+use runnel_model::{Label, Mode};
 use runnel_proto::{Message, PollResponse};
+use uuid::Uuid;
 
 use super::{
     MemberId,
@@ -18,7 +19,7 @@ use crate::{
     Node,
     catalog::{Catalog, Subscription, Topic},
     error::{Result, blocking, error},
-    region::{Command, Commit},
+    region::Commit,
 };
 
 /// Leases and members run out with no event, so a waiting poll looks again this often.
@@ -32,6 +33,8 @@ pub(crate) struct Poll {
     pub(crate) wait: Duration,
     pub(crate) max_bytes: u64,
     pub(crate) number: u64,
+    /// Tells this call from a repeat of it, which has the same number.
+    pub(crate) call: Uuid,
 }
 
 /// One topic of a poll.
@@ -52,15 +55,18 @@ struct Round {
 impl Node {
     pub(crate) async fn poll(&self, poll: Poll) -> Result<PollResponse> {
         let deadline = Instant::now() + poll.wait;
-        // Only its start is a sign of life: a poll waits on after its consumer's machine has died.
-        self.consumers.heartbeat(&poll.member)?;
-        self.free_lost_answer(&poll)?;
+        let topics: Arc<[Label]> = self
+            .consumers
+            .members
+            .lock()
+            .begin_poll(&poll.member, poll.call, Instant::now())?
+            .into();
+        self.free_lost_answer(&poll, &topics)?;
         loop {
             let mut changes: Vec<_> = self.regions.iter().map(|region| region.watch()).collect();
             let freed = self.consumers.freed.notified();
 
-            let topics = self.consumers.members.lock().topics(&poll.member, Instant::now())?;
-            let (node, request) = (self.clone(), poll.clone());
+            let (node, request, topics) = (self.clone(), poll.clone(), topics.clone());
             let round = blocking(move || node.round(&request, &topics)).await?;
             let has_passed_over = !round.passed_over.is_empty();
             self.commit_in_regions(round.passed_over).await?;
@@ -80,24 +86,9 @@ impl Node {
         }
     }
 
-    pub(super) async fn commit_in_regions(&self, commits: Vec<(usize, Commit)>) -> Result<()> {
-        let by_region =
-            commits.into_iter().into_group_map().into_iter().map(async |(region, commits)| {
-                self.regions[region]
-                    .run(Command::Commit { now_nanos: time::now(), commits: commits.clone() })
-                    .await?;
-                for Commit { reader, partition, positions, .. } in commits {
-                    self.consumers.leases(reader).lock().settle(partition, positions);
-                }
-                Ok(())
-            });
-        futures::future::try_join_all(by_region).await.map(drop)
-    }
-
-    fn free_lost_answer(&self, poll: &Poll) -> Result<()> {
-        let topics = self.consumers.members.lock().topics(&poll.member, Instant::now())?;
+    fn free_lost_answer(&self, poll: &Poll, topics: &[Label]) -> Result<()> {
         let lost = (Some(poll.member.instance), poll.number);
-        for source in sources(&self.catalog.state(), &poll.member, &topics)? {
+        for source in sources(&self.catalog.state(), &poll.member, topics)? {
             let leases = self.consumers.leases(source.subscription.id);
             leases
                 .lock()
@@ -106,7 +97,7 @@ impl Node {
         Ok(())
     }
 
-    /// Blocks. Topics and regions take turns to go first, so that a busy one starves no other.
+    /// Blocks. The call's random id picks the topic and region that go first, so that none starves.
     fn round(&self, poll: &Poll, topics: &[Label]) -> Result<Round> {
         let mut sources = sources(&self.catalog.state(), &poll.member, topics)?;
         let mut round = Round {
@@ -115,10 +106,7 @@ impl Node {
             budget: Budget { bytes: poll.max_bytes, claims: CLAIMS_PER_ROUND },
             has_ended: !sources.is_empty(),
         };
-        let turn = match poll.number {
-            0 => time::now().cast_unsigned() / 1_000,
-            number => number,
-        } as usize;
+        let turn = poll.call.as_fields().0 as usize;
         let topic_count = sources.len().max(1);
         sources.rotate_left(turn % topic_count);
         for source in &sources {
@@ -144,6 +132,7 @@ impl Node {
         let (member, now) = (&poll.member, Instant::now());
         let leases = self.consumers.leases(source.subscription.id);
         let mut leases = leases.lock();
+        self.consumers.members.lock().check_poll(member, poll.call, now)?;
         self.consumers.expire(&mut leases, &member.group, &source.topic.name, now);
         // Taken under the lock: a commit ends its lease only after it shows in the region's state,
         // so an older view could take committed rows for free ones.

@@ -6,6 +6,7 @@ use runnel_proto::{
     consumers_server::Consumers,
 };
 use tonic::{Request, Response};
+use uuid::Uuid;
 
 use super::{Reply, uuid};
 use crate::{
@@ -40,7 +41,14 @@ impl Consumers for Node {
         let max_bytes = or_default(max_bytes, DEFAULT_POLL_BYTES).min(MOST_POLL_BYTES).into();
         let wait = millis(wait_ms.min(LONGEST_WAIT_MS));
         Ok(Response::new(
-            self.poll(Poll { member: member_id(member)?, wait, max_bytes, number }).await?,
+            self.poll(Poll {
+                member: member_id(member)?,
+                wait,
+                max_bytes,
+                number,
+                call: Uuid::new_v4(),
+            })
+            .await?,
         ))
     }
 
