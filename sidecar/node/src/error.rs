@@ -1,3 +1,4 @@
+use futures::FutureExt;
 use runnel_model::Invalid;
 use runnel_proto::{Problem, Reason};
 
@@ -70,4 +71,11 @@ pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| error!(Internal, "{cause}"))?
+}
+
+/// Starts `work` at once, so that it goes on whether or not its result is awaited.
+pub(crate) fn spawned<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    tokio::spawn(work).map(|joined| joined.map_err(|cause| error!(Unavailable, "{cause}"))?)
 }

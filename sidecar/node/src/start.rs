@@ -3,7 +3,6 @@
 
 use futures::future::try_join_all;
 use itertools::Itertools;
-
 use runnel_model::{PartitionId, time};
 
 use crate::{

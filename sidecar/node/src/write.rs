@@ -15,7 +15,7 @@ use uuid::Uuid;
 use crate::{
     Node,
     catalog::{Draft, Stream},
-    error::{Result, error},
+    error::{Result, error, spawned},
     region::{Outgoing, Stamp, Writer},
 };
 
@@ -72,7 +72,7 @@ impl WriteSession {
                 .push(self.node.regions[region].submit(outgoing.into_proposal(now_nanos)).await?);
         }
         // On its own task, so that a client that stops reading its answers keeps none of the budget.
-        let durable = tokio::spawn(async move {
+        let durable = spawned(async move {
             let _permit = permit;
             for verdict in verdicts {
                 if verdict.await? == Verdict::Stale {
@@ -81,7 +81,7 @@ impl WriteSession {
             }
             Ok(())
         });
-        Ok(durable.map(|joined| joined.map_err(|cause| error!(Unavailable, "{cause}"))?).boxed())
+        Ok(durable.boxed())
     }
 
     /// A batch that does not fit changes nothing, not even the schema.

@@ -1,3 +1,7 @@
+use runnel_client::proto::{ExecuteRequest, streams_client::StreamsClient};
+use tokio::time::timeout;
+use tonic::transport::Endpoint;
+
 use crate::support::*;
 
 #[tokio::test]
@@ -81,4 +85,19 @@ fn an_invalid_resource_names_the_cause_and_does_not_stop_the_others() {
     assert_eq!(node.sql("SHOW TOPICS")[0]["TopicName"], "good");
     node.apply("ConsumerGroup", "g", "topics: [good], redeliverAfter: soon")
         .fails_with("must be a duration");
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_its_results_holds_up_no_other() {
+    let node = TestNode::start();
+    let narrow = Endpoint::from_shared(node.address.clone()).unwrap().initial_stream_window_size(1);
+    let mut stalled = StreamsClient::new(narrow.connect().await.unwrap());
+    let statements = (0..20).map(|n| format!("SHOW TOPICS; CREATE TOPIC stalled{n};")).collect();
+    let _unread =
+        stalled.execute(ExecuteRequest { statements, database: String::new() }).await.unwrap();
+
+    let other = node.client().await;
+    for n in 0..20 {
+        timeout(PATIENCE, other.query(&format!("CREATE TOPIC other{n}"))).await.unwrap().unwrap();
+    }
 }

@@ -1,4 +1,7 @@
 //! The listeners, and a thin adapter for each protocol.
+//!
+//! A stream of replies is not polled while its client is not reading. Work that takes a lock or a
+//! share of a budget therefore runs on a task of its own, never inside such a stream.
 
 mod consumers;
 mod flight;
@@ -10,8 +13,7 @@ use std::time::Duration;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use axum::routing::get;
 use futures::{
-    Stream, StreamExt, TryFutureExt, TryStreamExt,
-    future::{self, BoxFuture},
+    Stream, StreamExt, TryStreamExt, future,
     stream::{self, BoxStream},
 };
 use runnel_model::limits;
@@ -19,7 +21,8 @@ use runnel_proto::{
     consumers_server::ConsumersServer, resources_server::ResourcesServer,
     streams_server::StreamsServer,
 };
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::mpsc};
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{
     Response, Status,
     transport::{Server, server::TcpIncoming},
@@ -116,22 +119,25 @@ impl Node {
         &self,
         writes: impl Stream<Item = Result<(Write, T), Status>> + Send + 'static,
     ) -> Replies<T> {
-        let open = Some((WriteSession::new(self.clone()), self.until_stopping(writes)));
-        let submitted = stream::unfold(open, async |open| {
-            let (mut session, mut writes) = open?;
-            let next = writes.next().await?;
-            let submit = async {
-                let (write, tag) = next?;
-                Ok(session.submit(write).await?.map_ok(|()| tag).err_into())
-            };
-            Some(match submit.await {
-                Ok(durable) => {
-                    (Box::pin(durable) as BoxFuture<'static, _>, Some((session, writes)))
+        let (mut session, mut writes) =
+            (WriteSession::new(self.clone()), self.until_stopping(writes));
+        let (queue, submitted) = mpsc::channel(PIPELINED_WRITES);
+        tokio::spawn(async move {
+            while let Some(next) = writes.next().await {
+                let submit = async {
+                    let (write, tag) = next?;
+                    Ok((session.submit(write).await?, tag))
+                };
+                let outcome: Result<_, Status> = submit.await;
+                let is_refused = outcome.is_err();
+                if queue.send(outcome).await.is_err() || is_refused {
+                    break;
                 }
-                Err(refusal) => (Box::pin(future::err(refusal)) as _, None),
-            })
+            }
         });
-        submitted.buffered(PIPELINED_WRITES).boxed()
+        ReceiverStream::new(submitted)
+            .and_then(async |(durable, tag)| Ok(durable.await.map(|()| tag)?))
+            .boxed()
     }
 
     /// Ends a stream that could go on for ever, with an error that tells its client to come back.
