@@ -20,7 +20,7 @@ mod yaml;
 pub use attached::{Attached, DeletionPolicy};
 pub use consumer_group::*;
 pub use definitions::generated_files;
-pub use manifest::{Document, ManifestError, read_manifest};
+pub use manifest::{Declared, Document, ManifestError, read_manifest};
 pub use pipeline::*;
 pub use status::{Reported, Status};
 pub use storage_cluster::*;

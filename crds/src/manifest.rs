@@ -13,13 +13,17 @@ pub enum ManifestError {
     Object { object: String, cause: String },
 }
 
+/// What a resource asks of a node.
+#[derive(Debug, PartialEq)]
+pub struct Declared {
+    pub owner: Owner,
+    pub declaration: Declaration,
+    pub deletion_policy: DeletionPolicy,
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Document {
-    Resource {
-        owner: Owner,
-        declaration: Declaration,
-        deletion_policy: DeletionPolicy,
-    },
+    Resource(Declared),
     /// Something that only Kubernetes can act on, like a StorageCluster: its kind and name.
     ForKubernetes(String),
 }
@@ -77,5 +81,9 @@ fn read_resource<K: Attached>(mut value: Value) -> Result<Document, String> {
         return Err(format!("unknown field {field:?}"));
     }
     let (owner, declaration) = (resource.owner(), resource.declaration());
-    Ok(Document::Resource { owner, declaration, deletion_policy: resource.deletion_policy() })
+    Ok(Document::Resource(Declared {
+        owner,
+        declaration,
+        deletion_policy: resource.deletion_policy(),
+    }))
 }

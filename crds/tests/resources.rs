@@ -1,6 +1,6 @@
 use std::{fs, path::Path};
 
-use runnel_crds::{Document, generated_files, read_manifest};
+use runnel_crds::{Declared, Document, generated_files, read_manifest};
 use runnel_proto::declare_request::Declaration;
 
 const TOPIC: &str = "apiVersion: runnel.dev/v1alpha1\nkind: Topic\nmetadata: {name: july}\n";
@@ -20,7 +20,7 @@ fn the_committed_definitions_are_current() {
 #[test]
 fn a_topic_keeps_dates_and_large_integers_as_they_were_written() {
     let text = format!("{TOPIC}spec: {{startTime: 2013-07-01, endTime: 1732924800000}}");
-    let [Document::Resource { declaration: Declaration::Topic(topic), .. }] =
+    let [Document::Resource(Declared { declaration: Declaration::Topic(topic), .. })] =
         &read_manifest(&text).unwrap()[..]
     else {
         panic!("not one topic");

@@ -31,6 +31,9 @@ impl Partitioning {
         batch: &RecordBatch,
         source: &[u8],
     ) -> Result<Vec<(u16, RecordBatch)>, Invalid> {
+        if batch.num_rows() == 0 {
+            return Ok(Vec::new());
+        }
         if self.count == 1 || self.key.is_empty() {
             return Ok(vec![(self.pick(source), batch.clone())]);
         }

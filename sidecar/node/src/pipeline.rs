@@ -139,9 +139,7 @@ impl Node {
             sequence,
             after: 0,
         };
-        if rows.count() == 0 {
-            return Ok(());
-        }
+
         for (index, rows) in
             output.layout.partitioning.split(&output.layout.schema, &rows.batch, &[])?
         {

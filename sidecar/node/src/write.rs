@@ -131,9 +131,6 @@ impl WriteSession {
         for (index, rows) in
             layout.partitioning.split(&layout.schema, conformed, writer.as_bytes())?
         {
-            if rows.num_rows() == 0 {
-                continue;
-            }
             let partition = PartitionId::new(stream.id, index);
             let after = self.sent.insert(partition, sequence).unwrap_or(0);
             let stamp = Stamp { writer: Writer::Client(writer), sequence, after };

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use itertools::Itertools;
 use runnel_client::Reason;
-use runnel_crds::{DeletionPolicy, Document, read_manifest};
-use runnel_proto::{Owner, declare_request::Declaration};
+use runnel_crds::{Declared, DeletionPolicy, Document, read_manifest};
+use runnel_proto::declare_request::Declaration;
 
 use super::Connection;
 use crate::output::note;
@@ -20,23 +20,17 @@ pub(crate) struct Manifests {
     paths: Vec<PathBuf>,
 }
 
-struct Resource {
-    owner: Owner,
-    declaration: Declaration,
-    deletion_policy: DeletionPolicy,
-}
-
 impl Manifests {
     /// A resource that is refused does not keep the others from being applied.
     pub(crate) async fn apply(self, connection: &Connection) -> Result<()> {
         let resources = self.read()?;
         let client = connection.open().await?;
         // Twice, because one pipeline may wait for the output of a later one.
-        for Resource { owner, declaration, .. } in &resources {
+        for Declared { owner, declaration, .. } in &resources {
             client.declare(owner, declaration).await?;
         }
         let mut refused = 0;
-        for Resource { owner, declaration, .. } in &resources {
+        for Declared { owner, declaration, .. } in &resources {
             let Some(problem) = client.declare(owner, declaration).await?.problem else {
                 note(format_args!("{owner} is ready"));
                 continue;
@@ -83,7 +77,7 @@ impl Manifests {
     }
 
     /// Every resource, each after the kinds that it can depend on.
-    fn read(&self) -> Result<Vec<Resource>> {
+    fn read(&self) -> Result<Vec<Declared>> {
         let mut resources = Vec::new();
         for file in self.paths.iter().map(|path| files(path)).flatten_ok() {
             let file = file?;
@@ -96,9 +90,7 @@ impl Manifests {
                 text.map_err(anyhow::Error::from).and_then(|text| Ok(read_manifest(&text)?));
             for document in documents.with_context(|| format!("cannot read {file:?}"))? {
                 match document {
-                    Document::Resource { owner, declaration, deletion_policy } => {
-                        resources.push(Resource { owner, declaration, deletion_policy });
-                    }
+                    Document::Resource(resource) => resources.push(resource),
                     Document::ForKubernetes(object) => {
                         note(format_args!("{object} is skipped: it is for Kubernetes"))
                     }
