@@ -1,30 +1,29 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    error::Error as _,
+    iter,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use arrow::array::RecordBatch;
 use futures::{Stream, StreamExt, TryStreamExt};
-use runnel_model::{Column, invalid, ipc, time::Precision};
+use runnel_model::{Column, ipc, time::Precision};
 use runnel_proto::{
     DeclareRequest, DescribeRequest, ExecuteRequest, Owner, ReleaseRequest, ResourceStatus,
     consumers_client::ConsumersClient, declare_request::Declaration,
     resources_client::ResourcesClient, streams_client::StreamsClient,
 };
-use tonic::{
-    Response, Status,
-    transport::{Channel, Endpoint},
-};
+use tonic::{ConnectError, Response, Status, transport::Channel};
 
-use crate::{Consumer, ConsumerOptions, Error, Result, Writer, error::root_cause, retry::Retry};
+use crate::{Consumer, ConsumerOptions, Error, Result, Writer, nodes::Nodes, retry::Retry};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_mins(2);
-/// A deleted pod's address goes silent rather than refusing, so silence must be noticed.
-const SILENCE: Duration = Duration::from_secs(5);
-const WINDOW_BYTES: u32 = 4 << 20;
 
 /// A connection to a cluster. Cheap to clone.
 #[derive(Debug, Clone)]
 pub struct Client {
     address: Arc<str>,
-    channel: Channel,
+    pub(crate) nodes: Arc<Nodes>,
     patience: Duration,
 }
 
@@ -46,27 +45,11 @@ pub struct Output {
 }
 
 impl Client {
-    /// Fails at once if nothing answers at `address`, a URL like `http://127.0.0.1:7420`.
+    /// Fails at once if nothing answers at `address`, a URL like `http://127.0.0.1:7420`. Any node
+    /// will do. Give several, with commas between, unless a load balancer stands in front of them.
     pub async fn connect(address: &str) -> Result<Self> {
-        let endpoint = Endpoint::from_shared(address.to_owned())
-            .ok()
-            .filter(|it| it.uri().scheme_str() == Some("http"));
-        let channel = endpoint
-            .ok_or_else(|| {
-                invalid!("the address {address:?} must be a URL like http://127.0.0.1:7420")
-            })?
-            .connect_timeout(SILENCE)
-            .http2_keep_alive_interval(SILENCE)
-            .keep_alive_timeout(SILENCE)
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(WINDOW_BYTES)
-            .connect()
-            .await
-            .map_err(|error| Error::Unreachable {
-                address: address.into(),
-                cause: root_cause(&error),
-            })?;
-        Ok(Self { address: address.into(), channel, patience: DEFAULT_PATIENCE })
+        let nodes = Arc::new(Nodes::connect(address).await?);
+        Ok(Self { address: address.into(), nodes, patience: DEFAULT_PATIENCE })
     }
 
     /// Sets how long a call goes on trying while the cluster does not answer. The default is two minutes.
@@ -96,7 +79,7 @@ impl Client {
     }
 
     /// Runs statements in order. Names without a database are in `database`, or else in `default`.
-    /// This is not retried, since a statement may not be safe to repeat.
+    /// Once a node may have got them they are not sent again, since they may not be safe to repeat.
     pub async fn execute(
         &self,
         statements: &str,
@@ -106,10 +89,20 @@ impl Client {
             statements: statements.into(),
             database: database.unwrap_or_default().into(),
         };
-        let responses = self.answer(self.streams().execute(request).await)?;
+        let mut retry = self.retry();
+        let (began, responses) = loop {
+            let began = Instant::now();
+            match self.streams().execute(request.clone()).await {
+                Ok(responses) => break (began, responses.into_inner()),
+                Err(status) if was_never_sent(&status) => {
+                    retry.after(self.failure(began, &status)).await?
+                }
+                Err(status) => return Err(self.failure(began, &status)),
+            }
+        };
         let client = self.clone();
         Ok(responses.map(move |response| {
-            let response = response.map_err(|status| client.error(&status))?;
+            let response = response.map_err(|status| client.failure(began, &status))?;
             Ok(Output { statement: response.statement, rows: ipc::decode(response.rows)? })
         }))
     }
@@ -139,15 +132,15 @@ impl Client {
     }
 
     pub(crate) fn streams(&self) -> StreamsClient<Channel> {
-        StreamsClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+        StreamsClient::new(self.nodes.channel()).max_decoding_message_size(usize::MAX)
     }
 
     pub(crate) fn consumers(&self) -> ConsumersClient<Channel> {
-        ConsumersClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+        ConsumersClient::new(self.nodes.channel()).max_decoding_message_size(usize::MAX)
     }
 
     fn resources(&self) -> ResourcesClient<Channel> {
-        ResourcesClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+        ResourcesClient::new(self.nodes.channel()).max_decoding_message_size(usize::MAX)
     }
 
     pub(crate) fn retry(&self) -> Retry {
@@ -161,9 +154,10 @@ impl Client {
     {
         let mut retry = self.retry();
         loop {
-            match self.answer(call().await) {
-                Ok(answer) => return Ok(answer),
-                Err(error) => retry.after(error).await?,
+            let began = Instant::now();
+            match call().await {
+                Ok(answer) => return Ok(answer.into_inner()),
+                Err(status) => retry.after(self.failure(began, &status)).await?,
             }
         }
     }
@@ -172,7 +166,21 @@ impl Client {
         reply.map(Response::into_inner).map_err(|status| self.error(&status))
     }
 
+    /// The error of a call that `began` then. If its node was not up to it, the next call tries another.
+    pub(crate) fn failure(&self, began: Instant, status: &Status) -> Error {
+        let error = self.error(status);
+        if matches!(error, Error::Unreachable { .. }) {
+            self.nodes.move_on(began);
+        }
+        error
+    }
+
     pub(crate) fn error(&self, status: &Status) -> Error {
         Error::from_status(&self.address, status)
     }
+}
+
+fn was_never_sent(status: &Status) -> bool {
+    iter::successors(status.source(), |&cause| cause.source())
+        .any(|cause| cause.is::<ConnectError>())
 }

@@ -1,4 +1,4 @@
-//! The Rust client for Runnel. It rides through a node's restart, and stores no row twice.
+//! The Rust client for Runnel. It rides through restarts and failovers, and stores no row twice.
 //!
 //! ```no_run
 //! # async fn example(readings: runnel_client::arrow::array::RecordBatch) -> runnel_client::Result<()> {
@@ -23,8 +23,10 @@
 //! ```
 
 mod client;
+mod cluster;
 mod consumer;
 mod error;
+mod nodes;
 mod retry;
 mod session;
 mod writer;

@@ -22,7 +22,7 @@ impl Retry {
         if !matches!(error, Error::Unreachable { .. }) || failing_for >= self.patience {
             return Err(error);
         }
-        tokio::time::sleep((failing_for / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
+        tokio::time::sleep((failing_for / 8).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
         Ok(())
     }
 

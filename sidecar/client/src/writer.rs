@@ -128,8 +128,9 @@ impl Link {
                 self.unanswered.push_back(batch);
                 self.retry.succeeded();
             }
+            let began = Instant::now();
             let Err(status) = self.call().await else { return };
-            if let Err(failure) = self.retry.after(self.client.error(&status)).await {
+            if let Err(failure) = self.retry.after(self.client.failure(began, &status)).await {
                 return self.reporter.send_modify(|progress| progress.failure = Some(failure));
             }
         }

@@ -1,26 +1,48 @@
-//! A Raft group on the node's store. The catalog is one such group, and each region another.
+//! Raft groups on the node's store. The catalog is one such group, and each region another.
 //!
 //! ```text
-//! Group::propose ──► openraft ──► log store (synced) ──► Machine::apply ──► Group::state
+//! Leadership::submit ──► openraft ──► log store (synced) ──► Machine::apply ──► Replica::state
+//!                           └──► Transport ──► Member::receive, on the other nodes
 //! ```
 //!
 //! openraft sees commands as bytes, so it is compiled once, here, whatever the machines are.
 
-mod group;
+mod error;
+mod host;
+mod leadership;
 mod log_store;
 mod machine;
+mod member;
 mod network;
 mod proposal;
+mod purge;
+mod receive;
+mod replica;
+mod snapshot;
 mod state_machine;
+#[cfg(test)]
+mod suite;
 mod tail;
 
-pub use group::{Error, Group};
+pub use error::Error;
+pub use host::{Condition, Host, Pace, SeatId, Transport};
+pub use leadership::{Leadership, Seating};
 pub use machine::{Applying, Machine, Verdict};
-pub use proposal::{Payload, Proposal};
+pub use member::Member;
+pub use network::{Message, Reply};
+pub use proposal::{Encoded, Payload, Proposal};
+pub use replica::Replica;
+pub use snapshot::{Export, Import, Page};
 
-openraft::declare_raft_types!(pub(crate) Types: D = proposal::Encoded, R = Verdict);
+use openraft::type_config::alias;
 
-type Entry = openraft::type_config::alias::EntryOf<Types>;
-type LogId = openraft::type_config::alias::LogIdOf<Types>;
-type Vote = openraft::type_config::alias::VoteOf<Types>;
-type Snapshot = openraft::type_config::alias::SnapshotOf<Types, ()>;
+openraft::declare_raft_types!(pub(crate) Types: D = Encoded, R = Verdict, NodeId = SeatId);
+
+type Raft = openraft::Raft<Types, state_machine::StateMachine>;
+type Entry = alias::EntryOf<Types>;
+type LeaderId = alias::LeaderIdOf<Types>;
+type LogId = alias::LogIdOf<Types>;
+type Vote = alias::VoteOf<Types>;
+type Snapshot = alias::SnapshotOf<Types, snapshot::Contents>;
+/// How far a state has come, and who the members were at that point.
+type Applied = alias::SnapshotMetaOf<Types>;

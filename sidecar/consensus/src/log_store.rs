@@ -5,30 +5,34 @@ use std::{
     sync::Arc,
 };
 
+use futures::{Stream, TryStreamExt, stream};
 use openraft::{
     EntryPayload, LogState, RaftLogReader,
     storage::{IOFlushed, RaftLogStorage},
 };
 use parking_lot::Mutex;
-use runnel_storage::{Changes, Durability, Error, GroupId, Records, Space, Store, codec};
+use runnel_storage::{Changes, Durability, Error, Records, Shelf, Space, Store, codec};
 
-use crate::{Entry, LogId, Types, Vote, proposal::Payload, tail::Tail};
+use crate::{Encoded, Entry, LogId, Types, Vote, proposal::Payload, tail::Tail};
 
 const ENTRIES: &[u8] = b"e";
 const PURGED: &[u8] = b"p";
 const VOTE: &[u8] = b"v";
 
+/// About the most that one message to a follower carries, and that is read at once to be applied.
+const PAGE_BYTES: usize = 4 << 20;
+
 #[derive(Clone)]
 pub(crate) struct LogStore {
-    group: GroupId,
+    shelf: Shelf,
     records: Records,
     store: Store,
     tail: Arc<Mutex<Tail>>,
 }
 
 impl LogStore {
-    pub(crate) fn new(store: Store, group: GroupId, tail: Arc<Mutex<Tail>>) -> Self {
-        Self { group, records: store.records(group, Space::Log), store, tail }
+    pub(crate) fn new(store: Store, shelf: Shelf, tail: Arc<Mutex<Tail>>) -> Self {
+        Self { shelf, records: store.records(shelf, Space::Log), store, tail }
     }
 
     pub(crate) fn purged(&self) -> Result<Option<LogId>, Error> {
@@ -36,7 +40,7 @@ impl LogStore {
     }
 
     fn changes(&self) -> Changes {
-        Changes::new(self.group, Space::Log)
+        Changes::new(self.shelf, Space::Log)
     }
 
     /// The stored entries among `indexes`, without their rows.
@@ -45,12 +49,22 @@ impl LogStore {
         self.records.scan(ENTRIES, keys).map(|record| codec::decode(&record?.1))
     }
 
+    /// The entries among `indexes`. Those that come from the store are passed through `complete`.
+    fn entries(
+        &self,
+        indexes: Range<u64>,
+        complete: impl Fn(Entry) -> Result<Entry, Error>,
+    ) -> impl Iterator<Item = Result<Entry, Error>> {
+        let newest = self.tail.lock().read(indexes.clone());
+        let older = indexes.start..newest.first().map_or(indexes.end, |entry| entry.log_id.index);
+        let older = (!older.is_empty()).then(|| self.stored(older)).into_iter().flatten();
+        older.map(move |entry| complete(entry?)).chain(newest.into_iter().map(Ok))
+    }
+
     fn with_rows(&self, mut entry: Entry) -> Result<Entry, Error> {
         let index = entry.log_id.index;
-        for (slot, payload) in (0..).zip(payloads(&mut entry)) {
-            let key = payload.key(self.group, index, slot);
-            let missing = || Error::Damaged(format!("the rows at {key:?} are missing"));
-            payload.rows = self.store.payload(&key)?.ok_or_else(missing)?;
+        for (slot, payload) in (0..).zip(payloads_mut(&mut entry)) {
+            payload.rows = self.store.payload(self.shelf, &payload.key(index, slot))?;
         }
         Ok(entry)
     }
@@ -74,14 +88,25 @@ impl RaftLogReader<Types> for LogStore {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let indexes = half_open(&range);
-        let newest = self.tail.lock().read(indexes.clone());
-        let older = indexes.start..newest.first().map_or(indexes.end, |entry| entry.log_id.index);
-        if older.is_empty() {
-            return Ok(newest);
-        }
-        let older = self.stored(older).map(|entry| self.with_rows(entry?));
-        Ok(older.chain(newest.into_iter().map(Ok)).collect::<Result<_, Error>>()?)
+        Ok(self.entries(half_open(&range), |it| self.with_rows(it)).collect::<Result<_, _>>()?)
+    }
+
+    /// For replication.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        Ok(first_page(self.entries(start..end, |it| self.with_rows(it)))?)
+    }
+
+    /// For applying, which has no use for the rows.
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let pages = stream::try_unfold((&*self, half_open(&range)), |(log, indexes)| async move {
+            let page = first_page(log.entries(indexes.clone(), Ok))?;
+            let rest = page.last().map(|last| last.log_id.index + 1..indexes.end);
+            io::Result::Ok(rest.map(|rest| (stream::iter(page.into_iter().map(Ok)), (log, rest))))
+        });
+        pages.try_flatten()
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -118,9 +143,8 @@ impl RaftLogStorage<Types> for LogStore {
         for mut entry in entries {
             let index = entry.log_id.index;
             self.tail.lock().push(entry.clone());
-            for (slot, payload) in (0..).zip(payloads(&mut entry)) {
-                let key = payload.key(self.group, index, slot);
-                changes.put_payload(key, mem::take(&mut payload.rows));
+            for (slot, payload) in (0..).zip(payloads_mut(&mut entry)) {
+                changes.put_payload(payload.key(index, slot), mem::take(&mut payload.rows));
             }
             changes.write(entry_key(index), &entry)?;
             end = Some(index + 1);
@@ -142,6 +166,9 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        // An entry that is still on its way to the store would be missed, and stay below the purge.
+        self.store.write(self.changes(), Durability::Visible).await?;
+        self.tail.lock().purge(last.index + 1);
         // Starting at the last purge skips its tombstones.
         let start = self.purged()?.map_or(0, |purged| purged.index + 1);
         let mut changes = self.removal_of(start.min(last.index)..last.index + 1)?;
@@ -154,7 +181,27 @@ fn entry_key(index: u64) -> Vec<u8> {
     [ENTRIES, &index.to_be_bytes()].concat()
 }
 
-fn payloads(entry: &mut Entry) -> &mut [Payload] {
+fn first_page(entries: impl Iterator<Item = Result<Entry, Error>>) -> Result<Vec<Entry>, Error> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for entry in entries {
+        let entry = entry?;
+        bytes += size_of::<Entry>() + proposal(&entry).map_or(0, Encoded::bytes);
+        page.push(entry);
+        if bytes >= PAGE_BYTES {
+            break;
+        }
+    }
+    Ok(page)
+}
+
+pub(crate) fn proposal(entry: &Entry) -> Option<&Encoded> {
+    match &entry.payload {
+        EntryPayload::Normal(proposal) => Some(proposal),
+        EntryPayload::Blank | EntryPayload::Membership(_) => None,
+    }
+}
+
+fn payloads_mut(entry: &mut Entry) -> &mut [Payload] {
     match &mut entry.payload {
         EntryPayload::Normal(proposal) => &mut proposal.payloads,
         EntryPayload::Blank | EntryPayload::Membership(_) => &mut [],

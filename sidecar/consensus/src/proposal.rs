@@ -2,7 +2,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use runnel_model::PartitionId;
-use runnel_storage::{GroupId, PayloadKey, RetentionClass};
+use runnel_storage::{PayloadKey, Result, RetentionClass, codec};
 use serde::{Deserialize, Serialize};
 
 /// A command, with the batches of rows that it refers to by their place in `payloads`.
@@ -18,7 +18,19 @@ impl<C> From<C> for Proposal<C> {
     }
 }
 
-pub(crate) type Encoded = Proposal<Bytes>;
+impl<C: Serialize> Proposal<C> {
+    pub fn encode(self) -> Result<Encoded> {
+        Ok(Proposal { command: codec::encode(&self.command)?, payloads: self.payloads })
+    }
+}
+
+pub type Encoded = Proposal<Bytes>;
+
+impl Encoded {
+    pub fn bytes(&self) -> usize {
+        self.command.len() + self.payloads.iter().map(|it| it.rows.len()).sum::<usize>()
+    }
+}
 
 impl fmt::Display for Encoded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,8 +47,8 @@ pub struct Payload {
 }
 
 impl Payload {
-    pub(crate) fn key(&self, group: GroupId, entry: u64, slot: u32) -> PayloadKey {
-        PayloadKey { class: self.class, group, entry, slot, partition: self.partition }
+    pub(crate) fn key(&self, entry: u64, slot: u32) -> PayloadKey {
+        PayloadKey { class: self.class, entry, slot, partition: self.partition }
     }
 }
 

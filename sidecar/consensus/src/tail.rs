@@ -20,6 +20,10 @@ impl Tail {
         self.entries.range(indexes).map(|(_, entry)| entry.clone()).collect()
     }
 
+    pub(crate) fn purge(&mut self, end: u64) {
+        self.entries = self.entries.split_off(&end);
+    }
+
     pub(crate) fn truncate(&mut self, end: u64) {
         self.entries.split_off(&end);
         self.stored_end = self.stored_end.min(end);

@@ -15,6 +15,7 @@ pub const NESTING: usize = 100;
 pub const PARTITIONS: u16 = 1_024;
 pub const STREAMS: usize = 100_000;
 pub const REGIONS: u16 = 64;
+pub const NODES: u16 = 100;
 
 /// How long after its first attempt a write can be retried without storing it twice.
 pub const RETRY_WINDOW: Duration = Duration::from_hours(7 * 24);

@@ -1,11 +1,13 @@
 use futures::FutureExt;
 use runnel_model::Invalid;
 use runnel_proto::{Problem, Reason};
+use serde::{Deserialize, Serialize};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A reason for programs, which is stable on the wire, and a message for people.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
+#[serde(from = "(i32, String)", into = "(i32, String)")]
 #[error("{message}")]
 pub struct Error {
     pub reason: Reason,
@@ -19,6 +21,18 @@ macro_rules! error {
     };
 }
 pub(crate) use error;
+
+impl From<(i32, String)> for Error {
+    fn from((reason, message): (i32, String)) -> Self {
+        Self { reason: reason.try_into().unwrap_or(Reason::Internal), message }
+    }
+}
+
+impl From<Error> for (i32, String) {
+    fn from(Error { reason, message }: Error) -> Self {
+        (reason.into(), message)
+    }
+}
 
 impl From<Invalid> for Error {
     fn from(Invalid(message): Invalid) -> Self {

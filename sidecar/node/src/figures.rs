@@ -2,31 +2,15 @@
 
 use runnel_language::syntax::create_topic_statement;
 use runnel_model::{Mode, Schema};
-use runnel_proto::{
-    ClusterFigures, Column, OutputFigures, StreamFigures, SubscriptionFigures, TopicFigures,
-};
-
-use runnel_storage::Store;
+use runnel_proto::{Column, OutputFigures, StreamFigures, SubscriptionFigures, TopicFigures};
 
 use crate::{
-    Error,
     catalog::{Definition, Stream, Subscription, Topic},
-    consume::Consumers,
-    node::View,
     region::Log,
+    view::View,
 };
 
 impl View {
-    pub(crate) fn cluster_figures(&self, store: &Store) -> ClusterFigures {
-        let logs = self.regions.iter().flat_map(|state| state.logs());
-        ClusterFigures {
-            id: self.catalog.cluster().id.to_string(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            used_bytes: logs.map(|(_, log)| log.bytes).sum(),
-            problem: store.check_room().map_err(Error::from).err().map(Into::into),
-        }
-    }
-
     pub(crate) fn stream_figures(&self, stream: &Stream) -> StreamFigures {
         let logs: Vec<Log> = stream
             .partitions()
@@ -63,7 +47,7 @@ impl View {
         Some(figures)
     }
 
-    pub(crate) fn topic_figures(&self, topic: &Topic, consumers: &Consumers) -> TopicFigures {
+    pub(crate) fn topic_figures(&self, topic: &Topic) -> TopicFigures {
         let subscriptions = self.catalog.subscriptions.of_topic(topic.id);
         TopicFigures {
             mode: topic.settings.mode().to_string(),
@@ -73,9 +57,7 @@ impl View {
                 .map(|it| it.name.to_string())
                 .collect(),
             create_statement: create_topic_statement(&topic.name, topic.settings.parameters()),
-            subscriptions: subscriptions
-                .map(|it| self.subscription_figures(it, topic, consumers))
-                .collect(),
+            subscriptions: subscriptions.map(|it| self.subscription_figures(it, topic)).collect(),
         }
     }
 
@@ -83,9 +65,8 @@ impl View {
         &self,
         subscription: &Subscription,
         topic: &Topic,
-        consumers: &Consumers,
     ) -> SubscriptionFigures {
-        let activity = consumers.activity(subscription, topic);
+        let activity = self.activities.of(subscription.id);
         let mut figures = SubscriptionFigures {
             id: subscription.label.clone(),
             topic: topic.name.to_string(),

@@ -6,25 +6,35 @@
 //!    │    ──► statement, resources ┴──► catalog (what exists)
 //! ```
 //!
-//! The catalog and each region are Raft groups, and every change is a command to one of them.
-//! Something enters the catalog before any region hears of it. So code that needs both takes the
-//! region's state first: a catalog read afterwards explains everything in it.
+//! The catalog and each region are Raft groups, and every change is a command to one of them. Any
+//! node takes any request, and `cluster` brings each part of it to the leader concerned.
+//!
+//! Something enters the catalog before any region hears of it, but a node's copy of the catalog can
+//! lag. So a region's state names the version of the catalog that explains it, and code that needs
+//! both takes the state first and then waits for that version.
 
+mod backup;
 mod catalog;
+mod cluster;
 mod consume;
 mod error;
+#[cfg(test)]
+mod faults;
 mod figures;
 mod node;
 mod pipeline;
 mod protocol;
 mod region;
 mod resources;
+mod settings;
 mod start;
 mod statement;
 mod upkeep;
+mod view;
 mod write;
 
+pub use cluster::Gate;
 pub use error::Error;
-pub use node::{Node, Settings};
+use node::Node;
 pub use protocol::{Listeners, serve};
-pub use runnel_storage::Options as StorageOptions;
+pub use settings::Settings;

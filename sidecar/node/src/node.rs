@@ -1,59 +1,46 @@
-use std::{ops::Deref, path::PathBuf, sync::Arc};
+use std::{ops::Deref, sync::Arc};
 
-use futures::{
-    FutureExt,
-    future::{select_all, try_join_all},
-};
-use runnel_consensus::{Group, Verdict};
-use runnel_model::{
-    limits,
-    time::{self, Precision},
-};
-use runnel_storage::{GroupId, Options, Store};
-use tokio::sync::{Mutex, Semaphore};
+use futures::future::try_join_all;
+use runnel_consensus::{Host, Pace, Replica};
+use runnel_storage::Store;
+use tokio::sync::{Semaphore, SetOnce};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use uuid::Uuid;
 
 use crate::{
-    catalog::{Catalog, Cluster, Draft},
-    consume::Consumers,
-    error::{Result, blocking, error},
-    region::{Region, State},
+    Error, Settings,
+    backup::Cuts,
+    catalog::{Catalog, CatalogAccess, GroupId},
+    cluster::{Health, LeaderHints, Membership, Peers},
+    consume::Coordination,
+    error::Result,
+    region::Region,
     write::WRITE_BUDGET_BYTES,
 };
 
-const CATALOG: GroupId = GroupId(0);
-const DEFAULT_REGIONS: u16 = 8;
-
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub data: PathBuf,
-    /// Fixed when the data folder is made. Given later, it must match.
-    pub regions: Option<u16>,
-    /// Likewise fixed.
-    pub precision: Option<Precision>,
-    pub storage: Options,
-}
-
-impl Settings {
-    pub fn new(data: impl Into<PathBuf>) -> Self {
-        Self { data: data.into(), regions: None, precision: None, storage: Options::default() }
-    }
-}
-
-/// A storage node whose logs have been applied. Cheap to clone.
+/// A member of a cluster. Cheap to clone.
 #[derive(Clone)]
-pub struct Node(Arc<Parts>);
+pub(crate) struct Node(Arc<Parts>);
 
-pub struct Parts {
+pub(crate) struct Parts {
+    pub(crate) settings: Settings,
+    pub(crate) membership: Membership,
     pub(crate) store: Store,
-    pub(crate) catalog: Group<Catalog>,
-    /// Drafts take turns, so that they do not spoil each other.
-    drafting: Mutex<()>,
+    pub(crate) peers: Arc<Peers>,
+    pub(crate) leader_hints: LeaderHints,
+    /// Every node has a replica of it.
+    pub(crate) catalog: Replica<Catalog>,
+    pub(crate) catalog_access: CatalogAccess,
     pub(crate) regions: Vec<Region>,
-    pub(crate) consumers: Consumers,
+    pub(crate) coordination: Coordination,
+    pub(crate) cuts: Cuts,
     pub(crate) write_budget: Arc<Semaphore>,
+    pub(crate) health: Health,
+    /// Why the node must exit.
+    pub(crate) failure: SetOnce<Error>,
+    /// Ends the calls of clients.
     pub(crate) stopping: CancellationToken,
+    /// Ends the workers, which those calls still need.
+    pub(crate) stopped: CancellationToken,
     workers: TaskTracker,
 }
 
@@ -65,100 +52,74 @@ impl Deref for Node {
     }
 }
 
-/// The regions' states, and a catalog that explains all that is in them.
-#[derive(Clone)]
-pub(crate) struct View {
-    pub(crate) regions: Vec<Arc<State>>,
-    pub(crate) catalog: Arc<Catalog>,
-}
-
 impl Node {
-    /// Founds a cluster if the data folder is empty.
-    pub async fn open(settings: Settings) -> Result<Self> {
-        let Settings { data, storage, .. } = settings.clone();
-        let store = blocking(move || Ok(Store::open(&data, storage)?)).await?;
-        let catalog = Group::open(&store, CATALOG).await?;
-        let cluster = found_or_check(&catalog, &settings).await?;
-        let regions = (1..=cluster.regions).map(|id| Region::open(&store, GroupId(id)));
+    /// Opens the replicas that the store holds, and does not wait for their groups.
+    pub(crate) async fn open(
+        settings: &Settings,
+        store: Store,
+        membership: Membership,
+    ) -> Result<Self> {
+        let peers = Arc::new(Peers::new(settings, Some(membership.cluster.id)));
+        let host = peers.host(&store);
+        let (regions, lanes): (_, Vec<_>) =
+            (0..membership.cluster.regions).map(|_| Region::new()).unzip();
         let node = Self(Arc::new(Parts {
-            regions: try_join_all(regions).await?,
+            settings: settings.clone(),
+            catalog: Replica::open(&host, membership.node.catalog_seat()).await?,
+            membership,
             store,
-            catalog,
-            drafting: Mutex::default(),
-            consumers: Consumers::default(),
+            peers,
+            regions,
+            leader_hints: LeaderHints::default(),
+            catalog_access: CatalogAccess::default(),
+            coordination: Coordination::default(),
+            cuts: Cuts::default(),
             write_budget: Arc::new(Semaphore::new(WRITE_BUDGET_BYTES)),
+            health: Health::default(),
+            failure: SetOnce::new(),
             stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
             workers: TaskTracker::new(),
         }));
-        node.finish_starting(&node.catalog.state().all_feeds()).await;
-        for region in 0..node.regions.len() {
-            node.spawn(node.clone().run_pipelines(region));
+        if let Err(error) = node.take_seats().await {
+            node.shut_down().await?;
+            return Err(error);
         }
+        for (region, queue) in lanes.into_iter().enumerate() {
+            node.spawn(node.clone().run_lane(region, queue));
+        }
+        node.spawn(node.clone().serve_seat(GroupId::Catalog, (*node.catalog).clone()));
+        node.spawn(node.clone().keep_seats());
+        node.spawn(node.clone().watch_health());
         node.spawn(node.clone().run_upkeep());
         Ok(node)
     }
 
-    pub(crate) fn view(&self) -> View {
-        let regions = self.regions.iter().map(|region| region.state()).collect();
-        View { regions, catalog: self.catalog.state() }
+    pub(crate) fn pace(&self) -> Pace {
+        self.settings.pace
     }
 
-    /// Changes the catalog as `change` does its draft, or not at all if `change` fails.
-    pub(crate) async fn transact<T>(&self, change: impl Fn(&mut Draft) -> Result<T>) -> Result<T> {
-        let _turn = self.drafting.lock().await;
-        loop {
-            let mut draft = Draft::new(&self.catalog.state(), time::now());
-            let outcome = change(&mut draft)?;
-            let Some(transaction) = draft.into_transaction() else { return Ok(outcome) };
-            if self.catalog.propose(transaction).await? == Verdict::Applied {
-                return Ok(outcome);
-            }
-        }
+    pub(crate) fn host(&self) -> Host {
+        self.peers.host(&self.store)
     }
 
-    /// Ends if a Raft group stops by itself, after which the node must exit.
-    pub(crate) async fn failure(&self) -> crate::Error {
-        let regions = self.regions.iter().map(|region| region.stopped().boxed());
-        select_all(regions.chain([self.catalog.stopped().boxed()])).await.0.into()
+    /// Makes the node exit. The first reason stands.
+    pub(crate) fn fail(&self, error: Error) {
+        let _ = self.failure.set(error);
+    }
+
+    pub(crate) fn spawn(&self, worker: impl Future<Output = ()> + Send + 'static) {
+        self.workers.spawn(self.stopped.clone().run_until_cancelled_owned(worker));
     }
 
     pub(crate) async fn shut_down(&self) -> Result<()> {
         self.stopping.cancel();
+        self.stopped.cancel();
         self.workers.close();
         self.workers.wait().await;
-        try_join_all(self.regions.iter().map(|region| region.shut_down())).await?;
-        Ok(self.catalog.shut_down().await?)
+        self.cuts.clear();
+        let members = self.members();
+        try_join_all(members.iter().map(|(_, member)| member.shut_down())).await?;
+        Ok(())
     }
-
-    fn spawn(&self, worker: impl Future<Output = ()> + Send + 'static) {
-        self.workers.spawn(self.stopping.clone().run_until_cancelled_owned(worker));
-    }
-}
-
-async fn found_or_check(catalog: &Group<Catalog>, settings: &Settings) -> Result<Cluster> {
-    if catalog.state().version() == 0 {
-        let regions = settings.regions.unwrap_or(DEFAULT_REGIONS);
-        if !(1..=limits::REGIONS).contains(&regions) {
-            return Err(error!(Invalid, "regions go from 1 to {}", limits::REGIONS));
-        }
-        let mut draft = Draft::new(&catalog.state(), time::now());
-        draft.found(Cluster {
-            id: Uuid::new_v4(),
-            regions,
-            precision: settings.precision.unwrap_or_default(),
-        });
-        if let Some(founding) = draft.into_transaction() {
-            let _: Verdict = catalog.propose(founding).await?;
-        }
-    }
-    let cluster @ Cluster { regions, precision, .. } = catalog.state().cluster();
-    if settings.regions.is_some_and(|it| it != regions)
-        || settings.precision.is_some_and(|it| it != precision)
-    {
-        return Err(error!(
-            IncompatibleChange,
-            "the data folder was made with {regions} regions and the timestamp precision {precision}, which cannot change"
-        ));
-    }
-    Ok(cluster)
 }

@@ -14,7 +14,7 @@ use crate::{
     Error, Node,
     catalog::{Catalog, Delivery, Draft, Feed, Owner},
     error::{Result, error},
-    node::View,
+    view::View,
 };
 
 impl Node {
@@ -30,7 +30,7 @@ impl Node {
         }
         self.start_readers(&subscribed_feeds(&self.catalog.state(), owner)).await?;
         self.start_definitions(|definition| definition.owner.as_ref() == Some(owner)).await?;
-        let mut status = self.status(&self.view(), owner);
+        let mut status = self.recent_view().await?.status(owner);
         status.problem = refusal.map(Problem::from).or(status.problem);
         Ok(status)
     }
@@ -49,22 +49,25 @@ impl Node {
     }
 
     pub(crate) async fn release(&self, owner: &Owner, delete: bool) -> Result<()> {
+        let activities = self.activities().await?;
         let release = |draft: &mut Draft| {
             if let Some(topic) = draft.topic_owned_by(owner) {
-                draft.check_unsubscribed(topic, self.consumers.groups_consuming(draft, topic))?;
+                draft.check_unsubscribed(topic, activities.groups_consuming(draft, topic))?;
             }
             draft.release(owner, delete)
         };
         self.transact(release).await?.map_or(Ok(()), Err)
     }
+}
 
-    pub(crate) fn status(&self, view: &View, owner: &Owner) -> ResourceStatus {
-        let catalog = &view.catalog;
+impl View {
+    pub(crate) fn status(&self, owner: &Owner) -> ResourceStatus {
+        let catalog = &self.catalog;
         let (mut waiting, mut figures) = (None, None);
         if let Some(stream) = catalog.streams.owned_by(owner).next() {
-            figures = Some(Figures::Stream(view.stream_figures(stream)));
+            figures = Some(Figures::Stream(self.stream_figures(stream)));
         } else if let Some(topic) = catalog.topic_owned_by(owner) {
-            figures = Some(Figures::Topic(view.topic_figures(topic, &self.consumers)));
+            figures = Some(Figures::Topic(self.topic_figures(topic)));
         } else if let Some(group) = catalog.groups.owned_by(owner).next() {
             let missing =
                 group.topics.iter().filter(|topic| catalog.find_topic(topic).is_none()).join(", ");
@@ -73,7 +76,7 @@ impl Node {
             let subscriptions = group.topics.iter().filter_map(|topic| {
                 let topic = catalog.find_topic(topic)?;
                 let subscription = catalog.subscriptions.of_group(topic.id, &group.name)?;
-                Some(view.subscription_figures(subscription, topic, &self.consumers))
+                Some(self.subscription_figures(subscription, topic))
             });
             figures = Some(Figures::Group(GroupFigures { subscriptions: subscriptions.collect() }));
         } else if let definitions @ [_, ..] = &catalog.definitions.owned_by(owner).collect_vec()[..]
@@ -83,7 +86,7 @@ impl Node {
             waiting = (!missing.is_empty())
                 .then(|| error!(WaitingForStream, "waiting for stream {missing}"));
             let outputs =
-                definitions.iter().filter_map(|definition| view.output_figures(definition));
+                definitions.iter().filter_map(|definition| self.output_figures(definition));
             figures = Some(Figures::Pipeline(PipelineFigures { outputs: outputs.collect() }));
         }
         ResourceStatus { problem: waiting.map(Problem::from), figures }

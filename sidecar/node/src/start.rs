@@ -1,32 +1,40 @@
 //! Start markers. A reader is made in the catalog, but where it begins is decided in each region's
-//! log. Whoever makes one commits its markers before answering, and upkeep finishes what is left.
+//! log. Whoever makes one has its markers committed before answering, and upkeep finishes what is left.
 
 use futures::future::try_join_all;
 use itertools::Itertools;
-use runnel_model::{PartitionId, time};
+use runnel_language::decode_table_rows;
+use runnel_model::{Id, PartitionId, time};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Node,
-    catalog::{Definition, Extent, Feed},
+    catalog::{Definition, Extent, Feed, GroupId},
+    cluster::Ask,
     error::{Result, blocking},
-    region::{Command, Marker, Outgoing, Reads, Shape, State},
+    region::{Command, Marker, Outgoing, Reads, RegionLeader, Shape, State},
 };
 
 impl Node {
     pub(crate) async fn start_readers(&self, feeds: &[Feed]) -> Result<()> {
-        let is_waiting = |feed: &&Feed| needs_marker(&self.regions[feed.region].state(), feed);
-        let by_region = feeds.iter().filter(is_waiting).into_group_map_by(|feed| feed.region);
-        try_join_all(by_region.into_iter().map(|(region, feeds)| self.start_in(region, feeds)))
-            .await?;
-        Ok(())
-    }
-
-    /// For the markers that a crash or a cancelled call left undone. On a full disk this can fail,
-    /// which must not stop the work that frees space.
-    pub(crate) async fn finish_starting(&self, feeds: &[Feed]) {
-        if let Err(error) = self.start_readers(feeds).await {
-            tracing::error!(%error, "cannot start a reader");
-        }
+        let catalog_version = self.catalog.state().version();
+        let may_wait = |feed: &&Feed| {
+            let state = self.regions[feed.region].following_replica().map(|it| it.state());
+            needs_marker(&state.unwrap_or_default(), feed)
+        };
+        let by_region = feeds
+            .iter()
+            .filter(may_wait)
+            .map(|it| (it.region, it.reader))
+            .unique()
+            .into_group_map();
+        let asks = by_region.into_iter().map(|(region, readers)| {
+            self.ask_leader(
+                GroupId::Region(region),
+                StartReaders { region, readers, catalog_version },
+            )
+        });
+        try_join_all(asks).await.map(drop)
     }
 
     /// Starts the stages of the definitions that `is_wanted` accepts.
@@ -38,16 +46,39 @@ impl Node {
         let tasks = catalog.tasks().iter().filter(|task| is_wanted(&task.definition));
         self.start_readers(&tasks.map(|task| task.input.clone()).collect_vec()).await
     }
+}
 
-    async fn start_in(&self, region: usize, feeds: Vec<&Feed>) -> Result<()> {
-        let region = &self.regions[region];
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct StartReaders {
+    region: usize,
+    readers: Vec<Id>,
+    catalog_version: u64,
+}
+
+impl Ask for StartReaders {
+    type Answer = ();
+
+    async fn answer(self, node: &Node) -> Result<()> {
+        let leader = node.region_leader(self.region).await?;
+        let catalog = node.catalog_at(self.catalog_version).await?;
+        let feeds = self.readers.iter().flat_map(|reader| catalog.feeds_read_by(*reader));
+        leader.start(&feeds.filter(|feed| feed.region == self.region).collect_vec()).await
+    }
+}
+
+impl RegionLeader {
+    pub(crate) async fn start(&self, feeds: &[Feed]) -> Result<()> {
+        let state = self.state();
+        if !feeds.iter().any(|feed| needs_marker(&state, feed)) {
+            return Ok(());
+        }
         // A table's copy and the marker in its changes must describe the same moment.
-        let _tables_still = region.steps.lock().await;
+        let _tables_still = self.hold_steps().await?;
         // An attempt that was cancelled may have left commands on their way. This one goes behind them.
-        region.run(Command::Start(Vec::new())).await?;
-        let state = region.state();
+        self.run(Command::Start(Vec::new())).await?;
+        let state = self.state();
         let mut markers = Vec::new();
-        for feed in feeds.into_iter().filter(|feed| needs_marker(&state, feed)).collect_vec() {
+        for feed in feeds.iter().filter(|feed| needs_marker(&state, feed)).collect_vec() {
             let reads = match (feed.extent, feed.partition.copy_for) {
                 (Extent::Past, Some(_)) => Reads::Past { from: self.copy_table(feed).await? },
                 (Extent::Past, None) => Reads::Past { from: 0 },
@@ -55,39 +86,40 @@ impl Node {
             };
             markers.push(Marker { reader: feed.reader, partition: feed.partition, reads });
         }
-        region.run(Command::Start(markers)).await
+        self.run(Command::Start(markers)).await
     }
 
     /// Appends a table's rows to the feed's partition, and returns the position of the first. What
     /// lies before it is left from an attempt that was cut short.
     async fn copy_table(&self, feed: &Feed) -> Result<u64> {
-        let region = &self.regions[feed.region];
-        let first = region.state().log(feed.partition).end;
+        let state = self.state();
         // The table may have gained columns since the feed was made, but no rows while steps are held.
-        let table =
-            self.catalog.state().streams.get(feed.stream.id).unwrap_or(&feed.stream).clone();
-        let mut cursor = None;
+        let catalog = self.node.catalog_at(state.catalog_version).await?;
+        let table = catalog.streams.get(feed.stream.id).unwrap_or(&feed.stream);
+        let mut after = None;
         loop {
-            let (node, feed, table) = (self.clone(), feed.clone(), table.clone());
+            let (leader, copied, table) = (self.clone(), feed.clone(), table.clone());
             let page;
-            (page, cursor) = blocking(move || {
-                let (region, mut page) = (&node.regions[feed.region], Outgoing::default());
-                if let Some(rows) = region.table_page(
-                    original(&feed),
+            (page, after) = blocking(move || {
+                let (schema, mut page) = (&table.layout.schema, Outgoing::default());
+                let stored = leader.table_page(
+                    original(&copied),
                     &[],
-                    Shape::of(&table.layout.schema),
-                    &mut cursor,
-                )? {
-                    page.add(feed.partition, table.retention_class(), None, &rows, None)?;
+                    after,
+                    Shape::of(schema).rows_per_page(),
+                )?;
+                if stored.last_key.is_some() {
+                    let rows = decode_table_rows(schema, &stored.rows)?.into();
+                    page.add(copied.partition, table.retention_class(), None, &rows, None)?;
                 }
-                Ok((page, cursor))
+                Ok((page, stored.last_key))
             })
             .await?;
-            if page.appends.is_empty() {
-                return Ok(first);
+            if after.is_none() {
+                return Ok(state.log(feed.partition).end);
             }
-            self.store.check_room()?;
-            region.run(page.into_proposal(time::now())).await?;
+            self.node.check_room().await?;
+            self.run(page.into_proposal(time::now())).await?;
         }
     }
 }
@@ -107,12 +139,13 @@ mod tests {
     use runnel_model::{Incoming, Parameters};
 
     use super::*;
-    use crate::{Settings, statement::Script};
+    use crate::{Gate, Settings, statement::Script};
 
     #[tokio::test]
     async fn a_page_that_a_cancelled_copy_left_on_its_way_is_not_part_of_the_next_copy() {
         let folder = tempfile::tempdir().unwrap();
-        let node = Node::open(Settings::new(folder.path())).await.unwrap();
+        let gate = Gate::open(Settings::new(folder.path())).await.unwrap();
+        let node = gate.node().unwrap();
         let (source, label) = ("rows".parse().unwrap(), "t".parse().unwrap());
         let incoming = Incoming::new(&record_batch!(("n", Int64, [1])).unwrap()).unwrap();
         node.transact(|draft| draft.prepare_stream(&source, &incoming)).await.unwrap();
@@ -126,16 +159,18 @@ mod tests {
             .unwrap();
         let subscription = node.transact(|draft| draft.subscribe(&label, &label)).await.unwrap();
         let feeds = node.catalog.state().feeds(&subscription);
-        let (feed, region) = (&feeds[0], &node.regions[feeds[0].region]);
+        let feed = &feeds[0];
+        node.current_end(feed.region).await.unwrap();
+        let leader = node.region_leader(feed.region).await.unwrap();
 
         let rows =
             incoming.conform(&feed.stream.layout.schema, time::Precision::default(), 0).unwrap();
         let mut page = Outgoing::default();
         page.add(feed.partition, feed.stream.retention_class(), None, &rows.into(), None).unwrap();
-        drop(region.submit(page.into_proposal(0)).await.unwrap());
-        node.start_readers(&feeds).await.unwrap();
+        assert!(futures::poll!(Box::pin(leader.run(page.into_proposal(0)))).is_pending());
+        leader.start(&feeds).await.unwrap();
 
-        assert_eq!(region.state().log(feed.partition).end, 1);
-        assert_eq!(region.state().pending(feed), []);
+        assert_eq!(leader.state().log(feed.partition).end, 1);
+        assert_eq!(leader.state().pending(feed), []);
     }
 }

@@ -1,9 +1,6 @@
 //! From a client's batch to an append in each region that it touches.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
@@ -14,9 +11,9 @@ use uuid::Uuid;
 
 use crate::{
     Node,
-    catalog::{Draft, Stream},
+    catalog::{Catalog, Draft, Stream},
     error::{Result, error, spawned},
-    region::{Outgoing, Stamp, Writer},
+    region::{Routed, Stamp, Writer},
 };
 
 /// The rows that may be on their way to disk at once. Past this, writers wait.
@@ -47,17 +44,23 @@ impl WriteSession {
     }
 
     /// Checks the write as a whole, and queues it. The future that it returns ends once it is durable.
-    pub(crate) async fn submit(&mut self, write: Write) -> Result<BoxFuture<'static, Result<()>>> {
+    pub(crate) async fn submit(
+        &mut self,
+        write: Write,
+        arrived: Instant,
+    ) -> Result<BoxFuture<'static, Result<()>>> {
         let (writer, last) = self.last.unwrap_or((write.writer, 0));
         if write.writer != writer || write.sequence <= last {
             return Err(error!(Invalid, "a call has one writer, whose sequence rises from 1"));
         }
         self.last = Some((writer, write.sequence));
 
-        self.node.store.check_room()?;
+        // An older catalog could send the rows to a stream that has since been deleted.
+        let catalog = self.node.catalog_since(arrived).await?;
+        self.node.check_room_since(arrived).await?;
         let now_nanos = time::now();
-        let (stream, conformed) = self.conform(&write, now_nanos).await?;
-        let outgoing = self.route(&stream, &conformed, write)?;
+        let (stream, conformed) = self.conform(&catalog, &write, now_nanos).await?;
+        let Routed(outgoing) = self.route(&catalog, &stream, &conformed, write)?;
 
         let payloads = outgoing.values().flat_map(|outgoing| &outgoing.payloads);
         let bytes =
@@ -68,8 +71,7 @@ impl WriteSession {
 
         let mut verdicts = Vec::new();
         for (region, outgoing) in outgoing {
-            verdicts
-                .push(self.node.regions[region].submit(outgoing.into_proposal(now_nanos)).await?);
+            verdicts.push(self.node.submit(region, outgoing.into_proposal(now_nanos))?);
         }
         // On its own task, so that a client that stops reading its answers keeps none of the budget.
         let durable = spawned(async move {
@@ -85,8 +87,12 @@ impl WriteSession {
     }
 
     /// A batch that does not fit changes nothing, not even the schema.
-    async fn conform(&self, write: &Write, now_nanos: i64) -> Result<(Arc<Stream>, RecordBatch)> {
-        let catalog = self.node.catalog.state();
+    async fn conform(
+        &self,
+        catalog: &Catalog,
+        write: &Write,
+        now_nanos: i64,
+    ) -> Result<(Arc<Stream>, RecordBatch)> {
         let attempt = async {
             let incoming = Incoming::new(&write.batch)?;
             let conform = |stream: Arc<Stream>| {
@@ -118,27 +124,20 @@ impl WriteSession {
 
     fn route(
         &mut self,
+        catalog: &Catalog,
         stream: &Stream,
         conformed: &RecordBatch,
         write: Write,
-    ) -> Result<BTreeMap<usize, Outgoing>> {
+    ) -> Result<Routed> {
         let Write { writer, sequence, batch: written, encoded, .. } = write;
         let is_as_written = conformed.schema_ref() == written.schema_ref()
             && Arc::ptr_eq(conformed.column(0), written.column(0));
-        let catalog = self.node.catalog.state();
-        let layout = &stream.layout;
-        let mut outgoing = BTreeMap::<_, Outgoing>::new();
-        for (index, rows) in
-            layout.partitioning.split(&layout.schema, conformed, writer.as_bytes())?
-        {
-            let partition = PartitionId::new(stream.id, index);
+        let stamp = |partition| {
             let after = self.sent.insert(partition, sequence).unwrap_or(0);
-            let stamp = Stamp { writer: Writer::Client(writer), sequence, after };
-            let encoded =
-                encoded.clone().filter(|_| is_as_written && rows.num_rows() == written.num_rows());
-            let region = outgoing.entry(catalog.region_of(stream, index)).or_default();
-            region.add(partition, stream.retention_class(), Some(stamp), &rows.into(), encoded)?;
-        }
-        Ok(outgoing)
+            Stamp { writer: Writer::Client(writer), sequence, after }
+        };
+        let (mut routed, encoded) = (Routed::default(), encoded.filter(|_| is_as_written));
+        routed.add(catalog, stream, conformed, writer.as_bytes(), encoded, stamp)?;
+        Ok(routed)
     }
 }

@@ -6,11 +6,17 @@ use tonic::{Code, Status, metadata::MetadataValue};
 
 tonic::include_proto!("runnel.v1");
 
+/// Between the nodes of a cluster.
+pub mod peers {
+    tonic::include_proto!("runnel.peers.v1");
+}
+
 /// For gRPC reflection.
 pub const FILE_DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
 pub const GRPC_PORT: u16 = 7420;
 pub const HTTP_PORT: u16 = 7421;
+pub const PEER_PORT: u16 = 7422;
 
 const REASON_KEY: &str = "runnel-reason";
 
@@ -27,7 +33,7 @@ impl Reason {
             Self::NameConflict => Code::AlreadyExists,
             Self::IncompatibleChange | Self::InUse | Self::NotJoined => Code::FailedPrecondition,
             Self::Stale => Code::Aborted,
-            Self::Unavailable => Code::Unavailable,
+            Self::Unavailable | Self::QuorumLost | Self::WaitingForNodes => Code::Unavailable,
             Self::DiskFull => Code::ResourceExhausted,
             Self::Damaged => Code::DataLoss,
             Self::Internal | Self::Unspecified => Code::Internal,

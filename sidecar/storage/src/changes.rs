@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::Serialize;
 
-use crate::{GroupId, PayloadKey, Result, Space, codec};
+use crate::{PayloadKey, Result, Shelf, Space, codec};
 
 /// When a write counts as done. Either way, writes reach the disk in the order of their submission.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,10 +14,10 @@ pub enum Durability {
     Synced,
 }
 
-/// Changes to one group's records in one space, which commit together or not at all.
+/// Changes to one shelf's records in one space, which commit together or not at all.
 #[derive(Debug)]
 pub struct Changes {
-    pub(crate) group: GroupId,
+    pub(crate) shelf: Shelf,
     pub(crate) space: Space,
     /// A map, because fjall gives every item of a batch the same sequence number.
     pub(crate) records: BTreeMap<Vec<u8>, Option<Bytes>>,
@@ -25,8 +25,8 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn new(group: GroupId, space: Space) -> Self {
-        Self { group, space, records: BTreeMap::new(), payloads: Vec::new() }
+    pub fn new(shelf: Shelf, space: Space) -> Self {
+        Self { shelf, space, records: BTreeMap::new(), payloads: Vec::new() }
     }
 
     pub fn put(&mut self, key: impl Into<Vec<u8>>, value: Bytes) {
@@ -43,6 +43,10 @@ impl Changes {
 
     pub fn put_payload(&mut self, key: PayloadKey, rows: Bytes) {
         self.payloads.push((key, rows));
+    }
+
+    pub fn record_count(&self) -> usize {
+        self.records.len()
     }
 
     /// What these changes do to `key`: nothing, remove it, or give it a value.

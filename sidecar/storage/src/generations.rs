@@ -8,7 +8,7 @@ use fjall::{Database, Keyspace, KvSeparationOptions, UserKey};
 use parking_lot::{Mutex, RwLock};
 
 use crate::{
-    GroupId, PayloadKey, Result, RetentionClass,
+    PayloadKey, Result, RetentionClass, Shelf,
     memtables::{self, Memtables},
 };
 
@@ -26,7 +26,7 @@ pub(crate) struct Generation {
 #[derive(Default)]
 struct Contents {
     bytes: u64,
-    first_entries: HashMap<GroupId, u64>,
+    first_entries: HashMap<Shelf, u64>,
     /// Every key before this one is known to be dead.
     first_live_key: Option<UserKey>,
 }
@@ -39,28 +39,29 @@ impl Generation {
                     .with_kv_separation(Some(KvSeparationOptions::default()))
             })?;
         let mut contents = Contents { bytes: keyspace.disk_space(), ..Contents::default() };
-        let mut group = GroupId(0);
-        while let Some(first) = keyspace.range(group.prefix()..).next() {
-            let key = PayloadKey::from_bytes(class, &first.key()?)?;
-            contents.first_entries.insert(key.group, key.entry);
-            group = GroupId(key.group.0 + 1);
+        let mut next = Shelf(0);
+        while let Some(first) = keyspace.range(next.prefix()..).next() {
+            let (shelf, key) = PayloadKey::from_bytes(class, &first.key()?)?;
+            contents.first_entries.insert(shelf, key.entry);
+            next = Shelf(shelf.0 + 1);
         }
         Ok(Self { keyspace, class, number, contents: Mutex::new(contents) })
     }
 
-    fn may_hold(&self, key: &PayloadKey) -> bool {
+    fn may_hold(&self, shelf: Shelf, key: &PayloadKey) -> bool {
         self.class == key.class
-            && self.contents.lock().first_entries.get(&key.group).is_some_and(|&at| at <= key.entry)
+            && self.contents.lock().first_entries.get(&shelf).is_some_and(|&at| at <= key.entry)
     }
 
     /// What is dead stays dead, so each call goes on from where the last one stopped.
-    fn is_dead(&self, is_live: &impl Fn(&PayloadKey) -> bool) -> Result<bool> {
+    fn is_dead(&self, is_live: &impl Fn(Shelf, &PayloadKey) -> bool) -> Result<bool> {
         let from = self.contents.lock().first_live_key.clone();
         for guard in
             self.keyspace.range((from.map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded))
         {
             let key = guard.key()?;
-            if is_live(&PayloadKey::from_bytes(self.class, &key)?) {
+            let (shelf, payload) = PayloadKey::from_bytes(self.class, &key)?;
+            if is_live(shelf, &payload) {
                 self.contents.lock().first_live_key = Some(key);
                 return Ok(false);
             }
@@ -96,10 +97,10 @@ impl Generations {
     }
 
     /// Looks from the newest, which wins when Raft has truncated an entry and written it again.
-    pub(crate) fn get(&self, key: &PayloadKey) -> Result<Option<Bytes>> {
+    pub(crate) fn get(&self, shelf: Shelf, key: &PayloadKey) -> Result<Option<Bytes>> {
         let candidates: Vec<_> =
-            self.all.read().iter().filter(|g| g.may_hold(key)).cloned().collect();
-        let bytes = key.to_bytes();
+            self.all.read().iter().filter(|g| g.may_hold(shelf, key)).cloned().collect();
+        let bytes = key.to_bytes(shelf);
         for generation in candidates.iter().rev() {
             if let Some(rows) = generation.keyspace.get(&bytes)? {
                 return Ok(Some(rows.into()));
@@ -109,16 +110,23 @@ impl Generations {
     }
 
     /// The keyspace that takes this payload. Only the writer thread calls this.
-    pub(crate) fn admit(&self, key: &PayloadKey, bytes: usize) -> Result<Keyspace> {
+    pub(crate) fn admit(&self, shelf: Shelf, key: &PayloadKey, bytes: usize) -> Result<Keyspace> {
         let generation = match self.newest(key.class) {
             Some(generation) => generation,
             None => self.begin(key.class, 0)?,
         };
         let mut contents = generation.contents.lock();
         contents.bytes += bytes as u64;
-        let first = contents.first_entries.entry(key.group).or_insert(key.entry);
+        let first = contents.first_entries.entry(shelf).or_insert(key.entry);
         *first = key.entry.min(*first);
         Ok(generation.keyspace.clone())
+    }
+
+    pub(crate) fn any_is_full(&self) -> bool {
+        RetentionClass::ALL
+            .into_iter()
+            .filter_map(|class| self.newest(class))
+            .any(|it| self.is_full(&it))
     }
 
     /// Closes the generations that are full. Only the writer thread calls this, between commits.
@@ -137,7 +145,7 @@ impl Generations {
     /// The closed generations that hold nothing live.
     pub(crate) fn dead(
         &self,
-        is_live: impl Fn(&PayloadKey) -> bool,
+        is_live: impl Fn(Shelf, &PayloadKey) -> bool,
     ) -> Result<Vec<Arc<Generation>>> {
         let all = self.all.read().clone();
         let mut dead = Vec::new();

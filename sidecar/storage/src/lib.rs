@@ -3,8 +3,8 @@
 //! ```text
 //! Changes ──► writer thread ──► journal (one sync per group commit)
 //!                 │
-//!                 ├─► log          each group's Raft entries, without their payloads
-//!                 ├─► state        each group's state machine
+//!                 ├─► log          each replica's Raft entries, without their payloads
+//!                 ├─► state        each replica's state machine
 //!                 └─► generations  payloads, stored once, dropped a keyspace at a time
 //! ```
 
@@ -12,17 +12,21 @@ mod changes;
 pub mod codec;
 mod error;
 mod folder;
+mod frozen;
 mod generations;
 mod high_water;
 mod memtables;
 mod payload;
 mod records;
+mod shelf;
 mod store;
 mod writer;
 
 pub use changes::{Changes, Durability};
 pub use error::{Error, Result};
-pub use folder::FORMAT_VERSION;
+pub use folder::{FORMAT_VERSION, Folder};
+pub use frozen::Frozen;
 pub use payload::{PayloadKey, RetentionClass};
-pub use records::{GroupId, Records, Space};
-pub use store::{Options, Store};
+pub use records::Records;
+pub use shelf::{Shelf, Side, Space};
+pub use store::{Disk, Options, Store};

@@ -35,16 +35,24 @@ impl Memtables {
         self.bytes_since_full_flush += bytes;
     }
 
+    pub(crate) fn is_over_budget(&self) -> bool {
+        self.is_full_flush_due() || self.unflushed_bytes.values().sum::<u64>() > self.budget_bytes
+    }
+
     pub(crate) fn enforce_budget(&mut self) -> Result<()> {
-        if self.bytes_since_full_flush > self.budget_bytes * BUDGETS_PER_FULL_FLUSH {
+        if self.is_full_flush_due() {
             return self.flush_all();
         }
-        if self.unflushed_bytes.values().sum::<u64>() > self.budget_bytes
+        if self.is_over_budget()
             && let Some((largest, _)) = self.unflushed_bytes.iter().max_by_key(|(_, bytes)| **bytes)
         {
             self.flush(&largest.clone())?;
         }
         Ok(())
+    }
+
+    fn is_full_flush_due(&self) -> bool {
+        self.bytes_since_full_flush > self.budget_bytes * BUDGETS_PER_FULL_FLUSH
     }
 
     fn flush_all(&mut self) -> Result<()> {

@@ -1,7 +1,7 @@
 use runnel_model::PartitionId;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, GroupId, Result};
+use crate::{Error, Result, Shelf};
 
 /// Payloads that die at about the same age share generations, so that generations empty out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,11 +23,11 @@ impl RetentionClass {
     }
 }
 
-/// The address of a batch of rows. It is the same on every replica.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The address of a batch of rows on its shelf. It is the same on every replica.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PayloadKey {
     pub class: RetentionClass,
-    pub group: GroupId,
+
     /// The Raft entry that carried the payload.
     pub entry: u64,
     /// Its place among that entry's payloads.
@@ -37,23 +37,23 @@ pub struct PayloadKey {
 }
 
 impl PayloadKey {
-    pub(crate) fn to_bytes(self) -> Vec<u8> {
+    pub(crate) fn to_bytes(self, shelf: Shelf) -> Vec<u8> {
         let (entry, slot) = (self.entry.to_be_bytes(), self.slot.to_be_bytes());
-        [&self.group.prefix()[..], &entry, &slot, &self.partition.to_bytes()].concat()
+        [&shelf.prefix()[..], &entry, &slot, &self.partition.to_bytes()].concat()
     }
 
-    pub(crate) fn from_bytes(class: RetentionClass, bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn from_bytes(class: RetentionClass, bytes: &[u8]) -> Result<(Shelf, Self)> {
         let parse = || {
-            let (group, rest) = bytes.split_first_chunk()?;
+            let (shelf, rest) = bytes.split_first_chunk()?;
             let (entry, rest) = rest.split_first_chunk()?;
             let (slot, partition) = rest.split_first_chunk()?;
-            Some(Self {
+            let key = Self {
                 class,
-                group: GroupId(u16::from_be_bytes(*group)),
                 entry: u64::from_be_bytes(*entry),
                 slot: u32::from_be_bytes(*slot),
                 partition: PartitionId::from_bytes(partition)?,
-            })
+            };
+            Some((Shelf(u32::from_be_bytes(*shelf)), key))
         };
         parse().ok_or_else(|| Error::Damaged(format!("{bytes:02x?} is not a payload's key")))
     }

@@ -1,48 +1,30 @@
-use std::ops::{Bound, RangeBounds};
+use std::{
+    ops::{Bound, RangeBounds},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use fjall::Keyspace;
 use serde::de::DeserializeOwned;
 
-use crate::{Result, codec};
+use crate::{Folder, Result, Shelf, Space, codec};
 
-/// A Raft group. Each has its own records in every [`Space`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GroupId(pub u16);
-
-impl GroupId {
-    /// Not a group: the store keeps its own records here.
-    pub(crate) const STORE: Self = Self(u16::MAX);
-
-    pub(crate) fn prefix(self) -> [u8; 2] {
-        self.0.to_be_bytes()
-    }
-
-    pub(crate) fn key(self, suffix: &[u8]) -> Vec<u8> {
-        [&self.prefix(), suffix].concat()
-    }
-}
-
-/// Short-lived log entries are kept apart from state, so that they cause no compaction of it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Space {
-    Log,
-    State,
-}
-
-/// Reads one group's records in one space.
+/// Reads one shelf's records in one space.
 ///
 /// A read may see part of a commit that is under way, so callers bound their reads by a position
 /// that they know to be committed.
 #[derive(Clone)]
 pub struct Records {
     pub(crate) keyspace: Keyspace,
-    pub(crate) group: GroupId,
+    pub(crate) shelf: Shelf,
+    pub(crate) space: Space,
+    pub(crate) folder: Arc<Folder>,
 }
 
 impl Records {
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        Ok(self.keyspace.get(self.group.key(key))?.map(Bytes::from))
+        let value = self.keyspace.get(self.shelf.key(self.space, key));
+        Ok(self.folder.noting(value)?.map(Bytes::from))
     }
 
     pub fn read<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
@@ -57,7 +39,7 @@ impl Records {
         prefix: &[u8],
         range: R,
     ) -> impl DoubleEndedIterator<Item = Result<(Bytes, Bytes)>> + use<R> {
-        let prefix = self.group.key(prefix);
+        let (prefix, folder) = (self.shelf.key(self.space, prefix), self.folder.clone());
         let (first, last) = fjall::util::prefix_to_range(&prefix);
         let or = |bound: Bound<&Vec<u8>>, edge| match bound {
             Bound::Unbounded => edge,
@@ -65,7 +47,7 @@ impl Records {
         };
         let bounds = (or(range.start_bound(), first), or(range.end_bound(), last));
         self.keyspace.range(bounds).map(move |guard| {
-            let (key, value) = guard.into_inner()?;
+            let (key, value) = folder.noting(guard.into_inner())?;
             Ok((Bytes::from(key).slice(prefix.len()..), value.into()))
         })
     }

@@ -1,5 +1,7 @@
 use std::{
-    path::Path,
+    collections::BTreeSet,
+    fmt::Debug,
+    io,
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
 };
@@ -9,15 +11,22 @@ use fjall::{Database, Keyspace, PersistMode};
 use tokio::sync::oneshot;
 
 use crate::{
-    Changes, Durability, Error, GroupId, PayloadKey, Records, Result, Space,
-    folder::Folder,
+    Changes, Durability, Error, Folder, Frozen, PayloadKey, Records, Result, Shelf, Space,
     generations::Generations,
     high_water::HighWater,
     memtables::{self, Memtables},
     writer::{COMMITS_KEY, Request, Writer},
 };
 
-#[derive(Debug, Clone, Copy)]
+const REMOVALS_PER_COMMIT: usize = 4_096;
+
+/// Lets a test play the disk: slow a sync down, fail it, or learn what a power cut would spare.
+pub trait Disk: Debug + Send + Sync {
+    /// Called after each sync of the journal, before anyone hears of it.
+    fn synced(&self) -> io::Result<()>;
+}
+
+#[derive(Debug, Clone)]
 pub struct Options {
     /// For the active memtables. Those being flushed can take twice as much again.
     pub memtable_bytes: u64,
@@ -27,6 +36,7 @@ pub struct Options {
     /// Free space that new rows may not take. A write that meets a full disk poisons fjall, and
     /// flushes, compactions, commits and deletions must all go on.
     pub reserve_bytes: u64,
+    pub disk: Option<Arc<dyn Disk>>,
 }
 
 impl Default for Options {
@@ -36,6 +46,7 @@ impl Default for Options {
             cache_bytes: 16 << 20,
             generation_bytes: 128 << 20,
             reserve_bytes: 256 << 20,
+            disk: None,
         }
     }
 }
@@ -49,8 +60,10 @@ struct Open {
     requests: mpsc::Sender<Request>,
     writer: Option<JoinHandle<()>>,
     keyspaces: Arc<Keyspaces>,
-    folder: Folder,
+    folder: Arc<Folder>,
     reserve_bytes: u64,
+    /// Each [`Frozen`] holds a clone.
+    payload_users: Arc<()>,
 }
 
 pub(crate) struct Keyspaces {
@@ -64,14 +77,13 @@ impl Keyspaces {
     pub(crate) fn of(&self, space: Space) -> &Keyspace {
         match space {
             Space::Log => &self.log,
-            Space::State => &self.state,
+            Space::State(_) => &self.state,
         }
     }
 }
 
 impl Store {
-    pub fn open(path: &Path, options: Options) -> Result<Self> {
-        let folder = Folder::open(path)?;
+    pub fn open(folder: Arc<Folder>, options: Options) -> Result<Self> {
         let database = Database::builder(folder.database()?)
             .cache_size(options.cache_bytes)
             // fjall keeps the first worker for flushes only if there is a second for compactions.
@@ -84,18 +96,31 @@ impl Store {
             database: database.clone(),
         });
 
-        let own = Records { keyspace: keyspaces.log.clone(), group: GroupId::STORE };
+        let own = Records {
+            keyspace: keyspaces.log.clone(),
+            shelf: Shelf::STORE,
+            space: Space::Log,
+            folder: folder.clone(),
+        };
         let commits = own.read(COMMITS_KEY)?.unwrap_or(0);
         let high_water = HighWater::open(&folder.high_water(), commits)?;
 
-        // What recovery read from the journal is outside the budget until it is flushed.
+        // What recovery read from the journal is outside the budget until it is flushed, and may
+        // have been read from the page cache.
+        database.persist(PersistMode::SyncData)?;
         let mut memtables = Memtables::new(database, options.memtable_bytes);
         let generations = keyspaces.generations.keyspaces();
         for keyspace in generations.iter().chain([&keyspaces.state, &keyspaces.log]) {
             memtables.flush(keyspace)?;
         }
 
-        let writer = Writer { keyspaces: keyspaces.clone(), memtables, high_water, commits };
+        let writer = Writer {
+            keyspaces: keyspaces.clone(),
+            memtables,
+            high_water,
+            commits,
+            disk: options.disk,
+        };
         let (requests, queue) = mpsc::channel();
         let writer =
             thread::Builder::new().name("writer".into()).spawn(move || writer.run(&queue))?;
@@ -105,6 +130,7 @@ impl Store {
             keyspaces,
             folder,
             reserve_bytes: options.reserve_bytes,
+            payload_users: Arc::default(),
         })))
     }
 
@@ -126,34 +152,100 @@ impl Store {
         outcome.await.map_err(|_| Error::Stopped)?
     }
 
-    /// Callers ask before they add rows.
+    pub fn folder(&self) -> &Folder {
+        &self.0.folder
+    }
+
+    /// How many bytes of new rows the disk can take.
+    pub fn room_bytes(&self) -> Result<u64> {
+        Ok(self.0.folder.free_bytes()?.saturating_sub(self.0.reserve_bytes))
+    }
+
+    /// Callers ask before they accept rows.
     pub fn check_room(&self) -> Result<()> {
-        let Open { folder, reserve_bytes, .. } = &*self.0;
-        match folder.free_bytes()? < *reserve_bytes {
-            true => Err(Error::NearlyFull { reserve_bytes: *reserve_bytes }),
-            false => Ok(()),
+        self.check_free(self.0.reserve_bytes)
+    }
+
+    /// Rows that another node has accepted may take half of the reserve, since a log that cannot
+    /// grow would also hold up the deletions that make room.
+    pub fn check_room_for_copies(&self) -> Result<()> {
+        self.check_free(self.0.reserve_bytes / 2)
+    }
+
+    pub fn records(&self, shelf: Shelf, space: Space) -> Records {
+        let keyspace = self.0.keyspaces.of(space).clone();
+        Records { keyspace, shelf, space, folder: self.0.folder.clone() }
+    }
+
+    /// No commit to `records` may be under way.
+    pub fn freeze(&self, records: &Records) -> Frozen {
+        Frozen::new(&self.0.keyspaces.database, records, self.0.payload_users.clone())
+    }
+
+    /// The shelves that have any record.
+    pub fn shelves(&self) -> Result<BTreeSet<Shelf>> {
+        let mut shelves = BTreeSet::new();
+        for keyspace in [&self.0.keyspaces.log, &self.0.keyspaces.state] {
+            let mut next = Shelf(0);
+            while let Some(first) = keyspace.range(next.prefix()..Shelf::STORE.prefix()).next()
+                && let Some(shelf) = Shelf::of_key(&first.key()?)
+            {
+                shelves.insert(shelf);
+                next = Shelf(shelf.0 + 1);
+            }
+        }
+        Ok(shelves)
+    }
+
+    /// Removes every record, some at a time.
+    pub async fn clear(&self, shelf: Shelf, space: Space) -> Result<()> {
+        let (records, mut from) = (self.records(shelf, space), Vec::new());
+        loop {
+            let mut changes = Changes::new(shelf, space);
+            for record in records.scan(&[], from.clone()..).take(REMOVALS_PER_COMMIT) {
+                from = record?.0.into();
+                changes.remove(from.clone());
+            }
+            if changes.record_count() == 0 {
+                return Ok(());
+            }
+            self.write(changes, Durability::Visible).await?;
         }
     }
 
-    pub fn records(&self, group: GroupId, space: Space) -> Records {
-        Records { keyspace: self.0.keyspaces.of(space).clone(), group }
+    pub fn find_payload(&self, shelf: Shelf, key: &PayloadKey) -> Result<Option<Bytes>> {
+        self.0.folder.noting(self.0.keyspaces.generations.get(shelf, key))
     }
 
-    pub fn payload(&self, key: &PayloadKey) -> Result<Option<Bytes>> {
-        self.0.keyspaces.generations.get(key)
+    /// A payload that is known to be live.
+    pub fn payload(&self, shelf: Shelf, key: &PayloadKey) -> Result<Bytes> {
+        let missing = || Error::Damaged(format!("the rows at {key:?} are missing"));
+        self.0.folder.noting(self.find_payload(shelf, key)?.ok_or_else(missing))
     }
 
     /// Deletes the closed generations in which nothing `is_live`, and says how many there were.
     /// A payload that was once judged dead must never be live again. Blocks.
-    pub fn reclaim(&self, is_live: impl Fn(&PayloadKey) -> bool) -> Result<usize> {
-        let Keyspaces { generations, database, .. } = &*self.0.keyspaces;
-        let dead = generations.dead(is_live)?;
-        if !dead.is_empty() {
-            // The changes that killed these payloads must not be lost in a crash that follows.
-            database.persist(PersistMode::SyncData)?;
+    pub fn reclaim(&self, is_live: impl Fn(Shelf, &PayloadKey) -> bool) -> Result<usize> {
+        let generations = &self.0.keyspaces.generations;
+        let dead = self.0.folder.noting(generations.dead(is_live))?;
+        // Asked second: records that are frozen from now on refer to nothing that was dead by now.
+        if dead.is_empty() || Arc::strong_count(&self.0.payload_users) > 1 {
+            return Ok(0);
         }
+        // The changes that killed these payloads must not be lost in a crash that follows.
+        let (done, synced) = mpsc::channel();
+        let nothing = Changes::new(Shelf::STORE, Space::Log);
+        self.submit(nothing, Durability::Synced, move |result| drop(done.send(result)))?;
+        synced.recv().map_err(|_| Error::Stopped)??;
         dead.iter().try_for_each(|generation| generations.delete(generation))?;
         Ok(dead.len())
+    }
+
+    fn check_free(&self, reserve_bytes: u64) -> Result<()> {
+        match self.0.folder.free_bytes()? < reserve_bytes {
+            true => Err(Error::NearlyFull { reserve_bytes }),
+            false => Ok(()),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use fjall::PersistMode;
 
 use crate::{
-    Changes, Durability, Error, GroupId, Result, Space, codec, high_water::HighWater,
+    Changes, Disk, Durability, Error, Result, Shelf, Space, codec, high_water::HighWater,
     memtables::Memtables, store::Keyspaces,
 };
 
@@ -30,6 +30,7 @@ pub(crate) struct Writer {
     pub(crate) memtables: Memtables,
     pub(crate) high_water: HighWater,
     pub(crate) commits: u64,
+    pub(crate) disk: Option<Arc<dyn Disk>>,
 }
 
 impl Writer {
@@ -59,11 +60,17 @@ impl Writer {
                     break;
                 }
             }
-            if !waiting.is_empty() {
+            // fjall flushes without syncing its journal. After a power cut, one keyspace would then
+            // be ahead of the others.
+            let will_flush =
+                self.keyspaces.generations.any_is_full() || self.memtables.is_over_budget();
+            if will_flush || !waiting.is_empty() {
                 self.sync(waiting)?;
             }
-            self.keyspaces.generations.close_full(&mut self.memtables)?;
-            self.memtables.enforce_budget()?;
+            if will_flush {
+                self.keyspaces.generations.close_full(&mut self.memtables)?;
+                self.memtables.enforce_budget()?;
+            }
         }
         Ok(())
     }
@@ -76,13 +83,13 @@ impl Writer {
             written += bytes;
         };
         for (key, rows) in changes.payloads {
-            let keyspace = self.keyspaces.generations.admit(&key, rows.len())?;
+            let keyspace = self.keyspaces.generations.admit(changes.shelf, &key, rows.len())?;
             count(&keyspace, rows.len());
-            batch.insert(&keyspace, key.to_bytes(), rows);
+            batch.insert(&keyspace, key.to_bytes(changes.shelf), rows);
         }
         let keyspace = self.keyspaces.of(changes.space);
         for (key, value) in changes.records {
-            let key = changes.group.key(&key);
+            let key = changes.shelf.key(changes.space, &key);
             count(keyspace, key.len() + value.as_ref().map_or(0, |value| value.len()));
             match value {
                 Some(value) => batch.insert(keyspace, key, value),
@@ -95,10 +102,11 @@ impl Writer {
 
     fn sync(&mut self, waiting: &mut Vec<Callback>) -> Result<()> {
         self.commits += 1;
-        let mut count = Changes::new(GroupId::STORE, Space::Log);
+        let mut count = Changes::new(Shelf::STORE, Space::Log);
         count.put(COMMITS_KEY, codec::encode(&self.commits)?);
         self.write(count)?;
         self.keyspaces.database.persist(PersistMode::SyncData)?;
+        self.disk.iter().try_for_each(|disk| disk.synced())?;
         self.high_water.raise(self.commits)?;
         waiting.drain(..).for_each(|done| done(Ok(())));
         Ok(())

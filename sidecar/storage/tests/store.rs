@@ -1,27 +1,33 @@
 #![expect(clippy::unwrap_used, reason = "test helpers fail by panicking")]
 
 use std::{
-    fs,
+    fs, io,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
 use bytes::Bytes;
 use runnel_model::{Id, PartitionId};
 use runnel_storage::{
-    Changes, Durability, Error, GroupId, Options, PayloadKey, RetentionClass, Space, Store,
+    Changes, Disk, Durability, Error, Folder, Options, PayloadKey, RetentionClass, Shelf, Side,
+    Space, Store,
 };
 
-const GROUP: GroupId = GroupId(1);
+const SHELF: Shelf = Shelf(1);
+const STATE: Space = Space::State(Side::Left);
 
 fn open(folder: &Path) -> Result<Store, Error> {
-    Store::open(folder, Options { generation_bytes: 10_000, ..Options::default() })
+    Store::open(Folder::open(folder)?, Options { generation_bytes: 10_000, ..Options::default() })
 }
 
 fn key(entry: u64) -> PayloadKey {
     let partition = PartitionId::new(Id(7), 0);
-    PayloadKey { class: RetentionClass::Lasting, group: GROUP, entry, slot: 0, partition }
+    PayloadKey { class: RetentionClass::Lasting, entry, slot: 0, partition }
 }
 
 fn rows(fill: u64) -> Bytes {
@@ -29,7 +35,7 @@ fn rows(fill: u64) -> Bytes {
 }
 
 async fn append(store: &Store, entry: u64, rows: Bytes) {
-    let mut changes = Changes::new(GROUP, Space::Log);
+    let mut changes = Changes::new(SHELF, Space::Log);
     changes.put_payload(key(entry), rows);
     store.write(changes, Durability::Synced).await.unwrap();
 }
@@ -45,9 +51,9 @@ async fn payloads_in_many_generations_survive_reopening() {
 
     let store = open(folder.path()).unwrap();
     for entry in 0..10 {
-        assert_eq!(store.payload(&key(entry)).unwrap(), Some(rows(entry)));
+        assert_eq!(store.find_payload(SHELF, &key(entry)).unwrap(), Some(rows(entry)));
     }
-    assert_eq!(store.payload(&key(10)).unwrap(), None);
+    assert_eq!(store.find_payload(SHELF, &key(10)).unwrap(), None);
 }
 
 #[tokio::test]
@@ -58,8 +64,8 @@ async fn an_entry_written_again_hides_its_first_payload() {
         append(&store, entry, rows(entry)).await;
     }
     append(&store, 1, rows(99)).await;
-    assert_eq!(store.payload(&key(1)).unwrap(), Some(rows(99)));
-    assert_eq!(store.payload(&key(2)).unwrap(), Some(rows(2)));
+    assert_eq!(store.find_payload(SHELF, &key(1)).unwrap(), Some(rows(99)));
+    assert_eq!(store.find_payload(SHELF, &key(2)).unwrap(), Some(rows(2)));
 }
 
 #[tokio::test]
@@ -70,27 +76,27 @@ async fn a_generation_goes_only_when_all_of_it_is_dead() {
         append(&store, entry, rows(entry)).await;
     }
     let stored = |store: &Store| -> Vec<u64> {
-        (0..7).filter(|entry| store.payload(&key(*entry)).unwrap().is_some()).collect()
+        (0..7).filter(|entry| store.find_payload(SHELF, &key(*entry)).unwrap().is_some()).collect()
     };
-    assert_eq!(store.reclaim(|key| key.entry == 4).unwrap(), 1);
+    assert_eq!(store.reclaim(|_, key| key.entry == 4).unwrap(), 1);
     assert_eq!(stored(&store), [3, 4, 5, 6]);
-    assert_eq!(store.reclaim(|_| false).unwrap(), 1);
+    assert_eq!(store.reclaim(|_, _| false).unwrap(), 1);
     drop(store);
     assert_eq!(stored(&open(folder.path()).unwrap()), [6], "the open generation stays");
 }
 
 #[tokio::test]
-async fn a_scan_stays_within_its_group_and_prefix() {
+async fn a_scan_stays_within_its_shelf_and_prefix() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(folder.path()).unwrap();
-    for group in [GroupId(0), GROUP, GroupId(2)] {
-        let mut changes = Changes::new(group, Space::State);
+    for shelf in [Shelf(0), SHELF, Shelf(2)] {
+        let mut changes = Changes::new(shelf, STATE);
         for key in [&b"a9"[..], b"b1", b"b2", b"b\xff", b"c0"] {
             changes.put(key, Bytes::new());
         }
         store.write(changes, Durability::Visible).await.unwrap();
     }
-    let found = store.records(GROUP, Space::State).scan(b"b", b"2".to_vec()..);
+    let found = store.records(SHELF, STATE).scan(b"b", b"2".to_vec()..);
     assert_eq!(found.map(|record| record.unwrap().0).collect::<Vec<_>>(), [&b"2"[..], b"\xff"]);
 }
 
@@ -119,16 +125,20 @@ fn a_creation_that_was_cut_short_starts_again() {
 
 #[tokio::test]
 async fn a_journal_that_lost_synced_commits_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path(), Options::default()).unwrap();
-    for entry in 0..3 {
-        append(&store, entry, rows(entry)).await;
-    }
-    drop(store);
+    let overwrite = |journal: fs::File| journal.write_all_at(&[0xee], 0);
+    let truncate = |journal: fs::File| journal.set_len(6_000);
+    for harm in [overwrite, truncate] {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(Folder::open(folder.path()).unwrap(), Options::default()).unwrap();
+        for entry in 0..3 {
+            append(&store, entry, rows(entry)).await;
+        }
+        drop(store);
 
-    let journal = fs::File::options().write(true).open(folder.path().join("fjall/0.jnl")).unwrap();
-    journal.write_all_at(&[0xee], 0).unwrap();
-    assert!(matches!(open(folder.path()), Err(Error::Damaged(_))));
+        let journal = fs::File::options().write(true).open(folder.path().join("fjall/0.jnl"));
+        harm(journal.unwrap()).unwrap();
+        assert!(matches!(open(folder.path()), Err(Error::Damaged(_))));
+    }
 }
 
 #[tokio::test]
@@ -151,5 +161,76 @@ async fn a_damaged_payload_is_reported_and_never_returned() {
 
     let file = fs::File::options().write(true).open(keyspaces().find_map(blobs).unwrap()).unwrap();
     file.write_all_at(&[0xee], 1_000).unwrap();
-    assert!(matches!(open(folder.path()).unwrap().payload(&key(0)), Err(Error::Damaged(_))));
+    assert!(matches!(open(folder.path()).unwrap().payload(SHELF, &key(0)), Err(Error::Damaged(_))));
+    assert!(Folder::open(folder.path()).unwrap().take_earlier_damage().unwrap().is_some());
+}
+
+#[derive(Debug, Default)]
+struct TestDisk {
+    is_broken: AtomicBool,
+    syncs: AtomicU32,
+}
+
+impl Disk for TestDisk {
+    fn synced(&self) -> io::Result<()> {
+        self.syncs.fetch_add(1, Ordering::Relaxed);
+        match self.is_broken.load(Ordering::Relaxed) {
+            true => Err(io::Error::other("the test broke it")),
+            false => Ok(()),
+        }
+    }
+}
+
+fn open_on(disk: &Arc<TestDisk>, folder: &Path) -> Store {
+    let options = Options { memtable_bytes: 1_000, disk: Some(disk.clone()), ..Options::default() };
+    Store::open(Folder::open(folder).unwrap(), options).unwrap()
+}
+
+fn put(key: u32, value: Bytes) -> Changes {
+    let mut changes = Changes::new(SHELF, STATE);
+    changes.put(key.to_be_bytes(), value);
+    changes
+}
+
+#[tokio::test]
+async fn after_a_failed_sync_no_write_succeeds() {
+    let (folder, disk) = (tempfile::tempdir().unwrap(), Arc::<TestDisk>::default());
+    let store = open_on(&disk, folder.path());
+    for is_broken in [true, false] {
+        disk.is_broken.store(is_broken, Ordering::Relaxed);
+        assert!(store.write(put(1, Bytes::new()), Durability::Synced).await.is_err());
+    }
+}
+
+#[tokio::test]
+async fn the_journal_is_synced_before_a_flush() {
+    let (folder, disk) = (tempfile::tempdir().unwrap(), Arc::<TestDisk>::default());
+    let store = open_on(&disk, folder.path());
+    store.write(put(1, rows(1)), Durability::Visible).await.unwrap();
+    while disk.syncs.load(Ordering::Relaxed) == 0 {
+        store.write(Changes::new(SHELF, STATE), Durability::Visible).await.unwrap();
+    }
+    assert_eq!(store.records(SHELF, STATE).scan(&[], ..).count(), 1);
+}
+
+#[tokio::test]
+async fn frozen_records_stay_as_they_were_through_flushes_and_keep_their_payloads() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = Options { memtable_bytes: 1_000, generation_bytes: 1, ..Options::default() };
+    let store = Store::open(Folder::open(folder.path()).unwrap(), options).unwrap();
+    append(&store, 0, rows(0)).await;
+    let write_all = async |fill| {
+        for key in 0..10 {
+            store.write(put(key, rows(fill)), Durability::Visible).await.unwrap();
+        }
+    };
+    write_all(1).await;
+    let frozen = store.freeze(&store.records(SHELF, STATE));
+    write_all(2).await;
+    store.clear(SHELF, STATE).await.unwrap();
+
+    assert_eq!(store.shelves().unwrap(), [].into());
+    assert_eq!(store.reclaim(|_, _| false).unwrap(), 0);
+    assert_eq!(frozen.map(|record| record.unwrap().1).collect::<Vec<_>>(), vec![rows(1); 10]);
+    assert_eq!(store.reclaim(|_, _| false).unwrap(), 1);
 }

@@ -1,5 +1,7 @@
 mod apply;
+mod backup;
 mod bench;
+mod cluster;
 mod consume;
 mod serve;
 mod sql;
@@ -24,6 +26,13 @@ pub(crate) enum Command {
     Consume(consume::Consume),
     /// Run SQL, queries and definitions
     Sql(sql::Sql),
+    /// Look at the nodes, or found or scale a cluster without Kubernetes
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
+    /// Save all that a running cluster holds: rows, tables, definitions and progress
+    Backup(backup::BackupFile),
+    /// Found a new cluster from a backup, on an empty node 0
+    Restore(backup::BackupFile),
     /// Write rows of 100 bytes as fast as the node takes them
     Bench(bench::Bench),
 }
@@ -37,6 +46,9 @@ impl Command {
             Self::Write(write) => write.run(connection).await,
             Self::Consume(consume) => consume.run(connection).await,
             Self::Sql(sql) => sql.run(connection).await,
+            Self::Cluster(cluster) => cluster.run(connection).await,
+            Self::Backup(file) => file.save(connection).await,
+            Self::Restore(file) => file.restore(connection).await,
             Self::Bench(bench) => bench.run(connection).await,
         }
     }
@@ -44,7 +56,7 @@ impl Command {
 
 #[derive(Args)]
 pub(crate) struct Connection {
-    /// The URL of the node that client commands talk to
+    /// The URL of the node that client commands talk to, or of several with commas between
     #[arg(long, global = true, env = "RUNNEL_ADDRESS", default_value = "http://127.0.0.1:7420")]
     address: String,
 }

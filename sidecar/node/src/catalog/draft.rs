@@ -1,10 +1,12 @@
-use std::{collections::HashSet, fmt::Display, ops::Deref};
+use std::{collections::HashSet, fmt::Display, ops::Deref, sync::Arc};
 
+use itertools::Itertools;
 use runnel_model::Id;
+use uuid::Uuid;
 
 use super::{
     Catalog, Cluster, Definition, Group, Header, Owner, Record, Stream, Subscription, Topic,
-    Transaction,
+    Topology, Transaction,
     index::{Index, Indexed},
 };
 use crate::error::{Error, Result, error};
@@ -12,7 +14,7 @@ use crate::error::{Error, Result, error};
 /// A catalog with changes that are not yet committed. It reads as if they were.
 pub(crate) struct Draft {
     catalog: Catalog,
-    base: Header,
+    base: Catalog,
     changes: Vec<(Id, Option<Record>)>,
     pub(super) now_nanos: i64,
 }
@@ -27,18 +29,39 @@ impl Deref for Draft {
 
 impl Draft {
     pub(crate) fn new(catalog: &Catalog, now_nanos: i64) -> Self {
-        Self { catalog: catalog.clone(), base: catalog.header, changes: Vec::new(), now_nanos }
+        Self { catalog: catalog.clone(), base: catalog.clone(), changes: Vec::new(), now_nanos }
     }
 
     /// None if nothing changed.
     pub(crate) fn into_transaction(self) -> Option<Transaction> {
-        let has_changed = !self.changes.is_empty() || self.catalog.header != self.base;
-        let header = Header { version: self.base.version + 1, ..self.catalog.header };
-        has_changed.then_some(Transaction { header, changes: self.changes })
+        let Self { catalog: Catalog { header, topology, .. }, base, changes, .. } = self;
+        let topology = (topology != base.topology).then_some(topology);
+        let has_changed = !changes.is_empty() || header != base.header || topology.is_some();
+        let header = Header { version: base.version() + 1, transaction: Uuid::new_v4(), ..header };
+        has_changed.then_some(Transaction { header, changes, topology })
     }
 
-    pub(crate) fn found(&mut self, cluster: Cluster) {
-        self.catalog.header.cluster = cluster;
+    /// What a backup brought along loses its owners, as if it had been made through SQL. It goes on
+    /// running, and resources in any namespace can adopt it.
+    pub(crate) fn found(&mut self, cluster: Cluster, topology: Topology) {
+        (self.catalog.header.cluster, self.catalog.topology) = (cluster, Arc::new(topology));
+        let restored = self.base.clone();
+        for owner in restored.owners().dedup() {
+            self.release_group(owner);
+            for stream in restored.streams.owned_by(owner) {
+                self.put(Stream { owner: None, ..(**stream).clone() });
+            }
+            for definition in restored.definitions.owned_by(owner) {
+                self.put(Definition { owner: None, ..(**definition).clone() });
+            }
+            for topic in restored.topics.owned_by(owner) {
+                self.put(Topic { owner: None, ..(**topic).clone() });
+            }
+        }
+    }
+
+    pub(crate) fn topology_mut(&mut self) -> &mut Topology {
+        Arc::make_mut(&mut self.catalog.topology)
     }
 
     /// Gives up what `owner` has declared. With `delete`, the data goes too.

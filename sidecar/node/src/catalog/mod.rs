@@ -1,8 +1,9 @@
-//! What exists: streams, definitions, topics, groups and subscriptions.
+//! What exists: nodes, streams, definitions, topics, groups and subscriptions.
 //!
 //! The state machine only stores records. Rules run beforehand, on a [`Draft`], whose changes
 //! commit if the catalog has not moved meanwhile. Replicas so agree even if their rules differ.
 
+mod access;
 mod binding;
 mod draft;
 mod groups;
@@ -10,26 +11,33 @@ mod index;
 mod pipelines;
 mod readers;
 mod records;
+mod spread;
 mod streams;
 mod topics;
+mod topology;
 
 use std::sync::Arc;
 
+pub(crate) use access::{CatalogAccess, ReadLatest};
 pub(crate) use draft::Draft;
 use index::Index;
-pub(crate) use readers::{Extent, Feed, Task};
+pub(crate) use readers::{Extent, Feed, Tap, Task};
 pub(crate) use records::*;
 use runnel_consensus::{Applying, Machine, Verdict};
 use runnel_model::Id;
 use runnel_storage::Records;
 use serde::{Deserialize, Serialize};
+pub(crate) use topology::{GroupId, Member, NodeId, Seat, Topology};
+use uuid::Uuid;
 
 const HEADER: &[u8] = b"h";
 const RECORDS: &[u8] = b"r";
+const TOPOLOGY: &[u8] = b"t";
 
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
     header: Header,
+    pub(crate) topology: Arc<Topology>,
     pub(crate) streams: Index<Stream>,
     pub(crate) definitions: Index<Definition>,
     /// Retired ones too: see [`Self::topic`].
@@ -45,6 +53,8 @@ struct Header {
     version: u64,
     last_id: u64,
     cluster: Cluster,
+    /// Tells a transaction that is sent again from another one that came too late.
+    transaction: Uuid,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -61,6 +71,7 @@ pub(crate) struct Transaction {
     header: Header,
     /// A record to put, or none to remove.
     changes: Vec<(Id, Option<Record>)>,
+    topology: Option<Arc<Topology>>,
 }
 
 impl Catalog {
@@ -104,8 +115,11 @@ impl Machine for Catalog {
     type Command = Transaction;
 
     fn load(records: &Records) -> runnel_storage::Result<Self> {
-        let mut catalog =
-            Self { header: records.read(HEADER)?.unwrap_or_default(), ..Self::default() };
+        let mut catalog = Self {
+            header: records.read(HEADER)?.unwrap_or_default(),
+            topology: records.read(TOPOLOGY)?.unwrap_or_default(),
+            ..Self::default()
+        };
         for stored in records.values(RECORDS) {
             let (id, record) = stored?;
             catalog.change(id, Some(record));
@@ -115,14 +129,18 @@ impl Machine for Catalog {
 
     fn apply(
         &mut self,
-        Transaction { header, changes }: Transaction,
+        Transaction { header, changes, topology }: Transaction,
         applying: &mut Applying<'_>,
     ) -> runnel_storage::Result<Verdict> {
         if header.version != self.header.version + 1 {
-            return Ok(Verdict::Stale);
+            return Ok(if header == self.header { Verdict::Applied } else { Verdict::Stale });
         }
         self.header = header;
         applying.changes.write(HEADER, &header)?;
+        if let Some(topology) = topology {
+            applying.changes.write(TOPOLOGY, &topology)?;
+            self.topology = topology;
+        }
         for (id, record) in changes {
             let key = [RECORDS, &id.0.to_be_bytes()].concat();
             match &record {

@@ -5,9 +5,11 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use runnel_language::Stage;
 use runnel_model::{Id, Mode, PartitionId};
+use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Definition, Stream, Subscription, Topic};
 use crate::error::{Result, error};
@@ -23,8 +25,22 @@ pub(crate) struct Feed {
     pub(crate) extent: Extent,
 }
 
+/// As much of a [`Feed`] as its region needs to know.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Tap {
+    pub(crate) reader: Id,
+    pub(crate) partition: PartitionId,
+    pub(crate) extent: Extent,
+}
+
+impl From<&Feed> for Tap {
+    fn from(&Feed { reader, partition, extent, .. }: &Feed) -> Self {
+        Self { reader, partition, extent }
+    }
+}
+
 /// Which of a partition's rows a reader gets. All but `Whole` need a start marker in the region.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Extent {
     Whole,
     Past,
@@ -45,6 +61,7 @@ pub(crate) struct Task {
 pub(super) struct Derived {
     tasks: OnceLock<Vec<Task>>,
     feeds: Mutex<HashMap<Id, Arc<[Feed]>>>,
+    feeds_by_region: OnceLock<HashMap<usize, Vec<Feed>>>,
 }
 
 impl Catalog {
@@ -68,10 +85,31 @@ impl Catalog {
         self.derived.feeds.lock().entry(subscription.id).or_insert_with(compute).clone()
     }
 
-    /// The feeds of every subscription and stage.
-    pub(crate) fn all_feeds(&self) -> Vec<Feed> {
-        let subscribed = self.subscriptions.iter().flat_map(|it| self.feeds(it).to_vec());
-        subscribed.chain(self.tasks().iter().map(|task| task.input.clone())).collect()
+    /// The feeds of every subscription and stage that lie in the region.
+    pub(crate) fn feeds_in(&self, region: usize) -> &[Feed] {
+        let by_region = self.derived.feeds_by_region.get_or_init(|| {
+            let subscribed = self.subscriptions.iter().flat_map(|it| self.feeds(it).to_vec());
+            let staged = self.tasks().iter().map(|task| task.input.clone());
+            subscribed.chain(staged).into_group_map_by(|feed| feed.region)
+        });
+        by_region.get(&region).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn feeds_read_by(&self, reader: Id) -> Vec<Feed> {
+        match self.subscriptions.get(reader) {
+            Some(subscription) => self.feeds(subscription).to_vec(),
+            None => self
+                .tasks()
+                .iter()
+                .map(|it| &it.input)
+                .filter(|it| it.reader == reader)
+                .cloned()
+                .collect(),
+        }
+    }
+
+    pub(crate) fn topic_of(&self, subscription: Id) -> Option<&Arc<Topic>> {
+        self.topics.get(self.subscriptions.get(subscription)?.topic)
     }
 
     fn tasks_of(&self, definition: &Arc<Definition>) -> Result<Vec<Task>> {

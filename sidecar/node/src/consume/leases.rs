@@ -1,9 +1,9 @@
-//! Which rows of a subscription are in consumers' hands. This is kept in memory only: after a
-//! restart, all that is not committed is free.
+//! Which rows of a subscription are in consumers' hands. This is kept in memory only: under a
+//! new coordinator, all that is not committed is free.
 
 use std::{collections::HashMap, ops::Range, time::Instant};
 
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 use runnel_model::{Id, PartitionId};
 use uuid::Uuid;
 
@@ -22,6 +22,8 @@ pub(super) struct Leases {
     /// Rows before this position have been handed out before.
     handed_out: HashMap<PartitionId, u64>,
     pub(super) redelivered_rows: u64,
+    /// Rises whenever a lease ends or is handed back, which may give a waiting poll something.
+    pub(super) changes: u64,
 }
 
 impl Leases {
@@ -39,21 +41,19 @@ impl Leases {
                 .filter(|(_, lease)| has_ended(lease))
                 .map(|(run, _)| run.clone())
                 .collect();
+            self.changes += ended.len() as u64;
             ended.into_iter().for_each(|run| leases.remove(run));
             !leases.is_empty()
         });
     }
 
-    /// The first run of `pending` that nobody holds.
-    pub(super) fn first_free(
-        &self,
-        partition: PartitionId,
-        pending: &[Range<u64>],
-    ) -> Option<Range<u64>> {
-        match self.held.get(&partition) {
-            Some(leases) => pending.iter().find_map(|run| leases.gaps(run).next()),
-            None => pending.first().cloned(),
-        }
+    pub(super) fn taken(&self, partition: PartitionId) -> RangeSet<u64> {
+        self.held
+            .get(&partition)
+            .into_iter()
+            .flat_map(RangeMap::iter)
+            .map(|(run, _)| run.clone())
+            .collect()
     }
 
     pub(super) fn take(&mut self, partition: PartitionId, run: Range<u64>, lease: Lease) {
@@ -67,6 +67,7 @@ impl Leases {
     pub(super) fn settle(&mut self, partition: PartitionId, run: Range<u64>) {
         if let Some(leases) = self.held.get_mut(&partition).filter(|_| !run.is_empty()) {
             leases.remove(run);
+            self.changes += 1;
         }
     }
 
@@ -84,6 +85,7 @@ impl Leases {
         let own = leases.overlapping(run).filter(|(_, lease)| lease.holder == Some(holder));
         let own: Vec<_> =
             own.map(|(held, _)| held.start.max(run.start)..held.end.min(run.end)).collect();
+        self.changes += own.len() as u64;
         own.into_iter().for_each(|run| leases.insert(run, Lease { holder: None, poll: 0, until }));
     }
 
@@ -110,7 +112,8 @@ impl Leases {
         let leases = self.held.get(&partition).into_iter();
         let mut on_pending =
             leases.flat_map(|leases| pending.iter().flat_map(|run| leases.overlapping(run)));
-        self.first_free(partition, pending).is_none()
+        let taken = self.taken(partition);
+        pending.iter().all(|run| taken.gaps(run).next().is_none())
             && on_pending.all(|(_, lease)| lease.holder == member)
     }
 

@@ -1,4 +1,4 @@
-//! Who is in each group. This is kept in memory only: after a restart, consumers join again.
+//! Who is in each group. This is kept in memory only: consumers join each new coordinator.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -6,11 +6,13 @@ use std::{
 };
 
 use runnel_model::Label;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::{Call, Poll};
 use crate::error::{Result, error};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct MemberId {
     pub(crate) group: Label,
     pub(crate) consumer: Label,
@@ -23,7 +25,8 @@ struct Member {
     timeout: Duration,
     last_heard: Instant,
     /// The one call that may take messages. An earlier one may still be waiting on a dead connection.
-    poll: Option<Uuid>,
+    poll: Option<Call>,
+    poll_number: u64,
 }
 
 impl Member {
@@ -57,7 +60,14 @@ impl Members {
         }
         members.insert(
             id.consumer.clone(),
-            Member { instance: id.instance, topics, timeout, last_heard: now, poll: None },
+            Member {
+                instance: id.instance,
+                topics,
+                timeout,
+                last_heard: now,
+                poll: None,
+                poll_number: 0,
+            },
         );
         Ok(())
     }
@@ -67,24 +77,30 @@ impl Members {
         self.present(id, now).map(|member| member.last_heard = now)
     }
 
-    /// Makes `call` the member's only poll, and returns the member's topics.
+    /// Makes this the member's only poll, and returns the member's topics.
     pub(super) fn begin_poll(
         &mut self,
-        id: &MemberId,
-        call: Uuid,
+        poll: &Poll,
+        is_first: bool,
         now: Instant,
     ) -> Result<Vec<Label>> {
-        let member = self.present(id, now)?;
-        (member.poll, member.last_heard) = (Some(call), now);
+        let member = self.present(&poll.member, now)?;
+        // An ask that was held up between nodes has nobody waiting for its answer any more.
+        let is_latest = match member.poll.filter(|current| current.id == poll.call.id) {
+            Some(current) => poll.call.attempt > current.attempt,
+            None => is_first && !(1..member.poll_number).contains(&poll.number),
+        };
+        if !is_latest {
+            return Err(overtaken());
+        }
+        (member.poll, member.poll_number, member.last_heard) = (Some(poll.call), poll.number, now);
         Ok(member.topics.clone())
     }
 
     /// This is no sign of life: a poll waits on after its consumer's machine has died.
-    pub(super) fn check_poll(&mut self, id: &MemberId, call: Uuid, now: Instant) -> Result<()> {
-        match self.present(id, now)?.poll == Some(call) {
-            true => Ok(()),
-            false => Err(error!(Unavailable, "a later poll or join has replaced this poll")),
-        }
+    pub(super) fn check_poll(&mut self, id: &MemberId, call: Call, now: Instant) -> Result<()> {
+        let member = self.present(id, now)?;
+        if member.poll == Some(call) { Ok(()) } else { Err(overtaken()) }
     }
 
     fn present(&mut self, id: &MemberId, now: Instant) -> Result<&mut Member> {
@@ -125,6 +141,10 @@ impl Members {
             !members.is_empty()
         });
     }
+}
+
+fn overtaken() -> crate::Error {
+    error!(Unavailable, "a later poll or join has replaced this poll")
 }
 
 fn replaced(id: &MemberId) -> crate::Error {

@@ -6,40 +6,48 @@ use arrow::{
     array::{AsArray, BooleanArray, Int64Array},
     datatypes::TimestampNanosecondType,
 };
-use runnel_model::{Schema, ipc};
+use bytes::Bytes;
+use runnel_model::{Id, PartitionId, ipc};
 use runnel_proto::Message;
-use runnel_storage::codec;
+use runnel_storage::{PayloadKey, codec};
+use serde::{Deserialize, Serialize};
 
+use super::offers::Want;
 use crate::{
-    catalog::{Feed, Topic},
+    catalog::{Stream, Tap, Topic},
     error::{Result, error},
-    region::{Batch, Commit, PAGE_CELLS, Region},
+    region::{Batch, Commit, PAGE_CELLS},
 };
 
 const NULL_BYTES: u64 = 8;
 const NULL_COLUMN_BYTES: u64 = 100;
 
-/// Rows of one stored batch that a poll has leased.
+/// Rows of one stored batch, for one poll.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Claim {
-    pub(super) feed: Feed,
-    pub(super) batch: Batch,
+    pub(super) region: usize,
+    pub(super) reader: Id,
+    pub(super) partition: PartitionId,
     pub(super) positions: Range<u64>,
+    /// About the size of its message, with the nulls of columns that the batch was written without.
+    pub(super) bytes: u64,
+    batch: Batch,
 }
 
 impl Claim {
     /// As much of `free` as lies in `batch` and makes a message of bounded size.
-    pub(super) fn new(feed: Feed, batch: Batch, free: Range<u64>) -> Self {
-        let missing = missing_columns(&feed, &batch);
-        let most_rows = (PAGE_CELLS / missing.max(1)) as u64;
+    pub(super) fn new(region: usize, want: &Want, batch: Batch, free: Range<u64>) -> Self {
+        let Tap { reader, partition, .. } = want.tap;
+        let missing = want.columns.saturating_sub(batch.summary.columns) as u64;
+        let most_rows = PAGE_CELLS as u64 / missing.max(1);
         let positions = free.start..free.end.min(batch.positions().end).min(free.start + most_rows);
-        Self { feed, batch, positions }
+        let rows = positions.end - positions.start;
+        let bytes = batch.summary.bytes + missing * (NULL_COLUMN_BYTES + rows * NULL_BYTES);
+        Self { region, reader, partition, positions, bytes, batch }
     }
 
-    /// About the size of its message, with the nulls of columns that the batch was written without.
-    pub(super) fn bytes(&self) -> u64 {
-        let missing = missing_columns(&self.feed, &self.batch);
-        let rows = self.positions.end - self.positions.start;
-        self.batch.summary.bytes + missing as u64 * (NULL_COLUMN_BYTES + rows * NULL_BYTES)
+    pub(super) fn payload_key(&self) -> PayloadKey {
+        self.batch.payload_key(self.partition)
     }
 
     /// Whether the batch's summary leaves it possible that `times` shows any of its rows.
@@ -50,33 +58,32 @@ impl Claim {
 
     /// What commits the claim, of which the topic showed the `delivered` runs.
     pub(super) fn receipt(&self, delivered: Vec<Range<u64>>) -> Commit {
-        let Feed { reader, partition, .. } = self.feed;
+        let Self { reader, partition, .. } = *self;
         Commit { reader, partition, positions: self.positions.clone(), delivered }
     }
 
-    /// The rows that `topic` shows, as the columns `shown`, or none if it shows none. Blocks.
-    pub(super) fn read(
+    /// The rows and columns that `topic` shows, or none if it shows no row.
+    pub(super) fn message(
         &self,
-        region: &Region,
+        payload: Bytes,
         topic: &Topic,
-        shown: &Schema,
+        stream: &Stream,
     ) -> Result<Option<Message>> {
-        let Self { feed, batch, positions } = self;
-        let (times, stored) = (topic.settings.times(), &batch.summary);
-        if !self.may_overlap(times) {
-            return Ok(None);
-        }
-        let width = feed.stream.layout.schema.columns().len();
+        let Self { batch, positions, .. } = self;
+        let (times, stored, schema) =
+            (topic.settings.times(), &batch.summary, &stream.layout.schema);
+        let shown = topic.settings.columns_of(schema);
         let is_unfiltered = *positions == batch.positions()
             && times.contains(stored.times.start())
             && times.contains(stored.times.end())
-            && [stored.columns, shown.columns().len()] == [width; 2];
+            && [stored.columns, shown.columns().len()] == [schema.columns().len(); 2];
         if is_unfiltered {
-            let rows = region.payload(feed.partition, batch)?;
-            return self.message(topic, rows, &batch.offsets(), vec![positions.clone()]).map(Some);
+            return self
+                .wrap(topic, stream, payload, &batch.offsets(), vec![positions.clone()])
+                .map(Some);
         }
 
-        let rows = region.rows(feed.partition, batch, positions, shown)?;
+        let rows = batch.part(&batch.decode(payload)?, positions, &shown)?;
         let event_times = rows.batch.column(0).as_primitive::<TimestampNanosecondType>();
         let is_shown = BooleanArray::from_unary(event_times, |time| times.contains(&time));
         let runs = is_shown.values().set_slices();
@@ -86,13 +93,14 @@ impl Claim {
         let Some(offsets) = rows.offsets.filter(|offsets| !offsets.is_empty()) else {
             return Ok(None);
         };
-        self.message(topic, ipc::encode(&rows.batch)?, &offsets, delivered.collect()).map(Some)
+        self.wrap(topic, stream, ipc::encode(&rows.batch)?, &offsets, delivered.collect()).map(Some)
     }
 
-    fn message(
+    fn wrap(
         &self,
         topic: &Topic,
-        rows: bytes::Bytes,
+        stream: &Stream,
+        rows: Bytes,
         offsets: &Int64Array,
         delivered: Vec<Range<u64>>,
     ) -> Result<Message> {
@@ -101,8 +109,8 @@ impl Claim {
         let has_gaps = offsets.windows(2).any(|pair| pair[1] != pair[0] + 1);
         Ok(Message {
             topic: topic.name.to_string(),
-            stream: self.feed.stream.name.to_string(),
-            partition: self.feed.partition.index.into(),
+            stream: stream.name.to_string(),
+            partition: self.partition.index.into(),
             rows,
             first_offset,
             offsets: if has_gaps {
@@ -113,10 +121,6 @@ impl Claim {
             receipt: codec::encode(&self.receipt(delivered))?,
         })
     }
-}
-
-fn missing_columns(feed: &Feed, batch: &Batch) -> usize {
-    feed.stream.layout.schema.columns().len().saturating_sub(batch.summary.columns)
 }
 
 pub(super) fn read_receipt(receipt: &[u8]) -> Result<Commit> {

@@ -6,13 +6,12 @@ use runnel_proto::{
     consumers_server::Consumers,
 };
 use tonic::{Request, Response};
-use uuid::Uuid;
 
 use super::{Reply, uuid};
 use crate::{
     Error, Node,
-    consume::{MemberId, Poll},
-    error::Result,
+    consume::{Call, Change, MemberId, Poll},
+    error::{Result, error},
     resources::labels,
 };
 
@@ -32,7 +31,7 @@ impl Consumers for Node {
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
-        self.consumers.heartbeat(&member_id(request.into_inner().member)?)?;
+        self.coordinate(&member_id(request.into_inner().member)?, Change::Heartbeat).await?;
         Ok(Response::new(HeartbeatResponse {}))
     }
 
@@ -40,33 +39,26 @@ impl Consumers for Node {
         let PollRequest { member, wait_ms, max_bytes, number } = request.into_inner();
         let max_bytes = or_default(max_bytes, DEFAULT_POLL_BYTES).min(MOST_POLL_BYTES).into();
         let wait = millis(wait_ms.min(LONGEST_WAIT_MS));
-        Ok(Response::new(
-            self.poll(Poll {
-                member: member_id(member)?,
-                wait,
-                max_bytes,
-                number,
-                call: Uuid::new_v4(),
-            })
-            .await?,
-        ))
+        let poll = Poll { member: member_id(member)?, wait, max_bytes, number, call: Call::new() };
+        let answer = self.stopping.run_until_cancelled(self.poll(poll)).await;
+        Ok(Response::new(answer.ok_or_else(|| error!(Unavailable, "the node is stopping"))??))
     }
 
     async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
         let CommitRequest { member, commits } = request.into_inner();
         let receipts = commits.into_iter().map(|commit| (commit.receipt, commit.first_rows));
-        self.commit(&member_id(member)?, receipts.collect()).await?;
+        self.coordinate(&member_id(member)?, Change::Commit(receipts.collect())).await?;
         Ok(Response::new(CommitResponse {}))
     }
 
     async fn nack(&self, request: Request<NackRequest>) -> Reply<NackResponse> {
         let NackRequest { member, receipts } = request.into_inner();
-        self.nack(&member_id(member)?, &receipts)?;
+        self.coordinate(&member_id(member)?, Change::Nack(receipts)).await?;
         Ok(Response::new(NackResponse {}))
     }
 
     async fn leave(&self, request: Request<LeaveRequest>) -> Reply<LeaveResponse> {
-        self.consumers.leave(&member_id(request.into_inner().member)?);
+        self.coordinate(&member_id(request.into_inner().member)?, Change::Leave).await?;
         Ok(Response::new(LeaveResponse {}))
     }
 }

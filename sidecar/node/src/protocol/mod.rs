@@ -3,30 +3,23 @@
 //! A stream of replies is not polled while its client is not reading. Work that takes a lock or a
 //! share of a budget therefore runs on a task of its own, never inside such a stream.
 
+mod cluster;
 mod consumers;
 mod flight;
 mod resources;
+mod server;
 mod streams;
 
-use std::time::Duration;
+use std::time::Instant;
 
-use arrow_flight::flight_service_server::FlightServiceServer;
-use axum::routing::get;
 use futures::{
     Stream, StreamExt, TryStreamExt, future,
     stream::{self, BoxStream},
 };
-use runnel_model::limits;
-use runnel_proto::{
-    consumers_server::ConsumersServer, resources_server::ResourcesServer,
-    streams_server::StreamsServer,
-};
-use tokio::{net::TcpListener, sync::mpsc};
+pub use server::{Listeners, serve};
+use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{
-    Response, Status,
-    transport::{Server, server::TcpIncoming},
-};
+use tonic::{Response, Status};
 use uuid::Uuid;
 
 use crate::{
@@ -35,98 +28,33 @@ use crate::{
     write::{Write, WriteSession},
 };
 
-/// How long calls get to finish once the node has been told to stop.
-const GRACE: Duration = Duration::from_secs(5);
-const KEEPALIVE: Duration = Duration::from_secs(20);
-/// The default of 64 KiB would stall a writer after every batch.
-const WINDOW_BYTES: u32 = 4 << 20;
-const FRAME_BYTES: u32 = 1 << 20;
+/// Writes that have arrived together share one look at the catalog.
+const WRITES_PER_ARRIVAL: usize = 32;
 /// The unanswered writes of one call. Their bytes are bounded by the node's write budget.
 const PIPELINED_WRITES: usize = 256;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-pub struct Listeners {
-    /// For gRPC and Flight.
-    pub grpc: TcpListener,
-    pub http: TcpListener,
-}
-
-/// Serves until `stop` ends, and then stops the node. Fails if the node does, as when its disk fails.
-pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = ()>) -> Result<()> {
-    let servers = future::try_join(grpc(&node, listeners.grpc), http(&node, listeners.http));
-    let stopping = async {
-        stop.await;
-        node.stopping.cancel();
-        tokio::time::sleep(GRACE).await;
-    };
-    let outcome = tokio::select! {
-        served = servers => served.map(drop),
-        () = stopping => Ok(()),
-        failure = node.failure() => Err(failure),
-    };
-    let stopped = node.shut_down().await;
-    outcome.and(stopped)
-}
-
-async fn grpc(node: &Node, listener: TcpListener) -> Result<()> {
-    let failed =
-        |cause: &dyn std::fmt::Display| error!(Internal, "the gRPC server failed: {cause}");
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(runnel_proto::FILE_DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    Server::builder()
-        .initial_stream_window_size(WINDOW_BYTES)
-        .initial_connection_window_size(WINDOW_BYTES)
-        .max_frame_size(FRAME_BYTES)
-        .http2_keepalive_interval(Some(KEEPALIVE))
-        .add_service(
-            StreamsServer::new(node.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
-        )
-        .add_service(
-            ConsumersServer::new(node.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
-        )
-        .add_service(ResourcesServer::new(node.clone()))
-        .add_service(
-            FlightServiceServer::new(node.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
-        )
-        .add_service(tonic_health::server::health_reporter().1)
-        .add_service(reflection().build_v1().map_err(|cause| failed(&cause))?)
-        .add_service(reflection().build_v1alpha().map_err(|cause| failed(&cause))?)
-        .serve_with_incoming_shutdown(
-            TcpIncoming::from(listener).with_nodelay(Some(true)),
-            node.stopping.cancelled(),
-        )
-        .await
-        .map_err(|cause| failed(&cause))
-}
-
-/// The node listens only once it has recovered, and exits if it fails, so to answer is to be well.
-async fn http(node: &Node, listener: TcpListener) -> Result<()> {
-    let routes = axum::Router::new().route("/healthz", get("ok\n")).route("/readyz", get("ok\n"));
-    let server = axum::serve(listener, routes)
-        .with_graceful_shutdown(node.stopping.clone().cancelled_owned());
-    server.await.map_err(|cause| error!(Internal, "the HTTP server failed: {cause}"))
-}
-
 impl Node {
     /// Stores `writes` in order, and gives each one's tag once it is durable. A failure comes after
-    /// the tags of all the writes before it, and no write after it is read.
+    /// the tags of all the writes before it, and no write after it is submitted.
     fn acknowledge<T: Send + 'static>(
         &self,
         writes: impl Stream<Item = Result<(Write, T), Status>> + Send + 'static,
     ) -> Replies<T> {
-        let (mut session, mut writes) =
-            (WriteSession::new(self.clone()), self.until_stopping(writes));
+        let mut session = WriteSession::new(self.clone());
+        let mut writes =
+            self.until_stopping(writes).ready_chunks(WRITES_PER_ARRIVAL).flat_map(|together| {
+                let arrived = Instant::now();
+                stream::iter(together).map(move |write| (write, arrived))
+            });
         let (queue, submitted) = mpsc::channel(PIPELINED_WRITES);
         tokio::spawn(async move {
-            while let Some(next) = writes.next().await {
+            while let Some((next, arrived)) = writes.next().await {
                 let submit = async {
                     let (write, tag) = next?;
-                    Ok((session.submit(write).await?, tag))
+                    Ok((session.submit(write, arrived).await?, tag))
                 };
                 let outcome: Result<_, Status> = submit.await;
                 let is_refused = outcome.is_err();

@@ -36,8 +36,10 @@ impl Resources for Node {
 
     async fn watch(&self, _: Request<WatchRequest>) -> Reply<Self::WatchStream> {
         let watcher = Watcher { node: self.clone(), cluster: None, statuses: BTreeMap::new() };
-        let changes =
-            stream::unfold(watcher, async |mut watcher| Some((Ok(watcher.next().await), watcher)));
+        // Ends with an error if this node is cut off, so that the client turns to another.
+        let changes = stream::try_unfold(watcher, async |mut watcher| {
+            Ok(Some((watcher.next().await?, watcher)))
+        });
         Ok(Response::new(self.until_stopping(changes)))
     }
 }
@@ -50,15 +52,16 @@ struct Watcher {
 }
 
 impl Watcher {
-    async fn next(&mut self) -> WatchResponse {
+    async fn next(&mut self) -> Result<WatchResponse> {
         loop {
             if self.cluster.is_some() {
                 tokio::time::sleep(WATCH_INTERVAL).await;
             }
-            let view = self.node.view();
+            let (view, cluster) =
+                tokio::join!(self.node.recent_view(), self.node.cluster_figures());
+            let view = view?;
             let owners = view.catalog.owners().dedup();
-            let statuses: BTreeMap<_, _> =
-                owners.map(|it| (it.clone(), self.node.status(&view, it))).collect();
+            let statuses: BTreeMap<_, _> = owners.map(|it| (it.clone(), view.status(it))).collect();
             let changed =
                 statuses.iter().filter(|(owner, status)| self.statuses.get(owner) != Some(status));
             let changed = changed.map(|(Owner { kind, namespace, name }, _)| proto::Owner {
@@ -66,14 +69,11 @@ impl Watcher {
                 namespace: namespace.to_string(),
                 name: name.to_string(),
             });
-            let response = WatchResponse {
-                cluster: Some(view.cluster_figures(&self.node.store)),
-                changed: changed.collect(),
-            };
+            let response = WatchResponse { cluster: Some(cluster), changed: changed.collect() };
             self.statuses = statuses;
             if !response.changed.is_empty() || response.cluster != self.cluster {
                 self.cluster.clone_from(&response.cluster);
-                return response;
+                return Ok(response);
             }
         }
     }

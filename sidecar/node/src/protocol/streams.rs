@@ -33,7 +33,7 @@ impl Streams for Node {
 
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
         let name: StreamName = request.get_ref().stream.parse().map_err(Error::from)?;
-        let catalog = self.catalog.state();
+        let catalog = self.current_catalog().await?;
         let stream = catalog.streams.find(&name);
         Ok(Response::new(DescribeResponse {
             columns: stream

@@ -1,19 +1,25 @@
-use std::ops::{Range, RangeInclusive};
+use std::{
+    collections::BTreeMap,
+    ops::{Range, RangeInclusive},
+};
 
 use arrow::{
-    array::{AsArray, Int64Array},
+    array::{AsArray, Int64Array, RecordBatch},
     compute::{max, min},
     datatypes::TimestampNanosecondType,
 };
 use bytes::Bytes;
 use runnel_consensus::{Payload, Proposal};
 use runnel_language::Rows;
-use runnel_model::{PartitionId, ipc};
-use runnel_storage::RetentionClass;
+use runnel_model::{PartitionId, Schema, ipc};
+use runnel_storage::{PayloadKey, RetentionClass};
 use serde::{Deserialize, Serialize};
 
 use super::{Append, Command, Stamp};
-use crate::error::Result;
+use crate::{
+    catalog::{Catalog, Stream},
+    error::{Result, error},
+};
 
 /// A stored batch is what a consumer gets as one message, so larger ones are cut to about this.
 const BATCH_BYTES: usize = 1 << 20;
@@ -50,6 +56,30 @@ pub(crate) struct Summary {
 impl Batch {
     pub(crate) fn positions(&self) -> Range<u64> {
         self.start..self.start + self.summary.rows
+    }
+
+    pub(crate) fn payload_key(&self, partition: PartitionId) -> PayloadKey {
+        let Arrival { entry, slot } = self.arrival;
+        PayloadKey { class: self.class, entry, slot, partition }
+    }
+
+    pub(crate) fn decode(&self, payload: Bytes) -> Result<Rows> {
+        let batch = ipc::decode(payload).map_err(|cause| error!(Damaged, "{cause}"))?;
+        Ok(Rows { batch, offsets: Some(self.offsets()) })
+    }
+
+    /// Those of the `decoded` rows that are at `positions`, with exactly the columns of `schema`.
+    pub(crate) fn part(
+        &self,
+        decoded: &Rows,
+        positions: &Range<u64>,
+        schema: &Schema,
+    ) -> Result<Rows> {
+        let rows = decoded.slice(
+            (positions.start - self.start) as usize,
+            (positions.end - positions.start) as usize,
+        );
+        Ok(Rows { batch: schema.align(&rows.batch)?, ..rows })
     }
 
     pub(crate) fn offsets(&self) -> Int64Array {
@@ -126,5 +156,37 @@ impl Outgoing {
             command: Command::Append { now_nanos, appends: self.appends },
             payloads: self.payloads,
         }
+    }
+}
+
+/// Rows on their way to the regions of their partitions.
+#[derive(Default)]
+pub(crate) struct Routed(pub(crate) BTreeMap<usize, Outgoing>);
+
+impl Routed {
+    /// Rows of a stream with no key go where `affinity` takes them. `encoded` is as in [`Outgoing::add`].
+    pub(crate) fn add(
+        &mut self,
+        catalog: &Catalog,
+        stream: &Stream,
+        batch: &RecordBatch,
+        affinity: &[u8],
+        encoded: Option<Bytes>,
+        mut stamp: impl FnMut(PartitionId) -> Stamp,
+    ) -> Result<()> {
+        let layout = &stream.layout;
+        for (index, rows) in layout.partitioning.split(&layout.schema, batch, affinity)? {
+            let partition = PartitionId::new(stream.id, index);
+            let encoded = encoded.clone().filter(|_| rows.num_rows() == batch.num_rows());
+            let region = self.0.entry(catalog.region_of(stream, index)).or_default();
+            region.add(
+                partition,
+                stream.retention_class(),
+                Some(stamp(partition)),
+                &rows.into(),
+                encoded,
+            )?;
+        }
+        Ok(())
     }
 }

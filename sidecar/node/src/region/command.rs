@@ -9,6 +9,13 @@ use uuid::Uuid;
 use super::batch::Summary;
 
 #[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Order {
+    /// The proposer's, which explains the command.
+    pub(super) catalog_version: u64,
+    pub(super) command: Command,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     /// Stale if any append would skip one of its writer's batches.
     Append {

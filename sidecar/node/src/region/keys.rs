@@ -1,6 +1,7 @@
 //! The keys of a region's records.
 //!
 //! ```text
+//! c                        the version of the catalog that explains the rest
 //! l partition              Log
 //! r reader partition       Progress
 //! w partition client       Mark, until the retry window has passed
@@ -13,6 +14,7 @@ use runnel_model::{Id, PartitionId};
 
 use super::Writer;
 
+pub(super) const CATALOG_VERSION: &[u8] = b"c";
 pub(super) const LOGS: &[u8] = b"l";
 pub(super) const PROGRESS: &[u8] = b"r";
 pub(super) const CLIENTS: &[u8] = b"w";
@@ -36,6 +38,12 @@ pub(super) fn batches(partition: PartitionId) -> Vec<u8> {
 
 pub(super) fn batch(partition: PartitionId, end: u64) -> Vec<u8> {
     [&batches(partition)[..], &end.to_be_bytes()].concat()
+}
+
+/// The partition, if this is the key of a batch.
+pub(super) fn partition_of_batch(key: &[u8]) -> Option<PartitionId> {
+    let (partition, rest) = key.strip_prefix(b"p")?.split_at_checked(PartitionId::BYTES)?;
+    PartitionId::from_bytes(partition).filter(|_| rest.starts_with(b"b"))
 }
 
 pub(super) fn table_row(partition: PartitionId, key: &[u8]) -> Vec<u8> {

@@ -7,51 +7,51 @@
 mod batch;
 mod command;
 mod keys;
+mod lane;
+mod page;
 mod progress;
 mod read;
+mod remote;
+mod replica;
 mod state;
 
-use std::ops::Deref;
+use std::sync::Arc;
 
-pub(crate) use batch::{Batch, Outgoing};
+pub(crate) use batch::{Batch, Outgoing, Routed};
 pub(crate) use command::*;
+pub(crate) use page::{PAGE_CELLS, Piece, Shape, pieces};
+use parking_lot::{Mutex, RwLock};
 pub(crate) use progress::Progress;
-pub(crate) use read::{PAGE_CELLS, Piece, Shape};
-use runnel_consensus::{Group, Proposal};
-use runnel_storage::{GroupId, Store};
+pub(crate) use remote::{ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable};
+pub(crate) use replica::{RegionLeader, RegionReplica};
 pub(crate) use state::{Log, State};
-use tokio::sync::Mutex;
+use tokio::sync::mpsc;
 
-use crate::error::Result;
-
+/// This node's way to a region, whether or not it has a replica.
 pub(crate) struct Region {
-    pub(crate) id: GroupId,
-    group: Group<State>,
-    store: Store,
-    /// Held by pipelines while they step, and by whoever needs the tables to stand still.
-    pub(crate) steps: Mutex<()>,
+    replica: RwLock<Option<RegionReplica>>,
+    /// Unbounded here because every caller bounds the bytes that it has under way.
+    lane: mpsc::UnboundedSender<lane::Queued>,
+    /// The last state that a leader sent, with the number of entries that it holds.
+    fetched: Mutex<(u64, Arc<State>)>,
 }
 
 impl Region {
-    pub(crate) async fn open(store: &Store, id: GroupId) -> Result<Self> {
-        Ok(Self {
-            id,
-            group: Group::open(store, id).await?,
-            store: store.clone(),
-            steps: Mutex::default(),
-        })
+    pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<lane::Queued>) {
+        let (lane, queue) = mpsc::unbounded_channel();
+        (Self { replica: RwLock::default(), lane, fetched: Mutex::default() }, queue)
     }
 
-    /// Proposes a command whose proposer has nothing more to do if it turns out stale.
-    pub(crate) async fn run(&self, proposal: impl Into<Proposal<Command>>) -> Result<()> {
-        Ok(self.propose(proposal).await.map(drop)?)
+    pub(crate) fn replica(&self) -> Option<RegionReplica> {
+        self.replica.read().clone()
     }
-}
 
-impl Deref for Region {
-    type Target = Group<State>;
+    /// The replica, if it keeps up with a leader.
+    pub(crate) fn following_replica(&self) -> Option<RegionReplica> {
+        self.replica().filter(|replica| replica.is_voter() && replica.is_in_touch())
+    }
 
-    fn deref(&self) -> &Group<State> {
-        &self.group
+    pub(crate) fn set_replica(&self, replica: Option<RegionReplica>) -> Option<RegionReplica> {
+        std::mem::replace(&mut self.replica.write(), replica)
     }
 }

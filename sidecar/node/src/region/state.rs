@@ -3,15 +3,19 @@ use std::{ops::Range, sync::Arc};
 use imbl::OrdMap;
 use runnel_consensus::{Applying, Machine, Verdict};
 use runnel_model::{Id, PartitionId};
-use runnel_storage::{PayloadKey, Records, Result};
+use runnel_storage::{PayloadKey, Records, Result, codec};
 use serde::{Deserialize, Serialize};
 
-use super::{Append, Batch, Command, Commit, Marker, Progress, Stamp, Step, batch::Arrival, keys};
-use crate::catalog::{Extent, Feed};
+use super::{
+    Append, Batch, Command, Commit, Marker, Order, Progress, Stamp, Step, batch::Arrival, keys,
+};
+use crate::catalog::{Extent, Tap};
 
 /// The part of a region that is kept in memory. Batches and tables are read from the store.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct State {
+    /// A catalog of this version or a later one explains all that is here.
+    pub(crate) catalog_version: u64,
     logs: OrdMap<PartitionId, Log>,
     progress: OrdMap<(Id, PartitionId), Arc<Progress>>,
 }
@@ -58,9 +62,10 @@ impl State {
     }
 
     /// None until the feed's start marker is in, if it needs one.
-    pub(crate) fn progress(&self, feed: &Feed) -> Option<Arc<Progress>> {
-        self.find_progress(feed.reader, feed.partition)
-            .or_else(|| (feed.extent == Extent::Whole).then(Arc::default))
+    pub(crate) fn progress(&self, feed: impl Into<Tap>) -> Option<Arc<Progress>> {
+        let Tap { reader, partition, extent } = feed.into();
+        self.find_progress(reader, partition)
+            .or_else(|| (extent == Extent::Whole).then(Arc::default))
     }
 
     pub(crate) fn find_progress(
@@ -72,7 +77,8 @@ impl State {
     }
 
     /// The positions that the feed's reader has still to read.
-    pub(crate) fn pending(&self, feed: &Feed) -> Vec<Range<u64>> {
+    pub(crate) fn pending(&self, feed: impl Into<Tap>) -> Vec<Range<u64>> {
+        let feed = feed.into();
         self.progress(feed)
             .map(|progress| progress.pending(self.log(feed.partition)))
             .unwrap_or_default()
@@ -80,10 +86,11 @@ impl State {
 }
 
 impl Machine for State {
-    type Command = Command;
+    type Command = Order;
 
     fn load(records: &Records) -> Result<Self> {
         Ok(Self {
+            catalog_version: records.read(keys::CATALOG_VERSION)?.unwrap_or(0),
             logs: records.values::<(PartitionId, Log)>(keys::LOGS).collect::<Result<_>>()?,
             progress: records
                 .values::<((Id, PartitionId), Arc<Progress>)>(keys::PROGRESS)
@@ -91,7 +98,17 @@ impl Machine for State {
         })
     }
 
-    fn apply(&mut self, command: Command, applying: &mut Applying<'_>) -> Result<Verdict> {
+    fn payload_of(key: &[u8], value: &[u8]) -> Result<Option<PayloadKey>> {
+        let payload = |partition| Ok(codec::decode::<Batch>(value)?.payload_key(partition));
+        keys::partition_of_batch(key).map(payload).transpose()
+    }
+
+    fn apply(&mut self, order: Order, applying: &mut Applying<'_>) -> Result<Verdict> {
+        let Order { catalog_version, command } = order;
+        if catalog_version > self.catalog_version {
+            self.catalog_version = catalog_version;
+            applying.changes.write(keys::CATALOG_VERSION, &catalog_version)?;
+        }
         let mut change = Change { state: self, applying };
         match command {
             Command::Append { now_nanos, appends } => return change.append_all(appends, now_nanos),

@@ -12,18 +12,16 @@ use runnel_model::{ColumnType, Label};
 
 use super::Script;
 use crate::{
-    Node,
     catalog::{Catalog, Topic},
     error::Result,
-    node::View,
+    view::View,
 };
 
 type NamedColumn = (&'static str, ArrayRef);
 
-impl Node {
+impl View {
     pub(super) fn list(&self, script: &Script, listing: &Listing) -> Result<RecordBatch> {
-        let view = self.view();
-        let catalog = &view.catalog;
+        let catalog = &self.catalog;
         let columns = match listing {
             Listing::Topics(name) => {
                 let topics = topics(catalog, name.as_ref())?;
@@ -49,9 +47,9 @@ impl Node {
                 ]
             }
             Listing::Subscriptions { topic, details } => {
-                self.subscriptions(&view, topic.as_ref(), *details)?
+                self.subscriptions(topic.as_ref(), *details)?
             }
-            Listing::Streams => streams(&view),
+            Listing::Streams => streams(self),
             Listing::Columns(name) => {
                 let columns = catalog.stream(&script.resolve(name)?)?.layout.schema.columns();
                 vec![
@@ -65,19 +63,14 @@ impl Node {
     }
 
     /// With `details`, also the kept progress of groups that have left.
-    fn subscriptions(
-        &self,
-        view: &View,
-        topic: Option<&Label>,
-        details: bool,
-    ) -> Result<Vec<NamedColumn>> {
+    fn subscriptions(&self, topic: Option<&Label>, details: bool) -> Result<Vec<NamedColumn>> {
         let mut rows = Vec::new();
-        for topic in topics(&view.catalog, topic)? {
-            for subscription in view.catalog.subscriptions.of_topic(topic.id) {
-                let figures = view.subscription_figures(subscription, topic, &self.consumers);
+        for topic in topics(&self.catalog, topic)? {
+            for subscription in self.catalog.subscriptions.of_topic(topic.id) {
+                let figures = self.subscription_figures(subscription, topic);
                 if details
                     || !figures.consumers.is_empty()
-                    || view.catalog.is_declared(&subscription.group, &topic.name)
+                    || self.catalog.is_declared(&subscription.group, &topic.name)
                 {
                     rows.push(figures);
                 }

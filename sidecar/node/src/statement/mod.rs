@@ -10,13 +10,14 @@ use futures::{
 };
 use runnel_language::{
     Diagnostic,
-    syntax::{self, Statement},
+    syntax::{self, Listing, Statement},
 };
 use runnel_model::{Label, StreamName};
 
 use crate::{
     Node,
     catalog::Draft,
+    consume::Activities,
     error::{Result, error},
 };
 
@@ -48,9 +49,14 @@ impl Script {
 impl Node {
     pub(crate) async fn execute(&self, script: &Script, statement: &Statement) -> Result<Output> {
         match statement {
-            Statement::Query(query) => return self.query(script, query),
+            Statement::Query(query) => return self.query(script, query).await,
             Statement::Show(listing) => {
-                return Ok(stream::iter([self.list(script, listing)]).boxed());
+                let view = match listing {
+                    Listing::Streams | Listing::Subscriptions { .. } => self.current_view().await?,
+                    // These show no region's figures, so one that is down does not matter.
+                    _ => self.recent_view().await?,
+                };
+                return Ok(stream::iter([view.list(script, listing)]).boxed());
             }
             Statement::Define(tree) => {
                 let name = self
@@ -72,7 +78,8 @@ impl Node {
                 }
             }
             Statement::DropTopic { name, if_exists } => {
-                self.transact(|draft| self.drop_topic(draft, name, *if_exists)).await?;
+                let activities = self.activities().await?;
+                self.transact(|draft| drop_topic(draft, name, *if_exists, &activities)).await?;
             }
             Statement::DropSubscription { id, if_exists } => {
                 self.transact(|draft| drop_subscription(draft, id, *if_exists)).await?;
@@ -80,16 +87,21 @@ impl Node {
         }
         Ok(stream::empty().boxed())
     }
+}
 
-    fn drop_topic(&self, draft: &mut Draft, name: &Label, if_exists: bool) -> Result<()> {
-        let topic = match draft.topic(name) {
-            Err(_) if if_exists => return Ok(()),
-            found => found?.clone(),
-        };
-        let consuming = self.consumers.groups_consuming(draft, &topic);
-        draft.drop_topic(&topic)?;
-        draft.check_unsubscribed(&topic, consuming)
-    }
+fn drop_topic(
+    draft: &mut Draft,
+    name: &Label,
+    if_exists: bool,
+    activities: &Activities,
+) -> Result<()> {
+    let topic = match draft.topic(name) {
+        Err(_) if if_exists => return Ok(()),
+        found => found?.clone(),
+    };
+    let consuming = activities.groups_consuming(draft, &topic);
+    draft.drop_topic(&topic)?;
+    draft.check_unsubscribed(&topic, consuming)
 }
 
 fn drop_subscription(draft: &mut Draft, id: &str, if_exists: bool) -> Result<()> {

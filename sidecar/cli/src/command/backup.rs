@@ -1,0 +1,94 @@
+use std::{
+    fs::{self, File},
+    io::{self, IsTerminal, Read, Write},
+    path::{Path, PathBuf},
+    pin::pin,
+    thread,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use futures::{TryStreamExt, stream};
+use runnel_client::Client;
+use tokio::sync::{mpsc, oneshot};
+
+use super::Connection;
+use crate::output::note;
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+#[derive(Args)]
+pub(crate) struct BackupFile {
+    /// The backup, or - for standard output or input
+    #[arg(value_name = "FILE|-")]
+    path: PathBuf,
+}
+
+impl BackupFile {
+    pub(crate) async fn save(self, connection: &Connection) -> Result<()> {
+        let client = connection.open().await?;
+        let bytes = if self.path == Path::new("-") {
+            ensure!(
+                !io::stdout().is_terminal(),
+                "a backup is not text; redirect it to a file, and give kubectl exec no -t"
+            );
+            copy_backup(&client, &mut io::stdout()).await?
+        } else {
+            // An earlier backup under this name stays until the new one is whole.
+            let folder =
+                self.path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+            let unwritable = || format!("cannot write {:?}", self.path);
+            ensure!(
+                fs::metadata(&self.path).ok().is_none_or(|it| it.is_file()),
+                "{}: it is not a file",
+                unwritable()
+            );
+            let mut draft = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
+            let bytes = copy_backup(&client, &mut draft).await?;
+            draft.as_file().sync_all().with_context(unwritable)?;
+            draft.persist(&self.path).with_context(unwritable)?;
+            File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)?;
+            bytes
+        };
+        note(format_args!("backed up {bytes} bytes"));
+        Ok(())
+    }
+
+    pub(crate) async fn restore(self, connection: &Connection) -> Result<()> {
+        let unreadable = || format!("cannot read {:?}", self.path);
+        let mut input: Box<dyn Read + Send> = match self.path == Path::new("-") {
+            true => Box::new(io::stdin()),
+            false => Box::new(File::open(&self.path).with_context(unreadable)?),
+        };
+        let client = connection.open().await?;
+        let ((sender, mut chunks), (failed, mut failure)) = (mpsc::channel(2), oneshot::channel());
+        thread::spawn(move || {
+            loop {
+                let mut chunk = Vec::new();
+                match input.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk) {
+                    Ok(1..) if sender.blocking_send(chunk.into()).is_ok() => {}
+                    Ok(_) => return,
+                    Err(error) => return drop(failed.send(error)),
+                }
+            }
+        });
+        let restored =
+            client.restore(stream::poll_fn(move |context| chunks.poll_recv(context))).await;
+        if let Ok(error) = failure.try_recv() {
+            return Err(error).with_context(unreadable);
+        }
+        note(format_args!("restored the backup as cluster {}", restored?));
+        Ok(())
+    }
+}
+
+async fn copy_backup(client: &Client, output: &mut impl Write) -> Result<u64> {
+    // As text, since other commands take a closed pipe for success.
+    let unwritable = |cause: io::Error| anyhow!("cannot write the backup: {cause}");
+    let (mut chunks, mut bytes) = (pin!(client.backup().await?), 0);
+    while let Some(chunk) = chunks.try_next().await? {
+        output.write_all(&chunk).map_err(unwritable)?;
+        bytes += chunk.len() as u64;
+    }
+    output.flush().map_err(unwritable).map(|()| bytes)
+}

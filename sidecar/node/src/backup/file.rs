@@ -1,0 +1,173 @@
+//! The backup file: a first line with the format version, and then parts. Each part has its length
+//! before it, and after it a checksum that also covers all the earlier ones.
+
+use std::{collections::BTreeMap, io, pin::Pin};
+
+use bytes::{BufMut, Bytes, BytesMut};
+use runnel_consensus::Page;
+use runnel_storage::{FORMAT_VERSION, codec};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::{
+    Error,
+    catalog::{Cluster, GroupId},
+    cluster::MESSAGE_BYTES,
+    error::{Result, error},
+};
+
+const TITLE: &str = "runnel backup, format ";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub(crate) cluster: Cluster,
+    pub(crate) applied_ends: BTreeMap<GroupId, u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Part {
+    Header(Header),
+    Page(GroupId, Page),
+    End,
+}
+
+#[derive(Default)]
+pub(super) struct BackupWriter {
+    checksum: u64,
+}
+
+impl BackupWriter {
+    pub(super) fn header(&mut self, header: Header) -> Result<Bytes> {
+        self.part(&format!("{TITLE}{FORMAT_VERSION}\n"), &Part::Header(header))
+    }
+
+    pub(super) fn page(&mut self, group: GroupId, page: Page) -> Result<Bytes> {
+        self.part("", &Part::Page(group, page))
+    }
+
+    pub(super) fn end(&mut self) -> Result<Bytes> {
+        self.part("", &Part::End)
+    }
+
+    fn part(&mut self, title: &str, part: &Part) -> Result<Bytes> {
+        let (body, mut bytes) = (codec::encode(part)?, BytesMut::from(title));
+        self.checksum = xxh3_64_with_seed(&body, self.checksum);
+        bytes.put_u32(body.len() as u32);
+        bytes.put(body);
+        bytes.put_u64(self.checksum);
+        Ok(bytes.freeze())
+    }
+}
+
+pub(crate) struct BackupReader {
+    input: Pin<Box<dyn AsyncBufRead + Send>>,
+    checksum: u64,
+}
+
+impl BackupReader {
+    pub(crate) fn new(input: impl AsyncBufRead + Send + 'static) -> Self {
+        Self { input: Box::pin(input), checksum: 0 }
+    }
+
+    pub(crate) async fn header(&mut self) -> Result<Header> {
+        let mut line = Vec::new();
+        (&mut self.input).take(64).read_until(b'\n', &mut line).await.map_err(unreadable)?;
+        let version = str::from_utf8(&line)
+            .ok()
+            .and_then(|it| it.strip_prefix(TITLE)?.trim_end().parse().ok());
+        match version {
+            None => Err(error!(
+                Invalid,
+                "this is not a backup; if it is a compressed one, unpack it first"
+            )),
+            Some(FORMAT_VERSION) => match self.part().await? {
+                Part::Header(header) => Ok(header),
+                _ => Err(damaged()),
+            },
+            Some(other) => Err(error!(
+                Invalid,
+                "the backup has format {other}, and this version reads format {FORMAT_VERSION}"
+            )),
+        }
+    }
+
+    /// None only at the end of a backup that is whole.
+    pub(crate) async fn next_page(&mut self) -> Result<Option<(GroupId, Page)>> {
+        match self.part().await? {
+            Part::Page(group, page) => Ok(Some((group, page))),
+            Part::End if self.input.fill_buf().await.map_err(unreadable)?.is_empty() => Ok(None),
+            Part::End => Err(error!(Invalid, "something follows the end of the backup")),
+            Part::Header(_) => Err(damaged()),
+        }
+    }
+
+    async fn part(&mut self) -> Result<Part> {
+        let length = self.input.read_u32().await.map_err(unreadable)? as usize;
+        if length > MESSAGE_BYTES {
+            return Err(damaged());
+        }
+        let mut body = vec![0; length];
+        self.input.read_exact(&mut body).await.map_err(unreadable)?;
+        self.checksum = xxh3_64_with_seed(&body, self.checksum);
+        if self.input.read_u64().await.map_err(unreadable)? != self.checksum {
+            return Err(damaged());
+        }
+        codec::decode(&body).map_err(|_| damaged())
+    }
+}
+
+fn damaged() -> Error {
+    error!(Invalid, "the backup is damaged")
+}
+
+fn unreadable(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::UnexpectedEof => error!(Invalid, "the backup is cut short"),
+        _ => error!(Unavailable, "the backup stopped arriving: {cause}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::executor::block_on;
+
+    use super::*;
+
+    fn pages_in(file: Vec<u8>) -> Result<usize> {
+        block_on(async {
+            let (mut reader, mut pages) = (BackupReader::new(io::Cursor::new(file)), 0);
+            reader.header().await?;
+            while reader.next_page().await?.is_some() {
+                pages += 1;
+            }
+            Ok(pages)
+        })
+    }
+
+    #[test]
+    fn no_flipped_bit_lost_tail_or_missing_page_goes_unnoticed() {
+        let mut writer = BackupWriter::default();
+        let page = || Page { records: vec![("key".into(), "value".into())], payloads: Vec::new() };
+        let header = Header { cluster: Cluster::default(), applied_ends: BTreeMap::new() };
+        let parts = [
+            writer.header(header),
+            writer.page(GroupId::Catalog, page()),
+            writer.page(GroupId::Catalog, page()),
+            writer.end(),
+        ];
+        let parts = parts.map(Result::unwrap);
+        let whole = parts.concat();
+        assert_eq!(pages_in(whole.clone()).unwrap(), 2);
+
+        assert!(pages_in([&parts[..1], &parts[2..]].concat().concat()).is_err());
+        for place in 0..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[place] ^= 0x40;
+            assert!(
+                pages_in(flipped).is_err() && pages_in(whole[..place].to_vec()).is_err(),
+                "{place}"
+            );
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! From a data folder to a member of a cluster.
+//!
+//! A folder that has a membership is opened. An empty one waits until it is admitted by a peer, or
+//! told to found a cluster, and never decides by itself that there is none.
+
+use std::{sync::Arc, time::Instant};
+
+use bytes::Bytes;
+use runnel_proto::{Reason, peers::AskRequest};
+use runnel_storage::{Folder, Store};
+use tokio::{
+    sync::{Mutex, SetOnce},
+    time::sleep,
+};
+
+use super::{
+    Membership, Peers,
+    ask::{self, Named},
+    founding,
+    identity::Identity,
+    peers::{Acquaintance, Introduce},
+    scale::Admit,
+    survey::CheckRebuild,
+};
+use crate::{
+    Node, Settings,
+    backup::BackupReader,
+    error::{Result, blocking, error, spawned},
+};
+
+/// A storage node, which may not be in a cluster yet. Cheap to clone.
+#[derive(Clone)]
+pub struct Gate(Arc<Parts>);
+
+struct Parts {
+    settings: Settings,
+    folder: Arc<Folder>,
+    /// Held by whoever is bringing the node into a cluster.
+    entering: Mutex<()>,
+    node: SetOnce<Node>,
+}
+
+impl Gate {
+    pub async fn open(settings: Settings) -> Result<Self> {
+        settings.new_cluster()?;
+        let folder = Folder::open(&settings.data)?;
+        let gate = Self(Arc::new(Parts {
+            settings,
+            folder,
+            entering: Mutex::default(),
+            node: SetOnce::new(),
+        }));
+        if let Some(membership) = Identity::read(&gate.0.folder)?.membership {
+            gate.come_back(membership).await?;
+        }
+        if gate.node().is_none() && gate.0.settings.join.is_empty() {
+            gate.found(None).await?;
+        }
+        Ok(gate)
+    }
+
+    pub(crate) fn node(&self) -> Option<&Node> {
+        self.0.node.get()
+    }
+
+    pub(crate) fn member(&self) -> Result<&Node> {
+        self.node().ok_or_else(|| error!(Unavailable, "this node has not joined a cluster yet"))
+    }
+
+    /// Asks the peers for admission until the node is in a cluster, whichever way.
+    pub(crate) async fn enter(&self) -> Result<&Node> {
+        let mut last_obstacle = String::new();
+        loop {
+            let attempt = async {
+                let _turn = self.0.entering.lock().await;
+                if self.node().is_none() { self.join().await } else { Ok(()) }
+            };
+            match attempt.await {
+                Ok(()) => return Ok(self.0.node.wait().await),
+                Err(error) if error.reason != Reason::Unavailable => return Err(error),
+                Err(error) if error.message != last_obstacle => {
+                    tracing::info!(%error, "waiting to join a cluster");
+                    last_obstacle = error.message;
+                }
+                Err(_) => {}
+            }
+            tokio::select! {
+                node = self.0.node.wait() => return Ok(node),
+                () = sleep(self.0.settings.pace.beats(1)) => {}
+            }
+        }
+    }
+
+    /// Makes this node the first of a new cluster, which is empty or holds what `backup` does.
+    pub(crate) async fn found(&self, backup: Option<BackupReader>) -> Result<Membership> {
+        let gate = self.clone();
+        spawned(async move {
+            let (Parts { settings, folder, entering, .. }, peers) = (&*gate.0, gate.strangers());
+            let _turn = entering.lock().await;
+            if gate.node().is_some() {
+                return Err(error!(NameConflict, "this node is in a cluster already"));
+            }
+            if settings.ordinal != 0 {
+                return Err(error!(
+                    Invalid,
+                    "only node 0 can found a cluster, and this is node {}", settings.ordinal
+                ));
+            }
+            for (address, answer) in peers.call_round(None).await {
+                if answer? != Acquaintance::Empty {
+                    return Err(error!(
+                        NameConflict,
+                        "the node at {address} is in a cluster already"
+                    ));
+                }
+            }
+            let (store, identity) = (gate.empty_store().await?, Identity::read(folder)?);
+            let membership =
+                founding::found(settings, &store, identity.member(settings), backup).await?;
+            tracing::info!(cluster = %membership.cluster.id, "founded a cluster");
+            gate.settle_in(store, identity, membership).await.map(|()| membership)
+        })
+        .await
+    }
+
+    pub(crate) async fn answer(
+        &self,
+        AskRequest { cluster, name, body }: AskRequest,
+    ) -> Result<Bytes> {
+        if self.node().is_none() && name == Introduce::NAME {
+            return ask::encode(&Acquaintance::Empty);
+        }
+        let node = self.member()?;
+        let is_newcomer = cluster.is_empty() && [Introduce::NAME, Admit::NAME].contains(&&*name);
+        if !is_newcomer && cluster != node.membership.cluster.id.as_bytes()[..] {
+            return Err(error!(
+                Unavailable,
+                "node {} is in another cluster", node.membership.ordinal
+            ));
+        }
+        ask::dispatch(node, &name, &body).await
+    }
+
+    /// Opens the folder's node, or else empties the folder if the cluster can do without it.
+    async fn come_back(&self, membership: Membership) -> Result<()> {
+        let Parts { settings, folder, .. } = &*self.0;
+        settings.check(membership.cluster, "the data folder")?;
+        if membership.ordinal != settings.ordinal {
+            return Err(error!(
+                IncompatibleChange,
+                "the data folder is that of node {}, not node {}",
+                membership.ordinal,
+                settings.ordinal
+            ));
+        }
+        let peers = Peers::new(settings, Some(membership.cluster.id));
+        if let Some(damage) = folder.take_earlier_damage()?
+            && self.may_rebuild(&peers, membership).await
+        {
+            tracing::warn!(damage, "emptying the data folder, to rebuild it from the other nodes");
+            return Identity::renew(folder).map(drop);
+        }
+        // This only spares a restart: a node that runs finds out too. So it may not delay one.
+        let round =
+            tokio::time::timeout(settings.pace.beats(1), peers.call_round(Some(membership.node)))
+                .await;
+        if round
+            .iter()
+            .flatten()
+            .any(|(_, answer)| matches!(answer, Ok(Acquaintance::HasRemovedYou)))
+        {
+            tracing::info!("emptying the data folder, since the cluster has gone on without it");
+            return Identity::renew(folder).map(drop);
+        }
+
+        let opened = async {
+            // An empty store would vote as if it had never promised anything.
+            if !folder.has_data()? {
+                return Err(error!(Damaged, "the data folder has lost its database"));
+            }
+            Node::open(settings, self.store().await?, membership).await
+        };
+        match opened.await {
+            Ok(node) => self.publish(node),
+            Err(error)
+                if (error.reason == Reason::Damaged || folder.damage().is_some())
+                    && self.may_rebuild(&peers, membership).await =>
+            {
+                Identity::renew(folder)?;
+                // What failed to open may still hold files, so another process does the rest.
+                Err(error!(
+                    Damaged,
+                    "{error}; the node will rebuild from its peers when it is started again"
+                ))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The groups that this node led may need an election before they can tell.
+    async fn may_rebuild(&self, peers: &Peers, membership: Membership) -> bool {
+        let (settings, started) = (&self.0.settings, Instant::now());
+        let mut obstacle = error!(Unavailable, "no other node answers");
+        while !settings.join.is_empty() && started.elapsed() < settings.pace.silence() * 3 {
+            let round = peers.call_round(None).await.into_iter();
+            for (address, _) in
+                round.filter(|(_, answer)| matches!(answer, Ok(Acquaintance::Member)))
+            {
+                match peers.ask(&address, &CheckRebuild { node: membership.node }).await {
+                    Ok(()) => return true,
+                    Err(error) => obstacle = error,
+                }
+            }
+            sleep(settings.pace.beats(1)).await;
+        }
+        tracing::warn!(%obstacle, "the damaged data folder cannot be rebuilt from other nodes");
+        false
+    }
+
+    async fn join(&self) -> Result<()> {
+        let (Parts { settings, folder, .. }, peers) = (&*self.0, self.strangers());
+        let identity = Identity::read(folder)?;
+        let admit = Admit {
+            member: identity.member(settings),
+            regions: settings.regions,
+            precision: settings.precision,
+        };
+        let mut obstacle = error!(Unavailable, "no node that answers is in a cluster");
+        for (address, answer) in peers.call_round(None).await {
+            if matches!(answer, Ok(Acquaintance::Member)) {
+                match peers.ask(&address, &admit).await {
+                    Ok(membership) => {
+                        tracing::info!(cluster = %membership.cluster.id, "joined a cluster");
+                        return self
+                            .settle_in(self.empty_store().await?, identity, membership)
+                            .await;
+                    }
+                    Err(error) => obstacle = error,
+                }
+            }
+        }
+        Err(obstacle)
+    }
+
+    async fn settle_in(
+        &self,
+        store: Store,
+        identity: Identity,
+        membership: Membership,
+    ) -> Result<()> {
+        Identity { membership: Some(membership), ..identity }.write(&self.0.folder)?;
+        self.publish(Node::open(&self.0.settings, store, membership).await?)
+    }
+
+    fn publish(&self, node: Node) -> Result<()> {
+        self.0.node.set(node).map_err(|_| error!(Internal, "the node was opened twice"))
+    }
+
+    /// The peers, as a node that is in no cluster reaches them.
+    fn strangers(&self) -> Peers {
+        Peers::new(&self.0.settings, None)
+    }
+
+    async fn empty_store(&self) -> Result<Store> {
+        if Identity::read(&self.0.folder)?.membership.is_some() {
+            return Err(error!(Internal, "the node failed to open; start it again"));
+        }
+        let folder = self.0.folder.clone();
+        blocking(move || Ok(folder.discard_data()?)).await?;
+        self.store().await
+    }
+
+    async fn store(&self) -> Result<Store> {
+        let (folder, options) = (self.0.folder.clone(), self.0.settings.storage.clone());
+        blocking(move || Ok(Store::open(folder, options)?)).await
+    }
+}

@@ -1,0 +1,71 @@
+//! The part of a subscription's status that is not stored.
+
+use std::collections::HashMap;
+
+use runnel_model::{Id, Label};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Node,
+    catalog::{Catalog, GroupId, Topic},
+    cluster::Ask,
+    error::Result,
+};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Activity {
+    pub(crate) consumers: Vec<Label>,
+    pub(crate) in_flight_rows: u64,
+    pub(crate) redelivered_rows: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Activities {
+    /// Leaves out those that have none.
+    by_subscription: HashMap<Id, Activity>,
+    /// The current one, since the coordinator leads the catalog.
+    pub(crate) catalog_version: u64,
+}
+
+impl Activities {
+    pub(crate) fn of(&self, subscription: Id) -> Activity {
+        self.by_subscription.get(&subscription).cloned().unwrap_or_default()
+    }
+
+    /// The groups that have a consumer on `topic`.
+    pub(crate) fn groups_consuming(&self, catalog: &Catalog, topic: &Topic) -> Vec<Label> {
+        let subscriptions = catalog.subscriptions.of_topic(topic.id);
+        subscriptions
+            .filter(|it| !self.of(it.id).consumers.is_empty())
+            .map(|it| it.group.clone())
+            .collect()
+    }
+}
+
+impl Node {
+    pub(crate) async fn activities(&self) -> Result<Activities> {
+        self.ask_leader(GroupId::Catalog, ReadActivities).await
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ReadActivities;
+
+impl Ask for ReadActivities {
+    type Answer = Activities;
+
+    async fn answer(self, node: &Node) -> Result<Activities> {
+        let (consumers, catalog) = (node.coordinator().await?.consumers, node.catalog.state());
+        let activities = catalog.subscriptions.iter().filter_map(|subscription| {
+            let shared = consumers.subscription(subscription.id);
+            let (mut leases, topic) = (shared.leases.lock(), catalog.topic_of(subscription.id)?);
+            let activity = Activity {
+                consumers: consumers.expire(&mut leases, &subscription.group, &topic.name),
+                in_flight_rows: leases.in_flight_rows(),
+                redelivered_rows: leases.redelivered_rows,
+            };
+            (activity != Activity::default()).then_some((subscription.id, activity))
+        });
+        Ok(Activities { by_subscription: activities.collect(), catalog_version: catalog.version() })
+    }
+}

@@ -1,0 +1,306 @@
+//! The coordinator's part in a poll: asking the regions what they have, leasing it, and waiting.
+
+use std::{
+    iter,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use itertools::Itertools;
+use runnel_model::{Label, Mode};
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    MemberId, Poll,
+    coordinator::Coordinator,
+    leases::Lease,
+    message::Claim,
+    offers::{AwaitRows, Budget, Offered, Offers, Want},
+};
+use crate::{
+    Error, Node,
+    catalog::{Catalog, Feed, GroupId, Subscription, Topic},
+    cluster::Ask,
+    error::{Result, error},
+};
+
+/// Leases and members run out with no event, so a waiting poll looks again this often.
+const RECHECK: Duration = Duration::from_millis(200);
+/// Bounds the batches that one round looks at, shown or not.
+const CLAIMS_PER_ROUND: usize = 4_096;
+/// With this many runs of rows uncommitted, a subscription hands out no more.
+const LEASES_PER_SUBSCRIPTION: usize = 16_384;
+/// How long a region that does not answer may hold up the rows of the others.
+const OFFER_BEATS: u32 = 3;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Claims {
+    pub(super) poll: Poll,
+    /// A poll asks again if the topic showed nothing of what it got.
+    pub(super) is_first: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Claimed {
+    pub(super) claims: Vec<Claim>,
+    /// Explains all the claims.
+    pub(super) catalog_version: u64,
+    pub(super) has_ended: bool,
+}
+
+impl Ask for Claims {
+    /// The inner error is the coordinator's last word, which is no reason to look for another.
+    type Answer = Result<Claimed>;
+
+    async fn answer(self, node: &Node) -> Result<Self::Answer> {
+        let coordinator = node.coordinator().await?;
+        Ok(coordinator.leadership.unless_ended(coordinator.claim(&self)).await?)
+    }
+}
+
+/// One topic of a poll.
+struct Source {
+    topic: Arc<Topic>,
+    subscription: Arc<Subscription>,
+}
+
+/// What one round of a poll has found, and may still find.
+struct Round {
+    catalog: Arc<Catalog>,
+    claimed: Claimed,
+    /// Batches that lie outside the topic's times, which are committed with no consumer's help.
+    passed_over: Vec<Claim>,
+    budget: Budget,
+    /// Of a region that did not answer, and may have rows.
+    failure: Option<Error>,
+    /// What makes another round worth while: rows in a region, or a change to a source's leases.
+    awaited: Vec<AwaitRows>,
+    lease_changes: Vec<(Source, u64)>,
+}
+
+impl Coordinator {
+    async fn claim(&self, Claims { poll, is_first }: &Claims) -> Result<Claimed> {
+        let deadline = Instant::now() + poll.wait;
+        let topics = self.begin(poll, *is_first)?;
+        loop {
+            let mut round = self.round(poll, &topics).await?;
+            let passed_over =
+                round.passed_over.drain(..).map(|it| (it.region, it.receipt(Vec::new())));
+            let passed_over = passed_over.collect_vec();
+            let has_passed_over = !passed_over.is_empty();
+            self.commit_in_regions(passed_over).await?;
+            if !round.claimed.claims.is_empty() || round.claimed.has_ended {
+                return Ok(round.claimed);
+            }
+            if has_passed_over {
+                continue;
+            }
+            let wait = deadline.saturating_duration_since(Instant::now());
+            if wait.is_zero()
+                || timeout(wait, self.await_change(poll, &round)).await.ok().transpose()?.is_none()
+            {
+                return round.failure.map_or(Ok(round.claimed), Err);
+            }
+        }
+    }
+
+    /// Frees what an earlier call of the same number took, since its answer was lost.
+    fn begin(&self, poll: &Poll, is_first: bool) -> Result<Vec<Label>> {
+        let topics = self.consumers.members.lock().begin_poll(poll, is_first, Instant::now())?;
+        let lost = (Some(poll.member.instance), poll.number);
+        for source in sources(&self.node.catalog.state(), &poll.member, &topics)? {
+            let shared = self.consumers.subscription(source.subscription.id);
+            shared
+                .leases
+                .lock()
+                .free_where(|lease| poll.number != 0 && (lease.holder, lease.poll) == lost);
+        }
+        Ok(topics)
+    }
+
+    /// The call's random id picks the topic and region that go first, so that none starves.
+    async fn round(&self, poll: &Poll, topics: &[Label]) -> Result<Round> {
+        let catalog = self.node.catalog.state();
+        let mut sources = sources(&catalog, &poll.member, topics)?;
+        let mut round = Round {
+            claimed: Claimed {
+                claims: Vec::new(),
+                catalog_version: catalog.version(),
+                has_ended: !sources.is_empty(),
+            },
+            catalog,
+            passed_over: Vec::new(),
+            budget: Budget { bytes: poll.max_bytes, claims: CLAIMS_PER_ROUND },
+            failure: None,
+            awaited: Vec::new(),
+            lease_changes: Vec::new(),
+        };
+        let (turn, topic_count) = (poll.call.id.as_fields().0 as usize, sources.len().max(1));
+        sources.rotate_left(turn % topic_count);
+        for source in sources {
+            if round.budget.is_spent() {
+                round.claimed.has_ended = false;
+                break;
+            }
+            self.claim_from(poll, source, turn / topic_count, &mut round).await?;
+        }
+        Ok(round)
+    }
+
+    async fn claim_from(
+        &self,
+        poll: &Poll,
+        source: Source,
+        turn: usize,
+        round: &mut Round,
+    ) -> Result<()> {
+        let shared = self.consumers.subscription(source.subscription.id);
+        // A commit ends its lease only once its region has it. So rows that are not leased when the
+        // asks are made, and are pending when they are answered, are free.
+        let _claiming = shared.claiming.lock().await;
+        let (mut asks, changes) = self.asks(poll, &source, round);
+        let region_count = asks.len().max(1);
+        asks.rotate_left(turn % region_count);
+        let answers = join_all(asks.iter().map(|ask| self.offers(ask))).await;
+
+        let (mut leases, now) = (shared.leases.lock(), Instant::now());
+        self.consumers.members.lock().check_poll(&poll.member, poll.call, now)?;
+        let (holder, settings) = (Some(poll.member.instance), &source.topic.settings);
+        let until = now + round.catalog.delivery_for(&poll.member.group).redeliver_after;
+        round.claimed.has_ended &= settings.mode() == Mode::Snapshot;
+        for (Offers { region, wants, .. }, answer) in asks.into_iter().zip(answers) {
+            let Offered { claims, pending, applied_end, catalog_version } = match answer {
+                Ok(offered) => offered,
+                Err(error) => {
+                    (round.failure, round.claimed.has_ended) = (Some(error), false);
+                    continue;
+                }
+            };
+            for claim in claims {
+                if round.budget.is_spent() {
+                    break;
+                }
+                round.budget.spend(&claim, settings.times());
+                leases.take(
+                    claim.partition,
+                    claim.positions.clone(),
+                    Lease { holder, poll: poll.number, until },
+                );
+                match claim.may_overlap(settings.times()) {
+                    true => round.claimed.claims.push(claim),
+                    false => round.passed_over.push(claim),
+                }
+            }
+            round.claimed.has_ended &= wants.iter().zip(pending).all(|(want, pending)| {
+                pending
+                    .is_some_and(|pending| leases.holds_all(want.tap.partition, &pending, holder))
+            });
+            round.claimed.catalog_version = round.claimed.catalog_version.max(catalog_version);
+            round.awaited.push(AwaitRows { region, wants, applied_end });
+        }
+        round.lease_changes.push((source, changes));
+        Ok(())
+    }
+
+    /// What to ask of each region, and how often the leases had changed by then.
+    fn asks(&self, poll: &Poll, source: &Source, round: &Round) -> (Vec<Offers>, u64) {
+        let (Source { topic, subscription }, member) = (source, &poll.member);
+        let shared = self.consumers.subscription(subscription.id);
+        let mut leases = shared.leases.lock();
+        self.consumers.expire(&mut leases, &member.group, &topic.name);
+        let is_ordered = round.catalog.delivery_for(&member.group).is_ordered;
+        let is_at_limit = leases.count() >= LEASES_PER_SUBSCRIPTION;
+        let want = |feed: &Feed| {
+            let is_barred = is_at_limit
+                || is_ordered
+                    && leases.is_held_by_another(
+                        feed.partition,
+                        feed.reader,
+                        Some(member.instance),
+                    );
+            let taken = if is_barred {
+                iter::once(0..u64::MAX).collect()
+            } else {
+                leases.taken(feed.partition)
+            };
+            (
+                feed.region,
+                Want {
+                    tap: feed.into(),
+                    columns: feed.stream.layout.schema.columns().len(),
+                    taken,
+                },
+            )
+        };
+        let by_region = round.catalog.feeds(subscription).iter().map(want).into_group_map();
+        let asks =
+            by_region.into_iter().sorted_by_key(|(region, _)| *region).map(|(region, wants)| {
+                Offers {
+                    region,
+                    wants,
+                    times: topic.settings.times().clone(),
+                    budget: round.budget,
+                    is_snapshot: topic.settings.mode() == Mode::Snapshot,
+                }
+            });
+        (asks.collect(), leases.changes)
+    }
+
+    async fn offers(&self, ask: &Offers) -> Result<Offered> {
+        let group = GroupId::Region(ask.region);
+        let answer =
+            timeout(self.node.pace().beats(OFFER_BEATS), self.node.ask_leader_once(group, ask))
+                .await;
+        answer.map_err(|_| {
+            error!(Unavailable, "{group} is unavailable: its leader does not answer")
+        })?
+    }
+
+    async fn await_change(&self, poll: &Poll, round: &Round) -> Result<()> {
+        let mut rows: FuturesUnordered<_> =
+            round.awaited.iter().map(|ask| self.await_rows(ask)).collect();
+        let mut catalogs = self.node.catalog.watch();
+        let mut redefined = pin!(catalogs.wait_for(|it| it.version() > round.catalog.version()));
+        loop {
+            let freed = self.consumers.freed.notified();
+            self.consumers.members.lock().check_poll(&poll.member, poll.call, Instant::now())?;
+            for (Source { topic, subscription }, changes) in &round.lease_changes {
+                let shared = self.consumers.subscription(subscription.id);
+                let mut leases = shared.leases.lock();
+                self.consumers.expire(&mut leases, &subscription.group, &topic.name);
+                if leases.changes != *changes {
+                    return Ok(());
+                }
+            }
+            tokio::select! {
+                Some(()) = rows.next() => return Ok(()),
+                _ = &mut redefined => return Ok(()),
+                () = freed => {}
+                () = sleep(RECHECK) => if round.failure.is_some() { return Ok(()) },
+            }
+        }
+    }
+
+    async fn await_rows(&self, ask: &AwaitRows) {
+        let node = &self.node;
+        if ask.clone().answer(node).await.is_err()
+            && node.ask_leader_once(GroupId::Region(ask.region), ask).await.is_err()
+        {
+            sleep(RECHECK).await;
+        }
+    }
+}
+
+fn sources(catalog: &Catalog, member: &MemberId, topics: &[Label]) -> Result<Vec<Source>> {
+    let source = |name| {
+        let topic = catalog.topic_for(&member.group, name)?.clone();
+        let subscription = catalog.subscriptions.of_group(topic.id, &member.group).cloned();
+        let dropped =
+            || error!(Stale, "the subscription of {:?} to {name:?} was dropped", member.group);
+        Ok(Source { subscription: subscription.ok_or_else(dropped)?, topic })
+    };
+    topics.iter().map(source).collect()
+}

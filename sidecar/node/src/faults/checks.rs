@@ -1,0 +1,162 @@
+//! What must hold once the faults have ended.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
+
+use arrow::{
+    array::{AsArray, RecordBatch},
+    datatypes::Int64Type,
+    util::display::array_value_to_string,
+};
+use bytes::Bytes;
+use futures::stream;
+use itertools::Itertools;
+use runnel_client::Client;
+use runnel_storage::codec;
+use tokio::time::sleep;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{
+    PACE, PATIENCE,
+    workload::{DEVICES, WRITER_SPAN, define, numbers, numbers_in},
+    world::World,
+};
+use crate::Node;
+
+/// A loaded machine can still cause an election, and the client does not repeat statements.
+async fn query(client: &Client, statements: &str) -> Vec<RecordBatch> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match client.query(statements).await {
+            Err(runnel_client::Error::Unreachable { .. }) if Instant::now() < deadline => {
+                sleep(PACE.beats(1)).await
+            }
+            outcome => return outcome.unwrap(),
+        }
+    }
+}
+
+async fn stored_rows(client: &Client) -> Vec<i64> {
+    numbers_in(&query(client, "(scan all from rows)").await)
+}
+
+pub(super) async fn rows_are_stored_once_and_in_order(
+    client: &Client,
+    acknowledged: &BTreeSet<i64>,
+) {
+    let stored = stored_rows(client).await;
+    let twice = stored.iter().duplicates().collect_vec();
+    assert!(twice.is_empty(), "these rows are stored twice: {twice:?}");
+    let distinct = stored.iter().copied().collect();
+    let lost = acknowledged.difference(&distinct).collect_vec();
+    assert!(lost.is_empty(), "these acknowledged rows are lost: {lost:?}");
+    assert_eq!(stored.len(), acknowledged.len(), "rows are stored that nobody wrote");
+    let by_writer_and_device =
+        stored.into_iter().into_group_map_by(|n| (n / WRITER_SPAN, n % DEVICES));
+    assert!(by_writer_and_device.values().all(|rows| rows.is_sorted()), "rows are out of order");
+}
+
+pub(super) async fn all_is_committed(client: &Client, rows: usize) {
+    for batch in query(client, "SHOW SUBSCRIPTIONS DETAILS ON live").await {
+        let figures = |name: &str| batch[name].as_primitive::<Int64Type>().values().to_vec();
+        assert_eq!(
+            (figures("CommittedRows"), figures("LagRows")),
+            (vec![rows as i64; 2], vec![0; 2])
+        );
+    }
+}
+
+/// The aggregates of a cluster of one node, to which nothing happens.
+pub(super) async fn aggregates_without_faults(rows: &BTreeSet<i64>) -> Vec<String> {
+    let world = World::new(0).await;
+    let client = world.client(0).await;
+    client.found().await.unwrap();
+    define(&client).await;
+    write_all(&client, rows.iter().copied()).await;
+    aggregates(&client).await
+}
+
+/// A cluster that is restored from `backup`, and then given the rows that it lacks, must end up
+/// as the original did. It would not if its regions had been cut at moments that do not fit.
+pub(super) async fn aggregates_after_restoring(
+    backup: Vec<Bytes>,
+    before: &BTreeSet<i64>,
+    all: &BTreeSet<i64>,
+) -> Vec<String> {
+    let world = World::new(0).await;
+    let client = world.client(0).await;
+    client.restore(stream::iter(backup)).await.unwrap();
+    let restored: BTreeSet<i64> = stored_rows(&client).await.into_iter().collect();
+    assert!(restored.is_superset(before), "the backup lacks rows that were acknowledged before it");
+    write_all(&client, all.difference(&restored).copied()).await;
+    aggregates(&client).await
+}
+
+async fn write_all(client: &Client, rows: impl Iterator<Item = i64>) {
+    let mut writer = client.writer();
+    writer.send("default.rows", &numbers(rows)).await.unwrap();
+    writer.flush().await.unwrap();
+}
+
+/// The regions are read at different moments, so rows can pass between them unseen. Those could
+/// still be on their way after one look without lag, and after one more for each further region.
+pub(super) async fn aggregates(client: &Client) -> Vec<String> {
+    let (deadline, mut looks_without_lag) = (Instant::now() + PATIENCE, 0);
+    while looks_without_lag < 5 {
+        let streams = query(client, "SHOW STREAMS").await;
+        if streams[0]["LagRows"].as_primitive::<Int64Type>().iter().flatten().all(|lag| lag == 0) {
+            looks_without_lag += 1;
+        } else {
+            assert!(Instant::now() < deadline, "the pipelines did not catch up: {streams:?}");
+            sleep(PACE.beats(1)).await;
+        }
+    }
+    let line = |batch: &RecordBatch, row| {
+        batch.columns().iter().map(|it| array_value_to_string(it, row).unwrap()).join(" ")
+    };
+    let batches = query(client, "(scan all from by_digit) (scan all from overall)").await;
+    batches
+        .iter()
+        .flat_map(|batch| (0..batch.num_rows()).map(|row| line(batch, row)))
+        .sorted()
+        .collect()
+}
+
+/// Waits for a moment at which all replicas of each group have applied the same entries.
+pub(super) async fn replicas_agree(world: &mut World) {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let copies = world.heal().await.replication_factor as usize;
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for node in world.nodes() {
+            digests(&node)
+                .await
+                .into_iter()
+                .for_each(|(group, digest)| groups.entry(group).or_default().push(digest));
+        }
+        if groups.values().all(|replicas| {
+            replicas.len() >= copies && replicas.iter().map(|(end, _)| end).all_equal()
+        }) {
+            return assert!(
+                groups.values().all(|replicas| replicas.iter().all_equal()),
+                "replicas differ: {groups:?}"
+            );
+        }
+        assert!(Instant::now() < deadline, "replicas never reached the same entry: {groups:?}");
+    }
+}
+
+/// For each replica, its number of entries and a hash of all its records and payloads.
+async fn digests(node: &Node) -> Vec<(crate::catalog::GroupId, (u64, u64))> {
+    let mut digests = Vec::new();
+    for (group, member) in node.members() {
+        let (Ok(export), mut hash) = (member.export().await, Xxh3::new()) else { continue };
+        while let Some(page) = export.next_page().await.unwrap() {
+            hash.update(&codec::encode(&page).unwrap());
+        }
+        digests.push((group, (export.applied_end(), hash.digest())));
+    }
+    digests
+}

@@ -1,0 +1,194 @@
+//! Several nodes through power cuts, partitions, delays and changes of membership, under writers,
+//! consumers and pipelines. `RUNNEL_SEEDS=100..200` and `RUNNEL_JOBS=4` choose other runs.
+//!
+//! A seed fixes the faults and their order. Threads and clocks are real, so it does not fix the
+//! instant at which each strikes.
+
+mod checks;
+mod disk;
+mod machine;
+mod network;
+mod workload;
+mod world;
+
+use std::{
+    collections::BTreeSet,
+    env,
+    ops::Range,
+    panic, thread,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+use runnel_client::Client;
+use runnel_consensus::Pace;
+use tokio::{task::JoinSet, time::sleep};
+use tokio_util::sync::CancellationToken;
+use workload::{Acknowledged, Committed, WRITER_SPAN};
+use world::{Fault, World};
+
+const PACE: Pace = Pace { beat: Duration::from_millis(50), log_kept: Duration::from_secs(6) };
+/// Far longer than anything should take. It only keeps a broken run from hanging.
+const PATIENCE: Duration = Duration::from_secs(90);
+const FAULTS: usize = 12;
+
+#[test]
+fn nothing_acknowledged_is_lost_repeated_or_undone() {
+    let _ = tracing_subscriber::fmt()
+        .with_env_filter(env::var("RUST_LOG").unwrap_or("off".into()))
+        .try_init();
+    let seeds = env::var("RUNNEL_SEEDS").unwrap_or("0..6".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let seeds: Mutex<Range<u64>> = Mutex::new(first.parse().unwrap()..end.parse().unwrap());
+    let failed = Mutex::new(Vec::new());
+    let work = || {
+        while let Some(seed) = { seeds.lock().next() } {
+            if panic::catch_unwind(|| run(seed)).is_err() {
+                eprintln!("seed {seed} failed");
+                failed.lock().push(seed);
+            }
+        }
+    };
+    let jobs = env::var("RUNNEL_JOBS").map_or(1, |jobs| jobs.parse().unwrap());
+    thread::scope(|scope| (0..jobs).for_each(|_| _ = scope.spawn(work)));
+    assert_eq!(failed.into_inner(), [0; 0], "these seeds failed");
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run(seed: u64) {
+    let (mut random, mut world) = (SmallRng::seed_from_u64(seed), World::new(seed).await);
+    let client = world.client(0).await;
+    client.found().await.unwrap();
+    workload::define(&client).await;
+    let mut load = Load::start(&world, &mut random).await;
+
+    world.suffer(&Fault::Scale { size: 3, copies: 3 }).await;
+    world.heal().await;
+    let backup = tokio::spawn(back_up(
+        world.client(1).await,
+        PACE.beats(random.random_range(0..60)),
+        load.acknowledged.clone(),
+    ));
+    for _ in 0..FAULTS {
+        let fault = Fault::pick(&mut random);
+        tracing::info!(seed, ?fault);
+        world.suffer(&fault).await;
+        world.pass(PACE.beats(random.random_range(1..16))).await;
+    }
+    world.heal().await;
+    let rows = load.finish(&mut world).await;
+    let (backup, rows_before_backup) = backup.await.unwrap();
+
+    // All that was acknowledged must be on the disks, and not only in memory.
+    world.suffer(&Fault::PowerCut((0..5).collect())).await;
+    world.heal().await;
+    checks::rows_are_stored_once_and_in_order(&client, &rows).await;
+    checks::all_is_committed(&client, rows.len()).await;
+    let expected = checks::aggregates_without_faults(&rows).await;
+    assert_eq!(checks::aggregates(&client).await, expected, "the aggregates are wrong");
+    checks::replicas_agree(&mut world).await;
+    assert_eq!(
+        checks::aggregates_after_restoring(backup, &rows_before_backup, &rows).await,
+        expected,
+        "the backup is wrong"
+    );
+    eprintln!(
+        "seed {seed}: {} rows, {} unsynced bytes lost",
+        rows.len(),
+        world.unsynced_bytes_lost
+    );
+}
+
+/// Tries until one is whole, and also gives the rows that were acknowledged before that one began.
+async fn back_up(
+    client: Client,
+    delay: Duration,
+    acknowledged: Acknowledged,
+) -> (Vec<Bytes>, BTreeSet<i64>) {
+    sleep(delay).await;
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let before = acknowledged.lock().clone();
+        match async { client.backup().await?.try_collect().await }.await {
+            Ok(chunks) => return (chunks, before),
+            Err(error) => assert!(Instant::now() < deadline, "no backup succeeded: {error}"),
+        }
+        sleep(PACE.beats(4)).await;
+    }
+}
+
+/// Two writers, a reader of snapshots, a group of two consumers and a group of one.
+struct Load {
+    acknowledged: Acknowledged,
+    groups: [Committed; 2],
+    writers: (JoinSet<()>, CancellationToken),
+    consumers: (JoinSet<()>, CancellationToken),
+}
+
+impl Load {
+    async fn start(world: &World, random: &mut SmallRng) -> Self {
+        let (acknowledged, groups) = (Acknowledged::default(), <[Committed; 2]>::default());
+        let (mut writers, mut consumers) = <(JoinSet<()>, JoinSet<()>)>::default();
+        let (stop_writing, stop_consuming) = (CancellationToken::new(), CancellationToken::new());
+        for group in [0, 0, 1] {
+            let consumer =
+                workload::consumer(&world.client(0).await, &format!("group-{group}"), "live").await;
+            consumers.spawn(workload::consume(
+                consumer,
+                groups[group].clone(),
+                stop_consuming.clone(),
+            ));
+        }
+        for first in [0, WRITER_SPAN] {
+            let (client, random) = (world.client(0).await, SmallRng::from_rng(random));
+            writers.spawn(workload::write(
+                client,
+                first,
+                random,
+                acknowledged.clone(),
+                stop_writing.clone(),
+            ));
+        }
+        writers.spawn(workload::read_snapshots(
+            world.client(0).await,
+            acknowledged.clone(),
+            stop_writing.clone(),
+        ));
+        Self {
+            acknowledged,
+            groups,
+            writers: (writers, stop_writing),
+            consumers: (consumers, stop_consuming),
+        }
+    }
+
+    /// Waits until every row has reached every group, and gives the rows.
+    async fn finish(&mut self, world: &mut World) -> BTreeSet<i64> {
+        stop(&mut self.writers, world).await;
+        let (rows, deadline) = (self.acknowledged.lock().clone(), Instant::now() + PATIENCE);
+        checks::rows_are_stored_once_and_in_order(&world.client(0).await, &rows).await;
+        for group in &self.groups {
+            while let Some(missing) = rows.iter().find(|n| !group.lock().contains_key(n)) {
+                self.consumers.0.try_join_next().transpose().unwrap();
+                assert!(Instant::now() < deadline, "row {missing} never reached a group");
+                world.pass(PACE.beats(1)).await;
+            }
+        }
+        stop(&mut self.consumers, world).await;
+        rows
+    }
+}
+
+async fn stop((tasks, stop): &mut (JoinSet<()>, CancellationToken), world: &mut World) {
+    stop.cancel();
+    let deadline = Instant::now() + PATIENCE;
+    while !tasks.is_empty() {
+        assert!(Instant::now() < deadline, "a client is stuck");
+        if tasks.try_join_next().transpose().unwrap().is_none() {
+            world.pass(PACE.beats(1)).await;
+        }
+    }
+}

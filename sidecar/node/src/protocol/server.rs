@@ -1,0 +1,162 @@
+//! The listeners, from a node's start to its stop.
+
+use std::{
+    convert::Infallible,
+    fmt::Display,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use arrow_flight::flight_service_server::FlightServiceServer;
+use axum::{extract::Request, http::StatusCode, routing::get};
+use futures::{FutureExt, future};
+use runnel_model::limits;
+use runnel_proto::{
+    cluster_server::ClusterServer, consumers_server::ConsumersServer,
+    peers::peers_server::PeersServer, resources_server::ResourcesServer,
+    streams_server::StreamsServer,
+};
+use tokio::net::TcpListener;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tonic::{
+    Status,
+    service::Routes,
+    transport::{Server, server::TcpIncoming},
+};
+use tower::ServiceExt;
+
+use crate::{
+    Error, Gate, Node,
+    cluster::MESSAGE_BYTES,
+    error::{Result, error},
+};
+
+/// How long calls get to finish once the node has handed over its leaderships.
+const GRACE: Duration = Duration::from_secs(5);
+const KEEPALIVE: Duration = Duration::from_secs(20);
+/// The default of 64 KiB would stall a writer after every batch.
+const WINDOW_BYTES: u32 = 4 << 20;
+const FRAME_BYTES: u32 = 1 << 20;
+
+pub struct Listeners {
+    /// For gRPC and Flight.
+    pub grpc: TcpListener,
+    pub http: TcpListener,
+    /// For the other nodes, if there may be any.
+    pub peers: Option<TcpListener>,
+}
+
+/// Serves until `stop` ends, and then stops the node. Fails if the node does, as when its disk fails.
+pub async fn serve(gate: Gate, listeners: Listeners, stop: impl Future<Output = ()>) -> Result<()> {
+    let closing = CancellationToken::new();
+    let clients = AbortOnDropHandle::new(tokio::spawn(serve_clients(
+        gate.clone(),
+        listeners.grpc,
+        closing.clone(),
+    )));
+    let clients = clients.map(|joined| joined.map_err(|cause| failed(&cause))?);
+    let others =
+        future::try_join(serve_peers(&gate, listeners.peers), serve_probes(&gate, listeners.http));
+    let failure = async {
+        match gate.enter().await {
+            Ok(node) => node.failure.wait().await.clone(),
+            Err(error) => error,
+        }
+    };
+    // Peers are served to the end, since the calls that are finishing need them.
+    let leaving = async {
+        stop.await;
+        if let Some(node) = gate.node() {
+            node.leave().await;
+            node.stopping.cancel();
+        }
+        closing.cancel();
+        tokio::time::sleep(GRACE).await;
+    };
+    let outcome = tokio::select! {
+        served = clients => served,
+        served = others => served.map(drop),
+        () = leaving => Ok(()),
+        failure = failure => Err(failure),
+    };
+    match gate.node() {
+        Some(node) => outcome.and(node.shut_down().await),
+        None => outcome,
+    }
+}
+
+async fn serve_clients(
+    gate: Gate,
+    listener: TcpListener,
+    closing: CancellationToken,
+) -> Result<()> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(runnel_proto::FILE_DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let always = Routes::new(ClusterServer::new(gate.clone()))
+        .add_service(tonic_health::server::health_reporter().1)
+        .add_service(reflection().build_v1().map_err(|cause| failed(&cause))?)
+        .add_service(reflection().build_v1alpha().map_err(|cause| failed(&cause))?);
+    let of_member = Arc::new(OnceLock::new());
+    let routes =
+        always.into_axum_router().fallback(async move |request: Request| match gate.member() {
+            Ok(node) => {
+                of_member.get_or_init(|| member_routes(node)).clone().oneshot(request).await
+            }
+            Err(error) => Ok::<_, Infallible>(Status::from(error).into_http()),
+        });
+    let served = server()
+        .add_routes(routes.into())
+        .serve_with_incoming_shutdown(incoming(listener), closing.cancelled());
+    served.await.map_err(|cause| failed(&cause))
+}
+
+fn member_routes(node: &Node) -> axum::Router {
+    let limit = limits::REQUEST_BYTES;
+    Routes::new(StreamsServer::new(node.clone()).max_decoding_message_size(limit))
+        .add_service(ConsumersServer::new(node.clone()).max_decoding_message_size(limit))
+        .add_service(ResourcesServer::new(node.clone()))
+        .add_service(FlightServiceServer::new(node.clone()).max_decoding_message_size(limit))
+        .prepare()
+        .into_axum_router()
+}
+
+async fn serve_peers(gate: &Gate, listener: Option<TcpListener>) -> Result<()> {
+    let Some(listener) = listener else { return Ok(()) };
+    let peers = PeersServer::new(gate.clone()).max_decoding_message_size(MESSAGE_BYTES);
+    // One connection carries every group's messages, and a heartbeat must not wait behind rows.
+    let server = server()
+        .initial_connection_window_size(WINDOW_BYTES * 4)
+        .max_concurrent_streams(u32::MAX >> 1);
+    server.serve_with_incoming(peers, incoming(listener)).await.map_err(|cause| failed(&cause))
+}
+
+/// A node exits if it fails, so to answer is to be alive. Liveness must not depend on the others,
+/// or a cluster that starts from cold would have its first nodes killed while they wait.
+async fn serve_probes(gate: &Gate, listener: TcpListener) -> Result<()> {
+    let gate = gate.clone();
+    let ready = async move || match gate.member().and_then(Node::check_ready) {
+        Ok(()) => (StatusCode::OK, "ok\n".into()),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
+    };
+    let routes = axum::Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready));
+    axum::serve(listener, routes).await.map_err(|cause| failed(&cause))
+}
+
+fn server() -> Server {
+    Server::builder()
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .http2_keepalive_interval(Some(KEEPALIVE))
+}
+
+fn incoming(listener: TcpListener) -> TcpIncoming {
+    TcpIncoming::from(listener).with_nodelay(Some(true))
+}
+
+fn failed(cause: &dyn Display) -> Error {
+    error!(Internal, "a listener failed: {cause}")
+}
