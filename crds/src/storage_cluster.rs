@@ -20,15 +20,39 @@ use crate::{DeletionPolicy, Status, attached::immutable, status::reported};
 #[kube(status = "StorageClusterStatus")]
 #[kube(validation = Rule::new("self.metadata.name.matches('^[a-z][a-z0-9-]{0,51}$')")
     .message("metadata.name also names a Service and pods: start it with a letter, use no dots, and keep to 52 characters"))]
+#[kube(scale(
+    spec_replicas_path = ".spec.replicas",
+    status_replicas_path = ".status.replicas",
+    label_selector_path = ".status.selector"
+))]
 #[kube(printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.readyReplicas"))]
+#[kube(printcolumn(
+    name = "Unavailable",
+    type_ = "integer",
+    json_path = ".status.regionsUnavailable"
+))]
+#[kube(printcolumn(
+    name = "Under-replicated",
+    type_ = "integer",
+    json_path = ".status.regionsUnderReplicated"
+))]
 #[kube(printcolumn(name = "Endpoint", type_ = "string", json_path = ".status.endpoint"))]
 #[kube(printcolumn(name = "Version", type_ = "string", json_path = ".status.version"))]
+#[x_kube(validation = Rule::new("!has(self.replicationFactor) || self.replicationFactor <= self.replicas")
+    .message("replicationFactor cannot exceed replicas; lower it too"))]
 #[serde(rename_all = "camelCase")]
 pub struct StorageClusterSpec {
-    /// The number of storage nodes. This version runs exactly one.
-    #[x_kube(validation = Rule::new("self == 1").message("this version does not replicate, so replicas must be 1"))]
+    /// The number of storage nodes. Those that go are drained first.
+    #[schemars(range(min = 1, max = 100))]
     #[serde(default = "one")]
     pub replicas: i32,
+    /// The copies of each region. By default it is the lesser of replicas and 3, but scaling down never lowers it unless it is set.
+    #[schemars(range(min = 1, max = 100))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replication_factor: Option<i32>,
+    /// If all the volumes are empty, wait for `runnel restore` instead of founding an empty cluster.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub await_restore: bool,
     /// The number of ordered logs over which partitions are spread. Immutable.
     #[schemars(range(min = 1, max = 64))]
     #[x_kube(validation = immutable("regions"))]
@@ -104,9 +128,13 @@ impl Default for Storage {
 
 pub type StorageClusterStatus = Status<ClusterFigures>;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterFigures {
+    /// The number of pods. It stays above spec.replicas until the nodes that go have been drained.
+    pub replicas: i32,
+    /// The pods' labels, for the scale subresource.
+    pub selector: String,
     /// The number of nodes that are serving.
     pub ready_replicas: i32,
     /// The address for clients inside Kubernetes.
@@ -114,9 +142,48 @@ pub struct ClusterFigures {
     /// The version of Runnel that the nodes run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// The size of the rows that are kept, as they were written. Tables are not counted.
+    /// The size of the rows that are kept, as they were written. Copies and tables are not counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used_bytes: Option<i64>,
+    /// Given when the cluster is founded. It changes only if every volume has been lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// The copies that each region should have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replication_factor: Option<i32>,
+    /// The regions that cannot be read or written, since most of their copies do not answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub regions_unavailable: Option<i32>,
+    /// The regions that are available, but have too few copies that are up to date.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub regions_under_replicated: Option<i32>,
+    /// The regions whose copies are being moved or rebuilt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub regions_moving: Option<i32>,
+    /// Each storage node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeFigures>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeFigures {
+    /// Its pod.
+    pub name: String,
+    /// Ready, CatchingUp, Draining, Spare, Unreachable or NotJoined.
+    pub state: String,
+    /// The regions of which it has, or is getting, a copy.
+    pub regions: i32,
+    /// The regions that it leads.
+    pub leaders: i32,
+    /// Whether it leads the catalog, and so keeps track of consumers.
+    pub coordinator: bool,
+    /// The version of Runnel that it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// A disk that is nearly full, or data that is damaged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
 }
 
 reported!(StorageCluster, ClusterFigures);

@@ -3,7 +3,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .commands import PATIENCE_SECONDS, Json, Runnel, await_value, first_line, run, running
+from .commands import PATIENCE_SECONDS, ROOT, Json, Runnel, await_value, first_line, run, running
 
 TIMEOUT = f"--timeout={PATIENCE_SECONDS - 10}s"
 
@@ -50,6 +50,26 @@ class Namespace:
         await_value(lambda: [(it["type"], it["reason"]) for it in holding()], [(state, reason)])
         return str(holding()[0]["message"])
 
+    def await_nodes(self, count: int) -> Json:
+        """Waits until the cluster is ready with so many nodes, and returns its status."""
+
+        def state() -> object:
+            cluster = self.get("storagecluster/plant")
+            status = cluster["status"]
+            holding = [it["type"] for it in status.get("conditions", []) if it["status"] == "True"]
+            is_current = status["observedGeneration"] == cluster["metadata"]["generation"]
+            return is_current, holding, [node["state"] for node in status.get("nodes", [])]
+
+        await_value(state, (True, ["Ready"], ["Ready"] * count))
+        return self.status("storagecluster/plant")
+
+    def pod_ids(self) -> set[str]:
+        return {pod["metadata"]["uid"] for pod in self.get("pods")["items"] if pod["metadata"]["name"] != "client"}
+
+    def restart_nodes(self) -> None:
+        self.kubectl("rollout", "restart", "statefulset/plant")
+        self.kubectl("rollout", "status", "statefulset/plant", TIMEOUT)
+
     @contextmanager
     def forwarded(self) -> Iterator[Runnel]:
         """The local command, through `kubectl port-forward`."""
@@ -78,3 +98,17 @@ class Namespace:
         self.kubectl("apply", "--filename=-", stdin=json.dumps(pod))
         self.await_ready("pod/client")
         return self.inside("client", "--address", "http://plant:7420")
+
+
+@contextmanager
+def installed_operator(namespace: Namespace) -> Iterator[None]:
+    repository, _, tag = os.environ["RUNNEL_IMAGE"].rpartition(":")
+    release = ["runnel-operator", "--namespace", namespace.name]
+    image = ["--set", f"image.repository={repository}", "--set-string", f"image.tag={tag}"]
+    # The definitions outlive a release, so an earlier run may have left them.
+    flags = ["--wait", TIMEOUT, "--take-ownership"]
+    run("helm", "install", *release, str(ROOT / "charts/runnel-operator"), *image, *flags)
+    try:
+        yield
+    finally:
+        run("helm", "uninstall", *release)

@@ -1,25 +1,18 @@
-import os
 import secrets
 
 import pytest
 
-from harness.commands import ROOT, run, serving
-from harness.kubernetes import TIMEOUT, Namespace
+from harness.commands import run, serving
+from harness.kubernetes import TIMEOUT, Namespace, installed_operator
 
 
 @pytest.fixture(scope="session")
 def operator():
     """The chart, installed. Yields its namespace."""
     namespace = Namespace(f"runnel-e2e-operator-{secrets.token_hex(3)}")
-    repository, _, tag = os.environ["RUNNEL_IMAGE"].rpartition(":")
-    release = ["runnel-operator", "--namespace", namespace.name]
-    image = ["--set", f"image.repository={repository}", "--set-string", f"image.tag={tag}"]
-    # The definitions outlive a release, so an earlier run may have left them.
-    flags = ["--wait", TIMEOUT, "--take-ownership"]
-    run("helm", "install", *release, str(ROOT / "charts/runnel-operator"), *image, *flags)
-    yield namespace
-    print(namespace.kubectl("logs", "deployment/runnel-operator"))
-    run("helm", "uninstall", *release)
+    with installed_operator(namespace):
+        yield namespace
+        print(namespace.kubectl("logs", "deployment/runnel-operator"))
     run("kubectl", "delete", "namespace", namespace.name, TIMEOUT)
 
 
@@ -49,6 +42,13 @@ def plant(namespace):
     """A namespace with a ready cluster named plant."""
     namespace.apply("StorageCluster", "plant")
     namespace.await_ready("storagecluster/plant")
+    return namespace
+
+
+@pytest.fixture
+def three_nodes(namespace):
+    namespace.apply("StorageCluster", "plant", replicas=3)
+    namespace.await_nodes(3)
     return namespace
 
 

@@ -13,7 +13,8 @@ from harness.kubernetes import TIMEOUT
         ("StorageCluster", "c", {"tls": {"secretName": "mine"}}, "spec.tls: .*does not support this field"),
         ("Stream", "s", {"table": "s", "partitions": 0}, "spec.partitions"),
         ("ConsumerGroup", "g", {"topics": []}, "spec.topics"),
-        ("StorageCluster", "c", {"replicas": 3}, "replicas must be 1"),
+        ("StorageCluster", "c", {"replicas": 0}, "spec.replicas"),
+        ("StorageCluster", "c", {"replicas": 2, "replicationFactor": 3}, "cannot exceed replicas"),
         ("StorageCluster", "has.dots", {}, "also names a Service"),
     ],
 )

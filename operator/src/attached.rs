@@ -56,7 +56,7 @@ async fn reconcile<K: Attached>(resource: K, context: Arc<Context>) -> Result<Ac
     }
     let mut node = match admit(&resource, &context).and_then(|cluster| connect(&cluster, &context))
     {
-        Ok(connection) => connection.node,
+        Ok(connection) => connection.resources(),
         Err(problem) => return report(&resource, &context, problem).await,
     };
     set_finalizer(&resource, &context, true).await?;
@@ -79,7 +79,11 @@ async fn finalize<K: Attached>(resource: &K, context: &Context) -> Result<Action
         let delete = resource.deletion_policy() == DeletionPolicy::Delete;
         let release = async {
             let request = ReleaseRequest { owner: Some(resource.owner()), delete };
-            connect(&name, context)?.node.release(request).await.map_err(|status| refusal(&status))
+            connect(&name, context)?
+                .resources()
+                .release(request)
+                .await
+                .map_err(|status| refusal(&status))
         };
         if let Err(problem) = release.await {
             return report(resource, context, problem).await;

@@ -71,6 +71,15 @@ impl ClusterName {
     pub(crate) fn endpoint(&self) -> String {
         format!("http://{}.{}.svc:{}", self.name, self.namespace, runnel_proto::GRPC_PORT)
     }
+
+    pub(crate) fn headless_service(&self) -> String {
+        format!("{}-nodes", self.name)
+    }
+
+    pub(crate) fn node_endpoint(&self, ordinal: i32) -> String {
+        let (Self { namespace, name }, service) = (self, self.headless_service());
+        format!("http://{name}-{ordinal}.{service}.{namespace}.svc:{}", runnel_proto::GRPC_PORT)
+    }
 }
 
 impl fmt::Display for ClusterName {

@@ -1,6 +1,10 @@
 //! One connection to each cluster, with a stream on which it tells what has changed.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
@@ -15,6 +19,8 @@ use crate::controller::ClusterName;
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 /// A deleted pod's address goes silent rather than refusing, so silence must be noticed.
 const SILENCE: Duration = Duration::from_secs(3);
+/// Losing one node of several is no news for resources, so another gets this long to answer.
+const GRACE: Duration = Duration::from_secs(5);
 const EVENT_BACKLOG: usize = 1_024;
 
 #[derive(Debug, Clone)]
@@ -29,8 +35,26 @@ pub(crate) enum Event {
 
 #[derive(Clone)]
 pub(crate) struct Connection {
-    pub(crate) node: ResourcesClient<Channel>,
+    pub(crate) channel: Channel,
     pub(crate) figures: ClusterFigures,
+}
+
+impl Connection {
+    pub(crate) fn resources(&self) -> ResourcesClient<Channel> {
+        resources(self.channel.clone())
+    }
+}
+
+fn resources(channel: Channel) -> ResourcesClient<Channel> {
+    ResourcesClient::new(channel).max_decoding_message_size(usize::MAX)
+}
+
+pub(crate) async fn connect(url: String) -> anyhow::Result<Channel> {
+    let endpoint = Endpoint::from_shared(url)?
+        .connect_timeout(SILENCE)
+        .http2_keep_alive_interval(SILENCE)
+        .keep_alive_timeout(SILENCE);
+    Ok(endpoint.connect().await?)
 }
 
 struct Link {
@@ -90,9 +114,13 @@ struct Follower {
 
 impl Follower {
     async fn run(self) {
+        let mut failing_since = None;
         loop {
-            let error = self.follow().await.err().map(|error| format!("{error:#}"));
-            if self.state.send_replace(None).is_some() {
+            let error =
+                self.follow(&mut failing_since).await.err().map(|error| format!("{error:#}"));
+            if failing_since.get_or_insert_with(Instant::now).elapsed() >= GRACE
+                && self.state.send_replace(None).is_some()
+            {
                 tracing::warn!(cluster = %self.cluster, error, "lost the connection");
                 announce(&self.events, Event::Connection(self.cluster.clone()));
             } else {
@@ -102,18 +130,14 @@ impl Follower {
         }
     }
 
-    async fn follow(&self) -> anyhow::Result<()> {
-        let endpoint = Endpoint::from_shared(self.cluster.endpoint())?
-            .connect_timeout(SILENCE)
-            .http2_keep_alive_interval(SILENCE)
-            .keep_alive_timeout(SILENCE);
-        let mut node =
-            ResourcesClient::new(endpoint.connect().await?).max_decoding_message_size(usize::MAX);
-        let mut changes = node.watch(WatchRequest {}).await?.into_inner();
+    async fn follow(&self, failing_since: &mut Option<Instant>) -> anyhow::Result<()> {
+        let channel = connect(self.cluster.endpoint()).await?;
+        let mut changes = resources(channel.clone()).watch(WatchRequest {}).await?.into_inner();
         while let Some(change) = changes.message().await? {
+            let is_back = failing_since.take().is_some();
             let figures = change.cluster.unwrap_or_default();
-            let connection = Connection { node: node.clone(), figures: figures.clone() };
-            match self.state.send_replace(Some(connection)) {
+            let connection = Connection { channel: channel.clone(), figures: figures.clone() };
+            match self.state.send_replace(Some(connection)).filter(|_| !is_back) {
                 None => {
                     tracing::info!(cluster = %self.cluster, id = figures.id, "connected");
                     announce(&self.events, Event::Connection(self.cluster.clone()));

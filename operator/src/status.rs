@@ -30,6 +30,7 @@ const MESSAGE_BYTES: usize = 4_096;
 pub(crate) enum Reason {
     WaitingForCluster,
     WaitingForNodes,
+    WaitingForRestore,
     WaitingForStream,
     WaitingForTopic,
     InUse,
@@ -38,6 +39,8 @@ pub(crate) enum Reason {
     NamespaceNotAllowed,
     IncompatibleChange,
     DiskFull,
+    Damaged,
+    QuorumLost,
 }
 
 /// Why a resource is not ready.
@@ -63,7 +66,14 @@ impl Reason {
                 | Self::NamespaceNotAllowed
                 | Self::IncompatibleChange
                 | Self::DiskFull
+                | Self::Damaged
         )
+    }
+}
+
+impl Problem {
+    pub(crate) fn and(self, other: &Self) -> Self {
+        self.reason.because(format!("{}; {}", self.message, other.message))
     }
 }
 
@@ -83,6 +93,9 @@ impl From<proto::Reason> for Reason {
             proto::Reason::WaitingForStream => Self::WaitingForStream,
             proto::Reason::WaitingForTopic => Self::WaitingForTopic,
             proto::Reason::DiskFull => Self::DiskFull,
+            proto::Reason::Damaged => Self::Damaged,
+            proto::Reason::QuorumLost => Self::QuorumLost,
+            proto::Reason::WaitingForNodes => Self::WaitingForNodes,
             _ => Self::WaitingForCluster,
         }
     }

@@ -20,6 +20,12 @@ spec:
     - jsonPath: .status.readyReplicas
       name: Nodes
       type: integer
+    - jsonPath: .status.regionsUnavailable
+      name: Unavailable
+      type: integer
+    - jsonPath: .status.regionsUnderReplicated
+      name: Under-replicated
+      type: integer
     - jsonPath: .status.endpoint
       name: Endpoint
       type: string
@@ -49,6 +55,9 @@ spec:
                 items:
                   type: string
                 type: array
+              awaitRestore:
+                description: If all the volumes are empty, wait for `runnel restore` instead of founding an empty cluster.
+                type: boolean
               deletionPolicy:
                 default: Retain
                 description: Whether the volumes are kept (Retain) or deleted (Delete) when this resource is deleted.
@@ -100,18 +109,18 @@ spec:
                   rule: self == oldSelf
               replicas:
                 default: 1
-                description: The number of storage nodes. This version runs exactly one.
+                description: The number of storage nodes. Those that go are drained first.
                 format: int32
+                maximum: 100.0
+                minimum: 1.0
                 type: integer
-                x-kubernetes-validations:
-                - message: this version does not replicate, so replicas must be 1
-                  rule: self == 1
               replicationFactor:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: The copies of each region. By default it is the lesser of replicas and 3, but scaling down never lowers it unless it is set.
+                format: int32
+                maximum: 100.0
+                minimum: 1.0
+                nullable: true
                 type: integer
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               resources:
                 description: Each node's resources. By default it requests 100m of CPU and 384Mi of memory.
                 nullable: true
@@ -209,12 +218,19 @@ spec:
                   type: object
                 type: array
             type: object
+            x-kubernetes-validations:
+            - message: replicationFactor cannot exceed replicas; lower it too
+              rule: '!has(self.replicationFactor) || self.replicationFactor <= self.replicas'
           status:
             default:
               observedGeneration: -1
             description: What the operator last saw.
             nullable: true
             properties:
+              clusterId:
+                description: Given when the cluster is founded. It changes only if every volume has been lost.
+                nullable: true
+                type: string
               conditions:
                 description: Ready, Reconciling and Stalled. When Ready is false, its reason and message say why.
                 items:
@@ -254,6 +270,43 @@ spec:
               endpoint:
                 description: The address for clients inside Kubernetes.
                 type: string
+              nodes:
+                description: Each storage node.
+                items:
+                  properties:
+                    coordinator:
+                      description: Whether it leads the catalog, and so keeps track of consumers.
+                      type: boolean
+                    leaders:
+                      description: The regions that it leads.
+                      format: int32
+                      type: integer
+                    name:
+                      description: Its pod.
+                      type: string
+                    problem:
+                      description: A disk that is nearly full, or data that is damaged.
+                      nullable: true
+                      type: string
+                    regions:
+                      description: The regions of which it has, or is getting, a copy.
+                      format: int32
+                      type: integer
+                    state:
+                      description: Ready, CatchingUp, Draining, Spare, Unreachable or NotJoined.
+                      type: string
+                    version:
+                      description: The version of Runnel that it runs.
+                      nullable: true
+                      type: string
+                  required:
+                  - coordinator
+                  - leaders
+                  - name
+                  - regions
+                  - state
+                  type: object
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status describes; -1 before the operator has seen it.
                 format: int64
@@ -262,8 +315,35 @@ spec:
                 description: The number of nodes that are serving.
                 format: int32
                 type: integer
+              regionsMoving:
+                description: The regions whose copies are being moved or rebuilt.
+                format: int32
+                nullable: true
+                type: integer
+              regionsUnavailable:
+                description: The regions that cannot be read or written, since most of their copies do not answer.
+                format: int32
+                nullable: true
+                type: integer
+              regionsUnderReplicated:
+                description: The regions that are available, but have too few copies that are up to date.
+                format: int32
+                nullable: true
+                type: integer
+              replicas:
+                description: The number of pods. It stays above spec.replicas until the nodes that go have been drained.
+                format: int32
+                type: integer
+              replicationFactor:
+                description: The copies that each region should have.
+                format: int32
+                nullable: true
+                type: integer
+              selector:
+                description: The pods' labels, for the scale subresource.
+                type: string
               usedBytes:
-                description: The size of the rows that are kept, as they were written. Tables are not counted.
+                description: The size of the rows that are kept, as they were written. Copies and tables are not counted.
                 format: int64
                 nullable: true
                 type: integer
@@ -284,6 +364,10 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
       status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1

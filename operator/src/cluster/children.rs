@@ -3,8 +3,10 @@
 use k8s_openapi::api::{core::v1::Service, policy::v1::PodDisruptionBudget};
 use kube::{Resource, ResourceExt};
 use runnel_crds::StorageCluster;
-use runnel_proto::{GRPC_PORT, HTTP_PORT};
+use runnel_proto::{GRPC_PORT, HTTP_PORT, PEER_PORT};
 use serde_json::{Result, Value, from_value, json};
+
+use crate::controller::ClusterName;
 
 pub(super) const CLUSTER_LABEL: &str = "runnel.dev/cluster";
 
@@ -31,16 +33,17 @@ pub(super) fn metadata(cluster: &StorageCluster, name: &str) -> Value {
 }
 
 pub(super) fn headless_name(cluster: &StorageCluster) -> String {
-    format!("{}-nodes", cluster.name_any())
+    ClusterName::of(cluster).headless_service()
 }
 
 pub(super) fn client_service(cluster: &StorageCluster) -> Result<Service> {
     from_value(json!({
         "metadata": metadata(cluster, &cluster.name_any()),
-        "spec": { "selector": selector(cluster), "ports": ports() },
+        "spec": { "selector": selector(cluster), "ports": &ports()[..2] },
     }))
 }
 
+/// Lists pods that are not ready, since none can become so without finding the others.
 pub(super) fn headless_service(cluster: &StorageCluster) -> Result<Service> {
     from_value(json!({
         "metadata": metadata(cluster, &headless_name(cluster)),
@@ -51,13 +54,18 @@ pub(super) fn headless_service(cluster: &StorageCluster) -> Result<Service> {
 pub(super) fn disruption_budget(cluster: &StorageCluster) -> Result<PodDisruptionBudget> {
     from_value(json!({
         "metadata": metadata(cluster, &cluster.name_any()),
-        "spec": { "maxUnavailable": 1, "selector": { "matchLabels": selector(cluster) } },
+        "spec": {
+            // A pod is ready only once it has caught up, so each eviction waits for the last.
+            "maxUnavailable": 1,
+            // Otherwise a cluster that is down could keep its machines from being drained.
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+            "selector": { "matchLabels": selector(cluster) },
+        },
     }))
 }
 
-fn ports() -> Value {
-    json!([
-        { "name": "grpc", "port": GRPC_PORT, "targetPort": "grpc" },
-        { "name": "http", "port": HTTP_PORT, "targetPort": "http" },
-    ])
+/// The last is not for clients.
+fn ports() -> [Value; 3] {
+    [("grpc", GRPC_PORT), ("http", HTTP_PORT), ("peers", PEER_PORT)]
+        .map(|(name, port)| json!({ "name": name, "port": port, "targetPort": name }))
 }

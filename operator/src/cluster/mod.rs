@@ -1,6 +1,8 @@
-//! The StorageCluster controller: build the children, apply them, and report.
+//! The StorageCluster controller: consult the nodes, build the children, apply them, and report.
 
 mod children;
+mod figures;
+mod nodes;
 mod stateful_set;
 
 use std::{collections::HashMap, fmt::Debug, sync::Arc, time::Duration};
@@ -16,7 +18,7 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::{Controller, controller::Action, reflector::ObjectRef, watcher},
 };
-use runnel_crds::{ClusterFigures, Reported, StorageCluster};
+use runnel_crds::StorageCluster;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
@@ -26,6 +28,8 @@ use crate::{
 };
 
 const CACHE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// No event tells when a pod that is not ready starts to answer.
+const UNLINKED_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(controller: Controller<Guarded<StorageCluster>>, context: &Arc<Context>) {
     let (client, store) = (&context.client, controller.store());
@@ -71,36 +75,41 @@ async fn reconcile(cluster: StorageCluster, context: Arc<Context>) -> Result<Act
     if cluster.meta().deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let old = cluster.status().and_then(|status| status.figures.clone());
-    let nodes = match apply_children(&cluster, &context).await {
-        Ok(nodes) => nodes,
+    let name = ClusterName::of(&cluster);
+    let existing = Api::<StatefulSet>::namespaced(context.client.clone(), &name.namespace)
+        .get_opt(&name.name)
+        .await?;
+    let running = existing.and_then(|pods| pods.spec?.replicas).unwrap_or(0);
+    let findings = nodes::consult(&cluster, running, &context).await;
+
+    let pods = match apply_children(&cluster, findings.pods, &context).await {
+        Ok(pods) => pods,
         Err(Failure::Refused(problem)) => {
-            return context.status.write(&cluster, Some(problem), old).await;
+            return context
+                .status
+                .write(&cluster, Some(problem), figures::last_written(&cluster))
+                .await;
         }
         Err(Failure::Error(error)) => return Err(error),
     };
 
-    let name = ClusterName::of(&cluster);
-    let reported = context.links.connection(&name).map(|connection| connection.figures);
-    let (version, used_bytes) = match &reported {
-        Some(figures) => (Some(figures.version.clone()), figures.used_bytes.try_into().ok()),
-        None => old.map(|old| (old.version, old.used_bytes)).unwrap_or_default(),
-    };
-    let ready_replicas =
-        nodes.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0);
-    let waiting = |message| Some(Reason::WaitingForNodes.because(message));
-    let problem = match reported {
-        _ if !stateful_set::is_rolled_out(&nodes) => {
-            let (wanted, pods) = (cluster.spec.replicas, format!("{CLUSTER_LABEL}={}", name.name));
-            waiting(format!(
-                "{ready_replicas} of {wanted} nodes are ready; see the pods labelled {pods}"
-            ))
+    let is_linked = context.links.connection(&name).is_some();
+    let waiting = |message| Reason::WaitingForNodes.because(message);
+    let problem = findings.problem().or_else(|| {
+        if !stateful_set::is_rolled_out(&pods) {
+            Some(waiting(format!(
+                "waiting for the pods labelled {CLUSTER_LABEL}={} to be up to date and ready",
+                name.name
+            )))
+        } else {
+            (!is_linked).then(|| waiting(format!("the operator cannot reach {}", name.endpoint())))
         }
-        None => waiting(format!("the operator cannot reach {}", name.endpoint())),
-        Some(figures) => figures.problem.map(Problem::from),
-    };
-    let figures = ClusterFigures { ready_replicas, endpoint: name.endpoint(), version, used_bytes };
-    context.status.write(&cluster, problem, Some(figures)).await
+    });
+    let next = context
+        .status
+        .write(&cluster, problem, Some(figures::build(&cluster, &pods, findings.figures)))
+        .await?;
+    Ok(if is_linked { next } else { Action::requeue(UNLINKED_INTERVAL) })
 }
 
 enum Failure {
@@ -126,12 +135,13 @@ impl<E: Into<Error>> From<E> for Failure {
 
 async fn apply_children(
     cluster: &StorageCluster,
+    pods: i32,
     context: &Context,
 ) -> Result<StatefulSet, Failure> {
     apply(children::client_service(cluster)?, context).await?;
     apply(children::headless_service(cluster)?, context).await?;
     apply(children::disruption_budget(cluster)?, context).await?;
-    apply(stateful_set::build(cluster, &context.node_image)?, context).await
+    apply(stateful_set::build(cluster, pods, &context.node_image)?, context).await
 }
 
 async fn apply<K>(child: K, context: &Context) -> Result<K, Failure>

@@ -1,7 +1,7 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
 use runnel_crds::StorageCluster;
-use runnel_proto::{GRPC_PORT, HTTP_PORT};
+use runnel_proto::{GRPC_PORT, HTTP_PORT, PEER_PORT};
 use serde_json::{Result, Value, from_value, json};
 
 use super::children::{headless_name, labels, metadata, selector};
@@ -9,14 +9,19 @@ use super::children::{headless_name, labels, metadata, selector};
 const USER: i64 = 65_532;
 const DATA: &str = "/data";
 
-pub(super) fn build(cluster: &StorageCluster, default_image: &str) -> Result<StatefulSet> {
+/// The template does not depend on `pods`, so scaling restarts none.
+pub(super) fn build(
+    cluster: &StorageCluster,
+    pods: i32,
+    default_image: &str,
+) -> Result<StatefulSet> {
     let spec = &cluster.spec;
     from_value(json!({
         "metadata": metadata(cluster, &cluster.name_any()),
         "spec": {
-            "replicas": spec.replicas,
+            "replicas": pods,
             "serviceName": headless_name(cluster),
-            // In order, a pod that cannot start would block the very update that repairs it.
+            // In order, the first pod would wait for a majority that is not started until it is ready.
             "podManagementPolicy": "Parallel",
             "selector": { "matchLabels": selector(cluster) },
             "persistentVolumeClaimRetentionPolicy": { "whenDeleted": spec.deletion_policy, "whenScaled": "Retain" },
@@ -38,13 +43,15 @@ pub(super) fn is_rolled_out(nodes: &StatefulSet) -> bool {
     let wanted = nodes.spec.as_ref().and_then(|spec| spec.replicas);
     nodes.status.as_ref().is_some_and(|status| {
         status.observed_generation == nodes.metadata.generation
-            && [status.updated_replicas, status.ready_replicas] == [wanted; 2]
+            && [Some(status.replicas), status.updated_replicas, status.ready_replicas]
+                == [wanted; 3]
     })
 }
 
 /// Meets the `restricted` Pod Security Standard.
 fn pod(cluster: &StorageCluster, default_image: &str) -> Value {
     let spec = &cluster.spec;
+    let siblings = json!({ "matchLabels": selector(cluster) });
     json!({
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
@@ -52,6 +59,17 @@ fn pod(cluster: &StorageCluster, default_image: &str) -> Value {
         "nodeSelector": spec.node_selector,
         "tolerations": spec.tolerations,
         "priorityClassName": spec.priority_class_name,
+        // Preferred and not required, so that a cluster also runs on fewer machines than it has nodes.
+        "affinity": { "podAntiAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [{
+            "weight": 100,
+            "podAffinityTerm": { "topologyKey": "kubernetes.io/hostname", "labelSelector": siblings },
+        }] } },
+        "topologySpreadConstraints": [{
+            "topologyKey": "topology.kubernetes.io/zone",
+            "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": siblings,
+        }],
         "securityContext": {
             "runAsNonRoot": true,
             "runAsUser": USER,
@@ -67,6 +85,10 @@ fn pod(cluster: &StorageCluster, default_image: &str) -> Value {
 fn container(cluster: &StorageCluster, default_image: &str) -> Value {
     let spec = &cluster.spec;
     let default_resources = json!({ "requests": { "cpu": "100m", "memory": "384Mi" } });
+    // Without the namespace, so that copies of the volumes in another one never call the originals.
+    let nodes = format!("{}:{PEER_PORT}", headless_name(cluster));
+    let from_field =
+        |name, path| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } });
     let probe = |path, period_seconds, failures| {
         json!({
             "httpGet": { "path": path, "port": "http" },
@@ -82,12 +104,21 @@ fn container(cluster: &StorageCluster, default_image: &str) -> Value {
         "args": [
             "serve", "--data", DATA, "--listen", format!("0.0.0.0:{GRPC_PORT}"), "--insecure",
             "--regions", spec.regions.to_string(), "--timestamp-precision", spec.timestamp_precision,
+            "--ordinal", "$(POD_INDEX)", "--advertise", format!("$(POD_NAME).{nodes}"), "--join", nodes,
         ],
-        "ports": [{ "name": "grpc", "containerPort": GRPC_PORT }, { "name": "http", "containerPort": HTTP_PORT }],
+        "env": [
+            from_field("POD_NAME", "metadata.name"),
+            from_field("POD_INDEX", "metadata.labels['apps.kubernetes.io/pod-index']"),
+        ],
+        "ports": [
+            { "name": "grpc", "containerPort": GRPC_PORT },
+            { "name": "http", "containerPort": HTTP_PORT },
+            { "name": "peers", "containerPort": PEER_PORT },
+        ],
         "volumeMounts": [{ "name": "data", "mountPath": DATA }],
         "resources": spec.resources.as_ref().map_or(default_resources, |resources| json!(resources)),
         "startupProbe": probe("/healthz", 1, 600),
-        "readinessProbe": probe("/readyz", 2, 5),
+        "readinessProbe": probe("/readyz", 2, 2),
         "livenessProbe": probe("/healthz", 10, 6),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
@@ -106,8 +137,12 @@ mod tests {
         let metadata =
             json!({ "name": "plant", "labels": { "app.kubernetes.io/instance": "tracked" } });
         json!(
-            build(&from_value(json!({ "metadata": metadata, "spec": spec })).unwrap(), "runnel:1")
-                .unwrap()
+            build(
+                &from_value(json!({ "metadata": metadata, "spec": spec })).unwrap(),
+                1,
+                "runnel:1"
+            )
+            .unwrap()
         )
     }
 

@@ -140,13 +140,12 @@ impl Leadership {
     }
 
     /// Whether the group has exactly these members, and no change is under way.
-    pub async fn is_seated(&self, seating: &Seating) -> Result<bool> {
-        let members = self.member.raft.with_raft_state(|it| it.membership_state.clone());
-        let members = members.await.map_err(unavailable)?;
-        let effective = members.effective();
-        Ok(members.committed() == effective
+    pub fn is_seated(&self, seating: &Seating) -> bool {
+        let now = self.member.raft.server_metrics().borrow_watched().clone();
+        let effective = &now.membership_config;
+        now.committed_membership_config == *effective
             && effective.nodes().map(|(seat, _)| seat).eq(seating.members.keys())
-            && effective.get_joint_config()[..] == [seating.voters.iter().copied().collect()])
+            && effective.get_joint_config()[..] == [seating.voters.iter().copied().collect()]
     }
 
     /// Brings the members as close to `seating` as is safe now. A newcomer learns first, and votes

@@ -83,12 +83,14 @@ impl LogStore {
     }
 }
 
+/// Only replication needs an entry's rows. Leaving them out elsewhere spares reading them, and lets
+/// a node start although some are damaged.
 impl RaftLogReader<Types> for LogStore {
     async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        Ok(self.entries(half_open(&range), |it| self.with_rows(it)).collect::<Result<_, _>>()?)
+        Ok(self.entries(half_open(&range), Ok).collect::<Result<_, _>>()?)
     }
 
     /// For replication.
@@ -96,7 +98,7 @@ impl RaftLogReader<Types> for LogStore {
         Ok(first_page(self.entries(start..end, |it| self.with_rows(it)))?)
     }
 
-    /// For applying, which has no use for the rows.
+    /// For applying, which may have any number of entries to catch up on.
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
     where
         R: RangeBounds<u64> + Clone + Debug + Send,

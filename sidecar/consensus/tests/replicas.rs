@@ -136,7 +136,7 @@ impl TestReplica {
             voters: voters.iter().copied().map(SeatId).collect(),
         };
         let leadership = self.lead().await;
-        while !leadership.is_seated(&seating).await.unwrap() {
+        while !leadership.is_seated(&seating) {
             leadership.steer(&seating).await.unwrap();
             sleep(PACE.beat).await;
         }

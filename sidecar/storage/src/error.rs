@@ -32,6 +32,9 @@ impl From<fjall::Error> for Error {
         use fjall::{Error as Fjall, LsmError};
         match error {
             Fjall::Io(cause) | Fjall::Storage(LsmError::Io(cause)) => cause.into(),
+            Fjall::Storage(LsmError::ChecksumMismatch { .. }) => {
+                Self::Damaged("a checksum does not match".into())
+            }
             Fjall::Storage(cause) => Self::Damaged(format!("{cause:?}")),
             Fjall::JournalRecovery(cause) => Self::Damaged(format!("in the journal: {cause:?}")),
             other => Self::Disk(other.to_string()),

@@ -20,8 +20,8 @@ impl HighWater {
         };
         if synced > recovered {
             return Err(Error::Damaged(format!(
-                "{synced} commits were synced but the journal gives back {recovered}; restore the \
-                 folder from a copy, or delete {path:?} to go on without them"
+                "{synced} commits were synced but the journal gives back {recovered}; a node \
+                 that has no peers can go on without them if you delete {path:?}"
             )));
         }
         Ok(Self(file))

@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use arrow::array::{
@@ -9,7 +12,7 @@ use clap::{Args, value_parser};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use runnel_model::{Column, ColumnType, Schema, StreamName, time};
 
-use super::Connection;
+use super::{Connection, consume::duration, stop_signal};
 use crate::output::OutputFlag;
 
 /// The time, a device's name, four readings and the noise make up the values of a row.
@@ -20,7 +23,7 @@ const DISTINCT_BATCHES: usize = 16;
 
 #[derive(Args)]
 #[command(
-    after_help = "The rows are random, and stay in the stream: remove them with runnel sql 'delete(bench.rows)'."
+    after_help = "SIGINT ends it early, with its figures. The rows are random, and stay in the stream: remove them with runnel sql 'delete(bench.rows)'."
 )]
 pub(crate) struct Bench {
     /// The stream to write to
@@ -32,6 +35,9 @@ pub(crate) struct Bench {
     /// How many rows to send in each batch
     #[arg(long, value_name = "N", default_value_t = 1_000, value_parser = value_parser!(u64).range(1..=100_000))]
     batch_rows: u64,
+    /// Wait for each batch's acknowledgement and then this long, like 10ms, and report the longest wait
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    interval: Option<Duration>,
     #[command(flatten)]
     output: OutputFlag,
 }
@@ -43,25 +49,45 @@ impl Bench {
         let batches = batches.collect::<Result<Vec<_>>>()?;
         let (mut writer, stream) = (connection.open().await?.writer(), self.stream.to_string());
 
-        let started = Instant::now();
-        for (first_row, batch) in
-            (0..self.rows).step_by(self.batch_rows as usize).zip(batches.iter().cycle())
-        {
-            writer
-                .send(&stream, &batch.slice(0, self.batch_rows.min(self.rows - first_row) as usize))
-                .await?;
+        let (stop, started, mut longest_wait) = (stop_signal()?, Instant::now(), Duration::ZERO);
+        let send_all = async {
+            for (first_row, batch) in
+                (0..self.rows).step_by(self.batch_rows as usize).zip(batches.iter().cycle())
+            {
+                let sent = Instant::now();
+                writer
+                    .send(
+                        &stream,
+                        &batch.slice(0, self.batch_rows.min(self.rows - first_row) as usize),
+                    )
+                    .await?;
+                if let Some(interval) = self.interval {
+                    writer.flush().await?;
+                    longest_wait = longest_wait.max(sent.elapsed());
+                    tokio::time::sleep(interval).await;
+                }
+            }
+            anyhow::Ok(())
+        };
+        tokio::select! {
+            sent = send_all => sent?,
+            () = stop => {}
         }
         writer.flush().await?;
         let (seconds, rows) = (started.elapsed().as_secs_f64(), writer.acknowledged_rows());
 
         let count = |value: u64| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
         let mut printer = self.output.printer();
-        printer.print(&RecordBatch::try_from_iter([
+        let figures = [
             ("rows", count(rows)),
             ("row_bytes", count(ROW_BYTES)),
             ("milliseconds", count((seconds * 1e3) as u64)),
             ("rows_per_second", count((rows as f64 / seconds) as u64)),
-        ])?)?;
+        ];
+        let longest_wait = self
+            .interval
+            .map(|_| ("longest_wait_milliseconds", count(longest_wait.as_millis() as u64)));
+        printer.print(&RecordBatch::try_from_iter(figures.into_iter().chain(longest_wait))?)?;
         printer.flush()
     }
 }

@@ -110,6 +110,6 @@ fn with_origin(message: &Message) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter(names.zip(rows.columns().iter().cloned()).chain(origin))?)
 }
 
-fn duration(text: &str) -> Result<Duration> {
+pub(super) fn duration(text: &str) -> Result<Duration> {
     Ok(text.parse::<SignedDuration>()?.try_into()?)
 }

@@ -32,14 +32,7 @@ fn serve_refuses_a_folder_that_it_must_not_open() {
     let mut node = TestNode::start();
     serve(node.folder(), &[]).fails_with("another node is using the data folder");
 
-    assert!(
-        Command::new("sh")
-            .args(["-c", &format!("kill -TERM {}", node.pid())])
-            .status()
-            .unwrap()
-            .success()
-    );
-    assert!(node.exits_well());
+    node.terminate();
     serve(node.folder(), &["--regions", "3"]).fails_with("made with 8 regions");
     fs::write(node.folder().join("format"), "2").unwrap();
     serve(node.folder(), &[]).fails_with("has format 2, and this version reads up to format 1");

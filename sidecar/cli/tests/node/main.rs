@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "test helpers fail by panicking")]
 
+mod cluster;
 mod command_line;
 mod crashes;
 mod files;

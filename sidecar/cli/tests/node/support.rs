@@ -29,6 +29,7 @@ pub(crate) struct TestNode {
     pub(crate) address: String,
     process: Child,
     folder: TempDir,
+    flags: Vec<String>,
 }
 
 /// How a command ended.
@@ -75,9 +76,15 @@ impl Ran {
 
 impl TestNode {
     pub(crate) fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    pub(crate) fn start_with(flags: &[&str]) -> Self {
+        let flags: Vec<String> = flags.iter().map(ToString::to_string).collect();
         let (folder, address) =
             (tempfile::tempdir().unwrap(), format!("http://127.0.0.1:{}", free_port()));
-        let mut node = Self { process: spawn(folder.path(), &address), address, folder };
+        let mut node =
+            Self { process: spawn(folder.path(), &address, &flags), address, folder, flags };
         node.await_serving();
         node
     }
@@ -103,15 +110,27 @@ impl TestNode {
         self.process.id()
     }
 
+    /// Sends SIGTERM, and waits for a clean exit.
+    pub(crate) fn terminate(&mut self) {
+        let kill = format!("kill -TERM {}", self.pid());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        assert!(self.exits_well());
+    }
+
     pub(crate) fn exits_well(&mut self) -> bool {
         self.process.wait().unwrap().success()
     }
 
-    /// Sends SIGKILL, and starts another process without waiting for it to serve.
-    pub(crate) fn crash(&mut self) {
+    /// Sends SIGKILL.
+    pub(crate) fn stop(&mut self) {
         self.process.kill().unwrap();
         self.process.wait().unwrap();
-        self.process = spawn(self.folder.path(), &self.address);
+    }
+
+    /// Stops the process, and starts another without waiting for it to serve.
+    pub(crate) fn crash(&mut self) {
+        self.stop();
+        self.process = spawn(self.folder.path(), &self.address, &self.flags);
     }
 
     pub(crate) fn await_serving(&mut self) {
@@ -208,15 +227,18 @@ pub(crate) fn runnel() -> OsString {
     env::var_os("RUNNEL").unwrap_or_else(|| env!("CARGO_BIN_EXE_runnel").into())
 }
 
-fn spawn(folder: &Path, address: &str) -> Child {
+fn spawn(folder: &Path, address: &str, flags: &[String]) -> Child {
     let listen = address.trim_start_matches("http://");
     let mut command = Command::new(runnel());
-    command.args(["serve", "--listen", listen, "--http", "127.0.0.1:0", "--data"]).arg(folder);
+    command
+        .args(["serve", "--listen", listen, "--http", "127.0.0.1:0", "--data"])
+        .arg(folder)
+        .args(flags);
     command.env("RUST_LOG", "error").stdout(Stdio::piped()).spawn().unwrap()
 }
 
 /// Below the ephemeral range, so that no connection can take the port while its node is down.
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let candidate =
         || 10_000 + ((process::id() * 101 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;

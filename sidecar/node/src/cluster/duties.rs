@@ -67,7 +67,7 @@ impl Node {
     async fn seat(&self, group: GroupId, leadership: &Leadership) -> Result<bool> {
         let known = self.catalog.state().topology.clone();
         let Some(seating) = known.seating(group) else { return Ok(false) };
-        if known.placements[&group].is_settled && leadership.is_seated(&seating).await? {
+        if known.placements[&group].is_settled && leadership.is_seated(&seating) {
             // The catalog's leader stays where it is, since consumers join again when it moves.
             if group != GroupId::Catalog {
                 leadership.hand_over(&seating.voters[..1]).await?;
@@ -80,7 +80,7 @@ impl Node {
         let topology = self.current_catalog().await?.topology.clone();
         leadership.confirm().await?;
         let Some(seating) = topology.seating(group) else { return Ok(false) };
-        if leadership.is_seated(&seating).await? {
+        if leadership.is_seated(&seating) {
             let version = topology.placements[&group].version;
             self.change_topology(|topology| topology.settle(group, version)).await?;
         } else {

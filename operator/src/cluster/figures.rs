@@ -1,0 +1,74 @@
+//! A StorageCluster's figures, from what its StatefulSet and its nodes report.
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use kube::ResourceExt;
+use runnel_crds::{ClusterFigures, NodeFigures, StorageCluster};
+use runnel_proto as proto;
+
+use super::children::CLUSTER_LABEL;
+use crate::controller::ClusterName;
+
+pub(super) fn last_written(cluster: &StorageCluster) -> Option<ClusterFigures> {
+    cluster.status.as_ref()?.figures.clone()
+}
+
+/// While no node answers, what describes the data is kept, and what describes its health is not.
+pub(super) fn build(
+    cluster: &StorageCluster,
+    pods: &StatefulSet,
+    reported: Option<proto::ClusterFigures>,
+) -> ClusterFigures {
+    let (name, status, old) = (
+        cluster.name_any(),
+        pods.status.clone().unwrap_or_default(),
+        last_written(cluster).unwrap_or_default(),
+    );
+    let figures = ClusterFigures {
+        replicas: status.replicas,
+        ready_replicas: status.ready_replicas.unwrap_or(0),
+        selector: format!("{CLUSTER_LABEL}={name}"),
+        endpoint: ClusterName::of(cluster).endpoint(),
+        ..old
+    };
+    let Some(reported) = reported else {
+        let regions_unavailable = figures.cluster_id.as_ref().map(|_| cluster.spec.regions);
+        let unreachable = |node: &NodeFigures| NodeFigures {
+            state: "Unreachable".into(),
+            leaders: 0,
+            coordinator: false,
+            ..node.clone()
+        };
+        let nodes = figures.nodes.iter().map(unreachable).collect();
+        return ClusterFigures {
+            regions_unavailable,
+            regions_under_replicated: None,
+            nodes,
+            ..figures
+        };
+    };
+    let node = |node: proto::NodeFigures| NodeFigures {
+        name: format!("{name}-{}", node.ordinal),
+        state: node.state,
+        regions: node.regions.cast_signed(),
+        leaders: node.leaders.cast_signed(),
+        coordinator: node.is_coordinator,
+        version: node.version,
+        problem: node.problem.map(|problem| problem.message),
+    };
+    ClusterFigures {
+        cluster_id: Some(reported.id),
+        version: Some(reported.version),
+        used_bytes: reported
+            .used_bytes
+            .try_into()
+            .ok()
+            .filter(|_| reported.regions_unavailable == 0)
+            .or(figures.used_bytes),
+        replication_factor: Some(reported.replication_factor.cast_signed()),
+        regions_unavailable: Some(reported.regions_unavailable.cast_signed()),
+        regions_under_replicated: Some(reported.regions_under_replicated.cast_signed()),
+        regions_moving: Some(reported.regions_moving.cast_signed()),
+        nodes: reported.nodes.into_iter().map(node).collect(),
+        ..figures
+    }
+}

@@ -1,0 +1,170 @@
+//! Clusters without Kubernetes: founding, scaling, damage and backups.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use itertools::Itertools;
+
+use crate::support::*;
+
+/// Empty nodes that know of each other.
+fn strangers<const N: usize>() -> [TestNode; N] {
+    let peers = [(); N].map(|()| format!("127.0.0.1:{}", free_port()));
+    std::array::from_fn(|ordinal| {
+        let (join, number) = (peers.join(","), ordinal.to_string());
+        TestNode::start_with(&[
+            "--join",
+            &join,
+            "--peer-listen",
+            &peers[ordinal],
+            "--ordinal",
+            &number,
+        ])
+    })
+}
+
+fn three_nodes() -> [TestNode; 3] {
+    let nodes = strangers();
+    nodes[0].run(&["cluster", "found"], "").rows();
+    nodes[0].run(&["cluster", "scale", "3"], "").rows();
+    await_health(&nodes[0]);
+    nodes
+}
+
+fn await_health(node: &TestNode) {
+    eventually(|| node.run(&["cluster", "status"], "").succeeded);
+}
+
+fn stored(node: &TestNode) -> Vec<i64> {
+    column(&node.sql("(scan all from rows) -> (project n)"), "n")
+}
+
+fn blob_files(folder: &Path) -> Vec<PathBuf> {
+    let list = |folder: &Path| {
+        fs::read_dir(folder).into_iter().flatten().map(|it| it.unwrap().path()).collect_vec()
+    };
+    list(&folder.join("fjall/keyspaces")).iter().flat_map(|it| list(&it.join("blobs"))).collect()
+}
+
+/// Leaves the node stopped, with damage in the first batch that it stored.
+fn damage_rows(node: &mut TestNode) {
+    // Opening flushes what the journal holds.
+    node.restart();
+    eventually(|| !blob_files(node.folder()).is_empty());
+    node.terminate();
+    for file in blob_files(node.folder()) {
+        File::options().write(true).open(file).unwrap().write_all_at(b"damage", 1_000).unwrap();
+    }
+}
+
+#[test]
+fn a_cluster_is_founded_once_and_only_by_node_0_with_all_its_peers_empty() {
+    let [mut first, mut second] = strangers();
+    first.run(&["cluster", "status"], "").fails_with("in no cluster yet");
+    second.run(&["cluster", "found"], "").fails_with("only node 0");
+    second.stop();
+    first.run(&["cluster", "found"], "").fails_with("cannot reach");
+    second.restart();
+    first.run(&["cluster", "found"], "").rows();
+    first.run(&["cluster", "found"], "").fails_with("in a cluster already");
+    first.run(&["cluster", "scale", "2"], "").rows();
+    await_health(&first);
+
+    first.stop();
+    fs::remove_dir_all(first.folder()).unwrap();
+    first.restart();
+    first.run(&["cluster", "found"], "").fails_with("in a cluster already");
+    eventually(|| second.run(&["cluster", "status"], "").stderr.contains("no majority"));
+}
+
+#[test]
+fn scaling_down_is_refused_while_it_would_lose_copies_or_needs_a_node_that_is_down() {
+    let mut nodes = three_nodes();
+    nodes[0].run(&["cluster", "scale", "2"], "").fails_with("set replicationFactor to 2");
+    nodes[0]
+        .run(&["cluster", "scale", "2", "--replication-factor", "3"], "")
+        .fails_with("goes from 1 to replicas");
+    nodes[1].stop();
+    nodes[0]
+        .run(&["cluster", "scale", "2", "--replication-factor", "2"], "")
+        .fails_with("node 1 would have to take over");
+
+    // The node that is down may be one that goes.
+    eventually(|| {
+        nodes[0].run(&["cluster", "scale", "1", "--replication-factor", "1"], "").succeeded
+    });
+    await_health(&nodes[0]);
+    let status = nodes[2].run(&["cluster", "status"], "").stdout;
+    assert!(status.contains(r#""Node":2,"State":"Spare","Regions":0"#), "{status}");
+}
+
+#[tokio::test]
+async fn a_damaged_batch_is_read_from_a_peer_and_its_node_rebuilds() {
+    let mut nodes = three_nodes();
+    nodes[0].write([numbers(0..5_000)]).await;
+    await_health(&nodes[0]);
+    damage_rows(&mut nodes[1]);
+    nodes[1].restart();
+    await_health(&nodes[0]);
+
+    assert_eq!(stored(&nodes[1]), (0..5_000).collect_vec());
+    assert!(!nodes[1].exits_well());
+    nodes[1].restart();
+    await_health(&nodes[0]);
+    assert!(!nodes[1].folder().join("damage").exists());
+    assert_eq!(stored(&nodes[1]), (0..5_000).collect_vec());
+}
+
+#[tokio::test]
+async fn a_truncated_journal_is_rebuilt_from_peers_but_kept_if_they_cannot_do_without_it() {
+    let mut nodes = three_nodes();
+    nodes[0].write(tens(10)).await;
+    await_health(&nodes[0]);
+    nodes[1].stop();
+    nodes[2].stop();
+    let journal = nodes[2].folder().join("fjall/0.jnl");
+    File::options().write(true).open(&journal).unwrap().set_len(100).unwrap();
+    let identity = fs::read(nodes[2].folder().join("identity")).unwrap();
+    nodes[2].crash();
+    assert!(!nodes[2].exits_well());
+    assert_eq!(fs::read(nodes[2].folder().join("identity")).unwrap(), identity);
+
+    nodes[1].restart();
+    assert_eq!(stored(&nodes[0]), (0..100).collect_vec());
+    nodes[2].crash();
+    assert!(!nodes[2].exits_well());
+    nodes[2].restart();
+    await_health(&nodes[0]);
+    assert_eq!(stored(&nodes[2]), (0..100).collect_vec());
+}
+
+#[tokio::test]
+async fn a_lone_node_refuses_a_damaged_batch_and_serves_the_rest() {
+    let mut node = TestNode::start();
+    node.write([numbers(0..5_000)]).await;
+    damage_rows(&mut node);
+    node.restart();
+    node.try_sql("(scan all from rows)").fails_with("damaged");
+    node.run(&["cluster", "status"], "").fails_with("node 0: the stored data is damaged");
+    node.run(&["write", "db.other"], "n\n1\n").rows();
+}
+
+#[tokio::test]
+async fn a_bad_backup_leaves_the_node_empty_for_a_good_one() {
+    let (original, [copy], folder) = (TestNode::start(), strangers(), tempfile::tempdir().unwrap());
+    original.write(tens(10)).await;
+    let path = folder.path().join("backup");
+    original.run(&["backup", path.to_str().unwrap()], "").rows();
+    let backup = fs::read(&path).unwrap();
+
+    let restore = |node: &TestNode, bytes: &[u8]| node.run(&["restore", "-"], bytes);
+    restore(&copy, b"time,n\n1,2\n").fails_with("this is not a backup");
+    restore(&copy, &backup[..backup.len() - 1]).fails_with("the backup is cut short");
+    restore(&copy, b"runnel backup, format 2\n").fails_with("has format 2");
+    restore(&original, &backup).fails_with("in a cluster already");
+    restore(&copy, &backup).rows();
+    assert_eq!(stored(&copy), (0..100).collect_vec());
+}
