@@ -11,7 +11,7 @@ from .kubernetes import Namespace
 
 DEVICES = 50
 ROWS_PER_TICK = 20
-TICK_SECONDS = 0.1
+TICK_SECONDS = 0.3
 
 
 def declare(namespace: Namespace) -> None:

@@ -1,9 +1,9 @@
 """Nodes that die or are cut off, under load."""
 
-import subprocess
+import pytest
 
 from harness import faults
-from harness.commands import PATIENCE_SECONDS, await_value
+from harness.commands import PATIENCE_SECONDS, Failed, await_value, running
 from harness.load import under_load
 
 PODS = ["plant-0", "plant-1", "plant-2"]
@@ -28,15 +28,25 @@ def test_a_leader_that_is_cut_off_acknowledges_nothing_and_the_others_go_on(thre
     with under_load(three_nodes) as load:
         nodes = three_nodes.await_nodes(3)["nodes"]
         [leader] = [node["name"] for node in nodes if node["coordinator"]]
-        with faults.cut_off(three_nodes, leader, [pod for pod in PODS if pod != leader]):
-            command = [*three_nodes.inside(leader).prefix, "sql", "CREATE TOPIC lonely"]
-            alone = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False)
-            assert alone.returncode != 0 and "unavailable" in alone.stderr
-            load.await_flow()
-            await_value(state, (0, 8, [leader]))
-            await_value(lambda: three_nodes.status("poddisruptionbudget/plant")["disruptionsAllowed"], 0)
+        lonely = three_nodes.inside(leader)
+        with running(*lonely.prefix, "write", "lonely") as writer:
+            writer.stdin.write("n\n" + "1\n" * 5_000)
+            writer.stdin.flush()
+            await_value(lambda: [row["Rows"] for row in lonely("sql", "SHOW STREAMS")][:1], [5_000])
+
+            with faults.cut_off(three_nodes, leader, [pod for pod in PODS if pod != leader]):
+                writer.stdin.write("2\n")
+                writer.stdin.close()
+                with pytest.raises(Failed, match="unavailable"):
+                    lonely("sql", "CREATE TOPIC lonely")
+                load.await_flow()
+                await_value(state, (0, 8, [leader]))
+                await_value(lambda: three_nodes.status("poddisruptionbudget/plant")["disruptionsAllowed"], 0)
+                assert writer.poll() is None
+            assert writer.wait(PATIENCE_SECONDS) == 0
         three_nodes.await_nodes(3)
-        assert [row["TopicName"] for row in three_nodes.inside(leader)("sql", "SHOW TOPICS")] == ["rows"]
+        assert [row["n"] for row in lonely("sql", "(scan all from lonely)")] == [1] * 5_000 + [2]
+        assert [row["TopicName"] for row in lonely("sql", "SHOW TOPICS")] == ["rows"]
 
         with faults.cut_off(three_nodes, PODS[0], PODS[1:]), faults.cut_off(three_nodes, PODS[1], PODS[2:]):
             assert "no majority" in three_nodes.await_problem("storagecluster/plant", "Reconciling", "QuorumLost")
