@@ -63,7 +63,7 @@ class Runnel:
 
 
 @contextmanager
-def serving(data: Path) -> Iterator[tuple[str, subprocess.Popen[str]]]:
+def serving(data: Path, *flags: str) -> Iterator[tuple[str, subprocess.Popen[str]]]:
     """A node without Kubernetes: its address, and its process."""
-    with running(os.environ["RUNNEL"], "serve", "--data", str(data), "--listen", "127.0.0.1:0") as node:
+    with running(os.environ["RUNNEL"], "serve", "--data", str(data), "--listen", "127.0.0.1:0", *flags) as node:
         yield first_line(node), node

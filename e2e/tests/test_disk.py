@@ -1,8 +1,12 @@
-"""A file system that really fills up, under a node without Kubernetes. Mounting one needs root."""
+"""Disks that really fill up or fail, under nodes without Kubernetes. Mounting and tracing need root."""
+
+import socket
+import subprocess
+from contextlib import ExitStack
 
 import pytest
 
-from harness.commands import Failed, Runnel, await_value, run, serving
+from harness.commands import PATIENCE_SECONDS, Failed, Runnel, await_value, run, running, serving
 
 
 @pytest.fixture
@@ -12,7 +16,7 @@ def small_disk(tmp_path):
     run("umount", str(tmp_path))
 
 
-def succeeds(runnel, *arguments, stdin):
+def succeeds(runnel, *arguments, stdin=""):
     try:
         runnel(*arguments, stdin=stdin)
     except Failed:
@@ -38,3 +42,48 @@ def test_a_nearly_full_disk_refuses_rows_and_recovers_when_a_stream_is_deleted(s
         runnel("sql", "delete(bench.rows)")
         await_value(lambda: succeeds(runnel, "write", "kept", stdin="n\n2\n"), True)
         assert [row["n"] for row in runnel("consume", "--topic", "t", "--group", "g", "--max-rows", "1")] == [2]
+
+
+def test_a_node_that_fills_up_while_it_gets_its_copies_recovers_when_the_stream_is_deleted(
+    small_disk, tmp_path_factory
+):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+        peers = [f"127.0.0.1:{it.getsockname()[1]}" for it in sockets]
+    folders = [tmp_path_factory.mktemp("node"), tmp_path_factory.mktemp("node"), small_disk]
+    with ExitStack() as stack:
+        nodes = [
+            stack.enter_context(
+                serving(folder, "--join", ",".join(peers), "--peer-listen", peer, f"--ordinal={ordinal}")
+            )
+            for ordinal, (folder, peer) in enumerate(zip(folders, peers, strict=True))
+        ]
+        runnel = Runnel.at(nodes[0][0])
+        runnel("cluster", "found")
+        runnel("bench", "--rows", "10000000", "--batch-rows", "8000")
+        runnel("cluster", "scale", "3")
+        await_value(lambda: succeeds(runnel, "write", "kept", stdin="n\n1\n"), False)
+        with pytest.raises(Failed, match="node 2: the disk is nearly full"):
+            runnel("cluster", "status")
+
+        runnel("sql", "delete(bench.rows)")
+        await_value(lambda: succeeds(runnel, "cluster", "status"), True)
+        await_value(lambda: succeeds(runnel, "write", "kept", stdin="n\n2\n"), True)
+
+
+def test_a_write_waits_for_a_real_sync_and_one_that_fails_stops_the_node(tmp_path):
+    with serving(tmp_path / "data") as (address, node):
+        runnel = Runnel.at(address)
+        runnel("write", "kept", stdin="n\n1\n")
+        injection = ["--trace=fdatasync", "--inject=fdatasync:error=EIO", f"--output={tmp_path / 'trace'}"]
+        strace = ["strace", "--follow-forks", f"--attach={node.pid}", *injection]
+        with subprocess.Popen(strace, stderr=subprocess.PIPE, text=True) as tracer:
+            assert "attached" in tracer.stderr.readline()
+            with running(*runnel.prefix, "write", "kept") as writer:
+                writer.stdin.write("n\n2\n")
+                writer.stdin.close()
+                try:
+                    assert node.wait(PATIENCE_SECONDS) == 1
+                finally:
+                    tracer.kill()
+                assert writer.poll() is None

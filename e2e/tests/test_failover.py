@@ -52,3 +52,19 @@ def test_a_leader_that_is_cut_off_acknowledges_nothing_and_the_others_go_on(thre
             assert "no majority" in three_nodes.await_problem("storagecluster/plant", "Reconciling", "QuorumLost")
             await_value(lambda: state()[0], 8)
         load.await_flow()
+
+
+def test_a_rolling_restart_begins_with_a_node_that_is_down_and_stops_no_other_meanwhile(three_nodes):
+    def times(pod):
+        status = three_nodes.status(f"pod/{pod}")
+        [ready] = [it["lastTransitionTime"] for it in status["conditions"] if it["type"] == "Ready"]
+        return status["startTime"], ready
+
+    before = three_nodes.pod_ids()
+    with faults.cut_off(three_nodes, PODS[0], PODS[1:]):
+        await_value(lambda: three_nodes.get("statefulset/plant")["spec"]["updateStrategy"]["type"], "OnDelete")
+        three_nodes.kubectl("rollout", "restart", "statefulset/plant")
+        await_value(lambda: before & three_nodes.pod_ids(), set())
+    await_value(lambda: three_nodes.status("statefulset/plant").get("updatedReplicas"), 3)
+    three_nodes.await_ready(*(f"pod/{pod}" for pod in PODS))
+    assert times("plant-0")[1] <= times("plant-2")[0]

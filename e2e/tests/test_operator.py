@@ -80,6 +80,16 @@ def test_deleting_waits_for_subscribers_and_loses_no_data(plant):
     await_value(lambda: plant.status("consumergroup/g")["lagRows"], 2)
 
 
+def test_a_cluster_that_comes_back_empty_says_so_and_gets_its_definitions_again(plant):
+    plant.apply("Topic", "t")
+    plant.await_ready("topic/t")
+    lost = plant.status("storagecluster/plant")["clusterId"]
+    plant.kubectl("delete", "pvc/data-plant-0", "pod/plant-0", TIMEOUT)
+    await_value(lambda: plant.status("storagecluster/plant")["clusterId"] != lost, True)
+    assert lost in plant.kubectl("get", "events", "--field-selector=reason=CameBackEmpty")
+    await_value(lambda: [row["TopicName"] for row in plant.inside("plant-0")("sql", "SHOW TOPICS")], ["t"])
+
+
 def test_another_namespace_may_attach_only_when_it_is_listed(plant, new_namespace):
     guest = new_namespace()
     guest.apply("Topic", "t", cluster=f"{plant.name}/plant")

@@ -27,6 +27,13 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, patch]
+  # To replace a pod that is down before a rolling update stops any other.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, delete]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch]

@@ -48,7 +48,7 @@ pub(super) fn build(
     };
     let node = |node: proto::NodeFigures| NodeFigures {
         name: format!("{name}-{}", node.ordinal),
-        state: node.state,
+        state: format!("{:?}", node.state()),
         regions: node.regions.cast_signed(),
         leaders: node.leaders.cast_signed(),
         coordinator: node.is_coordinator,

@@ -3,6 +3,7 @@
 mod children;
 mod figures;
 mod nodes;
+mod rollout;
 mod stateful_set;
 
 use std::{collections::HashMap, fmt::Debug, sync::Arc, time::Duration};
@@ -18,6 +19,7 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::{Controller, controller::Action, reflector::ObjectRef, watcher},
 };
+use rollout::Rollout;
 use runnel_crds::StorageCluster;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -79,10 +81,14 @@ async fn reconcile(cluster: StorageCluster, context: Arc<Context>) -> Result<Act
     let existing = Api::<StatefulSet>::namespaced(context.client.clone(), &name.namespace)
         .get_opt(&name.name)
         .await?;
-    let running = existing.and_then(|pods| pods.spec?.replicas).unwrap_or(0);
+    let running = existing.as_ref().and_then(|pods| pods.spec.as_ref()?.replicas).unwrap_or(0);
     let findings = nodes::consult(&cluster, running, &context).await;
+    let rollout = match &existing {
+        Some(existing) => rollout::guard(existing, &context.client).await?,
+        None => Rollout::Free,
+    };
 
-    let pods = match apply_children(&cluster, findings.pods, &context).await {
+    let pods = match apply_children(&cluster, findings.pods, rollout, &context).await {
         Ok(pods) => pods,
         Err(Failure::Refused(problem)) => {
             return context
@@ -136,12 +142,13 @@ impl<E: Into<Error>> From<E> for Failure {
 async fn apply_children(
     cluster: &StorageCluster,
     pods: i32,
+    rollout: Rollout,
     context: &Context,
 ) -> Result<StatefulSet, Failure> {
     apply(children::client_service(cluster)?, context).await?;
     apply(children::headless_service(cluster)?, context).await?;
     apply(children::disruption_budget(cluster)?, context).await?;
-    apply(stateful_set::build(cluster, pods, &context.node_image)?, context).await
+    apply(stateful_set::build(cluster, pods, rollout, &context.node_image)?, context).await
 }
 
 async fn apply<K>(child: K, context: &Context) -> Result<K, Failure>

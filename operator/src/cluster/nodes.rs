@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use kube::{
+    Resource,
+    runtime::events::{Event, EventType, Recorder},
+};
 use runnel_crds::StorageCluster;
 use runnel_proto::{
     self as proto, ClusterFigures, FoundRequest, ScaleRequest, ScaleResponse, SurveyRequest,
@@ -12,7 +16,7 @@ use tokio::time::timeout;
 use tonic::transport::Channel;
 
 use crate::{
-    controller::{ClusterName, Context},
+    controller::{ClusterName, Context, FIELD_MANAGER},
     links::connect,
     status::{Problem, Reason},
 };
@@ -45,7 +49,7 @@ pub(super) async fn consult(cluster: &StorageCluster, running: i32, context: &Co
             let answers = join_all((0..running).map(|ordinal| survey(&name, ordinal))).await;
             match best_member(&answers) {
                 Some(member) => member,
-                None => return without_members(cluster, &answers).await,
+                None => return without_members(cluster, &answers, context).await,
             }
         }
     };
@@ -105,7 +109,11 @@ fn best_member(answers: &[Answer]) -> Option<(Channel, ClusterFigures)> {
 }
 
 /// Founds the cluster only if every pod has said that it is empty. A silent one may hold the data.
-async fn without_members(cluster: &StorageCluster, answers: &[Answer]) -> Findings {
+async fn without_members(
+    cluster: &StorageCluster,
+    answers: &[Answer],
+    context: &Context,
+) -> Findings {
     let (name, spec) = (ClusterName::of(cluster), &cluster.spec);
     let earlier =
         cluster.status.as_ref().and_then(|status| status.figures.as_ref()?.cluster_id.as_ref());
@@ -118,8 +126,11 @@ async fn without_members(cluster: &StorageCluster, answers: &[Answer]) -> Findin
         (None, Some(Answer::Empty(first))) if answers.len() >= spec.replicas as usize => {
             match ClusterClient::new(first.clone()).found(FoundRequest {}).await {
                 Ok(founded) => {
-                    tracing::info!(cluster = %name, id = founded.into_inner().id, earlier, "founded a cluster on empty volumes");
-                    Reason::WaitingForNodes.because("the cluster has just been founded")
+                    tracing::info!(cluster = %name, id = founded.into_inner().id, "founded a cluster");
+                    if let Some(earlier) = earlier {
+                        tell_of_loss(cluster, earlier, context).await;
+                    }
+Reason::WaitingForNodes.because("the cluster has just been founded")
                 }
                 Err(status) => Reason::WaitingForNodes.because(format!("cannot found the cluster: {}", status.message())),
             }
@@ -128,6 +139,24 @@ async fn without_members(cluster: &StorageCluster, answers: &[Answer]) -> Findin
     };
     let running = if earlier.is_some() { answers.len() as i32 } else { 0 };
     Findings { pods: spec.replicas.max(running), figures: None, obstacle: Some(obstacle) }
+}
+
+async fn tell_of_loss(cluster: &StorageCluster, earlier: &str, context: &Context) {
+    let note = format!(
+        "every volume was empty, so the data of cluster {earlier} is gone, and a new one was founded"
+    );
+    tracing::warn!(cluster = %ClusterName::of(cluster), note);
+    let event = Event {
+        type_: EventType::Warning,
+        reason: "CameBackEmpty".into(),
+        note: Some(note),
+        action: "Found".into(),
+        secondary: None,
+    };
+    let recorder = Recorder::new(context.client.clone(), FIELD_MANAGER.into());
+    if let Err(error) = recorder.publish(&event, &cluster.object_ref(&())).await {
+        tracing::warn!(%error, "cannot publish an event");
+    }
 }
 
 impl Findings {

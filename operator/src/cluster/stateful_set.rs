@@ -4,7 +4,10 @@ use runnel_crds::StorageCluster;
 use runnel_proto::{GRPC_PORT, HTTP_PORT, PEER_PORT};
 use serde_json::{Result, Value, from_value, json};
 
-use super::children::{headless_name, labels, metadata, selector};
+use super::{
+    children::{headless_name, labels, metadata, selector},
+    rollout::Rollout,
+};
 
 const USER: i64 = 65_532;
 const DATA: &str = "/data";
@@ -13,6 +16,7 @@ const DATA: &str = "/data";
 pub(super) fn build(
     cluster: &StorageCluster,
     pods: i32,
+    rollout: Rollout,
     default_image: &str,
 ) -> Result<StatefulSet> {
     let spec = &cluster.spec;
@@ -23,6 +27,7 @@ pub(super) fn build(
             "serviceName": headless_name(cluster),
             // In order, the first pod would wait for a majority that is not started until it is ready.
             "podManagementPolicy": "Parallel",
+            "updateStrategy": { "type": if rollout == Rollout::Held { "OnDelete" } else { "RollingUpdate" } },
             "selector": { "matchLabels": selector(cluster) },
             "persistentVolumeClaimRetentionPolicy": { "whenDeleted": spec.deletion_policy, "whenScaled": "Retain" },
             "template": { "metadata": { "labels": labels(cluster) }, "spec": pod(cluster, default_image) },
@@ -140,6 +145,7 @@ mod tests {
             build(
                 &from_value(json!({ "metadata": metadata, "spec": spec })).unwrap(),
                 1,
+                Rollout::Free,
                 "runnel:1"
             )
             .unwrap()

@@ -8,8 +8,12 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::{Error, Result, error::root_cause};
 
-/// A deleted pod's address goes silent rather than refusing, so silence must be noticed.
-const SILENCE: Duration = Duration::from_secs(1);
+/// A dead machine goes silent rather than refusing, so silence must be noticed. On a slow link a
+/// ping waits behind rows, so it cannot be noticed much sooner.
+const SILENCE: Duration = Duration::from_secs(5);
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// Short, since a Service may still lead to a dead pod, and the next attempt to another.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const WINDOW_BYTES: u32 = 4 << 20;
 
 #[derive(Debug)]
@@ -30,7 +34,7 @@ impl Nodes {
         let endpoints: Vec<_> = addresses.split(',').map(endpoint).collect::<Result<_>>()?;
         let mut cause = String::new();
         for (place, endpoint) in endpoints.iter().enumerate() {
-            match endpoint.clone().connect_timeout(SILENCE * 5).connect().await {
+            match endpoint.clone().connect_timeout(SILENCE).connect().await {
                 Ok(channel) => {
                     let current = Current { place, channel, since: Instant::now() };
                     return Ok(Self { endpoints, current: Mutex::new(current) });
@@ -68,9 +72,9 @@ fn endpoint(address: &str) -> Result<Endpoint> {
         .ok_or_else(|| {
             invalid!("the address {address:?} must be a URL like http://127.0.0.1:7420")
         })?
-        .connect_timeout(SILENCE)
-        .http2_keep_alive_interval(SILENCE)
-        .keep_alive_timeout(SILENCE * 3 / 2)
+        .connect_timeout(RECONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(SILENCE)
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES))
 }

@@ -59,8 +59,8 @@ impl Pace {
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Condition {
     pub is_full: bool,
-    /// It is about to stop, and should be handed no leadership.
-    pub is_leaving: bool,
+    /// It is about to stop, or has found damage, and should be handed no leadership.
+    pub is_unfit: bool,
 }
 
 pub trait Transport: Send + Sync + 'static {
@@ -87,7 +87,7 @@ impl Host {
     pub(crate) fn condition(&self) -> Condition {
         Condition {
             is_full: self.store.check_room().is_err(),
-            is_leaving: self.transport.is_leaving(),
+            is_unfit: self.transport.is_leaving() || self.store.folder().damage().is_some(),
         }
     }
 }

@@ -135,6 +135,17 @@ impl Leadership {
         members.into_iter().filter_map(|(seat, is_there)| is_there.then_some(seat)).collect()
     }
 
+    /// One set, or two while the voters change.
+    pub fn voter_sets(&self) -> Vec<BTreeSet<SeatId>> {
+        self.member
+            .raft
+            .server_metrics()
+            .borrow_watched()
+            .membership_config
+            .get_joint_config()
+            .clone()
+    }
+
     pub fn voters(&self) -> BTreeSet<SeatId> {
         self.member.raft.voter_ids().collect()
     }
@@ -182,15 +193,15 @@ impl Leadership {
     }
 
     /// Hands over to the first of `heirs` that can take over at once, and says whether one could.
-    /// Writes stop until the heir leads, so one that is behind or about to stop is passed over.
+    /// Writes stop until the heir leads, so one that is behind or unfit is passed over.
     pub async fn hand_over(&self, heirs: &[SeatId]) -> Result<bool> {
         let Member { raft, network, seat, .. } = &*self.member;
         let voters = self.voters();
-        let is_staying = |heir| self.condition_of(heir).is_some_and(|it| !it.is_leaving);
+        let is_fit = |heir| self.condition_of(heir).is_some_and(|it| !it.is_unfit);
         let heirs = heirs
             .iter()
             .copied()
-            .filter(|heir| heir != seat && voters.contains(heir) && is_staying(*heir));
+            .filter(|heir| heir != seat && voters.contains(heir) && is_fit(*heir));
         let heirs: Vec<_> = heirs.collect();
         if heirs.is_empty() {
             return Ok(false);
@@ -201,7 +212,7 @@ impl Leadership {
             let Some(node) = members.get_node(&heir) else { continue };
             let probe = network.call(heir, &node.addr, Request::Probe);
             if let Ok(Ok(_)) = tokio::time::timeout(network.host.pace.beats(1), probe).await
-                && is_staying(heir)
+                && is_fit(heir)
             {
                 raft.trigger().transfer_leader(heir).await.map_err(unavailable)?;
                 self.ended().await;

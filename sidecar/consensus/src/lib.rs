@@ -15,6 +15,7 @@ mod machine;
 mod member;
 mod network;
 mod proposal;
+mod pulse;
 mod purge;
 mod receive;
 mod replica;

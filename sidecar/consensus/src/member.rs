@@ -12,6 +12,7 @@ use crate::{
     log_store::LogStore,
     machine::Driver,
     network::Network,
+    pulse,
     purge::Milestones,
     snapshot::Contents,
     state_machine::{Shown, StateMachine},
@@ -55,7 +56,7 @@ impl Member {
             if voters.await.map_err(unavailable)? == [seat] {
                 raft.trigger().elect(false).await.map_err(unavailable)?;
             }
-            Ok(Arc::new(Self {
+            let member = Arc::new(Self {
                 seat,
                 raft,
                 network,
@@ -64,7 +65,9 @@ impl Member {
                 heard_from_leader: Mutex::default(),
                 incoming: tokio::sync::Mutex::default(),
                 milestones: Mutex::default(),
-            }))
+            });
+            tokio::spawn(pulse::run(Arc::downgrade(&member), member.host().pace));
+            Ok(member)
         }
         .boxed()
     }
@@ -155,6 +158,8 @@ fn config(pace: Pace) -> Config {
     let beat = pace.beat.as_millis() as u64;
     Config {
         heartbeat_interval: beat,
+        // `pulse` sends them.
+        enable_heartbeat: false,
         // A follower first waits out the leader's lease, which is the longest of these, so it
         // stands for election between 4.2 and 4.8 beats after the last that it heard.
         election_timeout_min: beat * 9 / 5,

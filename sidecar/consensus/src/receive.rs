@@ -73,7 +73,10 @@ impl Member {
                 Ok(Response::Begun { first_missing_entry: self.applied_end() })
             }
             (SnapshotStep::Page(page), Some((_, import))) => {
-                store.check_room_for_copies()?;
+                // Without rows, it may be the news of a deletion that makes room.
+                if !page.payloads.is_empty() {
+                    store.check_room_for_copies()?;
+                }
                 import.add(page).await.map(|()| Response::Done)
             }
             (SnapshotStep::End(vote, meta), Some(_)) => {

@@ -155,6 +155,7 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn install_snapshot(&mut self, applied: &Applied, contents: Contents) -> io::Result<()> {
         let in_use = self.shown.side();
+        // Only openraft's storage suite hands one state machine's snapshot straight to another.
         if let Contents::Outgoing(export) = contents {
             let copy = async {
                 let import = Import::beside(&self.store, self.seat, in_use).await?;

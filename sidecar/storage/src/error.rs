@@ -30,8 +30,18 @@ pub enum Error {
 impl From<fjall::Error> for Error {
     fn from(error: fjall::Error) -> Self {
         use fjall::{Error as Fjall, LsmError};
+        use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
         match error {
-            Fjall::Io(cause) | Fjall::Storage(LsmError::Io(cause)) => cause.into(),
+            Fjall::Io(cause) | Fjall::Storage(LsmError::Io(cause)) => match cause.kind() {
+                // What reading or seeking in a file that was cut short gives.
+                UnexpectedEof | InvalidInput | InvalidData => {
+                    Self::Damaged(format!("a file is cut short or garbled: {cause}"))
+                }
+                _ => cause.into(),
+            },
+            Fjall::InvalidVersion(None) => {
+                Self::Damaged("the database's version file is garbled".into())
+            }
             Fjall::Storage(LsmError::ChecksumMismatch { .. }) => {
                 Self::Damaged("a checksum does not match".into())
             }

@@ -165,6 +165,16 @@ async fn a_damaged_payload_is_reported_and_never_returned() {
     assert!(Folder::open(folder.path()).unwrap().take_earlier_damage().unwrap().is_some());
 }
 
+#[tokio::test]
+async fn an_emptied_file_of_the_database_counts_as_damage() {
+    for file in ["fjall/version", "fjall/keyspaces/0/current"] {
+        let folder = tempfile::tempdir().unwrap();
+        append(&open(folder.path()).unwrap(), 0, rows(0)).await;
+        fs::File::options().write(true).open(folder.path().join(file)).unwrap().set_len(0).unwrap();
+        assert!(matches!(open(folder.path()), Err(Error::Damaged(_))), "{file}");
+    }
+}
+
 #[derive(Debug, Default)]
 struct TestDisk {
     is_broken: AtomicBool,

@@ -50,19 +50,19 @@ fn status(figures: &ClusterFigures, output: &OutputFlag) -> Result<()> {
     let number = |cell: fn(&NodeFigures) -> u32| -> ArrayRef {
         Arc::new(nodes().map(cell).collect::<UInt32Array>())
     };
-    let text = |cell: fn(&NodeFigures) -> Option<&String>| -> ArrayRef {
+    let text = |cell: fn(&NodeFigures) -> Option<String>| -> ArrayRef {
         Arc::new(nodes().map(cell).collect::<StringArray>())
     };
     let coordinators: BooleanArray = nodes().map(|node| Some(node.is_coordinator)).collect();
     let mut printer = output.printer();
     printer.print(&RecordBatch::try_from_iter([
         ("Node", number(|node| node.ordinal)),
-        ("State", text(|node| Some(&node.state))),
+        ("State", text(|node| Some(format!("{:?}", node.state())))),
         ("Regions", number(|node| node.regions)),
         ("Leaders", number(|node| node.leaders)),
         ("Coordinator", Arc::new(coordinators)),
-        ("Version", text(|node| node.version.as_ref())),
-        ("Problem", text(|node| node.problem.as_ref().map(|problem| &problem.message))),
+        ("Version", text(|node| node.version.clone())),
+        ("Problem", text(|node| node.problem.as_ref().map(|problem| problem.message.clone()))),
     ])?)?;
     printer.flush()?;
     match &figures.problem {

@@ -2,8 +2,10 @@
 
 use std::{
     fs::{self, File},
+    io::{BufRead, BufReader},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    process::Stdio,
 };
 
 use itertools::Itertools;
@@ -49,14 +51,18 @@ fn blob_files(folder: &Path) -> Vec<PathBuf> {
     list(&folder.join("fjall/keyspaces")).iter().flat_map(|it| list(&it.join("blobs"))).collect()
 }
 
-/// Leaves the node stopped, with damage in the first batch that it stored.
+/// Leaves the node stopped, with damage in each batch that it stored.
 fn damage_rows(node: &mut TestNode) {
     // Opening flushes what the journal holds.
     node.restart();
     eventually(|| !blob_files(node.folder()).is_empty());
     node.terminate();
     for file in blob_files(node.folder()) {
-        File::options().write(true).open(file).unwrap().write_all_at(b"damage", 1_000).unwrap();
+        let file = File::options().write(true).open(file).unwrap();
+        // The end of the file is its index.
+        for place in (1_000..file.metadata().unwrap().len() - 2_000).step_by(30_000) {
+            file.write_all_at(b"damage", place).unwrap();
+        }
     }
 }
 
@@ -116,6 +122,62 @@ async fn a_damaged_batch_is_read_from_a_peer_and_its_node_rebuilds() {
     await_health(&nodes[0]);
     assert!(!nodes[1].folder().join("damage").exists());
     assert_eq!(stored(&nodes[1]), (0..5_000).collect_vec());
+}
+
+#[tokio::test]
+async fn a_leader_with_a_damaged_batch_lets_a_sound_node_do_the_rebuilding() {
+    let mut nodes = strangers::<3>();
+    nodes[0].run(&["cluster", "found"], "").rows();
+    nodes[0].apply("Stream", "rows", "database: db, table: rows, partitions: 8").rows();
+    nodes[0].write([numbers(0..50_000)]).await;
+    nodes[0].run(&["cluster", "scale", "3"], "").rows();
+    await_health(&nodes[0]);
+    damage_rows(&mut nodes[1]);
+    nodes[1].restart();
+    eventually(|| !nodes[0].run(&["cluster", "status"], "").stdout.contains(r#""Leaders":0"#));
+
+    nodes[2].stop();
+    fs::remove_dir_all(nodes[2].folder()).unwrap();
+    nodes[2].restart();
+    eventually(|| {
+        nodes[0].run(&["cluster", "status"], "").stdout.contains(r#""Node":2,"State":"Ready""#)
+    });
+    // In case it led only regions without rows, and has not met the damage.
+    nodes[1].try_sql("(scan all from rows)");
+    assert!(!nodes[1].exits_well());
+    assert_eq!(sorted(stored(&nodes[2])), (0..50_000).collect_vec());
+}
+
+#[tokio::test]
+async fn an_empty_folder_does_not_replace_one_that_holds_an_only_copy() {
+    let (mut nodes, aside) = (strangers::<3>(), tempfile::tempdir().unwrap());
+    nodes[0].run(&["cluster", "found"], "").rows();
+    nodes[0].run(&["cluster", "scale", "3", "--replication-factor", "1"], "").rows();
+    await_health(&nodes[0]);
+    nodes[0].apply("Stream", "rows", "database: db, table: rows, partitions: 8").rows();
+    nodes[0].write(tens(10)).await;
+
+    nodes[2].stop();
+    fs::rename(nodes[2].folder(), aside.path()).unwrap();
+    let mut on_empty_folder = nodes[2]
+        .serve_command()
+        .env("RUST_LOG", "runnel=info")
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut log =
+        BufReader::new(on_empty_folder.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let verdict =
+        log.find(|line| line.contains("cannot start afresh") || line.contains("joined a cluster"));
+    on_empty_folder.kill().unwrap();
+    on_empty_folder.wait().unwrap();
+    assert!(verdict.unwrap().contains("bring back its data folder"));
+
+    fs::remove_dir_all(nodes[2].folder()).unwrap();
+    fs::rename(aside.path(), nodes[2].folder()).unwrap();
+    nodes[2].restart();
+    await_health(&nodes[0]);
+    assert_eq!(sorted(stored(&nodes[0])), (0..100).collect_vec());
 }
 
 #[tokio::test]

@@ -83,8 +83,12 @@ impl TestNode {
         let flags: Vec<String> = flags.iter().map(ToString::to_string).collect();
         let (folder, address) =
             (tempfile::tempdir().unwrap(), format!("http://127.0.0.1:{}", free_port()));
-        let mut node =
-            Self { process: spawn(folder.path(), &address, &flags), address, folder, flags };
+        let mut node = Self {
+            process: serve_command(folder.path(), &address, &flags).spawn().unwrap(),
+            address,
+            folder,
+            flags,
+        };
         node.await_serving();
         node
     }
@@ -118,6 +122,7 @@ impl TestNode {
     }
 
     pub(crate) fn exits_well(&mut self) -> bool {
+        eventually(|| self.process.try_wait().unwrap().is_some());
         self.process.wait().unwrap().success()
     }
 
@@ -130,7 +135,11 @@ impl TestNode {
     /// Stops the process, and starts another without waiting for it to serve.
     pub(crate) fn crash(&mut self) {
         self.stop();
-        self.process = spawn(self.folder.path(), &self.address, &self.flags);
+        self.process = self.serve_command().spawn().unwrap();
+    }
+
+    pub(crate) fn serve_command(&self) -> Command {
+        serve_command(self.folder.path(), &self.address, &self.flags)
     }
 
     pub(crate) fn await_serving(&mut self) {
@@ -227,14 +236,15 @@ pub(crate) fn runnel() -> OsString {
     env::var_os("RUNNEL").unwrap_or_else(|| env!("CARGO_BIN_EXE_runnel").into())
 }
 
-fn spawn(folder: &Path, address: &str, flags: &[String]) -> Child {
+fn serve_command(folder: &Path, address: &str, flags: &[String]) -> Command {
     let listen = address.trim_start_matches("http://");
     let mut command = Command::new(runnel());
     command
         .args(["serve", "--listen", listen, "--http", "127.0.0.1:0", "--data"])
         .arg(folder)
         .args(flags);
-    command.env("RUST_LOG", "error").stdout(Stdio::piped()).spawn().unwrap()
+    command.env("RUST_LOG", "error").stdout(Stdio::piped());
+    command
 }
 
 /// Below the ephemeral range, so that no connection can take the port while its node is down.

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::spread::spread;
 
 /// The catalog is small, so it has this many voters even if regions have fewer.
-const CATALOG_VOTERS: u16 = 3;
+const CATALOG_VOTERS: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum GroupId {
@@ -190,19 +190,21 @@ impl Topology {
 
     fn plan(&mut self) {
         let mut active: Vec<_> = self.active().map(|(id, _)| id).collect();
-        if active.is_empty() {
+        // Two voters fail when either does, so one does not become two on the way to three.
+        let is_single = self.regions().all(|(_, placement)| placement.voters.len() == 1);
+        if active.is_empty() || is_single && active.len() == 2 && self.replication_factor > 2 {
             return;
         }
         active.sort_by_key(|id| self.members[id].ordinal);
-        let catalog_voters = usize::from(self.replication_factor.max(CATALOG_VOTERS));
-        self.place(GroupId::Catalog, &active[..catalog_voters.min(active.len())]);
+        let copies = usize::from(self.replication_factor).min(active.len());
+        let catalog_voters =
+            if active.len() < CATALOG_VOTERS { copies } else { copies.max(CATALOG_VOTERS) };
+        self.place(GroupId::Catalog, &active[..catalog_voters]);
 
         let nodes_of =
             |placement: &Placement| placement.voters.iter().map(|seat| seat.node).collect();
         let regions = self.regions().map(|(_, placement)| nodes_of(placement)).collect();
-        for (region, nodes) in
-            spread(regions, &active, self.replication_factor.into()).iter().enumerate()
-        {
+        for (region, nodes) in spread(regions, &active, copies).iter().enumerate() {
             self.place(GroupId::Region(region), nodes);
         }
     }
@@ -257,6 +259,16 @@ mod tests {
         assert_eq!(topology.nodes_needed(), 5);
         settle_all(&mut topology);
         assert_eq!(topology.nodes_needed(), 3);
+    }
+
+    #[test]
+    fn no_group_gets_two_voters_unless_two_copies_were_asked_for() {
+        for (size, copies) in [(3, 3), (2, 1)] {
+            let (mut topology, _) = Topology::founded_by(member(0), 8);
+            topology.resize(size, copies);
+            topology.admit(member(1));
+            assert!(topology.placements.values().all(|placement| placement.voters.len() == 1));
+        }
     }
 
     #[test]

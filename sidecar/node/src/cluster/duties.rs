@@ -3,7 +3,7 @@
 use std::{future, sync::Arc};
 
 use runnel_consensus::{Leadership, Member};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::{Node, catalog::GroupId, error::Result};
 
@@ -65,6 +65,10 @@ impl Node {
 
     /// Takes a step towards the group's placement, and says whether there was none to take.
     async fn seat(&self, group: GroupId, leadership: &Leadership) -> Result<bool> {
+        // A snapshot from here may never get past the damage, and a peer's rebuilding waits for one.
+        if self.store.folder().damage().is_some() {
+            self.hand_over(group).await;
+        }
         let known = self.catalog.state().topology.clone();
         let Some(seating) = known.seating(group) else { return Ok(false) };
         if known.placements[&group].is_settled && leadership.is_seated(&seating) {
@@ -91,10 +95,9 @@ impl Node {
 
     /// A node that has been drained and stopped would otherwise be called for ever.
     async fn forget_silent_spares(&self, leadership: &Leadership) {
-        let (mut silent_before, mut next) = (Vec::new(), Instant::now());
+        let mut silent_before = Vec::new();
         loop {
-            next += self.pace().beats(SPARE_SILENCE_BEATS / 2);
-            tokio::time::sleep_until(next).await;
+            sleep(self.pace().beats(SPARE_SILENCE_BEATS / 2)).await;
             let topology = self.catalog.state().topology.clone();
             let spares = topology.members.keys().copied().filter(|node| topology.is_spare(*node));
             let silent: Vec<_> = spares

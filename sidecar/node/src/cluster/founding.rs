@@ -39,7 +39,9 @@ pub(super) async fn found(
     while let Some(reader) = &mut backup
         && let Some((group, page)) = reader.next_page().await?
     {
-        store.check_room()?;
+        store
+            .check_room()
+            .map_err(|cause| error!(DiskFull, "the whole backup must fit on node 0: {cause}"))?;
         imports
             .get(&group)
             .ok_or_else(|| error!(Invalid, "the backup has no {group}"))?

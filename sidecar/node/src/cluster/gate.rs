@@ -3,7 +3,7 @@
 //! A folder that has a membership is opened. An empty one waits until it is admitted by a peer, or
 //! told to found a cluster, and never decides by itself that there is none.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use runnel_proto::{Reason, peers::AskRequest};
@@ -16,11 +16,11 @@ use tokio::{
 use super::{
     Membership, Peers,
     ask::{self, Named},
+    comeback::come_back,
     founding,
     identity::Identity,
     peers::{Acquaintance, Introduce},
     scale::Admit,
-    survey::CheckRebuild,
 };
 use crate::{
     Node, Settings,
@@ -50,8 +50,10 @@ impl Gate {
             entering: Mutex::default(),
             node: SetOnce::new(),
         }));
-        if let Some(membership) = Identity::read(&gate.0.folder)?.membership {
-            gate.come_back(membership).await?;
+        if let Some(membership) = Identity::read(&gate.0.folder)?.membership
+            && let Some(node) = come_back(&gate.0.settings, &gate.0.folder, membership).await?
+        {
+            gate.publish(node)?;
         }
         if gate.node().is_none() && gate.0.settings.join.is_empty() {
             gate.found(None).await?;
@@ -141,82 +143,6 @@ impl Gate {
         ask::dispatch(node, &name, &body).await
     }
 
-    /// Opens the folder's node, or else empties the folder if the cluster can do without it.
-    async fn come_back(&self, membership: Membership) -> Result<()> {
-        let Parts { settings, folder, .. } = &*self.0;
-        settings.check(membership.cluster, "the data folder")?;
-        if membership.ordinal != settings.ordinal {
-            return Err(error!(
-                IncompatibleChange,
-                "the data folder is that of node {}, not node {}",
-                membership.ordinal,
-                settings.ordinal
-            ));
-        }
-        let peers = Peers::new(settings, Some(membership.cluster.id));
-        if let Some(damage) = folder.take_earlier_damage()?
-            && self.may_rebuild(&peers, membership).await
-        {
-            tracing::warn!(damage, "emptying the data folder, to rebuild it from the other nodes");
-            return Identity::renew(folder).map(drop);
-        }
-        // This only spares a restart: a node that runs finds out too. So it may not delay one.
-        let round =
-            tokio::time::timeout(settings.pace.beats(1), peers.call_round(Some(membership.node)))
-                .await;
-        if round
-            .iter()
-            .flatten()
-            .any(|(_, answer)| matches!(answer, Ok(Acquaintance::HasRemovedYou)))
-        {
-            tracing::info!("emptying the data folder, since the cluster has gone on without it");
-            return Identity::renew(folder).map(drop);
-        }
-
-        let opened = async {
-            // An empty store would vote as if it had never promised anything.
-            if !folder.has_data()? {
-                return Err(error!(Damaged, "the data folder has lost its database"));
-            }
-            Node::open(settings, self.store().await?, membership).await
-        };
-        match opened.await {
-            Ok(node) => self.publish(node),
-            Err(error)
-                if (error.reason == Reason::Damaged || folder.damage().is_some())
-                    && self.may_rebuild(&peers, membership).await =>
-            {
-                Identity::renew(folder)?;
-                // What failed to open may still hold files, so another process does the rest.
-                Err(error!(
-                    Damaged,
-                    "{error}; the node will rebuild from its peers when it is started again"
-                ))
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    /// The groups that this node led may need an election before they can tell.
-    async fn may_rebuild(&self, peers: &Peers, membership: Membership) -> bool {
-        let (settings, started) = (&self.0.settings, Instant::now());
-        let mut obstacle = error!(Unavailable, "no other node answers");
-        while !settings.join.is_empty() && started.elapsed() < settings.pace.silence() * 3 {
-            let round = peers.call_round(None).await.into_iter();
-            for (address, _) in
-                round.filter(|(_, answer)| matches!(answer, Ok(Acquaintance::Member)))
-            {
-                match peers.ask(&address, &CheckRebuild { node: membership.node }).await {
-                    Ok(()) => return true,
-                    Err(error) => obstacle = error,
-                }
-            }
-            sleep(settings.pace.beats(1)).await;
-        }
-        tracing::warn!(%obstacle, "the damaged data folder cannot be rebuilt from other nodes");
-        false
-    }
-
     async fn join(&self) -> Result<()> {
         let (Parts { settings, folder, .. }, peers) = (&*self.0, self.strangers());
         let identity = Identity::read(folder)?;
@@ -267,11 +193,11 @@ impl Gate {
         }
         let folder = self.0.folder.clone();
         blocking(move || Ok(folder.discard_data()?)).await?;
-        self.store().await
+        open_store(&self.0.settings, &self.0.folder).await
     }
+}
 
-    async fn store(&self) -> Result<Store> {
-        let (folder, options) = (self.0.folder.clone(), self.0.settings.storage.clone());
-        blocking(move || Ok(Store::open(folder, options)?)).await
-    }
+pub(super) async fn open_store(settings: &Settings, folder: &Arc<Folder>) -> Result<Store> {
+    let (folder, options) = (folder.clone(), settings.storage.clone());
+    blocking(move || Ok(Store::open(folder, options)?)).await
 }

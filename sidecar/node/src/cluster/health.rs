@@ -82,7 +82,7 @@ impl Node {
     }
 
     /// Says whether another attempt could do any good.
-    async fn hand_over(&self, group: GroupId) -> bool {
+    pub(super) async fn hand_over(&self, group: GroupId) -> bool {
         let Ok(leadership) = self.leadership(group) else { return false };
         let seats = self.catalog.state().topology.seats(group);
         let heirs: Vec<_> = seats
@@ -91,7 +91,7 @@ impl Node {
             .filter(|it| leadership.voters().contains(it))
             .collect();
         let _ = leadership.hand_over(&heirs).await;
-        heirs.iter().any(|heir| leadership.condition_of(*heir).is_some_and(|it| !it.is_leaving))
+        heirs.iter().any(|heir| leadership.condition_of(*heir).is_some_and(|it| !it.is_unfit))
     }
 
     async fn has_caught_up(&self) -> Result<bool> {

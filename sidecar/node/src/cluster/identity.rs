@@ -10,6 +10,8 @@ use crate::{
     error::{Result, error},
 };
 
+const ADVICE: &str = "if other nodes have copies of its regions, give this one an empty folder";
+
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Identity {
     pub(super) token: Uuid,
@@ -28,10 +30,10 @@ impl Identity {
     pub(super) fn read(folder: &Folder) -> Result<Self> {
         match folder.identity()? {
             Some(text) => serde_json::from_str(&text).map_err(|cause| {
-                error!(Damaged, "the data folder's identity file is damaged: {cause}")
+                error!(Damaged, "the data folder's identity file is damaged ({cause}); {ADVICE}")
             }),
             None if folder.has_data()? => {
-                Err(error!(Damaged, "the data folder holds data but no identity file"))
+                Err(error!(Damaged, "the data folder holds data but no identity file; {ADVICE}"))
             }
             None => Self::renew(folder),
         }

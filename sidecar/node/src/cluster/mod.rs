@@ -1,11 +1,12 @@
 //! Being one of several nodes: getting in, talking to the others, holding replicas, and leaving.
 //!
 //! ```text
-//! gate ──► (found, restore or join) ──► Node ──► seats ──► duties, while a seat leads
-//!                                         └────► route ──► peers ──► ask, on the other node
+//! gate ──► (comeback, founding or join) ──► Node ──► seats ──► duties, while a seat leads
+//!                                            └────► route ──► peers ──► ask, on the other node
 //! ```
 
 mod ask;
+mod comeback;
 mod duties;
 mod founding;
 mod gate;

@@ -37,9 +37,21 @@ impl Ask for Admit {
         let mut members = topology.members.iter();
         if let Some((rival, Member { address, ordinal, .. })) =
             members.find(|(_, it)| it.ordinal == member.ordinal && it.token != member.token)
-            && node.report_of(*rival).await.is_some()
         {
-            return Err(error!(NameConflict, "node {ordinal} is running already, at {address}"));
+            let survey = node.survey(topology.clone()).await;
+            if survey.reports.contains_key(rival) {
+                return Err(error!(
+                    NameConflict,
+                    "node {ordinal} is running already, at {address}"
+                ));
+            }
+            // The old folder may only be mislaid, and is emptied if it returns after being replaced.
+            survey.check_dispensable(*rival).map_err(|cause| {
+                error!(
+                    Unavailable,
+                    "node {ordinal} cannot start afresh, since {cause}; bring back its data folder"
+                )
+            })?;
         }
         let id = node.change_topology(|topology| topology.admit(member.clone())).await?;
         Ok(Membership { cluster, node: id, ordinal: member.ordinal })

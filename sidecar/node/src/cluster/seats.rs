@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use runnel_consensus::Member;
-use runnel_consensus::SeatId;
+use runnel_consensus::{Member, SeatId};
 use runnel_storage::Space;
 
 use crate::{Node, catalog::GroupId, error::Result, region::RegionReplica};
@@ -25,9 +24,11 @@ impl Node {
         let mut catalogs = self.catalog.watch();
         loop {
             let topology = catalogs.borrow_and_update().topology.clone();
-            if let Err(error) =
-                async { self.take_seats().await.and(self.clear_foreign_shelves().await) }.await
-            {
+            let follow = async {
+                self.take_seats().await?;
+                self.clear_foreign_shelves().await
+            };
+            if let Err(error) = follow.await {
                 return self.fail(error);
             }
             if catalogs.wait_for(|it| !Arc::ptr_eq(&it.topology, &topology)).await.is_err() {

@@ -8,14 +8,14 @@ use std::{
 use futures::future::join_all;
 use itertools::Itertools;
 use runnel_consensus::SeatId;
-use runnel_proto::{ClusterFigures, NodeFigures};
+use runnel_proto::{ClusterFigures, NodeFigures, NodeState};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Ask;
 use crate::{
     Error, Node,
-    catalog::{GroupId, NodeId, Topology},
+    catalog::{GroupId, NodeId, Seat, Topology},
     error::{Result, error},
 };
 
@@ -40,7 +40,8 @@ pub(super) struct Report {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Led {
     term: u64,
-    voters: BTreeSet<SeatId>,
+    /// Two sets while one is taking over from the other. Each needs its own majority.
+    voters: Vec<BTreeSet<SeatId>>,
     in_sync: BTreeSet<SeatId>,
     pub(super) bytes: u64,
 }
@@ -63,7 +64,7 @@ impl Ask for SendReport {
             let in_sync = leadership.in_sync().await;
             Some((
                 group,
-                Led { term: leadership.term(), voters: leadership.voters(), in_sync, bytes },
+                Led { term: leadership.term(), voters: leadership.voter_sets(), in_sync, bytes },
             ))
         }));
         Ok(Report {
@@ -87,18 +88,9 @@ impl Ask for CheckRebuild {
 
     async fn answer(self, node: &Node) -> Result<()> {
         let mut survey = node.survey(node.current_catalog().await?.topology.clone()).await;
-        let topology = survey.topology.clone();
-        let held = topology.placements.iter().filter(|(_, it)| it.seat_on(self.node).is_some());
         // A node that knows of damage may be about to empty its folder too.
         survey.reports.retain(|id, it| *id == self.node || it.problem.is_none());
-        for (group, placement) in held {
-            let others = survey.copies(*group).filter(|holder| *holder != self.node).count();
-            let voters = survey.leader(*group).map_or(usize::MAX, |led| led.voters.len());
-            if others * 2 <= voters || !placement.is_settled {
-                return Err(error!(Unavailable, "{group} has too few other copies"));
-            }
-        }
-        Ok(())
+        survey.check_dispensable(self.node)
     }
 }
 
@@ -109,7 +101,7 @@ pub(super) struct Survey {
 }
 
 impl Node {
-    pub(super) async fn report_of(&self, node: NodeId) -> Option<Report> {
+    async fn report_of(&self, node: NodeId) -> Option<Report> {
         timeout(self.pace().beats(4), self.ask_node(node, SendReport { node })).await.ok()?.ok()
     }
 
@@ -153,23 +145,38 @@ impl Survey {
         self.reports.values().filter_map(|report| report.led.get(&group)).max_by_key(|led| led.term)
     }
 
-    /// The nodes that answer, and have an up-to-date copy that votes.
-    fn copies(&self, group: GroupId) -> impl Iterator<Item = NodeId> {
+    /// Fails unless every group that the node holds has an up-to-date majority without it.
+    pub(super) fn check_dispensable(&self, node: NodeId) -> Result<()> {
+        for (group, _) in
+            self.topology.placements.iter().filter(|(_, it)| it.seat_on(node).is_some())
+        {
+            let others: BTreeSet<_> =
+                self.copies(*group).filter(|it| it.node != node).map(|it| it.id).collect();
+            let is_majority =
+                |voters: &BTreeSet<_>| voters.intersection(&others).count() * 2 > voters.len();
+            if !self.leader(*group).is_some_and(|led| led.voters.iter().all(is_majority)) {
+                return Err(error!(Unavailable, "{group} has too few other copies"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The seats that vote and are up to date, on nodes that answer.
+    fn copies(&self, group: GroupId) -> impl Iterator<Item = Seat> {
         let is_current = move |seat| {
-            self.leader(group)
-                .is_some_and(|led| led.voters.contains(&seat) && led.in_sync.contains(&seat))
+            self.leader(group).is_some_and(|led| {
+                led.voters.iter().any(|it| it.contains(&seat)) && led.in_sync.contains(&seat)
+            })
         };
         let seats = self.topology.seats(group).into_iter();
-        seats
-            .filter(move |seat| is_current(seat.id) && self.reports.contains_key(&seat.node))
-            .map(|seat| seat.node)
+        seats.filter(move |seat| is_current(seat.id) && self.reports.contains_key(&seat.node))
     }
 
     fn nodes(&self) -> Vec<NodeFigures> {
         let topology = &self.topology;
         let absent = |ordinal: u16| NodeFigures {
             ordinal: ordinal.into(),
-            state: "NotJoined".into(),
+            state: NodeState::NotJoined.into(),
             ..NodeFigures::default()
         };
         let mut nodes: BTreeMap<_, _> =
@@ -178,11 +185,11 @@ impl Survey {
             let report = self.reports.get(id);
             let state = match report {
                 None if topology.is_spare(*id) => continue,
-                None => "Unreachable",
-                Some(_) if topology.is_spare(*id) => "Spare",
-                Some(_) if member.ordinal >= topology.size => "Draining",
-                Some(report) if report.is_ready => "Ready",
-                Some(_) => "CatchingUp",
+                None => NodeState::Unreachable,
+                Some(_) if topology.is_spare(*id) => NodeState::Spare,
+                Some(_) if member.ordinal >= topology.size => NodeState::Draining,
+                Some(report) if report.is_ready => NodeState::Ready,
+                Some(_) => NodeState::CatchingUp,
             };
             let leads = |group| report.is_some_and(|it| it.led.contains_key(&group));
             let figures = NodeFigures {
@@ -201,8 +208,12 @@ impl Survey {
     }
 
     fn problem(&self, figures: &ClusterFigures, unavailable: &[usize]) -> Option<Error> {
-        let unready = figures.nodes.iter().filter(|it| !["Ready", "Spare"].contains(&&*it.state));
-        let unready = unready.map(|it| format!("; node {} is {}", it.ordinal, it.state)).join("");
+        let unready = figures
+            .nodes
+            .iter()
+            .filter(|it| ![NodeState::Ready, NodeState::Spare].contains(&it.state()));
+        let unready =
+            unready.map(|it| format!("; node {} is {:?}", it.ordinal, it.state())).join("");
         let troubled = figures.nodes.iter().find_map(|it| Some((it.ordinal, it.problem.as_ref()?)));
         let ClusterFigures { regions_moving: moving, regions_under_replicated: short, .. } =
             figures;

@@ -59,13 +59,9 @@ pub(super) async fn rows_are_stored_once_and_in_order(
 }
 
 pub(super) async fn all_is_committed(client: &Client, rows: usize) {
-    for batch in query(client, "SHOW SUBSCRIPTIONS DETAILS ON live").await {
-        let figures = |name: &str| batch[name].as_primitive::<Int64Type>().values().to_vec();
-        assert_eq!(
-            (figures("CommittedRows"), figures("LagRows")),
-            (vec![rows as i64; 2], vec![0; 2])
-        );
-    }
+    let batches = query(client, "SHOW SUBSCRIPTIONS DETAILS ON live").await;
+    let figures = |name: &str| batches[0][name].as_primitive::<Int64Type>().values().to_vec();
+    assert_eq!((figures("CommittedRows"), figures("LagRows")), (vec![rows as i64; 2], vec![0; 2]));
 }
 
 /// The aggregates of a cluster of one node, to which nothing happens.

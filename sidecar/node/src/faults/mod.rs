@@ -88,6 +88,7 @@ async fn run(seed: u64) {
     checks::rows_are_stored_once_and_in_order(&client, &rows).await;
     checks::all_is_committed(&client, rows.len()).await;
     let expected = checks::aggregates_without_faults(&rows).await;
+    assert_eq!(expected.len(), 11, "there are ten digits and one total");
     assert_eq!(checks::aggregates(&client).await, expected, "the aggregates are wrong");
     checks::replicas_agree(&mut world).await;
     assert_eq!(
