@@ -20,8 +20,8 @@ impl Node {
         self.view_of(try_join_all(regions).await?).await
     }
 
-    /// Has the current catalog. A region may be a moment behind, and it has the last that was known of one
-    /// that is unavailable.
+    /// The catalog is current. A region may be a moment behind or, if it is unavailable, as it was
+    /// last known.
     pub(crate) async fn recent_view(&self) -> Result<View> {
         let regions = (0..self.regions.len()).map(|region| self.recent_state(region));
         self.view_of(join_all(regions).await).await

@@ -14,18 +14,20 @@ use crate::support::*;
 
 /// Empty nodes that know of each other.
 fn strangers<const N: usize>() -> [TestNode; N] {
-    let peers = [(); N].map(|()| format!("127.0.0.1:{}", free_port()));
-    std::array::from_fn(|ordinal| {
-        let (join, number) = (peers.join(","), ordinal.to_string());
-        TestNode::start_with(&[
-            "--join",
-            &join,
-            "--peer-listen",
-            &peers[ordinal],
-            "--ordinal",
-            &number,
-        ])
-    })
+    let peers = [(); N].map(|()| peer_address());
+    std::array::from_fn(|ordinal| TestNode::start_with(flags(&peers, ordinal)))
+}
+
+fn peer_address() -> String {
+    format!("127.0.0.1:{}", free_port())
+}
+
+fn flags(peers: &[String], ordinal: usize) -> Vec<String> {
+    vec![
+        format!("--join={}", peers.join(",")),
+        format!("--peer-listen={}", peers[ordinal]),
+        format!("--ordinal={ordinal}"),
+    ]
 }
 
 fn three_nodes() -> [TestNode; 3] {
@@ -84,6 +86,24 @@ fn a_cluster_is_founded_once_and_only_by_node_0_with_all_its_peers_empty() {
     first.restart();
     first.run(&["cluster", "found"], "").fails_with("in a cluster already");
     eventually(|| second.run(&["cluster", "status"], "").stderr.contains("no majority"));
+}
+
+#[tokio::test]
+async fn a_lone_node_grows_into_a_cluster_whose_nodes_can_change_address() {
+    let (mut first, mut peers) = (TestNode::start(), [(); 3].map(|()| peer_address()));
+    first.write(tens(10)).await;
+    first.flags = flags(&peers, 0);
+    first.restart();
+    let [mut second, _third] = [1, 2].map(|ordinal| TestNode::start_with(flags(&peers, ordinal)));
+    first.run(&["cluster", "scale", "3"], "").rows();
+    await_health(&first);
+
+    peers[1] = peer_address();
+    second.flags = flags(&peers, 1);
+    second.restart();
+    await_health(&first);
+    first.stop();
+    assert_eq!(stored(&second), (0..100).collect_vec());
 }
 
 #[test]

@@ -29,7 +29,8 @@ pub(crate) struct TestNode {
     pub(crate) address: String,
     process: Child,
     folder: TempDir,
-    flags: Vec<String>,
+    /// For the next start.
+    pub(crate) flags: Vec<String>,
 }
 
 /// How a command ended.
@@ -76,11 +77,10 @@ impl Ran {
 
 impl TestNode {
     pub(crate) fn start() -> Self {
-        Self::start_with(&[])
+        Self::start_with(Vec::new())
     }
 
-    pub(crate) fn start_with(flags: &[&str]) -> Self {
-        let flags: Vec<String> = flags.iter().map(ToString::to_string).collect();
+    pub(crate) fn start_with(flags: Vec<String>) -> Self {
         let (folder, address) =
             (tempfile::tempdir().unwrap(), format!("http://127.0.0.1:{}", free_port()));
         let mut node = Self {
