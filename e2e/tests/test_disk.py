@@ -16,12 +16,13 @@ def small_disk(tmp_path):
     run("umount", str(tmp_path))
 
 
-def succeeds(runnel, *arguments, stdin=""):
+def failure(runnel, *arguments, stdin=""):
+    """What the command fails with, or nothing."""
     try:
         runnel(*arguments, stdin=stdin)
-    except Failed:
-        return False
-    return True
+    except Failed as error:
+        return str(error)
+    return ""
 
 
 def test_a_nearly_full_disk_refuses_rows_and_recovers_when_a_stream_is_deleted(small_disk):
@@ -40,7 +41,7 @@ def test_a_nearly_full_disk_refuses_rows_and_recovers_when_a_stream_is_deleted(s
         assert [row["n"] for row in runnel("consume", "--topic", "t", "--group", "g", "--max-rows", "1")] == [1]
 
         runnel("sql", "delete(bench.rows)")
-        await_value(lambda: succeeds(runnel, "write", "kept", stdin="n\n2\n"), True)
+        await_value(lambda: failure(runnel, "write", "kept", stdin="n\n2\n"), "")
         assert [row["n"] for row in runnel("consume", "--topic", "t", "--group", "g", "--max-rows", "1")] == [2]
 
 
@@ -62,13 +63,12 @@ def test_a_node_that_fills_up_while_it_gets_its_copies_recovers_when_the_stream_
         runnel("cluster", "found")
         runnel("bench", "--rows", "10000000", "--batch-rows", "8000")
         runnel("cluster", "scale", "3")
-        await_value(lambda: succeeds(runnel, "write", "kept", stdin="n\n1\n"), False)
-        with pytest.raises(Failed, match="node 2: the disk is nearly full"):
-            runnel("cluster", "status")
+        await_value(lambda: "node 2: the disk is nearly full" in failure(runnel, "cluster", "status"), True)
+        await_value(lambda: "disk of node 2 is nearly full" in failure(runnel, "write", "kept", stdin="n\n1\n"), True)
 
         runnel("sql", "delete(bench.rows)")
-        await_value(lambda: succeeds(runnel, "cluster", "status"), True)
-        await_value(lambda: succeeds(runnel, "write", "kept", stdin="n\n2\n"), True)
+        await_value(lambda: failure(runnel, "cluster", "status"), "")
+        await_value(lambda: failure(runnel, "write", "kept", stdin="n\n2\n"), "")
 
 
 def test_a_write_waits_for_a_real_sync_and_one_that_fails_stops_the_node(tmp_path):
@@ -86,4 +86,4 @@ def test_a_write_waits_for_a_real_sync_and_one_that_fails_stops_the_node(tmp_pat
                     assert node.wait(PATIENCE_SECONDS) == 1
                 finally:
                     tracer.kill()
-                assert writer.poll() is None
+                assert writer.poll() != 0

@@ -4,7 +4,7 @@
 use std::{collections::HashMap, ops::Bound, sync::Arc};
 
 use bytes::Bytes;
-use fjall::{Database, Keyspace, KvSeparationOptions, UserKey};
+use fjall::{AbstractTree, Database, Keyspace, KvSeparationOptions, UserKey};
 use parking_lot::{Mutex, RwLock};
 
 use crate::{
@@ -160,6 +160,9 @@ impl Generations {
 
     pub(crate) fn delete(&self, dead: &Arc<Generation>) -> Result<()> {
         self.all.write().retain(|generation| !Arc::ptr_eq(generation, dead));
+        // fjall keeps a deleted keyspace's files open if they have been read, and their space with
+        // them. It closes only those that the tree has dropped.
+        dead.keyspace.tree.drop_range::<&[u8], _>(..).map_err(fjall::Error::from)?;
         Ok(self.database.delete_keyspace(dead.keyspace.clone())?)
     }
 
