@@ -76,9 +76,10 @@ def test_a_write_waits_for_a_real_sync_and_one_that_fails_stops_the_node(tmp_pat
         runnel = Runnel.at(address)
         runnel("write", "kept", stdin="n\n1\n")
         injection = ["--trace=fdatasync", "--inject=fdatasync:error=EIO", f"--output={tmp_path / 'trace'}"]
-        strace = ["strace", "--follow-forks", f"--attach={node.pid}", *injection]
+        # It finds the threads through /proc, and the one mounted here is that of the test cluster.
+        strace = ["unshare", "--mount-proc", "strace", "--follow-forks", f"--attach={node.pid}", *injection]
         with subprocess.Popen(strace, stderr=subprocess.PIPE, text=True) as tracer:
-            assert "attached" in tracer.stderr.readline()
+            assert "threads" in tracer.stderr.readline()
             with running(*runnel.prefix, "write", "kept") as writer:
                 writer.stdin.write("n\n2\n")
                 writer.stdin.close()
