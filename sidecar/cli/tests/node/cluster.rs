@@ -38,6 +38,19 @@ fn three_nodes() -> [TestNode; 3] {
     nodes
 }
 
+/// Nodes 1 and 2 get the rows in a snapshot. In their logs, damage would stop them at any moment.
+async fn three_nodes_with_old_rows(partitions: u16, rows: i64) -> [TestNode; 3] {
+    let nodes = strangers();
+    nodes[0].run(&["cluster", "found"], "").rows();
+    nodes[0]
+        .apply("Stream", "rows", &format!("database: db, table: rows, partitions: {partitions}"))
+        .rows();
+    nodes[0].write([numbers(0..rows)]).await;
+    nodes[0].run(&["cluster", "scale", "3"], "").rows();
+    await_health(&nodes[0]);
+    nodes
+}
+
 fn await_health(node: &TestNode) {
     eventually(|| node.run(&["cluster", "status"], "").succeeded);
 }
@@ -129,9 +142,7 @@ fn scaling_down_is_refused_while_it_would_lose_copies_or_needs_a_node_that_is_do
 
 #[tokio::test]
 async fn a_damaged_batch_is_read_from_a_peer_and_its_node_rebuilds() {
-    let mut nodes = three_nodes();
-    nodes[0].write([numbers(0..5_000)]).await;
-    await_health(&nodes[0]);
+    let mut nodes = three_nodes_with_old_rows(1, 5_000).await;
     damage_rows(&mut nodes[1]);
     nodes[1].restart();
     await_health(&nodes[0]);
@@ -146,12 +157,7 @@ async fn a_damaged_batch_is_read_from_a_peer_and_its_node_rebuilds() {
 
 #[tokio::test]
 async fn a_leader_with_a_damaged_batch_lets_a_sound_node_do_the_rebuilding() {
-    let mut nodes = strangers::<3>();
-    nodes[0].run(&["cluster", "found"], "").rows();
-    nodes[0].apply("Stream", "rows", "database: db, table: rows, partitions: 8").rows();
-    nodes[0].write([numbers(0..50_000)]).await;
-    nodes[0].run(&["cluster", "scale", "3"], "").rows();
-    await_health(&nodes[0]);
+    let mut nodes = three_nodes_with_old_rows(8, 50_000).await;
     damage_rows(&mut nodes[1]);
     nodes[1].restart();
     eventually(|| !nodes[0].run(&["cluster", "status"], "").stdout.contains(r#""Leaders":0"#));
