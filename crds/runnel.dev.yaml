@@ -408,10 +408,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A partitioned log of typed rows. A first write makes one too; declare it to fix its columns or partitions.
+        description: A partitioned log of typed rows. A first write makes one too; declare it to fix its columns, partitions or retention.
         properties:
           spec:
-            description: The stream's name, partitions and columns.
+            description: The stream's name, partitions, columns and retention.
             properties:
               allowNewColumns:
                 default: true
@@ -473,12 +473,28 @@ spec:
                 - message: partitions cannot change; make a new resource instead
                   rule: self == oldSelf
               retention:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: |-
+                  Rows expire at whichever limit they reach first, and raising one brings none back. By default
+                  all are kept.
+                nullable: true
+                properties:
+                  bytes:
+                    description: The limit in bytes, over all partitions, or -1 for none.
+                    format: int64
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: bytes must be positive, or -1 for no limit
+                      rule: self > 0 || self == -1
+                  ms:
+                    description: The limit in milliseconds since a row arrived, or -1 for none.
+                    format: int64
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: ms must be positive, or -1 for no limit
+                      rule: self > 0 || self == -1
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               table:
                 description: The second half of the stream's name. Immutable.
                 maxLength: 255
@@ -505,7 +521,7 @@ spec:
             nullable: true
             properties:
               bytes:
-                description: The size of the stored rows, as they were written.
+                description: The size of those rows, as they were written.
                 format: int64
                 type: integer
               columnCount:
@@ -574,7 +590,7 @@ spec:
                 format: int64
                 type: integer
               rows:
-                description: The number of stored rows.
+                description: The number of rows that have not expired.
                 format: int64
                 type: integer
             required:
@@ -772,6 +788,10 @@ spec:
                       description: The error of one of the last rows that failed.
                       nullable: true
                       type: string
+                    lostRows:
+                      description: The rows that the parent's retention took while the definition was stopped.
+                      format: int64
+                      type: integer
                     name:
                       description: The output's name, with its database.
                       type: string
@@ -789,6 +809,7 @@ spec:
                   - failedRows
                   - kind
                   - lagRows
+                  - lostRows
                   - name
                   - rowsIn
                   - rowsOut
@@ -880,11 +901,16 @@ spec:
                 nullable: true
                 x-kubernetes-int-or-string: true
               format:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: |-
+                  SubscriptionRecordHandler (the default) delivers rows, and SubscriptionTsFileHandler (or
+                  TsFileHandler) TsFiles. Immutable.
+                enum:
+                - SubscriptionRecordHandler
+                - SubscriptionTsFileHandler
+                - TsFileHandler
+                - null
+                nullable: true
                 type: string
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               ifNoPrivileges:
                 description: 'Reserved: this version of Runnel does not support this field.'
                 type: string
@@ -892,11 +918,11 @@ spec:
                 - message: this version of Runnel does not support this field
                   rule: 'false'
               looseRange:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: |-
+                  time, path, "time,path" or all. With time, a stored batch that overlaps the times is handed out
+                  whole; with path, it keeps all its columns.
+                nullable: true
                 type: string
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               mode:
                 description: |-
                   snapshot (the default) shows the rows stored when a group first subscribes; incremental
@@ -920,25 +946,59 @@ spec:
                 nullable: true
                 type: string
               orderMode:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: Whichever is given, each region's rows come in their order of arrival, which satisfies all three.
+                enum:
+                - leader-only
+                - multi-writer
+                - per-writer
+                - null
+                nullable: true
                 type: string
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               processor:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: Thins out the rows of each device.
+                nullable: true
+                properties:
+                  name:
+                    description: The rule by which rows are kept.
+                    enum:
+                    - do-nothing-processor
+                    - tumbling-time-sampling-processor
+                    - changing-value-sampling-processor
+                    - sdt-sampling-processor
+                    type: string
+                  parameters:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      tumbling-time.interval-seconds; or compression-deviation, min-time-interval and
+                      max-time-interval, after "changing-value." or "sdt.". The values are strings.
+                    type: object
+                required:
+                - name
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               retention:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: |-
+                  How much is held for a slow group past the streams' own retention; by default 536870912 bytes,
+                  of any age. For incremental and live topics. Immutable.
+                nullable: true
+                properties:
+                  bytes:
+                    description: The limit in bytes, over all partitions, or -1 for none.
+                    format: int64
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: bytes must be positive, or -1 for no limit
+                      rule: self > 0 || self == -1
+                  ms:
+                    description: The limit in milliseconds since a row arrived, or -1 for none.
+                    format: int64
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: ms must be positive, or -1 for no limit
+                      rule: self > 0 || self == -1
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               startTime:
                 description: |-
                   The first event time shown: a time, a date, an integer in the cluster's precision, or "now",
@@ -946,11 +1006,9 @@ spec:
                 nullable: true
                 x-kubernetes-int-or-string: true
               strict:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: true applies every filter to every row, and false is the looseRange all. It wins over looseRange.
+                nullable: true
                 type: boolean
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               table:
                 description: A regex for whole table names, in any case. By default, all match.
                 nullable: true
@@ -961,8 +1019,20 @@ spec:
             x-kubernetes-validations:
             - message: name cannot change; make a new resource instead
               rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)
+            - message: format cannot change; make a new resource instead
+              rule: has(self.format) == has(oldSelf.format) && (!has(self.format) || self.format == oldSelf.format)
+            - message: retention cannot change; make a new resource instead
+              rule: has(self.retention) == has(oldSelf.retention) && (!has(self.retention) || self.retention == oldSelf.retention)
             - message: an incremental topic takes no startTime or endTime; use the mode live
               rule: '!has(self.mode) || !(self.mode in [''incremental'', ''consensus'']) || !(has(self.startTime) || has(self.endTime))'
+            - message: an incremental topic takes no strict or looseRange; use the mode live
+              rule: '!has(self.mode) || !(self.mode in [''incremental'', ''consensus'']) || !(has(self.strict) || has(self.looseRange))'
+            - message: an incremental topic takes no processor; use the mode live
+              rule: '!has(self.mode) || !(self.mode in [''incremental'', ''consensus'']) || !(has(self.processor))'
+            - message: an incremental topic takes no TsFile format; use the mode live
+              rule: '!has(self.mode) || !(self.mode in [''incremental'', ''consensus'']) || !(has(self.format) && self.format != ''SubscriptionRecordHandler'')'
+            - message: a snapshot topic takes no retention; use the mode live or incremental
+              rule: '!has(self.retention) || (has(self.mode) ? self.mode != ''snapshot'' : has(self.startTime))'
           status:
             default:
               observedGeneration: -1
@@ -1055,12 +1125,17 @@ spec:
                       description: The rows that the group has not yet committed or passed over.
                       format: int64
                       type: integer
+                    lostRows:
+                      description: The rows that retention removed before the group had committed them.
+                      format: int64
+                      type: integer
                   required:
                   - consumerCount
                   - consumerGroup
                   - consumers
                   - id
                   - lagRows
+                  - lostRows
                   type: object
                 type: array
             required:
@@ -1141,12 +1216,21 @@ spec:
                 nullable: true
                 type: string
               reset:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: Moves the group on all its topics, once for each id.
+                nullable: true
+                properties:
+                  id:
+                    description: Any name. The cluster remembers it, so give a new one to move the group again.
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                  to:
+                    description: 'earliest, latest, or a time of arrival: a time, a date or an integer in the cluster''s precision.'
+                    x-kubernetes-int-or-string: true
+                required:
+                - id
+                - to
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               topics:
                 description: |-
                   The topics' names inside the cluster. The group is subscribed to these, and to no others,
@@ -1251,7 +1335,7 @@ spec:
                       format: int64
                       type: integer
                     lagRows:
-                      description: The rows not yet committed or passed over. With a time filter this is an upper bound.
+                      description: The rows not yet committed or passed over. With a time filter or a processor this is an upper bound.
                       format: int64
                       type: integer
                     lastCommitTime:
@@ -1259,8 +1343,16 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    lostRows:
+                      description: The rows that retention removed before the group had committed them.
+                      format: int64
+                      type: integer
                     redeliveredRows:
-                      description: The rows handed out more than once, since the node started.
+                      description: The rows handed out more than once, since the coordinating node last changed.
+                      format: int64
+                      type: integer
+                    skippedRows:
+                      description: The rows withheld for lack of a privilege. This version has no privileges, and withholds none.
                       format: int64
                       type: integer
                     state:
@@ -1276,7 +1368,9 @@ spec:
                   - id
                   - inFlightRows
                   - lagRows
+                  - lostRows
                   - redeliveredRows
+                  - skippedRows
                   - state
                   - topic
                   type: object

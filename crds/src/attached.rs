@@ -17,10 +17,22 @@ pub trait Attached: Reported {
     /// The status figures in what a node reports, if they are of this kind.
     fn figures(reported: Figures) -> Option<Self::Figures>;
 
+    /// What retention has taken from each reader that these figures list.
+    fn losses(_figures: &Self::Figures) -> Vec<Loss> {
+        Vec::new()
+    }
+
     fn owner(&self) -> Owner {
         let namespace = self.namespace().unwrap_or_else(|| "default".into());
         Owner { kind: Self::kind(&()).into(), namespace, name: self.name_any() }
     }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Loss {
+    /// A subscription or an output, in words.
+    pub reader: String,
+    pub rows: i64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,9 +50,8 @@ pub(crate) fn immutable(field: &str) -> Rule {
 }
 
 /// A rule on the field itself would not run when the field is added or removed.
-pub(crate) fn immutable_name() -> Rule {
-    Rule::new(
-        "has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)",
-    )
-    .message("name cannot change; make a new resource instead")
+pub(crate) fn immutable_if_set(field: &str) -> Rule {
+    let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
+    Rule::new(format!("has({new}) == has({old}) && (!has({new}) || {new} == {old})"))
+        .message(&*format!("{field} cannot change; make a new resource instead"))
 }

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attached, DeletionPolicy, Status,
-    attached::{CLUSTER_PATTERN, immutable, immutable_name},
+    Attached, DeletionPolicy, Loss, Status, TimeBound,
+    attached::{CLUSTER_PATTERN, immutable, immutable_if_set},
     status::{capped, reported, signed},
 };
 
@@ -28,7 +28,7 @@ use crate::{
 #[kube(printcolumn(name = "Topics", type_ = "string", json_path = ".spec.topics"))]
 #[kube(printcolumn(name = "Consumers", type_ = "integer", json_path = ".status.consumers"))]
 #[kube(printcolumn(name = "Lag", type_ = "integer", json_path = ".status.lagRows"))]
-#[x_kube(validation = immutable_name())]
+#[x_kube(validation = immutable_if_set("name"))]
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerGroupSpec {
     /// The StorageCluster: its name, or namespace/name. Immutable.
@@ -48,6 +48,17 @@ pub struct ConsumerGroupSpec {
     /// How long a consumer may hold a message before it is handed out again, like 500ms, 60s or 5m.
     /// The default is 60s.
     pub redeliver_after: Option<String>,
+    /// Moves the group on all its topics, once for each id.
+    pub reset: Option<Reset>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Reset {
+    /// Any name. The cluster remembers it, so give a new one to move the group again.
+    #[schemars(length(min = 1, max = 255))]
+    pub id: String,
+    /// earliest, latest, or a time of arrival: a time, a date or an integer in the cluster's precision.
+    pub to: TimeBound,
 }
 
 pub type ConsumerGroupStatus = Status<GroupFigures>;
@@ -78,14 +89,18 @@ pub struct GroupSubscription {
     pub consumers: Vec<String>,
     /// The number of those consumers.
     pub consumer_count: i64,
-    /// The rows not yet committed or passed over. With a time filter this is an upper bound.
+    /// The rows not yet committed or passed over. With a time filter or a processor this is an upper bound.
     pub lag_rows: i64,
     /// The rows that consumers hold and have not committed.
     pub in_flight_rows: i64,
     /// The rows that were delivered and committed.
     pub committed_rows: i64,
-    /// The rows handed out more than once, since the node started.
+    /// The rows handed out more than once, since the coordinating node last changed.
     pub redelivered_rows: i64,
+    /// The rows that retention removed before the group had committed them.
+    pub lost_rows: i64,
+    /// The rows withheld for lack of a privilege. This version has no privileges, and withholds none.
+    pub skipped_rows: i64,
     /// When a consumer last committed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_commit_time: Option<Time>,
@@ -105,6 +120,8 @@ impl From<proto::SubscriptionFigures> for GroupSubscription {
             in_flight_rows: signed(subscription.in_flight_rows),
             committed_rows: signed(subscription.committed_rows),
             redelivered_rows: signed(subscription.redelivered_rows),
+            lost_rows: signed(subscription.lost_rows),
+            skipped_rows: signed(subscription.skipped_rows),
             last_commit_time: last_commit
                 .and_then(|second| Timestamp::from_second(second).ok())
                 .map(Time),
@@ -124,14 +141,30 @@ impl Attached for ConsumerGroup {
     }
 
     fn declaration(&self) -> Declaration {
-        let ConsumerGroupSpec { name, topics, ordered, redeliver_after, .. } = self.spec.clone();
+        let ConsumerGroupSpec { name, topics, ordered, redeliver_after, reset, .. } =
+            self.spec.clone();
         let (name, redeliver_after) =
             (name.unwrap_or_else(|| self.name_any()), redeliver_after.unwrap_or_default());
-        Declaration::Group(proto::GroupDeclaration { name, topics, ordered, redeliver_after })
+        let reset = reset.map(|Reset { id, to }| proto::Reset { id, to: to.to_string() });
+        Declaration::Group(proto::GroupDeclaration {
+            name,
+            topics,
+            ordered,
+            redeliver_after,
+            reset,
+        })
     }
 
     fn deletion_policy(&self) -> DeletionPolicy {
         DeletionPolicy::Retain
+    }
+
+    fn losses(figures: &GroupFigures) -> Vec<Loss> {
+        let loss = |it: &GroupSubscription| Loss {
+            reader: format!("subscription {}", it.id),
+            rows: it.lost_rows,
+        };
+        figures.subscriptions.iter().map(loss).collect()
     }
 
     fn figures(reported: Figures) -> Option<GroupFigures> {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attached, Column, DeletionPolicy, Status,
+    Attached, Column, DeletionPolicy, Loss, Status,
     attached::{CLUSTER_PATTERN, immutable},
     status::{capped, reported, signed},
     stream::default_database,
@@ -77,6 +77,8 @@ pub struct Output {
     pub rows_out: i64,
     /// The rows still to be processed.
     pub lag_rows: i64,
+    /// The rows that the parent's retention took while the definition was stopped.
+    pub lost_rows: i64,
     /// The rows left out because of an error, such as a division by zero.
     pub failed_rows: i64,
     /// The error of one of the last rows that failed.
@@ -94,6 +96,7 @@ impl From<proto::OutputFigures> for Output {
             rows_in: signed(output.rows_in),
             rows_out: signed(output.rows_out),
             lag_rows: signed(output.lag_rows),
+            lost_rows: signed(output.lost_rows),
             failed_rows: signed(output.failed_rows),
             last_error: output.last_error,
         }
@@ -120,6 +123,11 @@ impl Attached for Pipeline {
 
     fn deletion_policy(&self) -> DeletionPolicy {
         self.spec.deletion_policy
+    }
+
+    fn losses(figures: &PipelineFigures) -> Vec<Loss> {
+        let loss = |it: &Output| Loss { reader: format!("output {}", it.name), rows: it.lost_rows };
+        figures.outputs.iter().map(loss).collect()
     }
 
     fn figures(reported: Figures) -> Option<PipelineFigures> {

@@ -4,12 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attached, DeletionPolicy, Status,
+    Attached, DeletionPolicy, Retention, Status,
     attached::{CLUSTER_PATTERN, immutable},
     status::{capped, reported, signed},
 };
 
-/// The stream's name, partitions and columns.
+/// The stream's name, partitions, columns and retention.
 #[derive(Debug, Clone, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "runnel.dev",
@@ -19,7 +19,7 @@ use crate::{
     category = "runnel"
 )]
 #[kube(
-    doc = "A partitioned log of typed rows. A first write makes one too; declare it to fix its columns or partitions."
+    doc = "A partitioned log of typed rows. A first write makes one too; declare it to fix its columns, partitions or retention."
 )]
 #[kube(status = "StreamStatus")]
 #[kube(printcolumn(name = "Database", type_ = "string", json_path = ".spec.database"))]
@@ -53,6 +53,9 @@ pub struct StreamSpec {
     /// Whether a write may add columns.
     #[serde(default = "yes")]
     pub allow_new_columns: bool,
+    /// Rows expire at whichever limit they reach first, and raising one brings none back. By default
+    /// all are kept.
+    pub retention: Option<Retention>,
     /// Whether the rows are kept (Retain) or deleted (Delete) when this resource is deleted.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -99,9 +102,9 @@ pub type StreamStatus = Status<StreamFigures>;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StreamFigures {
-    /// The number of stored rows.
+    /// The number of rows that have not expired.
     pub rows: i64,
-    /// The size of the stored rows, as they were written.
+    /// The size of those rows, as they were written.
     pub bytes: i64,
     /// The first 50 columns, with those that writes have added.
     pub columns: Vec<Column>,
@@ -119,6 +122,8 @@ impl Attached for Stream {
     fn declaration(&self) -> Declaration {
         let StreamSpec { database, table, partitions, columns, allow_new_columns, .. } =
             self.spec.clone();
+        let Retention { bytes: retention_bytes, ms: retention_ms } =
+            self.spec.retention.unwrap_or_default();
         let columns = columns.into_iter().map(Into::into).collect();
         Declaration::Stream(proto::StreamDeclaration {
             database,
@@ -126,6 +131,8 @@ impl Attached for Stream {
             partitions,
             columns,
             allow_new_columns,
+            retention_bytes,
+            retention_ms,
         })
     }
 

@@ -1,13 +1,14 @@
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, collections::BTreeMap, fmt};
 
-use kube::{CustomResource, KubeSchema, ResourceExt};
+use kube::{CustomResource, KubeSchema, ResourceExt, core::Rule};
 use runnel_proto::{self as proto, declare_request::Declaration, resource_status::Figures};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::{
-    Attached, DeletionPolicy, Status,
-    attached::{CLUSTER_PATTERN, immutable, immutable_name},
+    Attached, DeletionPolicy, Loss, Retention, Status,
+    attached::{CLUSTER_PATTERN, immutable, immutable_if_set},
     consumer_group::total_lag,
     status::{capped, reported, signed},
 };
@@ -21,9 +22,15 @@ use crate::{
 #[kube(printcolumn(name = "Streams", type_ = "integer", json_path = ".status.matchedStreams"))]
 #[kube(printcolumn(name = "Groups", type_ = "integer", json_path = ".status.groups"))]
 #[kube(printcolumn(name = "Lag", type_ = "integer", json_path = ".status.lagRows"))]
-#[x_kube(validation = immutable_name())]
-#[x_kube(validation = Rule::new("!has(self.mode) || !(self.mode in ['incremental', 'consensus']) || !(has(self.startTime) || has(self.endTime))")
-    .message("an incremental topic takes no startTime or endTime; use the mode live"))]
+#[x_kube(validation = immutable_if_set("name"))]
+#[x_kube(validation = immutable_if_set("format"))]
+#[x_kube(validation = immutable_if_set("retention"))]
+#[x_kube(validation = not_incremental("has(self.startTime) || has(self.endTime)", "startTime or endTime"))]
+#[x_kube(validation = not_incremental("has(self.strict) || has(self.looseRange)", "strict or looseRange"))]
+#[x_kube(validation = not_incremental("has(self.processor)", "processor"))]
+#[x_kube(validation = not_incremental("has(self.format) && self.format != 'SubscriptionRecordHandler'", "TsFile format"))]
+#[x_kube(validation = Rule::new("!has(self.retention) || (has(self.mode) ? self.mode != 'snapshot' : has(self.startTime))")
+    .message("a snapshot topic takes no retention; use the mode live or incremental"))]
 #[serde(rename_all = "camelCase")]
 pub struct TopicSpec {
     /// The StorageCluster: its name, or namespace/name. Immutable.
@@ -48,6 +55,21 @@ pub struct TopicSpec {
     pub start_time: Option<TimeBound>,
     /// The last event time shown, in the same forms. A date alone is its midnight, in UTC.
     pub end_time: Option<TimeBound>,
+    /// SubscriptionRecordHandler (the default) delivers rows, and SubscriptionTsFileHandler (or
+    /// TsFileHandler) TsFiles. Immutable.
+    pub format: Option<Format>,
+    /// Whichever is given, each region's rows come in their order of arrival, which satisfies all three.
+    pub order_mode: Option<OrderMode>,
+    /// true applies every filter to every row, and false is the looseRange all. It wins over looseRange.
+    pub strict: Option<bool>,
+    /// time, path, "time,path" or all. With time, a stored batch that overlaps the times is handed out
+    /// whole; with path, it keeps all its columns.
+    pub loose_range: Option<String>,
+    /// Thins out the rows of each device.
+    pub processor: Option<Processor>,
+    /// How much is held for a slow group past the streams' own retention; by default 536870912 bytes,
+    /// of any age. For incremental and live topics. Immutable.
+    pub retention: Option<Retention>,
     /// Whether the groups' progress is kept (Retain) for a Topic of the same name and mode, or
     /// cleared (Delete), when this resource is deleted. Neither removes a stream's rows.
     #[serde(default)]
@@ -62,6 +84,58 @@ pub enum Mode {
     Live,
     Consensus,
     Initial,
+}
+
+fn not_incremental(condition: &str, what: &str) -> Rule {
+    Rule::new(format!(
+        "!has(self.mode) || !(self.mode in ['incremental', 'consensus']) || !({condition})"
+    ))
+    .message(&*format!("an incremental topic takes no {what}; use the mode live"))
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub enum Format {
+    SubscriptionRecordHandler,
+    SubscriptionTsFileHandler,
+    TsFileHandler,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OrderMode {
+    LeaderOnly,
+    MultiWriter,
+    PerWriter,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Processor {
+    /// The rule by which rows are kept.
+    pub name: ProcessorName,
+    /// tumbling-time.interval-seconds; or compression-deviation, min-time-interval and
+    /// max-time-interval, after "changing-value." or "sdt.". The values are strings.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parameters: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub enum ProcessorName {
+    #[serde(rename = "do-nothing-processor")]
+    DoNothing,
+    #[serde(rename = "tumbling-time-sampling-processor")]
+    TumblingTime,
+    #[serde(rename = "changing-value-sampling-processor")]
+    ChangingValue,
+    #[serde(rename = "sdt-sampling-processor")]
+    SwingingDoor,
+}
+
+/// A field's value as SQL would give it.
+fn as_text(value: Option<impl Serialize>) -> Option<String> {
+    match json!(value?) {
+        Value::String(text) => Some(text),
+        other => Some(other.to_string()),
+    }
 }
 
 /// k8s-openapi's `IntOrString` has only 32 bits, which is too few for a time.
@@ -125,6 +199,8 @@ pub struct TopicSubscription {
     pub consumer_count: i64,
     /// The rows that the group has not yet committed or passed over.
     pub lag_rows: i64,
+    /// The rows that retention removed before the group had committed them.
+    pub lost_rows: i64,
 }
 
 impl From<proto::SubscriptionFigures> for TopicSubscription {
@@ -135,6 +211,7 @@ impl From<proto::SubscriptionFigures> for TopicSubscription {
             consumer_count: signed(subscription.consumers.len()),
             consumers: capped(subscription.consumers),
             lag_rows: signed(subscription.lag_rows),
+            lost_rows: signed(subscription.lost_rows),
         }
     }
 }
@@ -148,21 +225,38 @@ impl Attached for Topic {
 
     fn declaration(&self) -> Declaration {
         let spec = self.spec.clone();
-        let parameters = [
+        let Retention { bytes, ms } = spec.retention.unwrap_or_default();
+        let fields = [
             ("database", spec.database),
             ("table", spec.table),
             ("column", spec.column),
-            ("mode", spec.mode.map(|mode| format!("{mode:?}").to_lowercase())),
-            ("start-time", spec.start_time.map(|time| time.to_string())),
-            ("end-time", spec.end_time.map(|time| time.to_string())),
+            ("mode", as_text(spec.mode)),
+            ("start-time", as_text(spec.start_time)),
+            ("end-time", as_text(spec.end_time)),
+            ("format", as_text(spec.format)),
+            ("order-mode", as_text(spec.order_mode)),
+            ("strict", as_text(spec.strict)),
+            ("loose-range", spec.loose_range),
+            ("processor", as_text(spec.processor.as_ref().map(|processor| processor.name))),
+            ("retention.bytes", as_text(bytes)),
+            ("retention.ms", as_text(ms)),
         ];
+        let fields = fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
+        let of_processor = spec.processor.into_iter().flat_map(|processor| processor.parameters);
         Declaration::Topic(proto::TopicDeclaration {
             name: spec.name.unwrap_or_else(|| self.name_any()),
-            parameters: parameters
-                .into_iter()
-                .filter_map(|(key, value)| Some((key.into(), value?)))
+            parameters: fields
+                .chain(of_processor.map(|(key, value)| (format!("processor.{key}"), value)))
                 .collect(),
         })
+    }
+
+    fn losses(figures: &TopicFigures) -> Vec<Loss> {
+        let loss = |it: &TopicSubscription| Loss {
+            reader: format!("subscription {}", it.id),
+            rows: it.lost_rows,
+        };
+        figures.subscriptions.iter().map(loss).collect()
     }
 
     fn deletion_policy(&self) -> DeletionPolicy {

@@ -18,6 +18,7 @@ use tonic::Status;
 
 use crate::{
     controller::{self, ClusterName, Context, Error, Guarded, api_for},
+    events,
     links::{Connection, Event},
     status::{Problem, Reason},
 };
@@ -64,8 +65,16 @@ async fn reconcile<K: Attached>(resource: K, context: Arc<Context>) -> Result<Ac
         DeclareRequest { owner: Some(resource.owner()), declaration: Some(resource.declaration()) };
     match node.declare(request).await.map(tonic::Response::into_inner) {
         Ok(status) => {
-            let problem = status.problem.map(Problem::from);
-            context.status.write(&resource, problem, status.figures.and_then(K::figures)).await
+            let (problem, figures) =
+                (status.problem.map(Problem::from), status.figures.and_then(K::figures));
+            let losses =
+                figures.as_ref().and_then(|figures| events::new_losses(&resource, figures));
+            let tell = async {
+                if let Some(note) = losses {
+                    events::warn(&context.client, &resource, "RowsLost", "Retain", note).await;
+                }
+            };
+            context.status.write_and_then(&resource, problem, figures, tell).await
         }
         Err(status) => report(&resource, &context, refusal(&status)).await,
     }

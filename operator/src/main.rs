@@ -12,6 +12,7 @@
 mod attached;
 mod cluster;
 mod controller;
+mod events;
 mod links;
 mod status;
 

@@ -119,6 +119,17 @@ impl StatusWriter {
         problem: Option<Problem>,
         figures: Option<K::Figures>,
     ) -> Result<Action, Error> {
+        self.write_and_then(resource, problem, figures, async {}).await
+    }
+
+    /// `once_written` is left out unless the status is written now.
+    pub(crate) async fn write_and_then<K: Reported>(
+        &self,
+        resource: &K,
+        problem: Option<Problem>,
+        figures: Option<K::Figures>,
+        once_written: impl Future<Output = ()>,
+    ) -> Result<Action, Error> {
         let (meta, old) = (resource.meta(), resource.status());
         let old_conditions = old.map_or(&[][..], |old| &old.conditions);
         let status = status(meta, problem.as_ref(), figures, old_conditions, Timestamp::now());
@@ -131,7 +142,9 @@ impl StatusWriter {
         {
             return Ok(Action::requeue(wait));
         }
-        self.patch::<K>(meta, &status).await.map(|()| next)
+        self.patch::<K>(meta, &status).await?;
+        once_written.await;
+        Ok(next)
     }
 
     /// For an object that passed the schema, but that this version cannot read.

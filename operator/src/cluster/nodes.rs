@@ -3,10 +3,6 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use kube::{
-    Resource,
-    runtime::events::{Event, EventType, Recorder},
-};
 use runnel_crds::StorageCluster;
 use runnel_proto::{
     self as proto, ClusterFigures, FoundRequest, ScaleRequest, ScaleResponse, SurveyRequest,
@@ -16,7 +12,8 @@ use tokio::time::timeout;
 use tonic::transport::Channel;
 
 use crate::{
-    controller::{ClusterName, Context, FIELD_MANAGER},
+    controller::{ClusterName, Context},
+    events,
     links::connect,
     status::{Problem, Reason},
 };
@@ -146,17 +143,7 @@ async fn tell_of_loss(cluster: &StorageCluster, earlier: &str, context: &Context
         "every volume was empty, so the data of cluster {earlier} is gone, and a new one was founded"
     );
     tracing::warn!(cluster = %ClusterName::of(cluster), note);
-    let event = Event {
-        type_: EventType::Warning,
-        reason: "CameBackEmpty".into(),
-        note: Some(note),
-        action: "Found".into(),
-        secondary: None,
-    };
-    let recorder = Recorder::new(context.client.clone(), FIELD_MANAGER.into());
-    if let Err(error) = recorder.publish(&event, &cluster.object_ref(&())).await {
-        tracing::warn!(%error, "cannot publish an event");
-    }
+    events::warn(&context.client, cluster, "CameBackEmpty", "Found", note).await;
 }
 
 impl Findings {

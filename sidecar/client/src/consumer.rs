@@ -1,20 +1,23 @@
-use std::time::Duration;
+use std::{collections::HashSet, fmt::Display, mem, slice, sync::Arc, time::Duration};
 
-use arrow::array::RecordBatch;
 use bytes::Bytes;
-use runnel_model::{invalid, ipc};
+use futures::FutureExt;
+use parking_lot::Mutex;
+use runnel_model::{Format, invalid};
 use runnel_proto::{
-    self as proto, Commit, CommitRequest, LeaveRequest, Member, NackRequest, PollRequest,
+    Commit, LeaveRequest, Member, NackRequest, PollRequest, PollResponse, Reason, SeekRequest,
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use uuid::Uuid;
 
 use crate::{
-    Client, Result,
+    Client, Error, Gap, Message, Polled, Result,
     session::{Node, Session},
 };
 
 const SHORTEST_SESSION_TIMEOUT: Duration = Duration::from_millis(100);
+/// A node that cannot be told will notice the silence, so this is not worth waiting long for.
+const LEAVING_PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
@@ -30,6 +33,8 @@ pub struct ConsumerOptions {
     pub session_timeout: Duration,
     /// About how much a poll returns. It returns one message whatever its size.
     pub max_poll_bytes: u32,
+    /// Refuse to subscribe to a topic of any other format. By default, any will do.
+    pub format: Option<Format>,
 }
 
 impl ConsumerOptions {
@@ -44,41 +49,8 @@ impl ConsumerOptions {
             auto_commit: false,
             session_timeout: Duration::from_secs(10),
             max_poll_bytes: 1 << 20,
+            format: None,
         }
-    }
-}
-
-/// A batch of rows from one partition.
-#[derive(Debug, Clone)]
-pub struct Message {
-    pub topic: String,
-    pub stream: String,
-    pub partition: u32,
-    pub rows: RecordBatch,
-    first_offset: u64,
-    offsets: Vec<u64>,
-    receipt: Bytes,
-}
-
-impl Message {
-    /// Each row's offset in its partition.
-    pub fn offsets(&self) -> impl ExactSizeIterator<Item = u64> {
-        (0..self.rows.num_rows())
-            .map(|row| self.offsets.get(row).copied().unwrap_or(self.first_offset + row as u64))
-    }
-
-    fn decode(message: proto::Message) -> Result<Self> {
-        let proto::Message { topic, stream, partition, rows, first_offset, offsets, receipt } =
-            message;
-        Ok(Self {
-            topic,
-            stream,
-            partition,
-            rows: ipc::decode(rows)?,
-            first_offset,
-            offsets,
-            receipt,
-        })
     }
 }
 
@@ -90,6 +62,9 @@ pub struct Consumer {
     answered_polls: u64,
     /// With automatic commits: the receipts of what was returned, and not committed or handed back.
     to_commit: Option<Vec<Bytes>>,
+    /// The receipts of the gaps that go with the next commit.
+    gaps: HashSet<Bytes>,
+    under_way: TaskTracker,
     heartbeat: AbortOnDropHandle<()>,
 }
 
@@ -103,8 +78,14 @@ impl Consumer {
         }
         let instance = Bytes::copy_from_slice(Uuid::new_v4().as_bytes());
         let member = Member { group: options.group, consumer: options.name, instance };
-        let session =
-            Session { client, member, topics: options.topics, timeout: options.session_timeout };
+        let session = Session {
+            client,
+            member,
+            timeout: options.session_timeout,
+            format: options.format,
+            topics: Arc::new(Mutex::new(options.topics)),
+            held: Arc::default(),
+        };
         session.join(false).await?;
         Ok(Self {
             heartbeat: AbortOnDropHandle::new(tokio::spawn(session.clone().keep_alive())),
@@ -112,15 +93,32 @@ impl Consumer {
             max_poll_bytes: options.max_poll_bytes,
             answered_polls: 0,
             to_commit: options.auto_commit.then(Vec::new),
+            gaps: HashSet::new(),
+            under_way: TaskTracker::new(),
         })
     }
 
-    /// Returns as soon as there are messages, or with none after `wait`. Gives `None` when every
+    /// Adds topics, and returns once the group's start on each is fixed.
+    pub async fn subscribe(&mut self, topics: &[&str]) -> Result<()> {
+        let mut all = self.session.topics();
+        all.extend(topics.iter().map(ToString::to_string));
+        self.change_topics(all).await
+    }
+
+    /// Hands back what this consumer holds of these topics. The group's progress on them stays.
+    pub async fn unsubscribe(&mut self, topics: &[&str]) -> Result<()> {
+        self.commit_earlier_polls().await.or_else(unless_stale)?;
+        let mut rest = self.session.topics();
+        rest.retain(|topic| !topics.contains(&topic.as_str()));
+        self.change_topics(rest).await
+    }
+
+    /// Returns as soon as there are messages or gaps, or with none after `wait`. Gives `None` when every
     /// topic is a snapshot, and all of it is committed or in this consumer's hands.
     ///
     /// Dropping the future loses nothing: the next poll gets what this one would have.
-    pub async fn poll(&mut self, mut wait: Duration) -> Result<Option<Vec<Message>>> {
-        self.commit_earlier_polls().await?;
+    pub async fn poll(&mut self, mut wait: Duration) -> Result<Option<Polled>> {
+        self.commit_earlier_polls().await.or_else(unless_stale)?;
         loop {
             let turn = wait.min(LONGEST_WAIT);
             wait -= turn;
@@ -134,49 +132,107 @@ impl Consumer {
             if answer.ended {
                 return Ok(None);
             }
-            if !answer.messages.is_empty() || wait.is_zero() {
-                let messages =
-                    answer.messages.into_iter().map(Message::decode).collect::<Result<Vec<_>>>()?;
-                if let Some(receipts) = &mut self.to_commit {
-                    receipts.extend(messages.iter().map(|message| message.receipt.clone()));
-                }
-                return Ok(Some(messages));
+            if !answer.messages.is_empty() || !answer.gaps.is_empty() || wait.is_zero() {
+                return self.receive(answer).map(Some);
             }
         }
     }
 
-    /// Returns once the commit is durable. Messages may be committed in any order.
+    /// Returns once the commit is durable. Messages may be committed in any order. It fails with
+    /// [`Reason::Stale`] for those from before a seek, and if this consumer has been replaced.
     pub async fn commit(&mut self, messages: &[Message]) -> Result<()> {
-        let commits = self.settle(messages).into_iter().map(whole).collect();
-        self.send_commits(commits).await
+        let commits = self.commits(messages, None);
+        self.session.commit(&commits).await
     }
 
-    /// Commits only the message's first rows. The rest are handed out again.
+    /// Like [`Self::commit`], but it goes on in the background whether or not its outcome is
+    /// awaited. Closing waits for it.
+    pub fn commit_async(
+        &mut self,
+        messages: &[Message],
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (commits, session) = (self.commits(messages, None), self.session.clone());
+        let task = self.under_way.spawn(async move { session.commit(&commits).await });
+        task.map(|ended| {
+            ended.map_err(|cause| Error::Refused {
+                reason: Reason::Internal,
+                message: cause.to_string(),
+            })?
+        })
+    }
+
+    /// Commits only the first rows of a message of records. The rest are handed out again.
     pub async fn commit_first(&mut self, message: &Message, rows: u32) -> Result<()> {
-        let receipts = self.settle(std::slice::from_ref(message)).into_iter();
-        self.send_commits(
-            receipts.map(|receipt| Commit { receipt, first_rows: Some(rows) }).collect(),
-        )
-        .await
+        let commits = self.commits(slice::from_ref(message), Some(rows));
+        self.session.commit(&commits).await
     }
 
     /// Hands messages back, to be delivered again to any consumer of the group.
     pub async fn nack(&mut self, messages: &[Message]) -> Result<()> {
         let receipts = &self.settle(messages);
+        self.session.let_go(receipts);
         let nack = |mut node: Node, member| async move {
             node.nack(NackRequest { member, receipts: receipts.clone() }).await
         };
         self.session.call(nack).await.map(drop)
     }
 
+    /// Moves the whole group on this consumer's topics: to a [`Position`](crate::Position), or to
+    /// `earliest`, `latest` or a time of arrival as text. What any member holds becomes stale.
+    pub async fn seek(&mut self, to: impl Display) -> Result<()> {
+        let (topics, to) = (&self.session.topics(), &to.to_string());
+        let seek = |mut node: Node, member| async move {
+            node.seek(SeekRequest { member, topics: topics.clone(), to: to.clone() }).await
+        };
+        self.session.call(seek).await?;
+        self.session.held.lock().clear();
+        self.to_commit.iter_mut().for_each(Vec::clear);
+        self.gaps.clear();
+        Ok(())
+    }
+
     /// Leaves the group, so that what is not committed goes to the others at once.
     pub async fn close(mut self) -> Result<()> {
-        self.commit_earlier_polls().await?;
+        let committed = self.commit_earlier_polls().await;
+        self.under_way.close();
+        self.under_way.wait().await;
         drop(self.heartbeat);
-        let request = LeaveRequest { member: Some(self.session.member) };
-        // A node that cannot be told will notice the silence, so this is not worth waiting for.
-        let _ = self.session.client.consumers().leave(request).await;
+        let client = self.session.client.with_patience(LEAVING_PATIENCE);
+        let request = || LeaveRequest { member: Some(self.session.member.clone()) };
+        let _ = client.retrying(|| async { client.consumers().leave(request()).await }).await;
+        committed
+    }
+
+    async fn change_topics(&mut self, topics: Vec<String>) -> Result<()> {
+        // Tried aside, since a heartbeat that had to join with a bad topic would give up.
+        let changed =
+            Session { topics: Arc::new(Mutex::new(topics.clone())), ..self.session.clone() };
+        changed.join(true).await?;
+        *self.session.topics.lock() = topics;
         Ok(())
+    }
+
+    fn receive(
+        &mut self,
+        PollResponse { messages, gaps, more_soon, .. }: PollResponse,
+    ) -> Result<Polled> {
+        let messages = messages.into_iter().map(Message::decode).collect::<Result<Vec<_>>>()?;
+        let (of_messages, of_gaps) = (
+            messages.iter().map(|it| it.receipt.clone()),
+            gaps.iter().map(|it| it.receipt.clone()),
+        );
+        self.session.hold(of_messages.clone().chain(of_gaps.clone()));
+        self.gaps.extend(of_gaps);
+        if let Some(to_commit) = &mut self.to_commit {
+            to_commit.extend(of_messages);
+        }
+        Ok(Polled { messages, gaps: gaps.into_iter().map(Gap::from).collect(), more_soon })
+    }
+
+    fn commits(&mut self, messages: &[Message], first_rows: Option<u32>) -> Vec<Commit> {
+        let of_messages =
+            self.settle(messages).into_iter().map(|receipt| Commit { receipt, first_rows });
+        of_messages.chain(mem::take(&mut self.gaps).into_iter().map(whole)).collect()
     }
 
     /// The messages' receipts, which automatic commits no longer cover.
@@ -189,23 +245,22 @@ impl Consumer {
     }
 
     async fn commit_earlier_polls(&mut self) -> Result<()> {
-        self.send_commits(self.to_commit.iter().flatten().cloned().map(whole).collect()).await?;
-        self.to_commit.iter_mut().for_each(Vec::clear);
-        Ok(())
-    }
-
-    async fn send_commits(&self, commits: Vec<Commit>) -> Result<()> {
-        if commits.is_empty() {
-            return Ok(());
+        let Some(to_commit) = &mut self.to_commit else { return Ok(()) };
+        let commits: Vec<_> = to_commit.iter().chain(&self.gaps).cloned().map(whole).collect();
+        let outcome = self.session.commit(&commits).await;
+        if outcome.clone().or_else(unless_stale).is_ok() {
+            to_commit.clear();
+            self.gaps.clear();
         }
-        let commits = &commits;
-        let commit = |mut node: Node, member| async move {
-            node.commit(CommitRequest { member, commits: commits.clone() }).await
-        };
-        self.session.call(commit).await.map(drop)
+        outcome
     }
 }
 
 fn whole(receipt: Bytes) -> Commit {
     Commit { receipt, first_rows: None }
+}
+
+/// Another member's seek is no failure of this one. If it has been replaced, its next call says so.
+fn unless_stale(error: Error) -> Result<()> {
+    if error.reason() == Reason::Stale { Ok(()) } else { Err(error) }
 }

@@ -12,11 +12,14 @@
 //! writer.flush().await?;
 //!
 //! let mut consumer = client.consumer(ConsumerOptions::new("dashboard", ["readings"])).await?;
-//! while let Some(messages) = consumer.poll(Duration::from_secs(10)).await? {
-//!     for message in &messages {
-//!         println!("{} rows of {}", message.rows.num_rows(), message.stream);
+//! while let Some(polled) = consumer.poll(Duration::from_secs(10)).await? {
+//!     for gap in &polled.gaps {
+//!         eprintln!("retention took {} rows of {}", gap.lost_rows, gap.stream);
 //!     }
-//!     consumer.commit(&messages).await?;
+//!     for rows in polled.messages.iter().filter_map(|message| message.rows()) {
+//!         println!("{rows:?}");
+//!     }
+//!     consumer.commit(&polled.messages).await?;
 //! }
 //! consumer.close().await
 //! # }
@@ -26,6 +29,7 @@ mod client;
 mod cluster;
 mod consumer;
 mod error;
+mod message;
 mod nodes;
 mod retry;
 mod session;
@@ -33,8 +37,9 @@ mod writer;
 
 pub use arrow;
 pub use client::{Client, Description, Output};
-pub use consumer::{Consumer, ConsumerOptions, Message};
+pub use consumer::{Consumer, ConsumerOptions};
 pub use error::{Error, Result};
-pub use runnel_model::{Category, Column, ColumnType};
+pub use message::{Gap, Message, Polled};
+pub use runnel_model::{Category, Column, ColumnType, Format, Position};
 pub use runnel_proto::{self as proto, Reason};
 pub use writer::Writer;

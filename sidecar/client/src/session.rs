@@ -1,11 +1,25 @@
-use std::time::Duration;
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use runnel_model::Format;
 
 use runnel_proto::{
-    HeartbeatRequest, JoinRequest, Member, Reason, consumers_client::ConsumersClient,
+    Commit, CommitRequest, HeartbeatRequest, Held, JoinRequest, Member, Reason,
+    consumers_client::ConsumersClient,
 };
 use tonic::{Response, Status, transport::Channel};
 
 use crate::{Client, Result};
+
+/// After a failover the group waits to hear from each member, so none may be silent for long.
+const LONGEST_SILENCE: Duration = Duration::from_millis(2_500);
+/// A consumer that never commits forgets its oldest receipts past this.
+const REMEMBERED_RECEIPTS: usize = 16_384;
 
 pub(crate) type Node = ConsumersClient<Channel>;
 
@@ -14,22 +28,59 @@ pub(crate) type Node = ConsumersClient<Channel>;
 pub(crate) struct Session {
     pub(crate) client: Client,
     pub(crate) member: Member,
-    pub(crate) topics: Vec<String>,
     pub(crate) timeout: Duration,
+    pub(crate) format: Option<Format>,
+    pub(crate) topics: Arc<Mutex<Vec<String>>>,
+    /// What has been returned and not yet settled, oldest first.
+    pub(crate) held: Arc<Mutex<VecDeque<(Bytes, Instant)>>>,
 }
 
 impl Session {
+    pub(crate) fn topics(&self) -> Vec<String> {
+        self.topics.lock().clone()
+    }
+
     pub(crate) async fn join(&self, resume: bool) -> Result<()> {
+        let held = |(receipt, since): &(Bytes, Instant)| Held {
+            receipt: receipt.clone(),
+            age_ms: since.elapsed().as_millis() as u64,
+        };
         let request = || JoinRequest {
             member: Some(self.member.clone()),
-            topics: self.topics.clone(),
+            topics: self.topics(),
             session_timeout_ms: self.timeout.as_millis().try_into().unwrap_or(u32::MAX),
             resume,
+            held: self.held.lock().iter().map(held).collect(),
+            format: self.format.map(|format| format.to_string()).unwrap_or_default(),
         };
         self.client
             .retrying(|| async { self.client.consumers().join(request()).await })
             .await
             .map(drop)
+    }
+
+    pub(crate) fn hold(&self, receipts: impl Iterator<Item = Bytes>) {
+        let mut held = self.held.lock();
+        held.extend(receipts.map(|receipt| (receipt, Instant::now())));
+        let excess = held.len().saturating_sub(REMEMBERED_RECEIPTS);
+        held.drain(..excess);
+    }
+
+    pub(crate) fn let_go<'a>(&self, receipts: impl IntoIterator<Item = &'a Bytes>) {
+        let receipts: HashSet<_> = receipts.into_iter().collect();
+        self.held.lock().retain(|(receipt, _)| !receipts.contains(receipt));
+    }
+
+    pub(crate) async fn commit(&self, commits: &[Commit]) -> Result<()> {
+        if commits.is_empty() {
+            return Ok(());
+        }
+        let commit = |mut node: Node, member| async move {
+            node.commit(CommitRequest { member, commits: commits.to_vec() }).await
+        };
+        let outcome = self.call(commit).await;
+        self.let_go(commits.iter().map(|commit| &commit.receipt));
+        outcome.map(drop)
     }
 
     /// Every call of a member is safe to repeat.
@@ -52,7 +103,7 @@ impl Session {
     /// Runs until the consumer is refused. Its own next call then learns why.
     pub(crate) async fn keep_alive(self) {
         loop {
-            tokio::time::sleep(self.timeout / 4).await;
+            tokio::time::sleep(LONGEST_SILENCE.min(self.timeout / 4)).await;
             let beat = self.call(|mut node: Node, member| async move {
                 node.heartbeat(HeartbeatRequest { member }).await
             });

@@ -13,18 +13,31 @@ use crate::{
     error::{Result, unavailable},
 };
 
+/// An entry is not kept once the node has written so much after it, or a busy stream would take far
+/// more disk than its retention allows.
+const KEPT_BYTES: u64 = 256 << 20;
+
+struct Milestone {
+    at: Instant,
+    written_bytes: u64,
+    applied_end: u64,
+}
+
 /// How many entries had been applied at earlier times, oldest first.
 #[derive(Default)]
-pub(crate) struct Milestones(VecDeque<(Instant, u64)>);
+pub(crate) struct Milestones(VecDeque<Milestone>);
 
 impl Milestones {
-    /// Adds the present one, and gives the latest of those that have reached `age`.
-    fn pass(&mut self, applied_end: u64, age: Duration) -> u64 {
-        self.0.push_back((Instant::now(), applied_end));
-        while self.0.get(1).is_some_and(|(at, _)| at.elapsed() >= age) {
+    /// Adds the present one, and gives the latest of those that are old, in time or in bytes.
+    fn pass(&mut self, applied_end: u64, written_bytes: u64, age: Duration) -> u64 {
+        let is_old = |it: &&Milestone| {
+            it.at.elapsed() >= age || written_bytes - it.written_bytes >= KEPT_BYTES
+        };
+        self.0.push_back(Milestone { at: Instant::now(), written_bytes, applied_end });
+        while self.0.get(1).filter(is_old).is_some() {
             self.0.pop_front();
         }
-        self.0.front().filter(|(at, _)| at.elapsed() >= age).map_or(0, |(_, end)| *end)
+        self.0.front().filter(is_old).map_or(0, |it| it.applied_end)
     }
 }
 
@@ -41,7 +54,9 @@ impl Member {
         // A full disk gets its room back only once the entries that filled it have gone.
         let is_hurried = is_alone || self.host().condition().is_full;
         let age = if is_hurried { Duration::ZERO } else { self.host().pace.log_kept };
-        let old_end = self.milestones.lock().pass(metrics.snapshot.next_index(), age);
+        let written_bytes = *self.host().store.written_bytes().borrow();
+        let old_end =
+            self.milestones.lock().pass(metrics.snapshot.next_index(), written_bytes, age);
 
         // A follower that is catching up would be sent back to a snapshot, again and again.
         let followers = metrics.replication.iter().flatten();

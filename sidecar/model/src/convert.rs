@@ -5,11 +5,14 @@ use std::sync::Arc;
 use arrow::{
     array::{Array, ArrayRef, AsArray, new_null_array},
     compute::{CastOptions, cast, cast_with_options, kernels::cmp::distinct},
-    datatypes::{DataType, Float32Type, Float64Type, Int64Type, TimeUnit, TimestampNanosecondType},
+    datatypes::{
+        DataType, Date32Type, Float32Type, Float64Type, Int64Type, TimeUnit,
+        TimestampNanosecondType,
+    },
     util::display::array_value_to_string,
 };
 
-use crate::{ColumnType, Invalid, invalid, time::Precision};
+use crate::{ColumnType, Invalid, invalid, limits, time::Precision};
 
 /// An error reads as the end of a sentence that names the column.
 pub fn convert(
@@ -19,7 +22,7 @@ pub fn convert(
 ) -> Result<ArrayRef, Invalid> {
     let (from, to) = (values.data_type(), target.arrow());
     if *from == to {
-        return Ok(values.clone());
+        return within_calendar(values.clone());
     }
     if values.logical_null_count() == values.len() {
         return Ok(new_null_array(&to, values.len()));
@@ -38,8 +41,19 @@ pub fn convert(
             timestamps(values, precision.nanos_per_tick())
         }
         (_, ColumnType::String | ColumnType::Blob) if source == target => strict_cast(values, &to),
-        _ if source == target || (source.is_number() && target.is_number()) => exactly(values, &to),
+        _ if source == target || (source.is_number() && target.is_number()) => {
+            within_calendar(exactly(values, &to)?)
+        }
         _ => Err(invalid!("the batch has {source} there")),
+    }
+}
+
+/// Arrow's dates reach millions of years further than any file or client that they go out to.
+fn within_calendar(values: ArrayRef) -> Result<ArrayRef, Invalid> {
+    let mut days = values.as_primitive_opt::<Date32Type>().into_iter().flatten();
+    match days.position(|days| days.is_some_and(|days| !limits::DATE_DAYS.contains(&days))) {
+        Some(row) => Err(invalid!("row {} of the batch is outside the years 1 to 9999", row + 1)),
+        None => Ok(values),
     }
 }
 

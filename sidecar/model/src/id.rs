@@ -19,7 +19,8 @@ impl fmt::Display for Id {
 pub struct PartitionId {
     pub stream: Id,
     pub index: u16,
-    /// Set on the copy of a table's partition that serves as one subscription's history.
+    /// Set on a partition that serves one subscription: the copy of a table that is its history, or
+    /// the rows that its processor has kept.
     pub copy_for: Option<Id>,
 }
 

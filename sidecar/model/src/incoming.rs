@@ -159,7 +159,7 @@ fn check_size(batch: &RecordBatch) -> Result<(), Invalid> {
 #[cfg(test)]
 mod tests {
     use arrow::array::{
-        DictionaryArray, Int8Array, StringArray, TimestampSecondArray, record_batch,
+        Date32Array, DictionaryArray, Int8Array, StringArray, TimestampSecondArray, record_batch,
     };
 
     use super::*;
@@ -192,6 +192,19 @@ mod tests {
         let expected = record_batch!(("temp", Float64, [20.0, 21.0]), ("n", Int32, [2, 0]));
         assert_eq!(stored.project(&[1, 2]).unwrap(), expected.unwrap());
         assert_eq!(times(&stored), [5_000_000, 99]);
+    }
+
+    #[test]
+    fn a_date_that_no_file_could_hold_is_refused() {
+        let date = |days| {
+            convert(
+                &(Arc::new(Date32Array::from(vec![days])) as _),
+                ColumnType::Date,
+                Precision::default(),
+            )
+        };
+        assert!(date(2_932_896).is_ok() && date(-719_162).is_ok());
+        assert!(date(2_932_897).unwrap_err().0.contains("1 to 9999"));
     }
 
     #[test]

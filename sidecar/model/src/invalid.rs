@@ -34,12 +34,18 @@ pub fn did_you_mean<S: AsRef<str>>(word: &str, choices: impl IntoIterator<Item =
 
 /// Looks `word` up among `choices`, ignoring case.
 pub(crate) fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, Invalid> {
-    match choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim())) {
-        Some((_, value)) => Ok(*value),
-        None => {
-            let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-            let hint = did_you_mean(word, &names);
-            Err(invalid!("{what} {word:?} is not one of {}{hint}", names.join(", ")))
-        }
-    }
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim()));
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>();
+    found.map(|(_, value)| *value).ok_or_else(|| not_one_of(what, word, &names()))
+}
+
+/// Lists the choices, and names the nearest however far it is, since one of them must be meant.
+pub(crate) fn not_one_of(what: &str, word: &str, choices: &[&str]) -> Invalid {
+    let word = &word[..word.floor_char_boundary(crate::limits::NAME_BYTES)];
+    let likeness =
+        |choice: &str| strsim::jaro_winkler(&word.to_lowercase(), &choice.to_lowercase());
+    let nearest =
+        choices.iter().rev().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+    let hint = nearest.map(|choice| format!("; did you mean {choice:?}?")).unwrap_or_default();
+    invalid!("{what} {word:?} is not one of {}{hint}", choices.join(", "))
 }

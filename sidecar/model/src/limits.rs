@@ -1,6 +1,6 @@
 //! The limits on what users send. `docs/limits.md` states each of them.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 pub const REQUEST_BYTES: usize = 64 << 20;
 pub const BATCH_ROWS: usize = 1 << 20;
@@ -17,5 +17,7 @@ pub const STREAMS: usize = 100_000;
 pub const REGIONS: u16 = 64;
 pub const NODES: u16 = 100;
 
+/// The years 1 to 9999, in days since 1970.
+pub const DATE_DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
 /// How long after its first attempt a write can be retried without storing it twice.
 pub const RETRY_WINDOW: Duration = Duration::from_hours(7 * 24);

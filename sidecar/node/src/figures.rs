@@ -6,7 +6,7 @@ use runnel_proto::{Column, OutputFigures, StreamFigures, SubscriptionFigures, To
 
 use crate::{
     catalog::{Definition, Stream, Subscription, Topic},
-    region::Log,
+    region::{Log, count_rows},
     view::View,
 };
 
@@ -19,8 +19,8 @@ impl View {
             })
             .collect();
         StreamFigures {
-            rows: logs.iter().map(|log| log.end - log.start).sum(),
-            bytes: logs.iter().map(|log| log.bytes).sum(),
+            rows: logs.iter().map(|log| log.end - log.kept.position).sum(),
+            bytes: logs.iter().map(Log::kept_bytes).sum(),
             columns: columns(&stream.layout.schema),
         }
     }
@@ -38,7 +38,9 @@ impl View {
         for task in self.catalog.tasks().iter().filter(|task| task.definition.id == definition.id) {
             let state = &self.regions[task.input.region];
             let Some(progress) = state.progress(&task.input) else { continue };
-            figures.lag_rows += progress.lag_rows(state.log(task.input.partition));
+            let log = state.log(task.input.partition);
+            figures.lag_rows += progress.lag_rows(log);
+            figures.lost_rows += count_rows(&progress.gaps(log));
             figures.rows_in += if task.input.stream.id == parent { progress.rows_read } else { 0 };
             figures.rows_out += if task.output.id == output.id { progress.rows_out } else { 0 };
             figures.failed_rows += progress.failed_rows;
@@ -76,19 +78,26 @@ impl View {
             redelivered_rows: activity.redelivered_rows,
             ..SubscriptionFigures::default()
         };
-        let mut has_started = true;
+        for progress in self.regions.iter().flat_map(|state| state.all_progress_of(subscription.id))
+        {
+            figures.committed_rows += progress.rows_read;
+            figures.lost_rows += progress.settled_lost_rows;
+            figures.last_commit_nanos = figures.last_commit_nanos.max(progress.last_commit_nanos);
+        }
+        let (is_snapshot, mut has_started) = (topic.settings.mode() == Mode::Snapshot, true);
         for feed in self.catalog.feeds(subscription).iter() {
             let state = &self.regions[feed.region];
             let Some(progress) = state.progress(feed) else {
                 has_started = false;
                 continue;
             };
-            figures.lag_rows += progress.lag_rows(state.log(feed.partition));
-            figures.committed_rows += progress.rows_read;
-            figures.last_commit_nanos = figures.last_commit_nanos.max(progress.last_commit_nanos);
+            // On a live topic, a row that is held back may never be due.
+            let held_rows = if is_snapshot { progress.sampling.held_rows } else { 0 };
+            let log = state.log(feed.partition);
+            figures.lag_rows += progress.lag_rows(log) + held_rows;
+            figures.lost_rows += count_rows(&progress.gaps(log));
         }
-        let is_complete =
-            topic.settings.mode() == Mode::Snapshot && has_started && figures.lag_rows == 0;
+        let is_complete = is_snapshot && has_started && figures.lag_rows == 0;
         figures.state = match (is_complete, figures.consumers.is_empty()) {
             (true, _) => "Completed",
             (false, true) => "Idle",

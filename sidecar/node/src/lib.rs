@@ -26,6 +26,7 @@ mod pipeline;
 mod protocol;
 mod region;
 mod resources;
+mod retention;
 mod settings;
 mod start;
 mod statement;

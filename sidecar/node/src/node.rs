@@ -92,6 +92,7 @@ impl Node {
         node.spawn(node.clone().keep_seats());
         node.spawn(node.clone().watch_health());
         node.spawn(node.clone().run_upkeep());
+        node.spawn(node.clone().tend_consumers());
         Ok(node)
     }
 

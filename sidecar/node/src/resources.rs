@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::SignedDuration;
-use runnel_model::{Column, Invalid, Label, StreamName};
+use runnel_model::{Column, Invalid, Label, Position, Retention, StreamName};
 use runnel_proto::{
-    GroupDeclaration, GroupFigures, PipelineFigures, Problem, Reason, ResourceStatus,
+    GroupDeclaration, GroupFigures, PipelineFigures, Problem, Reason, Reset, ResourceStatus,
     declare_request::Declaration, resource_status::Figures,
 };
 
@@ -105,6 +105,7 @@ fn declare(draft: &mut Draft, owner: &Owner, declaration: &Declaration) -> Resul
                 stream.partitions,
                 columns.try_collect()?,
                 stream.allow_new_columns,
+                Retention::UNLIMITED.with(stream.retention_bytes, stream.retention_ms)?,
             )
         }
         Declaration::Pipeline(pipeline) => draft.declare_pipeline(owner, pipeline),
@@ -116,12 +117,19 @@ fn declare(draft: &mut Draft, owner: &Owner, declaration: &Declaration) -> Resul
             &group.name.parse()?,
             &labels(&group.topics)?,
             delivery(group)?,
+            group.reset.as_ref().map(|it| reset(it, draft)).transpose()?,
         ),
     }
 }
 
 pub(crate) fn labels(names: &[String]) -> Result<Vec<Label>, Invalid> {
     names.iter().unique().map(|name| name.parse()).collect()
+}
+
+fn reset(Reset { id, to }: &Reset, catalog: &Catalog) -> Result<(Label, Position)> {
+    let id = id.parse().map_err(|cause| error!(Invalid, "reset.id: {cause}"))?;
+    let to = Position::parse(to, catalog.cluster().precision);
+    Ok((id, to.map_err(|cause| error!(Invalid, "reset.to: {cause}"))?))
 }
 
 fn delivery(group: &GroupDeclaration) -> Result<Delivery> {

@@ -1,15 +1,15 @@
-//! Start markers. A reader is made in the catalog, but where it begins is decided in each region's
+//! Markers. A reader is made or moved in the catalog, but where it begins is decided in each region's
 //! log. Whoever makes one has its markers committed before answering, and upkeep finishes what is left.
 
 use futures::future::try_join_all;
 use itertools::Itertools;
 use runnel_language::decode_table_rows;
-use runnel_model::{Id, PartitionId, time};
+use runnel_model::{Id, Label, Mode, PartitionId, Position, time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Node,
-    catalog::{Definition, Extent, Feed, GroupId},
+    catalog::{Definition, Extent, Feed, GroupId, Tap, Topic},
     cluster::Ask,
     error::{Result, blocking},
     region::{Command, Marker, Outgoing, Reads, RegionLeader, Shape, State},
@@ -35,6 +35,14 @@ impl Node {
             )
         });
         try_join_all(asks).await.map(drop)
+    }
+
+    /// Starts or moves the subscriptions to a topic, as a change to it or to them calls for.
+    pub(crate) async fn start_subscriptions(&self, topic: &Label) -> Result<()> {
+        let catalog = self.catalog.state();
+        let subscriptions = catalog.subscriptions.of_topic(catalog.topic(topic)?.id);
+        self.start_readers(&subscriptions.flat_map(|it| catalog.feeds(it).to_vec()).collect_vec())
+            .await
     }
 
     /// Starts the stages of the definitions that `is_wanted` accepts.
@@ -77,16 +85,64 @@ impl RegionLeader {
         // An attempt that was cancelled may have left commands on their way. This one goes behind them.
         self.run(Command::Start(Vec::new())).await?;
         let state = self.state();
+        let waiting = feeds.iter().filter(|feed| needs_marker(&state, feed)).collect_vec();
+        self.expire(&waiting.iter().map(|feed| feed.partition).unique().collect_vec()).await?;
         let mut markers = Vec::new();
-        for feed in feeds.iter().filter(|feed| needs_marker(&state, feed)).collect_vec() {
-            let reads = match (feed.extent, feed.partition.copy_for) {
-                (Extent::Past, Some(_)) => Reads::Past { from: self.copy_table(feed).await? },
-                (Extent::Past, None) => Reads::Past { from: 0 },
-                (Extent::Future | Extent::Whole, _) => Reads::Future,
-            };
-            markers.push(Marker { reader: feed.reader, partition: feed.partition, reads });
+        for feed in waiting {
+            markers.push(self.marker(feed).await?);
         }
         self.run(Command::Start(markers)).await
+    }
+
+    async fn marker(&self, feed: &Feed) -> Result<Marker> {
+        let (Tap { reader, partition, extent, epoch }, state) = (feed.into(), self.state());
+        let topic = self.node.catalog.state().topic_of(reader).cloned();
+        // A stream that a later edit has brought into the topic is not moved.
+        let has_begun =
+            state.find_progress(reader, original(feed)).is_some() || extent == Extent::Whole;
+        let seek = feed.seek.zip(topic).filter(|(seek, topic)| has_begun || topic.edited < seek.id);
+        let to = seek.as_ref().map(|(seek, _)| seek.to);
+        let reads = match (extent, partition.copy_for) {
+            (_, Some(_)) if to == Some(Position::Latest) => {
+                Reads::Copy { from: state.log(partition).end }
+            }
+            (_, Some(_)) => Reads::Copy { from: self.copy_table(feed).await? },
+            (Extent::Whole, None) => Reads::Whole,
+            (Extent::Kept, None) => Reads::Kept,
+            (Extent::Past, None) => Reads::Past,
+            (Extent::Future, None) => Reads::Future,
+        };
+        let seek = match seek.filter(|_| partition.copy_for.is_none()) {
+            Some((seek, topic)) => Some(self.destination(feed, seek.to, &topic).await?),
+            None => None,
+        };
+        Ok(Marker { reader, partition, epoch, reads, seek })
+    }
+
+    async fn destination(&self, feed: &Feed, to: Position, topic: &Topic) -> Result<u64> {
+        let (leader, state, partition) = (self.clone(), self.state(), feed.partition);
+        let log = state.log(partition);
+        let position = match to {
+            Position::Earliest => 0,
+            Position::Latest => log.end,
+            Position::Arrival(nanos) => {
+                let search = move || {
+                    leader.search(partition, log.start..log.end, |it| it.arrival_nanos >= nanos)
+                };
+                blocking(search).await?.map_or(log.end, |batch| batch.start)
+            }
+        };
+        let unread =
+            || state.find_progress(feed.reader, partition).unwrap_or_default().pending(log);
+        Ok(match (feed.stream.is_table(), topic.settings.mode()) {
+            (false, _) => position,
+            // Changes that have been committed are on their way out.
+            (true, Mode::Incremental) => {
+                position.max(unread().first().map_or(log.end, |run| run.start))
+            }
+            // The new copy has all of them.
+            (true, _) => log.end,
+        })
     }
 
     /// Appends a table's rows to the feed's partition, and returns the position of the first. What
@@ -126,7 +182,8 @@ impl RegionLeader {
 
 fn needs_marker(state: &State, feed: &Feed) -> bool {
     // A reader that is already following a table's changes has no use for a copy.
-    state.progress(feed).is_none() && state.find_progress(feed.reader, original(feed)).is_none()
+    let changes = Tap { partition: original(feed), ..feed.into() };
+    state.progress(feed).is_none() && state.progress(changes).is_none()
 }
 
 fn original(feed: &Feed) -> PartitionId {

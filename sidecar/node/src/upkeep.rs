@@ -1,39 +1,50 @@
 //! Background work that gives space back. All of it can be cut short and done again.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
 
 use itertools::Itertools;
 use runnel_consensus::SeatId;
 use runnel_model::{Id, PartitionId, limits, time};
 use runnel_proto::Reason;
-use runnel_storage::{PayloadKey, RetentionClass, Shelf};
+use runnel_storage::{Fate, PayloadKey, Shelf};
 
 use crate::{
     Node,
-    catalog::{Catalog, Feed},
+    catalog::Catalog,
     error::{Result, blocking},
     region::{Command, RegionLeader, State},
+    retention::Readers,
 };
+use tokio::{sync::watch, time::timeout};
 
 const INTERVAL_BEATS: u32 = 4;
-const ROUNDS_BETWEEN_FORGETTING_CLIENTS: u64 = 1_800;
+const FORGETTING_CLIENTS_INTERVAL: Duration = Duration::from_hours(1);
 /// Clients are remembered this much past the retry window, in case clocks disagree.
 const CLOCK_MARGIN: Duration = Duration::from_hours(24);
-
-type Readers<'a> = HashMap<PartitionId, Vec<&'a Feed>>;
 
 /// What every node does to its own store.
 impl Node {
     pub(crate) async fn run_upkeep(self) {
+        let mut written_bytes = self.store.written_bytes();
         loop {
-            tokio::time::sleep(self.pace().beats(INTERVAL_BEATS)).await;
-            self.forget_consumers();
+            self.pause(&mut written_bytes).await;
             self.cuts.drop_abandoned(self.pace());
             for (_, member) in self.members() {
                 log_failure(member.purge_log().await.map_err(Into::into));
             }
             let node = self.clone();
             log_failure(blocking(move || node.reclaim_payloads()).await);
+        }
+    }
+
+    /// Heavy writing cuts it short, so that what waits to be removed is bounded in bytes.
+    async fn pause(&self, written_bytes: &mut watch::Receiver<u64>) {
+        let interval = self.pace().beats(INTERVAL_BEATS);
+        if let Ok(Err(_store_stopped)) = timeout(interval, written_bytes.changed()).await {
+            tokio::time::sleep(interval).await;
         }
     }
 
@@ -44,11 +55,13 @@ impl Node {
             // In this order, the state has applied every entry that has been purged.
             replicas.insert(replica.seat().shelf(), (replica.first_entry()?, replica.state()));
         }
-        let is_live = |shelf: Shelf, key: &PayloadKey| match replicas.get(&shelf) {
-            Some((first_entry, state)) => key.entry >= *first_entry || state.holds(key),
-            None => !topology.is_foreign(SeatId(shelf.0), self.membership.node),
+        let fate = |shelf: Shelf, key: &PayloadKey| match replicas.get(&shelf) {
+            Some((first_entry, _)) if key.entry >= *first_entry => Fate::Pinned,
+            Some((_, state)) if state.holds(key) => Fate::Settled,
+            None if !topology.is_foreign(SeatId(shelf.0), self.membership.node) => Fate::Pinned,
+            _ => Fate::Dead,
         };
-        match self.store.reclaim(is_live)? {
+        match self.store.reclaim(fate)? {
             0 => {}
             generations => tracing::debug!(generations, "gave back disk space"),
         }
@@ -59,70 +72,48 @@ impl Node {
 /// What a leader does to its region.
 impl RegionLeader {
     pub(crate) async fn run_upkeep(&self) {
-        for round in 0_u64.. {
-            log_failure(self.upkeep(round).await);
-            tokio::time::sleep(self.node.pace().beats(INTERVAL_BEATS)).await;
+        let (mut written_bytes, mut forgot_clients) =
+            (self.node.store.written_bytes(), Instant::now());
+        loop {
+            log_failure(self.upkeep().await);
+            if forgot_clients.elapsed() >= FORGETTING_CLIENTS_INTERVAL {
+                log_failure(self.forget_clients().await);
+                forgot_clients = Instant::now();
+            }
+            self.node.pause(&mut written_bytes).await;
         }
     }
 
-    async fn upkeep(&self, round: u64) -> Result<()> {
+    async fn upkeep(&self) -> Result<()> {
+        let partitions = self.state().logs().map(|(partition, _)| partition).collect_vec();
+        log_failure(self.expire(&partitions).await);
+
         let state = self.state();
         let catalog = self.node.catalog_at(state.catalog_version).await?;
         let feeds = catalog.feeds_in(self.index);
         // For markers that a crash or a cancelled call left undone. On a full disk this can fail,
         // which must not stop the work that frees space.
         log_failure(self.start(feeds).await);
-
         let readers = feeds.iter().into_group_map_by(|feed| feed.partition);
         self.forget_readers(&state, &catalog, &readers).await?;
-        self.drop_rows(&state, &catalog, &readers).await?;
-        if (round + 1).is_multiple_of(ROUNDS_BETWEEN_FORGETTING_CLIENTS) {
-            self.forget_clients().await?;
-        }
-        Ok(())
+        self.trim_all(&state, &catalog, &readers).await?;
+        self.erase_unknown(&state, &catalog).await
     }
 
-    async fn drop_rows(
-        &self,
-        state: &State,
-        catalog: &Catalog,
-        readers: &Readers<'_>,
-    ) -> Result<()> {
-        for (partition, log) in state.logs().collect_vec() {
-            let stream = catalog.streams.get(partition.stream);
-            match stream
-                .filter(|_| partition.copy_for.is_none_or(|reader| is_reader(catalog, reader)))
-            {
-                None => self.erase(partition).await?,
-                Some(stream) if stream.retention_class() == RetentionClass::Transient => {
-                    let first_needed = |feed: &&Feed| match state.progress(*feed) {
-                        Some(progress) => {
-                            progress.pending(log).first().map_or(log.end, |run| run.start)
-                        }
-                        None => log.start,
-                    };
-                    let needed =
-                        readers.get(&partition).into_iter().flatten().map(first_needed).min();
-                    self.trim(partition, needed.unwrap_or(log.end)).await?;
-                }
-                Some(_) => {}
-            }
+    async fn erase_unknown(&self, state: &State, catalog: &Catalog) -> Result<()> {
+        let served =
+            catalog.subscriptions.iter().flat_map(|it| it.samples.into_iter().chain([it.id]));
+        let served: HashSet<Id> = served.collect();
+        let is_unknown = |partition: &PartitionId| {
+            catalog.streams.get(partition.stream).is_none()
+                || partition.copy_for.is_some_and(|id| !served.contains(&id))
+        };
+        for partition in
+            state.logs().map(|(partition, _)| partition).filter(is_unknown).collect_vec()
+        {
+            self.erase(partition).await?;
         }
         Ok(())
-    }
-
-    async fn trim(&self, partition: PartitionId, end: u64) -> Result<()> {
-        loop {
-            let (leader, start) = (self.clone(), self.state().log(partition).start);
-            if start >= end {
-                return Ok(());
-            }
-            let ends = blocking(move || leader.batch_ends(partition, &(start..end))).await?;
-            if ends.is_empty() {
-                return Ok(());
-            }
-            self.run(Command::Trim { partition, ends }).await?;
-        }
     }
 
     async fn erase(&self, partition: PartitionId) -> Result<()> {
@@ -150,9 +141,12 @@ impl RegionLeader {
             let is_reading =
                 || readers.get(partition).into_iter().flatten().any(|feed| feed.reader == *reader);
             let is_subscription = catalog.subscriptions.get(*reader).is_some();
+            let is_sampled = partition.copy_for.is_some_and(|id| id != *reader);
             let stream = catalog.streams.get(partition.stream);
-            !is_reader(catalog, *reader)
-                || stream.is_none_or(|it| it.is_table() && is_subscription && !is_reading())
+            !is_subscription && catalog.streams.get(*reader).is_none()
+                || stream.is_none_or(|it| {
+                    it.is_table() && is_subscription && !is_sampled && !is_reading()
+                })
         };
         match state.readers().filter(is_gone).collect_vec() {
             gone if gone.is_empty() => Ok(()),
@@ -174,15 +168,11 @@ impl RegionLeader {
 }
 
 /// A leader that is changing is no news.
-fn log_failure(outcome: Result<()>) {
+pub(crate) fn log_failure(outcome: Result<()>) {
     match outcome {
         Err(error) if error.reason != Reason::Unavailable => {
             tracing::error!(%error, "upkeep failed")
         }
         _ => {}
     }
-}
-
-fn is_reader(catalog: &Catalog, reader: Id) -> bool {
-    catalog.subscriptions.get(reader).is_some() || catalog.streams.get(reader).is_some()
 }

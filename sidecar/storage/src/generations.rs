@@ -1,15 +1,17 @@
 //! fjall has no range delete, and tombstones free no space in a log. So payloads go into a series
-//! of keyspaces for each retention class, and a keyspace is deleted once all that it holds is dead.
+//! of keyspaces for each retention class, and space comes back a keyspace at a time.
 
-use std::{collections::HashMap, ops::Bound, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
-use fjall::{AbstractTree, Database, Keyspace, KvSeparationOptions, UserKey};
+use fjall::{AbstractTree, Database, Keyspace, KvSeparationOptions};
+use lsm_tree::{Guard, SeqNo};
 use parking_lot::{Mutex, RwLock};
 
 use crate::{
     PayloadKey, Result, RetentionClass, Shelf,
     memtables::{self, Memtables},
+    sample::Sample,
 };
 
 /// A generation grows to this fraction of its class. Their number then grows with the logarithm of
@@ -18,7 +20,7 @@ const GENERATIONS_PER_CLASS_SIZE: u64 = 16;
 
 pub(crate) struct Generation {
     pub(crate) keyspace: Keyspace,
-    class: RetentionClass,
+    pub(crate) class: RetentionClass,
     number: u64,
     contents: Mutex<Contents>,
 }
@@ -27,8 +29,9 @@ pub(crate) struct Generation {
 struct Contents {
     bytes: u64,
     first_entries: HashMap<Shelf, u64>,
-    /// Every key before this one is known to be dead.
-    first_live_key: Option<UserKey>,
+    sample: Sample,
+    /// Whether the sample also covers what an earlier process wrote.
+    is_sampled: bool,
 }
 
 impl Generation {
@@ -38,7 +41,8 @@ impl Generation {
                 memtables::keyspace_options()
                     .with_kv_separation(Some(KvSeparationOptions::default()))
             })?;
-        let mut contents = Contents { bytes: keyspace.disk_space(), ..Contents::default() };
+        let (bytes, is_sampled) = (keyspace.disk_space(), keyspace.is_empty()?);
+        let mut contents = Contents { bytes, is_sampled, ..Contents::default() };
         let mut next = Shelf(0);
         while let Some(first) = keyspace.range(next.prefix()..).next() {
             let (shelf, key) = PayloadKey::from_bytes(class, &first.key()?)?;
@@ -53,26 +57,32 @@ impl Generation {
             && self.contents.lock().first_entries.get(&shelf).is_some_and(|&at| at <= key.entry)
     }
 
-    /// What is dead stays dead, so each call goes on from where the last one stopped.
-    fn is_dead(&self, is_live: &impl Fn(Shelf, &PayloadKey) -> bool) -> Result<bool> {
-        let from = self.contents.lock().first_live_key.clone();
-        for guard in
-            self.keyspace.range((from.map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded))
-        {
-            let key = guard.key()?;
-            let (shelf, payload) = PayloadKey::from_bytes(self.class, &key)?;
-            if is_live(shelf, &payload) {
-                self.contents.lock().first_live_key = Some(key);
-                return Ok(false);
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Result<(Shelf, PayloadKey)>> {
+        // Through the tree, since fjall's own iterator would keep every later memtable in memory.
+        let keys = self.keyspace.tree.iter(SeqNo::MAX, None);
+        keys.map(|guard| {
+            PayloadKey::from_bytes(self.class, &guard.key().map_err(fjall::Error::from)?)
+        })
+    }
+
+    /// Reads the keys if this is the first call since the store was opened.
+    pub(crate) fn sample(&self) -> Result<Sample> {
+        if !self.contents.lock().is_sampled {
+            for key in self.keys() {
+                let (shelf, key) = key?;
+                let bytes = self.keyspace.size_of(key.to_bytes(shelf))?.unwrap_or(0);
+                self.contents.lock().sample.add(shelf, key, bytes.into());
             }
         }
-        Ok(true)
+        let mut contents = self.contents.lock();
+        contents.is_sampled = true;
+        Ok(contents.sample.clone())
     }
 }
 
 pub(crate) struct Generations {
     database: Database,
-    least_bytes: u64,
+    pub(crate) least_bytes: u64,
     /// Oldest first. The last of each class is open for writing.
     all: RwLock<Vec<Arc<Generation>>>,
 }
@@ -98,15 +108,32 @@ impl Generations {
 
     /// Looks from the newest, which wins when Raft has truncated an entry and written it again.
     pub(crate) fn get(&self, shelf: Shelf, key: &PayloadKey) -> Result<Option<Bytes>> {
-        let candidates: Vec<_> =
-            self.all.read().iter().filter(|g| g.may_hold(shelf, key)).cloned().collect();
-        let bytes = key.to_bytes(shelf);
-        for generation in candidates.iter().rev() {
+        // Held throughout, so that a payload cannot be copied and deleted between two looks.
+        let (all, bytes) = (self.all.read(), key.to_bytes(shelf));
+        for generation in all.iter().rev().filter(|it| it.may_hold(shelf, key)) {
             if let Some(rows) = generation.keyspace.get(&bytes)? {
                 return Ok(Some(rows.into()));
             }
         }
         Ok(None)
+    }
+
+    /// None if a newer generation has the key, with a copy or with the rows that replaced these.
+    pub(crate) fn get_unless_replaced(
+        &self,
+        holder: &Generation,
+        shelf: Shelf,
+        key: &PayloadKey,
+    ) -> Result<Option<Bytes>> {
+        let bytes = key.to_bytes(shelf);
+        for newer in
+            self.all.read().iter().filter(|it| it.number > holder.number && it.may_hold(shelf, key))
+        {
+            if newer.keyspace.contains_key(&bytes)? {
+                return Ok(None);
+            }
+        }
+        Ok(holder.keyspace.get(&bytes)?.map(Bytes::from))
     }
 
     /// The keyspace that takes this payload. Only the writer thread calls this.
@@ -117,45 +144,30 @@ impl Generations {
         };
         let mut contents = generation.contents.lock();
         contents.bytes += bytes as u64;
+        contents.sample.add(shelf, *key, bytes as u64);
         let first = contents.first_entries.entry(shelf).or_insert(key.entry);
         *first = key.entry.min(*first);
         Ok(generation.keyspace.clone())
     }
 
-    pub(crate) fn any_is_full(&self) -> bool {
-        RetentionClass::ALL
-            .into_iter()
-            .filter_map(|class| self.newest(class))
-            .any(|it| self.is_full(&it))
+    pub(crate) fn full_classes(&self) -> Vec<RetentionClass> {
+        let open = RetentionClass::ALL.into_iter().filter_map(|class| self.newest(class));
+        open.filter(|it| self.is_full(it)).map(|it| it.class).collect()
     }
 
-    /// Closes the generations that are full. Only the writer thread calls this, between commits.
-    pub(crate) fn close_full(&self, memtables: &mut Memtables) -> Result<()> {
-        for class in RetentionClass::ALL {
-            if let Some(open) = self.newest(class)
-                && self.is_full(&open)
-            {
-                memtables.flush(&open.keyspace)?;
-                self.begin(class, open.number + 1)?;
-            }
-        }
-        Ok(())
+    /// Only the writer thread calls this, between commits.
+    pub(crate) fn close(&self, class: RetentionClass, memtables: &mut Memtables) -> Result<()> {
+        let Some(open) = self.newest(class) else { return Ok(()) };
+        memtables.flush(&open.keyspace)?;
+        self.begin(class, open.number + 1).map(drop)
     }
 
-    /// The closed generations that hold nothing live.
-    pub(crate) fn dead(
-        &self,
-        is_live: impl Fn(Shelf, &PayloadKey) -> bool,
-    ) -> Result<Vec<Arc<Generation>>> {
-        let all = self.all.read().clone();
-        let mut dead = Vec::new();
-        for (position, generation) in all.iter().enumerate() {
-            let is_closed = all[position + 1..].iter().any(|later| later.class == generation.class);
-            if is_closed && generation.is_dead(&is_live)? {
-                dead.push(generation.clone());
-            }
-        }
-        Ok(dead)
+    pub(crate) fn of_class(&self, class: RetentionClass) -> Vec<Arc<Generation>> {
+        self.all.read().iter().filter(|generation| generation.class == class).cloned().collect()
+    }
+
+    pub(crate) fn is_open(&self, generation: &Generation) -> bool {
+        self.newest(generation.class).is_some_and(|newest| newest.number == generation.number)
     }
 
     pub(crate) fn delete(&self, dead: &Arc<Generation>) -> Result<()> {
@@ -172,9 +184,7 @@ impl Generations {
 
     fn is_full(&self, open: &Generation) -> bool {
         let bytes = |generation: &Generation| generation.contents.lock().bytes;
-        let class_bytes = || -> u64 {
-            self.all.read().iter().filter(|g| g.class == open.class).map(|g| bytes(g)).sum()
-        };
+        let class_bytes = || self.of_class(open.class).iter().map(|it| bytes(it)).sum::<u64>();
         bytes(open) >= self.least_bytes && bytes(open) >= class_bytes() / GENERATIONS_PER_CLASS_SIZE
     }
 

@@ -55,7 +55,8 @@ impl Memtables {
         self.bytes_since_full_flush > self.budget_bytes * BUDGETS_PER_FULL_FLUSH
     }
 
-    fn flush_all(&mut self) -> Result<()> {
+    /// Lets fjall delete every journal but the one in use.
+    pub(crate) fn flush_all(&mut self) -> Result<()> {
         self.bytes_since_full_flush = 0;
         let keyspaces: Vec<Keyspace> = self.unflushed_bytes.keys().cloned().collect();
         keyspaces.iter().try_for_each(|keyspace| self.flush(keyspace))

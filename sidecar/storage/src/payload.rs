@@ -8,16 +8,19 @@ use crate::{Error, Result, Shelf};
 pub enum RetentionClass {
     /// Kept until the stream is dropped.
     Lasting,
+    /// Kept until it passes a limit of its stream.
+    Expiring,
     /// Kept until every reader has passed it.
     Transient,
 }
 
 impl RetentionClass {
-    pub(crate) const ALL: [Self; 2] = [Self::Lasting, Self::Transient];
+    pub(crate) const ALL: [Self; 3] = [Self::Lasting, Self::Expiring, Self::Transient];
 
     pub(crate) fn keyspace_prefix(self) -> &'static str {
         match self {
             Self::Lasting => "lasting-",
+            Self::Expiring => "expiring-",
             Self::Transient => "transient-",
         }
     }

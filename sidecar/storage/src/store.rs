@@ -8,14 +8,15 @@ use std::{
 
 use bytes::Bytes;
 use fjall::{Database, Keyspace, PersistMode};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::{
-    Changes, Durability, Error, Folder, Frozen, PayloadKey, Records, Result, Shelf, Space,
+    Changes, Durability, Error, Folder, Frozen, PayloadKey, Records, Result, RetentionClass, Shelf,
+    Space,
     generations::Generations,
     high_water::HighWater,
     memtables::{self, Memtables},
-    writer::{COMMITS_KEY, Request, Writer},
+    writer::{COMMITS_KEY, Callback, Request, Writer},
 };
 
 const REMOVALS_PER_COMMIT: usize = 4_096;
@@ -31,7 +32,7 @@ pub struct Options {
     /// For the active memtables. Those being flushed can take twice as much again.
     pub memtable_bytes: u64,
     pub cache_bytes: u64,
-    /// The least size at which a generation closes, and so the unit in which space comes back.
+    /// The least size at which a generation is full.
     pub generation_bytes: u64,
     /// Free space that new rows may not take. A write that meets a full disk poisons fjall, and
     /// flushes, compactions, commits and deletions must all go on.
@@ -62,6 +63,7 @@ struct Open {
     keyspaces: Arc<Keyspaces>,
     folder: Arc<Folder>,
     reserve_bytes: u64,
+    written_bytes: watch::Receiver<u64>,
     /// Each [`Frozen`] holds a clone.
     payload_users: Arc<()>,
 }
@@ -114,11 +116,13 @@ impl Store {
             memtables.flush(keyspace)?;
         }
 
+        let (count_written, written_bytes) = watch::channel(0);
         let writer = Writer {
             keyspaces: keyspaces.clone(),
             memtables,
             high_water,
             commits,
+            written_bytes: count_written,
             disk: options.disk,
         };
         let (requests, queue) = mpsc::channel();
@@ -130,6 +134,7 @@ impl Store {
             keyspaces,
             folder,
             reserve_bytes: options.reserve_bytes,
+            written_bytes,
             payload_users: Arc::default(),
         })))
     }
@@ -154,6 +159,13 @@ impl Store {
 
     pub fn folder(&self) -> &Folder {
         &self.0.folder
+    }
+
+    /// The bytes written since the store was opened. It tells of a change only every 64 MiB.
+    pub fn written_bytes(&self) -> watch::Receiver<u64> {
+        let mut written_bytes = self.0.written_bytes.clone();
+        written_bytes.mark_unchanged();
+        written_bytes
     }
 
     /// How many bytes of new rows the disk can take.
@@ -223,22 +235,20 @@ impl Store {
         self.0.folder.noting(self.find_payload(shelf, key)?.ok_or_else(missing))
     }
 
-    /// Deletes the closed generations in which nothing `is_live`, and says how many there were.
-    /// A payload that was once judged dead must never be live again. Blocks.
-    pub fn reclaim(&self, is_live: impl Fn(Shelf, &PayloadKey) -> bool) -> Result<usize> {
-        let generations = &self.0.keyspaces.generations;
-        let dead = self.0.folder.noting(generations.dead(is_live))?;
-        // Asked second: records that are frozen from now on refer to nothing that was dead by now.
-        if dead.is_empty() || Arc::strong_count(&self.0.payload_users) > 1 {
-            return Ok(0);
-        }
-        // The changes that killed these payloads must not be lost in a crash that follows.
-        let (done, synced) = mpsc::channel();
-        let nothing = Changes::new(Shelf::STORE, Space::Log);
-        self.submit(nothing, Durability::Synced, move |result| drop(done.send(result)))?;
-        synced.recv().map_err(|_| Error::Stopped)??;
-        dead.iter().try_for_each(|generation| generations.delete(generation))?;
-        Ok(dead.len())
+    pub(crate) fn generations(&self) -> &Generations {
+        &self.0.keyspaces.generations
+    }
+
+    pub(crate) fn close_generation(&self, class: RetentionClass, done: Callback) -> Result<()> {
+        self.0.requests.send(Request::Close { class, done }).map_err(|_| Error::Stopped)
+    }
+
+    pub(crate) fn has_frozen(&self) -> bool {
+        Arc::strong_count(&self.0.payload_users) > 1
+    }
+
+    pub(crate) fn reserve_bytes(&self) -> u64 {
+        self.0.reserve_bytes
     }
 
     fn check_free(&self, reserve_bytes: u64) -> Result<()> {

@@ -2,15 +2,16 @@
 //! is waiting, from every group, and syncs once.
 
 use std::{
-    iter,
+    iter, mem,
     sync::{Arc, mpsc::Receiver},
 };
 
 use fjall::PersistMode;
+use tokio::sync::watch;
 
 use crate::{
-    Changes, Disk, Durability, Error, Result, Shelf, Space, codec, high_water::HighWater,
-    memtables::Memtables, store::Keyspaces,
+    Changes, Disk, Durability, Error, Result, RetentionClass, Shelf, Space, codec,
+    high_water::HighWater, memtables::Memtables, store::Keyspaces,
 };
 
 pub(crate) const COMMITS_KEY: &[u8] = b"commits";
@@ -18,10 +19,22 @@ pub(crate) const COMMITS_KEY: &[u8] = b"commits";
 /// A sync is not put off for more than this, so that its callers can prepare more meanwhile.
 const GROUP_COMMIT_BYTES: usize = 4 << 20;
 
+/// Those who wait for writes are woken each time that so much has been written.
+const MILESTONE_BYTES: u64 = 64 << 20;
+
 pub(crate) type Callback = Box<dyn FnOnce(Result<()>) + Send>;
 
 pub(crate) enum Request {
-    Write { changes: Changes, durability: Durability, done: Callback },
+    Write {
+        changes: Changes,
+        durability: Durability,
+        done: Callback,
+    },
+    /// Ends a generation before it is full.
+    Close {
+        class: RetentionClass,
+        done: Callback,
+    },
     Stop,
 }
 
@@ -30,6 +43,7 @@ pub(crate) struct Writer {
     pub(crate) memtables: Memtables,
     pub(crate) high_water: HighWater,
     pub(crate) commits: u64,
+    pub(crate) written_bytes: watch::Sender<u64>,
     pub(crate) disk: Option<Arc<dyn Disk>>,
 }
 
@@ -48,8 +62,14 @@ impl Writer {
         while let Ok(first) = requests.recv() {
             let mut bytes = 0;
             for request in iter::once(first).chain(requests.try_iter()) {
-                let Request::Write { changes, durability, done } = request else {
-                    return self.sync(waiting);
+                let (changes, durability, done) = match request {
+                    Request::Write { changes, durability, done } => (changes, durability, done),
+                    Request::Close { class, done } => {
+                        self.close_early(class, waiting)?;
+                        done(Ok(()));
+                        continue;
+                    }
+                    Request::Stop => return self.sync(waiting),
                 };
                 waiting.push(done);
                 bytes += self.write(changes)?;
@@ -62,17 +82,26 @@ impl Writer {
             }
             // fjall flushes without syncing its journal. After a power cut, one keyspace would then
             // be ahead of the others.
-            let will_flush =
-                self.keyspaces.generations.any_is_full() || self.memtables.is_over_budget();
+            let full = self.keyspaces.generations.full_classes();
+            let will_flush = !full.is_empty() || self.memtables.is_over_budget();
             if will_flush || !waiting.is_empty() {
                 self.sync(waiting)?;
             }
             if will_flush {
-                self.keyspaces.generations.close_full(&mut self.memtables)?;
+                for class in full {
+                    self.keyspaces.generations.close(class, &mut self.memtables)?;
+                }
                 self.memtables.enforce_budget()?;
             }
         }
         Ok(())
+    }
+
+    /// The journals hold the generation's payloads too, and no more writes may come to push them out.
+    fn close_early(&mut self, class: RetentionClass, waiting: &mut Vec<Callback>) -> Result<()> {
+        self.sync(waiting)?;
+        self.keyspaces.generations.close(class, &mut self.memtables)?;
+        self.memtables.flush_all()
     }
 
     fn write(&mut self, changes: Changes) -> Result<usize> {
@@ -97,6 +126,10 @@ impl Writer {
             }
         }
         batch.commit()?;
+        self.written_bytes.send_if_modified(|total| {
+            let before = mem::replace(total, *total + written as u64);
+            before / MILESTONE_BYTES < *total / MILESTONE_BYTES
+        });
         Ok(written)
     }
 

@@ -14,8 +14,9 @@ use std::{
 use bytes::Bytes;
 use runnel_model::{Id, PartitionId};
 use runnel_storage::{
-    Changes, Disk, Durability, Error, Folder, Options, PayloadKey, RetentionClass, Shelf, Side,
-    Space, Store,
+    Changes, Disk, Durability, Error, Fate, Folder, Options, PayloadKey,
+    RetentionClass::{self, Expiring, Lasting},
+    Shelf, Side, Space, Store,
 };
 
 const SHELF: Shelf = Shelf(1);
@@ -27,7 +28,7 @@ fn open(folder: &Path) -> Result<Store, Error> {
 
 fn key(entry: u64) -> PayloadKey {
     let partition = PartitionId::new(Id(7), 0);
-    PayloadKey { class: RetentionClass::Lasting, entry, slot: 0, partition }
+    PayloadKey { class: Lasting, entry, slot: 0, partition }
 }
 
 fn rows(fill: u64) -> Bytes {
@@ -68,21 +69,83 @@ async fn an_entry_written_again_hides_its_first_payload() {
     assert_eq!(store.find_payload(SHELF, &key(2)).unwrap(), Some(rows(2)));
 }
 
-#[tokio::test]
-async fn a_generation_goes_only_when_all_of_it_is_dead() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = open(folder.path()).unwrap();
-    for entry in 0..7 {
-        append(&store, entry, rows(entry)).await;
+/// Three payloads fill a generation.
+async fn with_payloads(folder: &Path, class: RetentionClass, count: u64) -> Store {
+    let store = open(folder).unwrap();
+    for entry in 0..count {
+        let mut changes = Changes::new(SHELF, Space::Log);
+        changes.put_payload(PayloadKey { class, ..key(entry) }, rows(entry));
+        store.write(changes, Durability::Synced).await.unwrap();
     }
-    let stored = |store: &Store| -> Vec<u64> {
-        (0..7).filter(|entry| store.find_payload(SHELF, &key(*entry)).unwrap().is_some()).collect()
-    };
-    assert_eq!(store.reclaim(|_, key| key.entry == 4).unwrap(), 1);
-    assert_eq!(stored(&store), [3, 4, 5, 6]);
-    assert_eq!(store.reclaim(|_, _| false).unwrap(), 1);
+    store
+}
+
+fn reclaim_all(store: &Store, fate: impl Fn(u64) -> Fate) {
+    while store.reclaim(|_, key| fate(key.entry)).unwrap() > 0 {}
+}
+
+fn dead_if(is_dead: impl Fn(u64) -> bool) -> impl Fn(u64) -> Fate {
+    move |entry| if is_dead(entry) { Fate::Dead } else { Fate::Settled }
+}
+
+fn stored(store: &Store, class: RetentionClass) -> Vec<u64> {
+    let found = |entry| store.find_payload(SHELF, &PayloadKey { class, ..key(entry) }).unwrap();
+    (0..20)
+        .filter(|entry| found(*entry).inspect(|it| assert_eq!(it, &rows(*entry))).is_some())
+        .collect()
+}
+
+#[tokio::test]
+async fn live_payloads_are_copied_out_of_partly_dead_generations_and_the_open_one() {
+    let folder = tempfile::tempdir().unwrap();
+    drop(with_payloads(folder.path(), Lasting, 8).await);
+    let store = open(folder.path()).unwrap();
+
+    reclaim_all(&store, dead_if(|entry| [1, 3, 4, 5, 7].contains(&entry)));
+    assert_eq!(stored(&store, Lasting), [0, 2, 6]);
     drop(store);
-    assert_eq!(stored(&open(folder.path()).unwrap()), [6], "the open generation stays");
+    assert_eq!(stored(&open(folder.path()).unwrap(), Lasting), [0, 2, 6]);
+}
+
+#[tokio::test]
+async fn a_pinned_payload_keeps_its_generation() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = with_payloads(folder.path(), Lasting, 7).await;
+
+    reclaim_all(&store, |entry| if entry == 4 { Fate::Pinned } else { Fate::Dead });
+    assert_eq!(stored(&store, Lasting), [3, 4, 5]);
+}
+
+#[tokio::test]
+async fn a_copy_never_brings_back_a_payload_that_was_replaced() {
+    for dead in [0, 3] {
+        let folder = tempfile::tempdir().unwrap();
+        let store = open(folder.path()).unwrap();
+        for (entry, fill) in [(0, 0), (1, 99), (2, 2), (1, 1), (3, 3), (4, 4)] {
+            append(&store, entry, rows(fill)).await;
+        }
+        reclaim_all(&store, dead_if(|entry| entry == dead));
+        assert_eq!(
+            stored(&store, Lasting),
+            (0..5).filter(|entry| *entry != dead).collect::<Vec<_>>()
+        );
+    }
+}
+
+#[tokio::test]
+async fn rows_that_expire_in_their_order_are_not_copied() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = with_payloads(folder.path(), Expiring, 12).await;
+    let written = *store.written_bytes().borrow();
+
+    for end in 0..9 {
+        reclaim_all(&store, dead_if(|entry| entry < end));
+    }
+    assert_eq!(stored(&store, Expiring), [6, 7, 8, 9, 10, 11]);
+    assert!(*store.written_bytes().borrow() - written < 1_000);
+
+    reclaim_all(&store, dead_if(|entry| entry != 8 && entry != 11));
+    assert!(stored(&store, Expiring).len() < 6, "but those that outlive their neighbours are");
 }
 
 #[tokio::test]
@@ -240,7 +303,7 @@ async fn frozen_records_stay_as_they_were_through_flushes_and_keep_their_payload
     store.clear(SHELF, STATE).await.unwrap();
 
     assert_eq!(store.shelves().unwrap(), [].into());
-    assert_eq!(store.reclaim(|_, _| false).unwrap(), 0);
+    assert_eq!(store.reclaim(|_, _| Fate::Dead).unwrap(), 0);
     assert_eq!(frozen.map(|record| record.unwrap().1).collect::<Vec<_>>(), vec![rows(1); 10]);
-    assert_eq!(store.reclaim(|_, _| false).unwrap(), 1);
+    assert_eq!(store.reclaim(|_, _| Fate::Dead).unwrap(), 1);
 }

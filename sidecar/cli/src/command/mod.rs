@@ -3,6 +3,7 @@ mod backup;
 mod bench;
 mod cluster;
 mod consume;
+mod prompt;
 mod serve;
 mod sql;
 mod write;
@@ -22,7 +23,7 @@ pub(crate) enum Command {
     Delete(apply::Manifests),
     /// Write a CSV or JSON Lines file to a stream
     Write(write::Write),
-    /// Print a topic's rows as a member of a group, and commit them
+    /// Print a topic's rows, or save its TsFiles, as a member of a group, and commit them
     Consume(consume::Consume),
     /// Run SQL, queries and definitions
     Sql(sql::Sql),

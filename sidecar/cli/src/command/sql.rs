@@ -3,19 +3,22 @@ use std::{
     pin::pin,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 use futures::TryStreamExt;
 
-use super::Connection;
-use crate::output::OutputFlag;
+use runnel_client::Client;
+use tokio::{signal::ctrl_c, task::block_in_place};
+
+use super::{Connection, prompt::Prompt};
+use crate::output::{OutputFlag, is_closed_pipe, note};
 
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  runnel sql 'SHOW SUBSCRIPTIONS DETAILS'\n  runnel sql '(get \"JFK\" from nyc.latest)'"
 )]
 pub(crate) struct Sql {
-    /// Statements, which run in order [default: standard input]
+    /// Statements, which run in order [default: a prompt on a terminal, else standard input]
     statements: Option<String>,
     /// The database of the names that have none [default: default]
     #[arg(long, value_name = "DB")]
@@ -26,18 +29,35 @@ pub(crate) struct Sql {
 
 impl Sql {
     pub(crate) async fn run(self, connection: &Connection) -> Result<()> {
-        let statements = match self.statements {
-            Some(text) => text,
-            None => {
-                ensure!(
-                    !io::stdin().is_terminal(),
-                    "give the statements as an argument, or pipe them in"
-                );
-                io::read_to_string(io::stdin()).context("cannot read the statements")?
+        let statements = match &self.statements {
+            Some(text) => text.clone(),
+            None if io::stdin().is_terminal() => {
+                return self.converse(&connection.open().await?).await;
             }
+            None => io::read_to_string(io::stdin()).context("cannot read the statements")?,
         };
-        let client = connection.open().await?;
-        let mut outputs = pin!(client.execute(&statements, self.database.as_deref()).await?);
+        self.execute(&connection.open().await?, &statements).await
+    }
+
+    async fn converse(&self, client: &Client) -> Result<()> {
+        let mut prompt = Prompt::open()?;
+        while let Some(statements) = block_in_place(|| prompt.next_statements())? {
+            if statements.trim().is_empty() {
+                continue;
+            }
+            tokio::select! {
+                outcome = self.execute(client, &statements) => match outcome {
+                    Err(error) if !is_closed_pipe(&error) => note(format_args!("error: {error:#}")),
+                    outcome => outcome?,
+                },
+                _ = ctrl_c() => note("interrupted; a change that was under way may still take effect"),
+            }
+        }
+        Ok(())
+    }
+
+    async fn execute(&self, client: &Client, statements: &str) -> Result<()> {
+        let mut outputs = pin!(client.execute(statements, self.database.as_deref()).await?);
         let (mut printer, mut current) = (self.output.printer(), None);
         let printed = async {
             while let Some(output) = outputs.try_next().await? {

@@ -1,6 +1,7 @@
 //! Rows on stdout, and notes on stderr.
 
 mod cell;
+mod save_dir;
 mod table;
 
 use std::{
@@ -12,6 +13,7 @@ use anyhow::Result;
 use arrow::array::RecordBatch;
 use cell::Cell;
 use clap::{Args, ValueEnum};
+pub(crate) use save_dir::SaveDir;
 use table::Table;
 
 /// A longer result is drawn as several tables, so that it takes bounded memory.

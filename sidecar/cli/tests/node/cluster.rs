@@ -30,7 +30,7 @@ fn flags(peers: &[String], ordinal: usize) -> Vec<String> {
     ]
 }
 
-fn three_nodes() -> [TestNode; 3] {
+pub(crate) fn three_nodes() -> [TestNode; 3] {
     let nodes = strangers();
     nodes[0].run(&["cluster", "found"], "").rows();
     nodes[0].run(&["cluster", "scale", "3"], "").rows();
@@ -51,12 +51,8 @@ async fn three_nodes_with_old_rows(partitions: u16, rows: i64) -> [TestNode; 3] 
     nodes
 }
 
-fn await_health(node: &TestNode) {
+pub(crate) fn await_health(node: &TestNode) {
     eventually(|| node.run(&["cluster", "status"], "").succeeded);
-}
-
-fn stored(node: &TestNode) -> Vec<i64> {
-    column(&node.sql("(scan all from rows) -> (project n)"), "n")
 }
 
 fn blob_files(folder: &Path) -> Vec<PathBuf> {
@@ -116,7 +112,7 @@ async fn a_lone_node_grows_into_a_cluster_whose_nodes_can_change_address() {
     second.restart();
     await_health(&first);
     first.stop();
-    assert_eq!(stored(&second), (0..100).collect_vec());
+    assert_eq!(second.stored(), (0..100).collect_vec());
 }
 
 #[test]
@@ -147,12 +143,12 @@ async fn a_damaged_batch_is_read_from_a_peer_and_its_node_rebuilds() {
     nodes[1].restart();
     await_health(&nodes[0]);
 
-    assert_eq!(stored(&nodes[1]), (0..5_000).collect_vec());
+    assert_eq!(nodes[1].stored(), (0..5_000).collect_vec());
     assert!(!nodes[1].exits_well());
     nodes[1].restart();
     await_health(&nodes[0]);
     assert!(!nodes[1].folder().join("damage").exists());
-    assert_eq!(stored(&nodes[1]), (0..5_000).collect_vec());
+    assert_eq!(nodes[1].stored(), (0..5_000).collect_vec());
 }
 
 #[tokio::test]
@@ -171,7 +167,7 @@ async fn a_leader_with_a_damaged_batch_lets_a_sound_node_do_the_rebuilding() {
     // In case it led only regions without rows, and has not met the damage.
     nodes[1].try_sql("(scan all from rows)");
     assert!(!nodes[1].exits_well());
-    assert_eq!(sorted(stored(&nodes[2])), (0..50_000).collect_vec());
+    assert_eq!(sorted(nodes[2].stored()), (0..50_000).collect_vec());
 }
 
 #[tokio::test]
@@ -203,7 +199,7 @@ async fn an_empty_folder_does_not_replace_one_that_holds_an_only_copy() {
     fs::rename(aside.path(), nodes[2].folder()).unwrap();
     nodes[2].restart();
     await_health(&nodes[0]);
-    assert_eq!(sorted(stored(&nodes[0])), (0..100).collect_vec());
+    assert_eq!(sorted(nodes[0].stored()), (0..100).collect_vec());
 }
 
 #[tokio::test]
@@ -221,12 +217,12 @@ async fn a_truncated_journal_is_rebuilt_from_peers_but_kept_if_they_cannot_do_wi
     assert_eq!(fs::read(nodes[2].folder().join("identity")).unwrap(), identity);
 
     nodes[1].restart();
-    assert_eq!(stored(&nodes[0]), (0..100).collect_vec());
+    assert_eq!(nodes[0].stored(), (0..100).collect_vec());
     nodes[2].crash();
     assert!(!nodes[2].exits_well());
     nodes[2].restart();
     await_health(&nodes[0]);
-    assert_eq!(stored(&nodes[2]), (0..100).collect_vec());
+    assert_eq!(nodes[2].stored(), (0..100).collect_vec());
 }
 
 #[tokio::test]
@@ -254,5 +250,5 @@ async fn a_bad_backup_leaves_the_node_empty_for_a_good_one() {
     restore(&copy, b"runnel backup, format 2\n").fails_with("has format 2");
     restore(&original, &backup).fails_with("in a cluster already");
     restore(&copy, &backup).rows();
-    assert_eq!(stored(&copy), (0..100).collect_vec());
+    assert_eq!(copy.stored(), (0..100).collect_vec());
 }

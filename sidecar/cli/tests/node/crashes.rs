@@ -90,7 +90,7 @@ async fn consume(mut consumer: Consumer, stop: Arc<AtomicBool>) -> HashSet<i64> 
     let mut committed = HashSet::new();
     loop {
         let is_last_chance = stop.load(Ordering::Relaxed);
-        let messages = consumer.poll(Duration::from_millis(200)).await.unwrap().unwrap();
+        let messages = consumer.poll(Duration::from_millis(200)).await.unwrap().unwrap().messages;
         if messages.is_empty() && is_last_chance {
             return committed;
         }

@@ -17,10 +17,6 @@ async fn loaded() -> TestNode {
     node
 }
 
-fn one_message(options: &mut ConsumerOptions) {
-    options.max_poll_bytes = 1;
-}
-
 async fn joined_without_heartbeats(
     node: &TestNode,
     session_timeout_ms: u32,
@@ -34,7 +30,7 @@ async fn joined_without_heartbeats(
             member: member.clone(),
             topics: vec!["t".into()],
             session_timeout_ms,
-            resume: false,
+            ..JoinRequest::default()
         })
         .await
         .unwrap();
@@ -42,7 +38,7 @@ async fn joined_without_heartbeats(
 }
 
 async fn finds_nothing(consumer: &mut Consumer) -> bool {
-    consumer.poll(Duration::ZERO).await.unwrap().unwrap().is_empty()
+    consumer.poll(Duration::ZERO).await.unwrap().unwrap().is_idle()
 }
 
 #[tokio::test]
@@ -84,7 +80,7 @@ async fn commits_in_any_order_survive_a_restart_and_so_do_receipts() {
     node.restart();
 
     consumer.commit(&messages[3..]).await.unwrap();
-    assert_eq!(numbers_in(&poll(&mut consumer).await), sorted((0..10).chain(14..30)));
+    assert_eq!(numbers_in(&poll(&mut consumer).await), sorted(14..20));
     let subscription = node.subscription("g");
     assert_eq!(
         ["LagRows", "InFlightRows", "CommittedRows"].map(|name| &subscription[name]),
@@ -105,25 +101,67 @@ async fn a_partial_commit_counts_the_rows_that_the_topic_showed() {
 }
 
 #[tokio::test]
-async fn a_message_that_is_always_handed_back_stops_no_other() {
+async fn a_message_that_is_handed_back_a_hundred_times_still_comes() {
+    let node = TestNode::with_stream(1);
+    node.sql("CREATE TOPIC t WITH ('mode' = 'live')");
+    node.write(tens(1)).await;
+    let mut consumer = node.consumer("g", "t").await;
+    for _ in 0..100 {
+        let messages = poll(&mut consumer).await;
+        consumer.nack(&messages).await.unwrap();
+    }
+    assert_eq!(numbers_in(&poll(&mut consumer).await), sorted(0..10));
+    assert_eq!(node.subscription("g")["RedeliveredRows"], 1_000);
+}
+
+#[tokio::test]
+async fn messages_that_are_always_handed_back_stop_no_other_however_slow_the_consumer() {
     let node = loaded().await;
     let mut consumer = node.consumer_with("g", "t", one_message).await;
-    let (mut refusals, mut committed) = (0, 0);
-    while refusals < 3 || committed < 9 {
+    let mut committed = Vec::new();
+    while committed.len() < 80 {
         let messages = poll(&mut consumer).await;
-        if numbers_in(&messages)[0] == 0 {
+        if numbers_in(&messages)[0] < 20 {
             consumer.nack(&messages).await.unwrap();
-            refusals += 1;
+            // The consumer's own backing off, which outlasts a message's rest.
+            tokio::time::sleep(Duration::from_millis(110)).await;
         } else {
             consumer.commit(&messages).await.unwrap();
-            committed += 1;
+            committed.extend(numbers_in(&messages));
         }
     }
-    let subscription = node.subscription("g");
-    assert_eq!(
-        [&subscription["LagRows"], &subscription["RedeliveredRows"]],
-        [10, (refusals - 1) * 10]
-    );
+    assert_eq!(committed, sorted(20..100));
+    assert_eq!(node.subscription("g")["LagRows"], 20);
+}
+
+#[tokio::test]
+async fn a_group_goes_on_where_it_was_after_its_last_consumer_has_left() {
+    let mut node = TestNode::with_stream(1);
+    node.sql("CREATE TOPIC t WITH ('mode' = 'incremental')");
+    let mut first = node.consumer("g", "t").await;
+    node.write(tens(2)).await;
+    let messages = poll(&mut first).await;
+    drop(first.commit_async(&messages[..1]));
+    first.close().await.unwrap();
+    assert!(node.sql("SHOW SUBSCRIPTIONS").is_empty());
+
+    node.write([numbers(20..30)]).await;
+    node.restart();
+    assert_eq!(numbers_in(&drain(&mut node.consumer("g", "t").await).await), sorted(10..30));
+}
+
+#[tokio::test]
+async fn a_consumer_that_unsubscribes_hands_back_what_it_holds() {
+    let node = loaded().await;
+    let mut first = node.client().await.consumer(ConsumerOptions::new("g", [""; 0])).await.unwrap();
+    assert_eq!(first.subscribe(&["t", "missing"]).await.unwrap_err().reason(), Reason::NotFound);
+    assert!(node.sql("SHOW SUBSCRIPTIONS DETAILS").is_empty());
+    first.subscribe(&["t"]).await.unwrap();
+    poll(&mut first).await;
+
+    first.unsubscribe(&["t"]).await.unwrap();
+    assert!(finds_nothing(&mut first).await);
+    assert_eq!(numbers_in(&drain(&mut node.consumer("g", "t").await).await), sorted(0..100));
 }
 
 #[tokio::test]

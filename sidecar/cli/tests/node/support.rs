@@ -17,7 +17,7 @@ use arrow::{
     array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray},
     datatypes::{Int64Type, Schema},
 };
-use runnel_client::{Client, Column, Consumer, ConsumerOptions, Message};
+use runnel_client::{Client, Column, Consumer, ConsumerOptions, Message, Polled};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -96,14 +96,19 @@ impl TestNode {
     /// With a stream `db.rows` of so many partitions, whose columns are those of [`numbers`].
     pub(crate) fn with_stream(partitions: u16) -> Self {
         let node = Self::start();
+        node.declare_rows(&format!("partitions: {partitions}"));
+        node
+    }
+
+    /// Declares `db.rows`, with these further fields.
+    pub(crate) fn declare_rows(&self, fields: &str) {
         let columns = "[{name: device, type: string, category: tag}, {name: n, type: int64}]";
-        node.apply(
+        self.apply(
             "Stream",
             "rows",
-            &format!("database: db, table: rows, partitions: {partitions}, columns: {columns}"),
+            &format!("database: db, table: rows, columns: {columns}, {fields}"),
         )
         .rows();
-        node
     }
 
     pub(crate) fn folder(&self) -> &Path {
@@ -217,6 +222,10 @@ impl TestNode {
             .unwrap()
     }
 
+    pub(crate) fn stored(&self) -> Vec<i64> {
+        column(&self.sql("(scan all from rows) -> (project n)"), "n")
+    }
+
     pub(crate) fn await_pipelines(&self) {
         eventually(|| {
             self.sql("SHOW STREAMS").iter().all(|row| row["LagRows"].as_u64().unwrap_or(0) == 0)
@@ -291,7 +300,7 @@ pub(crate) fn tens(count: i64) -> impl Iterator<Item = RecordBatch> {
 pub(crate) fn numbers_in(messages: &[Message]) -> Vec<i64> {
     messages
         .iter()
-        .flat_map(|it| it.rows["n"].as_primitive::<Int64Type>().values().to_vec())
+        .flat_map(|it| it.rows().unwrap()["n"].as_primitive::<Int64Type>().values().to_vec())
         .collect()
 }
 
@@ -305,7 +314,7 @@ pub(crate) fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 
 /// Waits for the next messages.
 pub(crate) async fn poll(consumer: &mut Consumer) -> Vec<Message> {
-    let messages = consumer.poll(PATIENCE).await.unwrap().unwrap();
+    let messages = consumer.poll(PATIENCE).await.unwrap().unwrap().messages;
     assert!(!messages.is_empty(), "no message came");
     messages
 }
@@ -313,11 +322,28 @@ pub(crate) async fn poll(consumer: &mut Consumer) -> Vec<Message> {
 /// Commits all that there is right now, and returns it.
 pub(crate) async fn drain(consumer: &mut Consumer) -> Vec<Message> {
     let mut all = Vec::new();
-    while let Some(messages) =
-        consumer.poll(Duration::ZERO).await.unwrap().filter(|it| !it.is_empty())
-    {
-        consumer.commit(&messages).await.unwrap();
-        all.extend(messages);
+    while let Some(polled) = poll_now(consumer).await.filter(|it| !it.is_idle()) {
+        consumer.commit(&polled.messages).await.unwrap();
+        all.extend(polled.messages);
     }
     all
+}
+
+/// Waits only for rows that the node says are on their way.
+pub(crate) async fn poll_now(consumer: &mut Consumer) -> Option<Polled> {
+    let mut wait = Duration::ZERO;
+    loop {
+        match consumer.poll(wait).await.unwrap() {
+            Some(polled)
+                if polled.more_soon && polled.messages.is_empty() && polled.gaps.is_empty() =>
+            {
+                wait = Duration::from_millis(50);
+            }
+            polled => return polled,
+        }
+    }
+}
+
+pub(crate) fn one_message(options: &mut ConsumerOptions) {
+    options.max_poll_bytes = 1;
 }

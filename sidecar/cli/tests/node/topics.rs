@@ -1,4 +1,7 @@
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use arrow::array::record_batch;
 use runnel_client::{
@@ -10,7 +13,14 @@ use serde_json::json;
 use crate::support::*;
 
 fn names(message: &Message) -> Vec<&str> {
-    message.rows.schema_ref().fields().iter().map(|field| field.name().as_str()).collect()
+    message
+        .rows()
+        .unwrap()
+        .schema_ref()
+        .fields()
+        .iter()
+        .map(|field| field.name().as_str())
+        .collect()
 }
 
 #[tokio::test]
@@ -99,18 +109,77 @@ async fn a_table_gives_its_current_rows_as_history_and_then_its_changes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_live_topic_made_during_writing_has_no_gap_or_repeat() {
+async fn a_live_topic_made_during_heavy_writing_has_no_gap_or_repeat() {
     let node = TestNode::with_stream(3);
-    let subscribe = async {
-        node.client().await.query("CREATE TOPIC everything WITH ('mode' = 'live')").await.unwrap();
-        let (mut consumer, mut seen) = (node.consumer("g", "everything").await, Vec::new());
-        while seen.len() < 3_000 {
-            seen.extend(numbers_in(&poll(&mut consumer).await));
+    let (client, is_subscribed) = (node.client().await, AtomicBool::new(false));
+    let write = async {
+        let (mut writer, mut next, mut batches_left) = (client.writer(), 0, 100);
+        while batches_left > 0 {
+            writer.send("db.rows", &numbers(next..next + 200)).await.unwrap();
+            next += 200;
+            batches_left -= i32::from(is_subscribed.load(Ordering::Relaxed));
         }
-        seen
+        writer.flush().await.unwrap();
+        next
     };
-    let ((), seen) = tokio::join!(node.write(tens(300)), subscribe);
-    assert_eq!(sorted(seen), sorted(0..3_000));
+    let subscribe = async {
+        while client.query("(scan all from db.rows) -> (limit 1)").await.unwrap()[0].num_rows() == 0
+        {
+        }
+        client.query("CREATE TOPIC everything WITH ('mode' = 'live')").await.unwrap();
+        let mut consumer = node.consumer("g", "everything").await;
+        is_subscribed.store(true, Ordering::Relaxed);
+        (numbers_in(&drain(&mut consumer).await), consumer)
+    };
+    let (written, (mut seen, mut consumer)) = tokio::join!(write, subscribe);
+    seen.extend(numbers_in(&drain(&mut consumer).await));
+    assert!(sorted(seen).into_iter().eq(0..written));
+}
+
+#[tokio::test]
+async fn a_snapshot_has_the_write_that_was_acknowledged_just_before_it() {
+    let node = TestNode::with_stream(3);
+    node.sql("CREATE TOPIC t");
+    for n in 0..15 {
+        node.write([numbers([n])]).await;
+        let seen = drain(&mut node.consumer(&format!("g{n}"), "t").await).await;
+        assert_eq!(sorted(numbers_in(&seen)), sorted(0..=n));
+    }
+}
+
+#[tokio::test]
+async fn a_loose_range_hands_out_whole_batches_and_never_fewer_rows() {
+    let node = TestNode::with_stream(1);
+    node.write(tens(5)).await;
+    let range = "'start-time' = '15', 'end-time' = '24', 'column' = 'none'";
+    for (name, looseness, rows, columns) in [
+        ("time", "'loose-range' = 'time'", 10..30, 2),
+        ("path", "'loose-range' = 'path'", 15..25, 3),
+        ("lax", "'strict' = 'false'", 10..30, 3),
+        ("exact", "'loose-range' = 'all', 'strict' = 'true'", 15..25, 2),
+    ] {
+        node.sql(&format!("CREATE TOPIC {name} WITH ({range}, {looseness})"));
+        let messages = drain(&mut node.consumer(name, name).await).await;
+        assert!(messages.iter().flat_map(Message::offsets).eq(rows), "{name}");
+        assert!(messages.iter().all(|message| names(message).len() == columns), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn now_parts_the_past_from_the_future_and_stays_where_it_was() {
+    let mut node = TestNode::with_stream(1);
+    let write = |node: &TestNode, n| node.run(&["write", "db.rows"], format!("n\n{n}\n")).rows();
+    write(&node, 1);
+    node.sql("CREATE TOPIC past WITH ('start-time' = 'MIN_VALUE', 'end-time' = 'now')");
+    node.apply("Topic", "future", "startTime: now, endTime: MAX_VALUE").rows();
+    write(&node, 2);
+    node.restart();
+    node.sql("ALTER TOPIC past WITH ('table' = 'rows')");
+    node.apply("Topic", "future", "startTime: now, table: rows").rows();
+
+    for (topic, expected) in [("past", [1]), ("future", [2])] {
+        assert_eq!(numbers_in(&drain(&mut node.consumer("g", topic).await).await), expected);
+    }
 }
 
 #[tokio::test]

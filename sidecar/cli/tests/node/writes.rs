@@ -101,7 +101,9 @@ async fn narrow_rows_in_a_wide_stream_are_read_a_little_at_a_time() {
     let is_small = |rows: &RecordBatch| rows.num_rows() * rows.num_columns() < 3_000_000;
     let messages = drain(&mut node.consumer("g", "t").await).await;
     let scanned = node.client().await.query("(scan all from db.rows)").await.unwrap();
-    for batches in [messages.into_iter().map(|message| message.rows).collect(), scanned] {
+    for batches in
+        [messages.into_iter().map(|message| message.rows().unwrap().clone()).collect(), scanned]
+    {
         assert!(batches.iter().all(is_small));
         assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 20_001);
     }

@@ -8,7 +8,7 @@ mod tree;
 
 use runnel_model::limits;
 pub use sql::create_topic_statement;
-use token::{Input, Parsed, expect, space, symbol};
+use token::{Input, OPEN_QUOTE, Parsed, expect, space, symbol};
 pub use tree::*;
 use winnow::{
     Parser,
@@ -27,6 +27,11 @@ pub fn parse(text: &str) -> Result<Vec<Statement>, Diagnostic> {
         sql::statement,
     ));
     all(text, "a statement", statement)
+}
+
+/// Whether `text` ends with a `;` that is not inside quotes, so that a prompt can stop reading.
+pub fn is_terminated(text: &str) -> bool {
+    text.trim_end().ends_with(';') && !parse(text).is_err_and(|fault| fault.message == OPEN_QUOTE)
 }
 
 /// Reads a pipeline, which holds definitions only.

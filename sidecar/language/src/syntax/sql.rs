@@ -4,14 +4,15 @@ use runnel_model::{Label, Parameters};
 use winnow::{
     Parser,
     combinator::{alt, opt, preceded, terminated},
+    token::take_while,
 };
 
 use super::{
     Listing, Statement,
     expression::close,
     token::{
-        Input, Parsed, checked, choice, expect, fail, hyphenated, keyword, located, quoted,
-        stream_ref, symbol,
+        Input, Parsed, checked, choice, expect, fail, hyphenated, is_word, keyword, located,
+        quoted, space, stream_ref, symbol,
     },
 };
 
@@ -30,6 +31,7 @@ pub(super) fn statement(input: &mut Input<'_>) -> Parsed<Statement> {
     let describe = preceded(keyword("describe"), expect("a stream's name", stream_ref));
     alt((
         preceded(keyword("create"), create),
+        preceded(keyword("alter"), alter),
         preceded(keyword("drop"), drop),
         preceded(keyword("show"), show).map(Statement::Show),
         describe.map(Listing::Columns).map(Statement::Show),
@@ -47,12 +49,18 @@ fn create(input: &mut Input<'_>) -> Parsed<Statement> {
     Ok(Statement::CreateTopic { name, if_not_exists, parameters })
 }
 
+fn alter(input: &mut Input<'_>) -> Parsed<Statement> {
+    let name = preceded(expect("TOPIC", keyword("topic")), topic).parse_next(input)?;
+    let parameters = preceded(expect("WITH", keyword("with")), parameters).parse_next(input)?;
+    Ok(Statement::AlterTopic { name, parameters })
+}
+
 fn parameters(input: &mut Input<'_>) -> Parsed<Parameters> {
     expect("\"(\"", symbol("(")).parse_next(input)?;
     let mut parameters = Parameters::new();
     let equals = || expect("\"=\"", symbol("="));
-    while let Some(key) = opt(terminated(located(text), equals())).parse_next(input)? {
-        let value = expect("a value in quotes", text).parse_next(input)?;
+    while let Some(key) = opt(terminated(located(setting), equals())).parse_next(input)? {
+        let value = expect("a value in quotes", setting).parse_next(input)?;
         if parameters.insert(key.value.to_lowercase(), value).is_some() {
             return fail(key.at, "this parameter is given twice");
         }
@@ -95,6 +103,12 @@ fn show(input: &mut Input<'_>) -> Parsed<Listing> {
 
 fn topic(input: &mut Input<'_>) -> Parsed<Label> {
     expect("a topic's name", checked(text)).parse_next(input)
+}
+
+/// A key or a value. Quotes may be left off the likes of `retention.ms` and `-1`.
+fn setting(input: &mut Input<'_>) -> Parsed<String> {
+    let bare = terminated(take_while(1.., (is_word, '-', '.')), space).map(str::to_owned);
+    alt((bare, text)).parse_next(input)
 }
 
 fn text(input: &mut Input<'_>) -> Parsed<String> {

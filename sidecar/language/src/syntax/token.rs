@@ -15,6 +15,8 @@ use winnow::{
 use super::{Located, StreamRef};
 use crate::Diagnostic;
 
+pub(super) const OPEN_QUOTE: &str = "this quote is never closed";
+
 pub(super) type Input<'a> = LocatingSlice<&'a str>;
 pub(super) type Parsed<T> = ModalResult<T, Diagnostic>;
 
@@ -118,7 +120,7 @@ fn enclosed<'a>(mut quote: char, character: impl Rule<'a, char>) -> impl Rule<'a
     move |input: &mut Input<'a>| {
         let at = input.current_token_start();
         quote.parse_next(input)?;
-        rest.parse_next(input).or_else(|_| fail(at, "this quote is never closed"))
+        rest.parse_next(input).or_else(|_| fail(at, OPEN_QUOTE))
     }
 }
 

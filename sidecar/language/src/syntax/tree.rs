@@ -15,6 +15,7 @@ pub enum Statement {
     Delete(StreamRef),
     Query(Query),
     CreateTopic { name: Label, if_not_exists: bool, parameters: Parameters },
+    AlterTopic { name: Label, parameters: Parameters },
     DropTopic { name: Label, if_exists: bool },
     DropSubscription { id: String, if_exists: bool },
     Show(Listing),

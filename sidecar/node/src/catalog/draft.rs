@@ -5,8 +5,8 @@ use runnel_model::Id;
 use uuid::Uuid;
 
 use super::{
-    Catalog, Cluster, Definition, Group, Header, Owner, Record, Stream, Subscription, Topic,
-    Topology, Transaction,
+    Catalog, Cluster, Definition, Group, Header, Owner, Record, Reset, Roster, Stream,
+    Subscription, Topic, Topology, Transaction,
     index::{Index, Indexed},
 };
 use crate::error::{Error, Result, error};
@@ -46,6 +46,7 @@ impl Draft {
     pub(crate) fn found(&mut self, cluster: Cluster, topology: Topology) {
         (self.catalog.header.cluster, self.catalog.topology) = (cluster, Arc::new(topology));
         let restored = self.base.clone();
+        restored.rosters.iter().for_each(|roster| self.remove(roster.id));
         for owner in restored.owners().dedup() {
             self.release_group(owner);
             for stream in restored.streams.owned_by(owner) {
@@ -149,5 +150,7 @@ stored!(
     Definition in definitions,
     Topic in topics,
     Group in groups,
-    Subscription in subscriptions
+    Subscription in subscriptions,
+    Reset in resets,
+    Roster in rosters
 );

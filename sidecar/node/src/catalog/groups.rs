@@ -1,11 +1,11 @@
-//! The rules for consumer groups and their subscriptions.
+//! The rules for consumer groups.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use runnel_model::Label;
+use runnel_model::{Id, Label, Position};
 
 use super::{
-    Catalog, Delivery, Draft, Group, Owner, Subscription, Topic,
+    Catalog, Delivery, Draft, Enrolment, Group, Owner, Reset, Roster, Topic,
     draft::{check_not_renamed, check_owner},
 };
 use crate::error::{Result, error};
@@ -44,6 +44,7 @@ impl Draft {
         name: &Label,
         topics: &[Label],
         delivery: Delivery,
+        reset: Option<(Label, Position)>,
     ) -> Result<()> {
         check_not_renamed(&self.groups, owner, name)?;
         let old = self.groups.find(name).cloned();
@@ -53,50 +54,61 @@ impl Draft {
             Some(owner),
         )?;
         let id = old.map_or_else(|| self.next_id(), |old| old.id);
-        self.put(Group {
+        let reset = reset.map(|(id, to)| self.record_reset(name, id, to, topics));
+        let group = Group {
             id,
             name: name.clone(),
             owner: owner.clone(),
             topics: topics.to_vec(),
             delivery,
-        });
+            reset,
+        };
+        self.put(group.clone());
         for topic in topics {
             if self.find_topic(topic).is_some() {
-                self.subscribe(name, topic)?;
+                self.subscribe_declared(&group, topic)?;
             }
         }
         Ok(())
     }
 
+    /// Also runs the group's reset, if it has been waiting for this topic.
+    pub(super) fn subscribe_declared(&mut self, group: &Group, topic: &Label) -> Result<()> {
+        let subscription = self.subscribe(&group.name, topic)?;
+        let reset = group.reset.and_then(|id| self.resets.get(id));
+        if let Some(reset) = reset.filter(|reset| reset.waiting.contains(topic)) {
+            let mut reset = (**reset).clone();
+            reset.waiting.retain(|waiting| waiting != topic);
+            self.seek(&subscription, reset.to);
+            self.put(reset);
+        }
+        Ok(())
+    }
+
+    fn record_reset(&mut self, group: &Label, name: Label, to: Position, topics: &[Label]) -> Id {
+        if let Some(known) = self.resets.find(&(group.clone(), name.clone())) {
+            return known.id;
+        }
+        let id = self.next_id();
+        self.put(Reset { id, group: group.clone(), name, to, waiting: topics.to_vec() });
+        id
+    }
+
+    pub(crate) fn put_roster(&mut self, group: &Label, consumers: BTreeMap<Label, Enrolment>) {
+        for topic in consumers.values().flat_map(|consumer| &consumer.topics) {
+            self.note_attendance(group, topic);
+        }
+        let known = self.rosters.find(group).map(|roster| roster.id);
+        if consumers.is_empty() {
+            known.into_iter().for_each(|id| self.remove(id));
+        } else {
+            let id = known.unwrap_or_else(|| self.next_id());
+            self.put(Roster { id, group: group.clone(), consumers });
+        }
+    }
+
     pub(super) fn release_group(&mut self, owner: &Owner) {
         let owned = self.groups.owned_by(owner).next().map(|group| group.id);
         owned.into_iter().for_each(|id| self.remove(id));
-    }
-
-    /// The group's subscription to the topic, which is made if there is none.
-    pub(crate) fn subscribe(&mut self, group: &Label, topic: &Label) -> Result<Subscription> {
-        let topic_id = self.topic_for(group, topic)?.id;
-        if let Some(subscription) = self.subscriptions.of_group(topic_id, group) {
-            return Ok((**subscription).clone());
-        }
-        let label = format!("{topic}_{group}_{}", self.now_nanos / 1_000_000);
-        let subscription =
-            Subscription { id: self.next_id(), topic: topic_id, group: group.clone(), label };
-        self.put(subscription.clone());
-        Ok(subscription)
-    }
-
-    pub(crate) fn drop_subscription(&mut self, subscription: &Subscription) -> Result<()> {
-        let topic = self.topics.get(subscription.topic);
-        let group = self.groups.find(&subscription.group);
-        let lister =
-            group.filter(|group| topic.is_some_and(|topic| group.topics.contains(&topic.name)));
-        check_owner(
-            format_args!("subscription {:?}", subscription.label),
-            lister.map(|it| &it.owner),
-            None,
-        )?;
-        self.remove(subscription.id);
-        Ok(())
     }
 }

@@ -4,14 +4,17 @@ use imbl::{OrdMap, OrdSet};
 use runnel_language::StreamKind;
 use runnel_model::{Id, Label, StreamName};
 
-use super::{Definition, Group, Owner, Stream, Subscription, Topic};
+use super::{Definition, Group, Owner, Reset, Roster, Stream, Subscription, Topic};
 
 pub(crate) trait Indexed {
     type Key: Ord + Clone;
 
     fn id(&self) -> Id;
     fn key(&self) -> Option<Self::Key>;
-    fn owner(&self) -> Option<&Owner>;
+
+    fn owner(&self) -> Option<&Owner> {
+        None
+    }
 }
 
 /// The records of one kind, by id, key and owner. Cheap to clone.
@@ -86,7 +89,7 @@ impl Index<Subscription> {
 }
 
 macro_rules! indexed {
-    ($type:ty, $key_type:ty, |$it:ident| $key:expr, $owner:expr) => {
+    ($type:ty, $key_type:ty, |$it:ident| $key:expr $(, $owner:expr)?) => {
         impl Indexed for $type {
             type Key = $key_type;
 
@@ -99,10 +102,10 @@ macro_rules! indexed {
                 $key
             }
 
-            fn owner(&self) -> Option<&Owner> {
+            $(fn owner(&self) -> Option<&Owner> {
                 let $it = self;
                 $owner
-            }
+            })?
         }
     };
 }
@@ -117,19 +120,7 @@ indexed!(Definition, StreamName, |it| Some(it.name.clone()), it.owner.as_ref());
 indexed!(Topic, Label, |it| Some(it.name.clone()), it.owner.as_ref());
 indexed!(Group, Label, |it| Some(it.name.clone()), Some(&it.owner));
 
-impl Indexed for Subscription {
-    /// The group is optional only to give a topic's subscriptions a least key.
-    type Key = (Id, Option<Label>);
-
-    fn id(&self) -> Id {
-        self.id
-    }
-
-    fn key(&self) -> Option<Self::Key> {
-        Some((self.topic, Some(self.group.clone())))
-    }
-
-    fn owner(&self) -> Option<&Owner> {
-        None
-    }
-}
+indexed!(Reset, (Label, Label), |it| Some((it.group.clone(), it.name.clone())));
+indexed!(Roster, Label, |it| Some(it.group.clone()));
+// The group is optional only to give a topic's subscriptions a least key.
+indexed!(Subscription, (Id, Option<Label>), |it| Some((it.topic, Some(it.group.clone()))));

@@ -13,6 +13,7 @@ mod readers;
 mod records;
 mod spread;
 mod streams;
+mod subscriptions;
 mod topics;
 mod topology;
 
@@ -44,6 +45,8 @@ pub(crate) struct Catalog {
     topics: Index<Topic>,
     pub(crate) groups: Index<Group>,
     pub(crate) subscriptions: Index<Subscription>,
+    resets: Index<Reset>,
+    pub(crate) rosters: Index<Roster>,
     derived: Arc<readers::Derived>,
 }
 
@@ -64,6 +67,8 @@ enum Record {
     Topic(Topic),
     Group(Group),
     Subscription(Subscription),
+    Reset(Reset),
+    Roster(Roster),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -93,19 +98,25 @@ impl Catalog {
     }
 
     fn change(&mut self, id: Id, record: Option<Record>) {
-        self.derived = Arc::default();
+        // Consumers come and go often, and nothing is derived from them.
+        if !matches!(record, Some(Record::Roster(_))) && self.rosters.get(id).is_none() {
+            self.derived = Arc::default();
+        }
         match record {
             Some(Record::Stream(stream)) => self.streams.put(stream),
             Some(Record::Definition(definition)) => self.definitions.put(definition),
             Some(Record::Topic(topic)) => self.topics.put(topic),
             Some(Record::Group(group)) => self.groups.put(group),
             Some(Record::Subscription(subscription)) => self.subscriptions.put(subscription),
+            Some(Record::Reset(reset)) => self.resets.put(reset),
+            Some(Record::Roster(roster)) => self.rosters.put(roster),
             None => {
                 self.streams.remove(id);
                 self.definitions.remove(id);
                 self.topics.remove(id);
                 self.groups.remove(id);
                 self.subscriptions.remove(id);
+                self.rosters.remove(id);
             }
         }
     }

@@ -11,7 +11,7 @@ use runnel_language::Stage;
 use runnel_model::{Id, Mode, PartitionId};
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Definition, Stream, Subscription, Topic};
+use super::{Catalog, Definition, Epoch, Seek, Stream, Subscription, Topic};
 use crate::error::{Result, error};
 
 /// One partition, as one subscription or stage reads it.
@@ -23,6 +23,10 @@ pub(crate) struct Feed {
     pub(crate) stream: Arc<Stream>,
     pub(crate) region: usize,
     pub(crate) extent: Extent,
+    /// The subscription's last, unless the partition came after it.
+    pub(crate) seek: Option<Seek>,
+    /// Set if a processor reads these rows. Consumers get what it puts in that partition.
+    pub(crate) sampled_into: Option<PartitionId>,
 }
 
 /// As much of a [`Feed`] as its region needs to know.
@@ -31,11 +35,12 @@ pub(crate) struct Tap {
     pub(crate) reader: Id,
     pub(crate) partition: PartitionId,
     pub(crate) extent: Extent,
+    pub(crate) epoch: Epoch,
 }
 
 impl From<&Feed> for Tap {
-    fn from(&Feed { reader, partition, extent, .. }: &Feed) -> Self {
-        Self { reader, partition, extent }
+    fn from(&Feed { reader, partition, extent, seek, .. }: &Feed) -> Self {
+        Self { reader, partition, extent, epoch: seek.map(|seek| seek.id) }
     }
 }
 
@@ -43,6 +48,8 @@ impl From<&Feed> for Tap {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Extent {
     Whole,
+    /// From the oldest row that has not expired.
+    Kept,
     Past,
     Future,
 }
@@ -80,7 +87,7 @@ impl Catalog {
     pub(crate) fn feeds(&self, subscription: &Subscription) -> Arc<[Feed]> {
         let compute = || {
             let topic = self.topics.get(subscription.topic).into_iter();
-            topic.flat_map(|topic| self.feeds_of(subscription.id, topic)).collect()
+            topic.flat_map(|topic| self.feeds_of(subscription, topic)).collect()
         };
         self.derived.feeds.lock().entry(subscription.id).or_insert_with(compute).clone()
     }
@@ -132,28 +139,54 @@ impl Catalog {
         Ok(tasks)
     }
 
-    fn feeds_of(&self, subscription: Id, topic: &Topic) -> Vec<Feed> {
-        let mut feeds = Vec::new();
-        for stream in self.streams_covered_by(topic) {
-            let rows = |extent| self.partitions(subscription, stream, extent);
-            let copy = || {
-                rows(Extent::Past)
-                    .map(|feed| Feed { partition: feed.partition.copy_for(subscription), ..feed })
-            };
-            let is_table = stream.is_table();
-            match (topic.settings.mode(), stream.id < subscription) {
-                (Mode::Snapshot, false) => {}
-                (Mode::Snapshot, true) if is_table => feeds.extend(copy()),
-                (Mode::Snapshot, true) => feeds.extend(rows(Extent::Past)),
-                (Mode::Incremental, true) => feeds.extend(rows(Extent::Future)),
-                // An edit may be what brought the table in, after its first changes had gone.
-                (Mode::Live, is_older) if is_table && (is_older || stream.id < topic.edited) => {
-                    feeds.extend(copy().chain(rows(Extent::Future)));
-                }
-                (Mode::Incremental | Mode::Live, _) => feeds.extend(rows(Extent::Whole)),
-            }
+    fn feeds_of(&self, subscription: &Subscription, topic: &Topic) -> Vec<Feed> {
+        let streams = self.streams_covered_by(topic);
+        let mut feeds =
+            streams.flat_map(|stream| self.stream_feeds(subscription, topic, stream)).collect_vec();
+        let Some(samples) = subscription.samples else { return feeds };
+        for feed in &mut feeds {
+            feed.sampled_into = Some(feed.partition.copy_for(samples));
         }
-        feeds
+        let outputs = feeds.iter().unique_by(|input| input.sampled_into).map(|input| Feed {
+            partition: input.partition.copy_for(samples),
+            extent: Extent::Whole,
+            seek: None,
+            sampled_into: None,
+            ..input.clone()
+        });
+        let outputs = outputs.collect_vec();
+        [feeds, outputs].concat()
+    }
+
+    /// A table's copy comes before its changes.
+    fn stream_feeds(
+        &self,
+        subscription: &Subscription,
+        topic: &Topic,
+        stream: &Arc<Stream>,
+    ) -> Vec<Feed> {
+        let seek = subscription.seek.filter(|seek| stream.id < seek.id);
+        let rows = |extent| {
+            self.partitions(subscription.id, stream, extent).map(move |feed| Feed { seek, ..feed })
+        };
+        let copy = || {
+            rows(Extent::Past)
+                .map(|feed| Feed { partition: feed.partition.copy_for(subscription.id), ..feed })
+        };
+        let is_older = stream.id < subscription.id;
+        // An edit may be what brought the stream in, after its first rows had gone.
+        let may_have_begun = is_older || stream.id < topic.edited;
+        match topic.settings.mode() {
+            Mode::Snapshot if !is_older => Vec::new(),
+            Mode::Snapshot if stream.is_table() => copy().collect(),
+            Mode::Snapshot => rows(Extent::Past).collect(),
+            Mode::Incremental if is_older => rows(Extent::Future).collect(),
+            Mode::Live if stream.is_table() && (may_have_begun || seek.is_some()) => {
+                copy().chain(rows(Extent::Future)).collect()
+            }
+            Mode::Incremental | Mode::Live if may_have_begun => rows(Extent::Kept).collect(),
+            Mode::Incremental | Mode::Live => rows(Extent::Whole).collect(),
+        }
     }
 
     fn partitions(
@@ -164,7 +197,15 @@ impl Catalog {
     ) -> impl Iterator<Item = Feed> {
         stream.partitions().map(move |partition| {
             let region = self.region_of(stream, partition.index);
-            Feed { reader, partition, stream: stream.clone(), region, extent }
+            Feed {
+                reader,
+                partition,
+                stream: stream.clone(),
+                region,
+                extent,
+                seek: None,
+                sampled_into: None,
+            }
         })
     }
 }

@@ -1,9 +1,11 @@
 //! What the catalog stores.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use runnel_language::{Layout, StreamKind};
-use runnel_model::{Id, Label, Name, PartitionId, StreamName, TopicSettings, time::Precision};
+use runnel_model::{
+    Id, Label, Name, PartitionId, Position, Retention, StreamName, TopicSettings, time::Precision,
+};
 use runnel_storage::RetentionClass;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -40,6 +42,7 @@ pub(crate) struct Stream {
     /// The region of partition 0. The others follow in turn.
     pub(crate) first_region: u16,
     pub(crate) origin: Origin,
+    pub(crate) retention: Retention,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -69,7 +72,8 @@ impl Stream {
 
     pub(crate) fn retention_class(&self) -> RetentionClass {
         match self.layout.kind {
-            StreamKind::Stored => RetentionClass::Lasting,
+            StreamKind::Stored if self.retention == Retention::UNLIMITED => RetentionClass::Lasting,
+            StreamKind::Stored => RetentionClass::Expiring,
             _ => RetentionClass::Transient,
         }
     }
@@ -119,6 +123,34 @@ pub(crate) struct Group {
     pub(crate) owner: Owner,
     pub(crate) topics: Vec<Label>,
     pub(crate) delivery: Delivery,
+    pub(crate) reset: Option<Id>,
+}
+
+/// A seek that a group's resource has asked for. It outlives the resource, so that it runs only once.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Reset {
+    pub(crate) id: Id,
+    pub(crate) group: Label,
+    /// The id that the resource gave it.
+    pub(crate) name: Label,
+    pub(crate) to: Position,
+    /// The group's topics that did not exist yet.
+    pub(crate) waiting: Vec<Label>,
+}
+
+/// A group's consumers, whom a new coordinator awaits before it hands out what they may hold.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Roster {
+    pub(crate) id: Id,
+    pub(crate) group: Label,
+    pub(crate) consumers: BTreeMap<Label, Enrolment>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Enrolment {
+    pub(crate) instance: Uuid,
+    pub(crate) topics: Vec<Label>,
+    pub(crate) timeout: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -142,4 +174,25 @@ pub(crate) struct Subscription {
     pub(crate) group: Label,
     /// The id that users see: `<topic>_<group>_<creation time in ms>`.
     pub(crate) label: String,
+    /// The last one. Each region carries it out with a marker.
+    pub(crate) seek: Option<Seek>,
+    /// Names the partitions that hold what the topic's processor has kept, once it has had one.
+    pub(crate) samples: Option<Id>,
+    /// For a snapshot: when it last had a consumer, to within an hour.
+    pub(crate) attended_nanos: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Seek {
+    pub(crate) id: Id,
+    pub(crate) to: Position,
+}
+
+/// The id of a subscription's last seek. What was handed out in one epoch is void in the next.
+pub(crate) type Epoch = Option<Id>;
+
+impl Subscription {
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.seek.map(|seek| seek.id)
+    }
 }

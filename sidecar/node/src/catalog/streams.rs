@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use runnel_language::{Layout, StreamKind};
-use runnel_model::{Column, Incoming, Partitioning, Schema, StreamName, did_you_mean, limits};
+use runnel_model::{
+    Column, Incoming, Partitioning, Retention, Schema, StreamName, did_you_mean, limits,
+};
 
 use super::{
     Catalog, Definition, Draft, Origin, Owner, Stream,
@@ -65,6 +67,7 @@ impl Draft {
         partitions: u32,
         columns: Vec<Column>,
         allow_new_columns: bool,
+        retention: Retention,
     ) -> Result<()> {
         let count =
             u16::try_from(partitions).ok().filter(|count| (1..=limits::PARTITIONS).contains(count));
@@ -102,7 +105,7 @@ impl Draft {
         if let Origin::Written { allows_new_columns, .. } = &mut stream.origin {
             *allows_new_columns = allow_new_columns;
         }
-        self.put_stream(Stream { owner: Some(owner.clone()), ..stream })
+        self.put_stream(Stream { owner: Some(owner.clone()), retention, ..stream })
     }
 
     pub(super) fn release_stream(&mut self, owner: &Owner, delete: bool) -> Result<()> {
@@ -172,6 +175,7 @@ impl Draft {
             layout,
             first_region,
             origin,
+            retention: Retention::UNLIMITED,
         })
     }
 

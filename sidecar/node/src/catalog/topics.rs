@@ -1,6 +1,6 @@
 //! The rules for topics.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use itertools::Itertools;
 use runnel_model::{Id, Label, Parameters, TopicSettings, did_you_mean};
@@ -79,6 +79,15 @@ impl Draft {
         self.put_topic(name, Some(owner), settings)
     }
 
+    /// The parameters that are not given stay as they are.
+    pub(crate) fn alter_topic(&mut self, name: &Label, given: &Parameters) -> Result<()> {
+        let topic = self.topic(name)?;
+        check_owner(format_args!("topic {name:?}"), topic.owner.as_ref(), None)?;
+        let mut parameters = topic.settings.parameters().clone();
+        parameters.extend(given.clone());
+        self.put_topic(name, None, topic.settings.edited(parameters)?)
+    }
+
     pub(crate) fn drop_topic(&mut self, topic: &Topic) -> Result<()> {
         check_owner(format_args!("topic {:?}", topic.name), topic.owner.as_ref(), None)?;
         self.remove_topic(topic.id);
@@ -100,16 +109,12 @@ impl Draft {
         owner: Option<&Owner>,
         settings: TopicSettings,
     ) -> Result<()> {
+        if let Some(old) = self.find_topic(name) {
+            check_editable(old, &settings)?;
+        }
         let (id, edited) = match self.topics.find(name).cloned() {
             Some(old) if old.settings == settings => (old.id, old.edited),
             Some(old) if old.settings.mode() == settings.mode() => (old.id, self.next_id()),
-            Some(old) if !old.is_retired => {
-                let (mode, wanted) = (old.settings.mode(), settings.mode());
-                return Err(error!(
-                    IncompatibleChange,
-                    "topic {name:?} is {mode}, and cannot become {wanted}"
-                ));
-            }
             retired => {
                 if let Some(retired) = retired {
                     self.remove_topic(retired.id);
@@ -118,16 +123,20 @@ impl Draft {
                 (id, id)
             }
         };
-        self.put(Topic {
+        let topic = Topic {
             id,
             name: name.clone(),
             owner: owner.cloned(),
             settings,
             edited,
             is_retired: false,
-        });
+        };
+        self.put(topic.clone());
+        for subscription in self.subscriptions.of_topic(id).cloned().collect_vec() {
+            self.put_subscription((*subscription).clone(), &topic);
+        }
         for group in self.groups_listing(name).cloned().collect::<Vec<_>>() {
-            self.subscribe(&group.name, name)?;
+            self.subscribe_declared(&group, name)?;
         }
         Ok(())
     }
@@ -135,5 +144,23 @@ impl Draft {
     fn remove_topic(&mut self, topic: Id) {
         let subscriptions: Vec<Id> = self.subscriptions.of_topic(topic).map(|it| it.id).collect();
         subscriptions.into_iter().chain([topic]).for_each(|id| self.remove(id));
+    }
+}
+
+fn check_editable(Topic { name, settings: old, .. }: &Topic, new: &TopicSettings) -> Result<()> {
+    let refuse = |old: &dyn Display, new: &dyn Display| {
+        Err(error!(IncompatibleChange, "topic {name:?} is {old}, and cannot become {new}"))
+    };
+    if old.mode() != new.mode() {
+        refuse(&old.mode(), &new.mode())
+    } else if old.format() != new.format() {
+        refuse(&old.format(), &new.format())
+    } else if old.retention() != new.retention() {
+        Err(error!(
+            IncompatibleChange,
+            "the retention of topic {name:?} cannot change once it is made"
+        ))
+    } else {
+        Ok(())
     }
 }

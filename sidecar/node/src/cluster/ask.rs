@@ -41,7 +41,7 @@ macro_rules! asks {
 asks! {
     backup::{Cut},
     catalog::{ReadLatest},
-    consume::{AwaitRows, Claims, Coordinate, Offers, ReadActivities},
+    consume::{AwaitRows, Claims, Coordinate, Offers, ReadActivities, Sample},
     peers::{Deliver, Introduce},
     region::{ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable},
     route::{Propose},

@@ -60,7 +60,7 @@ impl Ask for ReadActivities {
             let shared = consumers.subscription(subscription.id);
             let (mut leases, topic) = (shared.leases.lock(), catalog.topic_of(subscription.id)?);
             let activity = Activity {
-                consumers: consumers.expire(&mut leases, &subscription.group, &topic.name),
+                consumers: consumers.expire(&mut leases, subscription, &topic.name),
                 in_flight_rows: leases.in_flight_rows(),
                 redelivered_rows: leases.redelivered_rows,
             };

@@ -1,9 +1,8 @@
 //! The coordinator's part in a poll: asking the regions what they have, leasing it, and waiting.
 
 use std::{
-    iter,
+    iter, mem,
     pin::pin,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -15,22 +14,25 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     MemberId, Poll,
+    claim::Claim,
     coordinator::Coordinator,
-    leases::Lease,
-    message::Claim,
-    offers::{AwaitRows, Budget, Offered, Offers, Want},
+    leases::Hold,
+    offers::{AwaitRows, Budget, Offers, Want},
+    poll::OVERTIME,
+    round::{Round, Source},
 };
 use crate::{
-    Error, Node,
-    catalog::{Catalog, Feed, GroupId, Subscription, Topic},
+    Node,
+    catalog::{Catalog, Feed, GroupId},
     cluster::Ask,
     error::{Result, error},
+    region::Commit,
 };
 
 /// Leases and members run out with no event, so a waiting poll looks again this often.
 const RECHECK: Duration = Duration::from_millis(200);
 /// Bounds the batches that one round looks at, shown or not.
-const CLAIMS_PER_ROUND: usize = 4_096;
+const BATCHES_PER_ROUND: usize = 4_096;
 /// With this many runs of rows uncommitted, a subscription hands out no more.
 const LEASES_PER_SUBSCRIPTION: usize = 16_384;
 /// How long a region that does not answer may hold up the rows of the others.
@@ -46,9 +48,12 @@ pub(crate) struct Claims {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Claimed {
     pub(super) claims: Vec<Claim>,
+    pub(super) gaps: Vec<Commit>,
     /// Explains all the claims.
     pub(super) catalog_version: u64,
     pub(super) has_ended: bool,
+    /// As in the answer to a poll.
+    pub(super) more_soon: bool,
 }
 
 impl Ask for Claims {
@@ -61,42 +66,23 @@ impl Ask for Claims {
     }
 }
 
-/// One topic of a poll.
-struct Source {
-    topic: Arc<Topic>,
-    subscription: Arc<Subscription>,
-}
-
-/// What one round of a poll has found, and may still find.
-struct Round {
-    catalog: Arc<Catalog>,
-    claimed: Claimed,
-    /// Batches that lie outside the topic's times, which are committed with no consumer's help.
-    passed_over: Vec<Claim>,
-    budget: Budget,
-    /// Of a region that did not answer, and may have rows.
-    failure: Option<Error>,
-    /// What makes another round worth while: rows in a region, or a change to a source's leases.
-    awaited: Vec<AwaitRows>,
-    lease_changes: Vec<(Source, u64)>,
-}
-
 impl Coordinator {
     async fn claim(&self, Claims { poll, is_first }: &Claims) -> Result<Claimed> {
         let deadline = Instant::now() + poll.wait;
         let topics = self.begin(poll, *is_first)?;
         loop {
             let mut round = self.round(poll, &topics).await?;
-            let passed_over =
-                round.passed_over.drain(..).map(|it| (it.region, it.receipt(Vec::new())));
-            let passed_over = passed_over.collect_vec();
-            let has_passed_over = !passed_over.is_empty();
-            self.commit_in_regions(passed_over).await?;
-            if !round.claimed.claims.is_empty() || round.claimed.has_ended {
+            round.has_prepared |= !round.passed_over.is_empty();
+            self.commit_in_regions(mem::take(&mut round.passed_over)).await?;
+            let Claimed { claims, gaps, has_ended, .. } = &round.claimed;
+            if !claims.is_empty() || !gaps.is_empty() || *has_ended {
                 return Ok(round.claimed);
             }
-            if has_passed_over {
-                continue;
+            if round.has_prepared {
+                match Instant::now() < deadline + OVERTIME {
+                    true => continue,
+                    false => return Ok(Claimed { more_soon: true, ..round.claimed }),
+                }
             }
             let wait = deadline.saturating_duration_since(Instant::now());
             if wait.is_zero()
@@ -110,13 +96,13 @@ impl Coordinator {
     /// Frees what an earlier call of the same number took, since its answer was lost.
     fn begin(&self, poll: &Poll, is_first: bool) -> Result<Vec<Label>> {
         let topics = self.consumers.members.lock().begin_poll(poll, is_first, Instant::now())?;
-        let lost = (Some(poll.member.instance), poll.number);
+        let lost = (poll.member.instance, poll.number);
         for source in sources(&self.node.catalog.state(), &poll.member, &topics)? {
             let shared = self.consumers.subscription(source.subscription.id);
             shared
                 .leases
                 .lock()
-                .free_where(|lease| poll.number != 0 && (lease.holder, lease.poll) == lost);
+                .free_where(|lease| matches!(lease.hold, Hold::Member { instance, poll: number @ 1.., .. } if (instance, number) == lost));
         }
         Ok(topics)
     }
@@ -127,13 +113,14 @@ impl Coordinator {
         let mut sources = sources(&catalog, &poll.member, topics)?;
         let mut round = Round {
             claimed: Claimed {
-                claims: Vec::new(),
                 catalog_version: catalog.version(),
                 has_ended: !sources.is_empty(),
+                ..Claimed::default()
             },
             catalog,
             passed_over: Vec::new(),
-            budget: Budget { bytes: poll.max_bytes, claims: CLAIMS_PER_ROUND },
+            has_prepared: false,
+            budget: Budget { bytes: poll.max_bytes, batches: BATCHES_PER_ROUND },
             failure: None,
             awaited: Vec::new(),
             lease_changes: Vec::new(),
@@ -157,49 +144,32 @@ impl Coordinator {
         turn: usize,
         round: &mut Round,
     ) -> Result<()> {
-        let shared = self.consumers.subscription(source.subscription.id);
+        let (shared, member) = (self.consumers.subscription(source.subscription.id), &poll.member);
+        if self.consumers.members.lock().is_any_awaited(
+            &member.group,
+            &source.topic.name,
+            Instant::now(),
+        ) {
+            (round.claimed.more_soon, round.claimed.has_ended) = (true, false);
+            return Ok(());
+        }
         // A commit ends its lease only once its region has it. So rows that are not leased when the
         // asks are made, and are pending when they are answered, are free.
         let _claiming = shared.claiming.lock().await;
         let (mut asks, changes) = self.asks(poll, &source, round);
         let region_count = asks.len().max(1);
         asks.rotate_left(turn % region_count);
-        let answers = join_all(asks.iter().map(|ask| self.offers(ask))).await;
+        let answers = join_all(asks.iter().map(|ask| self.ask_region(ask.region, ask))).await;
+        self.consumers.members.lock().check_poll(member, poll.call, Instant::now())?;
 
-        let (mut leases, now) = (shared.leases.lock(), Instant::now());
-        self.consumers.members.lock().check_poll(&poll.member, poll.call, now)?;
-        let (holder, settings) = (Some(poll.member.instance), &source.topic.settings);
-        let until = now + round.catalog.delivery_for(&poll.member.group).redeliver_after;
-        round.claimed.has_ended &= settings.mode() == Mode::Snapshot;
-        for (Offers { region, wants, .. }, answer) in asks.into_iter().zip(answers) {
-            let Offered { claims, pending, applied_end, catalog_version } = match answer {
-                Ok(offered) => offered,
-                Err(error) => {
-                    (round.failure, round.claimed.has_ended) = (Some(error), false);
-                    continue;
-                }
-            };
-            for claim in claims {
-                if round.budget.is_spent() {
-                    break;
-                }
-                round.budget.spend(&claim, settings.times());
-                leases.take(
-                    claim.partition,
-                    claim.positions.clone(),
-                    Lease { holder, poll: poll.number, until },
-                );
-                match claim.may_overlap(settings.times()) {
-                    true => round.claimed.claims.push(claim),
-                    false => round.passed_over.push(claim),
-                }
+        round.claimed.has_ended &= source.topic.settings.mode() == Mode::Snapshot;
+        let samples =
+            round.lease(poll, &source, &mut shared.leases.lock(), asks.into_iter().zip(answers));
+        for outcome in join_all(samples.iter().map(|ask| self.ask_region(ask.region, ask))).await {
+            match outcome {
+                Ok(()) => round.has_prepared = true,
+                Err(error) => round.fail(error),
             }
-            round.claimed.has_ended &= wants.iter().zip(pending).all(|(want, pending)| {
-                pending
-                    .is_some_and(|pending| leases.holds_all(want.tap.partition, &pending, holder))
-            });
-            round.claimed.catalog_version = round.claimed.catalog_version.max(catalog_version);
-            round.awaited.push(AwaitRows { region, wants, applied_end });
         }
         round.lease_changes.push((source, changes));
         Ok(())
@@ -210,30 +180,23 @@ impl Coordinator {
         let (Source { topic, subscription }, member) = (source, &poll.member);
         let shared = self.consumers.subscription(subscription.id);
         let mut leases = shared.leases.lock();
-        self.consumers.expire(&mut leases, &member.group, &topic.name);
+        self.consumers.expire(&mut leases, subscription, &topic.name);
+
         let is_ordered = round.catalog.delivery_for(&member.group).is_ordered;
         let is_at_limit = leases.count() >= LEASES_PER_SUBSCRIPTION;
         let want = |feed: &Feed| {
+            let Feed { partition, sampled_into, .. } = *feed;
             let is_barred = is_at_limit
                 || is_ordered
                     && leases.is_held_by_another(
-                        feed.partition,
+                        sampled_into.unwrap_or(partition),
                         feed.reader,
-                        Some(member.instance),
+                        member.instance,
                     );
-            let taken = if is_barred {
-                iter::once(0..u64::MAX).collect()
-            } else {
-                leases.taken(feed.partition)
-            };
-            (
-                feed.region,
-                Want {
-                    tap: feed.into(),
-                    columns: feed.stream.layout.schema.columns().len(),
-                    taken,
-                },
-            )
+            let taken =
+                if is_barred { iter::once(0..u64::MAX).collect() } else { leases.taken(partition) };
+            let columns = feed.stream.layout.schema.columns().len();
+            (feed.region, Want { tap: feed.into(), columns, taken, sampled_into })
         };
         let by_region = round.catalog.feeds(subscription).iter().map(want).into_group_map();
         let asks =
@@ -241,7 +204,9 @@ impl Coordinator {
                 Offers {
                     region,
                     wants,
+                    epoch: subscription.epoch(),
                     times: topic.settings.times().clone(),
+                    format: topic.settings.format(),
                     budget: round.budget,
                     is_snapshot: topic.settings.mode() == Mode::Snapshot,
                 }
@@ -249,8 +214,8 @@ impl Coordinator {
         (asks.collect(), leases.changes)
     }
 
-    async fn offers(&self, ask: &Offers) -> Result<Offered> {
-        let group = GroupId::Region(ask.region);
+    async fn ask_region<A: Ask + 'static>(&self, region: usize, ask: &A) -> Result<A::Answer> {
+        let group = GroupId::Region(region);
         let answer =
             timeout(self.node.pace().beats(OFFER_BEATS), self.node.ask_leader_once(group, ask))
                 .await;
@@ -270,7 +235,7 @@ impl Coordinator {
             for (Source { topic, subscription }, changes) in &round.lease_changes {
                 let shared = self.consumers.subscription(subscription.id);
                 let mut leases = shared.leases.lock();
-                self.consumers.expire(&mut leases, &subscription.group, &topic.name);
+                self.consumers.expire(&mut leases, subscription, &topic.name);
                 if leases.changes != *changes {
                     return Ok(());
                 }
@@ -279,7 +244,7 @@ impl Coordinator {
                 Some(()) = rows.next() => return Ok(()),
                 _ = &mut redefined => return Ok(()),
                 () = freed => {}
-                () = sleep(RECHECK) => if round.failure.is_some() { return Ok(()) },
+                () = sleep(RECHECK) => if round.failure.is_some() || round.claimed.more_soon { return Ok(()) },
             }
         }
     }
@@ -296,11 +261,8 @@ impl Coordinator {
 
 fn sources(catalog: &Catalog, member: &MemberId, topics: &[Label]) -> Result<Vec<Source>> {
     let source = |name| {
-        let topic = catalog.topic_for(&member.group, name)?.clone();
-        let subscription = catalog.subscriptions.of_group(topic.id, &member.group).cloned();
-        let dropped =
-            || error!(Stale, "the subscription of {:?} to {name:?} was dropped", member.group);
-        Ok(Source { subscription: subscription.ok_or_else(dropped)?, topic })
+        let (topic, subscription) = catalog.subscription(&member.group, name)?;
+        Ok(Source { topic: topic.clone(), subscription: subscription.clone() })
     };
     topics.iter().map(source).collect()
 }

@@ -1,31 +1,22 @@
-//! The catalog's leader keeps track of consumers, and takes their commits to the regions.
+//! The catalog's leader keeps track of consumers.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use bytes::Bytes;
-use futures::future::try_join_all;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use runnel_consensus::Leadership;
-use runnel_model::{Id, Label, time};
-use serde::{Deserialize, Serialize};
+use runnel_model::{Id, Label};
 use tokio::sync::Notify;
 
-use super::{MemberId, leases::Leases, members::Members, message};
+use super::{leases::Leases, members::Members};
 use crate::{
     Node,
-    catalog::GroupId,
-    cluster::Ask,
-    error::{Result, error},
-    region::{Command, Commit},
+    catalog::{Draft, GroupId, Subscription},
+    error::Result,
+    upkeep::log_failure,
 };
 
-/// How long a message that was handed back waits, so that it cannot starve those behind it.
-const REST_AFTER_NACK: Duration = Duration::from_millis(100);
+const TENDING_BEATS: u32 = 4;
 
 /// The consumers of this node's latest term as coordinator. An earlier term's are out of date.
 #[derive(Default)]
@@ -53,10 +44,16 @@ impl Consumers {
     }
 
     /// Frees what has run out or is held by members that have gone, and names those that remain.
-    pub(super) fn expire(&self, leases: &mut Leases, group: &Label, topic: &Label) -> Vec<Label> {
+    pub(super) fn expire(
+        &self,
+        leases: &mut Leases,
+        subscription: &Subscription,
+        topic: &Label,
+    ) -> Vec<Label> {
         let now = Instant::now();
         let (names, instances): (_, Vec<_>) =
-            self.members.lock().consuming(group, topic, now).into_iter().unzip();
+            self.members.lock().consuming(&subscription.group, topic, now).into_iter().unzip();
+        leases.enter(subscription.epoch());
         leases.expire(&instances, now);
         names
     }
@@ -70,20 +67,28 @@ pub(super) struct Coordinator {
 
 impl Node {
     pub(super) async fn coordinator(&self) -> Result<Coordinator> {
-        self.coordinator_in(self.confirmed_leadership(GroupId::Catalog).await?)
-    }
-
-    pub(super) fn coordinator_in(&self, leadership: Leadership) -> Result<Coordinator> {
+        let leadership = self.confirmed_leadership(GroupId::Catalog).await?;
         let mut latest = self.coordination.0.lock();
         leadership.check()?;
         if latest.0 != leadership.term() {
-            *latest = (leadership.term(), Arc::default());
+            let members = Mutex::new(Members::awaited(&self.catalog.state(), Instant::now()));
+            *latest = (leadership.term(), Arc::new(Consumers { members, ..Consumers::default() }));
         }
         Ok(Coordinator { node: self.clone(), leadership, consumers: latest.1.clone() })
     }
 
     /// Drops silent members, and the leases of subscriptions that have been dropped.
-    pub(crate) fn forget_consumers(&self) {
+    pub(crate) async fn tend_consumers(self) {
+        loop {
+            tokio::time::sleep(self.pace().beats(TENDING_BEATS)).await;
+            self.forget_dropped();
+            if self.catalog.state().rosters.count() > 0 {
+                log_failure(async { self.coordinator().await?.call_roll().await }.await);
+            }
+        }
+    }
+
+    fn forget_dropped(&self) {
         let consumers = self.coordination.0.lock().1.clone();
         consumers.members.lock().forget_silent(Instant::now());
         // Read under the lock, the catalog has every subscription that has leases and still exists.
@@ -91,120 +96,26 @@ impl Node {
         let catalog = self.catalog.state();
         subscriptions.retain(|id, _| catalog.subscriptions.get(*id).is_some());
     }
-
-    pub(crate) async fn coordinate(&self, member: &MemberId, change: Change) -> Result<()> {
-        self.ask_leader(GroupId::Catalog, Coordinate { member: member.clone(), change }).await
-    }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Coordinate {
-    member: MemberId,
-    change: Change,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Change {
-    Join {
-        topics: Vec<Label>,
-        timeout: Duration,
-        resume: bool,
-    },
-    Heartbeat,
-    /// Each receipt's message, or so many of its first rows.
-    Commit(Vec<(Bytes, Option<u32>)>),
-    /// By region: rows that the topic does not show.
-    PassOver(Vec<(usize, Commit)>),
-    Nack(Vec<Bytes>),
-    Leave,
-}
-
-impl Ask for Coordinate {
-    type Answer = ();
-
-    async fn answer(self, node: &Node) -> Result<()> {
-        let (coordinator, member) = (node.coordinator().await?, &self.member);
-        let members = &coordinator.consumers.members;
-        match self.change {
-            Change::Heartbeat => return members.lock().hear(member, Instant::now()),
-            Change::Join { topics, timeout, resume } => {
-                members.lock().join(member, topics, timeout, resume, Instant::now())?
-            }
-            Change::Commit(receipts) => coordinator.commit(member, receipts).await?,
-            Change::PassOver(commits) => coordinator.commit_in_regions(commits).await?,
-            Change::Nack(receipts) => coordinator.nack(member, &receipts)?,
-            Change::Leave => members.lock().leave(member),
-        }
-        coordinator.consumers.freed.notify_waiters();
-        Ok(())
-    }
 }
 
 impl Coordinator {
-    async fn commit(&self, member: &MemberId, receipts: Vec<(Bytes, Option<u32>)>) -> Result<()> {
-        self.consumers.members.lock().hear(member, Instant::now())?;
-        let (mut commits, mut remainders) = (Vec::new(), Vec::new());
-        for (receipt, first_rows) in receipts {
-            let Some((region, whole)) = self.redeem(member, &receipt)? else { continue };
-            match first_rows {
-                None => commits.push((region, whole)),
-                Some(rows) => {
-                    commits.push((region, message::first_rows(&whole, rows.into())));
-                    remainders.push(whole);
-                }
+    /// Makes the catalog list the present members of these groups.
+    pub(super) async fn record_members(&self, groups: &[Label]) -> Result<()> {
+        let record = |draft: &mut Draft| {
+            self.leadership.check()?;
+            for group in groups {
+                draft
+                    .put_roster(group, self.consumers.members.lock().roster(group, Instant::now()));
             }
-        }
-        self.commit_in_regions(commits).await?;
-        remainders.iter().for_each(|rest| self.hand_back(member, rest, Duration::ZERO));
-        Ok(())
+            Ok(())
+        };
+        self.node.transact(record).await
     }
 
-    fn nack(&self, member: &MemberId, receipts: &[Bytes]) -> Result<()> {
-        self.consumers.members.lock().hear(member, Instant::now())?;
-        for receipt in receipts {
-            if let Some((_, message)) = self.redeem(member, receipt)? {
-                self.hand_back(member, &message, REST_AFTER_NACK);
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) async fn commit_in_regions(&self, commits: Vec<(usize, Commit)>) -> Result<()> {
-        let by_region =
-            commits.into_iter().into_group_map().into_iter().map(async |(region, commits)| {
-                let command = Command::Commit { now_nanos: time::now(), commits: commits.clone() };
-                let _ = self.node.submit(region, command)?.await?;
-                for Commit { reader, partition, positions, .. } in commits {
-                    self.consumers.subscription(reader).leases.lock().settle(partition, positions);
-                }
-                Ok(())
-            });
-        try_join_all(by_region).await.map(drop)
-    }
-
-    fn hand_back(&self, member: &MemberId, message: &Commit, rest: Duration) {
-        let (shared, until) = (self.consumers.subscription(message.reader), Instant::now() + rest);
-        shared.leases.lock().hand_back(
-            message.partition,
-            &message.positions,
-            member.instance,
-            until,
-        );
-    }
-
-    /// The region and rows that a receipt names, or none if their stream has been deleted.
-    fn redeem(&self, member: &MemberId, receipt: &[u8]) -> Result<Option<(usize, Commit)>> {
-        let commit = message::read_receipt(receipt)?;
-        let catalog = self.node.catalog.state();
-        if catalog.subscriptions.get(commit.reader).is_none_or(|it| it.group != member.group) {
-            return Err(error!(
-                Stale,
-                "the message is not from a subscription that group {:?} has", member.group
-            ));
-        }
-        let stream = catalog.streams.get(commit.partition.stream);
-        let stream =
-            stream.filter(|stream| commit.partition.index < stream.layout.partitioning.count);
-        Ok(stream.map(|stream| (catalog.region_of(stream, commit.partition.index), commit)))
+    async fn call_roll(&self) -> Result<()> {
+        let mut groups =
+            self.node.catalog.state().rosters.iter().map(|it| it.group.clone()).collect_vec();
+        groups.extend(self.consumers.members.lock().groups().cloned());
+        self.record_members(&groups.into_iter().unique().collect_vec()).await
     }
 }

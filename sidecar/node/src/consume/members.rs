@@ -1,4 +1,4 @@
-//! Who is in each group. This is kept in memory only: consumers join each new coordinator.
+//! Who is in each group, and when each was last heard from.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,7 +10,13 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Call, Poll};
-use crate::error::{Result, error};
+use crate::{
+    catalog::{Catalog, Enrolment},
+    error::{Result, error},
+};
+
+/// The most that a member which has died with its coordinator can hold up its group.
+const LONGEST_AWAITED: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct MemberId {
@@ -20,9 +26,9 @@ pub(crate) struct MemberId {
 }
 
 struct Member {
-    instance: Uuid,
-    topics: Vec<Label>,
-    timeout: Duration,
+    enrolment: Enrolment,
+    /// It joined an earlier coordinator, and has not yet told this one what it holds.
+    is_awaited: bool,
     last_heard: Instant,
     /// The one call that may take messages. An earlier one may still be waiting on a dead connection.
     poll: Option<Call>,
@@ -30,8 +36,13 @@ struct Member {
 }
 
 impl Member {
+    fn new(enrolment: Enrolment, now: Instant) -> Self {
+        Self { enrolment, is_awaited: false, last_heard: now, poll: None, poll_number: 0 }
+    }
+
     fn is_present(&self, now: Instant) -> bool {
-        now.duration_since(self.last_heard) < self.timeout
+        let silence = now.duration_since(self.last_heard);
+        silence < self.enrolment.timeout && !(self.is_awaited && silence >= LONGEST_AWAITED)
     }
 }
 
@@ -41,35 +52,61 @@ pub(super) struct Members {
 }
 
 impl Members {
+    /// Those that the last coordinator had.
+    pub(super) fn awaited(catalog: &Catalog, now: Instant) -> Self {
+        let groups = catalog.rosters.iter().map(|roster| {
+            let consumers = roster.consumers.clone().into_iter();
+            let members = consumers
+                .map(|(name, it)| (name, Member { is_awaited: true, ..Member::new(it, now) }));
+            (roster.group.clone(), members.collect())
+        });
+        Self { groups: groups.collect() }
+    }
+
     /// Replaces another instance of the same name, unless this one only means to `resume`.
     pub(super) fn join(
         &mut self,
         id: &MemberId,
-        topics: Vec<Label>,
-        timeout: Duration,
+        enrolment: Enrolment,
         resume: bool,
         now: Instant,
     ) -> Result<()> {
         let members = self.groups.entry(id.group.clone()).or_default();
-        if resume
-            && members
-                .get(&id.consumer)
-                .is_some_and(|it| it.instance != id.instance && it.is_present(now))
-        {
-            return Err(replaced(id));
+        match members.get_mut(&id.consumer).filter(|it| it.is_present(now)) {
+            // Its heartbeat and its poll may both have been told to join.
+            Some(member) if member.enrolment == enrolment => {
+                (member.is_awaited, member.last_heard) = (false, now)
+            }
+            Some(member) if resume && member.enrolment.instance != id.instance => {
+                return Err(replaced(id));
+            }
+            _ => drop(members.insert(id.consumer.clone(), Member::new(enrolment, now))),
         }
-        members.insert(
-            id.consumer.clone(),
-            Member {
-                instance: id.instance,
-                topics,
-                timeout,
-                last_heard: now,
-                poll: None,
-                poll_number: 0,
-            },
-        );
         Ok(())
+    }
+
+    pub(super) fn is_awaited(&self, id: &MemberId, now: Instant) -> bool {
+        self.of(&id.group, now).any(|(_, it)| it.is_awaited && it.enrolment.instance == id.instance)
+    }
+
+    pub(super) fn is_any_awaited(&self, group: &Label, topic: &Label, now: Instant) -> bool {
+        self.of(group, now).any(|(_, it)| it.is_awaited && it.enrolment.topics.contains(topic))
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = &Label> {
+        self.groups.keys()
+    }
+
+    pub(super) fn roster(&self, group: &Label, now: Instant) -> BTreeMap<Label, Enrolment> {
+        self.of(group, now).map(|(name, member)| (name.clone(), member.enrolment.clone())).collect()
+    }
+
+    fn of(&self, group: &Label, now: Instant) -> impl Iterator<Item = (&Label, &Member)> {
+        self.groups
+            .get(group)
+            .into_iter()
+            .flatten()
+            .filter(move |(_, member)| member.is_present(now))
     }
 
     /// Notes a sign of life.
@@ -94,7 +131,7 @@ impl Members {
             return Err(overtaken());
         }
         (member.poll, member.poll_number, member.last_heard) = (Some(poll.call), poll.number, now);
-        Ok(member.topics.clone())
+        Ok(member.enrolment.topics.clone())
     }
 
     /// This is no sign of life: a poll waits on after its consumer's machine has died.
@@ -107,17 +144,19 @@ impl Members {
         let member =
             self.groups.get_mut(&id.group).and_then(|members| members.get_mut(&id.consumer));
         match member.filter(|member| member.is_present(now)) {
-            None => {
+            Some(member) if member.enrolment.instance != id.instance => Err(replaced(id)),
+            Some(member) if !member.is_awaited => Ok(member),
+            _ => {
                 Err(error!(NotJoined, "consumer {:?} is not in group {:?}", id.consumer, id.group))
             }
-            Some(member) if member.instance != id.instance => Err(replaced(id)),
-            Some(member) => Ok(member),
         }
     }
 
     pub(super) fn leave(&mut self, id: &MemberId) {
         if let Some(members) = self.groups.get_mut(&id.group) {
-            members.retain(|name, member| (name, member.instance) != (&id.consumer, id.instance));
+            members.retain(|name, member| {
+                (name, member.enrolment.instance) != (&id.consumer, id.instance)
+            });
         }
     }
 
@@ -128,11 +167,9 @@ impl Members {
         topic: &Label,
         now: Instant,
     ) -> Vec<(Label, Uuid)> {
-        let members = self.groups.get(group).into_iter().flatten();
-        members
-            .filter(|(_, member)| member.is_present(now) && member.topics.contains(topic))
-            .map(|(name, member)| (name.clone(), member.instance))
-            .collect()
+        let members =
+            self.of(group, now).filter(|(_, member)| member.enrolment.topics.contains(topic));
+        members.map(|(name, member)| (name.clone(), member.enrolment.instance)).collect()
     }
 
     pub(super) fn forget_silent(&mut self, now: Instant) {

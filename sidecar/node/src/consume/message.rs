@@ -1,144 +1,175 @@
-//! From a stored batch to a message, and from its receipt back to a commit.
+//! From a claim to its messages.
 
-use std::ops::{Range, RangeInclusive};
+use std::{iter, mem, ops::Range};
 
-use arrow::{
-    array::{AsArray, BooleanArray, Int64Array},
-    datatypes::TimestampNanosecondType,
-};
 use bytes::Bytes;
-use runnel_model::{Id, PartitionId, ipc};
-use runnel_proto::Message;
-use runnel_storage::{PayloadKey, codec};
-use serde::{Deserialize, Serialize};
+use itertools::Itertools;
+use rangemap::RangeSet;
+use runnel_language::Rows;
+use runnel_model::{Format, ipc, time::Precision};
+use runnel_proto::{Message, message::Body};
+use runnel_tsfile::Table;
 
-use super::offers::Want;
+use super::{
+    claim::{Claim, Part, Shown, show},
+    offers::RUNS_PER_CLAIM,
+    receipt,
+};
 use crate::{
-    catalog::{Stream, Tap, Topic},
-    error::{Result, error},
-    region::{Batch, Commit, PAGE_CELLS},
+    catalog::{Stream, Topic},
+    error::Result,
+    region::Commit,
 };
 
-const NULL_BYTES: u64 = 8;
-const NULL_COLUMN_BYTES: u64 = 100;
+/// A claim makes so many only if as many of its rows share one device and time.
+const FILES_PER_CLAIM: usize = 1_024;
 
-/// Rows of one stored batch, for one poll.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Claim {
-    pub(super) region: usize,
-    pub(super) reader: Id,
-    pub(super) partition: PartitionId,
-    pub(super) positions: Range<u64>,
-    /// About the size of its message, with the nulls of columns that the batch was written without.
-    pub(super) bytes: u64,
-    batch: Batch,
+/// What has become of some claims.
+#[derive(Default)]
+pub(super) struct Packed {
+    pub(super) messages: Vec<Message>,
+    /// Rows that the topic does not show, and that no message's receipt covers.
+    pub(super) passed: Vec<Commit>,
+    /// Rows that are left for another poll.
+    pub(super) unused: Vec<Commit>,
 }
 
-impl Claim {
-    /// As much of `free` as lies in `batch` and makes a message of bounded size.
-    pub(super) fn new(region: usize, want: &Want, batch: Batch, free: Range<u64>) -> Self {
-        let Tap { reader, partition, .. } = want.tap;
-        let missing = want.columns.saturating_sub(batch.summary.columns) as u64;
-        let most_rows = PAGE_CELLS as u64 / missing.max(1);
-        let positions = free.start..free.end.min(batch.positions().end).min(free.start + most_rows);
-        let rows = positions.end - positions.start;
-        let bytes = batch.summary.bytes + missing * (NULL_COLUMN_BYTES + rows * NULL_BYTES);
-        Self { region, reader, partition, positions, bytes, batch }
-    }
+pub(super) struct Packer<'a> {
+    pub(super) claim: &'a Claim,
+    pub(super) topic: &'a Topic,
+    pub(super) stream: &'a Stream,
+    pub(super) precision: Precision,
+}
 
-    pub(super) fn payload_key(&self) -> PayloadKey {
-        self.batch.payload_key(self.partition)
-    }
-
-    /// Whether the batch's summary leaves it possible that `times` shows any of its rows.
-    pub(super) fn may_overlap(&self, times: &RangeInclusive<i64>) -> bool {
-        let stored = &self.batch.summary.times;
-        stored.start() <= times.end() && times.start() <= stored.end()
-    }
-
-    /// What commits the claim, of which the topic showed the `delivered` runs.
-    pub(super) fn receipt(&self, delivered: Vec<Range<u64>>) -> Commit {
-        let Self { reader, partition, .. } = *self;
-        Commit { reader, partition, positions: self.positions.clone(), delivered }
-    }
-
-    /// The rows and columns that `topic` shows, or none if it shows no row.
-    pub(super) fn message(
-        &self,
-        payload: Bytes,
-        topic: &Topic,
-        stream: &Stream,
-    ) -> Result<Option<Message>> {
-        let Self { batch, positions, .. } = self;
-        let (times, stored, schema) =
-            (topic.settings.times(), &batch.summary, &stream.layout.schema);
-        let shown = topic.settings.columns_of(schema);
-        let is_unfiltered = *positions == batch.positions()
-            && times.contains(stored.times.start())
-            && times.contains(stored.times.end())
-            && [stored.columns, shown.columns().len()] == [schema.columns().len(); 2];
-        if is_unfiltered {
-            return self
-                .wrap(topic, stream, payload, &batch.offsets(), vec![positions.clone()])
-                .map(Some);
+impl Packer<'_> {
+    /// There is a payload for each of the claim's parts to read.
+    pub(super) fn pack(&self, payloads: Vec<Bytes>, packed: &mut Packed) -> Result<()> {
+        let settings = &self.topic.settings;
+        if let ([part], [payload], Format::Records) =
+            (&self.claim.parts[..], &payloads[..], settings.format())
+            && self.is_unfiltered(part)
+        {
+            let commit = Commit { delivered: part.runs.clone(), ..self.claim.commit_of_nothing() };
+            packed.messages.push(self.message(
+                Body::Rows(payload.clone()),
+                part.batch.offsets().values(),
+                &commit,
+            )?);
+            return Ok(());
         }
-
-        let rows = batch.part(&batch.decode(payload)?, positions, &shown)?;
-        let event_times = rows.batch.column(0).as_primitive::<TimestampNanosecondType>();
-        let is_shown = BooleanArray::from_unary(event_times, |time| times.contains(&time));
-        let runs = is_shown.values().set_slices();
-        let delivered =
-            runs.map(|(start, end)| positions.start + start as u64..positions.start + end as u64);
-        let rows = rows.filter(&is_shown)?;
-        let Some(offsets) = rows.offsets.filter(|offsets| !offsets.is_empty()) else {
-            return Ok(None);
+        let schema = settings.columns_of(&self.stream.layout.schema);
+        let parts = iter::zip(self.claim.parts_to_read(), payloads);
+        let shown: Vec<Shown> = parts
+            .map(|(it, payload)| show(&it.batch, &it.runs, payload, settings, &schema))
+            .try_collect()?;
+        let rows = Rows::concat(&schema, shown.iter().map(|it| &it.rows))?;
+        let delivered = shown.into_iter().flat_map(|it| it.runs).collect_vec();
+        let Some(offsets) = rows.offsets.as_ref().filter(|offsets| !offsets.is_empty()) else {
+            packed.passed.push(self.claim.passed_over());
+            return Ok(());
         };
-        self.wrap(topic, stream, ipc::encode(&rows.batch)?, &offsets, delivered.collect()).map(Some)
+        match settings.format() {
+            Format::Records => {
+                let passed = self.claimed_except(&delivered, 0..u64::MAX);
+                let commit = Commit { delivered, passed, ..self.claim.commit_of_nothing() };
+                packed.messages.push(self.message(
+                    Body::Rows(ipc::encode(&rows.batch)?),
+                    offsets.values(),
+                    &commit,
+                )?);
+                Ok(())
+            }
+            Format::TsFile => {
+                let table =
+                    Table::new(self.stream.name.table(), &schema, &rows.batch, self.precision)?;
+                self.pack_files(&table, offsets.values(), &delivered, packed)
+            }
+        }
     }
 
-    fn wrap(
+    /// Each file commits its own rows alone, so that none is lost whichever of them are committed.
+    fn pack_files(
         &self,
-        topic: &Topic,
-        stream: &Stream,
-        rows: Bytes,
-        offsets: &Int64Array,
-        delivered: Vec<Range<u64>>,
-    ) -> Result<Message> {
-        let offsets = offsets.values();
-        let first_offset = offsets.first().map_or(0, |first| first.cast_unsigned());
+        table: &Table,
+        offsets: &[i64],
+        shown: &[Range<u64>],
+        packed: &mut Packed,
+    ) -> Result<()> {
+        let (mut files, mut run_count, mut end) = (Vec::<File>::new(), 0, u64::MAX);
+        for (row, (layer, position)) in
+            table.layers().zip(shown.iter().cloned().flatten()).enumerate()
+        {
+            if layer == FILES_PER_CLAIM || run_count == RUNS_PER_CLAIM {
+                end = position;
+                let rest = self.claimed_except(&[], end..u64::MAX);
+                packed.unused.push(Commit { passed: rest, ..self.claim.commit_of_nothing() });
+                break;
+            }
+            files.resize_with(files.len().max(layer + 1), File::default);
+            run_count += usize::from(files[layer].add(row, position));
+        }
+        let mut passed = self.claimed_except(shown, 0..end);
+        for File { rows, runs } in files {
+            let commit = Commit {
+                delivered: runs,
+                passed: mem::take(&mut passed),
+                ..self.claim.commit_of_nothing()
+            };
+            let offsets = rows.iter().map(|row| offsets[*row]).collect_vec();
+            packed.messages.push(self.message(
+                Body::Tsfile(table.write(rows).into()),
+                &offsets,
+                &commit,
+            )?);
+        }
+        Ok(())
+    }
+
+    /// Whether the stored bytes can go out as they are.
+    fn is_unfiltered(&self, Part { batch, runs, .. }: &Part) -> bool {
+        let (settings, schema) = (&self.topic.settings, &self.stream.layout.schema);
+        runs[..] == [batch.positions()]
+            && settings.shows_whole(&batch.summary.times)
+            && [batch.summary.columns, settings.columns_of(schema).columns().len()]
+                == [schema.columns().len(); 2]
+    }
+
+    /// The claim's rows that are `within` these positions, and not among `others`.
+    fn claimed_except(&self, others: &[Range<u64>], within: Range<u64>) -> Vec<Range<u64>> {
+        let others: RangeSet<u64> = others.iter().cloned().collect();
+        let runs =
+            self.claim.runs().map(|run| run.start.max(within.start)..run.end.min(within.end));
+        runs.filter(|run| !run.is_empty()).flat_map(|run| others.gaps(&run).collect_vec()).collect()
+    }
+
+    fn message(&self, body: Body, offsets: &[i64], commit: &Commit) -> Result<Message> {
         let has_gaps = offsets.windows(2).any(|pair| pair[1] != pair[0] + 1);
+        let listed = if has_gaps { offsets } else { &[] };
         Ok(Message {
-            topic: topic.name.to_string(),
-            stream: stream.name.to_string(),
-            partition: self.partition.index.into(),
-            rows,
-            first_offset,
-            offsets: if has_gaps {
-                offsets.iter().map(|it| it.cast_unsigned()).collect()
-            } else {
-                Vec::new()
-            },
-            receipt: codec::encode(&self.receipt(delivered))?,
+            topic: self.topic.name.to_string(),
+            stream: self.stream.name.to_string(),
+            partition: self.claim.partition.index.into(),
+            body: Some(body),
+            row_count: offsets.len() as u32,
+            first_offset: offsets.first().map_or(0, |first| first.cast_unsigned()),
+            offsets: listed.iter().map(|offset| offset.cast_unsigned()).collect(),
+            receipt: receipt::write(commit)?,
         })
     }
 }
 
-pub(super) fn read_receipt(receipt: &[u8]) -> Result<Commit> {
-    codec::decode(receipt).map_err(|_| error!(Invalid, "this is not the receipt of a message"))
+#[derive(Default)]
+struct File {
+    rows: Vec<usize>,
+    runs: Vec<Range<u64>>,
 }
 
-/// The part of a commit that covers its first `rows` delivered rows.
-pub(super) fn first_rows(commit: &Commit, rows: u64) -> Commit {
-    let mut remaining = rows;
-    let mut part = Commit { delivered: Vec::new(), ..commit.clone() };
-    for run in &commit.delivered {
-        let taken = run.end.saturating_sub(run.start).min(remaining);
-        part.delivered.push(run.start..run.start + taken);
-        remaining -= taken;
-        if run.start + taken < run.end {
-            part.positions.end = run.start + taken;
-            break;
-        }
+impl File {
+    /// Says whether the row begins a new run.
+    fn add(&mut self, row: usize, position: u64) -> bool {
+        self.rows.push(row);
+        let joined = self.runs.pop_if(|last| last.end == position);
+        self.runs.push(joined.as_ref().map_or(position, |last| last.start)..position + 1);
+        joined.is_none()
     }
-    part
 }

@@ -5,10 +5,12 @@
 //!   └─► message, from any replica
 //! ```
 //!
-//! Only commits are durable. A receipt names its rows in full, so it can be committed after a new
-//! coordinator has started out with no members and no leases.
+//! Commits are durable, and so is the list of each group's members. A new coordinator awaits those,
+//! and learns from them what they hold, which it can because a receipt names its rows in full.
 
 mod activity;
+mod change;
+mod claim;
 mod claims;
 mod coordinator;
 mod leases;
@@ -16,33 +18,45 @@ mod members;
 mod message;
 mod offers;
 mod poll;
-
-use std::time::Duration;
+mod receipt;
+mod round;
+mod sampling;
 
 pub(crate) use activity::{Activities, ReadActivities};
+pub(crate) use change::{Change, Coordinate, Joining};
 pub(crate) use claims::Claims;
-pub(crate) use coordinator::{Change, Coordinate, Coordination};
+pub(crate) use coordinator::Coordination;
 pub(crate) use members::MemberId;
 pub(crate) use offers::{AwaitRows, Offers};
 pub(crate) use poll::{Call, Poll};
-use runnel_model::Label;
+use runnel_model::{Format, Label, Position};
+pub(crate) use sampling::Sample;
 
-use crate::{Node, catalog::Draft, error::Result};
+use crate::{
+    Node,
+    catalog::Draft,
+    error::{Result, error},
+};
 
 impl Node {
     /// Returns once the group's start on each topic is fixed.
     pub(crate) async fn join(
         &self,
         member: &MemberId,
-        topics: Vec<Label>,
-        timeout: Duration,
-        resume: bool,
+        joining: Joining,
+        format: Option<Format>,
     ) -> Result<()> {
+        let subscribe_to =
+            |draft: &mut Draft, topic| match (draft.topic(topic)?.settings.format(), format) {
+                (has, Some(wanted)) if has != wanted => Err(error!(
+                    IncompatibleChange,
+                    "topic {topic:?} has the format {has}, and this consumer reads {wanted}"
+                )),
+                _ => draft.subscribe(&member.group, topic),
+            };
+        let (topics, resume) = (&joining.enrolment.topics, joining.resume);
         let subscribe = |draft: &mut Draft| {
-            topics
-                .iter()
-                .map(|topic| draft.subscribe(&member.group, topic))
-                .collect::<Result<Vec<_>>>()
+            topics.iter().map(|it| subscribe_to(draft, it)).collect::<Result<Vec<_>>>()
         };
         let before = self.catalog.state();
         let subscriptions = self.transact(subscribe).await?;
@@ -52,6 +66,24 @@ impl Node {
         {
             self.start_readers(&self.catalog.state().feeds(subscription)).await?;
         }
-        self.coordinate(member, Change::Join { topics, timeout, resume }).await
+        self.coordinate(member, Change::Join(joining)).await
+    }
+
+    /// Returns once every region has moved the member's group.
+    pub(crate) async fn seek(&self, member: &MemberId, topics: &[Label], to: &str) -> Result<()> {
+        let to = Position::parse(to, self.membership.cluster.precision)?;
+        self.coordinate(member, Change::Heartbeat).await?;
+        let seek = |draft: &mut Draft| {
+            for topic in topics {
+                let subscription = draft.subscription(&member.group, topic)?.1.clone();
+                draft.seek(&subscription, to);
+            }
+            Ok(())
+        };
+        self.transact(seek).await?;
+        for topic in topics {
+            self.start_subscriptions(topic).await?;
+        }
+        Ok(())
     }
 }

@@ -1,39 +1,48 @@
 //! A region's part in a poll: naming the next batches that are neither committed nor leased.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     ops::{Range, RangeInclusive},
+    time::Duration,
 };
 
+use itertools::Itertools;
 use rangemap::RangeSet;
+use runnel_model::{Format, PartitionId, time};
 use serde::{Deserialize, Serialize};
 
-use super::message::Claim;
+use super::claim::{Claim, Part, may_overlap};
 use crate::{
     Node,
-    catalog::Tap,
+    catalog::{Epoch, Tap},
     cluster::Ask,
     error::{Result, error},
-    region::{RegionReplica, State},
+    region::{Commit, PAGE_CELLS, RegionReplica, State},
 };
 
-/// What a poll may still take. The batch that overdraws it is taken too.
+/// Bounds the size of a receipt, and of the progress that out-of-order commits leave.
+pub(super) const RUNS_PER_CLAIM: usize = 8_192;
+/// A file closes once its rows take so much in the store, or the first of them is so old.
+const FILE_BYTES: u64 = 8 << 20;
+const FILE_AGE: Duration = Duration::from_secs(3);
+const NULL_BYTES: u64 = 8;
+const NULL_COLUMN_BYTES: u64 = 100;
+
+/// What a poll may still take. The claim that overdraws it is taken too.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Budget {
     pub(super) bytes: u64,
-    pub(super) claims: usize,
+    pub(super) batches: usize,
 }
 
 impl Budget {
     pub(super) fn is_spent(&self) -> bool {
-        self.bytes == 0 || self.claims == 0
+        self.bytes == 0 || self.batches == 0
     }
 
-    pub(super) fn spend(&mut self, claim: &Claim, times: &RangeInclusive<i64>) {
-        self.claims -= 1;
-        if claim.may_overlap(times) {
-            self.bytes = self.bytes.saturating_sub(claim.bytes);
-        }
+    pub(super) fn spend(&mut self, claim: &Claim) {
+        self.batches = self.batches.saturating_sub(claim.parts.len());
+        self.bytes = self.bytes.saturating_sub(claim.bytes());
     }
 }
 
@@ -44,11 +53,17 @@ pub(super) struct Want {
     /// The stream's width, on which the size of a message depends.
     pub(super) columns: usize,
     pub(super) taken: RangeSet<u64>,
+    /// As in its feed.
+    pub(super) sampled_into: Option<PartitionId>,
 }
 
 impl Want {
-    fn first_free(&self, state: &State) -> Option<Range<u64>> {
-        state.pending(self.tap).iter().find_map(|run| self.taken.gaps(run).next())
+    fn untaken<'a>(&'a self, runs: &'a [Range<u64>]) -> impl Iterator<Item = Range<u64>> {
+        runs.iter().flat_map(|run| self.taken.gaps(run))
+    }
+
+    fn has_free_rows(&self, state: &State) -> bool {
+        self.untaken(&state.pending(self.tap)).next().is_some()
     }
 }
 
@@ -56,17 +71,23 @@ impl Want {
 pub(crate) struct Offers {
     pub(super) region: usize,
     pub(super) wants: Vec<Want>,
+    pub(super) epoch: Epoch,
     pub(super) times: RangeInclusive<i64>,
+    pub(super) format: Format,
     pub(super) budget: Budget,
-    /// Whether to say what is pending, from which the end of a snapshot is told.
     pub(super) is_snapshot: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Offered {
     /// In the order in which their batches arrived, so that any first few may be taken.
     pub(super) claims: Vec<Claim>,
-    /// For each want of a snapshot. None if its start is not fixed yet.
+    pub(super) gaps: Vec<Commit>,
+    /// Partitions of samples to which the processor could add.
+    pub(super) unsampled: Vec<PartitionId>,
+    /// Whether rows are kept back for a file that has not closed.
+    pub(super) has_open_file: bool,
+    /// For each want of a snapshot, to tell its end. None if there is more than can be named yet.
     pub(super) pending: Vec<Option<Vec<Range<u64>>>>,
     pub(super) applied_end: u64,
     pub(super) catalog_version: u64,
@@ -81,28 +102,119 @@ impl Ask for Offers {
 }
 
 impl Offers {
-    fn read(mut self, replica: &RegionReplica) -> Result<Offered> {
+    fn read(&self, replica: &RegionReplica) -> Result<Offered> {
         let (applied_end, state) = (replica.applied_end(), replica.state());
-        let next_of = |want: &Want, place: usize| -> Result<_> {
-            let Some(free) = want.first_free(&state) else { return Ok(None) };
-            let batch = replica.batch_at(want.tap.partition, free.start)?;
-            Ok(Some((batch.arrival, (Claim::new(self.region, want, batch, free), place))))
+        let holds_rows_back = |want: &Want| {
+            self.is_snapshot && state.progress(want.tap).is_some_and(|it| it.sampling.held_rows > 0)
         };
-        let (mut heads, mut claims) = (BTreeMap::new(), Vec::new());
-        for (place, want) in self.wants.iter().enumerate() {
-            heads.extend(next_of(want, place)?);
+        let unsampled = |want: &Want| {
+            want.sampled_into.filter(|_| want.has_free_rows(&state) || holds_rows_back(want))
+        };
+        let pending = |want: &Want| {
+            let progress = state.progress(want.tap).filter(|_| !holds_rows_back(want))?;
+            Some(progress.pending(state.log(want.tap.partition)))
+        };
+        let mut offered = Offered {
+            gaps: self.wants.iter().filter_map(|want| self.gap(want, &state)).collect(),
+            unsampled: self.wants.iter().filter_map(unsampled).unique().collect(),
+            pending: self.wants.iter().filter(|_| self.is_snapshot).map(pending).collect(),
+            applied_end,
+            catalog_version: state.catalog_version,
+            ..Offered::default()
+        };
+        self.add_claims(replica, &state, &mut offered)?;
+        Ok(offered)
+    }
+
+    fn gap(&self, want: &Want, state: &State) -> Option<Commit> {
+        let Tap { reader, partition, .. } = want.tap;
+        let lost =
+            want.untaken(&state.progress(want.tap)?.gaps(state.log(partition))).collect_vec();
+        (!lost.is_empty())
+            .then(|| Commit { lost, ..Commit::of_nothing(reader, partition, self.epoch) })
+    }
+
+    fn add_claims(
+        &self,
+        replica: &RegionReplica,
+        state: &State,
+        offered: &mut Offered,
+    ) -> Result<()> {
+        let (mut heads, mut budget) = (BTreeMap::new(), self.budget);
+        for want in self.wants.iter().filter(|want| want.sampled_into.is_none()) {
+            let free = want.untaken(&state.pending(want.tap)).collect();
+            let mut cursor = Cursor { replica, want, times: &self.times, free };
+            heads.extend(cursor.next_part()?.map(|part| (part.batch.arrival, (part, cursor))));
         }
-        while !self.budget.is_spent()
-            && let Some((_, (claim, place))) = heads.pop_first()
+        while !budget.is_spent()
+            && let Some((_, (part, mut cursor))) = heads.pop_first()
         {
-            self.budget.spend(&claim, &self.times);
-            self.wants[place].taken.insert(claim.positions.clone());
-            heads.extend(next_of(&self.wants[place], place)?);
-            claims.push(claim);
+            let (Tap { reader, partition, .. }, mut parts) = (cursor.want.tap, vec![part]);
+            if self.format == Format::TsFile {
+                let is_full = cursor.fill_file(&mut parts)?;
+                let can_grow = (!self.is_snapshot || !offered.unsampled.is_empty())
+                    && parts
+                        .iter()
+                        .flat_map(|part| &part.runs)
+                        .any(|run| run.end == state.log(partition).end);
+                let age = Duration::from_nanos(time::now().abs_diff(parts[0].batch.arrival_nanos));
+                if !is_full && can_grow && age < FILE_AGE {
+                    offered.has_open_file = true;
+                    continue;
+                }
+            }
+            let claim = Claim { region: self.region, reader, partition, epoch: self.epoch, parts };
+            budget.spend(&claim);
+            offered.claims.push(claim);
+            heads.extend(cursor.next_part()?.map(|part| (part.batch.arrival, (part, cursor))));
         }
-        let pending = |want: &Want| state.progress(want.tap).map(|_| state.pending(want.tap));
-        let pending = self.wants.iter().filter(|_| self.is_snapshot).map(pending).collect();
-        Ok(Offered { claims, pending, applied_end, catalog_version: state.catalog_version })
+        Ok(())
+    }
+}
+
+/// Goes through the free rows of one partition.
+struct Cursor<'a> {
+    replica: &'a RegionReplica,
+    want: &'a Want,
+    times: &'a RangeInclusive<i64>,
+    free: VecDeque<Range<u64>>,
+}
+
+impl Cursor<'_> {
+    /// As many of the next rows as lie in one batch and make a message of bounded size.
+    fn next_part(&mut self) -> Result<Option<Part>> {
+        let Some(start) = self.free.front().map(|run| run.start) else { return Ok(None) };
+        let batch = self.replica.batch_at(self.want.tap.partition, start)?;
+        let missing = self.want.columns.saturating_sub(batch.summary.columns) as u64;
+        let end = batch.positions().end.min(start + PAGE_CELLS as u64 / missing.max(1));
+        let mut runs = Vec::new();
+        while let Some(run) = self.free.pop_front_if(|run| run.start < end) {
+            runs.push(run.start..run.end.min(end));
+            if run.end > end {
+                self.free.push_front(end..run.end);
+            }
+        }
+        let bytes =
+            batch.summary.bytes + missing * (NULL_COLUMN_BYTES + (end - start) * NULL_BYTES);
+        Ok(Some(Part {
+            bytes: if may_overlap(&batch, self.times) { bytes } else { 0 },
+            batch,
+            runs,
+        }))
+    }
+
+    /// Adds to `parts` until they fill a file, and says whether they do.
+    fn fill_file(&mut self, parts: &mut Vec<Part>) -> Result<bool> {
+        let (mut bytes, mut runs) = (0, 0);
+        while let Some(last) = parts.last() {
+            (bytes, runs) = (bytes + last.bytes, runs + last.runs.len());
+            if bytes >= FILE_BYTES || runs >= RUNS_PER_CLAIM {
+                return Ok(true);
+            }
+            let Some(next) = self.next_part()? else { break };
+            parts.push(next);
+        }
+        Ok(false)
     }
 }
 
@@ -126,9 +238,8 @@ impl Ask for AwaitRows {
         let arrived = async {
             following.reach(self.applied_end + 1).await;
             let mut states = following.watch();
-            let _ = states
-                .wait_for(|it| self.wants.iter().any(|want| want.first_free(it).is_some()))
-                .await;
+            let _ =
+                states.wait_for(|it| self.wants.iter().any(|want| want.has_free_rows(it))).await;
         };
         let fell_behind = async {
             while replica().is_some_and(|it| it.seat() == following.seat()) {

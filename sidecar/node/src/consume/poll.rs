@@ -1,26 +1,33 @@
 //! A poll, on the node that its consumer is connected to. The coordinator leases the rows, and this
 //! node reads them, so that they do not pass through the coordinator.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::future::try_join_all;
 use itertools::Itertools;
-use runnel_proto::{Message, PollResponse};
+use runnel_proto::{Gap, PollResponse, Reason};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    MemberId,
+    Change, MemberId,
+    claim::Claim,
     claims::{Claimed, Claims},
-    coordinator::Change,
-    message::Claim,
+    message::{Packed, Packer},
+    receipt,
 };
 use crate::{
     Node,
-    catalog::GroupId,
+    catalog::{Catalog, GroupId},
     error::{Result, blocking},
-    region::Commit,
+    region::{Commit, count_rows},
 };
+
+/// A poll that is getting through rows that its topic does not show goes on this much past its wait.
+pub(super) const OVERTIME: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Poll {
@@ -57,49 +64,75 @@ impl Node {
                     is_first,
                 }
             };
-            let Claimed { claims, catalog_version, has_ended } =
+            let Claimed { claims, gaps, catalog_version, has_ended, more_soon } =
                 self.ask_leader_with(GroupId::Catalog, ask).await??;
-            let has_claims = !claims.is_empty();
-
-            let by_region = claims.into_iter().into_group_map_by(|claim| claim.region).into_iter();
-            let read =
-                by_region.map(|(region, claims)| self.read_claims(region, claims, catalog_version));
-            let outcomes = try_join_all(read).await?.into_iter().flatten();
-            let (messages, passed_over): (Vec<_>, Vec<_>) = outcomes.partition_result();
-            if !passed_over.is_empty() {
-                self.coordinate(&poll.member, Change::PassOver(passed_over)).await?;
+            let (catalog, has_claims) =
+                (self.catalog_at(catalog_version).await?, !claims.is_empty());
+            let Packed { messages, passed, unused } =
+                self.read_claims(claims, catalog.clone()).await?;
+            let gaps: Vec<Gap> =
+                gaps.iter().filter_map(|gap| report(gap, &catalog)).try_collect()?;
+            let is_empty = messages.is_empty() && gaps.is_empty();
+            let ended = has_ended && is_empty && unused.is_empty();
+            if !passed.is_empty() || !unused.is_empty() {
+                self.coordinate(&poll.member, Change::Unsent { passed, unused }).await?;
             }
-            // Having passed rows over is no proof that there is no data, however long it took.
-            if !messages.is_empty() || has_ended || !has_claims {
-                return Ok(PollResponse { ended: has_ended && messages.is_empty(), messages });
+            // Having passed rows over is no proof that there is no data.
+            let may_have_more = has_claims && is_empty && !ended;
+            if !may_have_more || Instant::now() >= deadline + OVERTIME {
+                return Ok(PollResponse {
+                    messages,
+                    gaps,
+                    ended,
+                    more_soon: more_soon || may_have_more,
+                });
             }
             is_first = false;
         }
     }
 
-    /// Each claim's message or, if the topic shows none of its rows, what passes it over.
-    async fn read_claims(
-        &self,
-        region: usize,
-        claims: Vec<Claim>,
-        catalog_version: u64,
-    ) -> Result<Vec<Result<Message, (usize, Commit)>>> {
-        let catalog = self.catalog_at(catalog_version).await?;
-        let payloads =
-            self.payloads(region, claims.iter().map(Claim::payload_key).collect()).await?;
+    async fn read_claims(&self, claims: Vec<Claim>, catalog: Arc<Catalog>) -> Result<Packed> {
+        let by_region = claims.into_iter().into_group_map_by(|claim| claim.region).into_iter();
+        let read = by_region.map(async |(region, claims)| {
+            match self.payloads(region, claims.iter().flat_map(Claim::payload_keys).collect()).await
+            {
+                // Retention has taken some. The next round reports those, and offers the rest again.
+                Err(error) if error.reason == Reason::NotFound => Ok((claims, None)),
+                payloads => payloads.map(|payloads| (claims, Some(payloads))),
+            }
+        });
+        let read = try_join_all(read).await?;
         blocking(move || {
-            let mut outcomes = Vec::new();
-            for (claim, payload) in claims.into_iter().zip(payloads) {
-                // Either may have been dropped since the claim.
-                if let Some(topic) = catalog.topic_of(claim.reader)
-                    && let Some(stream) = catalog.streams.get(claim.partition.stream)
-                {
-                    let message = claim.message(payload, topic, stream)?;
-                    outcomes.push(message.ok_or_else(|| (region, claim.receipt(Vec::new()))));
+            let (mut packed, precision) = (Packed::default(), catalog.cluster().precision);
+            for (claims, payloads) in read {
+                let Some(mut payloads) = payloads.map(Vec::into_iter) else {
+                    packed.unused.extend(claims.iter().rev().map(Claim::passed_over));
+                    continue;
+                };
+                for claim in &claims {
+                    let payloads = payloads.by_ref().take(claim.parts_to_read().count()).collect();
+                    // Either may have been dropped since the claim.
+                    if let Some(topic) = catalog.topic_of(claim.reader)
+                        && let Some(stream) = catalog.streams.get(claim.partition.stream)
+                    {
+                        Packer { claim, topic, stream, precision }.pack(payloads, &mut packed)?;
+                    }
                 }
             }
-            Ok(outcomes)
+            Ok(packed)
         })
         .await
     }
+}
+
+fn report(gap: &Commit, catalog: &Catalog) -> Option<Result<Gap>> {
+    let (topic, stream) =
+        (catalog.topic_of(gap.reader)?, catalog.streams.get(gap.partition.stream)?);
+    Some(receipt::write(gap).map(|receipt| Gap {
+        topic: topic.name.to_string(),
+        stream: stream.name.to_string(),
+        partition: gap.partition.index.into(),
+        lost_rows: count_rows(&gap.lost),
+        receipt,
+    }))
 }

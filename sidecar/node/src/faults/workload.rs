@@ -12,7 +12,7 @@ use arrow::{
 };
 use parking_lot::Mutex;
 use rand::{Rng, rngs::SmallRng};
-use runnel_client::{Client, Column, Consumer, ConsumerOptions};
+use runnel_client::{Client, Column, Consumer, ConsumerOptions, Polled};
 use runnel_proto::{Owner, StreamDeclaration, declare_request::Declaration};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -49,7 +49,7 @@ pub(super) async fn define(client: &Client) {
         table: "rows".into(),
         partitions: 4,
         columns: vec![device, n],
-        allow_new_columns: false,
+        ..StreamDeclaration::default()
     };
     assert_eq!(client.declare(&owner, &Declaration::Stream(stream)).await.unwrap().problem, None);
     client.query(DEFINITIONS).await.unwrap();
@@ -102,8 +102,8 @@ pub(super) async fn consumer(client: &Client, group: &str, topic: &str) -> Consu
 pub(super) async fn consume(mut consumer: Consumer, committed: Committed, stop: CancellationToken) {
     while !stop.is_cancelled() {
         let began = Instant::now();
-        let messages = consumer.poll(PACE.beats(4)).await.unwrap().unwrap();
-        let rows = numbers_in(messages.iter().map(|message| &message.rows));
+        let messages = consumer.poll(PACE.beats(4)).await.unwrap().unwrap().messages;
+        let rows = numbers_in(messages.iter().map(|message| message.rows().unwrap()));
         for n in &rows {
             let is_undone = committed.lock().get(n).is_some_and(|at| *at < began);
             assert!(!is_undone, "row {n} came again after its commit was acknowledged");
@@ -124,8 +124,8 @@ pub(super) async fn read_snapshots(
     for group in (0..).take_while(|_| !stop.is_cancelled()) {
         let mut missing = acknowledged.lock().clone();
         let mut consumer = consumer(&client, &format!("snapshot-{group}"), "past").await;
-        while let Some(messages) = consumer.poll(PACE.beats(4)).await.unwrap() {
-            numbers_in(messages.iter().map(|it| &it.rows))
+        while let Some(Polled { messages, .. }) = consumer.poll(PACE.beats(4)).await.unwrap() {
+            numbers_in(messages.iter().map(|it| it.rows().unwrap()))
                 .iter()
                 .for_each(|n| _ = missing.remove(n));
             consumer.commit(&messages).await.unwrap();

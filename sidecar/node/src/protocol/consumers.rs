@@ -3,14 +3,15 @@ use std::time::Duration;
 use runnel_proto::{
     CommitRequest, CommitResponse, HeartbeatRequest, HeartbeatResponse, JoinRequest, JoinResponse,
     LeaveRequest, LeaveResponse, Member, NackRequest, NackResponse, PollRequest, PollResponse,
-    consumers_server::Consumers,
+    SeekRequest, SeekResponse, consumers_server::Consumers,
 };
 use tonic::{Request, Response};
 
 use super::{Reply, uuid};
 use crate::{
     Error, Node,
-    consume::{Call, Change, MemberId, Poll},
+    catalog::Enrolment,
+    consume::{Call, Change, Joining, MemberId, Poll},
     error::{Result, error},
     resources::labels,
 };
@@ -23,10 +24,16 @@ const LONGEST_WAIT_MS: u32 = 60_000;
 #[tonic::async_trait]
 impl Consumers for Node {
     async fn join(&self, request: Request<JoinRequest>) -> Reply<JoinResponse> {
-        let JoinRequest { member, topics, session_timeout_ms, resume } = request.into_inner();
+        let JoinRequest { member, topics, session_timeout_ms, resume, held, format } =
+            request.into_inner();
+        let (member, topics) = (member_id(member)?, labels(&topics).map_err(Error::from)?);
         let timeout = millis(or_default(session_timeout_ms, DEFAULT_SESSION_TIMEOUT_MS));
-        self.join(&member_id(member)?, labels(&topics).map_err(Error::from)?, timeout, resume)
-            .await?;
+        let held =
+            held.into_iter().map(|it| (it.receipt, Duration::from_millis(it.age_ms))).collect();
+        let format =
+            (!format.is_empty()).then(|| format.parse()).transpose().map_err(Error::from)?;
+        let enrolment = Enrolment { instance: member.instance, topics, timeout };
+        self.join(&member, Joining { enrolment, resume, held }, format).await?;
         Ok(Response::new(JoinResponse {}))
     }
 
@@ -55,6 +62,12 @@ impl Consumers for Node {
         let NackRequest { member, receipts } = request.into_inner();
         self.coordinate(&member_id(member)?, Change::Nack(receipts)).await?;
         Ok(Response::new(NackResponse {}))
+    }
+
+    async fn seek(&self, request: Request<SeekRequest>) -> Reply<SeekResponse> {
+        let SeekRequest { member, topics, to } = request.into_inner();
+        self.seek(&member_id(member)?, &labels(&topics).map_err(Error::from)?, &to).await?;
+        Ok(Response::new(SeekResponse {}))
     }
 
     async fn leave(&self, request: Request<LeaveRequest>) -> Reply<LeaveResponse> {

@@ -15,7 +15,7 @@ use runnel_model::{PartitionId, Schema, ipc};
 use runnel_storage::{PayloadKey, RetentionClass};
 use serde::{Deserialize, Serialize};
 
-use super::{Append, Command, Stamp};
+use super::{Append, Boundary, Command, Stamp};
 use crate::{
     catalog::{Catalog, Stream},
     error::{Result, error},
@@ -35,6 +35,7 @@ pub(crate) struct Arrival {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Batch {
     pub(crate) start: u64,
+    pub(super) bytes_before: u64,
     pub(crate) class: RetentionClass,
     pub(crate) arrival: Arrival,
     pub(crate) arrival_nanos: i64,
@@ -56,6 +57,15 @@ pub(crate) struct Summary {
 impl Batch {
     pub(crate) fn positions(&self) -> Range<u64> {
         self.start..self.start + self.summary.rows
+    }
+
+    /// Where it starts.
+    pub(crate) fn boundary(&self) -> Boundary {
+        Boundary {
+            position: self.start,
+            bytes_before: self.bytes_before,
+            arrival_nanos: self.arrival_nanos,
+        }
     }
 
     pub(crate) fn payload_key(&self, partition: PartitionId) -> PayloadKey {

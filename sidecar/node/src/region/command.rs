@@ -6,7 +6,8 @@ use runnel_storage::RetentionClass;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::batch::Summary;
+use super::{Boundary, Sampling, batch::Summary};
+use crate::catalog::Epoch;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Order {
@@ -27,12 +28,19 @@ pub(crate) enum Command {
         now_nanos: i64,
         step: Box<Step>,
     },
-    /// Fixes where readers begin. A reader that has begun is left alone.
+    /// Stale unless it follows the processor's last step.
+    Sample {
+        now_nanos: i64,
+        step: Box<SampleStep>,
+    },
+    /// Fixes where readers begin. A reader that has begun is left alone, unless its epoch is over.
     Start(Vec<Marker>),
     Commit {
         now_nanos: i64,
         commits: Vec<Commit>,
     },
+    /// Hides the rows before these places from queries and from new readers.
+    Expire(Vec<(PartitionId, Boundary)>),
     /// Drops a partition's first batches, which end at these positions.
     Trim {
         partition: PartitionId,
@@ -94,19 +102,41 @@ pub(crate) struct Step {
     pub(crate) last_error: Option<String>,
 }
 
+/// What a subscription's processor has read, kept and remembered, which commit together.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SampleStep {
+    pub(crate) reader: Id,
+    pub(crate) input: PartitionId,
+    pub(crate) positions: Range<u64>,
+    /// As it is after the step.
+    pub(crate) sampling: Sampling,
+    pub(crate) samples: PartitionId,
+    pub(crate) output: Option<Append>,
+    pub(crate) devices: Vec<(Bytes, Bytes)>,
+}
+
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Marker {
     pub(crate) reader: Id,
     pub(crate) partition: PartitionId,
+    pub(crate) epoch: Epoch,
     pub(crate) reads: Reads,
+    /// The position to go on from, or as near to it as the reader may come.
+    pub(crate) seek: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Reads {
-    /// The rows from this position up to the marker.
-    Past { from: u64 },
+    /// Every row that the partition has had or will have.
+    Whole,
+    /// The rows that have not expired at the marker, and those after it.
+    Kept,
+    /// The rows that have not expired at the marker.
+    Past,
     /// The rows after the marker.
     Future,
+    /// The rows from this position up to the marker. Each epoch has a copy of its own.
+    Copy { from: u64 },
 }
 
 /// Rows that a subscription is done with.
@@ -114,7 +144,32 @@ pub(crate) enum Reads {
 pub(crate) struct Commit {
     pub(crate) reader: Id,
     pub(crate) partition: PartitionId,
-    pub(crate) positions: Range<u64>,
-    /// Those of `positions` that the topic showed. The rest were passed over.
+    pub(crate) epoch: Epoch,
     pub(crate) delivered: Vec<Range<u64>>,
+    /// What the topic does not show.
+    pub(crate) passed: Vec<Range<u64>>,
+    /// What retention took, as a poll has reported.
+    pub(crate) lost: Vec<Range<u64>>,
+}
+
+impl Commit {
+    pub(crate) fn of_nothing(reader: Id, partition: PartitionId, epoch: Epoch) -> Self {
+        Self {
+            reader,
+            partition,
+            epoch,
+            delivered: Vec::new(),
+            passed: Vec::new(),
+            lost: Vec::new(),
+        }
+    }
+
+    /// Leaves out the empty ones, which a client could have put in a receipt.
+    pub(crate) fn runs(&self) -> impl Iterator<Item = Range<u64>> {
+        [&self.delivered, &self.passed, &self.lost]
+            .into_iter()
+            .flatten()
+            .filter(|run| !run.is_empty())
+            .cloned()
+    }
 }

@@ -6,7 +6,7 @@
 //! r reader partition       Progress
 //! w partition client       Mark, until the retry window has passed
 //! p partition b end        Batch, under the position after its last row
-//! p partition t key        a table's row
+//! p partition t key        a table's row, or what a processor remembers of a device
 //! p partition w source     Mark of a stage that sends rows here
 //! ```
 

@@ -8,6 +8,7 @@ mod batch;
 mod command;
 mod keys;
 mod lane;
+mod log;
 mod page;
 mod progress;
 mod read;
@@ -19,12 +20,13 @@ use std::sync::Arc;
 
 pub(crate) use batch::{Batch, Outgoing, Routed};
 pub(crate) use command::*;
+pub(crate) use log::{Boundary, Log};
 pub(crate) use page::{PAGE_CELLS, Piece, Shape, pieces};
 use parking_lot::{Mutex, RwLock};
-pub(crate) use progress::Progress;
+pub(crate) use progress::{Progress, Sampling, count_rows};
 pub(crate) use remote::{ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable};
 pub(crate) use replica::{RegionLeader, RegionReplica};
-pub(crate) use state::{Log, State};
+pub(crate) use state::State;
 use tokio::sync::mpsc;
 
 /// This node's way to a region, whether or not it has a replica.

@@ -1,17 +1,25 @@
 use std::ops::Range;
 
+use bytes::Bytes;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Log, Reads, Step};
+use super::{Commit, Log, Marker, Reads, SampleStep, Step};
+use crate::catalog::Epoch;
 
 /// How far one reader has come in one partition.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Progress {
     /// Neighbours merge, so this grows with the number of holes and not with the rows.
     done: RangeSet<u64>,
+    /// No seek goes before this.
+    first: u64,
     /// Where a snapshot ends.
     end: Option<u64>,
+    pub(crate) epoch: Epoch,
+    pub(crate) sampling: Sampling,
+    /// Lost rows that are no longer among the [`Self::gaps`].
+    pub(crate) settled_lost_rows: u64,
     /// Rows that a subscription was given and committed, or that a stage took in.
     pub(crate) rows_read: u64,
     pub(crate) rows_out: u64,
@@ -20,15 +28,55 @@ pub(crate) struct Progress {
     pub(crate) last_commit_nanos: Option<i64>,
 }
 
+/// How far a subscription's processor has come, beside its position.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Sampling {
+    /// Rises with each step and each seek.
+    pub(crate) number: u64,
+    /// The rows that wait for a later one of their device.
+    pub(crate) held_rows: u64,
+    /// At a snapshot's end: the last device whose held row has been let go.
+    pub(crate) last_released: Option<Bytes>,
+}
+
 impl Progress {
-    pub(super) fn starting(reads: Reads, log: Log) -> Self {
-        let (first, end) = match reads {
-            Reads::Past { from } => (from, Some(log.end)),
-            Reads::Future => (log.end, None),
+    /// `earlier` is that of an epoch that is over.
+    pub(super) fn at_marker(earlier: Option<Self>, marker: &Marker, log: Log) -> Self {
+        let oldest = log.kept.position.max(log.start);
+        let (first, next, end) = match marker.reads {
+            Reads::Whole => (0, 0, None),
+            Reads::Kept => (0, oldest, None),
+            Reads::Past => (0, oldest, Some(log.end)),
+            Reads::Future => (log.end, log.end, None),
+            Reads::Copy { from } => (from, from, Some(log.end)),
         };
-        let mut progress = Self { end, ..Self::default() };
-        progress.finish(0..first);
-        progress
+        let mut progress = match earlier {
+            Some(earlier) if !matches!(marker.reads, Reads::Copy { .. }) => earlier,
+            earlier => {
+                let mut progress = Self { first, end, ..earlier.unwrap_or_default() };
+                progress.finish(0..next);
+                progress
+            }
+        };
+        if let Some(position) = marker.seek {
+            progress.seek(position, log);
+        }
+        let sampling = Sampling { number: progress.sampling.number + 1, ..Sampling::default() };
+        Self { epoch: marker.epoch, sampling, ..progress }
+    }
+
+    /// The expired rows that are held for this reader stay within its reach.
+    fn seek(&mut self, position: u64, log: Log) {
+        let first_held = self.pending(log).first().map_or(u64::MAX, |run| run.start);
+        let oldest = log.kept.position.min(first_held).max(log.start).max(self.first);
+        self.settled_lost_rows += count_rows(&self.gaps(log));
+        self.done.clear();
+        self.finish(0..position.max(oldest).min(self.end.unwrap_or(log.end)));
+    }
+
+    /// The positions that were removed before they were read.
+    pub(crate) fn gaps(&self, log: Log) -> Vec<Range<u64>> {
+        self.undone(&(0..log.start.min(self.end.unwrap_or(u64::MAX))))
     }
 
     /// The positions of `log` that are still to be read, in order.
@@ -37,20 +85,26 @@ impl Progress {
     }
 
     pub(crate) fn lag_rows(&self, log: Log) -> u64 {
-        count(&self.pending(log))
+        count_rows(&self.pending(log))
     }
 
     /// Counts each row once, however often it is committed.
     pub(super) fn commit(&mut self, commit: &Commit, log: Log, now_nanos: i64) {
+        if commit.epoch < self.epoch {
+            return;
+        }
         // A receipt has been in a client's hands, so it cannot be trusted to lie within the log.
-        let positions = commit.positions.start..commit.positions.end.min(log.end);
-        for run in &commit.delivered {
-            let run = run.start.max(positions.start)..run.end.min(positions.end);
-            self.rows_read += count(&self.undone(&run));
-            self.finish(run);
+        self.rows_read += self.finish_before(log.end, &commit.delivered);
+        self.settled_lost_rows += self.finish_before(log.start, &commit.lost);
+        self.finish_before(log.end, &commit.passed);
+        if !commit.delivered.is_empty() {
             self.last_commit_nanos = Some(now_nanos);
         }
-        self.finish(positions);
+    }
+
+    pub(super) fn sample(&mut self, step: &SampleStep) {
+        self.finish(step.positions.clone());
+        self.sampling = step.sampling.clone();
     }
 
     pub(super) fn step(&mut self, step: &Step) {
@@ -65,6 +119,17 @@ impl Progress {
         if positions.is_empty() { Vec::new() } else { self.done.gaps(positions).collect() }
     }
 
+    /// Returns the number of rows that were not done already.
+    fn finish_before(&mut self, end: u64, runs: &[Range<u64>]) -> u64 {
+        let finish = |run: &Range<u64>| {
+            let run = run.start..run.end.min(end);
+            let rows = count_rows(&self.undone(&run));
+            self.finish(run);
+            rows
+        };
+        runs.iter().map(finish).sum()
+    }
+
     fn finish(&mut self, positions: Range<u64>) {
         if !positions.is_empty() {
             self.done.insert(positions);
@@ -72,28 +137,78 @@ impl Progress {
     }
 }
 
-fn count(runs: &[Range<u64>]) -> u64 {
+pub(crate) fn count_rows(runs: &[Range<u64>]) -> u64 {
     runs.iter().map(|run| run.end - run.start).sum()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::iter;
+
     use proptest::prelude::*;
     use runnel_model::{Id, PartitionId};
 
     use super::*;
+
+    fn log(start: u64, kept: u64, end: u64) -> Log {
+        let mut log = Log::default();
+        (log.start, log.kept.position, log.end) = (start, kept, end);
+        log
+    }
+
+    fn nothing() -> Commit {
+        Commit::of_nothing(Id(1), PartitionId::new(Id(2), 0), None)
+    }
+
+    fn marker(reads: Reads, seek: Option<u64>) -> Marker {
+        let Commit { reader, partition, .. } = nothing();
+        Marker { reader, partition, epoch: seek.map(|_| Id(9)), reads, seek }
+    }
+
+    fn rows(runs: Vec<Range<u64>>) -> Vec<u64> {
+        runs.into_iter().flatten().collect()
+    }
+
+    #[test]
+    fn rows_that_expired_before_a_reader_began_are_neither_pending_nor_lost() {
+        let progress = Progress::at_marker(None, &marker(Reads::Kept, None), log(2, 4, 8));
+        assert_eq!(rows(progress.pending(log(2, 4, 8))), [4, 5, 6, 7]);
+        assert_eq!(rows(progress.gaps(log(6, 6, 8))), [4, 5]);
+    }
+
+    #[test]
+    fn a_seek_keeps_held_rows_counts_lost_ones_and_shuts_out_earlier_commits() {
+        let log = log(2, 4, 6);
+        let mut progress = Progress::at_marker(None, &marker(Reads::Whole, Some(0)), log);
+        progress.commit(&Commit { delivered: vec![2..3, 4..6], ..nothing() }, log, 0);
+        assert_eq!(rows(progress.pending(log)), [2, 3, 4, 5]);
+        assert_eq!((progress.settled_lost_rows, progress.gaps(log)), (2, Vec::new()));
+    }
+
+    #[test]
+    fn one_row_that_is_never_committed_keeps_the_record_small() {
+        let (mut progress, log) = (Progress::default(), log(0, 0, 100_000));
+        for row in 1..100_000 {
+            progress.commit(
+                &Commit { delivered: iter::once(row..row + 1).collect(), ..nothing() },
+                log,
+                0,
+            );
+        }
+        assert_eq!((progress.done.len(), rows(progress.pending(log))), (1, vec![0]));
+    }
 
     proptest! {
         #[test]
         fn any_commits_leave_exactly_the_other_rows_pending(
             commits in prop::collection::vec((0..70_u64, 0..70_u64), 0..12),
         ) {
-            let log = Log { end: 60, ..Log::default() };
+            let log = log(0, 0, 60);
             let mut progress = Progress::default();
             for &(start, end) in &commits {
-                let (reader, partition) = (Id(1), PartitionId::new(Id(2), 0));
-                let delivered = std::iter::repeat_n(start..end, 2).collect();
-                progress.commit(&Commit { reader, partition, positions: start..end, delivered }, log, 0);
+
+                let delivered = iter::repeat_n(start..end, 2).collect();
+                progress.commit(&Commit { delivered, ..nothing() }, log, 0);
             }
             let is_left = |row: &u64| commits.iter().all(|&(start, end)| !(start..end).contains(row));
             let left: Vec<u64> = (0..60).filter(is_left).collect();

@@ -8,7 +8,7 @@ use runnel_storage::{PayloadKey, codec};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Batch, Piece, RegionReplica, Shape, keys,
+    Batch, Log, Piece, RegionReplica, Shape, keys,
     page::{PAGE_BYTES, PAGE_RECORDS, pieces},
     state::Mark,
 };
@@ -29,6 +29,26 @@ impl RegionReplica {
         first
             .filter(|batch| batch.start <= position)
             .ok_or_else(|| self.missing(partition, position))
+    }
+
+    /// The first batch with any of `positions` that `is_reached` accepts. It must accept all later ones.
+    pub(crate) fn search(
+        &self,
+        partition: PartitionId,
+        mut positions: Range<u64>,
+        is_reached: impl Fn(&Batch) -> bool,
+    ) -> Result<Option<Batch>> {
+        let mut first = None;
+        while !positions.is_empty() {
+            let batch = self.batch_at(partition, positions.start.midpoint(positions.end))?;
+            if is_reached(&batch) {
+                positions.end = batch.start;
+                first = Some(batch);
+            } else {
+                positions.start = batch.positions().end;
+            }
+        }
+        Ok(first)
     }
 
     /// A page of the batches that hold `positions`.
@@ -82,10 +102,10 @@ impl RegionReplica {
         }
         match self.store.find_payload(shelf, key)? {
             Some(payload) => Ok(payload),
-            // Asking again records the damage. A replica that was given up has lost its rows rightly.
-            None if self.state().holds(key) && self.is_running() => {
-                Ok(self.store.payload(shelf, key)?)
-            }
+
+            None if !self.is_running() => Err(error!(Unavailable, "the replica has been given up")),
+            // Asking again records the damage.
+            None if self.state().holds(key) => Ok(self.store.payload(shelf, key)?),
             None => Err(removed()),
         }
     }
@@ -150,8 +170,10 @@ impl RegionReplica {
 
     /// A reader's view can be overtaken by a trim or a deletion. Any other gap is damage.
     fn missing(&self, partition: PartitionId, position: u64) -> Error {
-        match self.state().find_log(partition) {
-            Some(log) if log.start <= position => {
+        // From the records, since they can be ahead of the state.
+        match self.records().read::<(PartitionId, Log)>(&keys::log(partition)) {
+            Err(error) => error.into(),
+            Ok(Some((_, log))) if log.start <= position => {
                 error!(
                     Damaged,
                     "the rows at position {position} of {partition:?} are missing from the store"
@@ -163,5 +185,5 @@ impl RegionReplica {
 }
 
 fn removed() -> Error {
-    error!(Unavailable, "the rows were removed while they were being read")
+    error!(NotFound, "the rows were removed while they were being read")
 }

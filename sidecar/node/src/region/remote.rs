@@ -125,7 +125,9 @@ impl Ask for ReadLogs {
     type Answer = Vec<(PartitionId, Log)>;
 
     async fn answer(self, node: &Node) -> Result<Self::Answer> {
-        let state = node.region_leader(self.region).await?.state();
+        let leader = node.region_leader(self.region).await?;
+        leader.expire(&self.partitions).await?;
+        let state = leader.state();
         Ok(self.partitions.into_iter().map(|partition| (partition, state.log(partition))).collect())
     }
 }

@@ -1,4 +1,4 @@
-use std::{ops::Range, sync::Arc};
+use std::{cmp, ops::Range, sync::Arc};
 
 use imbl::OrdMap;
 use runnel_consensus::{Applying, Machine, Verdict};
@@ -7,7 +7,8 @@ use runnel_storage::{PayloadKey, Records, Result, codec};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Append, Batch, Command, Commit, Marker, Order, Progress, Stamp, Step, batch::Arrival, keys,
+    Append, Batch, Boundary, Command, Commit, Log, Marker, Order, Progress, SampleStep, Stamp,
+    Step, batch::Arrival, keys,
 };
 use crate::catalog::{Extent, Tap};
 
@@ -18,16 +19,6 @@ pub(crate) struct State {
     pub(crate) catalog_version: u64,
     logs: OrdMap<PartitionId, Log>,
     progress: OrdMap<(Id, PartitionId), Arc<Progress>>,
-}
-
-/// The extent of a partition.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Log {
-    pub(crate) start: u64,
-    pub(crate) end: u64,
-    pub(crate) bytes: u64,
-    /// The last batch that was trimmed. Its payload, and every earlier one, is dead.
-    pub(super) trimmed: Option<Arrival>,
 }
 
 /// The last that a partition has seen of a writer.
@@ -61,11 +52,18 @@ impl State {
         self.progress.keys().copied()
     }
 
-    /// None until the feed's start marker is in, if it needs one.
+    /// In every partition, also those that the reader no longer reads.
+    pub(crate) fn all_progress_of(&self, reader: Id) -> impl Iterator<Item = &Progress> {
+        let from_first = self.progress.range((reader, PartitionId::new(Id(0), 0))..);
+        from_first.take_while(move |((id, _), _)| *id == reader).map(|(_, progress)| &**progress)
+    }
+
+    /// None until the feed's marker is in, if it needs one.
     pub(crate) fn progress(&self, feed: impl Into<Tap>) -> Option<Arc<Progress>> {
-        let Tap { reader, partition, extent } = feed.into();
-        self.find_progress(reader, partition)
-            .or_else(|| (extent == Extent::Whole).then(Arc::default))
+        let Tap { reader, partition, extent, epoch } = feed.into();
+        let progress = self.find_progress(reader, partition);
+        let progress = progress.or_else(|| (extent == Extent::Whole).then(Arc::default));
+        progress.filter(|progress| progress.epoch >= epoch)
     }
 
     pub(crate) fn find_progress(
@@ -113,9 +111,17 @@ impl Machine for State {
         match command {
             Command::Append { now_nanos, appends } => return change.append_all(appends, now_nanos),
             Command::Step { now_nanos, step } => return change.step(*step, now_nanos),
+            Command::Sample { now_nanos, step } => return change.sample(*step, now_nanos),
+            Command::Expire(ends) => {
+                ends.into_iter()
+                    .try_for_each(|(partition, kept)| change.expire(partition, kept))?;
+            }
             Command::Start(markers) => markers.into_iter().try_for_each(|it| change.start(it))?,
             Command::Commit { now_nanos, commits } => {
-                commits.iter().try_for_each(|commit| change.commit(commit, now_nanos))?;
+                let together = commits.chunk_by(|one, other| {
+                    (one.reader, one.partition) == (other.reader, other.partition)
+                });
+                together.into_iter().try_for_each(|commits| change.commit(commits, now_nanos))?;
             }
             Command::Trim { partition, ends } => change.trim(partition, &ends)?,
             Command::Erase { partition, keys, is_last } => {
@@ -182,9 +188,10 @@ impl Change<'_, '_> {
         let mut log = self.state.log(partition);
         for (slot, summary) in batches {
             let arrival = Arrival { entry: self.applying.entry, slot };
-            let batch = Batch { start: log.end, class, arrival, arrival_nanos: now_nanos, summary };
-            log.end = batch.positions().end;
-            log.bytes += batch.summary.bytes;
+            let Boundary { position: start, bytes_before, arrival_nanos } =
+                log.next_boundary(now_nanos);
+            let batch = Batch { start, bytes_before, class, arrival, arrival_nanos, summary };
+            log.push(&batch);
             self.applying.changes.write(keys::batch(partition, log.end), &batch)?;
         }
         self.put_log(partition, log)
@@ -212,17 +219,45 @@ impl Change<'_, '_> {
         Ok(Verdict::Applied)
     }
 
-    fn start(&mut self, Marker { reader, partition, reads }: Marker) -> Result<()> {
-        if self.state.find_progress(reader, partition).is_some() {
-            return Ok(());
+    fn sample(&mut self, step: SampleStep, now_nanos: i64) -> Result<Verdict> {
+        let mut progress = self.progress(step.reader, step.input);
+        if step.sampling.number != progress.sampling.number + 1 {
+            return Ok(Verdict::Stale);
         }
-        self.put_progress(reader, partition, Progress::starting(reads, self.state.log(partition)))
+        progress.sample(&step);
+        self.put_progress(step.reader, step.input, progress)?;
+        for (device, memory) in step.devices {
+            self.applying.changes.put(keys::table_row(step.samples, &device), memory);
+        }
+        step.output.into_iter().try_for_each(|output| self.append(output, now_nanos))?;
+        Ok(Verdict::Applied)
     }
 
-    fn commit(&mut self, commit: &Commit, now_nanos: i64) -> Result<()> {
-        let mut progress = self.progress(commit.reader, commit.partition);
-        progress.commit(commit, self.state.log(commit.partition), now_nanos);
-        self.put_progress(commit.reader, commit.partition, progress)
+    fn start(&mut self, marker: Marker) -> Result<()> {
+        let Marker { reader, partition, epoch, .. } = marker;
+        let earlier = self.state.find_progress(reader, partition).map(Arc::unwrap_or_clone);
+        if earlier.as_ref().is_some_and(|earlier| earlier.epoch >= epoch) {
+            return Ok(());
+        }
+        self.put_progress(
+            reader,
+            partition,
+            Progress::at_marker(earlier, &marker, self.state.log(partition)),
+        )
+    }
+
+    /// All of `commits` are of one reader and partition.
+    fn commit(&mut self, commits: &[Commit], now_nanos: i64) -> Result<()> {
+        let [Commit { reader, partition, .. }, ..] = *commits else { return Ok(()) };
+        let (mut progress, log) = (self.progress(reader, partition), self.state.log(partition));
+        commits.iter().for_each(|commit| progress.commit(commit, log, now_nanos));
+        self.put_progress(reader, partition, progress)
+    }
+
+    fn expire(&mut self, partition: PartitionId, kept: Boundary) -> Result<()> {
+        let Some(mut log) = self.state.find_log(partition) else { return Ok(()) };
+        log.kept = cmp::max_by_key(log.kept, kept, |boundary| boundary.position);
+        self.put_log(partition, log)
     }
 
     fn trim(&mut self, partition: PartitionId, ends: &[u64]) -> Result<()> {

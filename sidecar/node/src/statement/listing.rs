@@ -91,6 +91,8 @@ impl View {
                 number("InFlightRows", &rows, |row| Some(row.in_flight_rows)),
                 number("CommittedRows", &rows, |row| Some(row.committed_rows)),
                 number("RedeliveredRows", &rows, |row| Some(row.redelivered_rows)),
+                number("LostRows", &rows, |row| Some(row.lost_rows)),
+                number("SkippedRows", &rows, |row| Some(row.skipped_rows)),
                 ("LastCommitTime", Arc::new(commits.with_data_type(ColumnType::Timestamp.arrow()))),
             ]);
         }
@@ -122,6 +124,7 @@ fn streams(view: &View) -> Vec<NamedColumn> {
         number("Bytes", &rows, |(_, stored, _)| Some(stored.as_ref()?.bytes)),
         number("LagRows", &rows, |(.., output)| Some(output.as_ref()?.lag_rows)),
         number("FailedRows", &rows, |(.., output)| Some(output.as_ref()?.failed_rows)),
+        number("LostRows", &rows, |(.., output)| Some(output.as_ref()?.lost_rows)),
     ]
 }
 

@@ -70,12 +70,11 @@ impl Node {
             Statement::CreateTopic { name, if_not_exists, parameters } => {
                 self.transact(|draft| draft.create_topic(name, parameters.clone(), *if_not_exists))
                     .await?;
-                let catalog = self.catalog.state();
-                for subscription in
-                    catalog.subscriptions.of_topic(catalog.topic(name)?.id).collect::<Vec<_>>()
-                {
-                    self.start_readers(&catalog.feeds(subscription)).await?;
-                }
+                self.start_subscriptions(name).await?;
+            }
+            Statement::AlterTopic { name, parameters } => {
+                self.transact(|draft| draft.alter_topic(name, parameters)).await?;
+                self.start_subscriptions(name).await?;
             }
             Statement::DropTopic { name, if_exists } => {
                 let activities = self.activities().await?;

@@ -12,6 +12,7 @@ use futures::{StreamExt, future::try_join_all, stream};
 use itertools::Itertools;
 use runnel_language::{QueryPlan, Rows, decode_table_rows, syntax::Query};
 use runnel_model::PartitionId;
+use runnel_proto::Reason;
 
 use super::{Output, Script};
 use crate::{
@@ -62,7 +63,8 @@ impl Node {
         });
         let logs: HashMap<_, _> = try_join_all(asks).await?.into_iter().flatten().collect();
         let unread = source.partitions().map(|partition| {
-            let positions = logs.get(&partition).map_or(0..0, |log| log.start..log.end);
+            let positions =
+                logs.get(&partition).map_or(0..0, |log| log.kept.position.max(log.start)..log.end);
             Unread { region: region_of(&partition), partition, positions, after: None }
         });
         Ok(unread.collect())
@@ -92,7 +94,15 @@ impl Scan {
         while let Some(unread) = self.unread.front_mut() {
             let page = match self.source.is_table() {
                 true => unread.table_page(&self.node, &self.plan.key_prefix, shape).await?,
-                false => unread.stream_page(&self.node, shape).await?,
+                false => match unread.stream_page(&self.node, shape).await {
+                    Err(error)
+                        if error.reason == Reason::NotFound
+                            && unread.skip_expired(&self.node).await? =>
+                    {
+                        continue;
+                    }
+                    page => page?,
+                },
             };
             if page.is_some() {
                 return Ok(page);
@@ -104,6 +114,18 @@ impl Scan {
 }
 
 impl Unread {
+    /// For a scan that retention has overtaken. Says whether it has.
+    async fn skip_expired(&mut self, node: &Node) -> Result<bool> {
+        let ask = ReadLogs { region: self.region, partitions: vec![self.partition] };
+        let logs = node.ask_leader(GroupId::Region(self.region), ask).await?;
+        let kept = logs
+            .into_iter()
+            .map(|(_, log)| log.kept.position)
+            .find(|it| *it > self.positions.start);
+        self.positions.start = kept.unwrap_or(self.positions.start);
+        Ok(kept.is_some())
+    }
+
     async fn table_page(
         &mut self,
         node: &Node,

@@ -1,0 +1,112 @@
+//! What a poll returns.
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use runnel_model::{invalid, ipc};
+use runnel_proto as proto;
+
+use crate::Result;
+
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Polled {
+    pub messages: Vec<Message>,
+    /// The next commit settles these, even one of no messages. Until then they can come again.
+    pub gaps: Vec<Gap>,
+    /// Whether there may be rows that are not ready yet, such as those of a TsFile that is still open.
+    pub more_soon: bool,
+}
+
+impl Polled {
+    /// Whether the topics have nothing for this consumer, ready or not.
+    pub fn is_idle(&self) -> bool {
+        self.messages.is_empty() && self.gaps.is_empty() && !self.more_soon
+    }
+}
+
+/// Rows that retention removed before the group had committed them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gap {
+    pub topic: String,
+    pub stream: String,
+    pub partition: u32,
+    pub lost_rows: u64,
+}
+
+impl From<proto::Gap> for Gap {
+    fn from(proto::Gap { topic, stream, partition, lost_rows, .. }: proto::Gap) -> Self {
+        Self { topic, stream, partition, lost_rows }
+    }
+}
+
+/// Rows from one partition.
+#[derive(Debug, Clone)]
+pub struct Message {
+    pub topic: String,
+    /// `database.table`. A TsFile itself names only the table.
+    pub stream: String,
+    pub partition: u32,
+    body: Body,
+    row_count: usize,
+    first_offset: u64,
+    offsets: Vec<u64>,
+    pub(crate) receipt: Bytes,
+}
+
+#[derive(Debug, Clone)]
+enum Body {
+    Rows(RecordBatch),
+    TsFile(Bytes),
+}
+
+impl Message {
+    /// None if the topic delivers TsFiles.
+    pub fn rows(&self) -> Option<&RecordBatch> {
+        if let Body::Rows(rows) = &self.body { Some(rows) } else { None }
+    }
+
+    /// None if the topic delivers records.
+    pub fn tsfile(&self) -> Option<&Bytes> {
+        if let Body::TsFile(file) = &self.body { Some(file) } else { None }
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.row_count
+    }
+
+    /// Each row's offset in its partition. A TsFile has its rows in another order.
+    pub fn offsets(&self) -> impl ExactSizeIterator<Item = u64> {
+        (0..self.row_count)
+            .map(|row| self.offsets.get(row).copied().unwrap_or(self.first_offset + row as u64))
+    }
+
+    pub(crate) fn decode(message: proto::Message) -> Result<Self> {
+        let proto::Message {
+            topic,
+            stream,
+            partition,
+            body,
+            row_count,
+            first_offset,
+            offsets,
+            receipt,
+        } = message;
+        let body = match body
+            .ok_or_else(|| invalid!("topic {topic:?} has a format that this client cannot read"))?
+        {
+            proto::message::Body::Rows(rows) => Body::Rows(ipc::decode(rows)?),
+            proto::message::Body::Tsfile(file) => Body::TsFile(file),
+        };
+        Ok(Self {
+            topic,
+            stream,
+            partition,
+            body,
+            row_count: row_count as usize,
+            first_offset,
+            offsets,
+            receipt,
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! Which rows each processor keeps.
+
+use arrow::{
+    array::{Array, AsArray, DynComparator, Float64Array, RecordBatch, make_comparator},
+    buffer::ScalarBuffer,
+    compute::{SortOptions, cast},
+    datatypes::{DataType, TimestampNanosecondType},
+};
+use runnel_model::{Invalid, Processor, Schema, Tolerance, unsigned_zero};
+use serde::{Deserialize, Serialize};
+
+/// The times and values of some rows.
+pub(super) struct Readings {
+    times: ScalarBuffer<i64>,
+    series: Vec<Series>,
+}
+
+struct Series {
+    order: DynComparator,
+    numbers: Option<Float64Array>,
+}
+
+impl Readings {
+    pub(super) fn new(judged: &Schema, rows: &RecordBatch) -> Result<Self, Invalid> {
+        let columns = judged.columns().iter().skip(1).filter(|column| !column.is_tag());
+        let series = columns.map(|column| {
+            let values = unsigned_zero(&rows[&column.name]);
+            let numbers =
+                column.kind.is_number().then(|| cast(&values, &DataType::Float64)).transpose()?;
+            let order = make_comparator(&values, &values, SortOptions::default())?;
+            Ok(Series { order, numbers: numbers.map(|it| it.as_primitive().clone()) })
+        });
+        let times = rows.column(0).as_primitive::<TimestampNanosecondType>().values().clone();
+        Ok(Self { times, series: series.collect::<Result<_, Invalid>>()? })
+    }
+
+    fn nanos_between(&self, one: usize, other: usize) -> u64 {
+        self.times[one].abs_diff(self.times[other])
+    }
+
+    /// Whether something other than finite numbers and a rising time tells `row` from the one `before`.
+    fn breaks(&self, before: usize, row: usize) -> bool {
+        self.times[row] <= self.times[before]
+            || self
+                .series
+                .iter()
+                .any(|it| it.rise(before, row).is_none() && it.differs(before, row))
+    }
+}
+
+impl Series {
+    fn differs(&self, one: usize, other: usize) -> bool {
+        (self.order)(one, other).is_ne()
+    }
+
+    /// None unless both are finite numbers.
+    fn rise(&self, from: usize, to: usize) -> Option<f64> {
+        let numbers = self.numbers.as_ref().filter(|it| it.is_valid(from) && it.is_valid(to))?;
+        Some(numbers.value(to) - numbers.value(from)).filter(|rise| rise.is_finite())
+    }
+
+    /// With no deviation the values are compared as they are, since a double cannot tell all apart.
+    fn has_moved(&self, from: usize, to: usize, deviation: f64) -> bool {
+        match self.rise(from, to) {
+            Some(rise) if deviation > 0.0 => rise.abs() > deviation,
+            _ => self.differs(from, to),
+        }
+    }
+}
+
+/// The slopes of the lines from the last kept row that pass close enough to every row dropped since.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Door {
+    lowest: f64,
+    highest: f64,
+}
+
+impl Door {
+    const WIDE_OPEN: Self = Self { lowest: f64::NEG_INFINITY, highest: f64::INFINITY };
+}
+
+/// One device's way through the rows.
+#[derive(Default)]
+pub(super) struct Track {
+    pub(super) kept: Option<usize>,
+    pub(super) held: Option<usize>,
+    /// One for each series.
+    pub(super) doors: Vec<Door>,
+}
+
+impl Track {
+    /// Adds to `output` what the device's next row shows must be kept.
+    pub(super) fn add(
+        &mut self,
+        row: usize,
+        processor: Processor,
+        readings: &Readings,
+        output: &mut Vec<usize>,
+    ) {
+        if let Some(held) = self.held
+            && !matches!(processor, Processor::SwingingDoor(it) if self.can_drop(held, row, it, readings))
+        {
+            self.keep(held, output);
+        }
+        let Some(kept) = self.kept else { return self.keep(row, output) };
+        let nanos = readings.nanos_between(kept, row);
+        let by_interval = |tolerance: Tolerance| match tolerance.max_interval_nanos {
+            Some(max) if nanos >= max => Some(true),
+            _ => (nanos < tolerance.min_interval_nanos).then_some(false),
+        };
+        let is_kept = match processor {
+            Processor::DoNothing => true,
+            Processor::TumblingTime { interval_nanos } => nanos >= interval_nanos,
+            Processor::ChangingValue(tolerance) => by_interval(tolerance).unwrap_or_else(|| {
+                readings.series.iter().any(|it| it.has_moved(kept, row, tolerance.deviation))
+            }),
+            Processor::SwingingDoor(tolerance) => by_interval(tolerance)
+                .unwrap_or_else(|| readings.breaks(self.held.replace(row).unwrap_or(kept), row)),
+        };
+        if is_kept {
+            self.keep(row, output);
+        }
+    }
+
+    /// Narrows the doors to `held`, and says whether the line to `next` still goes through them.
+    ///
+    /// The classic rule asks only that some line does, which lets the error reach twice the deviation.
+    fn can_drop(
+        &mut self,
+        held: usize,
+        next: usize,
+        tolerance: Tolerance,
+        readings: &Readings,
+    ) -> bool {
+        let Some(kept) = self.kept.filter(|_| !readings.breaks(held, next)) else { return false };
+        let [held_nanos, next_nanos] =
+            [held, next].map(|row| readings.nanos_between(kept, row) as f64);
+        self.doors.resize(readings.series.len(), Door::WIDE_OPEN);
+        readings.series.iter().zip(&mut self.doors).all(|(series, door)| {
+            let Some((to_held, to_next)) = series.rise(kept, held).zip(series.rise(kept, next))
+            else {
+                return !series.differs(kept, next);
+            };
+            door.lowest = door.lowest.max((to_held - tolerance.deviation) / held_nanos);
+            door.highest = door.highest.min((to_held + tolerance.deviation) / held_nanos);
+            (door.lowest..=door.highest).contains(&(to_next / next_nanos))
+        })
+    }
+
+    fn keep(&mut self, row: usize, output: &mut Vec<usize>) {
+        *self = Self { kept: Some(row), ..Self::default() };
+        output.push(row);
+    }
+}

@@ -1,0 +1,44 @@
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, invalid};
+
+/// How much is kept, by size and by the time since arrival. Rows go at whichever limit comes first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retention {
+    pub bytes: Option<u64>,
+    pub ms: Option<u64>,
+}
+
+impl Retention {
+    pub const UNLIMITED: Self = Self { bytes: None, ms: None };
+    pub const NOTHING: Self = Self { bytes: Some(0), ms: Some(0) };
+
+    /// From limits as users give them, with -1 for none. One that is not given stays as it is here.
+    pub fn with(
+        self,
+        bytes: Option<impl Display>,
+        ms: Option<impl Display>,
+    ) -> Result<Self, Invalid> {
+        Ok(Self {
+            bytes: bytes.map_or(Ok(self.bytes), |given| limit("retention.bytes", given))?,
+            ms: ms.map_or(Ok(self.ms), |given| limit("retention.ms", given))?,
+        })
+    }
+
+    /// The earliest arrival that is still kept.
+    pub fn oldest_nanos(self, now_nanos: i64) -> i64 {
+        self.ms
+            .map_or(i64::MIN, |ms| now_nanos.saturating_sub_unsigned(ms.saturating_mul(1_000_000)))
+    }
+}
+
+fn limit(key: &str, given: impl Display) -> Result<Option<u64>, Invalid> {
+    let text = given.to_string();
+    match text.trim().parse::<i64>() {
+        Ok(-1) => Ok(None),
+        Ok(limit @ 1..) => Ok(Some(limit.cast_unsigned())),
+        _ => Err(invalid!("{key} {text:?} must be a positive 64-bit integer, or -1 for no limit")),
+    }
+}

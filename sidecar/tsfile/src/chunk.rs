@@ -1,0 +1,110 @@
+//! One column of one device.
+
+use bytes::BufMut;
+
+use crate::{put::Put, values::Values};
+
+pub(crate) const LZ4: u8 = 7;
+pub(crate) const PLAIN: u8 = 0;
+const TS_2DIFF: u8 = 4;
+const TIMES_PER_BLOCK: usize = 129;
+const TIME_TYPE: u8 = 6;
+const HOLDS_TIMES: u8 = 0x80;
+const HOLDS_VALUES: u8 = 0x40;
+/// Such a chunk's page has no statistics of its own.
+const HAS_ONE_PAGE: u8 = 5;
+
+pub(crate) struct Chunk<'a> {
+    holds: u8,
+    name: &'a str,
+    type_code: u8,
+    encoding: u8,
+    page: Vec<u8>,
+    statistics: Vec<u8>,
+}
+
+impl<'a> Chunk<'a> {
+    /// `rows` are in the order of their `times`.
+    pub(crate) fn of_times(times: &[i64], rows: &[usize]) -> Self {
+        let mut page = Vec::new();
+        for block in rows.chunks(TIMES_PER_BLOCK) {
+            let deltas = block.windows(2).map(|pair| times[pair[1]].wrapping_sub(times[pair[0]]));
+            let least = deltas.clone().min().unwrap_or(0);
+            let excesses = deltas.map(|delta| delta.abs_diff(least));
+            let width = u64::BITS - excesses.clone().max().unwrap_or(0).leading_zeros();
+            page.put_u32(excesses.len() as u32);
+            page.put_u32(width);
+            page.put_i64(least);
+            page.put_i64(times[block[0]]);
+            page.put_packed(excesses, width);
+        }
+        let statistics = count_and_span(times, rows);
+        Self {
+            holds: HOLDS_TIMES,
+            name: "",
+            type_code: TIME_TYPE,
+            encoding: TS_2DIFF,
+            page,
+            statistics,
+        }
+    }
+
+    /// None if every value is null, since such a chunk is left out.
+    pub(crate) fn of_field(
+        name: &'a str,
+        values: &Values,
+        times: &[i64],
+        rows: &[usize],
+    ) -> Option<Self> {
+        let array = values.array();
+        let present: Vec<usize> = rows.iter().copied().filter(|row| array.is_valid(*row)).collect();
+        if present.is_empty() {
+            return None;
+        }
+        let (mut page, mut statistics) = (Vec::new(), count_and_span(times, &present));
+        page.put_u32(rows.len() as u32);
+        page.put_packed(rows.iter().map(|row| array.is_valid(*row).into()), 1);
+        values.put_plain(&present, &mut page);
+        values.put_statistics(&present, &mut statistics);
+        Some(Self {
+            holds: HOLDS_VALUES,
+            name,
+            type_code: values.type_code(),
+            encoding: PLAIN,
+            page,
+            statistics,
+        })
+    }
+
+    /// Adds the chunk to `file`, and what finds it there to `directory`.
+    pub(crate) fn put(&self, file: &mut Vec<u8>, directory: &mut Vec<u8>) {
+        directory.put_u8(self.holds);
+        directory.put_text(self.name);
+        directory.put_u8(self.type_code);
+        // The size of the list of chunks, which is one position.
+        directory.put_varint(size_of::<u64>());
+        directory.put_slice(&self.statistics);
+        directory.put_u64(file.len() as u64);
+
+        let (compressed, mut sizes) = (lz4_flex::block::compress(&self.page), Vec::new());
+        sizes.put_varint(self.page.len());
+        sizes.put_varint(compressed.len());
+        file.put_u8(self.holds | HAS_ONE_PAGE);
+        file.put_text(self.name);
+        file.put_varint(sizes.len() + compressed.len());
+        file.put_slice(&[self.type_code, LZ4, self.encoding]);
+        file.put_slice(&sizes);
+        file.put_slice(&compressed);
+    }
+}
+
+/// How all statistics begin.
+fn count_and_span(times: &[i64], rows: &[usize]) -> Vec<u8> {
+    let mut statistics = Vec::new();
+    statistics.put_varint(rows.len());
+    [rows.first(), rows.last()]
+        .into_iter()
+        .flatten()
+        .for_each(|row| statistics.put_i64(times[*row]));
+    statistics
+}

@@ -1,0 +1,115 @@
+//! What surrounds the chunks: the devices' ids, the index and the footer.
+
+use bytes::BufMut;
+
+use crate::{
+    Table,
+    chunk::{Chunk, LZ4, PLAIN},
+    put::Put,
+    values::STRING,
+};
+
+const MAGIC: &[u8] = b"TsFile";
+const VERSION: u8 = 4;
+const DEVICE_MARKER: u8 = 0;
+const METADATA_MARKER: u8 = 2;
+const NODE_OF_DEVICES: u8 = 1;
+const NODE_OF_CHUNKS: u8 = 3;
+const TAG: u32 = 0;
+const FIELD: u32 = 1;
+
+/// What an index node points at: an encoded name, and a position in the file.
+type Child = (Vec<u8>, usize);
+
+impl Table {
+    /// The file that holds these rows, which [`Self::layers`] must have put in one layer.
+    pub fn write(&self, mut rows: Vec<usize>) -> Vec<u8> {
+        rows.sort_unstable_by_key(|row| self.place(*row));
+        let mut file = [MAGIC, &[VERSION]].concat();
+        let devices = rows.chunk_by(|one, other| self.devices[*one] == self.devices[*other]);
+        let directories: Vec<_> = devices.map(|rows| self.put_device(rows, &mut file)).collect();
+
+        let metadata_start = file.len();
+        file.put_u8(METADATA_MARKER);
+        let mut spans = Vec::new();
+        for (id, directory) in directories {
+            spans.push((id, file.len()..file.len() + directory.len()));
+            file.put_slice(&directory);
+        }
+        let mut nodes = Vec::new();
+        for (id, span) in spans {
+            nodes.push((id, file.len()));
+            // The chunk of times comes first, and its name is empty.
+            put_node(&[(vec![0], span.start)], span.end, NODE_OF_CHUNKS, &mut file);
+        }
+        self.put_footer(&nodes, metadata_start, &mut file);
+        file
+    }
+
+    /// Returns the device's id, and the directory of its chunks.
+    fn put_device(&self, rows: &[usize], file: &mut Vec<u8>) -> (Vec<u8>, Vec<u8>) {
+        let (id, mut directory) = (self.device_id(rows[0]), Vec::new());
+        file.put_u8(DEVICE_MARKER);
+        file.put_slice(&id);
+        Chunk::of_times(&self.times, rows).put(file, &mut directory);
+        let fields = self.fields_by_name.iter().map(|place| &self.fields[*place]);
+        for chunk in
+            fields.filter_map(|(name, values)| Chunk::of_field(name, values, &self.times, rows))
+        {
+            chunk.put(file, &mut directory);
+        }
+        (id, directory)
+    }
+
+    /// The table's name and then the tags, without the nulls at their end.
+    fn device_id(&self, row: usize) -> Vec<u8> {
+        let mut tags = self.tags_of(row);
+        while tags.pop_if(|tag| tag.is_none()).is_some() {}
+        let mut id = Vec::new();
+        id.put_varint(1 + tags.len());
+        id.put_text(&*self.name);
+        for tag in tags {
+            match tag {
+                Some(tag) => id.put_text(tag),
+                None => id.put_varint(-1),
+            }
+        }
+        id
+    }
+
+    fn put_footer(&self, devices: &[Child], metadata_start: usize, file: &mut Vec<u8>) {
+        let start = file.len();
+        // The list of indexes, and then that of schemas, has this one table.
+        file.put_varint(1_usize);
+        file.put_text(&*self.name);
+        put_node(devices, start, NODE_OF_DEVICES, file);
+        file.put_varint(1_usize);
+        file.put_text(&*self.name);
+        file.put_varint(self.tags.len() + self.fields.len());
+        let tags = self.tags.iter().map(|(name, _)| (name, STRING, TAG));
+        let fields = self.fields.iter().map(|(name, values)| (name, values.type_code(), FIELD));
+        for (name, type_code, category) in tags.chain(fields) {
+            let property_count = 0;
+            file.put_wide_text(&**name);
+            file.put_slice(&[type_code, PLAIN, LZ4]);
+            file.put_u32(property_count);
+            file.put_u32(category);
+        }
+        file.put_u64(metadata_start as u64);
+        // No Bloom filter, and no properties.
+        file.put_slice(&[0, 0]);
+        file.put_u32((file.len() - start) as u32);
+        file.put_slice(MAGIC);
+    }
+}
+
+/// `end` is where the last child ends.
+fn put_node(children: &[Child], end: usize, kind: u8, file: &mut Vec<u8>) {
+    file.put_varint(children.len());
+    for (name, position) in children {
+        file.put_slice(name);
+        file.put_u64(*position as u64);
+    }
+    file.put_u64(end as u64);
+    file.put_u8(kind);
+}

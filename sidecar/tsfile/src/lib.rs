@@ -1,0 +1,20 @@
+//! Writes rows as Apache TsFiles of version 4, in the table model. No I/O.
+//!
+//! ```text
+//! "TsFile" 4
+//! for each device:  its id, a chunk of times, a chunk for each field    (one LZ4 page in each)
+//! for each device:  each chunk's name, statistics and position
+//! for each device:  an index node that points at those
+//! footer:           an index node that points at each device's, the table's columns, its own length
+//! "TsFile"
+//! ```
+//!
+//! The format has no byte-level specification, so the e2e suite has the official reader check it.
+
+mod chunk;
+mod file;
+mod put;
+mod table;
+mod values;
+
+pub use table::Table;

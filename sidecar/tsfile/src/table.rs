@@ -1,0 +1,106 @@
+use std::collections::HashMap;
+
+use arrow::{
+    array::{Array, AsArray, RecordBatch, StringArray},
+    buffer::ScalarBuffer,
+    row::{RowConverter, SortField},
+};
+use runnel_model::{Invalid, Name, Schema, invalid, time::Precision};
+
+use crate::values::{Values, ticks};
+
+/// Rows that are ready to be written.
+pub struct Table {
+    pub(crate) name: Name,
+    pub(crate) times: ScalarBuffer<i64>,
+    /// For each row, a number that is the same for equal tags and rises with them.
+    pub(crate) devices: Vec<usize>,
+    pub(crate) tags: Vec<(Name, StringArray)>,
+    /// Attributes too, since a file has none.
+    pub(crate) fields: Vec<(Name, Values)>,
+    pub(crate) fields_by_name: Vec<usize>,
+}
+
+impl Table {
+    pub fn new(
+        name: &Name,
+        schema: &Schema,
+        rows: &RecordBatch,
+        precision: Precision,
+    ) -> Result<Self, Invalid> {
+        let rows = schema.align(rows)?;
+        let (mut tags, mut fields) = (Vec::new(), Vec::new());
+        for (column, array) in schema.columns().iter().zip(rows.columns()).skip(1) {
+            let name = column.name.clone();
+            if column.is_tag() {
+                tags.push((name, array.as_string().clone()));
+            } else {
+                let values = Values::new(column.kind, array, precision);
+                let values = values.map_err(|cause| invalid!("column {name:?}: {cause}"))?;
+                fields.push((name, values));
+            }
+        }
+        let mut fields_by_name: Vec<usize> = (0..fields.len()).collect();
+        fields_by_name.sort_by_key(|place| &fields[*place].0);
+        let (times, devices) =
+            (ticks(rows.column(0), precision).values().clone(), rank_devices(schema, &rows)?);
+        Ok(Self { name: name.clone(), times, devices, tags, fields, fields_by_name })
+    }
+
+    /// For each row, how many earlier ones have its device and time. A device's times must rise
+    /// within a file, so each layer needs a file of its own.
+    pub fn layers(&self) -> impl Iterator<Item = usize> {
+        let mut seen = HashMap::new();
+        (0..self.times.len())
+            .map(move |row| *seen.entry(self.place(row)).and_modify(|it| *it += 1).or_insert(0))
+    }
+
+    pub(crate) fn place(&self, row: usize) -> (usize, i64) {
+        (self.devices[row], self.times[row])
+    }
+
+    pub(crate) fn tags_of(&self, row: usize) -> Vec<Option<&str>> {
+        self.tags.iter().map(|(_, tags)| tags.is_valid(row).then(|| tags.value(row))).collect()
+    }
+}
+
+fn rank_devices(schema: &Schema, rows: &RecordBatch) -> Result<Vec<usize>, Invalid> {
+    let tags: Vec<_> = schema.tags().iter().map(|name| rows[name].clone()).collect();
+    if tags.is_empty() {
+        return Ok(vec![0; rows.num_rows()]);
+    }
+    // Nulls sort first in this form, as they do in a file.
+    let fields = tags.iter().map(|tag| SortField::new(tag.data_type().clone()));
+    let keys = RowConverter::new(fields.collect())?.convert_columns(&tags)?;
+    let mut distinct: Vec<_> = keys.iter().collect();
+    distinct.sort_unstable();
+    distinct.dedup();
+    Ok(keys.iter().map(|key| distinct.partition_point(|other| *other < key)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::TimestampNanosecondArray;
+    use runnel_model::{Column, ColumnType};
+
+    use super::*;
+
+    #[test]
+    fn rows_that_repeat_a_device_and_a_whole_tick_go_to_further_layers() {
+        let schema = Schema::new([Column::parse("device", "string", "tag").unwrap()]).unwrap();
+        let times = TimestampNanosecondArray::from(vec![0, 0, 999, -1, 1_000, 5, 0]);
+        let devices =
+            StringArray::from(vec![Some(""), None, Some(""), Some(""), Some(""), Some(""), None]);
+        let columns = vec![
+            Arc::new(times.with_data_type(ColumnType::Timestamp.arrow())) as _,
+            Arc::new(devices) as _,
+        ];
+        let rows = RecordBatch::try_new(schema.arrow().clone(), columns).unwrap();
+
+        let table =
+            Table::new(&"t".parse().unwrap(), &schema, &rows, Precision::Microseconds).unwrap();
+        assert_eq!(table.layers().collect::<Vec<_>>(), [0, 0, 1, 0, 0, 2, 1]);
+    }
+}

@@ -1,0 +1,176 @@
+//! A field's values, in the types that the format has.
+
+use std::cmp::Ordering;
+
+use arrow::{
+    array::{
+        Array, ArrayAccessor, ArrayRef, AsArray, BinaryArray, BooleanArray, Float32Array,
+        Float64Array, Int32Array, Int64Array, StringArray,
+    },
+    compute::cast,
+    datatypes::{DataType, Date32Type, TimestampNanosecondType},
+};
+use bytes::BufMut;
+use jiff::{Span, civil};
+use runnel_model::{ColumnType, Invalid, invalid, time::Precision};
+
+use crate::put::Put;
+
+pub(crate) const STRING: u8 = 11;
+
+pub(crate) enum Values {
+    Boolean(BooleanArray),
+    Int32(Int32Array),
+    Int64(Int64Array),
+    Float(Float32Array),
+    Double(Float64Array),
+    Timestamp(Int64Array),
+    /// As the digits `yyyymmdd`.
+    Date(Int32Array),
+    Blob(BinaryArray),
+    String(StringArray),
+}
+
+impl Values {
+    pub(crate) fn new(
+        kind: ColumnType,
+        array: &ArrayRef,
+        precision: Precision,
+    ) -> Result<Self, Invalid> {
+        Ok(match kind {
+            ColumnType::Boolean => Self::Boolean(array.as_boolean().clone()),
+            ColumnType::Int32 => Self::Int32(array.as_primitive().clone()),
+            ColumnType::Int64 => Self::Int64(array.as_primitive().clone()),
+            ColumnType::Float => Self::Float(array.as_primitive().clone()),
+            ColumnType::Double => Self::Double(array.as_primitive().clone()),
+            ColumnType::Timestamp => Self::Timestamp(ticks(array, precision)),
+            ColumnType::Date => {
+                Self::Date(array.as_primitive::<Date32Type>().try_unary(date_digits)?)
+            }
+            ColumnType::Blob => Self::Blob(array.as_binary().clone()),
+            // The format has no decimals, and text keeps every digit.
+            ColumnType::String | ColumnType::Decimal { .. } => {
+                Self::String(cast(array, &DataType::Utf8)?.as_string().clone())
+            }
+        })
+    }
+
+    pub(crate) fn type_code(&self) -> u8 {
+        match self {
+            Self::Boolean(_) => 0,
+            Self::Int32(_) => 1,
+            Self::Int64(_) => 2,
+            Self::Float(_) => 3,
+            Self::Double(_) => 4,
+            Self::Timestamp(_) => 8,
+            Self::Date(_) => 9,
+            Self::Blob(_) => 10,
+            Self::String(_) => STRING,
+        }
+    }
+
+    pub(crate) fn array(&self) -> &dyn Array {
+        match self {
+            Self::Boolean(array) => array,
+            Self::Int32(array) | Self::Date(array) => array,
+            Self::Int64(array) | Self::Timestamp(array) => array,
+            Self::Float(array) => array,
+            Self::Double(array) => array,
+            Self::Blob(array) => array,
+            Self::String(array) => array,
+        }
+    }
+
+    /// In the encoding `PLAIN`. None of `rows` is null.
+    pub(crate) fn put_plain(&self, rows: &[usize], out: &mut Vec<u8>) {
+        match self {
+            Self::Boolean(array) => at(array, rows).for_each(|it| out.put_u8(it.into())),
+            Self::Int32(array) | Self::Date(array) => {
+                at(array, rows).for_each(|it| out.put_varint(it))
+            }
+            Self::Int64(array) | Self::Timestamp(array) => {
+                at(array, rows).for_each(|it| out.put_i64(it))
+            }
+            Self::Float(array) => at(array, rows).for_each(|it| out.put_f32(it)),
+            Self::Double(array) => at(array, rows).for_each(|it| out.put_f64(it)),
+            Self::Blob(array) => at(array, rows).for_each(|it| out.put_text(it)),
+            Self::String(array) => at(array, rows).for_each(|it| out.put_text(it)),
+        }
+    }
+
+    /// The part of a chunk's statistics that depends on its type. None of `rows` is null.
+    pub(crate) fn put_statistics(&self, rows: &[usize], out: &mut Vec<u8>) {
+        match self {
+            Self::Boolean(array) => {
+                ends(at(array, rows)).for_each(|it| out.put_u8(it.into()));
+                out.put_i64(at(array, rows).map(i64::from).sum());
+            }
+            Self::Int32(array) | Self::Date(array) => {
+                extremes_and_ends(at(array, rows), i32::cmp).for_each(|it| out.put_i32(it));
+                out.put_i64(at(array, rows).map(i64::from).sum());
+            }
+            Self::Int64(array) | Self::Timestamp(array) => {
+                extremes_and_ends(at(array, rows), i64::cmp).for_each(|it| out.put_i64(it));
+                out.put_f64(at(array, rows).map(|it| it as f64).sum());
+            }
+            Self::Float(array) => {
+                extremes_and_ends(at(array, rows), f32::total_cmp).for_each(|it| out.put_f32(it));
+                out.put_f64(at(array, rows).map(f64::from).sum());
+            }
+            Self::Double(array) => {
+                extremes_and_ends(at(array, rows), f64::total_cmp).for_each(|it| out.put_f64(it));
+                out.put_f64(at(array, rows).sum());
+            }
+            Self::Blob(_) => {}
+            Self::String(array) => {
+                let texts = at(array, rows);
+                ends(texts.clone())
+                    .chain(extremes(texts, Ord::cmp))
+                    .for_each(|it| out.put_wide_text(it));
+            }
+        }
+    }
+}
+
+/// Timestamps in whole units of `precision`, rounded down.
+pub(crate) fn ticks(timestamps: &ArrayRef, precision: Precision) -> Int64Array {
+    let nanos_per_tick = precision.nanos_per_tick();
+    timestamps
+        .as_primitive::<TimestampNanosecondType>()
+        .unary(|nanos| nanos.div_euclid(nanos_per_tick))
+}
+
+fn date_digits(days: i32) -> Result<i32, Invalid> {
+    let date =
+        Span::new().try_days(days).and_then(|days| civil::date(1970, 1, 1).checked_add(days));
+    let date =
+        date.map_err(|_| invalid!("a TsFile cannot hold the date {days} days after 1970"))?;
+    Ok(i32::from(date.year()) * 10_000 + i32::from(date.month()) * 100 + i32::from(date.day()))
+}
+
+fn at<A: ArrayAccessor + Copy>(
+    array: A,
+    rows: &[usize],
+) -> impl DoubleEndedIterator<Item = A::Item> + Clone {
+    rows.iter().map(move |row| array.value(*row))
+}
+
+/// The first and the last.
+fn ends<T>(mut values: impl DoubleEndedIterator<Item = T> + Clone) -> impl Iterator<Item = T> {
+    [values.clone().next(), values.next_back()].into_iter().flatten()
+}
+
+/// The least and the greatest.
+fn extremes<T>(
+    values: impl Iterator<Item = T> + Clone,
+    order: fn(&T, &T) -> Ordering,
+) -> impl Iterator<Item = T> {
+    [values.clone().min_by(order), values.max_by(order)].into_iter().flatten()
+}
+
+fn extremes_and_ends<T>(
+    values: impl DoubleEndedIterator<Item = T> + Clone,
+    order: fn(&T, &T) -> Ordering,
+) -> impl Iterator<Item = T> {
+    extremes(values.clone(), order).chain(ends(values))
+}
