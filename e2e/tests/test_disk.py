@@ -1,12 +1,11 @@
 """Disks that really fill up or fail, under nodes without Kubernetes. Mounting and tracing need root."""
 
-import socket
 import subprocess
-from contextlib import ExitStack
 
 import pytest
 
 from harness.commands import PATIENCE_SECONDS, Failed, Runnel, await_value, run, running, serving
+from harness.nodes import declare_stream, founded, megabytes, watched
 
 
 @pytest.fixture
@@ -48,19 +47,7 @@ def test_a_nearly_full_disk_refuses_rows_and_recovers_when_a_stream_is_deleted(s
 def test_a_node_that_fills_up_while_it_gets_its_copies_recovers_when_the_stream_is_deleted(
     small_disk, tmp_path_factory
 ):
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-        peers = [f"127.0.0.1:{it.getsockname()[1]}" for it in sockets]
-    folders = [tmp_path_factory.mktemp("node"), tmp_path_factory.mktemp("node"), small_disk]
-    with ExitStack() as stack:
-        nodes = [
-            stack.enter_context(
-                serving(folder, "--join", ",".join(peers), "--peer-listen", peer, f"--ordinal={ordinal}")
-            )
-            for ordinal, (folder, peer) in enumerate(zip(folders, peers, strict=True))
-        ]
-        runnel = Runnel.at(nodes[0][0])
-        runnel("cluster", "found")
+    with founded([tmp_path_factory.mktemp("node"), tmp_path_factory.mktemp("node"), small_disk]) as runnel:
         runnel("bench", "--rows", "10000000", "--batch-rows", "8000")
         runnel("cluster", "scale", "3")
         await_value(lambda: "node 2: the disk is nearly full" in failure(runnel, "cluster", "status"), True)
@@ -69,6 +56,26 @@ def test_a_node_that_fills_up_while_it_gets_its_copies_recovers_when_the_stream_
         runnel("sql", "delete(bench.rows)")
         await_value(lambda: failure(runnel, "cluster", "status"), "")
         await_value(lambda: failure(runnel, "write", "kept", stdin="n\n2\n"), "")
+
+
+def test_retention_bounds_the_folder_and_a_deleted_stream_leaves_those_that_it_was_mixed_with(tmp_path):
+    with founded([tmp_path]) as runnel:
+
+        def write(stream, rows):
+            runnel("bench", "--stream", stream, "--rows", str(rows), "--batch-rows", "8000")
+
+        declare_stream(runnel, "brief", "partitions: 1, retention: {bytes: 50000000}")
+        with watched([tmp_path]) as sizes:
+            for _ in range(10):
+                write("brief", 1_200_000)
+                write("kept", 50_000)
+                write("doomed", 150_000)
+        assert max(sizes) < 1000, "1.4 GB were written"
+
+        runnel("sql", "delete(doomed)")
+        # 50 MB are kept in each stream, and a generation of expired rows may remain.
+        await_value(lambda: megabytes(tmp_path / "fjall/keyspaces") < 270, True)
+        assert len(runnel("sql", "(scan all from kept) -> (filter by offset % 1000 = 0) -> (project device)")) == 500
 
 
 def test_a_write_waits_for_a_real_sync_and_one_that_fails_stops_the_node(tmp_path):

@@ -9,6 +9,9 @@ from harness.kubernetes import TIMEOUT
     [
         ("Topic", "t", {"mode": "lively"}, "spec.mode: Unsupported value"),
         ("Topic", "t", {"mode": "incremental", "startTime": 1732924800000}, "takes no startTime"),
+        ("Topic", "t", {"mode": "incremental", "format": "TsFileHandler"}, "takes no TsFile format"),
+        ("Topic", "t", {"retention": {"ms": 5}}, "a snapshot topic takes no retention"),
+        ("Stream", "s", {"table": "s", "retention": {"bytes": 0}}, "bytes must be positive"),
         ("Topic", "t", {"tabel": "weather"}, 'unknown field "spec.tabel"'),
         ("StorageCluster", "c", {"tls": {"secretName": "mine"}}, "spec.tls: .*does not support this field"),
         ("Stream", "s", {"table": "s", "partitions": 0}, "spec.partitions"),

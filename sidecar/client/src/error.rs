@@ -1,7 +1,7 @@
 use std::error::Error as _;
 
 use runnel_model::Invalid;
-use runnel_proto::Reason;
+use runnel_proto::{Reason, root_cause};
 use tonic::{Code, Status};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -52,9 +52,4 @@ impl From<Invalid> for Error {
     fn from(Invalid(message): Invalid) -> Self {
         Self::Refused { reason: Reason::Invalid, message }
     }
-}
-
-/// The outer layers of a transport error say only that it is one.
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use runnel_model::invalid;
+use runnel_proto::root_cause;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{Error, Result, error::root_cause};
+use crate::{Error, Result};
 
 /// A dead machine goes silent rather than refusing, so silence must be noticed. On a slow link a
 /// ping waits behind rows, so it cannot be noticed much sooner.

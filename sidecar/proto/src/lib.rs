@@ -1,6 +1,6 @@
 //! The gRPC contract, `runnel.v1`, generated from the `.proto` files beside this crate.
 
-use std::fmt;
+use std::{error::Error, fmt};
 
 use tonic::{Code, Status, metadata::MetadataValue};
 
@@ -42,6 +42,11 @@ impl Reason {
         status.metadata_mut().insert(REASON_KEY, MetadataValue::from_static(self.as_str_name()));
         status
     }
+}
+
+/// The outer layers of a transport error say only that it is one.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 impl fmt::Display for Owner {

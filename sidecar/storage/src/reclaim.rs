@@ -47,6 +47,10 @@ impl Store {
     /// Deletes the generations that are worth it, and says how many there were. It copies out of at
     /// most one, so that the caller soon gets to look again. Blocks.
     pub fn reclaim(&self, fate: impl Fn(Shelf, &PayloadKey) -> Fate) -> Result<usize> {
+        // Closing generations that cannot then be deleted would make ever more of them.
+        if self.has_frozen() {
+            return Ok(0);
+        }
         let reclaim = || {
             let (mut deleted, mut has_copied) = (0, false);
             for Estimate { generation, live_bytes, is_pinned, .. } in self.wasteful(&fate)? {
@@ -55,7 +59,7 @@ impl Store {
                     self.await_writer(|done| self.close_generation(generation.class, done))?;
                 }
                 let must_wait = is_pinned || live_bytes > 0 && (has_copied || !has_room);
-                if !must_wait && !self.has_frozen() && self.empty_out(&generation, &fate)? {
+                if !must_wait && self.empty_out(&generation, &fate)? {
                     (deleted, has_copied) = (deleted + 1, live_bytes > 0);
                 }
             }

@@ -1,6 +1,6 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use arrow::array::Int64Array;
+use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 use runnel_client::{
     Consumer, ConsumerOptions, Reason,
     proto::{JoinRequest, Member, PollRequest, consumers_client::ConsumersClient},
@@ -132,6 +132,32 @@ async fn messages_that_are_always_handed_back_stop_no_other_however_slow_the_con
     }
     assert_eq!(committed, sorted(20..100));
     assert_eq!(node.subscription("g")["LagRows"], 20);
+}
+
+#[tokio::test]
+async fn the_messages_behind_a_stuck_one_do_not_stay_in_memory() {
+    let node = loaded().await;
+    let (mut stuck, mut other) =
+        (node.consumer_with("g", "t", one_message).await, node.consumer("g", "t").await);
+    node.apply("ConsumerGroup", "g", "topics: [t], redeliverAfter: 1h").rows();
+    poll(&mut stuck).await;
+
+    let megabyte: ArrayRef = Arc::new(BinaryArray::from_iter_values([vec![7; 1 << 20]]));
+    let row = RecordBatch::try_from_iter([("filler", megabyte)]).unwrap();
+    let mut peaks = Vec::new();
+    for _ in 0..2 {
+        for _ in 0..20 {
+            node.write(vec![row.clone(); 10]).await;
+            drain(&mut other).await;
+        }
+        peaks.push(node.peak_megabytes());
+    }
+    assert!(peaks[1] - peaks[0] < 100, "200 MiB more went through, and the peaks were {peaks:?}");
+    let subscription = node.subscription("g");
+    assert_eq!(
+        ["LagRows", "InFlightRows", "CommittedRows"].map(|name| &subscription[name]),
+        [10, 10, 490]
+    );
 }
 
 #[tokio::test]

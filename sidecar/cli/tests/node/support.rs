@@ -1,6 +1,7 @@
 use std::{
     env,
     ffi::OsString,
+    fs,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
     path::Path,
@@ -117,6 +118,13 @@ impl TestNode {
 
     pub(crate) fn pid(&self) -> u32 {
         self.process.id()
+    }
+
+    /// The most resident memory that it has had.
+    pub(crate) fn peak_megabytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        peak.parse::<u64>().unwrap() / 1_000
     }
 
     /// Sends SIGTERM, and waits for a clean exit.

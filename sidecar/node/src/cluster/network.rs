@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use runnel_proto::{
     Reason,
     peers::{AskRequest, peers_client::PeersClient},
+    root_cause,
 };
 use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
@@ -87,10 +88,6 @@ async fn connect(address: String) -> Result<Channel> {
         .map_err(|cause| unreachable(&address, &cause))
 }
 
-/// The outer layers of a transport error say only that it is one.
 fn unreachable(address: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
-    match cause.source() {
-        Some(deeper) => unreachable(address, deeper),
-        None => error!(Unavailable, "cannot reach {address}: {cause}"),
-    }
+    error!(Unavailable, "cannot reach {address}: {}", root_cause(cause))
 }

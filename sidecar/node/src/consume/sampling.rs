@@ -3,7 +3,7 @@
 //! A row's fate can depend on later rows, and must be the same each time that it is delivered. So
 //! what the processor keeps is stored in a partition of its own, and consumers are served from there.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use itertools::Itertools;
@@ -18,7 +18,7 @@ use crate::{
     Node,
     catalog::{Feed, Topic},
     cluster::Ask,
-    error::{Result, blocking},
+    error::{Result, blocking, spawned},
     region::{Command, Outgoing, RegionLeader, SampleStep, Sampling, Shape},
 };
 
@@ -53,10 +53,18 @@ impl Ask for Sample {
         });
         // A table's copy comes first, and must be finished before its changes are begun.
         let steps = steps.unique_by(|step| step.samples).collect_vec();
-        for step in blocking(move || oldest(steps)).await? {
-            leader.run(blocking(move || step.prepare()).await?).await?;
-        }
-        Ok(())
+        let deadline = Instant::now() + node.pace().beats(1);
+        // On its own task, or a step that outlasts the coordinator's patience would never be done.
+        spawned(async move {
+            for step in blocking(move || oldest(steps)).await? {
+                leader.run(blocking(move || step.prepare()).await?).await?;
+                if Instant::now() >= deadline {
+                    break;
+                }
+            }
+            Ok(())
+        })
+        .await
     }
 }
 

@@ -58,10 +58,30 @@ pub(super) async fn rows_are_stored_once_and_in_order(
     assert!(by_writer_and_device.values().all(|rows| rows.is_sorted()), "rows are out of order");
 }
 
-pub(super) async fn all_is_committed(client: &Client, rows: usize) {
-    let batches = query(client, "SHOW SUBSCRIPTIONS DETAILS ON live").await;
-    let figures = |name: &str| batches[0][name].as_primitive::<Int64Type>().values().to_vec();
-    assert_eq!((figures("CommittedRows"), figures("LagRows")), (vec![rows as i64; 2], vec![0; 2]));
+/// A figure of the one group on `topic`.
+async fn figure(client: &Client, topic: &str, name: &str) -> usize {
+    let batches = query(client, &format!("SHOW SUBSCRIPTIONS DETAILS ON {topic}")).await;
+    batches[0][name].as_primitive::<Int64Type>().value(0) as usize
+}
+
+pub(super) async fn await_no_lag(client: &Client) {
+    let deadline = Instant::now() + PATIENCE;
+    while figure(client, "hasty", "LagRows").await > 0 {
+        assert!(Instant::now() < deadline, "a group is stuck at a gap");
+        sleep(PACE.beats(1)).await;
+    }
+}
+
+pub(super) async fn all_is_committed_or_counted_lost(
+    client: &Client,
+    rows: usize,
+    got_in_haste: usize,
+) {
+    for (topic, got) in [("live", rows), ("sampled", rows), ("hasty", got_in_haste)] {
+        for (name, expected) in [("CommittedRows", got), ("LostRows", rows - got), ("LagRows", 0)] {
+            assert_eq!(figure(client, topic, name).await, expected, "{name} on {topic}");
+        }
+    }
 }
 
 /// The aggregates of a cluster of one node, to which nothing happens.

@@ -88,7 +88,8 @@ async fn run(seed: u64) {
     world.suffer(&Fault::PowerCut((0..5).collect())).await;
     world.heal().await;
     checks::rows_are_stored_once_and_in_order(&client, &rows).await;
-    checks::all_is_committed(&client, rows.len()).await;
+    let got_in_haste = load.groups[2].lock().len();
+    checks::all_is_committed_or_counted_lost(&client, rows.len(), got_in_haste).await;
     let expected = checks::aggregates_without_faults(&rows).await;
     assert_eq!(expected.len(), 11, "there are ten digits and one total");
     assert_eq!(checks::aggregates(&client).await, expected, "the aggregates are wrong");
@@ -99,7 +100,7 @@ async fn run(seed: u64) {
         "the backup is wrong"
     );
     eprintln!(
-        "seed {seed}: {} rows, {} unsynced bytes lost",
+        "seed {seed}: {} rows, {got_in_haste} of them before retention, {} unsynced bytes lost",
         rows.len(),
         world.unsynced_bytes_lost
     );
@@ -123,22 +124,25 @@ async fn back_up(
     }
 }
 
-/// Two writers, a reader of snapshots, a group of two consumers and a group of one.
+/// Each consumer's group and topic. The last group falls behind retention, and the others get every row.
+const CONSUMERS: [(usize, &str); 4] = [(0, "live"), (0, "live"), (1, "sampled"), (2, "hasty")];
+
+/// Two writers, a reader of snapshots, and the consumers.
 struct Load {
     acknowledged: Acknowledged,
-    groups: [Committed; 2],
+    groups: [Committed; 3],
     writers: (JoinSet<()>, CancellationToken),
     consumers: (JoinSet<()>, CancellationToken),
 }
 
 impl Load {
     async fn start(world: &World, random: &mut SmallRng) -> Self {
-        let (acknowledged, groups) = (Acknowledged::default(), <[Committed; 2]>::default());
+        let (acknowledged, groups) = (Acknowledged::default(), <[Committed; 3]>::default());
         let (mut writers, mut consumers) = <(JoinSet<()>, JoinSet<()>)>::default();
         let (stop_writing, stop_consuming) = (CancellationToken::new(), CancellationToken::new());
-        for group in [0, 0, 1] {
+        for (group, topic) in CONSUMERS {
             let consumer =
-                workload::consumer(&world.client(0).await, &format!("group-{group}"), "live").await;
+                workload::consumer(&world.client(0).await, &format!("group-{group}"), topic).await;
             consumers.spawn(workload::consume(
                 consumer,
                 groups[group].clone(),
@@ -155,6 +159,7 @@ impl Load {
                 stop_writing.clone(),
             ));
         }
+        writers.spawn(workload::write_and_delete(world.client(0).await, stop_writing.clone()));
         writers.spawn(workload::read_snapshots(
             world.client(0).await,
             acknowledged.clone(),
@@ -173,13 +178,14 @@ impl Load {
         stop(&mut self.writers, world).await;
         let (rows, deadline) = (self.acknowledged.lock().clone(), Instant::now() + PATIENCE);
         checks::rows_are_stored_once_and_in_order(&world.client(0).await, &rows).await;
-        for group in &self.groups {
+        for group in &self.groups[..2] {
             while let Some(missing) = rows.iter().find(|n| !group.lock().contains_key(n)) {
                 self.consumers.0.try_join_next().transpose().unwrap();
                 assert!(Instant::now() < deadline, "row {missing} never reached a group");
                 world.pass(PACE.beats(1)).await;
             }
         }
+        checks::await_no_lag(&world.client(0).await).await;
         stop(&mut self.consumers, world).await;
         rows
     }

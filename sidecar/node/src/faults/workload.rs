@@ -29,6 +29,8 @@ const DEFINITIONS: &str = "
     latest := rows -> (store table by n)
     overall := latest -> (aggregate count(*), sum(n));
     CREATE TOPIC live WITH ('mode' = 'incremental', 'table' = 'rows');
+    CREATE TOPIC sampled WITH ('mode' = 'live', 'table' = 'rows', 'processor' = 'changing-value-sampling-processor');
+    CREATE TOPIC hasty WITH ('mode' = 'live', 'table' = 'brief', 'retention.bytes' = '4000');
     CREATE TOPIC past WITH ('mode' = 'snapshot', 'table' = 'rows');";
 
 pub(super) type Acknowledged = Arc<Mutex<BTreeSet<i64>>>;
@@ -36,7 +38,13 @@ pub(super) type Acknowledged = Arc<Mutex<BTreeSet<i64>>>;
 pub(super) type Committed = Arc<Mutex<HashMap<i64, Instant>>>;
 
 pub(super) async fn define(client: &Client) {
-    let owner = Owner { kind: "Stream".into(), namespace: "default".into(), name: "rows".into() };
+    declare(client, "rows", None).await;
+    declare(client, "brief", Some(4_000)).await;
+    client.query(DEFINITIONS).await.unwrap();
+}
+
+async fn declare(client: &Client, table: &str, retention_bytes: Option<i64>) {
+    let owner = Owner { kind: "Stream".into(), namespace: "default".into(), name: table.into() };
     let device = runnel_proto::Column {
         name: "device".into(),
         r#type: "string".into(),
@@ -46,13 +54,13 @@ pub(super) async fn define(client: &Client) {
         runnel_proto::Column { name: "n".into(), r#type: "int64".into(), category: String::new() };
     let stream = StreamDeclaration {
         database: "default".into(),
-        table: "rows".into(),
+        table: table.into(),
+        retention_bytes,
         partitions: 4,
         columns: vec![device, n],
         ..StreamDeclaration::default()
     };
     assert_eq!(client.declare(&owner, &Declaration::Stream(stream)).await.unwrap().problem, None);
-    client.query(DEFINITIONS).await.unwrap();
 }
 
 pub(super) fn numbers(numbers: impl IntoIterator<Item = i64>) -> RecordBatch {
@@ -88,10 +96,23 @@ pub(super) async fn write(
             let batch = numbers(next..next + random.random_range(1..10));
             next += batch.num_rows() as i64;
             writer.send("default.rows", &batch).await.unwrap();
+            writer.send("default.brief", &batch).await.unwrap();
         }
         writer.flush().await.unwrap();
         acknowledged.lock().extend(first..next);
         sleep(PACE.beats(1).mul_f64(random.random())).await;
+    }
+}
+
+/// Leaves dead payloads among the live ones, so that those are copied while the faults strike.
+pub(super) async fn write_and_delete(client: Client, stop: CancellationToken) {
+    while !stop.is_cancelled() {
+        let mut writer = client.writer();
+        writer.send("default.scrap", &numbers(0..4_000)).await.unwrap();
+        writer.flush().await.unwrap();
+        // A statement is not repeated, and the next turn's will do as well.
+        let _ = client.query("delete(scrap)").await;
+        stop.run_until_cancelled(sleep(PACE.beats(20))).await;
     }
 }
 

@@ -1,5 +1,6 @@
 use std::{cmp, ops::Range, sync::Arc};
 
+use bytes::Bytes;
 use imbl::OrdMap;
 use runnel_consensus::{Applying, Machine, Verdict};
 use runnel_model::{Id, PartitionId};
@@ -125,12 +126,7 @@ impl Machine for State {
             }
             Command::Trim { partition, ends } => change.trim(partition, &ends)?,
             Command::Erase { partition, keys, is_last } => {
-                let contents = keys::contents(partition);
-                keys.iter().for_each(|key| applying.changes.remove([&contents[..], key].concat()));
-                if is_last {
-                    self.logs.remove(&partition);
-                    applying.changes.remove(keys::log(partition));
-                }
+                change.erase(partition, &keys, is_last)?
             }
             Command::ForgetReaders(readers) => {
                 for (reader, partition) in readers {
@@ -272,6 +268,20 @@ impl Change<'_, '_> {
                 self.applying.changes.remove(key);
             }
         }
+        self.put_log(partition, log)
+    }
+
+    fn erase(&mut self, partition: PartitionId, keys: &[Bytes], is_last: bool) -> Result<()> {
+        let contents = keys::contents(partition);
+        keys.iter().for_each(|key| self.applying.changes.remove([&contents[..], key].concat()));
+        if is_last {
+            self.state.logs.remove(&partition);
+            self.applying.changes.remove(keys::log(partition));
+            return Ok(());
+        }
+        // A late reader must take the missing batches for removed, and not for damage.
+        let mut log = self.state.log(partition);
+        log.start = log.end;
         self.put_log(partition, log)
     }
 

@@ -53,8 +53,13 @@ impl RegionLeader {
                 if !needed.is_empty() {
                     let mut hold = hold_for(catalog, feed);
                     hold.bytes = shares.of_hold(feed, state, hold.bytes).await;
-                    let first = self.first_within(hold, partition, needed, kept).await?;
-                    end = first.map_or(end, |first| first.position);
+                    end = match hold {
+                        Retention::UNLIMITED => needed.start,
+                        _ => self
+                            .first_within(hold, partition, needed, kept)
+                            .await?
+                            .map_or(end, |it| it.position),
+                    };
                 }
             }
             ends.extend((end > log.start).then_some((partition, end)));
@@ -80,8 +85,8 @@ impl RegionLeader {
             let log = state.log(partition);
             let limits =
                 Retention { bytes: shares.of_stream(stream, log).await, ..stream.retention };
-            if limits.bytes.is_none() && log.kept.arrival_nanos >= limits.oldest_nanos(time::now())
-            {
+            let is_young = log.kept.arrival_nanos >= limits.oldest_nanos(time::now());
+            if log.kept.position == log.end || is_young && limits.bytes.is_none() {
                 continue;
             }
             let end = log.end_boundary();
