@@ -15,7 +15,6 @@ from harness.nodes import declare_stream, founded, megabytes, watched
 
 ROWS_PER_MEGABYTE = 10_000
 TURNS = 20
-SETTLING_SECONDS = 70
 
 
 def is_healthy(runnel: Runnel) -> bool:
@@ -31,7 +30,8 @@ def measure(runnel: Runnel, folders: list[Path], gigabytes: int) -> None:
         runnel("bench", "--stream", stream, "--rows", str(all_megabytes * ROWS_PER_MEGABYTE // TURNS))
 
     def show_settled(when: str) -> None:
-        time.sleep(SETTLING_SECONDS)
+        # A replicated region keeps its last minute of writes.
+        time.sleep(10 if len(folders) == 1 else 70)
         streams = {it["Stream"]: round(it["Bytes"] / 1e6) for it in runnel("sql", "SHOW STREAMS")}
         print(f"{when}: {max(map(megabytes, folders)):.0f} MB, for {streams}", flush=True)
 

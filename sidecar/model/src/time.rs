@@ -59,8 +59,12 @@ pub fn parse(text: &str, precision: Precision) -> Result<i64, Invalid> {
 /// Reads a year-first date with an optional time. Without an offset, the time is UTC.
 pub fn parse_calendar(text: &str) -> Result<i64, Invalid> {
     let unreadable = |cause: &dyn fmt::Display| invalid!("{text:?} is not a time: {cause}");
-    let (date, clock) = text.trim().split_once(['T', 't', ' ']).unwrap_or((text.trim(), "00:00"));
+    let (date, clock) = date_and_clock(text);
     let date = parse_date(date).map_err(|cause| unreadable(&cause))?;
+    let outside = || unreadable(&"it is outside 1678 to 2261");
+    if beyond_range(date).is_some() {
+        return Err(outside());
+    }
 
     let clock = clock.trim();
     let clock = clock.strip_suffix("UTC").map_or(clock, str::trim_end).replace(' ', "");
@@ -72,7 +76,27 @@ pub fn parse_calendar(text: &str) -> Result<i64, Invalid> {
         iso.parse::<civil::DateTime>().and_then(|local| Offset::UTC.to_timestamp(local))
     };
     let instant = instant.map_err(|_| unreadable(&"write it like 2013-07-01T14:30:00Z"))?;
-    instant.as_nanosecond().try_into().map_err(|_| unreadable(&"it is outside 1678 to 2261"))
+    instant.as_nanosecond().try_into().map_err(|_| outside())
+}
+
+/// Like [`parse`], but a date like 9999-12-31 stands for that end of the range.
+pub(crate) fn parse_bound(text: &str, precision: Precision) -> Result<i64, Invalid> {
+    parse(text, precision).or_else(|cause| {
+        parse_date(date_and_clock(text).0).ok().and_then(beyond_range).ok_or(cause)
+    })
+}
+
+fn date_and_clock(text: &str) -> (&str, &str) {
+    text.trim().split_once(['T', 't', ' ']).unwrap_or((text.trim(), "00:00"))
+}
+
+/// The end of the range that `date` is past, if its whole year is.
+fn beyond_range(date: civil::Date) -> Option<i64> {
+    match date.year() {
+        ..1677 => Some(i64::MIN),
+        2263.. => Some(i64::MAX),
+        _ => None,
+    }
 }
 
 /// Reads a year-first date whose parts are joined by `-`, `/` or `.`.
@@ -134,7 +158,7 @@ mod tests {
             ("01/07/2013", "day or the month first"),
             ("2013-02-30", "no 2013-02-30"),
             ("2013-07-01 2:30 PM", "write it like"),
-            ("9999-01-01", "outside"),
+            ("9999-12-31", "outside"),
             ("1372636800000000000", "outside"),
         ] {
             let message = parse(text, Precision::Milliseconds).unwrap_err().0;

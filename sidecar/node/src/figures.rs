@@ -74,7 +74,7 @@ impl View {
             topic: topic.name.to_string(),
             group: subscription.group.to_string(),
             consumers: activity.consumers.iter().map(ToString::to_string).collect(),
-            in_flight_rows: activity.in_flight_rows,
+            in_flight_rows: activity.in_flight_rows(),
             redelivered_rows: activity.redelivered_rows,
             ..SubscriptionFigures::default()
         };
@@ -94,8 +94,11 @@ impl View {
             // On a live topic, a row that is held back may never be due.
             let held_rows = if is_snapshot { progress.sampling.held_rows } else { 0 };
             let log = state.log(feed.partition);
-            figures.lag_rows += progress.lag_rows(log) + held_rows;
-            figures.lost_rows += count_rows(&progress.gaps(log));
+            // What a consumer has in hand is not lost, although it could not come again.
+            let gaps = progress.gaps(log);
+            let in_hand = activity.in_flight_among(feed.partition, &gaps);
+            figures.lag_rows += progress.lag_rows(log) + held_rows + in_hand;
+            figures.lost_rows += count_rows(&gaps) - in_hand;
         }
         let is_complete = is_snapshot && has_started && figures.lag_rows == 0;
         figures.state = match (is_complete, figures.consumers.is_empty()) {

@@ -97,13 +97,9 @@ impl RegionLeader {
     async fn marker(&self, feed: &Feed) -> Result<Marker> {
         let (Tap { reader, partition, extent, epoch }, state) = (feed.into(), self.state());
         let topic = self.node.catalog.state().topic_of(reader).cloned();
-        // A stream that a later edit has brought into the topic is not moved.
-        let has_begun =
-            state.find_progress(reader, original(feed)).is_some() || extent == Extent::Whole;
-        let seek = feed.seek.zip(topic).filter(|(seek, topic)| has_begun || topic.edited < seek.id);
-        let to = seek.as_ref().map(|(seek, _)| seek.to);
+        let moving = topic.and_then(|topic| Some((due_seek(feed, &topic, &state)?, topic)));
         let reads = match (extent, partition.copy_for) {
-            (_, Some(_)) if to == Some(Position::Latest) => {
+            (_, Some(_)) if matches!(moving, Some((Position::Latest, _))) => {
                 Reads::Copy { from: state.log(partition).end }
             }
             (_, Some(_)) => Reads::Copy { from: self.copy_table(feed).await? },
@@ -112,8 +108,8 @@ impl RegionLeader {
             (Extent::Past, None) => Reads::Past,
             (Extent::Future, None) => Reads::Future,
         };
-        let seek = match seek.filter(|_| partition.copy_for.is_none()) {
-            Some((seek, topic)) => Some(self.destination(feed, seek.to, &topic).await?),
+        let seek = match moving.filter(|_| partition.copy_for.is_none()) {
+            Some((to, topic)) => Some(self.destination(feed, to, &topic).await?),
             None => None,
         };
         Ok(Marker { reader, partition, epoch, reads, seek })
@@ -178,6 +174,13 @@ impl RegionLeader {
             self.run(page.into_proposal(time::now())).await?;
         }
     }
+}
+
+/// Where the feed is to be moved. One that an edit has brought in since the seek is not.
+fn due_seek(feed: &Feed, topic: &Topic, state: &State) -> Option<Position> {
+    let has_begun =
+        feed.extent == Extent::Whole || state.find_progress(feed.reader, original(feed)).is_some();
+    feed.seek.filter(|seek| has_begun || topic.edited < seek.id).map(|seek| seek.to)
 }
 
 fn needs_marker(state: &State, feed: &Feed) -> bool {

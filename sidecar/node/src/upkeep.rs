@@ -101,9 +101,8 @@ impl RegionLeader {
     }
 
     async fn erase_unknown(&self, state: &State, catalog: &Catalog) -> Result<()> {
-        let served =
-            catalog.subscriptions.iter().flat_map(|it| it.samples.into_iter().chain([it.id]));
-        let served: HashSet<Id> = served.collect();
+        let served: HashSet<Id> =
+            catalog.subscriptions.iter().flat_map(|it| it.own_ids()).collect();
         let is_unknown = |partition: &PartitionId| {
             catalog.streams.get(partition.stream).is_none()
                 || partition.copy_for.is_some_and(|id| !served.contains(&id))
@@ -137,16 +136,15 @@ impl RegionLeader {
         catalog: &Catalog,
         readers: &Readers<'_>,
     ) -> Result<()> {
-        let is_gone = |(reader, partition): &(Id, PartitionId)| {
-            let is_reading =
-                || readers.get(partition).into_iter().flatten().any(|feed| feed.reader == *reader);
-            let is_subscription = catalog.subscriptions.get(*reader).is_some();
-            let is_sampled = partition.copy_for.is_some_and(|id| id != *reader);
-            let stream = catalog.streams.get(partition.stream);
-            !is_subscription && catalog.streams.get(*reader).is_none()
-                || stream.is_none_or(|it| {
-                    it.is_table() && is_subscription && !is_sampled && !is_reading()
-                })
+        let is_gone = |&(reader, partition): &(Id, PartitionId)| {
+            let Some(stream) = catalog.streams.get(partition.stream) else { return true };
+            if catalog.subscriptions.get(reader).is_none() {
+                return catalog.streams.get(reader).is_none();
+            }
+            let mut feeds = readers.get(&partition).into_iter().flatten();
+            stream.is_table()
+                && !catalog.holds_samples(partition)
+                && !feeds.any(|feed| feed.reader == reader)
         };
         match state.readers().filter(is_gone).collect_vec() {
             gone if gone.is_empty() => Ok(()),

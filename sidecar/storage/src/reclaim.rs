@@ -11,9 +11,6 @@ use crate::{
     generations::Generation, writer::Callback,
 };
 
-/// A generation is emptied once one part in so many is dead. That bounds both the space that is
-/// wasted and the copying, which comes to at most three bytes for each one that is freed.
-const PARTS_PER_DEAD_PART: u64 = 4;
 /// Copying one part in so many is cheap, and one in so many of a full generation is worth freeing.
 const SMALL_PART: u64 = 16;
 const BYTES_PER_COMMIT: usize = 1 << 20;
@@ -55,10 +52,13 @@ impl Store {
             let (mut deleted, mut has_copied) = (0, false);
             for Estimate { generation, live_bytes, is_pinned, .. } in self.wasteful(&fate)? {
                 let has_room = self.folder().free_bytes()? >= live_bytes + self.reserve_bytes() / 2;
+                if !has_room && live_bytes > 0 {
+                    continue;
+                }
                 if self.generations().is_open(&generation) {
                     self.await_writer(|done| self.close_generation(generation.class, done))?;
                 }
-                let must_wait = is_pinned || live_bytes > 0 && (has_copied || !has_room);
+                let must_wait = is_pinned || live_bytes > 0 && has_copied;
                 if !must_wait && self.empty_out(&generation, &fate)? {
                     (deleted, has_copied) = (deleted + 1, live_bytes > 0);
                 }
@@ -74,18 +74,18 @@ impl Store {
         for class in RetentionClass::ALL {
             let generations = self.generations().of_class(class).into_iter();
             let estimates = generations.map(|it| estimate(it, fate)).collect::<Result<Vec<_>>>()?;
-            // Where rows expire in their order, one generation is always on its way out by itself.
-            let allowed_bytes = match class {
-                RetentionClass::Lasting => 0,
-                _ => estimates.iter().map(Estimate::bytes).fold(least_bytes, u64::max),
+            // A generation is emptied once one of so many parts is dead, which weighs wasted space against
+            // copying. Deletions are rare. Expiry never ends, and always has one generation on its way out.
+            let (parts, allowed_bytes) = match class {
+                RetentionClass::Lasting => (8, 0),
+                _ => (4, estimates.iter().map(Estimate::bytes).fold(least_bytes, u64::max)),
             };
             let has_excess = estimates.iter().map(|it| it.dead_bytes).sum::<u64>() > allowed_bytes;
             wasteful.extend(estimates.into_iter().filter(|it| {
                 let is_cheap = it.live_bytes * SMALL_PART <= it.bytes();
                 let is_slight = self.generations().is_open(&it.generation)
                     && it.dead_bytes * SMALL_PART < least_bytes;
-                (is_cheap || has_excess && it.dead_bytes * PARTS_PER_DEAD_PART >= it.bytes())
-                    && !is_slight
+                (is_cheap || has_excess && it.dead_bytes * parts >= it.bytes()) && !is_slight
             }));
         }
         wasteful.sort_by_key(|it| it.live_bytes);

@@ -7,8 +7,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{PayloadKey, Shelf};
 
-/// Gives a share to within about 4 in 100.
-const PAYLOADS: usize = 128;
+/// Gives a share to within about 3 in 100.
+const PAYLOADS: usize = 256;
 
 #[derive(Clone, Default)]
 pub(crate) struct Sample {

@@ -117,6 +117,17 @@ async fn a_pinned_payload_keeps_its_generation() {
 }
 
 #[tokio::test]
+async fn no_generation_is_closed_early_while_none_can_be_deleted() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = with_payloads(folder.path(), Lasting, 2).await;
+    let keyspaces = || fs::read_dir(folder.path().join("fjall/keyspaces")).unwrap().count();
+    let (before, _frozen) = (keyspaces(), store.freeze(&store.records(SHELF, STATE)));
+
+    reclaim_all(&store, |_| Fate::Dead);
+    assert_eq!(keyspaces(), before);
+}
+
+#[tokio::test]
 async fn a_copy_never_brings_back_a_payload_that_was_replaced() {
     for dead in [0, 3] {
         let folder = tempfile::tempdir().unwrap();

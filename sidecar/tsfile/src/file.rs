@@ -22,7 +22,7 @@ const FIELD: u32 = 1;
 type Child = (Vec<u8>, usize);
 
 impl Table {
-    /// The file that holds these rows, which [`Self::layers`] must have put in one layer.
+    /// The file that holds these rows, which [`Self::placements`] must have put in one layer.
     pub fn write(&self, mut rows: Vec<usize>) -> Vec<u8> {
         rows.sort_unstable_by_key(|row| self.place(*row));
         let mut file = [MAGIC, &[VERSION]].concat();

@@ -17,4 +17,4 @@ mod put;
 mod table;
 mod values;
 
-pub use table::Table;
+pub use table::{Placement, Table};

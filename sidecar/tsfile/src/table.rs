@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::{
     array::{Array, AsArray, RecordBatch, StringArray},
@@ -8,6 +8,18 @@ use arrow::{
 use runnel_model::{Invalid, Name, Schema, invalid, time::Precision};
 
 use crate::values::{Values, ticks};
+
+/// A chunk's header, statistics and entry in the index, beside the two copies of its name.
+const CHUNK_OVERHEAD_BYTES: usize = 100;
+
+/// Where a row goes.
+pub struct Placement {
+    /// How many earlier rows have its device and time. A device's times must rise within a file, so
+    /// each layer needs a file of its own.
+    pub layer: usize,
+    /// About what its device's chunks add to that file, if it is the device's first row there.
+    pub overhead_bytes: usize,
+}
 
 /// Rows that are ready to be written.
 pub struct Table {
@@ -47,12 +59,16 @@ impl Table {
         Ok(Self { name: name.clone(), times, devices, tags, fields, fields_by_name })
     }
 
-    /// For each row, how many earlier ones have its device and time. A device's times must rise
-    /// within a file, so each layer needs a file of its own.
-    pub fn layers(&self) -> impl Iterator<Item = usize> {
-        let mut seen = HashMap::new();
-        (0..self.times.len())
-            .map(move |row| *seen.entry(self.place(row)).and_modify(|it| *it += 1).or_insert(0))
+    /// For each row, in order.
+    pub fn placements(&self) -> impl Iterator<Item = Placement> {
+        let names = self.fields.iter().map(|(name, _)| name.len()).chain([0]);
+        let device_bytes: usize = names.map(|name| CHUNK_OVERHEAD_BYTES + 2 * name).sum();
+        let (mut layers, mut devices) = (HashMap::new(), HashSet::new());
+        (0..self.times.len()).map(move |row| {
+            let layer = *layers.entry(self.place(row)).and_modify(|it| *it += 1).or_insert(0);
+            let is_first = devices.insert((layer, self.devices[row]));
+            Placement { layer, overhead_bytes: if is_first { device_bytes } else { 0 } }
+        })
     }
 
     pub(crate) fn place(&self, row: usize) -> (usize, i64) {
@@ -101,6 +117,9 @@ mod tests {
 
         let table =
             Table::new(&"t".parse().unwrap(), &schema, &rows, Precision::Microseconds).unwrap();
-        assert_eq!(table.layers().collect::<Vec<_>>(), [0, 0, 1, 0, 0, 2, 1]);
+        assert_eq!(
+            table.placements().map(|it| it.layer).collect::<Vec<_>>(),
+            [0, 0, 1, 0, 0, 2, 1]
+        );
     }
 }

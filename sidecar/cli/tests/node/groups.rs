@@ -186,6 +186,10 @@ async fn a_consumer_that_unsubscribes_hands_back_what_it_holds() {
     poll(&mut first).await;
 
     first.unsubscribe(&["t"]).await.unwrap();
+    first.subscribe(&["t"]).await.unwrap();
+    assert_eq!(numbers_in(&poll_now(&mut first).await.unwrap().messages), sorted(0..100));
+
+    first.unsubscribe(&["t"]).await.unwrap();
     assert!(finds_nothing(&mut first).await);
     assert_eq!(numbers_in(&drain(&mut node.consumer("g", "t").await).await), sorted(0..100));
 }

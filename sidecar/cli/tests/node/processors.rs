@@ -5,6 +5,8 @@ use crate::support::*;
 const DOOR: &str =
     "'processor' = 'sdt-sampling-processor', 'processor.sdt.compression-deviation' = '0.5'";
 
+const CHANGES: &str = "'processor' = 'changing-value-sampling-processor'";
+
 /// One device, with these values at the times from `first`.
 fn write(node: &TestNode, first: usize, values: &[i64]) {
     let lines: String = (first..).zip(values).map(|(time, n)| format!("{time},d,{n}\n")).collect();
@@ -33,9 +35,7 @@ async fn a_processor_works_per_device_and_remembers_across_a_restart() {
 #[tokio::test]
 async fn the_same_rows_come_again_after_a_nack_and_an_edit_loses_none() {
     let node = TestNode::with_stream(1);
-    node.sql(
-        "CREATE TOPIC t WITH ('mode' = 'live', 'processor' = 'changing-value-sampling-processor')",
-    );
+    node.sql(&format!("CREATE TOPIC t WITH ('mode' = 'live', {CHANGES})"));
     write(&node, 0, &[1, 1, 2, 2, 2, 1]);
     let mut consumer = node.consumer("g", "t").await;
     let messages = poll(&mut consumer).await;
@@ -66,4 +66,71 @@ async fn the_swinging_door_looks_across_batches_and_a_snapshot_ends_with_its_las
         [0, 30, 15]
     );
     assert_eq!(node.subscription("past")["State"], "Completed");
+}
+
+/// Returns once retention has been through the region again, which a group that holds nothing shows.
+async fn await_trimming(node: &TestNode) {
+    let spec = "database: other, table: brief, retention: {ms: 1}";
+    node.apply("Stream", "brief", spec).rows();
+    node.sql(
+        "CREATE TOPIC hasty WITH ('mode' = 'live', 'database' = 'other', 'retention.ms' = '1')",
+    );
+    node.consumer("hasty", "hasty").await.close().await.unwrap();
+    for round in 1..=2 {
+        node.run(&["write", "other.brief"], "n\n1\n").rows();
+        eventually(|| node.subscription("hasty")["LostRows"] == round);
+    }
+}
+
+#[tokio::test]
+async fn samples_that_are_not_committed_outlive_an_edit_and_a_seek_although_their_rows_have_expired()
+ {
+    let node = TestNode::start_with(vec!["--regions=1".into()]);
+    node.declare_rows("retention: {ms: 1}");
+    for topic in ["edited", "moved"] {
+        node.sql(&format!(
+            "CREATE TOPIC {topic} WITH ('mode' = 'live', 'table' = 'rows', {CHANGES})"
+        ));
+    }
+    let (mut edited, mut moved) =
+        (node.consumer("edited", "edited").await, node.consumer("moved", "moved").await);
+    for (first, values) in [(0, [1, 2]), (2, [3, 4])] {
+        write(&node, first, &values);
+        for consumer in [&mut edited, &mut moved] {
+            let messages = poll(consumer).await;
+            let settled = if first == 0 {
+                consumer.commit(&messages).await
+            } else {
+                consumer.nack(&messages).await
+            };
+            settled.unwrap();
+        }
+    }
+    node.sql("ALTER TOPIC edited WITH ('table' = 'mistyped')");
+    await_trimming(&node).await;
+
+    node.sql("ALTER TOPIC edited WITH ('table' = 'rows')");
+    moved.seek(Position::Earliest).await.unwrap();
+    for (group, consumer) in [("edited", &mut edited), ("moved", &mut moved)] {
+        assert_eq!(numbers_in(&drain(consumer).await), [3, 4], "{group}");
+        assert_eq!(
+            ["CommittedRows", "LostRows"].map(|name| node.subscription(group)[name].clone()),
+            [4, 0]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_processor_that_is_added_gives_nobody_the_rows_that_another_holds() {
+    let node = TestNode::with_stream(1);
+    node.sql("CREATE TOPIC t WITH ('mode' = 'live')");
+    write(&node, 0, &[1, 2]);
+    let (mut holder, mut other) = (node.consumer("g", "t").await, node.consumer("g", "t").await);
+    let held = poll(&mut holder).await;
+    node.sql(&format!("ALTER TOPIC t WITH ({CHANGES})"));
+    write(&node, 2, &[3, 3]);
+
+    assert!(drain(&mut other).await.is_empty());
+    holder.commit(&held).await.unwrap();
+    assert_eq!(numbers_in(&drain(&mut other).await), [3]);
 }

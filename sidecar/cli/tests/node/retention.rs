@@ -48,11 +48,22 @@ async fn rows_expire_by_their_arrival_and_a_topics_limit_takes_none_that_the_str
     let first = poll(&mut consumer).await;
     consumer.commit(&first).await.unwrap();
     assert_eq!(numbers_in(&first), sorted(0..10));
+    let in_hand = poll(&mut consumer).await;
 
     node.declare_rows("retention: {ms: 1}");
     assert!(node.stored().is_empty());
+    await_lost(&node, "g", 10);
+    assert_eq!(
+        node.subscription("g")["LagRows"],
+        in_hand[0].row_count(),
+        "what is in hand is not lost"
+    );
+    consumer.close().await.unwrap();
     await_lost(&node, "g", 20);
-    let ran = node.run(&["consume", "--topic", "t", "--group", "g", "--idle", "0s"], "");
+    let ran = node.run(
+        &["consume", "--topic", "t", "--group", "g", "--idle", "0s", "--seek", "earliest"],
+        "",
+    );
     assert!(ran.stderr.contains("retention removed 20 rows of db.rows, partition 0"), "{ran:?}");
 }
 

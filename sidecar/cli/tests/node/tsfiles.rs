@@ -1,7 +1,8 @@
 //! How files are delivered. The e2e suite reads what is in them.
 
-use std::{fs, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use runnel_client::{Message, Reason};
 
 use crate::support::*;
@@ -36,6 +37,22 @@ async fn rows_that_all_repeat_take_several_polls_and_none_is_lost() {
     let files = drain(&mut node.consumer("g", "t").await).await;
     assert!(files.iter().flat_map(Message::offsets).eq(0..1_500));
     assert_eq!(node.subscription("g")["RedeliveredRows"], 0);
+}
+
+#[tokio::test]
+async fn many_devices_with_many_fields_do_not_make_a_huge_file() {
+    let node = TestNode::with_stream(1);
+    let devices: ArrayRef =
+        Arc::new(StringArray::from_iter_values((0..1_000).map(|n| n.to_string())));
+    let flags: ArrayRef = Arc::new(BooleanArray::from(vec![true; 1_000]));
+    let fields = (0..100).map(|n| (format!("{n:0>100}"), flags.clone()));
+    node.write([RecordBatch::try_from_iter(fields.chain([("device".into(), devices)])).unwrap()])
+        .await;
+    node.sql(&format!("CREATE TOPIC t WITH ({FILES})"));
+
+    let files = drain(&mut node.consumer("g", "t").await).await;
+    assert!(files.iter().flat_map(Message::offsets).eq(0..1_000));
+    assert!(files.iter().all(|file| file.tsfile().unwrap().len() < 17 << 20));
 }
 
 #[tokio::test]

@@ -97,10 +97,16 @@ impl Track {
         readings: &Readings,
         output: &mut Vec<usize>,
     ) {
-        if let Some(held) = self.held
-            && !matches!(processor, Processor::SwingingDoor(it) if self.can_drop(held, row, it, readings))
-        {
-            self.keep(held, output);
+        if let Some(held) = self.held {
+            let is_needless = match processor {
+                Processor::SwingingDoor(tolerance) => {
+                    self.narrow_doors(held, row, tolerance, readings)
+                }
+                _ => false,
+            };
+            if !is_needless {
+                self.keep(held, output);
+            }
         }
         let Some(kept) = self.kept else { return self.keep(row, output) };
         let nanos = readings.nanos_between(kept, row);
@@ -114,8 +120,11 @@ impl Track {
             Processor::ChangingValue(tolerance) => by_interval(tolerance).unwrap_or_else(|| {
                 readings.series.iter().any(|it| it.has_moved(kept, row, tolerance.deviation))
             }),
-            Processor::SwingingDoor(tolerance) => by_interval(tolerance)
-                .unwrap_or_else(|| readings.breaks(self.held.replace(row).unwrap_or(kept), row)),
+            Processor::SwingingDoor(tolerance) => by_interval(tolerance).unwrap_or_else(|| {
+                let before = self.held.unwrap_or(kept);
+                self.held = Some(row);
+                readings.breaks(before, row)
+            }),
         };
         if is_kept {
             self.keep(row, output);
@@ -125,7 +134,7 @@ impl Track {
     /// Narrows the doors to `held`, and says whether the line to `next` still goes through them.
     ///
     /// The classic rule asks only that some line does, which lets the error reach twice the deviation.
-    fn can_drop(
+    fn narrow_doors(
         &mut self,
         held: usize,
         next: usize,

@@ -96,6 +96,23 @@ impl TopicSettings {
         Source { parameters, ..self.source }.try_into()
     }
 
+    /// With these parameters changed. Old ones go that would contradict or override them.
+    pub fn altered(&self, given: &Parameters) -> Result<Self, Invalid> {
+        let mut parameters = self.parameters().clone();
+        if given.get("processor").is_some_and(|name| Some(name) != parameters.get("processor")) {
+            parameters.retain(|key, _| !key.starts_with(processor::KEY_PREFIX));
+        }
+        if given.contains_key("loose-range") {
+            parameters.remove("strict");
+        }
+        // It may have followed from the start.
+        if given.contains_key("start-time") {
+            parameters.entry("mode".into()).or_insert_with(|| self.mode.to_string());
+        }
+        parameters.extend(given.clone());
+        self.edited(parameters)
+    }
+
     pub fn parameters(&self) -> &Parameters {
         &self.source.parameters
     }
@@ -191,6 +208,26 @@ mod tests {
         let topic = topic(&[("start-time", "now")]).unwrap();
         let edited = topic.edited(topic.parameters().clone()).unwrap();
         assert_eq!((edited.mode(), edited.times()), (Mode::Live, &(NOW..=i64::MAX)));
+    }
+
+    #[test]
+    fn dates_past_the_range_are_no_bounds() {
+        let topic = topic(&[("start-time", "0001-01-01"), ("end-time", "9999-12-31 23:59:59")]);
+        assert_eq!(topic.unwrap().times(), &(i64::MIN..=i64::MAX));
+    }
+
+    #[test]
+    fn altering_drops_what_would_stand_in_the_way_and_keeps_the_mode() {
+        let old = [
+            SDT,
+            ("processor.sdt.min-time-interval", "1"),
+            ("strict", "true"),
+            ("start-time", "now"),
+        ];
+        let given =
+            [("processor", "do-nothing-processor"), ("loose-range", "time"), ("start-time", "5")];
+        let altered = topic(&old).unwrap().altered(topic(&given).unwrap().parameters());
+        assert_eq!(altered, topic(&[&given[..], &[LIVE]].concat()));
     }
 
     #[test]

@@ -148,7 +148,7 @@ impl Source {
             "now" => Ok(self.created_nanos),
             "min_value" | "-9223372036854775808" => Ok(i64::MIN),
             "max_value" | "9223372036854775807" => Ok(i64::MAX),
-            _ => time::parse(text, self.precision).map_err(|cause| {
+            _ => time::parse_bound(text, self.precision).map_err(|cause| {
                 invalid!("{key}: {cause}{}", did_you_mean(text, ["now", "MIN_VALUE", "MAX_VALUE"]))
             }),
         };

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use runnel_model::{Label, Mode, Position, Processor};
+use runnel_model::{Id, Label, Mode, PartitionId, Position, Processor};
 
 use super::{Catalog, Draft, Seek, Subscription, Topic, draft::check_owner};
 use crate::error::{Result, error};
@@ -12,6 +12,11 @@ const SNAPSHOT_PATIENCE: Duration = Duration::from_hours(7 * 24);
 const ATTENDANCE_INTERVAL: Duration = Duration::from_hours(1);
 
 impl Subscription {
+    /// What it has named the partitions of its own after.
+    pub(crate) fn own_ids(&self) -> impl Iterator<Item = Id> + use<> {
+        self.samples.into_iter().chain([self.id])
+    }
+
     /// Only for a snapshot.
     pub(crate) fn is_abandoned(&self, now_nanos: i64) -> bool {
         self.is_unattended_for(SNAPSHOT_PATIENCE + ATTENDANCE_INTERVAL, now_nanos)
@@ -23,6 +28,11 @@ impl Subscription {
 }
 
 impl Catalog {
+    /// A table's copy is named after its subscription, and samples are not.
+    pub(crate) fn holds_samples(&self, partition: PartitionId) -> bool {
+        partition.copy_for.is_some_and(|id| self.subscriptions.get(id).is_none())
+    }
+
     /// For a consumer that has joined, and so knows that there was one.
     pub(crate) fn subscription(
         &self,

@@ -79,13 +79,10 @@ impl Draft {
         self.put_topic(name, Some(owner), settings)
     }
 
-    /// The parameters that are not given stay as they are.
     pub(crate) fn alter_topic(&mut self, name: &Label, given: &Parameters) -> Result<()> {
         let topic = self.topic(name)?;
         check_owner(format_args!("topic {name:?}"), topic.owner.as_ref(), None)?;
-        let mut parameters = topic.settings.parameters().clone();
-        parameters.extend(given.clone());
-        self.put_topic(name, None, topic.settings.edited(parameters)?)
+        self.put_topic(name, None, topic.settings.altered(given)?)
     }
 
     pub(crate) fn drop_topic(&mut self, topic: &Topic) -> Result<()> {

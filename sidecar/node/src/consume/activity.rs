@@ -1,8 +1,9 @@
 //! The part of a subscription's status that is not stored.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
-use runnel_model::{Id, Label};
+use rangemap::RangeSet;
+use runnel_model::{Id, Label, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -15,8 +16,24 @@ use crate::{
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Activity {
     pub(crate) consumers: Vec<Label>,
-    pub(crate) in_flight_rows: u64,
+    in_flight: HashMap<PartitionId, RangeSet<u64>>,
     pub(crate) redelivered_rows: u64,
+}
+
+impl Activity {
+    pub(crate) fn in_flight_rows(&self) -> u64 {
+        let runs = self.in_flight.values().flat_map(RangeSet::iter);
+        runs.fold(0, |rows, run| rows.saturating_add(run.end - run.start))
+    }
+
+    /// How many of these rows are in consumers' hands.
+    pub(crate) fn in_flight_among(&self, partition: PartitionId, runs: &[Range<u64>]) -> u64 {
+        let Some(held) = self.in_flight.get(&partition) else { return 0 };
+        let common = runs.iter().flat_map(|run| {
+            held.overlapping(run).map(|it| it.end.min(run.end) - it.start.max(run.start))
+        });
+        common.sum()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,7 +78,7 @@ impl Ask for ReadActivities {
             let (mut leases, topic) = (shared.leases.lock(), catalog.topic_of(subscription.id)?);
             let activity = Activity {
                 consumers: consumers.expire(&mut leases, subscription, &topic.name),
-                in_flight_rows: leases.in_flight_rows(),
+                in_flight: leases.in_flight(),
                 redelivered_rows: leases.redelivered_rows,
             };
             (activity != Activity::default()).then_some((subscription.id, activity))

@@ -74,7 +74,7 @@ impl Ask for Coordinate {
             Change::Join(joining) => coordinator.join(member, joining).await,
             Change::Commit(receipts) => coordinator.commit(member, receipts).await,
             Change::Unsent { passed, unused } => {
-                for rows in &unused {
+                for rows in unused.iter().rev() {
                     coordinator
                         .consumers
                         .subscription(rows.reader)
@@ -127,7 +127,16 @@ impl Coordinator {
                 }
             }
         }
+        let earlier = self.consumers.members.lock().topics_of(member, now);
         self.consumers.members.lock().join(member, enrolment, resume, now)?;
+        // At once, or a member that subscribed again would still seem to hold what it gave up.
+        let catalog = self.node.catalog.state();
+        for (topic, subscription) in
+            earlier.iter().flat_map(|topic| catalog.subscription(&member.group, topic))
+        {
+            let shared = self.consumers.subscription(subscription.id);
+            self.consumers.expire(&mut shared.leases.lock(), subscription, &topic.name);
+        }
         self.record_members(slice::from_ref(&member.group)).await
     }
 
@@ -217,7 +226,10 @@ impl Coordinator {
             Some(subscription) if subscription.epoch() != commit.epoch => {
                 Err(error!(Stale, "the message is from before a seek or reset of group {group:?}"))
             }
-            Some(_) => Ok(commit),
+            Some(subscription) => match commit.partition.copy_for {
+                Some(id) if !subscription.own_ids().contains(&id) => Err(receipt::unreadable()),
+                _ => Ok(commit),
+            },
         }
     }
 }

@@ -16,7 +16,6 @@ use super::{
     MemberId, Poll,
     claim::Claim,
     coordinator::Coordinator,
-    leases::Hold,
     offers::{AwaitRows, Budget, Offers, Want},
     poll::OVERTIME,
     round::{Round, Source},
@@ -96,13 +95,13 @@ impl Coordinator {
     /// Frees what an earlier call of the same number took, since its answer was lost.
     fn begin(&self, poll: &Poll, is_first: bool) -> Result<Vec<Label>> {
         let topics = self.consumers.members.lock().begin_poll(poll, is_first, Instant::now())?;
-        let lost = (poll.member.instance, poll.number);
+
         for source in sources(&self.node.catalog.state(), &poll.member, &topics)? {
             let shared = self.consumers.subscription(source.subscription.id);
             shared
                 .leases
                 .lock()
-                .free_where(|lease| matches!(lease.hold, Hold::Member { instance, poll: number @ 1.., .. } if (instance, number) == lost));
+                .free_where(|lease| lease.is_from_poll(poll.member.instance, poll.number));
         }
         Ok(topics)
     }

@@ -32,6 +32,12 @@ impl Lease {
         }
     }
 
+    /// Polls that have no number cannot be told apart.
+    pub(super) fn is_from_poll(&self, member: Uuid, number: u64) -> bool {
+        number != 0
+            && matches!(self.hold, Hold::Member { instance, poll, .. } if (instance, poll) == (member, number))
+    }
+
     fn is_gap(&self) -> bool {
         matches!(self.hold, Hold::Member { is_gap: true, .. })
     }
@@ -183,10 +189,16 @@ impl Leases {
         self.held.values().map(RangeMap::len).sum()
     }
 
-    pub(super) fn in_flight_rows(&self) -> u64 {
-        let leases = self.held.values().flat_map(RangeMap::iter);
-        let held = leases.filter(|(_, lease)| lease.holder().is_some() && !lease.is_gap());
-        held.fold(0, |rows, (run, _)| rows.saturating_add(run.end - run.start))
+    pub(super) fn in_flight(&self) -> HashMap<PartitionId, RangeSet<u64>> {
+        let of_partition = |(partition, leases)| {
+            let held = runs_where(leases, |lease| lease.holder().is_some() && !lease.is_gap());
+            (!held.is_empty()).then(|| (partition, held.into_iter().map(|(run, _)| run).collect()))
+        };
+        self.held
+            .iter()
+            .map(|(partition, leases)| (*partition, leases))
+            .filter_map(of_partition)
+            .collect()
     }
 
     fn of(&self, partition: PartitionId) -> impl Iterator<Item = (&Range<u64>, &Lease)> {

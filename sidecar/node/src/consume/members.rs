@@ -93,6 +93,11 @@ impl Members {
         self.of(group, now).any(|(_, it)| it.is_awaited && it.enrolment.topics.contains(topic))
     }
 
+    pub(super) fn topics_of(&self, id: &MemberId, now: Instant) -> Vec<Label> {
+        let member = self.of(&id.group, now).find(|(name, _)| **name == id.consumer);
+        member.map(|(_, member)| member.enrolment.topics.clone()).unwrap_or_default()
+    }
+
     pub(super) fn groups(&self) -> impl Iterator<Item = &Label> {
         self.groups.keys()
     }

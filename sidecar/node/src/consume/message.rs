@@ -8,7 +8,7 @@ use rangemap::RangeSet;
 use runnel_language::Rows;
 use runnel_model::{Format, ipc, time::Precision};
 use runnel_proto::{Message, message::Body};
-use runnel_tsfile::Table;
+use runnel_tsfile::{Placement, Table};
 
 use super::{
     claim::{Claim, Part, Shown, show},
@@ -24,6 +24,10 @@ use crate::{
 /// A claim makes so many only if as many of its rows share one device and time.
 const FILES_PER_CLAIM: usize = 1_024;
 
+/// A file spends about a hundred bytes on each field of each device, which for many devices with a
+/// row or two is hundreds of times what the rows take in the store.
+const OVERHEAD_BYTES_PER_POLL: usize = 16 << 20;
+
 /// What has become of some claims.
 #[derive(Default)]
 pub(super) struct Packed {
@@ -32,6 +36,7 @@ pub(super) struct Packed {
     pub(super) passed: Vec<Commit>,
     /// Rows that are left for another poll.
     pub(super) unused: Vec<Commit>,
+    pub(super) overhead_bytes: usize,
 }
 
 pub(super) struct Packer<'a> {
@@ -44,6 +49,10 @@ pub(super) struct Packer<'a> {
 impl Packer<'_> {
     /// There is a payload for each of the claim's parts to read.
     pub(super) fn pack(&self, payloads: Vec<Bytes>, packed: &mut Packed) -> Result<()> {
+        if packed.overhead_bytes >= OVERHEAD_BYTES_PER_POLL {
+            packed.unused.push(self.claim.passed_over());
+            return Ok(());
+        }
         let settings = &self.topic.settings;
         if let ([part], [payload], Format::Records) =
             (&self.claim.parts[..], &payloads[..], settings.format())
@@ -96,15 +105,17 @@ impl Packer<'_> {
         packed: &mut Packed,
     ) -> Result<()> {
         let (mut files, mut run_count, mut end) = (Vec::<File>::new(), 0, u64::MAX);
-        for (row, (layer, position)) in
-            table.layers().zip(shown.iter().cloned().flatten()).enumerate()
-        {
-            if layer == FILES_PER_CLAIM || run_count == RUNS_PER_CLAIM {
+        let placed = table.placements().zip(shown.iter().cloned().flatten());
+        for (row, (Placement { layer, overhead_bytes }, position)) in placed.enumerate() {
+            let is_too_large =
+                overhead_bytes > 0 && packed.overhead_bytes >= OVERHEAD_BYTES_PER_POLL;
+            if layer == FILES_PER_CLAIM || run_count == RUNS_PER_CLAIM || is_too_large {
                 end = position;
                 let rest = self.claimed_except(&[], end..u64::MAX);
                 packed.unused.push(Commit { passed: rest, ..self.claim.commit_of_nothing() });
                 break;
             }
+            packed.overhead_bytes += overhead_bytes;
             files.resize_with(files.len().max(layer + 1), File::default);
             run_count += usize::from(files[layer].add(row, position));
         }

@@ -107,8 +107,12 @@ impl Offers {
         let holds_rows_back = |want: &Want| {
             self.is_snapshot && state.progress(want.tap).is_some_and(|it| it.sampling.held_rows > 0)
         };
+        // Rows that went out before the topic had its processor must first be settled, or come back.
         let unsampled = |want: &Want| {
-            want.sampled_into.filter(|_| want.has_free_rows(&state) || holds_rows_back(want))
+            let pending = state.pending(want.tap);
+            let is_due = !pending.is_empty() || holds_rows_back(want);
+            want.sampled_into
+                .filter(|_| is_due && !pending.iter().any(|run| want.taken.overlaps(run)))
         };
         let pending = |want: &Want| {
             let progress = state.progress(want.tap).filter(|_| !holds_rows_back(want))?;

@@ -68,7 +68,7 @@ impl Node {
                 self.ask_leader_with(GroupId::Catalog, ask).await??;
             let (catalog, has_claims) =
                 (self.catalog_at(catalog_version).await?, !claims.is_empty());
-            let Packed { messages, passed, unused } =
+            let Packed { messages, passed, unused, .. } =
                 self.read_claims(claims, catalog.clone()).await?;
             let gaps: Vec<Gap> =
                 gaps.iter().filter_map(|gap| report(gap, &catalog)).try_collect()?;
@@ -106,7 +106,7 @@ impl Node {
             let (mut packed, precision) = (Packed::default(), catalog.cluster().precision);
             for (claims, payloads) in read {
                 let Some(mut payloads) = payloads.map(Vec::into_iter) else {
-                    packed.unused.extend(claims.iter().rev().map(Claim::passed_over));
+                    packed.unused.extend(claims.iter().map(Claim::passed_over));
                     continue;
                 };
                 for claim in &claims {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use runnel_storage::codec;
 
 use crate::{
-    error::{Result, error},
+    error::{Error, Result, error},
     region::Commit,
 };
 
@@ -13,7 +13,11 @@ pub(super) fn write(commit: &Commit) -> Result<Bytes> {
 }
 
 pub(super) fn read(receipt: &[u8]) -> Result<Commit> {
-    codec::decode(receipt).map_err(|_| error!(Invalid, "this is not the receipt of a message"))
+    codec::decode(receipt).map_err(|_| unreadable())
+}
+
+pub(super) fn unreadable() -> Error {
+    error!(Invalid, "this is not the receipt of a message")
 }
 
 /// The part of a commit that covers its first `rows` delivered rows.

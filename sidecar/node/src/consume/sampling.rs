@@ -44,12 +44,21 @@ impl Ask for Sample {
         let steps = catalog.feeds_read_by(self.subscription).into_iter().filter_map(|input| {
             let samples = input.sampled_into.filter(|it| self.partitions.contains(it))?;
             let progress = state.progress(&input)?;
-            let pending = progress.pending(state.log(input.partition)).into_iter().next();
+            let log = state.log(input.partition);
+            let pending = progress.pending(log).into_iter().next();
             let is_due = pending.is_some()
                 || topic.settings.mode() == Mode::Snapshot && progress.sampling.held_rows > 0;
             let (leader, topic, sampling) =
                 (leader.clone(), topic.clone(), progress.sampling.clone());
-            is_due.then_some(Step { leader, topic, input, samples, pending, sampling })
+            is_due.then_some(Step {
+                leader,
+                topic,
+                input,
+                samples,
+                pending,
+                sampling,
+                read_end: log.end,
+            })
         });
         // A table's copy comes first, and must be finished before its changes are begun.
         let steps = steps.unique_by(|step| step.samples).collect_vec();
@@ -89,6 +98,8 @@ struct Step {
     /// None at a snapshot's end, where the rows that were held back are let go.
     pending: Option<Range<u64>>,
     sampling: Sampling,
+    /// Where the input stands when nothing is pending.
+    read_end: u64,
 }
 
 impl Step {
@@ -102,7 +113,7 @@ impl Step {
         let mut step = SampleStep {
             reader: self.input.reader,
             input: self.input.partition,
-            positions: 0..0,
+            positions: self.read_end..self.read_end,
             sampling: Sampling { number: self.sampling.number + 1, ..self.sampling.clone() },
             samples: self.samples,
             output: None,

@@ -4,6 +4,7 @@
 //! A *position* counts a partition's rows from 0 without gaps. It is also the row's offset, unless
 //! the row inherited one from a parent stream.
 
+mod apply;
 mod batch;
 mod command;
 mod keys;
@@ -15,6 +16,7 @@ mod read;
 mod remote;
 mod replica;
 mod state;
+mod trail;
 
 use std::sync::Arc;
 

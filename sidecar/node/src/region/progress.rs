@@ -4,7 +4,7 @@ use bytes::Bytes;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Log, Marker, Reads, SampleStep, Step};
+use super::{Commit, Log, Marker, Reads, SampleStep, Step, trail::Trail};
 use crate::catalog::Epoch;
 
 /// How far one reader has come in one partition.
@@ -18,6 +18,7 @@ pub(crate) struct Progress {
     end: Option<u64>,
     pub(crate) epoch: Epoch,
     pub(crate) sampling: Sampling,
+    pub(super) trail: Option<Trail>,
     /// Lost rows that are no longer among the [`Self::gaps`].
     pub(crate) settled_lost_rows: u64,
     /// Rows that a subscription was given and committed, or that a stage took in.
@@ -62,16 +63,37 @@ impl Progress {
             progress.seek(position, log);
         }
         let sampling = Sampling { number: progress.sampling.number + 1, ..Sampling::default() };
-        Self { epoch: marker.epoch, sampling, ..progress }
+        Self { epoch: marker.epoch, sampling, trail: None, ..progress }
     }
 
-    /// The expired rows that are held for this reader stay within its reach.
+    /// The expired rows that are held for this reader stay within its reach, and a seek to the
+    /// oldest row leaves the gaps before it to be reported.
     fn seek(&mut self, position: u64, log: Log) {
         let first_held = self.pending(log).first().map_or(u64::MAX, |run| run.start);
         let oldest = log.kept.position.min(first_held).max(log.start).max(self.first);
-        self.settled_lost_rows += count_rows(&self.gaps(log));
+        let gaps = self.gaps(log);
         self.done.clear();
         self.finish(0..position.max(oldest).min(self.end.unwrap_or(log.end)));
+        match position <= log.start {
+            true => gaps.into_iter().for_each(|gap| self.done.remove(gap)),
+            false => self.settled_lost_rows += count_rows(&gaps),
+        }
+    }
+
+    /// Makes the rows from `position` on count as unread again.
+    pub(super) fn reopen(&mut self, position: u64) {
+        self.done.remove(position..u64::MAX);
+    }
+
+    /// Takes over the figures of a record that is about to go.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        self.rows_read += other.rows_read;
+        self.settled_lost_rows += other.settled_lost_rows;
+        self.last_commit_nanos = self.last_commit_nanos.max(other.last_commit_nanos);
+    }
+
+    pub(super) fn first_undone(&self, end: u64) -> Option<u64> {
+        self.undone(&(0..end)).first().map(|run| run.start)
     }
 
     /// The positions that were removed before they were read.
@@ -177,11 +199,14 @@ mod tests {
     }
 
     #[test]
-    fn a_seek_keeps_held_rows_counts_lost_ones_and_shuts_out_earlier_commits() {
+    fn a_seek_keeps_held_rows_and_gaps_and_shuts_out_earlier_commits() {
         let log = log(2, 4, 6);
         let mut progress = Progress::at_marker(None, &marker(Reads::Whole, Some(0)), log);
         progress.commit(&Commit { delivered: vec![2..3, 4..6], ..nothing() }, log, 0);
         assert_eq!(rows(progress.pending(log)), [2, 3, 4, 5]);
+        assert_eq!(rows(progress.gaps(log)), [0, 1]);
+
+        let progress = Progress::at_marker(Some(progress), &marker(Reads::Whole, Some(5)), log);
         assert_eq!((progress.settled_lost_rows, progress.gaps(log)), (2, Vec::new()));
     }
 

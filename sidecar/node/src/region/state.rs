@@ -1,16 +1,11 @@
-use std::{cmp, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
-use bytes::Bytes;
 use imbl::OrdMap;
-use runnel_consensus::{Applying, Machine, Verdict};
 use runnel_model::{Id, PartitionId};
-use runnel_storage::{PayloadKey, Records, Result, codec};
+use runnel_storage::PayloadKey;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Append, Batch, Boundary, Command, Commit, Log, Marker, Order, Progress, SampleStep, Stamp,
-    Step, batch::Arrival, keys,
-};
+use super::{Log, Progress, batch::Arrival, trail::Trail};
 use crate::catalog::{Extent, Tap};
 
 /// The part of a region that is kept in memory. Batches and tables are read from the store.
@@ -18,14 +13,14 @@ use crate::catalog::{Extent, Tap};
 pub(crate) struct State {
     /// A catalog of this version or a later one explains all that is here.
     pub(crate) catalog_version: u64,
-    logs: OrdMap<PartitionId, Log>,
-    progress: OrdMap<(Id, PartitionId), Arc<Progress>>,
+    pub(super) logs: OrdMap<PartitionId, Log>,
+    pub(super) progress: OrdMap<(Id, PartitionId), Arc<Progress>>,
 }
 
 /// The last that a partition has seen of a writer.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Mark {
-    sequence: u64,
+    pub(super) sequence: u64,
     pub(super) seen_nanos: i64,
 }
 
@@ -75,234 +70,31 @@ impl State {
         self.progress.get(&(reader, partition)).cloned()
     }
 
+    /// The first position that the feed's reader may still need. Before its marker, that is any.
+    pub(crate) fn first_needed(&self, feed: impl Into<Tap>) -> u64 {
+        let feed = feed.into();
+        let log = self.log(feed.partition);
+        let Some(progress) = self.progress(feed) else { return log.start };
+        let unread = progress.pending(log).first().map_or(log.end, |run| run.start);
+        self.input_behind_samples(feed.reader, &progress)
+            .map_or(unread, |input| input.max(log.start).min(unread))
+    }
+
+    /// None if all that a processor has made of this `input` is committed.
+    pub(super) fn input_behind_samples(&self, reader: Id, input: &Progress) -> Option<u64> {
+        let trail = input.trail?;
+        Some(trail.input_behind(self.first_uncommitted(reader, &trail)?))
+    }
+
+    pub(super) fn first_uncommitted(&self, reader: Id, trail: &Trail) -> Option<u64> {
+        self.find_progress(reader, trail.samples).unwrap_or_default().first_undone(trail.end)
+    }
+
     /// The positions that the feed's reader has still to read.
     pub(crate) fn pending(&self, feed: impl Into<Tap>) -> Vec<Range<u64>> {
         let feed = feed.into();
         self.progress(feed)
             .map(|progress| progress.pending(self.log(feed.partition)))
             .unwrap_or_default()
-    }
-}
-
-impl Machine for State {
-    type Command = Order;
-
-    fn load(records: &Records) -> Result<Self> {
-        Ok(Self {
-            catalog_version: records.read(keys::CATALOG_VERSION)?.unwrap_or(0),
-            logs: records.values::<(PartitionId, Log)>(keys::LOGS).collect::<Result<_>>()?,
-            progress: records
-                .values::<((Id, PartitionId), Arc<Progress>)>(keys::PROGRESS)
-                .collect::<Result<_>>()?,
-        })
-    }
-
-    fn payload_of(key: &[u8], value: &[u8]) -> Result<Option<PayloadKey>> {
-        let payload = |partition| Ok(codec::decode::<Batch>(value)?.payload_key(partition));
-        keys::partition_of_batch(key).map(payload).transpose()
-    }
-
-    fn apply(&mut self, order: Order, applying: &mut Applying<'_>) -> Result<Verdict> {
-        let Order { catalog_version, command } = order;
-        if catalog_version > self.catalog_version {
-            self.catalog_version = catalog_version;
-            applying.changes.write(keys::CATALOG_VERSION, &catalog_version)?;
-        }
-        let mut change = Change { state: self, applying };
-        match command {
-            Command::Append { now_nanos, appends } => return change.append_all(appends, now_nanos),
-            Command::Step { now_nanos, step } => return change.step(*step, now_nanos),
-            Command::Sample { now_nanos, step } => return change.sample(*step, now_nanos),
-            Command::Expire(ends) => {
-                ends.into_iter()
-                    .try_for_each(|(partition, kept)| change.expire(partition, kept))?;
-            }
-            Command::Start(markers) => markers.into_iter().try_for_each(|it| change.start(it))?,
-            Command::Commit { now_nanos, commits } => {
-                let together = commits.chunk_by(|one, other| {
-                    (one.reader, one.partition) == (other.reader, other.partition)
-                });
-                together.into_iter().try_for_each(|commits| change.commit(commits, now_nanos))?;
-            }
-            Command::Trim { partition, ends } => change.trim(partition, &ends)?,
-            Command::Erase { partition, keys, is_last } => {
-                change.erase(partition, &keys, is_last)?
-            }
-            Command::ForgetReaders(readers) => {
-                for (reader, partition) in readers {
-                    self.progress.remove(&(reader, partition));
-                    applying.changes.remove(keys::progress(reader, partition));
-                }
-            }
-            Command::ForgetClients { before_nanos, keys } => {
-                for key in keys.iter().map(|key| [keys::CLIENTS, key].concat()) {
-                    if applying
-                        .read::<Mark>(&key)?
-                        .is_some_and(|mark| mark.seen_nanos < before_nanos)
-                    {
-                        applying.changes.remove(key);
-                    }
-                }
-            }
-        }
-        Ok(Verdict::Applied)
-    }
-}
-
-/// Keeps the state in memory and its records in step.
-struct Change<'a, 'b> {
-    state: &'a mut State,
-    applying: &'a mut Applying<'b>,
-}
-
-impl Change<'_, '_> {
-    fn append_all(&mut self, appends: Vec<Append>, now_nanos: i64) -> Result<Verdict> {
-        for append in &appends {
-            if let Some(stamp) = &append.stamp
-                && stamp.after > 0
-                && stamp.after > self.last_sequence(append.partition, stamp)?
-            {
-                return Ok(Verdict::Stale);
-            }
-        }
-        appends.into_iter().try_for_each(|append| self.append(append, now_nanos))?;
-        Ok(Verdict::Applied)
-    }
-
-    fn append(
-        &mut self,
-        Append { partition, class, stamp, batches }: Append,
-        now_nanos: i64,
-    ) -> Result<()> {
-        if let Some(stamp) = stamp {
-            if stamp.sequence <= self.last_sequence(partition, &stamp)? {
-                return Ok(());
-            }
-            let mark = Mark { sequence: stamp.sequence, seen_nanos: now_nanos };
-            self.applying.changes.write(keys::mark(partition, stamp.writer), &mark)?;
-        }
-        let mut log = self.state.log(partition);
-        for (slot, summary) in batches {
-            let arrival = Arrival { entry: self.applying.entry, slot };
-            let Boundary { position: start, bytes_before, arrival_nanos } =
-                log.next_boundary(now_nanos);
-            let batch = Batch { start, bytes_before, class, arrival, arrival_nanos, summary };
-            log.push(&batch);
-            self.applying.changes.write(keys::batch(partition, log.end), &batch)?;
-        }
-        self.put_log(partition, log)
-    }
-
-    fn last_sequence(&self, partition: PartitionId, stamp: &Stamp) -> Result<u64> {
-        let mark: Option<Mark> = self.applying.read(&keys::mark(partition, stamp.writer))?;
-        Ok(mark.unwrap_or_default().sequence)
-    }
-
-    fn step(&mut self, step: Step, now_nanos: i64) -> Result<Verdict> {
-        let mut progress = self.progress(step.reader, step.input);
-        let pending = progress.pending(self.state.log(step.input));
-        if pending.first().is_none_or(|next| next.start != step.positions.start) {
-            return Ok(Verdict::Stale);
-        }
-        progress.step(&step);
-        self.put_progress(step.reader, step.input, progress)?;
-        if let Some(output) = step.output {
-            for (key, value) in step.table_rows {
-                self.applying.changes.put(keys::table_row(output.partition, &key), value);
-            }
-            self.append(output, now_nanos)?;
-        }
-        Ok(Verdict::Applied)
-    }
-
-    fn sample(&mut self, step: SampleStep, now_nanos: i64) -> Result<Verdict> {
-        let mut progress = self.progress(step.reader, step.input);
-        if step.sampling.number != progress.sampling.number + 1 {
-            return Ok(Verdict::Stale);
-        }
-        progress.sample(&step);
-        self.put_progress(step.reader, step.input, progress)?;
-        for (device, memory) in step.devices {
-            self.applying.changes.put(keys::table_row(step.samples, &device), memory);
-        }
-        step.output.into_iter().try_for_each(|output| self.append(output, now_nanos))?;
-        Ok(Verdict::Applied)
-    }
-
-    fn start(&mut self, marker: Marker) -> Result<()> {
-        let Marker { reader, partition, epoch, .. } = marker;
-        let earlier = self.state.find_progress(reader, partition).map(Arc::unwrap_or_clone);
-        if earlier.as_ref().is_some_and(|earlier| earlier.epoch >= epoch) {
-            return Ok(());
-        }
-        self.put_progress(
-            reader,
-            partition,
-            Progress::at_marker(earlier, &marker, self.state.log(partition)),
-        )
-    }
-
-    /// All of `commits` are of one reader and partition.
-    fn commit(&mut self, commits: &[Commit], now_nanos: i64) -> Result<()> {
-        let [Commit { reader, partition, .. }, ..] = *commits else { return Ok(()) };
-        let (mut progress, log) = (self.progress(reader, partition), self.state.log(partition));
-        commits.iter().for_each(|commit| progress.commit(commit, log, now_nanos));
-        self.put_progress(reader, partition, progress)
-    }
-
-    fn expire(&mut self, partition: PartitionId, kept: Boundary) -> Result<()> {
-        let Some(mut log) = self.state.find_log(partition) else { return Ok(()) };
-        log.kept = cmp::max_by_key(log.kept, kept, |boundary| boundary.position);
-        self.put_log(partition, log)
-    }
-
-    fn trim(&mut self, partition: PartitionId, ends: &[u64]) -> Result<()> {
-        let Some(mut log) = self.state.find_log(partition) else { return Ok(()) };
-        for key in ends.iter().map(|end| keys::batch(partition, *end)) {
-            if let Some(batch) = self.applying.read::<Batch>(&key)?
-                && batch.start == log.start
-            {
-                log.start = batch.positions().end;
-                log.bytes -= batch.summary.bytes;
-                log.trimmed = Some(batch.arrival);
-                self.applying.changes.remove(key);
-            }
-        }
-        self.put_log(partition, log)
-    }
-
-    fn erase(&mut self, partition: PartitionId, keys: &[Bytes], is_last: bool) -> Result<()> {
-        let contents = keys::contents(partition);
-        keys.iter().for_each(|key| self.applying.changes.remove([&contents[..], key].concat()));
-        if is_last {
-            self.state.logs.remove(&partition);
-            self.applying.changes.remove(keys::log(partition));
-            return Ok(());
-        }
-        // A late reader must take the missing batches for removed, and not for damage.
-        let mut log = self.state.log(partition);
-        log.start = log.end;
-        self.put_log(partition, log)
-    }
-
-    fn progress(&self, reader: Id, partition: PartitionId) -> Progress {
-        self.state.find_progress(reader, partition).map(Arc::unwrap_or_clone).unwrap_or_default()
-    }
-
-    fn put_progress(
-        &mut self,
-        reader: Id,
-        partition: PartitionId,
-        progress: Progress,
-    ) -> Result<()> {
-        let key = (reader, partition);
-        self.applying.changes.write(keys::progress(reader, partition), &(key, &progress))?;
-        self.state.progress.insert(key, Arc::new(progress));
-        Ok(())
-    }
-
-    fn put_log(&mut self, partition: PartitionId, log: Log) -> Result<()> {
-        self.state.logs.insert(partition, log);
-        self.applying.changes.write(keys::log(partition), &(partition, log))
     }
 }

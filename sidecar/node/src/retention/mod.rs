@@ -46,10 +46,14 @@ impl RegionLeader {
         let mut ends = Vec::new();
         for (partition, log) in state.logs().collect_vec() {
             let Some(stream) = catalog.streams.get(partition.stream) else { continue };
+            // The processor will not make these again, and an edit may bring their stream back.
+            if catalog.holds_samples(partition) && !readers.contains_key(&partition) {
+                continue;
+            }
             let kept = kept_from(stream, partition, log);
             let mut end = kept.position;
             for feed in readers.get(&partition).into_iter().flatten() {
-                let needed = first_needed(state, feed)..end;
+                let needed = state.first_needed(*feed)..end;
                 if !needed.is_empty() {
                     let mut hold = hold_for(catalog, feed);
                     hold.bytes = shares.of_hold(feed, state, hold.bytes).await;
@@ -159,14 +163,6 @@ fn kept_from(stream: &Stream, partition: PartitionId, log: Log) -> Boundary {
     let keeps_none =
         partition.copy_for.is_some() || stream.retention_class() == RetentionClass::Transient;
     if keeps_none { log.end_boundary() } else { log.kept }
-}
-
-/// A reader whose marker is not in yet may need any row.
-fn first_needed(state: &State, feed: &Feed) -> u64 {
-    let log = state.log(feed.partition);
-    state
-        .progress(feed)
-        .map_or(log.start, |it| it.pending(log).first().map_or(log.end, |run| run.start))
 }
 
 /// How much of what a partition does not keep is held for this reader.

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use runnel_model::Id;
 
-use super::{first_needed, kept_from};
+use super::kept_from;
 use crate::{
     Node,
     catalog::{Catalog, Feed, Stream},
@@ -75,7 +75,7 @@ impl<'a> Shares<'a> {
 fn held_bytes(state: &State, feed: &Feed) -> u64 {
     let log = state.log(feed.partition);
     let kept = kept_from(&feed.stream, feed.partition, log);
-    let held_rows = kept.position.saturating_sub(first_needed(state, feed));
+    let held_rows = kept.position.saturating_sub(state.first_needed(feed));
     let row_bytes = log.bytes_up_to(kept).div_ceil(kept.position.saturating_sub(log.start).max(1));
     held_rows * row_bytes
 }
