@@ -29,14 +29,21 @@ const CLOCK_MARGIN: Duration = Duration::from_hours(24);
 impl Node {
     pub(crate) async fn run_upkeep(self) {
         let mut written_bytes = self.store.written_bytes();
+        self.pause(&mut written_bytes).await;
         loop {
-            self.pause(&mut written_bytes).await;
             self.cuts.drop_abandoned(self.pace());
             for (_, member) in self.members() {
                 log_failure(member.purge_log().await.map_err(Into::into));
             }
             let node = self.clone();
-            log_failure(blocking(move || node.reclaim_payloads()).await);
+            match blocking(move || node.reclaim_payloads()).await {
+                // More may be waiting.
+                Ok(generations @ 1..) => tracing::debug!(generations, "gave back disk space"),
+                outcome => {
+                    log_failure(outcome.map(drop));
+                    self.pause(&mut written_bytes).await;
+                }
+            }
         }
     }
 
@@ -49,7 +56,7 @@ impl Node {
     }
 
     /// A payload lives while its entry is in the Raft log, or its batch in a partition.
-    fn reclaim_payloads(&self) -> Result<()> {
+    fn reclaim_payloads(&self) -> Result<usize> {
         let (topology, mut replicas) = (self.catalog.state().topology.clone(), HashMap::new());
         for replica in self.regions.iter().filter_map(|region| region.replica()) {
             // In this order, the state has applied every entry that has been purged.
@@ -61,11 +68,7 @@ impl Node {
             None if !topology.is_foreign(SeatId(shelf.0), self.membership.node) => Fate::Pinned,
             _ => Fate::Dead,
         };
-        match self.store.reclaim(fate)? {
-            0 => {}
-            generations => tracing::debug!(generations, "gave back disk space"),
-        }
-        Ok(())
+        Ok(self.store.reclaim(fate)?)
     }
 }
 

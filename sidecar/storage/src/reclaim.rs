@@ -38,6 +38,10 @@ impl Estimate {
     fn bytes(&self) -> u64 {
         self.dead_bytes + self.live_bytes
     }
+
+    fn is_cheap(&self) -> bool {
+        self.live_bytes * SMALL_PART <= self.bytes()
+    }
 }
 
 impl Store {
@@ -80,12 +84,12 @@ impl Store {
                 RetentionClass::Lasting => (8, 0),
                 _ => (4, estimates.iter().map(Estimate::bytes).fold(least_bytes, u64::max)),
             };
-            let has_excess = estimates.iter().map(|it| it.dead_bytes).sum::<u64>() > allowed_bytes;
+            let costly = estimates.iter().filter(|it| !it.is_cheap());
+            let has_excess = costly.map(|it| it.dead_bytes).sum::<u64>() > allowed_bytes;
             wasteful.extend(estimates.into_iter().filter(|it| {
-                let is_cheap = it.live_bytes * SMALL_PART <= it.bytes();
                 let is_slight = self.generations().is_open(&it.generation)
                     && it.dead_bytes * SMALL_PART < least_bytes;
-                (is_cheap || has_excess && it.dead_bytes * parts >= it.bytes()) && !is_slight
+                (it.is_cheap() || has_excess && it.dead_bytes * parts >= it.bytes()) && !is_slight
             }));
         }
         wasteful.sort_by_key(|it| it.live_bytes);

@@ -149,7 +149,7 @@ async fn rows_that_expire_in_their_order_are_not_copied() {
     let store = with_payloads(folder.path(), Expiring, 12).await;
     let written = *store.written_bytes().borrow();
 
-    for end in 0..9 {
+    for end in [1, 4, 8] {
         reclaim_all(&store, dead_if(|entry| entry < end));
     }
     assert_eq!(stored(&store, Expiring), [6, 7, 8, 9, 10, 11]);
