@@ -101,7 +101,8 @@ def test_every_value_of_thousands_of_devices_comes_back_and_a_second_run_adds_on
     assert sum(file["rows"] for file in save(node_address, backup)) == len(second)
     assert read_all(backup, "readings", columns) == as_stored(first + second, columns)
 
-    # The reader skips chunks by their statistics. Asked for several fields, it adds rows of nulls, in its own files too.
+    # This makes the reader skip chunks by their statistics. Asked for several fields in a range of
+    # times, it adds rows of nulls from outside it, even in its own files.
     recent, columns = [row for row in first + second if 0 <= row["time"] <= 50], ["site", "device", "model"]
     assert read_all(backup, "readings", columns, 0, 50) == as_stored(recent, columns)
 

@@ -19,7 +19,7 @@ async fn expired_rows_leave_queries_and_new_groups_at_once_and_stay_for_those_th
     for topic in ["past", "live"] {
         node.consumer(topic, topic).await.close().await.unwrap();
     }
-    node.declare_rows(&format!("retention: {{bytes: {}}}", 2 * batch_bytes().await));
+    node.declare_rows(&format!("retention: {{bytes: {}}}", 3 * batch_bytes().await - 1));
 
     assert_eq!(node.stored(), sorted(30..50));
     node.declare_rows("retention: {bytes: -1}");
@@ -32,6 +32,9 @@ async fn expired_rows_leave_queries_and_new_groups_at_once_and_stay_for_those_th
         assert_eq!(numbers_in(&drain(&mut node.consumer(topic, topic).await).await), sorted(0..50));
     }
     assert!(node.sql("SHOW SUBSCRIPTIONS DETAILS").iter().all(|row| row["LostRows"] == 0));
+
+    node.declare_rows("retention: {bytes: 1}");
+    assert_eq!(node.stored(), sorted(40..50));
 }
 
 #[tokio::test]
@@ -72,7 +75,7 @@ async fn a_group_past_its_topics_limit_is_told_of_the_gap_until_it_commits() {
     let (mut node, bytes) = (TestNode::start(), batch_bytes().await);
     node.sql(&format!(
         "CREATE TOPIC t WITH ('mode' = 'incremental', 'retention.bytes' = '{}')",
-        3 * bytes
+        2 * bytes + 1
     ));
     node.consumer("g", "t").await.close().await.unwrap();
     node.declare_rows(&format!("retention: {{bytes: {}}}", 2 * bytes));

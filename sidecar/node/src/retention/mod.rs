@@ -18,6 +18,15 @@ use crate::{
 
 pub(crate) type Readers<'a> = HashMap<PartitionId, Vec<&'a Feed>>;
 
+/// What becomes of the batch that a limit in bytes runs through.
+#[derive(Clone, Copy)]
+enum Straddler {
+    /// A stream's limit is the most that it keeps. Its newest batch stays, or none could be read.
+    Goes,
+    /// A topic's limit is the least that it holds.
+    Stays,
+}
+
 impl RegionLeader {
     /// Whoever is about to read calls this too, so that rows stop being readable at once.
     pub(crate) async fn expire(&self, partitions: &[PartitionId]) -> Result<()> {
@@ -60,7 +69,7 @@ impl RegionLeader {
                     end = match hold {
                         Retention::UNLIMITED => needed.start,
                         _ => self
-                            .first_within(hold, partition, needed, kept)
+                            .first_within(hold, Straddler::Stays, partition, needed, kept)
                             .await?
                             .map_or(end, |it| it.position),
                     };
@@ -95,7 +104,7 @@ impl RegionLeader {
             }
             let end = log.end_boundary();
             let kept = self
-                .first_within(limits, partition, log.kept.position..log.end, end)
+                .first_within(limits, Straddler::Goes, partition, log.kept.position..log.end, end)
                 .await?
                 .unwrap_or(end);
             ends.extend((kept.position > log.kept.position).then_some((partition, kept)));
@@ -104,10 +113,11 @@ impl RegionLeader {
     }
 
     /// The start of the first batch at `positions` that is within `limits`, counting bytes back from
-    /// `top`. A batch is within them until those after it fill the limit, however large it is.
+    /// `top`.
     async fn first_within(
         &self,
         limits: Retention,
+        straddler: Straddler,
         partition: PartitionId,
         positions: Range<u64>,
         top: Boundary,
@@ -116,8 +126,11 @@ impl RegionLeader {
         let is_within = move |batch: &Batch| {
             let bytes_after =
                 top.bytes_before - batch.boundary().bytes_before - batch.summary.bytes;
-            batch.arrival_nanos >= oldest_nanos
-                && limits.bytes.is_none_or(|limit| bytes_after < limit)
+            let fits = |limit| match straddler {
+                Straddler::Goes => bytes_after == 0 || bytes_after + batch.summary.bytes <= limit,
+                Straddler::Stays => bytes_after < limit,
+            };
+            batch.arrival_nanos >= oldest_nanos && limits.bytes.is_none_or(fits)
         };
         blocking(move || {
             Ok(leader.search(partition, positions, is_within)?.as_ref().map(Batch::boundary))
