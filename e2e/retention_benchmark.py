@@ -10,19 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.commands import ROOT, Failed, Runnel, await_value
+from harness.commands import ROOT, Runnel, await_value, failure
 from harness.nodes import declare_stream, founded, megabytes, watched
 
 ROWS_PER_MEGABYTE = 10_000
 TURNS = 20
-
-
-def is_healthy(runnel: Runnel) -> bool:
-    try:
-        runnel("cluster", "status")
-    except Failed:
-        return False
-    return True
 
 
 def measure(runnel: Runnel, folders: list[Path], gigabytes: int) -> None:
@@ -65,7 +57,7 @@ def main() -> None:
         folders = [Path(parent, str(node)) for node in range(arguments.nodes)]
         with founded(folders) as runnel:
             runnel("cluster", "scale", str(arguments.nodes))
-            await_value(lambda: is_healthy(runnel), True)
+            await_value(lambda: failure(runnel, "cluster", "status"), "")
             measure(runnel, folders, arguments.gigabytes)
 
 

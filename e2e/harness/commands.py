@@ -62,6 +62,15 @@ class Runnel:
         return [json.loads(line) for line in run(*self.prefix, *arguments, stdin=stdin).splitlines()]
 
 
+def failure(runnel: Runnel, *arguments: str, stdin: str = "") -> str:
+    """What the command fails with, or nothing."""
+    try:
+        runnel(*arguments, stdin=stdin)
+    except Failed as error:
+        return str(error)
+    return ""
+
+
 @contextmanager
 def serving(data: Path, *flags: str) -> Iterator[tuple[str, subprocess.Popen[str]]]:
     """A node without Kubernetes: its address, and its process."""

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness.commands import PATIENCE_SECONDS, Failed, Runnel, await_value, run, running, serving
+from harness.commands import PATIENCE_SECONDS, Failed, Runnel, await_value, failure, run, running, serving
 from harness.nodes import declare_stream, founded, megabytes, watched
 
 
@@ -13,15 +13,6 @@ def small_disk(tmp_path):
     run("mount", "--types", "tmpfs", "--options", "size=1g", "tmpfs", str(tmp_path))
     yield tmp_path
     run("umount", str(tmp_path))
-
-
-def failure(runnel, *arguments, stdin=""):
-    """What the command fails with, or nothing."""
-    try:
-        runnel(*arguments, stdin=stdin)
-    except Failed as error:
-        return str(error)
-    return ""
 
 
 def test_a_nearly_full_disk_refuses_rows_and_recovers_when_a_stream_is_deleted(small_disk):

@@ -1,6 +1,6 @@
 //! Times, which are kept as nanoseconds since the epoch.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, ops::RangeInclusive, str::FromStr};
 
 use jiff::{Timestamp, civil, tz::Offset};
 use serde::{Deserialize, Serialize};
@@ -113,6 +113,10 @@ pub fn parse_date(text: &str) -> Result<civil::Date, Invalid> {
         )),
         _ => Err(invalid!("write the date like 2013-07-01")),
     }
+}
+
+pub fn overlap(one: &RangeInclusive<i64>, other: &RangeInclusive<i64>) -> bool {
+    one.start() <= other.end() && other.start() <= one.end()
 }
 
 /// RFC 3339 in UTC, with only as many fractional digits as it needs.

@@ -129,13 +129,11 @@ impl RegionLeader {
             }
         };
         let unread =
-            || state.find_progress(feed.reader, partition).unwrap_or_default().pending(log);
+            || state.find_progress(feed.reader, partition).unwrap_or_default().first_pending(log);
         Ok(match (feed.stream.is_table(), topic.settings.mode()) {
             (false, _) => position,
             // Changes that have been committed are on their way out.
-            (true, Mode::Incremental) => {
-                position.max(unread().first().map_or(log.end, |run| run.start))
-            }
+            (true, Mode::Incremental) => position.max(unread()),
             // The new copy has all of them.
             (true, _) => log.end,
         })

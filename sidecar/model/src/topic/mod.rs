@@ -9,7 +9,11 @@ pub use processor::{Processor, Tolerance};
 use serde::{Deserialize, Serialize};
 use source::Source;
 
-use crate::{Invalid, Retention, Schema, StreamName, invalid::choose, time::Precision};
+use crate::{
+    Invalid, Retention, Schema, StreamName,
+    invalid::choose,
+    time::{self, Precision},
+};
 
 /// A topic's parameters as the user gave them, under their SQL names.
 pub type Parameters = BTreeMap<String, String>;
@@ -141,10 +145,9 @@ impl TopicSettings {
 
     /// Whether all the rows of a batch whose times span `stored` are shown.
     pub fn shows_whole(&self, stored: &RangeInclusive<i64>) -> bool {
-        let (first, last) = (stored.start(), stored.end());
         match self.looseness.time {
-            true => first <= self.times.end() && self.times.start() <= last,
-            false => self.times.contains(first) && self.times.contains(last),
+            true => time::overlap(stored, &self.times),
+            false => self.times.contains(stored.start()) && self.times.contains(stored.end()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The rows that a poll is given, before they are read.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use arrow::{
     array::{AsArray, BooleanArray},
@@ -68,12 +68,6 @@ impl Claim {
     pub(super) fn passed_over(&self) -> Commit {
         Commit { passed: self.runs().collect(), ..self.commit_of_nothing() }
     }
-}
-
-/// Whether the batch's summary leaves it possible that any of its rows are at these `times`.
-pub(super) fn may_overlap(batch: &Batch, times: &RangeInclusive<i64>) -> bool {
-    let stored = &batch.summary.times;
-    stored.start() <= times.end() && times.start() <= stored.end()
 }
 
 /// The batch's rows at `runs` that are within the topic's times, with the columns of `schema`.

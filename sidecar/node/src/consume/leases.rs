@@ -190,15 +190,13 @@ impl Leases {
     }
 
     pub(super) fn in_flight(&self) -> HashMap<PartitionId, RangeSet<u64>> {
-        let of_partition = |(partition, leases)| {
-            let held = runs_where(leases, |lease| lease.holder().is_some() && !lease.is_gap());
-            (!held.is_empty()).then(|| (partition, held.into_iter().map(|(run, _)| run).collect()))
-        };
-        self.held
-            .iter()
-            .map(|(partition, leases)| (*partition, leases))
-            .filter_map(of_partition)
-            .collect()
+        let of_partitions = self.held.iter().filter_map(|(partition, leases)| {
+            let held =
+                leases.iter().filter(|(_, lease)| lease.holder().is_some() && !lease.is_gap());
+            let runs: RangeSet<u64> = held.map(|(run, _)| run.clone()).collect();
+            (!runs.is_empty()).then_some((*partition, runs))
+        });
+        of_partitions.collect()
     }
 
     fn of(&self, partition: PartitionId) -> impl Iterator<Item = (&Range<u64>, &Lease)> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 use rangemap::RangeSet;
 use runnel_language::Rows;
-use runnel_model::{Format, ipc, time::Precision};
+use runnel_model::{Format, Schema, ipc, time::Precision};
 use runnel_proto::{Message, message::Body};
 use runnel_tsfile::{Placement, Table};
 
@@ -54,9 +54,10 @@ impl Packer<'_> {
             return Ok(());
         }
         let settings = &self.topic.settings;
+        let schema = settings.columns_of(&self.stream.layout.schema);
         if let ([part], [payload], Format::Records) =
             (&self.claim.parts[..], &payloads[..], settings.format())
-            && self.is_unfiltered(part)
+            && self.is_unfiltered(part, &schema)
         {
             let commit = Commit { delivered: part.runs.clone(), ..self.claim.commit_of_nothing() };
             packed.messages.push(self.message(
@@ -66,7 +67,7 @@ impl Packer<'_> {
             )?);
             return Ok(());
         }
-        let schema = settings.columns_of(&self.stream.layout.schema);
+
         let parts = iter::zip(self.claim.parts_to_read(), payloads);
         let shown: Vec<Shown> = parts
             .map(|(it, payload)| show(&it.batch, &it.runs, payload, settings, &schema))
@@ -137,12 +138,11 @@ impl Packer<'_> {
     }
 
     /// Whether the stored bytes can go out as they are.
-    fn is_unfiltered(&self, Part { batch, runs, .. }: &Part) -> bool {
+    fn is_unfiltered(&self, Part { batch, runs, .. }: &Part, shown: &Schema) -> bool {
         let (settings, schema) = (&self.topic.settings, &self.stream.layout.schema);
         runs[..] == [batch.positions()]
             && settings.shows_whole(&batch.summary.times)
-            && [batch.summary.columns, settings.columns_of(schema).columns().len()]
-                == [schema.columns().len(); 2]
+            && [batch.summary.columns, shown.columns().len()] == [schema.columns().len(); 2]
     }
 
     /// The claim's rows that are `within` these positions, and not among `others`.

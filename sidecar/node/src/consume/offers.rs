@@ -11,7 +11,7 @@ use rangemap::RangeSet;
 use runnel_model::{Format, PartitionId, time};
 use serde::{Deserialize, Serialize};
 
-use super::claim::{Claim, Part, may_overlap};
+use super::claim::{Claim, Part};
 use crate::{
     Node,
     catalog::{Epoch, Tap},
@@ -109,10 +109,9 @@ impl Offers {
         };
         // Rows that went out before the topic had its processor must first be settled, or come back.
         let unsampled = |want: &Want| {
-            let pending = state.pending(want.tap);
+            let (samples, pending) = (want.sampled_into?, state.pending(want.tap));
             let is_due = !pending.is_empty() || holds_rows_back(want);
-            want.sampled_into
-                .filter(|_| is_due && !pending.iter().any(|run| want.taken.overlaps(run)))
+            (is_due && !pending.iter().any(|run| want.taken.overlaps(run))).then_some(samples)
         };
         let pending = |want: &Want| {
             let progress = state.progress(want.tap).filter(|_| !holds_rows_back(want))?;
@@ -201,7 +200,7 @@ impl Cursor<'_> {
         let bytes =
             batch.summary.bytes + missing * (NULL_COLUMN_BYTES + (end - start) * NULL_BYTES);
         Ok(Some(Part {
-            bytes: if may_overlap(&batch, self.times) { bytes } else { 0 },
+            bytes: if time::overlap(&batch.summary.times, self.times) { bytes } else { 0 },
             batch,
             runs,
         }))

@@ -13,7 +13,7 @@ use runnel_model::{Id, Mode, PartitionId, time};
 use runnel_storage::{RetentionClass, codec};
 use serde::{Deserialize, Serialize};
 
-use super::claim::{may_overlap, show};
+use super::claim::show;
 use crate::{
     Node,
     catalog::{Feed, Topic},
@@ -141,7 +141,7 @@ impl Step {
         for batch in self.leader.batches(step.input, &page)? {
             let run = page.start.max(batch.start)..page.end.min(batch.positions().end);
             step.positions = page.start..run.end;
-            if may_overlap(&batch, settings.times()) {
+            if time::overlap(&batch.summary.times, settings.times()) {
                 let payload = self.leader.payload(&batch.payload_key(step.input))?;
                 parts.push(show(&batch, &[run], payload, settings, sampler.schema)?.rows);
             }

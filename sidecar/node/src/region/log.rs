@@ -41,6 +41,11 @@ impl Log {
         }
     }
 
+    /// The first position that a query or a new reader gets.
+    pub(crate) fn first_readable(&self) -> u64 {
+        self.kept.position.max(self.start)
+    }
+
     pub(crate) fn kept_bytes(&self) -> u64 {
         self.end_bytes - self.kept.bytes_before
     }

@@ -43,7 +43,7 @@ pub(crate) struct Sampling {
 impl Progress {
     /// `earlier` is that of an epoch that is over.
     pub(super) fn at_marker(earlier: Option<Self>, marker: &Marker, log: Log) -> Self {
-        let oldest = log.kept.position.max(log.start);
+        let oldest = log.first_readable();
         let (first, next, end) = match marker.reads {
             Reads::Whole => (0, 0, None),
             Reads::Kept => (0, oldest, None),
@@ -69,8 +69,7 @@ impl Progress {
     /// The expired rows that are held for this reader stay within its reach, and a seek to the
     /// oldest row leaves the gaps before it to be reported.
     fn seek(&mut self, position: u64, log: Log) {
-        let first_held = self.pending(log).first().map_or(u64::MAX, |run| run.start);
-        let oldest = log.kept.position.min(first_held).max(log.start).max(self.first);
+        let oldest = log.kept.position.min(self.first_pending(log)).max(log.start).max(self.first);
         let gaps = self.gaps(log);
         self.done.clear();
         self.finish(0..position.max(oldest).min(self.end.unwrap_or(log.end)));
@@ -104,6 +103,11 @@ impl Progress {
     /// The positions of `log` that are still to be read, in order.
     pub(crate) fn pending(&self, log: Log) -> Vec<Range<u64>> {
         self.undone(&(log.start..self.end.unwrap_or(log.end)))
+    }
+
+    /// The end of `log` if nothing is pending.
+    pub(crate) fn first_pending(&self, log: Log) -> u64 {
+        self.pending(log).first().map_or(log.end, |run| run.start)
     }
 
     pub(crate) fn lag_rows(&self, log: Log) -> u64 {

@@ -75,7 +75,7 @@ impl State {
         let feed = feed.into();
         let log = self.log(feed.partition);
         let Some(progress) = self.progress(feed) else { return log.start };
-        let unread = progress.pending(log).first().map_or(log.end, |run| run.start);
+        let unread = progress.first_pending(log);
         self.input_behind_samples(feed.reader, &progress)
             .map_or(unread, |input| input.max(log.start).min(unread))
     }

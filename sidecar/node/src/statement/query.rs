@@ -63,8 +63,7 @@ impl Node {
         });
         let logs: HashMap<_, _> = try_join_all(asks).await?.into_iter().flatten().collect();
         let unread = source.partitions().map(|partition| {
-            let positions =
-                logs.get(&partition).map_or(0..0, |log| log.kept.position.max(log.start)..log.end);
+            let positions = logs.get(&partition).map_or(0..0, |log| log.first_readable()..log.end);
             Unread { region: region_of(&partition), partition, positions, after: None }
         });
         Ok(unread.collect())
