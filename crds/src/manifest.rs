@@ -23,7 +23,7 @@ pub struct Declared {
 
 #[derive(Debug, PartialEq)]
 pub enum Document {
-    Resource(Declared),
+    Resource(Box<Declared>),
     /// Something that only Kubernetes can act on, like a StorageCluster: its kind and name.
     ForKubernetes(String),
 }
@@ -81,9 +81,9 @@ fn read_resource<K: Attached>(mut value: Value) -> Result<Document, String> {
         return Err(format!("unknown field {field:?}"));
     }
     let (owner, declaration) = (resource.owner(), resource.declaration());
-    Ok(Document::Resource(Declared {
+    Ok(Document::Resource(Box::new(Declared {
         owner,
         declaration,
         deletion_policy: resource.deletion_policy(),
-    }))
+    })))
 }

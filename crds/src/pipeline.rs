@@ -40,6 +40,11 @@ pub struct PipelineSpec {
     /// Stops the definitions. They go on from where they stopped.
     #[serde(default)]
     pub paused: bool,
+    /// A new value permits the edits that come with it to drop the outputs they affect, and those of all
+    /// definitions below them, and to compute them again from what their parents retain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 255))]
+    pub rebuild: Option<String>,
     /// Whether an output is kept (Retain) or deleted (Delete) when its definition or this resource goes.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -71,12 +76,14 @@ pub struct Output {
     pub columns: Vec<Column>,
     /// The number of columns.
     pub column_count: i64,
-    /// The rows read from the parent.
+    /// The rows read from its parents.
     pub rows_in: i64,
     /// The rows produced. For a table, these are its changes.
     pub rows_out: i64,
     /// The rows still to be processed.
     pub lag_rows: i64,
+    /// The rows left out because the watermark had passed all their windows, or all their matches.
+    pub late_rows: i64,
     /// The rows that the parent's retention took while the definition was stopped.
     pub lost_rows: i64,
     /// The rows left out because of an error, such as a division by zero.
@@ -96,6 +103,7 @@ impl From<proto::OutputFigures> for Output {
             rows_in: signed(output.rows_in),
             rows_out: signed(output.rows_out),
             lag_rows: signed(output.lag_rows),
+            late_rows: signed(output.late_rows),
             lost_rows: signed(output.lost_rows),
             failed_rows: signed(output.failed_rows),
             last_error: output.last_error,
@@ -111,13 +119,15 @@ impl Attached for Pipeline {
     }
 
     fn declaration(&self) -> Declaration {
-        let PipelineSpec { database, definition, paused, deletion_policy, .. } = self.spec.clone();
+        let PipelineSpec { database, definition, paused, rebuild, deletion_policy, .. } =
+            self.spec.clone();
         let delete_removed = deletion_policy == DeletionPolicy::Delete;
         Declaration::Pipeline(proto::PipelineDeclaration {
             database,
             definition,
             paused,
             delete_removed,
+            rebuild: rebuild.unwrap_or_default(),
         })
     }
 

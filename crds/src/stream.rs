@@ -56,9 +56,30 @@ pub struct StreamSpec {
     /// Rows expire at whichever limit they reach first, and raising one brings none back. By default
     /// all are kept.
     pub retention: Option<Retention>,
+    /// How the rows' event times close the windows and joins that read this stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Watermark>,
     /// Whether the rows are kept (Retain) or deleted (Delete) when this resource is deleted.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+}
+
+const DURATION_PATTERN: &str = "^([0-9]+(ms|s|m|h|d))+$";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Watermark {
+    /// How far a partition's rows may be out of order, like 500ms or 2h. The default is 1s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(DURATION_PATTERN))]
+    pub lateness: Option<String>,
+    /// After this long without rows, a partition no longer holds the watermark back. The default is 1m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(DURATION_PATTERN))]
+    pub idle_timeout: Option<String>,
+    /// Once all partitions are idle, the watermark moves on with the wall clock, and so closes the last window.
+    #[serde(default)]
+    pub advance_when_idle: bool,
 }
 
 pub(crate) fn default_database() -> String {
@@ -124,6 +145,7 @@ impl Attached for Stream {
             self.spec.clone();
         let Retention { bytes: retention_bytes, ms: retention_ms } =
             self.spec.retention.unwrap_or_default();
+        let watermark = self.spec.watermark.clone().unwrap_or_default();
         let columns = columns.into_iter().map(Into::into).collect();
         Declaration::Stream(proto::StreamDeclaration {
             database,
@@ -133,6 +155,9 @@ impl Attached for Stream {
             allow_new_columns,
             retention_bytes,
             retention_ms,
+            watermark_lateness: watermark.lateness.unwrap_or_default(),
+            watermark_idle_timeout: watermark.idle_timeout.unwrap_or_default(),
+            watermark_advance_when_idle: watermark.advance_when_idle,
         })
     }
 

@@ -20,10 +20,10 @@ fn the_committed_definitions_are_current() {
 #[test]
 fn a_topic_keeps_dates_and_large_integers_as_they_were_written() {
     let text = format!("{TOPIC}spec: {{startTime: 2013-07-01, endTime: 1732924800000}}");
-    let [Document::Resource(Declared { declaration: Declaration::Topic(topic), .. })] =
-        &read_manifest(&text).unwrap()[..]
-    else {
-        panic!("not one topic");
+    let documents = read_manifest(&text).unwrap();
+    let [Document::Resource(declared)] = &documents[..] else { panic!("not one resource") };
+    let Declared { declaration: Declaration::Topic(topic), .. } = &**declared else {
+        panic!("not a topic")
     };
     assert_eq!(topic.parameters["start-time"], "2013-07-01");
     assert_eq!(topic.parameters["end-time"], "1732924800000");

@@ -508,12 +508,24 @@ spec:
                 - message: table cannot change; make a new resource instead
                   rule: self == oldSelf
               watermark:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: How the rows' event times close the windows and joins that read this stream.
+                nullable: true
+                properties:
+                  advanceWhenIdle:
+                    default: false
+                    description: Once all partitions are idle, the watermark moves on with the wall clock, and so closes the last window.
+                    type: boolean
+                  idleTimeout:
+                    description: After this long without rows, a partition no longer holds the watermark back. The default is 1m.
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h|d))+$
+                    type: string
+                  lateness:
+                    description: How far a partition's rows may be out of order, like 500ms or 2h. The default is 1s.
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h|d))+$
+                    type: string
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
             required:
             - cluster
             - table
@@ -683,11 +695,12 @@ spec:
                 description: Stops the definitions. They go on from where they stopped.
                 type: boolean
               rebuild:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: |-
+                  A new value permits the edits that come with it to drop the outputs they affect, and those of all
+                  definitions below them, and to compute them again from what their parents retain.
+                maxLength: 255
+                nullable: true
                 type: string
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
             required:
             - cluster
             - definition
@@ -794,6 +807,10 @@ spec:
                       description: The error of one of the last rows that failed.
                       nullable: true
                       type: string
+                    lateRows:
+                      description: The rows left out because the watermark had passed all their windows, or all their matches.
+                      format: int64
+                      type: integer
                     lostRows:
                       description: The rows that the parent's retention took while the definition was stopped.
                       format: int64
@@ -802,7 +819,7 @@ spec:
                       description: The output's name, with its database.
                       type: string
                     rowsIn:
-                      description: The rows read from the parent.
+                      description: The rows read from its parents.
                       format: int64
                       type: integer
                     rowsOut:
@@ -815,6 +832,7 @@ spec:
                   - failedRows
                   - kind
                   - lagRows
+                  - lateRows
                   - lostRows
                   - name
                   - rowsIn

@@ -42,11 +42,14 @@ pub struct Applying<'a> {
 
 impl Applying<'_> {
     /// Reads a record as the commands so far have left it.
+    pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.changes
+            .pending(key)
+            .map_or_else(|| self.committed.get(key), |value| Ok(value.cloned()))
+    }
+
     pub fn read<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
-        match self.changes.pending(key) {
-            Some(value) => value.map(|bytes: &Bytes| codec::decode(bytes)).transpose(),
-            None => self.committed.read(key),
-        }
+        self.get(key)?.map(|bytes| codec::decode(&bytes)).transpose()
     }
 }
 

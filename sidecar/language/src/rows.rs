@@ -1,8 +1,15 @@
+use std::sync::Arc;
+
 use arrow::{
-    array::{AsArray, BooleanArray, Int64Array, RecordBatch},
+    array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, TimestampNanosecondArray},
     compute::{FilterBuilder, concat, concat_batches},
+    datatypes::TimestampNanosecondType,
 };
-use runnel_model::{Invalid, Schema};
+use runnel_model::{ColumnType, Invalid, Schema};
+use serde::{Deserialize, Serialize};
+
+/// An error can quote the value at fault, and ends up in a resource's status.
+const ERROR_BYTES: usize = 300;
 
 /// A batch, with the offsets that its rows have in a stored stream, if they have any.
 #[derive(Debug, Clone, PartialEq)]
@@ -20,6 +27,15 @@ impl From<RecordBatch> for Rows {
 impl Rows {
     pub fn count(&self) -> usize {
         self.batch.num_rows()
+    }
+
+    pub fn times(&self) -> &[i64] {
+        self.batch.column(0).as_primitive::<TimestampNanosecondType>().values()
+    }
+
+    /// All but the first `count`.
+    pub fn skip(&self, count: usize) -> Self {
+        self.slice(count, self.count() - count)
     }
 
     pub fn slice(&self, start: usize, count: usize) -> Self {
@@ -50,16 +66,33 @@ impl Rows {
     }
 }
 
-/// The rows that failed on their own, while the rest of their batch went on.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Failures {
-    pub rows: u64,
-    pub last: Option<Invalid>,
+pub(crate) fn timestamps(nanos: impl IntoIterator<Item = i64>) -> ArrayRef {
+    Arc::new(
+        TimestampNanosecondArray::from_iter_values(nanos)
+            .with_data_type(ColumnType::Timestamp.arrow()),
+    )
 }
 
-impl Failures {
-    pub(crate) fn count(&mut self, cause: Invalid) {
-        self.rows += 1;
-        self.last = Some(cause);
+/// The rows that were left out, while the rest of their batch went on.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub late_rows: u64,
+    pub failed_rows: u64,
+    pub last_error: Option<String>,
+}
+
+impl Tally {
+    pub fn add(&mut self, later: &Self) {
+        self.late_rows += later.late_rows;
+        self.failed_rows += later.failed_rows;
+        self.last_error = later.last_error.clone().or(self.last_error.take());
+    }
+
+    pub(crate) fn fail(&mut self, Invalid(mut cause): Invalid) {
+        if cause.len() > ERROR_BYTES {
+            cause.replace_range(cause.floor_char_boundary(ERROR_BYTES).., "…");
+        }
+        self.failed_rows += 1;
+        self.last_error = Some(cause);
     }
 }

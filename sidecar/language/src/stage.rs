@@ -1,87 +1,95 @@
-use std::collections::HashMap;
-
-use arrow::{
-    array::{BooleanArray, RecordBatch, UInt32Array},
-    compute::take_record_batch,
-};
-use bytes::Bytes;
-use runnel_model::{Invalid, Name, Schema};
+use runnel_model::Name;
 
 use crate::{
-    Failures, Layout, Rows, StreamKind, aggregate::Aggregation, table, transform::Transform,
+    Layout, Source,
+    aggregate::Aggregation,
+    join::{IntervalJoin, Lookup},
+    syntax::Windows,
+    transform::Transforms,
 };
+
+const MILLISECOND: i64 = 1_000_000;
 
 /// The operators between one log and the next. They run on one partition at a time.
 #[derive(Debug, Clone)]
 pub struct Stage {
-    pub output: Layout,
-    pub(crate) transforms: Vec<Transform>,
-    pub(crate) aggregation: Option<Aggregation>,
+    pub input: Source,
+    /// Its place among the plan's logs.
+    pub output: usize,
+    pub(crate) layout: Layout,
+    pub(crate) before: Transforms,
+    pub(crate) operator: Option<(Stateful, Transforms)>,
+    /// The key, if the rows that come out are then to be stored in a table.
+    pub(crate) keeps_last_by: Option<Vec<Name>>,
 }
 
-/// All that a stage makes of some input. It must commit as a whole.
-#[derive(Debug)]
-pub struct Produced {
-    /// What the output's readers see.
-    pub rows: Rows,
-    /// The table's records that change, by key.
-    pub records: Vec<(Bytes, Bytes)>,
-    pub failures: Failures,
+/// An operator that remembers, or that looks up.
+#[derive(Debug, Clone)]
+pub(crate) enum Stateful {
+    /// Keeps its running rows in the output's table.
+    Table(Aggregation),
+    Running(Aggregation),
+    Windowed(Aggregation, Windows),
+    Lookup(Lookup),
+    Interval(IntervalJoin),
+}
+
+/// How a stage follows the watermark. It knows it as a *horizon*: the event time before which it takes
+/// no more rows and keeps no more state.
+#[derive(Debug, Clone, Copy)]
+pub enum Timing {
+    Windows(Windows),
+    Join { within: i64, is_outer: bool },
 }
 
 impl Stage {
-    /// `stored` finds the table's record for a key, as earlier runs have left it.
-    pub fn run<E: From<Invalid>>(
-        &self,
-        input: Rows,
-        stored: impl FnMut(&[u8]) -> Result<Option<Bytes>, E>,
-    ) -> Result<Produced, E> {
-        let mut failures = Failures::default();
-        let mut parts = vec![input];
-        for transform in &self.transforms {
-            for rows in std::mem::take(&mut parts) {
-                transform.run_isolating(&rows, &mut parts, &mut failures);
-            }
-        }
-        let mut rows = Rows::concat(self.transformed_schema(), &parts)?;
-        let mut records = Vec::new();
-        if let Some(aggregation) = &self.aggregation {
-            (rows.batch, records) = aggregation.update(&rows.batch, stored, &mut failures)?;
-        } else if let StreamKind::Table { key } = &self.output.kind {
-            (rows.batch, records) = keep_last(key, rows.batch, &mut failures)?;
-        }
-        rows.offsets = rows.offsets.filter(|_| self.output.has_offsets);
-        Ok(Produced { rows, records, failures })
-    }
-
     /// How wide the stage makes a row, by which to judge how many to give it at once.
     pub fn cells_per_row(&self) -> usize {
-        self.transforms.iter().map(Transform::cells_per_row).sum()
+        self.before.cells_per_row()
+            + self.operator.as_ref().map_or(0, |(_, after)| after.cells_per_row())
     }
 
-    fn transformed_schema(&self) -> &Schema {
-        match &self.aggregation {
-            Some(aggregation) => &aggregation.input,
-            None => &self.output.schema,
+    pub fn timing(&self) -> Option<Timing> {
+        match &self.operator.as_ref()?.0 {
+            Stateful::Windowed(_, windows) => Some(Timing::Windows(*windows)),
+            Stateful::Interval(join) => {
+                Some(Timing::Join { within: join.within, is_outer: join.outer.is_some() })
+            }
+            _ => None,
+        }
+    }
+
+    /// The parent whose table it looks rows up in.
+    pub fn joined_table(&self) -> Option<usize> {
+        match &self.operator {
+            Some((Stateful::Lookup(lookup), _)) => Some(lookup.table_side as usize),
+            _ => None,
         }
     }
 }
 
-/// Every row whose key fits, and a record for the last row of each key.
-fn keep_last(
-    key: &[Name],
-    batch: RecordBatch,
-    failures: &mut Failures,
-) -> Result<(RecordBatch, Vec<(Bytes, Bytes)>), Invalid> {
-    let keys = table::keys(&batch, key)?;
-    let mut last_rows = HashMap::new();
-    let fits = (0_u32..).zip(&keys).map(|(row, key)| {
-        let outcome = table::check_key(key).map(|()| last_rows.insert(key, row));
-        outcome.map_err(|cause| failures.count(cause)).is_ok()
-    });
-    let fits: BooleanArray = fits.collect();
+impl Timing {
+    /// For windows, it is the end of the last that is closed. `i64::MIN` stands for no time yet.
+    pub fn horizon(self, watermark: i64) -> i64 {
+        match self {
+            _ if watermark == i64::MIN => i64::MIN,
+            Self::Windows(Windows { hop, lateness, .. }) => {
+                let reached = watermark.saturating_add(MILLISECOND).saturating_sub(lateness);
+                reached.saturating_sub(reached.rem_euclid(hop))
+            }
+            Self::Join { within, .. } => watermark.saturating_sub(within),
+        }
+    }
 
-    let (keys, rows): (Vec<&Bytes>, Vec<u32>) = last_rows.into_iter().unzip();
-    let values = table::values(&take_record_batch(&batch, &UInt32Array::from(rows))?, &[])?;
-    Ok((Rows::from(batch).filter(&fits)?.batch, keys.into_iter().cloned().zip(values).collect()))
+    /// The watermark of the rows that are still to come out, once all before `horizon` is closed.
+    pub fn watermark_after(self, horizon: i64) -> i64 {
+        match self {
+            _ if horizon == i64::MIN => i64::MIN,
+            Self::Windows(Windows { size, hop, .. }) => {
+                horizon.saturating_sub(size - hop + MILLISECOND)
+            }
+            Self::Join { is_outer: true, .. } => horizon.saturating_sub(MILLISECOND),
+            Self::Join { within, .. } => horizon.saturating_add(within),
+        }
+    }
 }

@@ -3,10 +3,13 @@
 
 use arrow::{
     array::{ArrayRef, RecordBatch, new_null_array},
+    datatypes::DataType,
     row::{RowConverter, SortField},
 };
 use bytes::{BufMut, Bytes};
-use runnel_model::{Invalid, Name, Schema, invalid, limits, unsigned_zero};
+use runnel_model::{ColumnType, Invalid, Name, Schema, invalid, limits, unsigned_zero};
+
+const HEADER_BYTES: usize = 14;
 
 /// The key of each row of `batch`.
 pub(crate) fn keys(batch: &RecordBatch, key: &[Name]) -> Result<Vec<Bytes>, Invalid> {
@@ -16,19 +19,30 @@ pub(crate) fn keys(batch: &RecordBatch, key: &[Name]) -> Result<Vec<Bytes>, Inva
     encode_keys(&key.iter().map(column).collect::<Result<Vec<_>, _>>()?, batch.num_rows())
 }
 
-/// The value of each row of `batch`: `columns: u16, row length: u32, row`, and then its entry of
-/// `states`, if there is one.
-pub(crate) fn values(batch: &RecordBatch, states: &[Bytes]) -> Result<Vec<Bytes>, Invalid> {
+/// The value of each row of `batch`: `written: i64, columns: u16, row length: u32, row`, and then its
+/// entry of `states`, if there is one.
+pub(crate) fn values(
+    batch: &RecordBatch,
+    states: &[Bytes],
+    now_nanos: i64,
+) -> Result<Vec<Bytes>, Invalid> {
     let rows = encode(batch.columns(), batch.num_rows())?;
     let values = rows.iter().enumerate().map(|(index, row)| {
-        let mut value = Vec::new();
+        let state = states.get(index).map_or(&[][..], |state| state);
+        let mut value = Vec::with_capacity(HEADER_BYTES + row.len() + state.len());
+        value.put_i64(now_nanos);
         value.put_u16(batch.num_columns() as u16);
         value.put_u32(row.len() as u32);
         value.put_slice(row);
-        value.put_slice(states.get(index).map_or(&[], |state| state));
+        value.put_slice(state);
         value.into()
     });
     Ok(values.collect())
+}
+
+/// When a table's row was last written, which is what its retention counts from.
+pub fn written_nanos(value: &[u8]) -> i64 {
+    value.first_chunk().map_or(i64::MAX, |bytes| i64::from_be_bytes(*bytes))
 }
 
 /// Rows stored before the table gained a column read null there.
@@ -48,20 +62,20 @@ pub fn decode_table_rows(schema: &Schema, values: &[Bytes]) -> Result<RecordBatc
         };
         rows.push([row, padding].concat());
     }
-    Ok(RecordBatch::try_new(schema.arrow().clone(), decode(&nulls, &rows)?)?)
+    Ok(RecordBatch::try_new(schema.arrow().clone(), decode(schema.kinds(), &rows)?)?)
 }
 
 pub(crate) fn check_key(key: &[u8]) -> Result<(), Invalid> {
     match key.len() {
         ..=limits::TABLE_KEY_BYTES => Ok(()),
-        bytes => Err(invalid!("a table key of {bytes} bytes is over the limit of 16 KiB")),
+        bytes => Err(invalid!("a key of {bytes} bytes is over the limit of 16 KiB")),
     }
 }
 
 /// A value's column count, row and state.
 pub(crate) fn split(value: &[u8]) -> Result<(usize, &[u8], &[u8]), Invalid> {
     let parse = || {
-        let (width, rest) = value.split_first_chunk()?;
+        let (width, rest) = value.get(size_of::<i64>()..)?.split_first_chunk()?;
         let (length, rest) = rest.split_first_chunk()?;
         let (row, state) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
         Some((u16::from_be_bytes(*width).into(), row, state))
@@ -77,25 +91,25 @@ pub(crate) fn encode(columns: &[ArrayRef], rows: usize) -> Result<Vec<Bytes>, In
     if columns.is_empty() {
         return Ok(vec![Bytes::new(); rows]);
     }
-    let (offsets, buffer, _) =
-        converter(columns)?.convert_columns(columns)?.try_into_binary()?.into_parts();
+    let (offsets, buffer, _) = converter(columns.iter().map(|it| it.data_type().clone()))?
+        .convert_columns(columns)?
+        .try_into_binary()?
+        .into_parts();
     let buffer = Bytes::from(buffer);
     Ok(offsets.windows(2).map(|ends| buffer.slice(ends[0] as usize..ends[1] as usize)).collect())
 }
 
-/// Reads `rows` as columns of the same types as `like`.
 pub(crate) fn decode(
-    like: &[ArrayRef],
+    kinds: impl IntoIterator<Item = ColumnType>,
     rows: &[impl AsRef<[u8]>],
 ) -> Result<Vec<ArrayRef>, Invalid> {
-    let converter = converter(like)?;
+    let converter = converter(kinds.into_iter().map(ColumnType::arrow))?;
     let parser = converter.parser();
     Ok(converter.convert_rows(rows.iter().map(|row| parser.parse(row.as_ref())))?)
 }
 
-fn converter(columns: &[ArrayRef]) -> Result<RowConverter, Invalid> {
-    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
-    Ok(RowConverter::new(fields.collect())?)
+fn converter(types: impl Iterator<Item = DataType>) -> Result<RowConverter, Invalid> {
+    Ok(RowConverter::new(types.map(SortField::new).collect())?)
 }
 
 #[cfg(test)]
@@ -103,7 +117,7 @@ mod tests {
     use std::sync::Arc;
 
     use arrow::array::{Int64Array, StringArray};
-    use runnel_model::{ColumnType, strict_cast};
+    use runnel_model::strict_cast;
 
     use super::*;
 

@@ -6,16 +6,21 @@ use runnel_model::{
 };
 
 use crate::{
-    Diagnostic, Failures, Rows,
+    Diagnostic, Rows, Tally,
     diagnostic::Locate,
-    expression::{Scope, Typed},
+    expression::{Frame, Scope, Typed, evaluate_all},
     syntax::{Expr, Item, Term},
 };
+
+/// Rows are transformed so many at a time, which bounds how far they can grow unnoticed.
+pub const CHUNK_ROWS: usize = 2_048;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Transform {
     Filter(Typed),
     Project(Projection),
+    /// Gives each row twice, for a stream that is joined with itself.
+    Fork(Box<[Projection; 2]>),
 }
 
 impl Transform {
@@ -29,41 +34,103 @@ impl Transform {
         }
     }
 
-    pub(crate) fn run(&self, rows: &Rows) -> Result<Rows, Invalid> {
+    fn run(&self, frame: &Frame<'_>) -> Result<Rows, Invalid> {
         match self {
-            Self::Filter(condition) => rows.filter(condition.evaluate(rows)?.as_boolean()),
-            Self::Project(projection) => projection.run(rows),
+            Self::Filter(condition) => frame.rows.filter(condition.evaluate(frame)?.as_boolean()),
+            Self::Project(projection) => projection.run(frame),
+            Self::Fork(both) => {
+                Rows::concat(&both[0].schema, &[both[0].run(frame)?, both[1].run(frame)?])
+            }
         }
+    }
+
+    fn projections(&self) -> &[Projection] {
+        match self {
+            Self::Filter(_) => &[],
+            Self::Project(projection) => std::slice::from_ref(projection),
+            Self::Fork(both) => &both[..],
+        }
+    }
+}
+
+/// Transforms that run one after another.
+#[derive(Debug, Clone)]
+pub(crate) struct Transforms {
+    /// Of the rows that come out.
+    schema: Schema,
+    each: Vec<Transform>,
+}
+
+impl Transforms {
+    pub(crate) fn none(schema: &Schema) -> Self {
+        Self { schema: schema.clone(), each: Vec::new() }
+    }
+
+    pub(crate) fn push(&mut self, transform: Transform) {
+        self.schema = transform.projections().last().map_or(&self.schema, |it| &it.schema).clone();
+        self.each.push(transform);
     }
 
     /// About how many 8-byte cells each row takes afterwards, beyond the text that it came with.
     pub(crate) fn cells_per_row(&self) -> usize {
-        match self {
-            Self::Filter(_) => 0,
-            Self::Project(projection) => {
-                projection.expressions.len() + projection.constant_bytes() / 8
+        self.projections().map(|it| it.expressions.len() + it.constant_bytes() / 8).sum()
+    }
+
+    pub(crate) fn filters(&self) -> bool {
+        self.each.iter().any(|it| matches!(it, Transform::Filter(_)))
+    }
+
+    pub(crate) fn reads_clock(&self) -> bool {
+        let in_filter =
+            |it: &Transform| matches!(it, Transform::Filter(condition) if condition.reads_clock());
+        self.each.iter().any(in_filter)
+            || self.projections().flat_map(|it| &it.expressions).any(Typed::reads_clock)
+    }
+
+    /// Transforms chunks of `rows` until the result takes `most_bytes`, and says how many rows that was.
+    pub(crate) fn run(
+        &self,
+        rows: &Rows,
+        now_nanos: i64,
+        most_bytes: usize,
+        tally: &mut Tally,
+    ) -> Result<(Rows, usize), Invalid> {
+        if self.each.is_empty() {
+            return Ok((rows.clone(), rows.count()));
+        }
+        let (mut parts, mut taken, mut bytes) = (Vec::new(), 0, 0);
+        while taken < rows.count() && bytes < most_bytes {
+            let (chunk, known) =
+                (rows.slice(taken, CHUNK_ROWS.min(rows.count() - taken)), parts.len());
+            self.run_isolating(&chunk, now_nanos, &mut parts, tally);
+            bytes += parts[known..].iter().map(|it| ipc::data_bytes(&it.batch)).sum::<usize>();
+            taken += chunk.count();
+        }
+        Ok((Rows::concat(&self.schema, &parts)?, taken))
+    }
+
+    /// Kernels fail a whole column at a time, so the rows at fault are found by halving the batch.
+    fn run_isolating(
+        &self,
+        rows: &Rows,
+        now_nanos: i64,
+        passed: &mut Vec<Rows>,
+        tally: &mut Tally,
+    ) {
+        let frame = Frame::new(rows, now_nanos);
+        let run = |rows: Rows, transform: &Transform| transform.run(&frame.of(&rows));
+        match (self.each.iter().try_fold(rows.clone(), run), rows.count()) {
+            (Ok(rows), _) => passed.push(rows),
+            (Err(cause), ..=1) => tally.fail(cause),
+            (Err(_), count) => {
+                self.run_isolating(&rows.slice(0, count / 2), now_nanos, passed, tally);
+                self.run_isolating(&rows.skip(count / 2), now_nanos, passed, tally);
             }
         }
     }
 
-    /// Like [`Self::run`], but a row that fails is counted and left out. Kernels fail a whole
-    /// column at a time, so the rows at fault are found by halving the batch.
-    pub(crate) fn run_isolating(
-        &self,
-        rows: &Rows,
-        passed: &mut Vec<Rows>,
-        failures: &mut Failures,
-    ) {
-        match (self.run(rows), rows.count()) {
-            (Ok(rows), _) => passed.push(rows),
-            (Err(_), 0) => {}
-            (Err(cause), 1) => failures.count(cause),
-            (Err(_), count) => {
-                let half = count / 2;
-                self.run_isolating(&rows.slice(0, half), passed, failures);
-                self.run_isolating(&rows.slice(half, count - half), passed, failures);
-            }
-        }
+    fn projections(&self) -> impl Iterator<Item = &Projection> {
+        self.each.iter().flat_map(Transform::projections)
     }
 }
 
@@ -92,8 +159,10 @@ impl Projection {
         let time = Typed::column(0, ColumnType::Timestamp);
         let projection =
             Self { schema: Schema::new(columns)?, expressions: [vec![time], expressions].concat() };
-        check_growth(projection.constant_bytes(), 1)?;
-        Ok(projection)
+        match projection.constant_bytes() <= limits::ROW_GROWTH_BYTES {
+            true => Ok(projection),
+            false => Err(invalid!("the text in a projection may come to at most 32 KiB")),
+        }
     }
 
     fn constant_bytes(&self) -> usize {
@@ -107,23 +176,12 @@ impl Projection {
         Some(self.schema.columns()[output].name.clone())
     }
 
-    fn run(&self, rows: &Rows) -> Result<Rows, Invalid> {
-        let columns = self.expressions.iter().map(|typed| typed.evaluate(rows));
-        let batch =
-            RecordBatch::try_new(self.schema.arrow().clone(), columns.collect::<Result<_, _>>()?)?;
-        // Copies of a column share their bytes for now, but will not once they are encoded.
-        check_growth(
-            ipc::data_bytes(&batch).saturating_sub(ipc::data_bytes(&rows.batch)),
-            rows.count(),
+    fn run(&self, frame: &Frame<'_>) -> Result<Rows, Invalid> {
+        let batch = RecordBatch::try_new(
+            self.schema.arrow().clone(),
+            evaluate_all(&self.expressions, frame)?,
         )?;
-        Ok(Rows { batch, offsets: rows.offsets.clone() })
-    }
-}
-
-fn check_growth(bytes: usize, rows: usize) -> Result<(), Invalid> {
-    match bytes <= limits::ROW_GROWTH_BYTES * rows.max(1) {
-        true => Ok(()),
-        false => Err(invalid!("a projection may add at most 32 KiB to a row")),
+        Ok(Rows { batch, offsets: frame.rows.offsets.clone() })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::{
-    array::RecordBatch,
+    array::{ArrayRef, RecordBatch},
     buffer::Buffer,
     error::ArrowError,
     ipc::{
@@ -49,10 +49,11 @@ pub fn guarded<T>(decode: impl FnOnce() -> Result<T, ArrowError>) -> Result<T, I
 
 /// The size of the values in `batch`, leaving out what a slice shares with its parent.
 pub fn data_bytes(batch: &RecordBatch) -> usize {
-    let sizes = batch.columns().iter().map(|column| {
-        column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size())
-    });
-    sizes.sum()
+    batch.columns().iter().map(column_bytes).sum()
+}
+
+pub fn column_bytes(column: &ArrayRef) -> usize {
+    column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size())
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ mod retention;
 mod schema;
 pub mod time;
 mod topic;
+mod watermark;
 
 pub use column::{Category, Column, ColumnType};
 pub use convert::{convert, strict_cast, unsigned_zero};
@@ -29,3 +30,4 @@ pub use position::Position;
 pub use retention::Retention;
 pub use schema::{EVENT_TIME, OFFSET, Schema};
 pub use topic::{Format, Mode, Parameters, Processor, Tolerance, TopicSettings};
+pub use watermark::WatermarkRules;

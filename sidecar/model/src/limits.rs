@@ -5,13 +5,22 @@ use std::{ops::RangeInclusive, time::Duration};
 pub const REQUEST_BYTES: usize = 64 << 20;
 pub const BATCH_ROWS: usize = 1 << 20;
 pub const ROW_BYTES: usize = 4 << 20;
-/// What one projection may add to a row.
+/// What expressions may make of a row: so many times its size, and so many bytes more.
+pub const ROW_GROWTH_FACTOR: usize = 8;
 pub const ROW_GROWTH_BYTES: usize = 32 << 10;
 pub const COLUMNS: usize = 2_000;
 pub const NAME_BYTES: usize = 255;
 pub const TABLE_KEY_BYTES: usize = 16 << 10;
 pub const STATEMENT_BYTES: usize = 1 << 20;
 pub const NESTING: usize = 100;
+pub const PATTERNS: usize = 100;
+pub const COMPILED_PATTERN_BYTES: usize = 1 << 20;
+pub const WINDOWS_PER_ROW: i64 = 1_000;
+/// The joined rows that one row's arrival may bring about.
+pub const MATCHED_BYTES: usize = 32 << 20;
+pub const SORT_BYTES: usize = 64 << 20;
+/// A hundred years.
+pub const DURATION: Duration = Duration::from_hours(36_500 * 24);
 pub const PARTITIONS: u16 = 1_024;
 pub const STREAMS: usize = 100_000;
 pub const REGIONS: u16 = 64;

@@ -1,4 +1,4 @@
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,10 @@ pub struct Retention {
 impl Retention {
     pub const UNLIMITED: Self = Self { bytes: None, ms: None };
     pub const NOTHING: Self = Self { bytes: Some(0), ms: Some(0) };
+
+    pub fn of_age(age: Option<Duration>) -> Self {
+        Self { bytes: None, ms: age.map(|age| age.as_millis() as u64) }
+    }
 
     /// From limits as users give them, with -1 for none. One that is not given stays as it is here.
     pub fn with(

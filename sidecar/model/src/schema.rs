@@ -60,6 +60,10 @@ impl Schema {
         &self.columns
     }
 
+    pub fn kinds(&self) -> impl Iterator<Item = ColumnType> {
+        self.columns.iter().map(|column| column.kind)
+    }
+
     pub fn position(&self, name: &str) -> Option<usize> {
         self.positions.get(if name == TIME { EVENT_TIME } else { name }).copied()
     }

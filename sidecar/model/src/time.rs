@@ -1,11 +1,11 @@
 //! Times, which are kept as nanoseconds since the epoch.
 
-use std::{fmt, ops::RangeInclusive, str::FromStr};
+use std::{fmt, ops::RangeInclusive, str::FromStr, time::Duration};
 
-use jiff::{Timestamp, civil, tz::Offset};
+use jiff::{Span, SpanRelativeTo, Timestamp, civil, tz::Offset};
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, invalid, invalid::choose};
+use crate::{Invalid, invalid, invalid::choose, limits};
 
 /// What a bare integer time means in a cluster.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +113,19 @@ pub fn parse_date(text: &str) -> Result<civil::Date, Invalid> {
         )),
         _ => Err(invalid!("write the date like 2013-07-01")),
     }
+}
+
+/// Reads the likes of `500ms`, `1h30m` and `7d`, to the millisecond.
+pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
+    let exact = |span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours());
+    let duration = text.parse().and_then(exact).ok().and_then(|it| Duration::try_from(it).ok());
+    duration.filter(|it| *it <= limits::DURATION && it.subsec_nanos() % 1_000_000 == 0).ok_or_else(
+        || invalid!("a duration is a number with ms, s, m, h or d, like 10s, up to 36500d"),
+    )
+}
+
+pub fn nanos(duration: Duration) -> i64 {
+    duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
 pub fn overlap(one: &RangeInclusive<i64>, other: &RangeInclusive<i64>) -> bool {

@@ -5,7 +5,7 @@ use runnel_model::{Mode, Schema};
 use runnel_proto::{Column, OutputFigures, StreamFigures, SubscriptionFigures, TopicFigures};
 
 use crate::{
-    catalog::{Definition, Stream, Subscription, Topic},
+    catalog::{Definition, Origin, Stream, Subscription, Topic},
     region::{Log, count_rows},
     view::View,
 };
@@ -25,28 +25,48 @@ impl View {
         }
     }
 
-    /// None while the definition waits for its parent.
+    /// None while the definition waits for a parent.
     pub(crate) fn output_figures(&self, definition: &Definition) -> Option<OutputFigures> {
-        let (parent, output) =
-            (definition.binding.as_ref()?.parent, self.catalog.streams.find(&definition.name)?);
+        let (logs, output) =
+            (&definition.binding.as_ref()?.outputs, self.catalog.streams.find(&definition.name)?);
         let mut figures = OutputFigures {
             name: output.name.to_string(),
             kind: output.layout.kind.to_string(),
             columns: columns(&output.layout.schema),
             ..OutputFigures::default()
         };
-        for task in self.catalog.tasks().iter().filter(|task| task.definition.id == definition.id) {
+        // A topic has no stage: what is written to it is its output.
+        if output.origin != Origin::Pipeline {
+            figures.rows_in = output
+                .partitions()
+                .map(|it| self.regions[self.catalog.region_of(output, it.index)].log(it).end)
+                .sum();
+            figures.rows_out = figures.rows_in;
+        }
+        for task in logs.iter().flat_map(|log| self.catalog.stage(*log)) {
             let state = &self.regions[task.input.region];
             let Some(progress) = state.progress(&task.input) else { continue };
             let log = state.log(task.input.partition);
             figures.lag_rows += progress.lag_rows(log);
             figures.lost_rows += count_rows(&progress.gaps(log));
-            figures.rows_in += if task.input.stream.id == parent { progress.rows_read } else { 0 };
+            let is_first = task.reads_source || !logs.contains(&task.input.stream.id);
+            figures.rows_in += if is_first { progress.rows_read } else { 0 };
             figures.rows_out += if task.output.id == output.id { progress.rows_out } else { 0 };
-            figures.failed_rows += progress.failed_rows;
-            figures.last_error = progress.last_error.clone().or(figures.last_error);
+            figures.late_rows += progress.tally.late_rows;
+            figures.failed_rows += progress.tally.failed_rows;
+            figures.last_error = progress.tally.last_error.clone().or(figures.last_error);
         }
         Some(figures)
+    }
+
+    /// The event time before which the definition's last windows or join have let all go.
+    pub(crate) fn closed_before(&self, definition: &Definition) -> Option<i64> {
+        let mut stages =
+            definition.binding.as_ref()?.outputs.iter().rev().map(|log| self.catalog.stage(*log));
+        let tasks = stages.find(|tasks| tasks.iter().any(|it| it.stage.timing().is_some()))?;
+        let closed =
+            tasks.iter().map(|task| self.regions[task.input.region].clock(task.home()).closed);
+        closed.min().filter(|nanos| *nanos > i64::MIN)
     }
 
     pub(crate) fn topic_figures(&self, topic: &Topic) -> TopicFigures {

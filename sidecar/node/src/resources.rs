@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::SignedDuration;
-use runnel_model::{Column, Invalid, Label, Position, Retention, StreamName};
+use runnel_model::{Column, Invalid, Label, Position, Retention, StreamName, WatermarkRules};
 use runnel_proto::{
     GroupDeclaration, GroupFigures, PipelineFigures, Problem, Reason, Reset, ResourceStatus,
     declare_request::Declaration, resource_status::Figures,
@@ -24,12 +24,14 @@ impl Node {
         owner: &Owner,
         declaration: &Declaration,
     ) -> Result<ResourceStatus> {
+        let before = self.catalog.state();
         let refusal = self.refusal_of(|draft| declare(draft, owner, declaration)).await?;
         if let (Some(_), Declaration::Pipeline(pipeline)) = (&refusal, declaration) {
             self.refusal_of(|draft| draft.await_columns(owner, pipeline)).await?;
         }
         self.start_readers(&subscribed_feeds(&self.catalog.state(), owner)).await?;
-        self.start_definitions(|definition| definition.owner.as_ref() == Some(owner)).await?;
+        self.start_definitions(&before, |definition| definition.owner.as_ref() == Some(owner))
+            .await?;
         let mut status = self.recent_view().await?.status(owner);
         status.problem = refusal.map(Problem::from).or(status.problem);
         Ok(status)
@@ -82,7 +84,10 @@ impl View {
         } else if let definitions @ [_, ..] = &catalog.definitions.owned_by(owner).collect_vec()[..]
         {
             let unbound = definitions.iter().filter(|definition| definition.binding.is_none());
-            let missing = unbound.map(|definition| &definition.parent).unique().join(", ");
+            let missing = unbound
+                .flat_map(|definition| catalog.missing_parents(definition))
+                .unique()
+                .join(", ");
             waiting = (!missing.is_empty())
                 .then(|| error!(WaitingForStream, "waiting for stream {missing}"));
             let outputs =
@@ -105,7 +110,14 @@ fn declare(draft: &mut Draft, owner: &Owner, declaration: &Declaration) -> Resul
                 stream.partitions,
                 columns.try_collect()?,
                 stream.allow_new_columns,
-                Retention::UNLIMITED.with(stream.retention_bytes, stream.retention_ms)?,
+                (
+                    Retention::UNLIMITED.with(stream.retention_bytes, stream.retention_ms)?,
+                    WatermarkRules::parse(
+                        &stream.watermark_lateness,
+                        &stream.watermark_idle_timeout,
+                        stream.watermark_advance_when_idle,
+                    )?,
+                ),
             )
         }
         Declaration::Pipeline(pipeline) => draft.declare_pipeline(owner, pipeline),

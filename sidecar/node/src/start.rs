@@ -3,16 +3,16 @@
 
 use futures::future::try_join_all;
 use itertools::Itertools;
-use runnel_language::decode_table_rows;
+use runnel_language::{KeyRange, decode_table_rows};
 use runnel_model::{Id, Label, Mode, PartitionId, Position, time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Node,
-    catalog::{Definition, Extent, Feed, GroupId, Tap, Topic},
+    catalog::{Catalog, Definition, Extent, Feed, GroupId, Tap, Task, Topic},
     cluster::Ask,
     error::{Result, blocking},
-    region::{Command, Marker, Outgoing, Reads, RegionLeader, Shape, State},
+    region::{Command, Marker, Outgoing, PageLimits, Reads, RegionLeader, Shape, State},
 };
 
 impl Node {
@@ -45,13 +45,17 @@ impl Node {
             .await
     }
 
-    /// Starts the stages of the definitions that `is_wanted` accepts.
+    /// Starts the definitions that `is_wanted` accepts, and all that were bound after `before`, since one
+    /// change can set going those of other resources.
     pub(crate) async fn start_definitions(
         &self,
+        before: &Catalog,
         is_wanted: impl Fn(&Definition) -> bool,
     ) -> Result<()> {
         let catalog = self.catalog.state();
-        let tasks = catalog.tasks().iter().filter(|task| is_wanted(&task.definition));
+        let is_new = |task: &Task| before.streams.get(task.output.id).is_none();
+        let tasks =
+            catalog.tasks().iter().filter(|task| is_new(task) || is_wanted(&task.definition));
         self.start_readers(&tasks.map(|task| task.input.clone()).collect_vec()).await
     }
 }
@@ -104,29 +108,27 @@ impl RegionLeader {
             }
             (_, Some(_)) => Reads::Copy { from: self.copy_table(feed).await? },
             (Extent::Whole, None) => Reads::Whole,
-            (Extent::Kept, None) => Reads::Kept,
+            (Extent::Kept | Extent::Since(_), None) => Reads::Kept,
             (Extent::Past, None) => Reads::Past,
             (Extent::Future, None) => Reads::Future,
         };
         let seek = match moving.filter(|_| partition.copy_for.is_none()) {
             Some((to, topic)) => Some(self.destination(feed, to, &topic).await?),
+            None if let Extent::Since(nanos) = extent => {
+                Some(self.first_since(partition, nanos).await?)
+            }
             None => None,
         };
         Ok(Marker { reader, partition, epoch, reads, seek })
     }
 
     async fn destination(&self, feed: &Feed, to: Position, topic: &Topic) -> Result<u64> {
-        let (leader, state, partition) = (self.clone(), self.state(), feed.partition);
+        let (state, partition) = (self.state(), feed.partition);
         let log = state.log(partition);
         let position = match to {
             Position::Earliest => 0,
             Position::Latest => log.end,
-            Position::Arrival(nanos) => {
-                let search = move || {
-                    leader.search(partition, log.start..log.end, |it| it.arrival_nanos >= nanos)
-                };
-                blocking(search).await?.map_or(log.end, |batch| batch.start)
-            }
+            Position::Arrival(nanos) => self.first_since(partition, nanos).await?,
         };
         let unread =
             || state.find_progress(feed.reader, partition).unwrap_or_default().first_pending(log);
@@ -139,6 +141,13 @@ impl RegionLeader {
         })
     }
 
+    async fn first_since(&self, partition: PartitionId, nanos: i64) -> Result<u64> {
+        let (leader, log) = (self.clone(), self.state().log(partition));
+        let search =
+            move || leader.search(partition, log.start..log.end, |it| it.arrival_nanos >= nanos);
+        Ok(blocking(search).await?.map_or(log.end, |batch| batch.start))
+    }
+
     /// Appends a table's rows to the feed's partition, and returns the position of the first. What
     /// lies before it is left from an attempt that was cut short.
     async fn copy_table(&self, feed: &Feed) -> Result<u64> {
@@ -146,31 +155,26 @@ impl RegionLeader {
         // The table may have gained columns since the feed was made, but no rows while steps are held.
         let catalog = self.node.catalog_at(state.catalog_version).await?;
         let table = catalog.streams.get(feed.stream.id).unwrap_or(&feed.stream);
-        let mut after = None;
-        loop {
+        let (mut rest, oldest_nanos) = (Some(KeyRange::ALL), table.oldest_row_nanos(time::now()));
+        while let Some(keys) = rest {
             let (leader, copied, table) = (self.clone(), feed.clone(), table.clone());
             let page;
-            (page, after) = blocking(move || {
+            (page, rest) = blocking(move || {
                 let (schema, mut page) = (&table.layout.schema, Outgoing::default());
-                let stored = leader.table_page(
-                    original(&copied),
-                    &[],
-                    after,
-                    Shape::of(schema).rows_per_page(),
-                )?;
-                if stored.last_key.is_some() {
-                    let rows = decode_table_rows(schema, &stored.rows)?.into();
-                    page.add(copied.partition, table.retention_class(), None, &rows, None)?;
-                }
-                Ok((page, stored.last_key))
+                let limits = PageLimits::of(Shape::of(schema), 1);
+                let stored =
+                    leader.table(original(&copied), Some(oldest_nanos)).page(&keys, limits)?;
+                let rows = decode_table_rows(schema, &stored.values())?.into();
+                page.add(copied.partition, table.retention_class(), None, &rows, None)?;
+                Ok((page, stored.rest))
             })
             .await?;
-            if after.is_none() {
-                return Ok(state.log(feed.partition).end);
+            if !page.appends.is_empty() {
+                self.node.check_room().await?;
+                self.run(page.into_proposal(time::now())).await?;
             }
-            self.node.check_room().await?;
-            self.run(page.into_proposal(time::now())).await?;
         }
+        Ok(state.log(feed.partition).end)
     }
 }
 

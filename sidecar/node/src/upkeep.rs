@@ -108,7 +108,9 @@ impl RegionLeader {
             catalog.subscriptions.iter().flat_map(|it| it.own_ids()).collect();
         let is_unknown = |partition: &PartitionId| {
             catalog.streams.get(partition.stream).is_none()
-                || partition.copy_for.is_some_and(|id| !served.contains(&id))
+                || partition
+                    .copy_for
+                    .is_some_and(|id| !served.contains(&id) && catalog.streams.get(id).is_none())
         };
         for partition in
             state.logs().map(|(partition, _)| partition).filter(is_unknown).collect_vec()

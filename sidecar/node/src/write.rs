@@ -111,7 +111,7 @@ impl WriteSession {
                     };
                     let conformed = self.node.transact(prepare).await?;
                     // The new columns may be what a definition was waiting for, and these rows are its first.
-                    self.node.start_definitions(|_| true).await?;
+                    self.node.start_definitions(catalog, |_| true).await?;
                     Ok(conformed)
                 }
             }

@@ -90,7 +90,7 @@ impl Manifests {
                 text.map_err(anyhow::Error::from).and_then(|text| Ok(read_manifest(&text)?));
             for document in documents.with_context(|| format!("cannot read {file:?}"))? {
                 match document {
-                    Document::Resource(resource) => resources.push(resource),
+                    Document::Resource(resource) => resources.push(*resource),
                     Document::ForKubernetes(object) => {
                         note(format_args!("{object} is skipped: it is for Kubernetes"))
                     }

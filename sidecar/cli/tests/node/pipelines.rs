@@ -4,10 +4,6 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn declare(node: &TestNode, definition: &str, more: &str) -> Ran {
-    node.apply("Pipeline", "p", &format!("database: db, definition: {}, {more}", json!(definition)))
-}
-
 #[tokio::test]
 async fn a_definition_sees_only_later_rows_and_keeps_their_offsets() {
     let node = TestNode::with_stream(1);
@@ -55,8 +51,8 @@ async fn a_key_is_held_once_however_the_input_is_partitioned() {
 #[tokio::test]
 async fn definitions_wait_for_their_parent_and_carry_the_columns_that_it_gains() {
     let node = TestNode::start();
-    let ran = declare(
-        &node,
+    let ran = node.pipeline(
+        "p",
         "latest := big -> (store table by device)\nbig := rows -> (filter by n > 0)",
         "",
     );
@@ -87,19 +83,19 @@ async fn a_failed_row_is_counted_and_the_rest_go_on() {
 #[tokio::test]
 async fn a_bad_or_incompatible_edit_leaves_the_last_good_version_running() {
     let node = TestNode::with_stream(1);
-    declare(&node, "t := rows -> (filter by n < 5) -> (aggregate sum(n) as s)", "").rows();
+    node.pipeline("p", "t := rows -> (filter by n < 5) -> (aggregate sum(n) as s)", "").rows();
     node.write(tens(1)).await;
     node.await_pipelines();
 
-    declare(&node, "\nt := rows -> (aggregate sum(nn) as s)", "")
+    node.pipeline("p", "\nt := rows -> (aggregate sum(nn) as s)", "")
         .fails_with("line 2, column 29: there is no column");
-    declare(&node, "t := rows -> (aggregate max(n) as s)", "")
+    node.pipeline("p", "t := rows -> (aggregate max(n) as s)", "")
         .fails_with("cannot be edited like this");
-    declare(&node, "a := b -> (store stream)\nb := a -> (store stream)", "")
+    node.pipeline("p", "a := b -> (store stream)\nb := a -> (store stream)", "")
         .fails_with("would read its own output");
     node.write([numbers([1, 100])]).await;
     node.await_pipelines();
-    declare(&node, "t := rows -> (filter by n > 5) -> (aggregate sum(n) as s)", "").rows();
+    node.pipeline("p", "t := rows -> (filter by n > 5) -> (aggregate sum(n) as s)", "").rows();
     node.write([numbers([1, 100])]).await;
     node.await_pipelines();
     assert_eq!(column(&node.sql("(scan all from t)"), "s"), [111]);
@@ -109,13 +105,13 @@ async fn a_bad_or_incompatible_edit_leaves_the_last_good_version_running() {
 async fn a_paused_or_deleted_pipeline_resumes_where_it_stopped() {
     let node = TestNode::with_stream(2);
     let definition = "t := rows -> (aggregate count(*) as rows)";
-    declare(&node, definition, "paused: true").rows();
+    node.pipeline("p", definition, "paused: true").rows();
     node.write(tens(1)).await;
     node.delete("Pipeline", "p", "definition: x").rows();
     node.write(tens(1)).await;
     assert!(node.sql("(scan all from t)").is_empty());
 
-    declare(&node, definition, "").rows();
+    node.pipeline("p", definition, "").rows();
     node.await_pipelines();
     assert_eq!(column(&node.sql("(scan all from t)"), "rows"), [20]);
 }
@@ -161,7 +157,7 @@ async fn a_column_that_the_first_write_adds_is_waited_for_in_either_order() {
             stream();
         }
         assert_eq!(
-            declare(&node, "t := rows -> (aggregate sum(n) as s)", "").succeeded,
+            node.pipeline("p", "t := rows -> (aggregate sum(n) as s)", "").succeeded,
             !is_stream_first
         );
         stream();
@@ -174,7 +170,7 @@ async fn a_column_that_the_first_write_adds_is_waited_for_in_either_order() {
 #[tokio::test]
 async fn a_retained_definition_keeps_its_output_but_does_not_hold_up_its_parents_deletion() {
     let node = TestNode::with_stream(2);
-    declare(&node, "t := rows -> (aggregate count(*) as rows)", "").rows();
+    node.pipeline("p", "t := rows -> (aggregate count(*) as rows)", "").rows();
     node.write(tens(1)).await;
     node.await_pipelines();
     let delete_stream = || node.delete("Stream", "rows", "table: rows, deletionPolicy: Delete");
@@ -202,4 +198,102 @@ fn pipelines_that_read_each_other_can_be_deleted() {
     assert_eq!(node.sql("SHOW STREAMS").len(), 4);
     node.run(&["delete", "-f", "-"], both).rows();
     assert_eq!(node.sql("SHOW STREAMS").len(), 1);
+}
+
+#[tokio::test]
+async fn backfill_reads_a_streams_old_rows_and_a_tables_current_ones_before_its_changes() {
+    let node = TestNode::with_stream(3);
+    node.sql("latest := rows -> (store table by device)  passing := rows -> (filter by true)");
+    node.write(tens(2)).await;
+    node.await_pipelines();
+    node.sql("total := rows -> (backfill) -> (aggregate sum(n) as s)");
+    node.sql("again := latest -> (backfill) -> (store table by n)  seen := latest -> (backfill) -> (aggregate count(*) as rows)");
+    node.write([numbers([100])]).await;
+    node.await_lines("(scan all from total)", "100,290");
+    node.await_lines("(scan all from seen)", "100,8");
+    node.await_pipelines();
+    assert_eq!(column(&node.sql("(scan all from again)"), "n"), [13, 14, 15, 16, 17, 18, 19, 100]);
+    node.try_sql("x := passing -> (backfill)").fails_with("needs a stored stream");
+}
+
+#[test]
+fn a_union_that_waits_for_one_parent_misses_nothing_of_the_other_and_keeps_its_columns() {
+    let node = TestNode::start();
+    node.declare_source("a", "partitions: 2");
+    node.write_source("a", "1,before,x,1");
+    assert!(
+        node.pipeline("p", "both := (union a, b) -> (store stream)", "")
+            .stderr
+            .contains("waiting for stream db.b")
+    );
+    node.write_source("a", "2,meanwhile,x,2");
+    node.declare_source("b", "partitions: 3");
+    node.write_source("b", "3,other,x,3");
+    node.run(&["write", "db.a"], "time,id,n,note\n4,wider,4,new\n").rows();
+    node.await_lines(
+        "(scan all from both) -> (sort by n) -> (project id)",
+        "2,meanwhile 3,other 4,wider",
+    );
+    node.pipeline("p", "both := (union a, b) -> (store stream)", "").rows();
+    node.try_sql("delete(b)").fails_with("belongs to");
+}
+
+#[test]
+fn topics_are_written_and_queried_and_broken_json_fails_alone() {
+    let node = TestNode::start();
+    node.sql(
+        r#"raw := (topic partitions = 2 retention = 1d)
+        parsed := (kafka in partitions 1) -> (project json_int("n", val) as n) -> (kafka out)"#,
+    );
+    // {"n":1}, {"n" and {"n":3}
+    let records = "time,val\n1,eyJuIjoxfQ==\n2,eyJuIg==\n3,eyJuIjozfQ==\n";
+    for name in ["db.raw", "db.parsed"] {
+        node.run(&["write", name], records).rows();
+        node.run(&["write", name], "other\n1\n").fails_with("only the columns");
+    }
+    node.await_lines("(scan all from parsed)", "0,1,1 2,3,3");
+    assert!(node.shown("parsed", "LastError").as_str().unwrap().contains("not valid JSON"));
+    assert_eq!(
+        [
+            node.shown("parsed", "RowsIn"),
+            node.shown("parsed", "FailedRows"),
+            node.shown("raw", "RowsIn")
+        ],
+        [3, 1, 3]
+    );
+    assert_eq!(
+        node.lines("(scan all from raw) -> (limit 1) -> (project key, to_string(val))"),
+        [r#"1,null,{"n":1}"#]
+    );
+    node.try_sql("x := (topic partitions = 1) -> (store stream)").fails_with("nothing can follow");
+}
+
+#[test]
+fn list_and_show_describe_what_is_defined() {
+    let node = TestNode::with_stream(2);
+    node.pipeline("p", "latest := rows -> (store table by device)  orphan := missing", "");
+    assert_eq!(
+        node.lines("list()"),
+        ["db.latest,table,2", "db.orphan,waiting,null", "db.rows,stream,2"]
+    );
+    assert_eq!(node.lines(r#"list("^LA")"#), ["db.latest,table,2"]);
+    node.try_sql(r#"list("(")"#).fails_with("column 6: this is not a usable regular expression");
+    let shown =
+        ["Definition", "Key", "Parents", "Owner", "State"].map(|it| node.shown("latest", it));
+    assert_eq!(
+        shown,
+        [
+            "latest := rows -> (store table by device)",
+            "device",
+            "db.rows",
+            "Pipeline default/p",
+            "running"
+        ]
+    );
+    assert_eq!(
+        [node.shown("rows", "Children"), node.shown("orphan", "State")],
+        ["db.latest", "waiting"]
+    );
+    node.try_sql("show(lastest)")
+        .fails_with(r#"column 6: there is no stream db.lastest; did you mean "db.latest"?"#);
 }

@@ -19,6 +19,7 @@ use arrow::{
     datatypes::{Int64Type, Schema},
 };
 use runnel_client::{Client, Column, Consumer, ConsumerOptions, Message, Polled};
+use runnel_model::time;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -232,6 +233,64 @@ impl TestNode {
 
     pub(crate) fn stored(&self) -> Vec<i64> {
         column(&self.sql("(scan all from rows) -> (project n)"), "n")
+    }
+
+    /// Declares the Pipeline of this name in `db`, with these further fields.
+    pub(crate) fn pipeline(&self, name: &str, definition: &str, fields: &str) -> Ran {
+        self.apply(
+            "Pipeline",
+            name,
+            &format!("database: db, definition: {}, {fields}", Value::from(definition)),
+        )
+    }
+
+    /// Declares a stream in `db` with the columns `id`, `site` and `n`, and these further fields.
+    pub(crate) fn declare_source(&self, table: &str, fields: &str) {
+        let columns = "[{name: id, type: string, category: tag}, {name: site, type: string}, {name: n, type: int64}]";
+        self.apply(
+            "Stream",
+            table,
+            &format!("database: db, table: {table}, columns: {columns}, {fields}"),
+        )
+        .rows();
+    }
+
+    /// Writes one batch of `time,id,site,n`, with spaces between the rows.
+    pub(crate) fn write_source(&self, table: &str, rows: &str) {
+        self.run(
+            &["write", &format!("db.{table}")],
+            format!("time,id,site,n\n{}\n", rows.replace(' ', "\n")),
+        )
+        .rows();
+    }
+
+    /// A query's rows in the same form, with times in milliseconds.
+    pub(crate) fn lines(&self, query: &str) -> Vec<String> {
+        let cell = |value: &Value| match value.as_str() {
+            Some(text) => time::parse_calendar(text)
+                .map_or(text.to_owned(), |nanos| (nanos / 1_000_000).to_string()),
+            None => value.to_string(),
+        };
+        self.sql(query)
+            .iter()
+            .map(|row| itertools::join(row.as_object().unwrap().values().map(cell), ","))
+            .collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_lines(&self, query: &str, expected: &str) {
+        let deadline = Instant::now() + PATIENCE;
+        while let seen = self.lines(query).join(" ")
+            && seen != expected
+        {
+            assert!(Instant::now() < deadline, "{query} gave {seen:?}, and never {expected:?}");
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// One of the columns of `show`.
+    pub(crate) fn shown(&self, name: &str, column: &str) -> Value {
+        self.sql(&format!("show({name})"))[0][column].clone()
     }
 
     pub(crate) fn await_pipelines(&self) {

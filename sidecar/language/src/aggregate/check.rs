@@ -6,7 +6,7 @@ use crate::{
     Diagnostic,
     diagnostic::Locate,
     expression::{Scope, Typed},
-    syntax::{Aggregate, AggregateFunction, Item},
+    syntax::{Aggregate, AggregateFunction, Grouping},
     transform::{Projection, column_for},
 };
 
@@ -15,8 +15,7 @@ impl Aggregation {
     /// That can run before a repartition, so only the columns in use cross it.
     pub(crate) fn check(
         scope: &Scope,
-        aggregates: &[Aggregate],
-        keys: &[Item],
+        Grouping { aggregates, keys, .. }: &Grouping,
         at: usize,
     ) -> Result<(Projection, Self), Diagnostic> {
         let mut inputs = Vec::new();
@@ -35,7 +34,11 @@ impl Aggregation {
             let (output, kind) = measure(aggregate, inputs.len() + 1, argument.kind, &mut parts)?;
             let name: Name = match &aggregate.alias {
                 Some(alias) => alias.clone(),
-                None => aggregate.text.parse().at(aggregate.at)?,
+                None => aggregate
+                    .text
+                    .parse()
+                    .map_err(|cause| format!("{cause}; name this with as"))
+                    .at(aggregate.at)?,
             };
             let field = |kind| Column { name: name.clone(), kind, category: Category::Field };
             inputs.push((field(argument.kind), argument));
@@ -85,7 +88,10 @@ fn measure(
         AggregateFunction::Min => plain(Measure::Least, argument),
         AggregateFunction::Max => plain(Measure::Greatest, argument),
         AggregateFunction::Avg => {
-            let (sum, count) = (part(Measure::Sum, sum?), part(Measure::Count, ColumnType::Int64));
+            // A mean of large integers is no overflow.
+            let wide = ColumnType::Decimal { precision: DECIMAL128_MAX_PRECISION, scale: 0 };
+            let sum = if argument == ColumnType::Int64 { wide } else { sum? };
+            let (sum, count) = (part(Measure::Sum, sum), part(Measure::Count, ColumnType::Int64));
             (Output::Mean { sum, count }, ColumnType::Double)
         }
     })

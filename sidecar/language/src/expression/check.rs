@@ -1,34 +1,44 @@
-use std::sync::Arc;
+use std::{cell::Cell, rc::Rc, sync::Arc};
 
 use arrow::{
     array::{
-        ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray, TimestampNanosecondArray,
-        new_empty_array, new_null_array,
+        ArrayRef, AsArray, BinaryArray, BooleanArray, Float32Array, Float64Array, Int64Array,
+        StringArray,
     },
-    datatypes::DECIMAL128_MAX_PRECISION,
+    compute::{kernels::numeric, not},
 };
 use runnel_model::{
-    ColumnType, Invalid, Name, OFFSET, Schema, did_you_mean, invalid, strict_cast, time,
+    ColumnType, Name, OFFSET, Schema, did_you_mean, strict_cast,
+    time::{self, Precision},
 };
 
-use super::{Link, Node, Typed, UnaryOperator, evaluate::combine};
+use super::{
+    Link, Node, Typed,
+    binary::{common, operands, result},
+    function,
+};
 use crate::{
     Diagnostic,
     diagnostic::Locate,
+    rows::timestamps,
     syntax::{BinaryOperator, Expr, Literal, Located, Term},
 };
-
-const FUNCTIONS: [(&str, UnaryOperator); 2] =
-    [("is_null", UnaryOperator::IsNull), ("is_not_null", UnaryOperator::IsNotNull)];
 
 /// What an expression may refer to.
 #[derive(Debug, Clone)]
 pub(crate) struct Scope {
     pub(crate) schema: Schema,
     pub(crate) has_offsets: bool,
+    pub(crate) precision: Precision,
+    /// The regular expressions that the statement has compiled so far.
+    pub(super) patterns: Rc<Cell<usize>>,
 }
 
 impl Scope {
+    pub(crate) fn new(schema: Schema, has_offsets: bool, precision: Precision) -> Self {
+        Self { schema, has_offsets, precision, patterns: Rc::default() }
+    }
+
     pub(crate) fn position(&self, at: usize, name: &Name) -> Result<usize, Diagnostic> {
         self.schema.position(name).ok_or_else(|| {
             let hint = did_you_mean(name, self.schema.columns().iter().map(|column| &column.name));
@@ -47,10 +57,17 @@ impl Scope {
                 Ok(Typed::column(position, self.schema.columns()[position].kind))
             }
             Term::Literal(literal) => Ok(constant(literal)),
-            Term::Not(operand) => unary(UnaryOperator::Not, self.check(operand)?).at(at),
-            Term::Negate(operand) => unary(UnaryOperator::Negate, self.check(operand)?).at(at),
+            Term::Not(operand) => {
+                let operand = self.check_as(operand, ColumnType::Boolean)?;
+                Ok(operand.map(ColumnType::Boolean, |it| Ok(Arc::new(not(it.as_boolean())?))))
+            }
+            Term::Negate(operand) => {
+                let operand = self.check_number(operand)?;
+                let kind = operand.kind;
+                Ok(operand.map(kind, |it| Ok(numeric::neg(it)?)))
+            }
             Term::Chain(first, rest) => self.chain(first, rest),
-            Term::Call(name, arguments) => self.call(at, name, arguments),
+            Term::Call(name, arguments) => function::check(self, at, name, arguments),
         }
     }
 
@@ -58,24 +75,96 @@ impl Scope {
     pub(crate) fn check_beside(&self, expr: &Expr, kind: ColumnType) -> Result<Typed, Diagnostic> {
         let Term::Literal(literal) = &expr.value else { return self.check(expr) };
         let value: ArrayRef = match (literal, kind) {
-            (Literal::Null, _) => new_null_array(&kind.arrow(), 1),
+            (Literal::Null, _) => return Ok(Typed::null(kind)),
             (Literal::String(text), ColumnType::Timestamp) => {
-                let nanos = time::parse_calendar(text).at(expr.at)?;
-                Arc::new(TimestampNanosecondArray::from(vec![nanos]).with_data_type(kind.arrow()))
+                timestamps([time::parse_calendar(text).at(expr.at)?])
+            }
+            (Literal::Integer(ticks), ColumnType::Timestamp) => {
+                timestamps([time::parse(&ticks.to_string(), self.precision).at(expr.at)?])
             }
             (Literal::String(text), ColumnType::Date) => {
                 let date = time::parse_date(text).at(expr.at)?.to_string();
                 let date: ArrayRef = Arc::new(StringArray::from(vec![date]));
                 strict_cast(&date, &kind.arrow()).at(expr.at)?
             }
+            (Literal::String(text), ColumnType::Blob) => {
+                Arc::new(BinaryArray::from(vec![text.as_bytes()]))
+            }
             // Widening the column instead would make its 20.1 differ from the literal 20.1.
-            (Literal::Float(float), ColumnType::Float) => {
-                let float: ArrayRef = Arc::new(Float64Array::from(vec![*float]));
-                strict_cast(&float, &kind.arrow()).at(expr.at)?
+            (Literal::Float(float), ColumnType::Float) if (*float as f32).is_finite() => {
+                Arc::new(Float32Array::from(vec![*float as f32]))
             }
             _ => return self.check(expr),
         };
         Ok(Typed { kind, node: Node::Constant(value) })
+    }
+
+    /// Checks that `expr` is a `kind`, or a narrower integer.
+    pub(super) fn check_as(&self, expr: &Expr, kind: ColumnType) -> Result<Typed, Diagnostic> {
+        match self.check_beside(expr, kind)? {
+            typed if typed.kind == kind || typed.kind.is_integer() && kind == ColumnType::Int64 => {
+                Ok(typed.cast(kind))
+            }
+            Typed { kind: found, .. } => {
+                Err(Diagnostic::new(expr.at, format_args!("this must be {kind}, not {found}")))
+            }
+        }
+    }
+
+    pub(super) fn check_number(&self, expr: &Expr) -> Result<Typed, Diagnostic> {
+        match self.check_beside(expr, ColumnType::Int64)? {
+            typed if typed.kind.is_number() => Ok(typed),
+            Typed { kind, .. } => {
+                Err(Diagnostic::new(expr.at, format_args!("this must be a number, not {kind}")))
+            }
+        }
+    }
+
+    /// Checks expressions that must come to one type. Literals take theirs from the others.
+    pub(super) fn check_alike<'a>(
+        &self,
+        exprs: impl IntoIterator<Item = &'a Expr>,
+    ) -> Result<Vec<Typed>, Diagnostic> {
+        self.check_alike_from(None, exprs)
+    }
+
+    /// The same, for a `first` that has been checked. Checking it again at each depth would take for ever.
+    pub(super) fn check_like<'a>(
+        &self,
+        first: Typed,
+        exprs: impl IntoIterator<Item = &'a Expr>,
+    ) -> Result<(Typed, Vec<Typed>), Diagnostic> {
+        let others = self.check_alike_from(Some(first.kind), exprs)?;
+        let kind = others.first().map_or(first.kind, |it| it.kind);
+        Ok((first.cast(kind), others))
+    }
+
+    fn check_alike_from<'a>(
+        &self,
+        mut shared: Option<ColumnType>,
+        exprs: impl IntoIterator<Item = &'a Expr>,
+    ) -> Result<Vec<Typed>, Diagnostic> {
+        let mut exprs: Vec<_> = exprs.into_iter().enumerate().collect();
+        exprs.sort_by_key(|(_, expr)| match expr.value {
+            Term::Literal(Literal::Null) => 2,
+            Term::Literal(_) => 1,
+            _ => 0,
+        });
+        let mut checked = Vec::new();
+        for (place, expr) in exprs {
+            let typed = self.check_beside(expr, shared.unwrap_or(ColumnType::Boolean))?;
+            let (so_far, kind) = (shared.unwrap_or(typed.kind), typed.kind);
+            let mismatch = || {
+                Diagnostic::new(
+                    expr.at,
+                    format_args!("this is {kind}, but the others are {so_far}"),
+                )
+            };
+            shared = Some(common(so_far, kind).ok_or_else(mismatch)?);
+            checked.push((place, typed));
+        }
+        checked.sort_by_key(|(place, _)| *place);
+        Ok(checked.into_iter().filter_map(|(_, typed)| Some(typed.cast(shared?))).collect())
     }
 
     fn chain(
@@ -87,28 +176,27 @@ impl Scope {
         let mut kind = start.kind;
         let mut links = Vec::with_capacity(rest.len());
         for (Located { at, value: operator }, right) in rest {
+            // Arithmetic is done in doubles, so a literal has no reason to lose digits there.
+            let beside = |kind: ColumnType| {
+                if operator.is_arithmetic() && kind.is_floating() {
+                    ColumnType::Double
+                } else {
+                    kind
+                }
+            };
             let is_first_a_literal = links.is_empty() && matches!(first.value, Term::Literal(_));
-            let right = self.check_beside(right, kind)?;
+            let right = self.check_beside(right, beside(kind))?;
             if is_first_a_literal {
-                start = self.check_beside(first, right.kind)?;
+                start = self.check_beside(first, beside(right.kind))?;
                 kind = start.kind;
             }
             let operands = operands(*operator, kind, right.kind).at(*at)?;
             kind = result(*operator, operands).at(*at)?;
-            links.push(Link { operator: *operator, operands, right });
+            let is_guarded =
+                matches!(operator, BinaryOperator::And | BinaryOperator::Or) && right.can_fail();
+            links.push(Link { operator: *operator, operands, right, is_guarded });
         }
         Ok(Typed { kind, node: Node::Chain(Box::new(start), links) })
-    }
-
-    fn call(&self, at: usize, name: &Name, arguments: &[Expr]) -> Result<Typed, Diagnostic> {
-        let Some((_, function)) = FUNCTIONS.iter().find(|(known, _)| **known == **name) else {
-            let hint = did_you_mean(name, FUNCTIONS.map(|(known, _)| known));
-            return Err(Diagnostic::new(at, format_args!("there is no function {name:?}{hint}")));
-        };
-        match arguments {
-            [argument] => unary(*function, self.check(argument)?).at(at),
-            _ => Err(Diagnostic::new(at, format_args!("{name} takes one argument"))),
-        }
     }
 }
 
@@ -121,61 +209,4 @@ fn constant(literal: &Literal) -> Typed {
         Literal::String(it) => (ColumnType::String, Arc::new(StringArray::from(vec![&**it]))),
     };
     Typed { kind, node: Node::Constant(value) }
-}
-
-fn unary(operator: UnaryOperator, operand: Typed) -> Result<Typed, Invalid> {
-    let kind = match (operator, operand.kind) {
-        (UnaryOperator::Negate, kind) if kind.is_number() => kind,
-        (UnaryOperator::Negate, kind) => return Err(invalid!("\"-\" needs a number, not {kind}")),
-        (UnaryOperator::Not, kind) if kind != ColumnType::Boolean => {
-            return Err(invalid!("\"!\" needs a boolean, not {kind}"));
-        }
-        _ => ColumnType::Boolean,
-    };
-    Ok(Typed { kind, node: Node::Unary(operator, Box::new(operand)) })
-}
-
-/// The types to which the two sides are cast.
-fn operands(
-    operator: BinaryOperator,
-    left: ColumnType,
-    right: ColumnType,
-) -> Result<[ColumnType; 2], Invalid> {
-    use BinaryOperator::*;
-    let are_numbers = left.is_number() && right.is_number();
-    match operator {
-        And | Or if [left, right] == [ColumnType::Boolean; 2] => Ok([left, right]),
-        And | Or => Err(invalid!("this needs two booleans, not {left} and {right}")),
-        Add | Subtract | Multiply | Divide | Remainder if are_numbers => Ok(widened(left, right)),
-        Add | Subtract | Multiply | Divide | Remainder => {
-            Err(invalid!("this needs two numbers, not {left} and {right}"))
-        }
-        _ if left == right => Ok([left, right]),
-        _ if are_numbers => Ok(match widened(left, right) {
-            [ColumnType::Decimal { scale: a, .. }, ColumnType::Decimal { scale: b, .. }] => {
-                [ColumnType::Decimal { precision: DECIMAL128_MAX_PRECISION, scale: a.max(b) }; 2]
-            }
-            same => same,
-        }),
-        _ => Err(invalid!("{left} cannot be compared with {right}")),
-    }
-}
-
-fn widened(left: ColumnType, right: ColumnType) -> [ColumnType; 2] {
-    const ANY_INTEGER: ColumnType = ColumnType::Decimal { precision: 19, scale: 0 };
-    if left.is_floating() || right.is_floating() {
-        [ColumnType::Double; 2]
-    } else if left.is_integer() && right.is_integer() {
-        [ColumnType::Int64; 2]
-    } else {
-        [left, right].map(|kind| if kind.is_integer() { ANY_INTEGER } else { kind })
-    }
-}
-
-/// Asks the kernel, whose rules for a decimal's scale are then stated only once.
-fn result(operator: BinaryOperator, operands: [ColumnType; 2]) -> Result<ColumnType, Invalid> {
-    let [left, right] = operands.map(|kind| new_empty_array(&kind.arrow()).into());
-    let result = combine(operator, &left, &right)?;
-    let arrow = result.array.data_type();
-    ColumnType::holding(arrow).ok_or_else(|| invalid!("the result, {arrow}, cannot be stored"))
 }

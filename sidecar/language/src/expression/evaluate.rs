@@ -1,25 +1,20 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, Datum, Float64Array, UInt32Array},
-    compute::{
-        and_kleene, is_not_null, is_null,
-        kernels::{cmp, numeric},
-        not, or_kleene, take,
-    },
-    datatypes::{DataType, Decimal128Type},
+    array::{Array, ArrayRef, AsArray, BooleanArray, Datum, UInt32Array},
+    compute::take,
     error::ArrowError,
 };
-use runnel_model::{ColumnType, Invalid, invalid, strict_cast, unsigned_zero};
+use runnel_model::{ColumnType, Invalid, invalid, ipc, strict_cast};
 
-use super::{Link, Node, Typed, UnaryOperator};
-use crate::{Rows, syntax::BinaryOperator};
+use super::{Frame, Link, Node, Typed, binary::combine, choice};
+use crate::{rows::timestamps, syntax::BinaryOperator};
 
 /// A column, or one value that stands for every row.
 #[derive(Clone)]
 pub(super) struct Value {
     pub(super) array: ArrayRef,
-    is_constant: bool,
+    pub(super) is_constant: bool,
 }
 
 impl From<ArrayRef> for Value {
@@ -35,7 +30,11 @@ impl Datum for Value {
 }
 
 impl Value {
-    fn with(&self, array: ArrayRef) -> Self {
+    fn constant(array: ArrayRef) -> Self {
+        Self { array, is_constant: true }
+    }
+
+    pub(super) fn with(&self, array: ArrayRef) -> Self {
         Self { array, is_constant: self.is_constant }
     }
 
@@ -43,7 +42,7 @@ impl Value {
         Ok(self.with(strict_cast(&self.array, &kind.arrow())?))
     }
 
-    fn repeated(&self, rows: usize) -> Result<ArrayRef, ArrowError> {
+    pub(super) fn repeated(&self, rows: usize) -> Result<ArrayRef, ArrowError> {
         match self.is_constant {
             true => take(&self.array, &UInt32Array::from_value(0, rows), None),
             false => Ok(self.array.clone()),
@@ -53,81 +52,77 @@ impl Value {
 
 impl Typed {
     /// One value for each row. A fault in any row fails the whole call.
-    pub(crate) fn evaluate(&self, rows: &Rows) -> Result<ArrayRef, Invalid> {
-        Ok(self.value(rows)?.repeated(rows.count())?)
+    pub(crate) fn evaluate(&self, frame: &Frame<'_>) -> Result<ArrayRef, Invalid> {
+        let value = self.value(frame)?;
+        if value.is_constant {
+            frame.check_room(ipc::column_bytes(&value.array) * frame.count())?;
+        }
+        Ok(value.repeated(frame.count())?)
     }
 
-    fn value(&self, rows: &Rows) -> Result<Value, Invalid> {
-        match &self.node {
-            Node::Column(position) => Ok(rows.batch.column(*position).clone().into()),
-            Node::Offset => match &rows.offsets {
-                Some(offsets) => Ok(Value::from(Arc::new(offsets.clone()) as ArrayRef)),
+    pub(super) fn value(&self, frame: &Frame<'_>) -> Result<Value, Invalid> {
+        let column = match &self.node {
+            Node::Constant(array) => return Ok(Value::constant(array.clone())),
+            Node::Now => return Ok(Value::constant(timestamps([frame.now_nanos]))),
+            Node::Chain(first, links) => {
+                return links
+                    .iter()
+                    .try_fold(first.value(frame)?, |left, link| link.apply(&left, frame));
+            }
+            Node::Column(position) => frame.select(frame.rows.batch.column(*position)),
+            Node::Offset => match &frame.rows.offsets {
+                Some(offsets) => frame.select(&(Arc::new(offsets.clone()) as _)),
                 None => Err(invalid!("these rows have no offsets")),
             },
-            Node::Constant(array) => Ok(Value { array: array.clone(), is_constant: true }),
-            Node::Unary(operator, operand) => Ok(apply(*operator, &operand.value(rows)?)?),
-            Node::Chain(first, links) => links.iter().try_fold(
-                first.value(rows)?,
-                |left, Link { operator, operands, right }| {
-                    let (left, right) =
-                        (left.cast(operands[0])?, right.value(rows)?.cast(operands[1])?);
-                    Ok(combine(*operator, &left, &right)?)
-                },
-            ),
-        }
+            Node::Call(kernel, arguments) => kernel.0(&evaluate_all(arguments, frame)?, frame),
+            Node::Choice(choice) => choice.evaluate(frame),
+            Node::Coalesce(candidates) => choice::coalesce(candidates, frame),
+            Node::In(subject, candidates) => is_among(subject, candidates, frame),
+        };
+        column.map(Value::from)
     }
 }
 
-fn apply(operator: UnaryOperator, operand: &Value) -> Result<Value, ArrowError> {
-    let array = &operand.array;
-    Ok(operand.with(match operator {
-        UnaryOperator::Not => Arc::new(not(array.as_boolean())?),
-        UnaryOperator::Negate => numeric::neg(array)?,
-        UnaryOperator::IsNull => Arc::new(is_null(array)?),
-        UnaryOperator::IsNotNull => Arc::new(is_not_null(array)?),
-    }))
+/// Stops as soon as the columns take too much room together.
+pub(crate) fn evaluate_all(
+    expressions: &[Typed],
+    frame: &Frame<'_>,
+) -> Result<Vec<ArrayRef>, Invalid> {
+    let mut bytes = 0;
+    let evaluate = |typed: &Typed| {
+        let column = typed.evaluate(frame)?;
+        bytes += ipc::column_bytes(&column);
+        frame.check_room(bytes).map(|()| column)
+    };
+    expressions.iter().map(evaluate).collect()
 }
 
-pub(super) fn combine(
-    operator: BinaryOperator,
-    left: &Value,
-    right: &Value,
-) -> Result<Value, ArrowError> {
-    use BinaryOperator::*;
-    let rows = if left.is_constant { right.array.len() } else { left.array.len() };
-    let logic = |kernel: fn(&_, &_) -> Result<_, ArrowError>| {
-        let (left, right) = (left.repeated(rows)?, right.repeated(rows)?);
-        kernel(left.as_boolean(), right.as_boolean()).map(|truth| Arc::new(truth) as ArrayRef)
-    };
-    let compare = |kernel: fn(&dyn Datum, &dyn Datum) -> Result<_, ArrowError>| {
-        let [left, right] = [left, right].map(|side| side.with(unsigned_zero(&side.array)));
-        kernel(&left, &right).map(|truth| Arc::new(truth) as ArrayRef)
-    };
-    // Arrow's kernels divide floats by zero without complaint.
-    if matches!(operator, Divide | Remainder) && *right.array.data_type() == DataType::Float64 {
-        let divisor = right.with(unsigned_zero(&right.array)).repeated(rows)?;
-        let is_zero = cmp::eq(&divisor, &Float64Array::new_scalar(0.0))?;
-        if and_kleene(&is_zero, &is_not_null(&left.repeated(rows)?)?)?.true_count() > 0 {
-            return Err(ArrowError::DivideByZero);
-        }
+impl Link {
+    fn apply(&self, left: &Value, frame: &Frame<'_>) -> Result<Value, Invalid> {
+        let right = match self.is_guarded {
+            true => self.right_where_needed(left, frame)?.into(),
+            false => self.right.value(frame)?,
+        };
+        Ok(combine(self.operator, &left.cast(self.operands[0])?, &right.cast(self.operands[1])?)?)
     }
-    let array = match operator {
-        Or => logic(or_kleene),
-        And => logic(and_kleene),
-        Equal => compare(cmp::eq),
-        NotEqual => compare(cmp::neq),
-        Less => compare(cmp::lt),
-        LessOrEqual => compare(cmp::lt_eq),
-        Greater => compare(cmp::gt),
-        GreaterOrEqual => compare(cmp::gt_eq),
-        Add => numeric::add(left, right),
-        Subtract => numeric::sub(left, right),
-        Multiply => numeric::mul(left, right),
-        Divide => numeric::div(left, right),
-        Remainder => numeric::rem(left, right),
-    }?;
-    if let Some(decimals) = array.as_primitive_opt::<Decimal128Type>() {
-        decimals.validate_decimal_precision(decimals.precision())?;
+
+    /// Null for the rows that `left` decides alone.
+    fn right_where_needed(&self, left: &Value, frame: &Frame<'_>) -> Result<ArrayRef, Invalid> {
+        let (left, decisive) = (left.repeated(frame.count())?, self.operator == BinaryOperator::Or);
+        let mut picks = choice::Picks::new(frame, ColumnType::Boolean);
+        let is_open: BooleanArray =
+            left.as_boolean().iter().map(|it| it != Some(decisive)).collect();
+        picks.fill(&is_open, &self.right)?;
+        picks.finish()
     }
-    Ok(Value { array, is_constant: left.is_constant && right.is_constant })
+}
+
+fn is_among(subject: &Typed, candidates: &[Typed], frame: &Frame<'_>) -> Result<ArrayRef, Invalid> {
+    let subject = subject.value(frame)?;
+    let mut found = Value::constant(Arc::new(BooleanArray::from(vec![false])));
+    for candidate in candidates {
+        let is_equal = combine(BinaryOperator::Equal, &subject, &candidate.value(frame)?)?;
+        found = combine(BinaryOperator::Or, &found, &is_equal)?;
+    }
+    Ok(found.repeated(frame.count())?)
 }

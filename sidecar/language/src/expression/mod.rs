@@ -1,11 +1,21 @@
 //! Expressions whose types have been checked, and which run on whole columns.
 
+mod binary;
 mod check;
+mod choice;
 mod evaluate;
+mod frame;
+mod function;
 
-use arrow::array::{ArrayRef, AsArray};
+use std::{fmt, sync::Arc};
+
+use arrow::array::{ArrayRef, new_null_array};
 pub(crate) use check::Scope;
-use runnel_model::ColumnType;
+use choice::Choice;
+pub(crate) use evaluate::evaluate_all;
+pub(crate) use frame::Frame;
+pub use function::pattern;
+use runnel_model::{ColumnType, Invalid, ipc, strict_cast};
 
 use crate::syntax::BinaryOperator;
 
@@ -19,18 +29,15 @@ pub(crate) struct Typed {
 enum Node {
     Column(usize),
     Offset,
+    Now,
     /// An array of one value.
     Constant(ArrayRef),
-    Unary(UnaryOperator, Box<Typed>),
     Chain(Box<Typed>, Vec<Link>),
-}
-
-#[derive(Debug, Clone, Copy)]
-enum UnaryOperator {
-    Not,
-    Negate,
-    IsNull,
-    IsNotNull,
+    Call(Kernel, Vec<Typed>),
+    Choice(Box<Choice>),
+    /// The first that is not null.
+    Coalesce(Vec<Typed>),
+    In(Box<Typed>, Vec<Typed>),
 }
 
 /// One step of a chain: the value so far and `right` are each cast, and then combined.
@@ -39,6 +46,20 @@ struct Link {
     operator: BinaryOperator,
     operands: [ColumnType; 2],
     right: Typed,
+    /// Whether `right` could fail for a row that the value so far has already decided.
+    is_guarded: bool,
+}
+
+/// Makes a column from others of the same length.
+#[derive(Clone)]
+struct Kernel(Arc<KernelFn>);
+
+type KernelFn = dyn Fn(&[ArrayRef], &Frame<'_>) -> Result<ArrayRef, Invalid> + Send + Sync;
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Kernel")
+    }
 }
 
 impl Typed {
@@ -46,13 +67,31 @@ impl Typed {
         Self { kind, node: Node::Column(position) }
     }
 
-    /// The size of its value, if the expression is nothing more than a string.
-    pub(crate) fn constant_bytes(&self) -> usize {
-        match &self.node {
-            Node::Constant(value) => {
-                value.as_string_opt::<i32>().map_or(0, |text| text.values().len())
-            }
-            _ => 0,
+    pub(crate) fn null(kind: ColumnType) -> Self {
+        Self { kind, node: Node::Constant(new_null_array(&kind.arrow(), 1)) }
+    }
+
+    fn call(
+        kind: ColumnType,
+        arguments: Vec<Self>,
+        kernel: impl Fn(&[ArrayRef], &Frame<'_>) -> Result<ArrayRef, Invalid> + Send + Sync + 'static,
+    ) -> Self {
+        Self { kind, node: Node::Call(Kernel(Arc::new(kernel)), arguments) }
+    }
+
+    fn map(
+        self,
+        kind: ColumnType,
+        kernel: impl Fn(&ArrayRef) -> Result<ArrayRef, Invalid> + Send + Sync + 'static,
+    ) -> Self {
+        Self::call(kind, vec![self], move |arguments, _| kernel(&arguments[0]))
+    }
+
+    fn cast(self, kind: ColumnType) -> Self {
+        if self.kind == kind {
+            self
+        } else {
+            self.map(kind, move |values| strict_cast(values, &kind.arrow()))
         }
     }
 
@@ -61,6 +100,43 @@ impl Typed {
         match self.node {
             Node::Column(position) => Some(position),
             _ => None,
+        }
+    }
+
+    /// The size of the literals that could end up in its value.
+    pub(crate) fn constant_bytes(&self) -> usize {
+        match (&self.node, self.kind) {
+            (Node::Constant(value), ColumnType::String | ColumnType::Blob) => {
+                ipc::column_bytes(value)
+            }
+            (_, ColumnType::String | ColumnType::Blob) => {
+                self.parts().into_iter().map(Self::constant_bytes).sum()
+            }
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn reads_clock(&self) -> bool {
+        matches!(self.node, Node::Now) || self.parts().into_iter().any(Self::reads_clock)
+    }
+
+    fn can_fail(&self) -> bool {
+        match &self.node {
+            Node::Call(..) => true,
+            Node::Chain(_, links) if links.iter().any(|it| it.operator.is_arithmetic()) => true,
+            _ => self.parts().into_iter().any(Self::can_fail),
+        }
+    }
+
+    fn parts(&self) -> Vec<&Self> {
+        match &self.node {
+            Node::Column(_) | Node::Offset | Node::Now | Node::Constant(_) => Vec::new(),
+            Node::Chain(first, links) => {
+                links.iter().map(|it| &it.right).chain([&**first]).collect()
+            }
+            Node::Call(_, parts) | Node::Coalesce(parts) => parts.iter().collect(),
+            Node::Choice(choice) => choice.parts().collect(),
+            Node::In(subject, candidates) => candidates.iter().chain([&**subject]).collect(),
         }
     }
 }

@@ -114,7 +114,7 @@ impl Sampler<'_> {
 
         let newly_held = count_held(&tracks) - held_before;
         let remembered = tracks.values().flat_map(|track| track.kept.into_iter().chain(track.held));
-        let mut stored = table::values(&take(&all, remembered)?, &[])?.into_iter();
+        let mut stored = table::values(&take(&all, remembered)?, &[], 0)?.into_iter();
         let devices = tracks.iter().filter_map(|(id, track)| {
             let kept = track.kept.and_then(|_| stored.next())?;
             let held = track.held.and_then(|row| Some((stored.next()?, offsets[row])));

@@ -1,6 +1,10 @@
 //! From text to syntax trees. Nothing here knows which streams or columns exist.
 
+mod aggregate;
 mod expression;
+mod head;
+mod operator;
+mod option;
 mod sql;
 mod stream;
 mod token;
@@ -20,13 +24,7 @@ use crate::Diagnostic;
 
 /// Reads statements, which may stand next to each other or be joined by `;`.
 pub fn parse(text: &str) -> Result<Vec<Statement>, Diagnostic> {
-    let statement = alt((
-        stream::definition.map(Statement::Define),
-        stream::query.map(Statement::Query),
-        stream::delete.map(Statement::Delete),
-        sql::statement,
-    ));
-    all(text, "a statement", statement)
+    all(text, "a statement", alt((stream::statement, sql::statement)))
 }
 
 /// Whether `text` ends with a `;` that is not inside quotes, so that a prompt can stop reading.

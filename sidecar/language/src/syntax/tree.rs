@@ -1,3 +1,5 @@
+use std::{ops::Bound, time::Duration};
+
 use runnel_model::{Label, Name, Parameters, StreamName};
 
 use crate::{Diagnostic, diagnostic::Locate};
@@ -25,9 +27,16 @@ pub enum Statement {
 pub enum Listing {
     Topics(Option<Label>),
     CreateTopic(Label),
-    Subscriptions { topic: Option<Label>, details: bool },
+    Subscriptions {
+        topic: Option<Label>,
+        details: bool,
+    },
     Streams,
     Columns(StreamRef),
+    /// `list`, with a pattern for the names.
+    Names(Option<Located<String>>),
+    /// `show`.
+    Details(StreamRef),
 }
 
 /// A stream's name as it was written, perhaps without its database.
@@ -48,38 +57,125 @@ impl StreamRef {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Definition {
     pub name: StreamRef,
-    pub parent: StreamRef,
+    pub head: Located<Head>,
     pub operators: Vec<Located<Operator>>,
     /// From its first word to its last.
     pub text: String,
 }
 
+/// Where a definition's rows come from.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Head {
+    Stream(StreamRef),
+    Topic { partitions: u16, retention: Option<Duration> },
+    KafkaIn { partitions: u16 },
+    Union(Vec<StreamRef>),
+    Join(Join),
+}
+
+impl Definition {
+    pub fn parents(&self) -> Vec<&StreamRef> {
+        match &self.head.value {
+            Head::Stream(parent) => vec![parent],
+            Head::Topic { .. } | Head::KafkaIn { .. } => Vec::new(),
+            Head::Union(parents) => parents.iter().collect(),
+            Head::Join(join) => join.sides.iter().collect(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Join {
+    pub sides: [StreamRef; 2],
+    /// A column of each side, for each condition.
+    pub columns: Vec<[Located<Name>; 2]>,
+    /// The side whose rows come out even without a match.
+    pub outer: Option<Side>,
+    pub partner: Partner,
+}
+
+/// What a row is matched against.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Partner {
+    Table(Side),
+    Within(Duration),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Left,
+    Right,
+}
+
+impl Side {
+    pub(crate) fn other(self) -> Self {
+        match self {
+            Self::Left => Self::Right,
+            Self::Right => Self::Left,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Query {
     pub source: StreamRef,
-    /// The leading values of the key for `get`; none for `scan all`.
-    pub key: Vec<Expr>,
+    pub keys: Keys,
     pub operators: Vec<Located<Operator>>,
+}
+
+/// The keys that a query asks for, each by its leading values.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Keys {
+    All,
+    Prefix(Vec<Expr>),
+    Range(Bound<Vec<Expr>>, Bound<Vec<Expr>>),
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Operator {
+    Backfill,
     Filter(Expr),
     Project(Vec<Item>),
     /// An empty key is `const`.
     Partition {
         key: Vec<Located<Name>>,
-        count: Located<u64>,
+        count: u16,
     },
-    Aggregate {
-        aggregates: Vec<Aggregate>,
-        keys: Vec<Item>,
+    Aggregate(Grouping),
+    /// Also `kafka out`.
+    StoreStream {
+        retention: Option<Duration>,
     },
-    StoreStream,
     StoreTable {
         key: Vec<Located<Name>>,
+        retention: Option<Duration>,
     },
+    Sort(Vec<SortKey>),
     Limit(u64),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Grouping {
+    pub aggregates: Vec<Aggregate>,
+    pub keys: Vec<Item>,
+    pub windows: Option<Windows>,
+    pub stores: bool,
+    pub retention: Option<Duration>,
+}
+
+/// In nanoseconds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Windows {
+    pub size: i64,
+    pub hop: i64,
+    pub lateness: i64,
+    pub has_columns: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SortKey {
+    pub expr: Expr,
+    pub is_descending: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -76,6 +76,10 @@ impl Draft {
         self.release_definitions(owner, &HashSet::new(), delete)
     }
 
+    pub(super) fn is_new(&self, id: Id) -> bool {
+        id.0 > self.base.header.last_id
+    }
+
     pub(super) fn next_id(&mut self) -> Id {
         self.catalog.header.last_id += 1;
         Id(self.catalog.header.last_id)

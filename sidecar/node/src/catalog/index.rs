@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use runnel_language::StreamKind;
+
 use runnel_model::{Id, Label, StreamName};
 
 use super::{Definition, Group, Owner, Reset, Roster, Stream, Subscription, Topic};
@@ -113,7 +113,7 @@ macro_rules! indexed {
 indexed!(
     Stream,
     StreamName,
-    |it| (it.layout.kind != StreamKind::Exchange).then(|| it.name.clone()),
+    |it| (!it.layout.kind.is_hidden()).then(|| it.name.clone()),
     it.owner.as_ref()
 );
 indexed!(Definition, StreamName, |it| Some(it.name.clone()), it.owner.as_ref());

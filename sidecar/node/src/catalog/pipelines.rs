@@ -1,23 +1,22 @@
 //! The rules for definitions.
 
-use std::{cmp::Reverse, collections::HashSet, iter, sync::Arc};
+use std::{cmp::Reverse, collections::HashSet};
 
+use itertools::Itertools;
 use runnel_language::{Diagnostic, syntax};
-use runnel_model::{StreamName, limits};
-use runnel_proto::PipelineDeclaration;
+use runnel_model::StreamName;
+use runnel_proto::{PipelineDeclaration, Reason};
 
-use super::{Catalog, Definition, Draft, Owner, binding::incompatible, draft::check_owner};
+use super::{
+    Definition, Draft, Owner, Start, draft::check_owner, lineage::Depths, rebuild::incompatible,
+};
 use crate::error::{Error, Result, error};
 
-impl Catalog {
-    pub(super) fn children_of(&self, name: &StreamName) -> impl Iterator<Item = &Arc<Definition>> {
-        self.definitions.iter().filter(move |definition| definition.parent == *name)
-    }
-
-    /// The definitions that lead up from `name`, itself first. Endless if they form a cycle.
-    fn lineage(&self, name: &StreamName) -> impl Iterator<Item = &Arc<Definition>> {
-        iter::successors(self.definitions.find(name), |child| self.definitions.find(&child.parent))
-    }
+/// A definition of a Pipeline, which has been stored but not checked.
+struct Recorded {
+    name: StreamName,
+    tree: syntax::Definition,
+    may_rebuild: bool,
 }
 
 impl Definition {
@@ -35,10 +34,19 @@ impl Draft {
         pipeline: &PipelineDeclaration,
     ) -> Result<()> {
         let definitions = self.record_pipeline(owner, pipeline)?;
-        for (name, tree) in &definitions {
-            self.bind_tree(name, tree, &pipeline.definition)?;
+        let mut dropped = Vec::new();
+        for Recorded { name, tree, may_rebuild } in &definitions {
+            match self.bind_tree(name, tree, &pipeline.definition) {
+                Err(error) if error.reason == Reason::IncompatibleChange && *may_rebuild => {
+                    dropped.extend(self.unbind(name)?);
+                    self.bind_tree(name, tree, &pipeline.definition)?;
+                }
+                outcome => outcome?,
+            }
+            // The next may read this one through another Pipeline.
+            self.refresh_descendants(name.clone(), Some(owner))?;
         }
-        definitions.into_iter().try_for_each(|(name, _)| self.refresh_descendants(name))
+        self.check_rebound(&dropped)
     }
 
     /// A new pipeline may be refused only for want of a column that the first write will add. Had it
@@ -65,38 +73,43 @@ impl Draft {
         &mut self,
         owner: &Owner,
         pipeline: &PipelineDeclaration,
-    ) -> Result<Vec<(StreamName, syntax::Definition)>> {
-        let PipelineDeclaration { database, definition: source, paused, delete_removed } = pipeline;
+    ) -> Result<Vec<Recorded>> {
+        let PipelineDeclaration { database, definition: source, delete_removed, rebuild, .. } =
+            pipeline;
         let trees = syntax::parse_definitions(source).map_err(|it| it.render(source))?;
         if trees.is_empty() {
             return Err(error!(Invalid, "the pipeline defines nothing"));
         }
         let (mut names, mut definitions) = (HashSet::new(), Vec::new());
         for tree in trees {
-            let name = self.put_definition(&tree, database, source, Some(owner), *paused)?;
+            let name = tree.name.resolve(database).map_err(|it| it.render(source))?;
+            let may_rebuild = !rebuild.is_empty()
+                && self.definitions.find(&name).is_some_and(|old| old.rebuild != *rebuild);
+            self.put_definition(&name, &tree, Some(owner), pipeline)?;
             if !names.insert(name.clone()) {
                 let twice = Diagnostic::new(tree.name.at, format_args!("{name} is defined twice"));
                 return Err(twice.render(source).into());
             }
-            definitions.push((name, tree));
+            definitions.push(Recorded { name, tree, may_rebuild });
         }
         if let Some(in_use) = self.release_definitions(owner, &names, *delete_removed)? {
             return Err(in_use);
         }
-        for (name, tree) in &definitions {
-            self.check_lineage(name, tree, source)?;
-        }
-        definitions.sort_by_cached_key(|(name, _)| self.lineage(name).count());
-        Ok(definitions)
+        let mut depths = Depths::new(self);
+        let placed = definitions
+            .into_iter()
+            .map(|it| Ok((depth(&mut depths, &it.name, &it.tree, source)?, it)));
+        let placed = placed.collect::<Result<Vec<_>>>()?.into_iter();
+        Ok(placed.sorted_by_key(|(depth, _)| *depth).map(|(_, definition)| definition).collect())
     }
 
-    /// A definition from a statement, whose parent must exist.
+    /// A definition from a statement, whose parents must exist.
     pub(crate) fn define(
         &mut self,
         tree: &syntax::Definition,
         database: &str,
         source: &str,
-    ) -> Result<StreamName> {
+    ) -> Result<()> {
         let render = |diagnostic: Diagnostic| diagnostic.render(source);
         let name = tree.name.resolve(database).map_err(render)?;
         if self
@@ -109,14 +122,20 @@ impl Draft {
                 "{name} is already defined otherwise; delete it first"
             ));
         }
-        if let Err(missing) = self.stream(&tree.parent.resolve(database).map_err(render)?) {
-            return Err(render(Diagnostic::new(tree.parent.at, missing)).into());
+        for parent in tree.parents() {
+            if let Err(missing) = self.stream(&parent.resolve(database).map_err(render)?) {
+                return Err(render(Diagnostic::new(parent.at, missing)).into());
+            }
         }
-        self.put_definition(tree, database, source, None, false)?;
-        self.check_lineage(&name, tree, source)?;
+        let statement = PipelineDeclaration {
+            database: database.into(),
+            definition: source.into(),
+            ..PipelineDeclaration::default()
+        };
+        self.put_definition(&name, tree, None, &statement)?;
+        depth(&mut Depths::new(self), &name, tree, source)?;
         self.bind_tree(&name, tree, source)?;
-        self.refresh_descendants(name.clone())?;
-        Ok(name)
+        self.refresh_descendants(name, None)
     }
 
     /// Stops the definitions of `owner` that are not `kept`. With `delete` their outputs go too, but
@@ -149,58 +168,57 @@ impl Draft {
 
     fn put_definition(
         &mut self,
+        name: &StreamName,
         tree: &syntax::Definition,
-        database: &str,
-        source: &str,
         owner: Option<&Owner>,
-        is_stopped: bool,
-    ) -> Result<StreamName> {
-        let resolve =
-            |name: &syntax::StreamRef| name.resolve(database).map_err(|it| it.render(source));
-        let (name, parent) = (resolve(&tree.name)?, resolve(&tree.parent)?);
-        let old = self.definitions.find(&name).cloned();
+        pipeline: &PipelineDeclaration,
+    ) -> Result<()> {
+        let resolve = |name: &syntax::StreamRef| {
+            name.resolve(&pipeline.database).map_err(|it| it.render(&pipeline.definition))
+        };
+        let parents: Vec<_> = tree.parents().into_iter().map(resolve).try_collect()?;
+        let old = self.definitions.find(name).cloned();
         check_owner(
             format_args!("stream {name}"),
             old.as_ref().and_then(|old| old.owner.as_ref()),
             owner,
         )?;
-        let (id, binding) = match old {
-            Some(old) if old.parent == parent => (old.id, old.binding.clone()),
-            Some(old) if old.binding.is_some() => {
-                return Err(incompatible(&name, &format!("it reads {}", old.parent)));
+        let (id, start, binding) = match old {
+            Some(old) if old.parents == parents || old.binding.is_some() => {
+                (old.id, old.start, old.binding.clone())
             }
-            // A new id, because ids tell whether the parent's rows came before the definition.
-            Some(old) => {
-                self.remove(old.id);
-                (self.next_id(), None)
-            }
-            None if self.streams.find(&name).is_some() => {
+            None if self.streams.find(name).is_some() => {
                 return Err(error!(
                     NameConflict,
                     "{name} exists already; choose another name, or delete it first"
                 ));
             }
-            None => (self.next_id(), None),
+            // A new id, because ids tell whether a parent's rows came before the definition.
+            waiting => {
+                waiting.into_iter().for_each(|old| self.remove(old.id));
+                (self.next_id(), Start::Arrival(self.now_nanos), None)
+            }
         };
-        let (owner, text) = (owner.cloned(), tree.text.clone());
-        self.put(Definition { id, name: name.clone(), owner, parent, text, is_stopped, binding });
-        Ok(name)
+        self.put(Definition {
+            id,
+            name: name.clone(),
+            owner: owner.cloned(),
+            parents,
+            text: tree.text.clone(),
+            is_stopped: pipeline.paused,
+            start,
+            rebuild: pipeline.rebuild.clone(),
+            binding,
+        });
+        Ok(())
     }
+}
 
-    fn check_lineage(
-        &self,
-        name: &StreamName,
-        tree: &syntax::Definition,
-        source: &str,
-    ) -> Result<()> {
-        let lineage: Vec<_> = self.lineage(name).take(limits::NESTING + 1).collect();
-        let fault = if lineage.iter().any(|definition| definition.parent == *name) {
-            format!("{name} would read its own output")
-        } else if lineage.len() > limits::NESTING {
-            format!("{name} is below a cycle, or over {} definitions deep", limits::NESTING)
-        } else {
-            return Ok(());
-        };
-        Err(Diagnostic::new(tree.parent.at, fault).render(source).into())
-    }
+fn depth(
+    depths: &mut Depths<'_>,
+    name: &StreamName,
+    tree: &syntax::Definition,
+    source: &str,
+) -> Result<usize> {
+    Ok(depths.of(name).map_err(|fault| Diagnostic::new(tree.head.at, fault).render(source))?)
 }

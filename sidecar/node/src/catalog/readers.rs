@@ -7,12 +7,11 @@ use std::{
 
 use itertools::Itertools;
 use parking_lot::Mutex;
-use runnel_language::Stage;
+
 use runnel_model::{Id, Mode, PartitionId};
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Definition, Epoch, Seek, Stream, Subscription, Topic};
-use crate::error::{Result, error};
+use super::{Catalog, Epoch, Seek, Stream, Subscription, Task, Topic};
 
 /// One partition, as one subscription or stage reads it.
 #[derive(Debug, Clone)]
@@ -27,6 +26,13 @@ pub(crate) struct Feed {
     pub(crate) seek: Option<Seek>,
     /// Set if a processor reads these rows. Consumers get what it puts in that partition.
     pub(crate) sampled_into: Option<PartitionId>,
+}
+
+impl Feed {
+    /// The reader's own copy of the table's partition.
+    pub(super) fn of_copy(self) -> Self {
+        Self { partition: self.partition.copy_for(self.reader), ..self }
+    }
 }
 
 /// As much of a [`Feed`] as its region needs to know.
@@ -50,40 +56,21 @@ pub(crate) enum Extent {
     Whole,
     /// From the oldest row that has not expired.
     Kept,
+    /// Likewise, but only those that arrived at or after this time.
+    Since(i64),
     Past,
     Future,
-}
-
-/// A stage of a definition, at work on one partition.
-#[derive(Clone)]
-pub(crate) struct Task {
-    pub(crate) definition: Arc<Definition>,
-    pub(crate) stage: Arc<Stage>,
-    pub(crate) input: Feed,
-    pub(crate) output: Arc<Stream>,
 }
 
 /// What follows from one version of the catalog, worked out when it is first asked for.
 #[derive(Default)]
 pub(super) struct Derived {
-    tasks: OnceLock<Vec<Task>>,
+    pub(super) tasks: OnceLock<Vec<Task>>,
     feeds: Mutex<HashMap<Id, Arc<[Feed]>>>,
     feeds_by_region: OnceLock<HashMap<usize, Vec<Feed>>>,
 }
 
 impl Catalog {
-    pub(crate) fn tasks(&self) -> &[Task] {
-        self.derived.tasks.get_or_init(|| {
-            let tasks = self.definitions.iter().flat_map(|definition| {
-                self.tasks_of(definition).unwrap_or_else(|error| {
-                    tracing::error!(definition = %definition.name, %error, "cannot plan a definition");
-                    Vec::new()
-                })
-            });
-            tasks.collect()
-        })
-    }
-
     pub(crate) fn feeds(&self, subscription: &Subscription) -> Arc<[Feed]> {
         let compute = || {
             let topic = self.topics.get(subscription.topic).into_iter();
@@ -105,38 +92,12 @@ impl Catalog {
     pub(crate) fn feeds_read_by(&self, reader: Id) -> Vec<Feed> {
         match self.subscriptions.get(reader) {
             Some(subscription) => self.feeds(subscription).to_vec(),
-            None => self
-                .tasks()
-                .iter()
-                .map(|it| &it.input)
-                .filter(|it| it.reader == reader)
-                .cloned()
-                .collect(),
+            None => self.stage(reader).iter().map(|task| task.input.clone()).collect(),
         }
     }
 
     pub(crate) fn topic_of(&self, subscription: Id) -> Option<&Arc<Topic>> {
         self.topics.get(self.subscriptions.get(subscription)?.topic)
-    }
-
-    fn tasks_of(&self, definition: &Arc<Definition>) -> Result<Vec<Task>> {
-        let Some(binding) = &definition.binding else { return Ok(Vec::new()) };
-        let stream =
-            |id| self.streams.get(id).ok_or_else(|| error!(Internal, "stream {id} is missing"));
-        let mut input = stream(binding.parent)?;
-        let mut tasks = Vec::new();
-        for (stage, output) in definition.plan(input)?.stages.into_iter().zip(&binding.outputs) {
-            let (stage, output) = (Arc::new(stage), stream(*output)?);
-            let extent = if input.id < definition.id { Extent::Future } else { Extent::Whole };
-            tasks.extend(self.partitions(output.id, input, extent).map(|input| Task {
-                definition: definition.clone(),
-                stage: stage.clone(),
-                input,
-                output: output.clone(),
-            }));
-            input = output;
-        }
-        Ok(tasks)
     }
 
     fn feeds_of(&self, subscription: &Subscription, topic: &Topic) -> Vec<Feed> {
@@ -169,10 +130,7 @@ impl Catalog {
         let rows = |extent| {
             self.partitions(subscription.id, stream, extent).map(move |feed| Feed { seek, ..feed })
         };
-        let copy = || {
-            rows(Extent::Past)
-                .map(|feed| Feed { partition: feed.partition.copy_for(subscription.id), ..feed })
-        };
+        let copy = || rows(Extent::Past).map(Feed::of_copy);
         let is_older = stream.id < subscription.id;
         // An edit may be what brought the stream in, after its first rows had gone.
         let may_have_begun = is_older || stream.id < topic.edited;
@@ -189,7 +147,7 @@ impl Catalog {
         }
     }
 
-    fn partitions(
+    pub(super) fn partitions(
         &self,
         reader: Id,
         stream: &Arc<Stream>,

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use runnel_language::{Layout, StreamKind};
 use runnel_model::{
-    Id, Label, Name, PartitionId, Position, Retention, StreamName, TopicSettings, time::Precision,
+    Id, Label, Name, PartitionId, Position, Retention, StreamName, TopicSettings, WatermarkRules,
+    time::Precision,
 };
 use runnel_storage::RetentionClass;
 use serde::{Deserialize, Serialize};
@@ -35,7 +36,7 @@ impl fmt::Display for Owner {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stream {
     pub(crate) id: Id,
-    /// An exchange has its definition's name, but cannot be found by it.
+    /// A hidden one has its definition's name, but cannot be found by it.
     pub(crate) name: StreamName,
     pub(crate) owner: Option<Owner>,
     pub(crate) layout: Layout,
@@ -43,6 +44,9 @@ pub(crate) struct Stream {
     pub(crate) first_region: u16,
     pub(crate) origin: Origin,
     pub(crate) retention: Retention,
+    /// For a table: its rows from before this had expired when its retention was last changed.
+    pub(crate) expired_before_nanos: i64,
+    pub(crate) watermark: WatermarkRules,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -70,6 +74,11 @@ impl Stream {
         matches!(self.layout.kind, StreamKind::Table { .. })
     }
 
+    /// A table's rows that were last written before this have expired.
+    pub(crate) fn oldest_row_nanos(&self, now_nanos: i64) -> i64 {
+        self.retention.oldest_nanos(now_nanos).max(self.expired_before_nanos)
+    }
+
     pub(crate) fn retention_class(&self) -> RetentionClass {
         match self.layout.kind {
             StreamKind::Stored if self.retention == Retention::UNLIMITED => RetentionClass::Lasting,
@@ -85,22 +94,42 @@ pub(crate) struct Definition {
     pub(crate) id: Id,
     pub(crate) name: StreamName,
     pub(crate) owner: Option<Owner>,
-    pub(crate) parent: StreamName,
+    pub(crate) parents: Vec<StreamName>,
     /// Plans are made from this again at each start, so their form is free to change.
     pub(crate) text: String,
     pub(crate) is_stopped: bool,
-    /// None while it waits for its parent.
+    /// Where it is to begin in a parent that is older than itself.
+    pub(crate) start: Start,
+    /// The value of its Pipeline's `rebuild` when that was last accepted.
+    pub(crate) rebuild: String,
+    /// None while it waits for a parent.
     pub(crate) binding: Option<Binding>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Binding {
-    pub(crate) parent: Id,
-    /// The parent's partition key when it was bound. A key gained later must not change the stages.
-    pub(crate) parent_key: Vec<Name>,
-    /// One stream for each stage.
+    pub(crate) parents: Vec<BoundParent>,
+    /// One stream for each of the plan's logs.
     pub(crate) outputs: Vec<Id>,
     pub(crate) state_meaning: Vec<String>,
+}
+
+/// A parent as it was when the definition began. A key or a column gained later must not change the stages.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct BoundParent {
+    pub(crate) id: Id,
+    pub(crate) key: Vec<Name>,
+    pub(crate) width: usize,
+    pub(crate) start: Start,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Start {
+    FirstRow,
+    OldestKept,
+    Marker,
+    /// For a definition that was accepted at this time, and then had to wait.
+    Arrival(i64),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

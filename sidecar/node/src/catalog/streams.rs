@@ -5,7 +5,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 use runnel_language::{Layout, StreamKind};
 use runnel_model::{
-    Column, Incoming, Partitioning, Retention, Schema, StreamName, did_you_mean, limits,
+    Column, Incoming, Partitioning, Retention, Schema, StreamName, WatermarkRules, did_you_mean,
+    limits,
 };
 
 use super::{
@@ -22,13 +23,23 @@ impl Catalog {
         })
     }
 
+    /// What a write to `name` goes to, which for `kafka in` is not the stream that bears the name.
+    pub(crate) fn inlet(&self, name: &StreamName) -> Option<&Arc<Stream>> {
+        match self.definitions.find(name).and_then(|it| it.binding.as_ref()) {
+            Some(binding) if binding.parents.is_empty() => {
+                self.streams.get(*binding.outputs.first()?)
+            }
+            _ => self.streams.find(name),
+        }
+    }
+
     /// The stream, if `rows` can go into it with no change to the catalog.
     pub(crate) fn stream_ready_for(
         &self,
         name: &StreamName,
         rows: &Incoming,
     ) -> Option<Arc<Stream>> {
-        let stream = self.streams.find(name)?;
+        let stream = self.inlet(name)?;
         let is_ready = matches!(stream.origin, Origin::Written { has_fixed_key: true, .. })
             && rows.new_columns(&stream.layout.schema).is_ok_and(|added| added.is_empty());
         is_ready.then(|| stream.clone())
@@ -42,6 +53,12 @@ impl Draft {
         name: &StreamName,
         rows: &Incoming,
     ) -> Result<Arc<Stream>> {
+        if self.definitions.find(name).is_some_and(|it| it.parents.is_empty()) {
+            let only = || {
+                error!(Invalid, "a Kafka topic has only the columns event_time, key, hdrs and val")
+            };
+            return self.stream_ready_for(name, rows).ok_or_else(only);
+        }
         let mut stream = self.written_stream(name, 1)?;
         let added = rows.new_columns(&stream.layout.schema)?;
         if let (Origin::Written { allows_new_columns: false, .. }, [first, ..]) =
@@ -67,7 +84,7 @@ impl Draft {
         partitions: u32,
         columns: Vec<Column>,
         allow_new_columns: bool,
-        retention: Retention,
+        (retention, watermark): (Retention, WatermarkRules),
     ) -> Result<()> {
         let count =
             u16::try_from(partitions).ok().filter(|count| (1..=limits::PARTITIONS).contains(count));
@@ -105,7 +122,7 @@ impl Draft {
         if let Origin::Written { allows_new_columns, .. } = &mut stream.origin {
             *allows_new_columns = allow_new_columns;
         }
-        self.put_stream(Stream { owner: Some(owner.clone()), retention, ..stream })
+        self.put_stream(Stream { owner: Some(owner.clone()), retention, watermark, ..stream })
     }
 
     pub(super) fn release_stream(&mut self, owner: &Owner, delete: bool) -> Result<()> {
@@ -129,14 +146,10 @@ impl Draft {
         Ok(())
     }
 
-    /// Like [`Self::delete`], but a retained definition does not hold it up: it has no resource left
-    /// whose deletion could be awaited. Its output stays, with no definition.
+    /// Like [`Self::delete`], but a retained definition does not hold it up.
     pub(super) fn delete_for_resource(&mut self, name: &StreamName) -> Result<()> {
         self.check_childless(name, |child| !child.is_retained())?;
-        for child in self.children_of(name).filter(|it| it.is_retained()).cloned().collect_vec() {
-            let outputs = child.binding.iter().flat_map(|binding| binding.outputs.iter().rev());
-            outputs.skip(1).chain([&child.id]).for_each(|id| self.remove(*id));
-        }
+        self.detach_retained_children(name);
         self.delete(name)
     }
 
@@ -176,6 +189,8 @@ impl Draft {
             first_region,
             origin,
             retention: Retention::UNLIMITED,
+            expired_before_nanos: i64::MIN,
+            watermark: WatermarkRules::default(),
         })
     }
 
@@ -209,7 +224,7 @@ impl Draft {
 
     fn put_stream(&mut self, stream: Stream) -> Result<()> {
         let name = stream.name.clone();
-        if self.put(stream) { self.refresh_descendants(name) } else { Ok(()) }
+        if self.put(stream) { self.refresh_descendants(name, None) } else { Ok(()) }
     }
 }
 

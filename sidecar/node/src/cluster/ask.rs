@@ -8,7 +8,7 @@ use super::{peers, route, scale, survey};
 use crate::{
     Node, backup, catalog, consume,
     error::{Result, error},
-    region, start,
+    pipeline, region, start,
 };
 
 /// An answer can be lost, so every ask must be safe to repeat.
@@ -43,6 +43,7 @@ asks! {
     catalog::{ReadLatest},
     consume::{AwaitRows, Claims, Coordinate, Offers, ReadActivities, Sample},
     peers::{Deliver, Introduce},
+    pipeline::{TakeReadings},
     region::{ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable},
     route::{Propose},
     scale::{Admit, Readdress},

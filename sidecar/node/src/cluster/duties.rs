@@ -40,7 +40,12 @@ impl Node {
                 GroupId::Catalog => self.forget_silent_spares(leadership).await,
                 GroupId::Region(region) => {
                     if let Ok(leader) = self.region_leader_in(region, leadership.clone()) {
-                        tokio::join!(leader.run_pipelines(), leader.run_upkeep());
+                        tokio::join!(
+                            leader.run_pipelines(),
+                            leader.run_clocks(),
+                            leader.run_upkeep(),
+                            leader.run_sweeps()
+                        );
                     }
                 }
             }

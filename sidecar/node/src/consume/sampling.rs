@@ -8,7 +8,7 @@ use std::{ops::Range, sync::Arc, time::Instant};
 use bytes::Bytes;
 use itertools::Itertools;
 use runnel_consensus::Proposal;
-use runnel_language::{Device, Rows, Sampler};
+use runnel_language::{Device, KeyRange, Rows, Sampler};
 use runnel_model::{Id, Mode, PartitionId, time};
 use runnel_storage::{RetentionClass, codec};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ use crate::{
     catalog::{Feed, Topic},
     cluster::Ask,
     error::{Result, blocking, spawned},
-    region::{Command, Outgoing, RegionLeader, SampleStep, Sampling, Shape},
+    region::{Command, Outgoing, PageLimits, RegionLeader, SampleStep, Sampling, Shape},
 };
 
 const STEPS_PER_ASK: usize = 8;
@@ -147,7 +147,7 @@ impl Step {
             }
         }
         let sampled = sampler.run(&Rows::concat(sampler.schema, &parts)?, |device| {
-            self.leader.table_row(self.samples, device)?.as_deref().map(decode).transpose()
+            self.leader.table(self.samples, None).find(device)?.as_deref().map(decode).transpose()
         })?;
         for (id, device) in sampled.devices {
             step.devices.push((Bytes::copy_from_slice(&id), codec::encode(&device)?));
@@ -157,14 +157,18 @@ impl Step {
     }
 
     fn release(&self, sampler: &Sampler<'_>, sampling: &mut Sampling) -> Result<Rows> {
-        let most_rows = Shape::of(sampler.schema).rows_per_page();
-        let page =
-            self.leader.table_page(self.samples, &[], sampling.last_released.take(), most_rows)?;
-        let released =
-            sampler.release(page.rows.iter().map(|it| decode(it)).collect::<Result<Vec<_>>>()?)?;
+        let limits = PageLimits::of(Shape::of(sampler.schema), 1);
+        let keys = sampling
+            .last_released
+            .as_ref()
+            .and_then(|last| KeyRange::ALL.after(last))
+            .unwrap_or(KeyRange::ALL);
+        let page = self.leader.table(self.samples, None).page(&keys, limits)?;
+        let released = sampler
+            .release(page.records.iter().map(|(_, it)| decode(it)).collect::<Result<Vec<_>>>()?)?;
         let still_held = sampling.held_rows.saturating_sub(released.count() as u64);
-        sampling.held_rows = if page.last_key.is_some() { still_held } else { 0 };
-        sampling.last_released = page.last_key;
+        sampling.held_rows = if page.rest.is_some() { still_held } else { 0 };
+        sampling.last_released = page.rest.and(page.records.last()).map(|(key, _)| key.clone());
         Ok(released)
     }
 }

@@ -34,7 +34,7 @@ impl Streams for Node {
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
         let name: StreamName = request.get_ref().stream.parse().map_err(Error::from)?;
         let catalog = self.current_catalog().await?;
-        let stream = catalog.streams.find(&name);
+        let stream = catalog.inlet(&name);
         Ok(Response::new(DescribeResponse {
             columns: stream
                 .map(|stream| figures::columns(&stream.layout.schema))

@@ -4,12 +4,13 @@ use std::{cmp, sync::Arc};
 
 use bytes::Bytes;
 use runnel_consensus::{Applying, Machine, Verdict};
+use runnel_language::written_nanos;
 use runnel_model::{Id, PartitionId};
 use runnel_storage::{PayloadKey, Records, Result, codec};
 
 use super::{
-    Append, Batch, Boundary, Command, Commit, Log, Marker, Order, Progress, SampleStep, Stamp,
-    State, Step,
+    Append, Batch, Boundary, Clock, Command, Commit, Effects, Log, Marker, Order, Progress,
+    SampleStep, Stamp, State, Step,
     batch::Arrival,
     keys,
     state::Mark,
@@ -23,6 +24,7 @@ impl Machine for State {
         Ok(Self {
             catalog_version: records.read(keys::CATALOG_VERSION)?.unwrap_or(0),
             logs: records.values::<(PartitionId, Log)>(keys::LOGS).collect::<Result<_>>()?,
+            clocks: records.values::<(PartitionId, Clock)>(keys::CLOCKS).collect::<Result<_>>()?,
             progress: records
                 .values::<((Id, PartitionId), Arc<Progress>)>(keys::PROGRESS)
                 .collect::<Result<_>>()?,
@@ -45,6 +47,16 @@ impl Machine for State {
             Command::Append { now_nanos, appends } => return change.append_all(appends, now_nanos),
             Command::Step { now_nanos, step } => return change.step(*step, now_nanos),
             Command::Sample { now_nanos, step } => return change.sample(*step, now_nanos),
+            Command::Advance(clocks) => clocks
+                .into_iter()
+                .try_for_each(|(partition, clock)| change.advance(partition, clock))?,
+            Command::Sweep { partition, keys, before_nanos } => {
+                for key in keys.iter().map(|key| keys::table_row(partition, key)) {
+                    if applying.get(&key)?.is_some_and(|row| written_nanos(&row) < before_nanos) {
+                        applying.changes.remove(key);
+                    }
+                }
+            }
             Command::Expire(ends) => {
                 ends.into_iter()
                     .try_for_each(|(partition, kept)| change.expire(partition, kept))?;
@@ -132,18 +144,41 @@ impl Change<'_, '_> {
     fn step(&mut self, step: Step, now_nanos: i64) -> Result<Verdict> {
         let mut progress = self.progress(step.reader, step.input);
         let pending = progress.pending(self.state.log(step.input));
-        if pending.first().is_none_or(|next| next.start != step.positions.start) {
+        let is_next = step.positions.is_empty()
+            || pending.first().is_some_and(|next| next.start == step.positions.start);
+        if !is_next || step.number != progress.steps + 1 {
             return Ok(Verdict::Stale);
         }
         progress.step(&step);
         self.put_progress(step.reader, step.input, progress)?;
-        if let Some(output) = step.output {
-            for (key, value) in step.table_rows {
-                self.applying.changes.put(keys::table_row(output.partition, &key), value);
+        let Some(Effects { partition, rows, table, state, clock }) = step.effects else {
+            return Ok(Verdict::Applied);
+        };
+        let table = table.into_iter().map(|(key, value)| (keys::table_row(partition, &key), value));
+        for (key, value) in
+            table.chain(state.into_iter().map(|(key, value)| (keys::state(partition, &key), value)))
+        {
+            match value {
+                Some(value) => self.applying.changes.put(key, value),
+                None => self.applying.changes.remove(key),
             }
-            self.append(output, now_nanos)?;
         }
-        Ok(Verdict::Applied)
+        rows.into_iter().try_for_each(|rows| self.append(rows, now_nanos))?;
+        self.advance(partition, clock).map(|()| Verdict::Applied)
+    }
+
+    fn advance(&mut self, partition: PartitionId, clock: Clock) -> Result<()> {
+        // Only a partition with a log is erased, and one may have state long before it has rows.
+        if self.state.find_log(partition).is_none() {
+            self.put_log(partition, Log::default())?;
+        }
+        let (known, clock) =
+            (self.state.clock(partition), self.state.clock(partition).merged(clock));
+        if clock == known {
+            return Ok(());
+        }
+        self.state.clocks.insert(partition, clock);
+        self.applying.changes.write(keys::clock(partition), &(partition, clock))
     }
 
     fn sample(&mut self, step: SampleStep, now_nanos: i64) -> Result<Verdict> {
@@ -233,6 +268,8 @@ impl Change<'_, '_> {
         keys.iter().for_each(|key| self.applying.changes.remove([&contents[..], key].concat()));
         if is_last {
             self.state.logs.remove(&partition);
+            self.state.clocks.remove(&partition);
+            self.applying.changes.remove(keys::clock(partition));
             self.applying.changes.remove(keys::log(partition));
             return Ok(());
         }

@@ -1,12 +1,13 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use runnel_language::{Change, Tally};
 use runnel_model::{Id, PartitionId};
 use runnel_storage::RetentionClass;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Boundary, Sampling, batch::Summary};
+use super::{Boundary, Clock, Sampling, batch::Summary};
 use crate::catalog::Epoch;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,7 +24,7 @@ pub(crate) enum Command {
         now_nanos: i64,
         appends: Vec<Append>,
     },
-    /// Stale unless it starts where the stage stands.
+    /// Stale unless it follows the stage's last step, and starts where the stage stands.
     Step {
         now_nanos: i64,
         step: Box<Step>,
@@ -32,6 +33,14 @@ pub(crate) enum Command {
     Sample {
         now_nanos: i64,
         step: Box<SampleStep>,
+    },
+    /// Moves clocks forward.
+    Advance(Vec<(PartitionId, Clock)>),
+    /// Drops the table's rows under these keys, unless they have been written since.
+    Sweep {
+        partition: PartitionId,
+        keys: Vec<Bytes>,
+        before_nanos: i64,
     },
     /// Fixes where readers begin. A reader that has begun is left alone, unless its epoch is over.
     Start(Vec<Marker>),
@@ -82,24 +91,35 @@ pub(crate) struct Stamp {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Writer {
     Client(Uuid),
-    /// The one stage that feeds an exchange, working on this partition of its input.
+    /// A stage that feeds an exchange, working on this partition of its input.
     Stage {
-        source: u16,
+        source: PartitionId,
     },
 }
 
-/// A stage's input position, table changes and output rows, which commit together.
+/// A stage's input position, state changes and output rows, which commit together.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub(crate) reader: Id,
     pub(crate) input: PartitionId,
+    pub(crate) number: u64,
+    /// Empty if it only closes windows.
     pub(crate) positions: Range<u64>,
+    pub(crate) greatest_time: Option<i64>,
     /// None for an exchange, whose rows went ahead to their own regions.
-    pub(crate) output: Option<Append>,
-    pub(crate) table_rows: Vec<(Bytes, Bytes)>,
+    pub(crate) effects: Option<Effects>,
     pub(crate) rows_out: u64,
-    pub(crate) failed_rows: u64,
-    pub(crate) last_error: Option<String>,
+    pub(crate) tally: Tally,
+}
+
+/// What a step does to the partition that it writes.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Effects {
+    pub(crate) partition: PartitionId,
+    pub(crate) rows: Option<Append>,
+    pub(crate) table: Vec<Change>,
+    pub(crate) state: Vec<Change>,
+    pub(crate) clock: Clock,
 }
 
 /// What a subscription's processor has read, kept and remembered, which commit together.

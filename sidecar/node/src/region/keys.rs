@@ -3,9 +3,11 @@
 //! ```text
 //! c                        the version of the catalog that explains the rest
 //! l partition              Log
+//! k partition              Clock
 //! r reader partition       Progress
 //! w partition client       Mark, until the retry window has passed
 //! p partition b end        Batch, under the position after its last row
+//! p partition s key        the state of the stage that writes the partition
 //! p partition t key        a table's row, or what a processor remembers of a device
 //! p partition w source     Mark of a stage that sends rows here
 //! ```
@@ -15,12 +17,17 @@ use runnel_model::{Id, PartitionId};
 use super::Writer;
 
 pub(super) const CATALOG_VERSION: &[u8] = b"c";
+pub(super) const CLOCKS: &[u8] = b"k";
 pub(super) const LOGS: &[u8] = b"l";
 pub(super) const PROGRESS: &[u8] = b"r";
 pub(super) const CLIENTS: &[u8] = b"w";
 
 pub(super) fn log(partition: PartitionId) -> Vec<u8> {
     [LOGS, &partition.to_bytes()].concat()
+}
+
+pub(super) fn clock(partition: PartitionId) -> Vec<u8> {
+    [CLOCKS, &partition.to_bytes()].concat()
 }
 
 pub(super) fn progress(reader: Id, partition: PartitionId) -> Vec<u8> {
@@ -50,11 +57,13 @@ pub(super) fn table_row(partition: PartitionId, key: &[u8]) -> Vec<u8> {
     [&contents(partition)[..], b"t", key].concat()
 }
 
+pub(super) fn state(partition: PartitionId, key: &[u8]) -> Vec<u8> {
+    [&contents(partition)[..], b"s", key].concat()
+}
+
 pub(super) fn mark(partition: PartitionId, writer: Writer) -> Vec<u8> {
     match writer {
         Writer::Client(id) => [CLIENTS, &partition.to_bytes(), id.as_bytes()].concat(),
-        Writer::Stage { source } => {
-            [&contents(partition)[..], b"w", &source.to_be_bytes()].concat()
-        }
+        Writer::Stage { source } => [&contents(partition)[..], b"w", &source.to_bytes()].concat(),
     }
 }

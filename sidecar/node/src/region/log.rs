@@ -18,7 +18,7 @@ pub(crate) struct Log {
     pub(crate) kept: Boundary,
     /// Of all that was ever appended.
     end_bytes: u64,
-    last_arrival_nanos: i64,
+    pub(crate) last_arrival_nanos: i64,
     /// The last batch that was trimmed. Its payload, and every earlier one, is dead.
     pub(super) trimmed: Option<Arrival>,
 }

@@ -6,6 +6,7 @@
 
 mod apply;
 mod batch;
+mod clock;
 mod command;
 mod keys;
 mod lane;
@@ -16,11 +17,13 @@ mod read;
 mod remote;
 mod replica;
 mod state;
+mod table;
 mod trail;
 
 use std::sync::Arc;
 
 pub(crate) use batch::{Batch, Outgoing, Routed};
+pub(crate) use clock::Clock;
 pub(crate) use command::*;
 pub(crate) use log::{Boundary, Log};
 pub(crate) use page::{PAGE_CELLS, Piece, Shape, pieces};
@@ -29,6 +32,7 @@ pub(crate) use progress::{Progress, Sampling, count_rows};
 pub(crate) use remote::{ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable};
 pub(crate) use replica::{RegionLeader, RegionReplica};
 pub(crate) use state::State;
+pub(crate) use table::{PageLimits, TablePage};
 use tokio::sync::mpsc;
 
 /// This node's way to a region, whether or not it has a replica.

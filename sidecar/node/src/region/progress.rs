@@ -2,6 +2,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use rangemap::RangeSet;
+use runnel_language::Tally;
 use serde::{Deserialize, Serialize};
 
 use super::{Commit, Log, Marker, Reads, SampleStep, Step, trail::Trail};
@@ -24,8 +25,10 @@ pub(crate) struct Progress {
     /// Rows that a subscription was given and committed, or that a stage took in.
     pub(crate) rows_read: u64,
     pub(crate) rows_out: u64,
-    pub(crate) failed_rows: u64,
-    pub(crate) last_error: Option<String>,
+    pub(crate) tally: Tally,
+    pub(crate) steps: u64,
+    /// Of the batches that a stage has read to their end.
+    pub(crate) greatest_time: Option<i64>,
     pub(crate) last_commit_nanos: Option<i64>,
 }
 
@@ -137,8 +140,8 @@ impl Progress {
         self.finish(step.positions.clone());
         self.rows_read += step.positions.end - step.positions.start;
         self.rows_out += step.rows_out;
-        self.failed_rows += step.failed_rows;
-        self.last_error = step.last_error.clone().or(self.last_error.take());
+        self.tally.add(&step.tally);
+        (self.steps, self.greatest_time) = (step.number, step.greatest_time);
     }
 
     fn undone(&self, positions: &Range<u64>) -> Vec<Range<u64>> {

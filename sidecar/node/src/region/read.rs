@@ -1,11 +1,10 @@
-//! Reading a region's batches and tables from the store. All of it blocks.
+//! Reading a region's batches from the store. All of it blocks.
 
 use std::ops::{Bound, Range};
 
 use bytes::Bytes;
 use runnel_model::PartitionId;
 use runnel_storage::{PayloadKey, codec};
-use serde::{Deserialize, Serialize};
 
 use super::{
     Batch, Log, Piece, RegionReplica, Shape, keys,
@@ -13,14 +12,6 @@ use super::{
     state::Mark,
 };
 use crate::error::{Error, Result, error};
-
-/// Some of a table's rows, as they are stored.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct TablePage {
-    pub(crate) rows: Vec<Bytes>,
-    /// None if there are no rows.
-    pub(crate) last_key: Option<Bytes>,
-}
 
 impl RegionReplica {
     /// The batch that holds `position`.
@@ -68,7 +59,7 @@ impl RegionReplica {
         Ok(page)
     }
 
-    /// A page of the rows at `positions`, which start where a batch or a piece does.
+    /// A page of the rows at `positions`.
     pub(crate) fn page(
         &self,
         partition: PartitionId,
@@ -108,34 +99,6 @@ impl RegionReplica {
             None if self.state().holds(key) => Ok(self.store.payload(shelf, key)?),
             None => Err(removed()),
         }
-    }
-
-    pub(crate) fn table_row(&self, partition: PartitionId, key: &[u8]) -> Result<Option<Bytes>> {
-        Ok(self.records().get(&keys::table_row(partition, key))?)
-    }
-
-    /// A page of the table's rows whose keys start with `prefix`, from after the last of another page.
-    pub(crate) fn table_page(
-        &self,
-        partition: PartitionId,
-        prefix: &[u8],
-        after: Option<Bytes>,
-        most_rows: usize,
-    ) -> Result<TablePage> {
-        let from = after.map_or(Bound::Unbounded, |key| Bound::Excluded(key.to_vec()));
-        let records =
-            self.records().scan(&keys::table_row(partition, prefix), (from, Bound::Unbounded));
-        let (mut page, mut bytes) = (TablePage::default(), 0);
-        for record in records.take(most_rows.min(PAGE_RECORDS)) {
-            let (key, value) = record?;
-            bytes += value.len() as u64;
-            page.rows.push(value);
-            page.last_key = Some(key);
-            if bytes >= PAGE_BYTES {
-                break;
-            }
-        }
-        Ok(page)
     }
 
     /// A page of the keys of all that the partition holds, from after `cursor`.

@@ -3,12 +3,13 @@
 use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
+use runnel_language::KeyRange;
 use runnel_model::PartitionId;
 use runnel_storage::PayloadKey;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::{Batch, Log, RegionReplica, State, read::TablePage};
+use super::{Batch, Log, PageLimits, RegionReplica, State, TablePage};
 use crate::{
     Node,
     catalog::GroupId,
@@ -152,18 +153,20 @@ impl Ask for ReadBatches {
 pub(crate) struct ReadTable {
     pub(crate) region: usize,
     pub(crate) partition: PartitionId,
-    pub(crate) prefix: Bytes,
-    pub(crate) after: Option<Bytes>,
-    pub(crate) most_rows: usize,
+    pub(crate) keys: KeyRange,
+    pub(crate) oldest_nanos: i64,
+    pub(crate) limits: PageLimits,
 }
 
 impl Ask for ReadTable {
     type Answer = TablePage;
 
     async fn answer(self, node: &Node) -> Result<TablePage> {
-        let Self { region, partition, prefix, after, most_rows } = self;
-        node.read_as_leader(region, move |it| it.table_page(partition, &prefix, after, most_rows))
-            .await
+        let Self { region, partition, keys, oldest_nanos, limits } = self;
+        node.read_as_leader(region, move |it| {
+            it.table(partition, Some(oldest_nanos)).page(&keys, limits)
+        })
+        .await
     }
 }
 

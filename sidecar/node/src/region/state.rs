@@ -5,7 +5,7 @@ use runnel_model::{Id, PartitionId};
 use runnel_storage::PayloadKey;
 use serde::{Deserialize, Serialize};
 
-use super::{Log, Progress, batch::Arrival, trail::Trail};
+use super::{Clock, Log, Progress, batch::Arrival, trail::Trail};
 use crate::catalog::{Extent, Tap};
 
 /// The part of a region that is kept in memory. Batches and tables are read from the store.
@@ -14,6 +14,7 @@ pub(crate) struct State {
     /// A catalog of this version or a later one explains all that is here.
     pub(crate) catalog_version: u64,
     pub(super) logs: OrdMap<PartitionId, Log>,
+    pub(super) clocks: OrdMap<PartitionId, Clock>,
     pub(super) progress: OrdMap<(Id, PartitionId), Arc<Progress>>,
 }
 
@@ -36,6 +37,10 @@ impl State {
 
     pub(crate) fn logs(&self) -> impl Iterator<Item = (PartitionId, Log)> {
         self.logs.iter().map(|(partition, log)| (*partition, *log))
+    }
+
+    pub(crate) fn clock(&self, partition: PartitionId) -> Clock {
+        self.clocks.get(&partition).copied().unwrap_or_default()
     }
 
     /// Whether a partition still has the batch whose payload this is.

@@ -2,6 +2,7 @@
 //! from queries and new readers. They are *trimmed* once no reader holds them.
 
 mod shares;
+mod tables;
 
 use std::{collections::HashMap, ops::Range};
 
@@ -94,7 +95,10 @@ impl RegionLeader {
         let (state, mut shares, mut ends) =
             (self.state(), Shares::new(&self.node, catalog), Vec::new());
         for partition in partitions.iter().copied().filter(|it| it.copy_for.is_none()) {
-            let Some(stream) = catalog.streams.get(partition.stream) else { continue };
+            let Some(stream) = catalog.streams.get(partition.stream).filter(|it| !it.is_table())
+            else {
+                continue;
+            };
             let log = state.log(partition);
             let limits =
                 Retention { bytes: shares.of_stream(stream, log).await, ..stream.retention };

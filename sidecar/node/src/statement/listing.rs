@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampNanosecondArray};
 use itertools::Itertools;
-use runnel_language::{
-    StreamKind,
-    syntax::{Listing, create_topic_statement},
-};
+use runnel_language::syntax::{Listing, create_topic_statement};
 use runnel_model::{ColumnType, Label};
 
 use super::Script;
@@ -17,7 +14,7 @@ use crate::{
     view::View,
 };
 
-type NamedColumn = (&'static str, ArrayRef);
+pub(super) type NamedColumn = (&'static str, ArrayRef);
 
 impl View {
     pub(super) fn list(&self, script: &Script, listing: &Listing) -> Result<RecordBatch> {
@@ -49,9 +46,11 @@ impl View {
             Listing::Subscriptions { topic, details } => {
                 self.subscriptions(topic.as_ref(), *details)?
             }
-            Listing::Streams => streams(self),
+            Listing::Streams => self.streams(),
+            Listing::Names(pattern) => self.names(script, pattern.as_ref())?,
+            Listing::Details(name) => self.details(script, name)?,
             Listing::Columns(name) => {
-                let columns = catalog.stream(&script.resolve(name)?)?.layout.schema.columns();
+                let columns = script.stream(catalog, name)?.layout.schema.columns();
                 vec![
                     text("ColumnName", columns, |column| column.name.clone()),
                     text("DataType", columns, |column| column.kind),
@@ -107,31 +106,18 @@ fn topics<'a>(catalog: &'a Catalog, only: Option<&Label>) -> Result<Vec<&'a Topi
     }
 }
 
-/// Rows and bytes are counted for stored streams only, and lag and failures for pipelines' outputs.
-fn streams(view: &View) -> Vec<NamedColumn> {
-    let rows = view.catalog.streams.iter().map(|stream| {
-        let stored =
-            (stream.layout.kind == StreamKind::Stored).then(|| view.stream_figures(stream));
-        let definition = view.catalog.definitions.find(&stream.name);
-        (stream, stored, definition.and_then(|definition| view.output_figures(definition)))
-    });
-    let rows = rows.collect_vec();
-    vec![
-        text("Stream", &rows, |(stream, ..)| stream.name.clone()),
-        text("Kind", &rows, |(stream, ..)| stream.layout.kind.clone()),
-        number("Partitions", &rows, |(stream, ..)| Some(stream.layout.partitioning.count.into())),
-        number("Rows", &rows, |(_, stored, _)| Some(stored.as_ref()?.rows)),
-        number("Bytes", &rows, |(_, stored, _)| Some(stored.as_ref()?.bytes)),
-        number("LagRows", &rows, |(.., output)| Some(output.as_ref()?.lag_rows)),
-        number("FailedRows", &rows, |(.., output)| Some(output.as_ref()?.failed_rows)),
-        number("LostRows", &rows, |(.., output)| Some(output.as_ref()?.lost_rows)),
-    ]
-}
-
-fn text<R, T: ToString>(name: &'static str, rows: &[R], cell: impl Fn(&R) -> T) -> NamedColumn {
+pub(super) fn text<R, T: ToString>(
+    name: &'static str,
+    rows: &[R],
+    cell: impl Fn(&R) -> T,
+) -> NamedColumn {
     (name, Arc::new(StringArray::from_iter_values(rows.iter().map(|row| cell(row).to_string()))))
 }
 
-fn number<R>(name: &'static str, rows: &[R], cell: impl Fn(&R) -> Option<u64>) -> NamedColumn {
+pub(super) fn number<R>(
+    name: &'static str,
+    rows: &[R],
+    cell: impl Fn(&R) -> Option<u64>,
+) -> NamedColumn {
     (name, Arc::new(rows.iter().map(|row| cell(row).map(u64::cast_signed)).collect::<Int64Array>()))
 }

@@ -2,6 +2,9 @@
 
 mod listing;
 mod query;
+mod streams;
+
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::{
@@ -16,9 +19,9 @@ use runnel_model::{Label, StreamName};
 
 use crate::{
     Node,
-    catalog::Draft,
+    catalog::{Catalog, Draft, Stream},
     consume::Activities,
-    error::{Result, error},
+    error::{Error, Result, error},
 };
 
 /// A statement's result: no batch if it has none, and otherwise at least one.
@@ -41,6 +44,18 @@ impl Script {
         Ok(result.map_err(|diagnostic| diagnostic.render(&self.source))?)
     }
 
+    /// A name that is missing keeps its reason, and gains its place.
+    fn stream<'a>(
+        &self,
+        catalog: &'a Catalog,
+        name: &syntax::StreamRef,
+    ) -> Result<&'a Arc<Stream>> {
+        catalog.stream(&self.resolve(name)?).map_err(|missing| Error {
+            message: Diagnostic::new(name.at, &missing).render(&self.source).0,
+            ..missing
+        })
+    }
+
     fn resolve(&self, name: &syntax::StreamRef) -> Result<StreamName> {
         self.locate(name.resolve(&self.database))
     }
@@ -52,17 +67,18 @@ impl Node {
             Statement::Query(query) => return self.query(script, query).await,
             Statement::Show(listing) => {
                 let view = match listing {
-                    Listing::Streams | Listing::Subscriptions { .. } => self.current_view().await?,
+                    Listing::Streams | Listing::Details(_) | Listing::Subscriptions { .. } => {
+                        self.current_view().await?
+                    }
                     // These show no region's figures, so one that is down does not matter.
                     _ => self.recent_view().await?,
                 };
                 return Ok(stream::iter([view.list(script, listing)]).boxed());
             }
             Statement::Define(tree) => {
-                let name = self
-                    .transact(|draft| draft.define(tree, &script.database, &script.source))
-                    .await?;
-                self.start_definitions(|definition| definition.name == name).await?;
+                let (before, name) = (self.catalog.state(), script.resolve(&tree.name)?);
+                self.transact(|draft| draft.define(tree, &script.database, &script.source)).await?;
+                self.start_definitions(&before, |definition| definition.name == name).await?;
             }
             Statement::Delete(name) => {
                 self.transact(|draft| draft.delete(&script.resolve(name)?)).await?

@@ -1,0 +1,128 @@
+//! Editing a Pipeline that has stored something.
+
+use crate::support::*;
+
+fn with_rows() -> TestNode {
+    let node = TestNode::start();
+    node.declare_source("src", "partitions: 2");
+    node.write_source("src", "1,a,north,1");
+    node
+}
+
+#[test]
+fn a_new_rebuild_value_lets_one_edit_compute_its_outputs_again() {
+    let node = with_rows();
+    let pipeline = |aggregate: &str, fields: &str| {
+        let definition = format!(
+            "t := src -> (aggregate {aggregate} as v by site)  kept := src -> (store stream)  below := t -> (store table by site)"
+        );
+        node.pipeline("p", &definition, fields)
+    };
+    pipeline("sum(n)", "rebuild: '1'").rows();
+    node.pipeline("q", "foreign := below -> (project site, v) -> (store table by site)", "").rows();
+    node.write_source("src", "2,b,north,2 3,c,north,4");
+    node.await_lines("(scan all from foreign)", "3,north,6");
+
+    pipeline("count(n)", "rebuild: '1'").fails_with("give spec.rebuild a new value");
+    pipeline("count(n)", "").fails_with("give spec.rebuild a new value");
+    assert_eq!(node.lines("(scan all from t)"), ["3,north,6"]);
+
+    pipeline("count(n)", "rebuild: '2'").rows();
+    node.await_lines("(scan all from foreign)", "3,north,3");
+    assert_eq!([node.shown("kept", "Rows"), node.shown("t", "RowsIn")], [2, 3]);
+    pipeline("max(n)", "rebuild: '2'").fails_with("cannot be edited like this");
+}
+
+#[test]
+fn a_rebuild_that_would_leave_anything_unable_to_run_changes_nothing() {
+    let node = with_rows();
+    node.pipeline(
+        "p",
+        "t := src -> (backfill) -> (aggregate sum(n) as s)  log := (topic partitions 1)",
+        "",
+    )
+    .rows();
+    node.sql("child := t -> (filter by s > 0) -> (store stream)");
+    for (edit, cause) in [
+        ("t := src -> (aggregate sum(n) as renamed)", "db.child could not run afterwards"),
+        ("t := scr -> (aggregate sum(n) as s)", "there is no stream db.scr"),
+        ("t := src -> (aggregate sum(nn) as s)", "there is no column"),
+        (
+            "t := src -> (aggregate sum(n) as s)  log := (topic partitions 2)",
+            "rows that were written to it",
+        ),
+    ] {
+        node.pipeline("p", edit, "rebuild: '1'").fails_with(cause);
+    }
+    node.write_source("src", "2,b,north,2");
+    node.await_lines("(scan all from t)", "2,3");
+    assert_eq!(node.shown("t", "RowsIn"), 2);
+}
+
+#[test]
+fn a_rebuilt_child_of_an_unstored_backfill_gets_all_its_rows() {
+    let node = with_rows();
+    node.pipeline("p", "t := src -> (aggregate count(*) as rows)", "").rows();
+    node.pipeline("p", "t := src -> (backfill) -> (aggregate count(*) as rows)", "")
+        .fails_with("began without backfill");
+    node.pipeline(
+        "p",
+        "t := all -> (aggregate count(*) as rows)  all := src -> (backfill)",
+        "rebuild: again",
+    )
+    .rows();
+    node.await_lines("(scan all from t)", "1,1");
+}
+
+#[test]
+fn filters_lateness_and_retention_are_edited_in_place() {
+    let node = TestNode::start();
+    node.declare_source("src", "");
+    let pipeline = |options: &str| {
+        node.pipeline(
+            "p",
+            &format!("t := src -> (aggregate sum(n) as s window_cols true {options})"),
+            "",
+        )
+    };
+    pipeline("size 10s").rows();
+    node.write_source("src", "1000,a,x,1 11000,a,x,2");
+    node.await_lines("(scan all from t)", "1000,0,10000,1");
+    // A longer lateness opens no window again.
+    pipeline("size 10s lateness 20s retention 1d").rows();
+    node.write_source("src", "2000,a,x,50 12000,a,x,4 41000,a,x,0");
+    node.await_lines("(scan all from t)", "1000,0,10000,1 12000,10000,20000,6");
+    assert_eq!(node.shown("t", "LateRows"), 1);
+    pipeline("size 20s").fails_with("windows");
+}
+
+#[test]
+fn cycles_are_refused_through_joins_unions_and_other_pipelines() {
+    let node = with_rows();
+    node.pipeline("p", "a := (union src, c)", "");
+    node.pipeline(
+        "q",
+        "b := a -> (store table by id)\nc := (join src with table b by id = id)",
+        "",
+    )
+    .fails_with(
+        "line 1, column 6: db.b would read its own output: db.b reads db.a reads db.c reads db.b",
+    );
+    assert_eq!(node.lines("list()"), ["db.a,waiting,null", "db.src,stream,2"]);
+}
+
+#[test]
+fn a_removed_definition_follows_the_deletion_policy() {
+    let node = with_rows();
+    let [kept, removed] = ["kept", "removed"]
+        .map(|name| format!("{name} := src -> (backfill) -> (store table by id) "));
+    node.pipeline("p", &[&*kept, &removed].concat(), "").rows();
+    node.await_lines("(scan all from removed)", "1,a,north,1");
+    node.pipeline("p", &kept, "").rows();
+    assert_eq!(node.shown("removed", "State"), "stopped");
+    node.write_source("src", "2,a,south,2");
+    node.pipeline("p", &[&*kept, &removed].concat(), "").rows();
+    node.await_lines("(scan all from removed)", "2,a,south,2");
+    node.pipeline("p", &kept, "deletionPolicy: Delete").rows();
+    node.try_sql("show(removed)").fails_with("there is no stream");
+}

@@ -1,0 +1,169 @@
+//! Functions. Each checks its arguments, and gives the kernel that computes it.
+
+mod calendar;
+mod conditional;
+mod convert;
+mod json;
+mod kafka;
+mod number;
+mod text;
+
+use std::ops::RangeInclusive;
+
+use arrow::compute::DatePart;
+use runnel_model::{ColumnType, Name, did_you_mean};
+pub use text::pattern;
+
+use super::{Scope, Typed};
+use crate::{
+    Diagnostic,
+    syntax::{Expr, Literal, Located, Term},
+};
+
+type Checked = Result<Typed, Diagnostic>;
+/// A name, how many arguments it takes, and its check.
+type Function = (&'static str, RangeInclusive<usize>, fn(&Call<'_>) -> Checked);
+
+const MANY: usize = usize::MAX;
+
+const FUNCTIONS: &[Function] = &[
+    ("if", 3..=3, conditional::if_else),
+    ("case", 2..=MANY, conditional::case),
+    ("in", 2..=MANY, conditional::is_in),
+    ("coalesce", 1..=MANY, conditional::coalesce),
+    ("is_null", 1..=1, |call| conditional::test(call, arrow::compute::is_null)),
+    ("is_not_null", 1..=1, |call| conditional::test(call, arrow::compute::is_not_null)),
+    ("len", 1..=1, text::len),
+    ("concat", 1..=MANY, text::concat),
+    ("starts_with", 2..=2, |call| text::test(call, arrow::compute::starts_with)),
+    ("ends_with", 2..=2, |call| text::test(call, arrow::compute::ends_with)),
+    ("matches", 2..=2, text::matches),
+    ("trim", 1..=2, |call| text::trim(call, |text, cut| text.trim_matches(cut))),
+    ("ltrim", 1..=2, |call| text::trim(call, |text, cut| text.trim_start_matches(cut))),
+    ("rtrim", 1..=2, |call| text::trim(call, |text, cut| text.trim_end_matches(cut))),
+    ("to_lower", 1..=1, |call| text::recase(call, str::to_lowercase)),
+    ("to_upper", 1..=1, |call| text::recase(call, str::to_uppercase)),
+    ("replace", 3..=3, text::replace),
+    ("sub_str", 2..=3, text::sub_str),
+    ("abs", 1..=1, number::abs),
+    ("round", 1..=2, number::round),
+    ("floor", 1..=1, |call| number::whole(call, f64::floor, i128::div_euclid)),
+    ("ceil", 1..=1, |call| number::whole(call, f64::ceil, |it, unit| -(-it).div_euclid(unit))),
+    ("to_int", 1..=1, convert::to_int),
+    ("to_float", 1..=1, convert::to_float),
+    ("to_decimal", 3..=3, convert::to_decimal),
+    ("to_string", 1..=1, |call| Ok(call.any(0)?.cast(ColumnType::String))),
+    ("to_bytes", 1..=1, convert::to_bytes),
+    ("to_timestamp", 1..=1, convert::to_timestamp),
+    ("format_date", 2..=2, calendar::format_date),
+    ("parse_date", 2..=2, calendar::parse_date),
+    ("year", 1..=1, |call| calendar::part(call, DatePart::Year)),
+    ("month", 1..=1, |call| calendar::part(call, DatePart::Month)),
+    ("day", 1..=1, |call| calendar::part(call, DatePart::Day)),
+    ("hour", 1..=1, |call| calendar::part(call, DatePart::Hour)),
+    ("minute", 1..=1, |call| calendar::part(call, DatePart::Minute)),
+    ("second", 1..=1, |call| calendar::part(call, DatePart::Second)),
+    ("millis", 1..=1, |call| calendar::part(call, DatePart::Millisecond)),
+    ("now", 0..=0, calendar::now),
+    ("json_int", 2..=2, json::int),
+    ("json_float", 2..=2, json::float),
+    ("json_bool", 2..=2, json::boolean),
+    ("json_string", 2..=2, json::string),
+    ("json_raw", 2..=2, json::raw),
+    ("json_is_null", 2..=2, json::is_null),
+    ("kafka_header", 2..=2, kafka::header),
+];
+
+pub(super) fn check(scope: &Scope, at: usize, name: &Name, arguments: &[Expr]) -> Checked {
+    let Some((_, counts, check)) = FUNCTIONS.iter().find(|(known, ..)| **known == **name) else {
+        let hint = did_you_mean(name, FUNCTIONS.iter().map(|(known, ..)| known));
+        return Err(Diagnostic::new(at, format_args!("there is no function {name:?}{hint}")));
+    };
+    if counts.contains(&arguments.len()) {
+        return check(&Call { scope, arguments });
+    }
+    let takes = match (*counts.start(), *counts.end()) {
+        (1, 1) => "1 argument".to_owned(),
+        (least, MANY) => format!("{least} or more arguments"),
+        (least, most) if least == most => format!("{least} arguments"),
+        (least, most) => format!("{least} or {most} arguments"),
+    };
+    Err(Diagnostic::new(at, format_args!("{name} takes {takes}, not {}", arguments.len())))
+}
+
+/// A call with as many arguments as its function takes.
+struct Call<'a> {
+    scope: &'a Scope,
+    arguments: &'a [Expr],
+}
+
+impl Call<'_> {
+    fn any(&self, place: usize) -> Checked {
+        self.scope.check(&self.arguments[place])
+    }
+
+    fn of(&self, place: usize, kind: ColumnType) -> Checked {
+        self.scope.check_as(&self.arguments[place], kind)
+    }
+
+    fn all_of(&self, kind: ColumnType) -> Result<Vec<Typed>, Diagnostic> {
+        (0..self.arguments.len()).map(|place| self.of(place, kind)).collect()
+    }
+
+    fn number(&self, place: usize) -> Checked {
+        self.scope.check_number(&self.arguments[place])
+    }
+
+    /// An argument of a type that `accepts` does, which `what` puts in words. A null is `likely`.
+    fn among(
+        &self,
+        place: usize,
+        what: &str,
+        likely: ColumnType,
+        accepts: impl Fn(ColumnType) -> bool,
+    ) -> Checked {
+        match self.scope.check_beside(&self.arguments[place], likely)? {
+            typed if accepts(typed.kind) => Ok(typed),
+            Typed { kind, .. } => {
+                Err(self.fault(place, format_args!("this must be {what}, not {kind}")))
+            }
+        }
+    }
+
+    fn text_or_blob(&self, place: usize) -> Checked {
+        self.among(place, "a string or a blob", ColumnType::String, |kind| {
+            matches!(kind, ColumnType::String | ColumnType::Blob)
+        })
+    }
+
+    /// For what is checked once, when the definition is made.
+    fn quoted(&self, place: usize, what: &str) -> Result<&str, Diagnostic> {
+        match &self.arguments[place].value {
+            Term::Literal(Literal::String(text)) => Ok(text),
+            _ => Err(self.fault(place, format_args!("this must be {what} in quotes"))),
+        }
+    }
+
+    fn digits(&self, place: usize, range: RangeInclusive<u8>) -> Result<u8, Diagnostic> {
+        let given = match self.arguments[place] {
+            Located { value: Term::Literal(Literal::Integer(digits)), .. } => {
+                u8::try_from(digits).ok()
+            }
+            _ => None,
+        };
+        given.filter(|it| range.contains(it)).ok_or_else(|| {
+            self.fault(
+                place,
+                format_args!(
+                    "this must be a number of digits from {} to {}",
+                    range.start(),
+                    range.end()
+                ),
+            )
+        })
+    }
+
+    fn fault(&self, place: usize, message: impl std::fmt::Display) -> Diagnostic {
+        Diagnostic::new(self.arguments[place].at, message)
+    }
+}

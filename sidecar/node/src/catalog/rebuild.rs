@@ -1,0 +1,78 @@
+//! Computing outputs again. Their definitions start afresh under new ids, so nothing old can mix with them.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use runnel_language::StreamKind;
+use runnel_model::StreamName;
+
+use super::{Definition, Draft, Start};
+use crate::error::{Error, Result, error};
+
+pub(super) fn incompatible(name: &StreamName, cause: &str) -> Error {
+    error!(
+        IncompatibleChange,
+        "{name} cannot be edited like this: {cause}; give spec.rebuild a new value to drop it and compute it again, or give the new definition another name"
+    )
+}
+
+impl Draft {
+    /// Drops the outputs of `name` and of all that runs below it, and returns their names.
+    pub(super) fn unbind(&mut self, name: &StreamName) -> Result<Vec<StreamName>> {
+        let is_stored =
+            self.streams.find(name).is_some_and(|it| it.layout.kind == StreamKind::Stored);
+        let is_written = self
+            .definitions
+            .find(name)
+            .and_then(|it| it.binding.as_ref())
+            .is_some_and(|it| it.parents.is_empty());
+        if is_stored && is_written {
+            return Err(error!(
+                IncompatibleChange,
+                "{name} holds rows that were written to it, which no rebuild could compute again; give the new definition another name"
+            ));
+        }
+        let (mut waiting, mut unbound) = (vec![name.clone()], Vec::new());
+        while let Some(name) = waiting.pop() {
+            let Some(definition) = self.definitions.find(&name).cloned() else { continue };
+            let Some(binding) = &definition.binding else { continue };
+            self.detach_retained_children(&name);
+            waiting.extend(self.children_of(&name).map(|child| child.name.clone()));
+            binding.outputs.iter().chain([&definition.id]).for_each(|id| self.remove(*id));
+            let id = self.next_id();
+            self.put(Definition {
+                id,
+                start: Start::OldestKept,
+                binding: None,
+                ..Arc::unwrap_or_clone(definition)
+            });
+            unbound.push(name);
+        }
+        Ok(unbound)
+    }
+
+    /// No output may be dropped unless it can be computed again at once.
+    pub(super) fn check_rebound(&self, names: &[StreamName]) -> Result<()> {
+        let mut definitions = names.iter().filter_map(|name| self.definitions.find(name));
+        let Some(waiting) = definitions.find(|it| it.binding.is_none()) else { return Ok(()) };
+        let cause = match self.parents_of(waiting) {
+            Some(parents) => {
+                self.plan(waiting, &parents).err().map(|it| it.message).unwrap_or_default()
+            }
+            None => format!("there is no stream {}", self.missing_parents(waiting).join(", ")),
+        };
+        let owner = waiting.owner.as_ref().map(|owner| format!(" of {owner}")).unwrap_or_default();
+        Err(error!(
+            IncompatibleChange,
+            "nothing is rebuilt, since {}{owner} could not run afterwards: {cause}", waiting.name
+        ))
+    }
+
+    /// A retained definition has no resource left to run it. Its output stays, with no definition.
+    pub(super) fn detach_retained_children(&mut self, name: &StreamName) {
+        for child in self.children_of(name).filter(|it| it.is_retained()).cloned().collect_vec() {
+            let outputs = child.binding.iter().flat_map(|binding| binding.outputs.iter().rev());
+            outputs.skip(1).chain([&child.id]).for_each(|id| self.remove(*id));
+        }
+    }
+}

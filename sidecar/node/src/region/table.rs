@@ -1,0 +1,132 @@
+//! Reading a partition's table, and the state of its stage. All of it blocks.
+
+use std::ops::{Bound, Range};
+
+use bytes::Bytes;
+use runnel_language::{KeyRange, Record, written_nanos};
+use runnel_model::{Invalid, PartitionId};
+use runnel_storage::Records;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    RegionReplica, Shape, keys,
+    page::{PAGE_BYTES, PAGE_RECORDS},
+};
+use crate::error::Result;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct TablePage {
+    pub(crate) records: Vec<Record>,
+    /// The keys of the rows that were passed over.
+    #[serde(skip)]
+    pub(crate) expired: Vec<Bytes>,
+    /// What is left of the keys that were asked for.
+    pub(crate) rest: Option<KeyRange>,
+}
+
+impl TablePage {
+    pub(crate) fn values(&self) -> Vec<Bytes> {
+        self.records.iter().map(|(_, value)| value.clone()).collect()
+    }
+}
+
+/// A page ends at whichever of these it reaches first.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct PageLimits {
+    pub(crate) rows: usize,
+    pub(crate) bytes: usize,
+}
+
+impl PageLimits {
+    /// For each of so many `pages` that are held at once.
+    pub(crate) fn of(shape: Shape<'_>, pages: usize) -> Self {
+        Self {
+            rows: shape.rows_per_page().div_ceil(pages).min(PAGE_RECORDS),
+            bytes: (PAGE_BYTES as usize).div_ceil(pages.div_ceil(8)),
+        }
+    }
+}
+
+/// The records under one prefix.
+pub(crate) struct Area {
+    records: Records,
+    prefix: Vec<u8>,
+    /// For a table with retention: rows that were last written before this are not there.
+    oldest_nanos: Option<i64>,
+}
+
+impl RegionReplica {
+    pub(crate) fn table(&self, partition: PartitionId, oldest_nanos: Option<i64>) -> Area {
+        Area { records: self.records(), prefix: keys::table_row(partition, &[]), oldest_nanos }
+    }
+
+    pub(crate) fn stage_state(&self, partition: PartitionId) -> Area {
+        Area { records: self.records(), prefix: keys::state(partition, &[]), oldest_nanos: None }
+    }
+}
+
+impl Area {
+    pub(crate) fn find(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        Ok(self.records.get(&[&self.prefix, key].concat())?.filter(|value| self.is_kept(value)))
+    }
+
+    pub(crate) fn page(&self, keys: &KeyRange, limits: PageLimits) -> Result<TablePage> {
+        let (mut page, mut bytes) = (TablePage::default(), 0);
+        let (start, end) = match keys {
+            KeyRange::Between(start, end) => (start, end.as_ref()),
+            KeyRange::One(key) => {
+                page.records.extend(self.find(key)?.map(|value| (key.clone(), value)));
+                return Ok(page);
+            }
+        };
+        for record in self.between(start, end) {
+            let (key, value) = record?;
+            bytes += key.len() + value.len();
+            let is_last =
+                bytes >= limits.bytes || page.records.len() + page.expired.len() + 1 >= limits.rows;
+            page.rest = is_last.then(|| keys.after(&key)).flatten();
+            if self.is_kept(&value) {
+                page.records.push((key, value))
+            } else {
+                page.expired.push(key)
+            }
+            if is_last {
+                break;
+            }
+        }
+        Ok(page)
+    }
+
+    fn between(
+        &self,
+        start: &[u8],
+        end: Option<&Bytes>,
+    ) -> impl Iterator<Item = Result<Record>> + use<> {
+        let bounds = (
+            Bound::Included(start.to_vec()),
+            end.map_or(Bound::Unbounded, |end| Bound::Excluded(end.to_vec())),
+        );
+        let records =
+            end.is_none_or(|end| start < &end[..]).then(|| self.records.scan(&self.prefix, bounds));
+        records.into_iter().flatten().map(|record| Ok(record?))
+    }
+
+    fn is_kept(&self, value: &[u8]) -> bool {
+        self.oldest_nanos.is_none_or(|oldest| written_nanos(value) >= oldest)
+    }
+}
+
+impl runnel_language::Records for Area {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, Invalid> {
+        self.find(key).map_err(|error| Invalid(error.message))
+    }
+
+    fn scan(&self, keys: Range<Bytes>) -> Box<dyn Iterator<Item = Result<Record, Invalid>> + '_> {
+        let records = self
+            .between(&keys.start, Some(&keys.end))
+            .map(|it| it.map_err(|error| Invalid(error.message)));
+        Box::new(
+            records.filter(|record| record.as_ref().map_or(true, |(_, value)| self.is_kept(value))),
+        )
+    }
+}
