@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from harness.commands import ROOT, Runnel, serving
+from harness.nodes import peak_megabytes
 
 ROW_BYTES = 100
 ROWS_PER_SYNC = 10_000
@@ -36,9 +37,7 @@ def node(folder: Path, rows: int) -> tuple[float, float]:
         [figures] = runnel("bench", "--rows", str(rows))
         [stream] = runnel("sql", "SHOW STREAMS")
         assert (figures["row_bytes"], stream["Rows"]) == (ROW_BYTES, rows)
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        peak_kib = int(status.partition("VmHWM:")[2].split()[0])
-        return figures["rows_per_second"], peak_kib * 1024 / 1e6
+        return figures["rows_per_second"], peak_megabytes(process.pid)
 
 
 def main() -> None:

@@ -10,22 +10,49 @@ from pathlib import Path
 from .commands import Runnel, serving
 
 
+class Nodes:
+    """Nodes on loopback, each of which can be killed and started again."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        with ExitStack() as stack:
+            sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in folders]
+            self.peers = [f"127.0.0.1:{it.getsockname()[1]}" for it in sockets]
+        self.folders = folders
+        self.running: dict[int, tuple[str, ExitStack]] = {}
+
+    def start(self, ordinal: int) -> None:
+        flags = "--join", ",".join(self.peers), "--peer-listen", self.peers[ordinal], f"--ordinal={ordinal}"
+        stack = ExitStack()
+        address, _ = stack.enter_context(serving(self.folders[ordinal], *flags))
+        self.running[ordinal] = address, stack
+
+    def kill(self, ordinal: int) -> None:
+        self.running.pop(ordinal)[1].close()
+
+    @property
+    def address(self) -> str:
+        """That of the node which has run for longest."""
+        return next(iter(self.running.values()))[0]
+
+
+@contextmanager
+def started(folders: Sequence[Path]) -> Iterator[Nodes]:
+    """A cluster of one node, beside which the others wait for it to be scaled."""
+    nodes = Nodes(folders)
+    try:
+        for ordinal in range(len(folders)):
+            nodes.start(ordinal)
+        Runnel.at(nodes.address)("cluster", "found")
+        yield nodes
+    finally:
+        for ordinal in list(nodes.running):
+            nodes.kill(ordinal)
+
+
 @contextmanager
 def founded(folders: Sequence[Path]) -> Iterator[Runnel]:
-    """A cluster of one node, beside which the others wait for it to be scaled."""
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in folders]
-        peers = [f"127.0.0.1:{it.getsockname()[1]}" for it in sockets]
-    with ExitStack() as stack:
-        nodes = [
-            stack.enter_context(
-                serving(folder, "--join", ",".join(peers), "--peer-listen", peer, f"--ordinal={ordinal}")
-            )
-            for ordinal, (folder, peer) in enumerate(zip(folders, peers, strict=True))
-        ]
-        runnel = Runnel.at(nodes[0][0])
-        runnel("cluster", "found")
-        yield runnel
+    with started(folders) as nodes:
+        yield Runnel.at(nodes.address)
 
 
 def megabytes(folder: Path) -> float:
@@ -36,6 +63,11 @@ def megabytes(folder: Path) -> float:
             with suppress(FileNotFoundError):
                 blocks += Path(parent, name).stat().st_blocks
     return blocks * 512 / 1e6
+
+
+def peak_megabytes(pid: int) -> float:
+    """The most resident memory that the process has had."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 @contextmanager

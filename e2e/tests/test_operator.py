@@ -15,6 +15,7 @@ from harness.kubernetes import TIMEOUT
         ("Topic", "t", {"tabel": "weather"}, 'unknown field "spec.tabel"'),
         ("StorageCluster", "c", {"tls": {"secretName": "mine"}}, "spec.tls: .*does not support this field"),
         ("Stream", "s", {"table": "s", "partitions": 0}, "spec.partitions"),
+        ("Stream", "s", {"table": "s", "watermark": {"lateness": "soon"}}, "spec.watermark.lateness"),
         ("ConsumerGroup", "g", {"topics": []}, "spec.topics"),
         ("StorageCluster", "c", {"replicas": 0}, "spec.replicas"),
         ("StorageCluster", "c", {"replicas": 2, "replicationFactor": 3}, "cannot exceed replicas"),

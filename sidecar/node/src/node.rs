@@ -13,6 +13,7 @@ use crate::{
     cluster::{Health, LeaderHints, Membership, Peers},
     consume::Coordination,
     error::Result,
+    pipeline::step_permits,
     region::Region,
     write::WRITE_BUDGET_BYTES,
 };
@@ -34,6 +35,7 @@ pub(crate) struct Parts {
     pub(crate) coordination: Coordination,
     pub(crate) cuts: Cuts,
     pub(crate) write_budget: Arc<Semaphore>,
+    pub(crate) step_permits: Semaphore,
     pub(crate) health: Health,
     /// Why the node must exit.
     pub(crate) failure: SetOnce<Error>,
@@ -75,6 +77,7 @@ impl Node {
             coordination: Coordination::default(),
             cuts: Cuts::default(),
             write_budget: Arc::new(Semaphore::new(WRITE_BUDGET_BYTES)),
+            step_permits: step_permits(),
             health: Health::default(),
             failure: SetOnce::new(),
             stopping: CancellationToken::new(),

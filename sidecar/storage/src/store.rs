@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use fjall::{Database, Keyspace, PersistMode};
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, config::PartitioningPolicy};
 use tokio::sync::{oneshot, watch};
 
 use crate::{
@@ -94,7 +94,7 @@ impl Store {
         let keyspaces = Arc::new(Keyspaces {
             generations: Generations::open(database.clone(), options.generation_bytes)?,
             log: database.keyspace("log", memtables::keyspace_options)?,
-            state: database.keyspace("state", memtables::keyspace_options)?,
+            state: database.keyspace("state", state_options)?,
             database: database.clone(),
         });
 
@@ -257,6 +257,15 @@ impl Store {
             false => Ok(()),
         }
     }
+}
+
+/// The filters and indexes of large tables outgrow the cache. Left whole, as fjall leaves them on its
+/// upper levels, a megabyte of one would be read again for each key.
+fn state_options() -> KeyspaceCreateOptions {
+    let below_the_first_level = || PartitioningPolicy::new([false, true]);
+    memtables::keyspace_options()
+        .filter_block_partitioning_policy(below_the_first_level())
+        .index_block_partitioning_policy(below_the_first_level())
 }
 
 impl Drop for Open {

@@ -51,8 +51,9 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) async fn run(self) -> Result<()> {
+        // lsm-tree warns of each file of a deleted keyspace that fjall has removed before it.
         let filter = EnvFilter::try_from_default_env()
-            .unwrap_or_else(|_| "warn,runnel=info,openraft=error".into());
+            .unwrap_or_else(|_| "warn,runnel=info,openraft=error,lsm_tree=error".into());
         let is_terminal = io::stderr().is_terminal();
         tracing_subscriber::fmt()
             .with_env_filter(filter)

@@ -268,3 +268,24 @@ pub(crate) fn assert_refused(definition: &str, cause: &str) {
     let error = plan(definition, 1).unwrap_err().0;
     assert!(error.starts_with("line") && error.contains(cause), "{error}");
 }
+
+/// Takes any text as far as it will go: through the parsers, the type checks, and some awkward rows.
+pub(crate) fn exercise(text: &str) {
+    let input = [
+        (0, "", None, None),
+        (-1, "é", NORTH, Some(i64::MIN)),
+        (5, r#"{"a":[1]}"#, Some("7"), Some(0)),
+    ];
+    match syntax::parse(text).map_err(|it| it.render(text)).as_deref() {
+        Err(error) => assert!(error.0.starts_with("line"), "{error}"),
+        Ok([Statement::Define(tree), ..])
+            if plan(&tree.text, 2).is_ok() && !tree.parents().is_empty() =>
+        {
+            Running::new(&tree.text).feed(&input).feed_right(&input).at_watermark(10_000);
+        }
+        Ok([Statement::Query(_)]) => {
+            drop(Running::new("t := src -> (store table by site, n)").feed(&input).query(text))
+        }
+        Ok(_) => {}
+    }
+}

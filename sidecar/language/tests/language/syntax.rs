@@ -92,7 +92,8 @@ proptest! {
             "*", "-", "/", "=", "1", "1e999", "null", "store table", "size", "1s", "kafka out", "if(", "len(", "backfill", "#", "\n", ";", ":=", "İ",
         ][..]), 0..12),
     ) {
-        let text = format!("t := src -> ({}", tokens.join(" "));
-        prop_assert!(plan(&text, 2).map_or_else(|error| error.0.starts_with("line"), |plan| !plan.stages.is_empty()));
+        for start in ["t := src -> (", "t := (join a with ", "(scan ", "(scan all from t) -> (project "] {
+            exercise(&format!("{start}{})", tokens.join(" ")));
+        }
     }
 }

@@ -14,13 +14,14 @@ use bytes::Bytes;
 use futures::stream;
 use itertools::Itertools;
 use runnel_client::Client;
+use runnel_model::time;
 use runnel_storage::codec;
 use tokio::time::sleep;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
     PACE, PATIENCE,
-    workload::{DEVICES, WRITER_SPAN, define, numbers, numbers_in},
+    workload::{DEVICES, WRITER_SPAN, close_windows, define, numbers, numbers_in},
     world::World,
 };
 use crate::Node;
@@ -120,9 +121,14 @@ async fn write_all(client: &Client, rows: impl Iterator<Item = i64>) {
 /// still be on their way after one look without lag, and after one more for each further region.
 pub(super) async fn aggregates(client: &Client) -> Vec<String> {
     let (deadline, mut looks_without_lag) = (Instant::now() + PATIENCE, 0);
+    close_windows(client).await;
+    let greatest_ms = stored_rows(client).await.into_iter().max().unwrap();
+    let closed = time::format((greatest_ms + 1) / 10 * 10_000_000).to_string();
     while looks_without_lag < 5 {
-        let streams = query(client, "SHOW STREAMS").await;
-        if streams[0]["LagRows"].as_primitive::<Int64Type>().iter().flatten().all(|lag| lag == 0) {
+        let streams = query(client, "SHOW STREAMS; show(windows)").await;
+        if streams[0]["LagRows"].as_primitive::<Int64Type>().iter().flatten().all(|lag| lag == 0)
+            && streams[1]["ClosedBefore"].as_string::<i32>().value(0) == closed
+        {
             looks_without_lag += 1;
         } else {
             assert!(Instant::now() < deadline, "the pipelines did not catch up: {streams:?}");
@@ -132,7 +138,9 @@ pub(super) async fn aggregates(client: &Client) -> Vec<String> {
     let line = |batch: &RecordBatch, row| {
         batch.columns().iter().map(|it| array_value_to_string(it, row).unwrap()).join(" ")
     };
-    let batches = query(client, "(scan all from by_digit) (scan all from overall)").await;
+    let scans = ["by_digit", "overall", "paired", "looked_up", "windows"]
+        .map(|it| format!("(scan all from {it})"));
+    let batches = query(client, &scans.concat()).await;
     batches
         .iter()
         .flat_map(|batch| (0..batch.num_rows()).map(|row| line(batch, row)))

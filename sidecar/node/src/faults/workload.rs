@@ -27,7 +27,10 @@ pub(super) const DEVICES: i64 = 7;
 const DEFINITIONS: &str = "
     by_digit := rows -> (aggregate count(*), sum(n), max(device) by n % 10 as digit)
     latest := rows -> (store table by n)
-    overall := latest -> (aggregate count(*), sum(n));
+    overall := latest -> (aggregate count(*), sum(n))
+    paired := (join rows with rows by n = n within 0ms) -> (aggregate count(*), sum(l_n))
+    looked_up := (join rows with table latest by n = n) -> (aggregate count(*), sum(l_n))
+    windows := rows -> (aggregate count(*) by n % 3 size 20ms hop 10ms window_cols true);
     CREATE TOPIC live WITH ('mode' = 'incremental', 'table' = 'rows');
     CREATE TOPIC sampled WITH ('mode' = 'live', 'table' = 'rows', 'processor' = 'changing-value-sampling-processor');
     CREATE TOPIC hasty WITH ('mode' = 'live', 'table' = 'brief', 'retention.bytes' = '4000');
@@ -38,12 +41,34 @@ pub(super) type Acknowledged = Arc<Mutex<BTreeSet<i64>>>;
 pub(super) type Committed = Arc<Mutex<HashMap<i64, Instant>>>;
 
 pub(super) async fn define(client: &Client) {
-    declare(client, "rows", None).await;
-    declare(client, "brief", Some(4_000)).await;
+    let never_late =
+        StreamDeclaration { watermark_lateness: "100d".into(), ..StreamDeclaration::default() };
+    declare(client, "rows", never_late).await;
+    declare(
+        client,
+        "brief",
+        StreamDeclaration { retention_bytes: Some(4_000), ..StreamDeclaration::default() },
+    )
+    .await;
     client.query(DEFINITIONS).await.unwrap();
 }
 
-async fn declare(client: &Client, table: &str, retention_bytes: Option<i64>) {
+/// Brings the watermark to the greatest time that has been written.
+pub(super) async fn close_windows(client: &Client) {
+    let (watermark_lateness, watermark_idle_timeout) = ("0s".into(), "1ms".into());
+    declare(
+        client,
+        "rows",
+        StreamDeclaration {
+            watermark_lateness,
+            watermark_idle_timeout,
+            ..StreamDeclaration::default()
+        },
+    )
+    .await;
+}
+
+async fn declare(client: &Client, table: &str, settings: StreamDeclaration) {
     let owner = Owner { kind: "Stream".into(), namespace: "default".into(), name: table.into() };
     let device = runnel_proto::Column {
         name: "device".into(),
@@ -55,10 +80,9 @@ async fn declare(client: &Client, table: &str, retention_bytes: Option<i64>) {
     let stream = StreamDeclaration {
         database: "default".into(),
         table: table.into(),
-        retention_bytes,
         partitions: 4,
         columns: vec![device, n],
-        ..StreamDeclaration::default()
+        ..settings
     };
     assert_eq!(client.declare(&owner, &Declaration::Stream(stream)).await.unwrap().problem, None);
 }

@@ -13,20 +13,29 @@ mod reading;
 mod step;
 mod upstream;
 
-use std::sync::Arc;
+use std::{sync::Arc, thread};
 
 use futures::{StreamExt, future::try_join_all, stream};
 pub(crate) use reading::TakeReadings;
 use runnel_model::time;
 use runnel_proto::Reason;
 use step::{Due, Prepared};
+use tokio::sync::Semaphore;
 
 use crate::{
     error::{Result, blocking},
     region::RegionLeader,
 };
 
+/// In one region.
 const CONCURRENT_STEPS: usize = 4;
+/// A step with more records than this takes much memory until it has been applied.
+const LIGHT_STEP_RECORDS: usize = 1_024;
+
+/// For the steps of all regions that are being worked out, or are heavy and being committed.
+pub(crate) fn step_permits() -> Semaphore {
+    Semaphore::new(thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8)))
+}
 
 impl RegionLeader {
     pub(crate) async fn run_pipelines(&self) {
@@ -75,8 +84,9 @@ impl RegionLeader {
 
     async fn step(&self, due: Due) -> Result<()> {
         self.node.check_room().await?;
-        let leader = self.clone();
-        let Prepared { exchanged, step } = blocking(move || due.prepare(&leader)).await?;
+        let (leader, permit) = (self.clone(), self.node.step_permits.acquire().await);
+        let Prepared { exchanged, step, records } = blocking(move || due.prepare(&leader)).await?;
+        let _permit = (records > LIGHT_STEP_RECORDS).then_some(permit);
         let sent = exchanged
             .0
             .into_iter()

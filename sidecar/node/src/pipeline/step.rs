@@ -15,6 +15,8 @@ use crate::{
     },
 };
 
+/// A step takes no further batch once it has so many rows, each of which may become a record.
+const STEP_ROWS: u64 = 8_192;
 /// A step takes no further piece for an exchange once it has made so much.
 const EXCHANGED_BYTES: usize = 4 << 20;
 
@@ -30,6 +32,8 @@ pub(super) struct Due {
 pub(super) struct Prepared {
     pub(super) exchanged: Routed,
     pub(super) step: Proposal<Command>,
+    /// How many it changes.
+    pub(super) records: usize,
 }
 
 impl Due {
@@ -63,7 +67,7 @@ impl Due {
         let Task { input, output, stage, joined, .. } = &self.task;
         let shape =
             Shape { schema: &input.stream.layout.schema, added_cells: stage.cells_per_row() };
-        let pieces = leader.page(input.partition, &self.pending, shape)?;
+        let pieces = leader.page(input.partition, &self.positions(leader)?, shape)?;
         let mut step = Step {
             reader: input.reader,
             input: input.partition,
@@ -95,10 +99,25 @@ impl Due {
             }
             _ => (Routed::default(), self.work(&pieces, surroundings, &mut step)?.payloads),
         };
+        let records = step.effects.as_ref().map_or(0, |it| it.table.len() + it.state.len());
         Ok(Prepared {
+            records,
             exchanged,
             step: Proposal { command: Command::Step { now_nanos, step: Box::new(step) }, payloads },
         })
+    }
+
+    fn positions(&self, leader: &RegionLeader) -> Result<Range<u64>> {
+        let Range { start, end } = self.pending;
+        match start + STEP_ROWS < end {
+            true => Ok(start
+                ..leader
+                    .batch_at(self.task.input.partition, start + STEP_ROWS - 1)?
+                    .positions()
+                    .end
+                    .min(end)),
+            false => Ok(start..end),
+        }
     }
 
     /// One piece at a time, since a repeat must have the same rows under the same stamp.
