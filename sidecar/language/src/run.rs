@@ -5,12 +5,15 @@ use arrow::{
     compute::take_record_batch,
 };
 use bytes::Bytes;
-use runnel_model::{Invalid, Name, invalid, ipc};
+use runnel_model::{Invalid, Name, invalid, ipc, limits};
 
 use crate::{Change, Records, Rows, Stage, Tally, memory::Memory, stage::Stateful, table};
 
 /// A run takes no more rows once it has made about this much, since all of it commits as one command.
 pub(crate) const RUN_BYTES: usize = 4 << 20;
+
+/// More, so that an ordinary batch updates each of its keys only once.
+const AGGREGATED_BYTES: usize = 4 * RUN_BYTES;
 
 /// What a run can see beside its rows.
 #[derive(Clone, Copy)]
@@ -62,35 +65,68 @@ impl<'a> Run<'a> {
     /// Takes the first of `rows`, and says how many: at least one, and in a stage that only transforms, at
     /// least [`CHUNK_ROWS`](crate::CHUNK_ROWS). `horizon` must never go back.
     pub fn feed(&mut self, rows: &Rows, horizon: i64) -> Result<usize, Invalid> {
-        let Self { stage, work, .. } = self;
-        let rows = match &stage.operator {
+        let mut count = match &self.stage.operator {
             Some((Stateful::Windowed(_, windows), _)) => {
-                &rows.slice(0, windows.rows_per_run(rows, stage.cells_per_row()))
+                windows.rows_per_run(rows, self.stage.cells_per_row())
             }
-            _ => rows,
+            _ => rows.count(),
         };
+        // What an aggregate writes depends on what it has stored, so only trying can tell.
+        loop {
+            let tally = self.work.tally.clone();
+            let most_bytes = if count > 1 { AGGREGATED_BYTES } else { limits::ROW_EFFECT_BYTES };
+            if let Some(taken) = self.attempt(&rows.slice(0, count), horizon, most_bytes)? {
+                return Ok(taken);
+            }
+            self.work.tally = tally;
+            if count == 1 {
+                self.work
+                    .tally
+                    .fail(invalid!("the row's aggregates come to more than the limit of 32 MiB"));
+                return Ok(1);
+            }
+            count /= 2;
+        }
+    }
+
+    fn attempt(
+        &mut self,
+        rows: &Rows,
+        horizon: i64,
+        most_bytes: usize,
+    ) -> Result<Option<usize>, Invalid> {
+        let Self { stage, work, .. } = self;
         // A join's stage begins with the join, so the rows that it takes are the stage's.
         let (rows, mut taken) =
             stage.before.run(rows, work.now_nanos, RUN_BYTES, &mut work.tally)?;
-        let Some((operator, _)) = &stage.operator else { return self.emit(rows).map(|()| taken) };
-        let output = match operator {
-            Stateful::Table(it) => {
-                it.update(&rows.batch, &mut self.table, work.now_nanos, &mut work.tally)?
-            }
-            Stateful::Running(it) => {
-                it.update(&rows.batch, &mut work.state, work.now_nanos, &mut work.tally)?
-            }
-            Stateful::Windowed(it, windows) => {
-                return it.add_to_windows(&rows, windows, horizon, work).map(|()| taken);
-            }
-            Stateful::Lookup(it) => it.meet(
-                &rows.batch,
-                self.joined.ok_or_else(|| invalid!("the joined table is missing"))?,
-                &mut taken,
-            )?,
-            Stateful::Interval(it) => it.meet(&rows, horizon, work, &mut taken)?,
+        let Some((operator, _)) = &stage.operator else {
+            return self.emit(rows).map(|()| Some(taken));
         };
-        self.emit(output.into()).map(|()| taken)
+        let output = match operator {
+            Stateful::Table(it) => it.update(
+                &rows.batch,
+                &mut self.table,
+                work.now_nanos,
+                most_bytes,
+                &mut work.tally,
+            )?,
+            Stateful::Running(it) => it.update(
+                &rows.batch,
+                &mut work.state,
+                work.now_nanos,
+                most_bytes,
+                &mut work.tally,
+            )?,
+            Stateful::Windowed(it, windows) => {
+                it.add_to_windows(&rows, windows, horizon, most_bytes, work)?
+            }
+            Stateful::Lookup(it) => {
+                let table = self.joined.ok_or_else(|| invalid!("the joined table is missing"))?;
+                Some(it.meet(&rows.batch, table, &mut taken)?)
+            }
+            Stateful::Interval(it) => Some(it.meet(&rows, horizon, work, &mut taken)?),
+        };
+        output.map(|output| self.emit(output.into()).map(|()| taken)).transpose()
     }
 
     pub fn is_full(&self) -> bool {

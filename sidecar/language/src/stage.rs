@@ -16,6 +16,8 @@ pub struct Stage {
     pub input: Source,
     /// Its place among the plan's logs.
     pub output: usize,
+    /// For an exchange with no key: whether rows from different partitions may stay apart.
+    pub spreads_sources: bool,
     pub(crate) layout: Layout,
     pub(crate) before: Transforms,
     pub(crate) operator: Option<(Stateful, Transforms)>,
@@ -81,15 +83,14 @@ impl Timing {
         }
     }
 
-    /// The watermark of the rows that are still to come out, once all before `horizon` is closed.
-    pub fn watermark_after(self, horizon: i64) -> i64 {
+    /// The watermark of the rows that are still to come out, once all before `horizon` is closed. None for
+    /// an inner join, which holds no rows back, and so has the watermark of its input.
+    pub fn watermark_after(self, horizon: i64) -> Option<i64> {
         match self {
-            _ if horizon == i64::MIN => i64::MIN,
             Self::Windows(Windows { size, hop, .. }) => {
-                horizon.saturating_sub(size - hop + MILLISECOND)
+                Some(horizon.saturating_sub(size - hop + MILLISECOND))
             }
-            Self::Join { is_outer: true, .. } => horizon.saturating_sub(MILLISECOND),
-            Self::Join { within, .. } => horizon.saturating_add(within),
+            Self::Join { is_outer, .. } => is_outer.then(|| horizon.saturating_sub(MILLISECOND)),
         }
     }
 }

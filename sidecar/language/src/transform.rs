@@ -80,11 +80,14 @@ impl Transforms {
         self.each.iter().any(|it| matches!(it, Transform::Filter(_)))
     }
 
-    pub(crate) fn reads_clock(&self) -> bool {
-        let in_filter =
-            |it: &Transform| matches!(it, Transform::Filter(condition) if condition.reads_clock());
-        self.each.iter().any(in_filter)
-            || self.projections().flat_map(|it| &it.expressions).any(Typed::reads_clock)
+    /// Whether any of these columns comes out differently at another time.
+    pub(crate) fn clock_decides(&self, names: &[Name]) -> bool {
+        let columns = self.projections().fold(Vec::new(), |columns, projection| {
+            projection.expressions.iter().map(|it| it.reads_clock(&columns)).collect()
+        });
+        names
+            .iter()
+            .any(|name| self.schema.position(name).is_some_and(|it| columns.get(it) == Some(&true)))
     }
 
     /// Transforms chunks of `rows` until the result takes `most_bytes`, and says how many rows that was.

@@ -16,8 +16,8 @@ pub const NESTING: usize = 100;
 pub const PATTERNS: usize = 100;
 pub const COMPILED_PATTERN_BYTES: usize = 1 << 20;
 pub const WINDOWS_PER_ROW: i64 = 1_000;
-/// The joined rows that one row's arrival may bring about.
-pub const MATCHED_BYTES: usize = 32 << 20;
+/// The joined or aggregated rows that one row's arrival may bring about.
+pub const ROW_EFFECT_BYTES: usize = 32 << 20;
 pub const SORT_BYTES: usize = 64 << 20;
 /// A hundred years.
 pub const DURATION: Duration = Duration::from_hours(36_500 * 24);

@@ -213,7 +213,7 @@ mod tests {
         node.transact(|draft| draft.prepare_stream(&source, &incoming)).await.unwrap();
         let script =
             Script::parse("t := rows -> (store table by n)".into(), String::new()).unwrap();
-        drop(node.execute(&script, &script.statements[0]).await.unwrap());
+        drop(node.execute(&script, 0).await.unwrap());
 
         let only_the_table = Parameters::from([("table".into(), "t".into())]);
         node.transact(|draft| draft.create_topic(&label, only_the_table.clone(), false))

@@ -126,3 +126,48 @@ fn a_removed_definition_follows_the_deletion_policy() {
     node.pipeline("p", &kept, "deletionPolicy: Delete").rows();
     node.try_sql("show(removed)").fails_with("there is no stream");
 }
+
+#[test]
+fn what_is_adopted_is_dropped_only_for_a_new_rebuild_value() {
+    let node = with_rows();
+    node.sql("mine := src -> (backfill) -> (aggregate sum(n) as s)");
+    node.pipeline("p", "other := src", "rebuild: '1'").rows();
+    let adopt =
+        |fields| node.pipeline("p", "other := src  mine := src -> (aggregate max(n) as s)", fields);
+    adopt("rebuild: '1'").fails_with("cannot be edited like this");
+    adopt("rebuild: '2'").rows();
+}
+
+#[test]
+fn a_retained_child_of_a_rebuilt_output_keeps_its_rows_until_it_is_rebuilt_too() {
+    let node = with_rows();
+    let child = |fields| node.pipeline("q", "child := t -> (backfill) -> (store table)", fields);
+    node.pipeline("p", "t := src -> (backfill) -> (aggregate sum(n + 1) as s)", "").rows();
+    child("rebuild: '1'").rows();
+    node.await_lines("(scan all from child)", "1,2");
+    node.delete("Pipeline", "q", "definition: x").rows();
+    node.pipeline("p", "t := src -> (aggregate sum(n + 2) as s)", "rebuild: '1'").rows();
+    child("rebuild: '1'").fails_with("not the streams that it has been reading");
+    assert_eq!(node.lines("(scan all from child)"), ["1,2"]);
+    child("rebuild: '2'").rows();
+    node.await_lines("(scan all from child)", "1,3");
+}
+
+#[test]
+fn a_longer_within_a_filter_on_the_clock_and_capitals_are_edited_in_place() {
+    let node = TestNode::start();
+    node.declare_source("src", "");
+    let pipeline = |within: &str, filter: &str, count: &str| {
+        let definition = format!(
+            "t := (join src with src by id = id within {within}) -> (filter by {filter}) -> (aggregate {count}(*) as pairs by l_site size 10s)"
+        );
+        node.pipeline("p", &definition, "").rows()
+    };
+    pipeline("1s", "true", "count");
+    node.write_source("src", "100000,a,x,1");
+    eventually(|| node.shown("t", "ClosedBefore") == "1970-01-01T00:01:30Z");
+    pipeline("1h", "time < now()", "COUNT");
+    node.write_source("src", "105000,b,x,1");
+    node.write_source("src", "200000,c,x,1");
+    node.await_lines("(scan all from t)", "105000,x,2");
+}

@@ -179,7 +179,7 @@ async fn a_retained_definition_keeps_its_output_but_does_not_hold_up_its_parents
     delete_stream().rows();
 
     assert_eq!(column(&node.sql("(scan all from t)"), "rows"), [10]);
-    node.run(&["write", "db.t"], "rows\n1\n").fails_with("retained output");
+    node.run(&["write", "db.t"], "rows\n1\n").fails_with("is the output of a definition");
     assert!(node.sql("delete(t); SHOW STREAMS").is_empty());
 }
 
@@ -296,4 +296,29 @@ fn list_and_show_describe_what_is_defined() {
     );
     node.try_sql("show(lastest)")
         .fails_with(r#"column 6: there is no stream db.lastest; did you mean "db.latest"?"#);
+}
+
+#[tokio::test]
+async fn a_waiting_definition_gets_what_an_unstored_parent_gave_meanwhile() {
+    let node = TestNode::start();
+    node.declare_source("src", "");
+    node.sql("passing := src -> (filter by true)  brief := src -> (store stream retention 1ms)");
+    node.pipeline("p", "both := (union passing, later) -> (store stream)", "");
+    node.write_source("src", "1,a,x,1");
+    node.await_pipelines();
+    // Upkeep has then been round, and would have trimmed the row.
+    eventually(|| node.shown("brief", "Rows") == 0);
+    node.declare_source("later", "");
+    node.await_lines("(scan all from both)", "0,1,a,x,1");
+}
+
+#[tokio::test]
+async fn definitions_in_a_row_are_made_together() {
+    let node = TestNode::with_stream(2);
+    node.write(tens(1)).await;
+    node.try_sql("all := rows -> (backfill)  one := all -> (filter by m > 0)")
+        .fails_with("no column");
+    node.sql("all := rows -> (backfill)  one := all -> (partition by const partitions 4) -> (store stream)");
+    eventually(|| column(&node.sql("(scan all from one)"), "offset") == Vec::from_iter(0..10));
+    assert_eq!(node.shown("one", "Partitions"), 4);
 }

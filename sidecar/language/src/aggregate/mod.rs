@@ -2,20 +2,29 @@
 
 mod accumulator;
 mod check;
+mod groups;
 mod window;
 
-use std::{collections::HashMap, hash::Hash};
+use std::hash::Hash;
 
 use accumulator::Measure;
 use arrow::{
-    array::{Array, ArrayRef, RecordBatch, UInt32Array, new_null_array},
-    compute::{cast, kernels::numeric, take},
-    datatypes::DataType,
+    array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array},
+    compute::{
+        cast,
+        kernels::{length::length, numeric},
+        take,
+    },
+    datatypes::{DataType, Int32Type},
 };
 use bytes::Bytes;
+use groups::Groups;
 use runnel_model::{ColumnType, Invalid, Name, Schema, invalid, unsigned_zero};
 
 use crate::{Tally, memory::Memory, table};
+
+/// Enough for a number of any type.
+const PART_BYTES: usize = 17;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Aggregation {
@@ -44,59 +53,47 @@ enum Output {
     Mean { sum: usize, count: usize },
 }
 
-/// The groups that a batch touches, in the order of their first rows.
-struct Groups<K> {
-    numbers: HashMap<K, usize>,
-    /// Where each is stored.
-    keys: Vec<Bytes>,
-    first_rows: Vec<u32>,
-    /// A row with one of its groups, in order of the rows.
-    members: Vec<(usize, usize)>,
-}
-
-impl<K: Hash + Eq> Groups<K> {
-    fn new() -> Self {
-        Self {
-            numbers: HashMap::new(),
-            keys: Vec::new(),
-            first_rows: Vec::new(),
-            members: Vec::new(),
-        }
-    }
-
-    fn add(&mut self, row: usize, group: K, key: impl FnOnce() -> Bytes) {
-        let number = *self.numbers.entry(group).or_insert_with(|| {
-            self.keys.push(key());
-            self.first_rows.push(row as u32);
-            self.keys.len() - 1
-        });
-        self.members.push((row, number));
-    }
-}
-
 impl Aggregation {
-    /// Adds `input` to the running rows in `memory`, and gives those that it has updated.
+    /// Adds `input` to the running rows in `memory`, and gives those that it has updated. If those would
+    /// pass `most_bytes`, it changes none.
     pub(crate) fn update(
         &self,
         input: &RecordBatch,
         memory: &mut Memory<'_>,
         now_nanos: i64,
+        most_bytes: usize,
         tally: &mut Tally,
-    ) -> Result<RecordBatch, Invalid> {
-        let (keys, mut groups) = (self.keys(input)?, Groups::new());
+    ) -> Result<Option<RecordBatch>, Invalid> {
+        let (keys, mut groups) = (self.keys(input)?, self.no_groups(input)?);
         for (row, key) in keys.iter().enumerate() {
             match table::check_key(key) {
-                Ok(()) => groups.add(row, key, || key.clone()),
+                Ok(()) => groups.add(row, key, memory, || key.clone())?,
                 Err(cause) => tally.fail(cause),
             }
+            if groups.bytes > most_bytes {
+                return Ok(None);
+            }
         }
-        let state = self.accumulate(input, &groups, memory, tally)?;
+        let state = self.accumulate(input, &groups, tally)?;
         let rows = RecordBatch::try_new(
             self.schema.arrow().clone(),
             self.columns(input, &groups.first_rows, &state)?,
         )?;
-        store(&rows, &state, groups.keys, memory, now_nanos)?;
-        Ok(rows)
+        store(&rows, &state, groups.keys, memory, now_nanos).map(|()| Some(rows))
+    }
+
+    /// A record has each part twice: in its row, and in its state.
+    fn no_groups<K: Hash + Eq>(&self, input: &RecordBatch) -> Result<Groups<K>, Invalid> {
+        let mut text_bytes = vec![0; input.num_rows()];
+        for part in
+            self.parts.iter().filter(|it| matches!(it.kind, ColumnType::String | ColumnType::Blob))
+        {
+            let lengths = length(input.column(part.input))?;
+            for (bytes, length) in text_bytes.iter_mut().zip(lengths.as_primitive::<Int32Type>()) {
+                *bytes += 2 * length.unwrap_or(0) as usize;
+            }
+        }
+        Ok(Groups::new(2 * PART_BYTES * self.parts.len(), text_bytes))
     }
 
     fn key_columns<'a>(&self, input: &'a RecordBatch) -> &'a [ArrayRef] {
@@ -108,8 +105,7 @@ impl Aggregation {
     }
 
     /// One column for each part, which is null for a key that is new.
-    fn stored_state(&self, keys: &[Bytes], memory: &Memory<'_>) -> Result<Vec<ArrayRef>, Invalid> {
-        let values = keys.iter().map(|key| memory.get(key)).collect::<Result<Vec<_>, _>>()?;
+    fn decode_state(&self, values: &[Option<Bytes>]) -> Result<Vec<ArrayRef>, Invalid> {
         let kinds = || self.parts.iter().map(|part| part.kind);
         let nulls: Vec<_> = kinds().map(|kind| new_null_array(&kind.arrow(), 1)).collect();
         let blank = table::encode(&nulls, 1)?.concat();
@@ -125,10 +121,9 @@ impl Aggregation {
         &self,
         input: &RecordBatch,
         groups: &Groups<K>,
-        memory: &Memory<'_>,
         tally: &mut Tally,
     ) -> Result<Vec<ArrayRef>, Invalid> {
-        let parts = self.parts.iter().zip(self.stored_state(&groups.keys, memory)?);
+        let parts = self.parts.iter().zip(self.decode_state(&groups.stored)?);
         let mut accumulators = parts
             .map(|(part, state)| part.measure.start(&state, input.column(part.input)))
             .collect::<Result<Vec<_>, _>>()?;

@@ -5,7 +5,7 @@ use std::iter;
 use arrow::array::RecordBatch;
 use runnel_model::{Category, Column, ColumnType, Invalid, Name, Schema, invalid, ipc};
 
-use super::{Aggregation, Groups, store};
+use super::{Aggregation, store};
 use crate::{
     Rows, decode_table_rows,
     memory::{Memory, due_key},
@@ -24,6 +24,7 @@ impl Windows {
         (self.size - 1) / self.hop + 1
     }
 
+    /// A first guess, which spares most runs a second attempt.
     pub(crate) fn rows_per_run(&self, rows: &Rows, added_cells: usize) -> usize {
         let row_bytes =
             ipc::data_bytes(&rows.batch) / rows.count().max(1) + added_cells * 8 + RECORD_BYTES;
@@ -57,15 +58,17 @@ impl Aggregation {
         })
     }
 
+    /// Gives no rows yet. Like [`Self::update`], it changes nothing if that would pass `most_bytes`.
     pub(crate) fn add_to_windows(
         &self,
         input: &Rows,
         windows: &Windows,
         horizon: i64,
+        most_bytes: usize,
         work: &mut Work<'_>,
-    ) -> Result<(), Invalid> {
+    ) -> Result<Option<RecordBatch>, Invalid> {
         let (keys, mut groups, mut group_ends) =
-            (self.keys(&input.batch)?, Groups::new(), Vec::new());
+            (self.keys(&input.batch)?, self.no_groups(&input.batch)?, Vec::new());
         for (row, (key, time)) in keys.iter().zip(input.times()).enumerate() {
             let ends = windows
                 .ends(*time)
@@ -79,21 +82,25 @@ impl Aggregation {
             };
             work.tally.late_rows += u64::from(open.peek().is_none());
             for end in open {
-                groups.add(row, (end, key), || {
+                groups.add(row, (end, key), &work.state, || {
                     group_ends.push(end);
                     // The last moment in it, since what is due lies before the horizon.
                     due_key(end - 1, key)
-                });
+                })?;
+                if groups.bytes > most_bytes {
+                    return Ok(None);
+                }
             }
         }
-        let state = self.accumulate(&input.batch, &groups, &work.state, &mut work.tally)?;
+        let state = self.accumulate(&input.batch, &groups, &mut work.tally)?;
         let mut columns = self.columns(&input.batch, &groups.first_rows, &state)?;
         if windows.has_columns {
             let starts = timestamps(group_ends.iter().map(|end| end - windows.size));
             columns.splice(1..1, [starts, timestamps(group_ends)]);
         }
         let rows = RecordBatch::try_new(self.schema.arrow().clone(), columns)?;
-        store(&rows, &state, groups.keys, &mut work.state, work.now_nanos)
+        store(&rows, &state, groups.keys, &mut work.state, work.now_nanos)?;
+        Ok(Some(rows.slice(0, 0)))
     }
 
     /// The rows of windows that have closed, oldest first, and whether these are all.

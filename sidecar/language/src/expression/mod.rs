@@ -116,8 +116,13 @@ impl Typed {
         }
     }
 
-    pub(crate) fn reads_clock(&self) -> bool {
-        matches!(self.node, Node::Now) || self.parts().into_iter().any(Self::reads_clock)
+    /// Whether its value depends on when it is worked out, given the `columns` whose values do.
+    pub(crate) fn reads_clock(&self, columns: &[bool]) -> bool {
+        match self.node {
+            Node::Now => true,
+            Node::Column(position) => columns.get(position) == Some(&true),
+            _ => self.parts().into_iter().any(|part| part.reads_clock(columns)),
+        }
     }
 
     fn can_fail(&self) -> bool {

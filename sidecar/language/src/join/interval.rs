@@ -141,7 +141,7 @@ impl IntervalJoin {
         {
             let (key, value) = record?;
             bytes += row_bytes + value.len();
-            if bytes > limits::MATCHED_BYTES {
+            if bytes > limits::ROW_EFFECT_BYTES {
                 return Ok(Err(invalid!(
                     "the row's matches come to more than the limit of 32 MiB"
                 )));

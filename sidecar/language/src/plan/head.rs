@@ -142,6 +142,7 @@ fn gather(
         plan.stages.push(Stage {
             input: Source::Parent(parent),
             output: 0,
+            spreads_sources: true,
             layout: layout.clone(),
             before,
             operator: None,

@@ -64,10 +64,6 @@ impl Planner {
                 self.transform(Transform::filter(&self.scope, condition)?)
             }
             Operator::Project(items) => self.project(Projection::of(&self.scope, items, *at)?),
-            // A constant puts every row in one partition, so the others would stay empty.
-            Operator::Partition { key, .. } if key.is_empty() => {
-                self.exchange(Partitioning { count: 1, key: Vec::new() })
-            }
             Operator::Partition { key, count } => {
                 self.exchange(Partitioning { count: *count, key: self.columns(key)? })
             }
@@ -178,8 +174,8 @@ impl Planner {
     }
 
     fn exchange(&mut self, partitioning: Partitioning) {
-        // Rows go to an exchange ahead of their step, so a step that is run again must give the same ones.
-        if self.operator.is_some() || self.before.reads_clock() {
+        // Rows go to an exchange ahead of their step, so a step that is run again must send each the same way.
+        if self.operator.is_some() || self.before.clock_decides(&partitioning.key) {
             self.end_stage(StreamKind::Relay);
         }
         self.partitioning = partitioning;
@@ -204,6 +200,14 @@ impl Planner {
         let beside = (kind != StreamKind::Exchange).then_some(input);
         let layout = Layout { kind, schema, partitioning: self.partitioning.clone(), has_offsets };
         self.plan.logs.push(PlannedLog { layout: layout.clone(), beside });
-        self.plan.stages.push(Stage { input, output, layout, before, operator, keeps_last_by });
+        self.plan.stages.push(Stage {
+            input,
+            output,
+            spreads_sources: false,
+            layout,
+            before,
+            operator,
+            keeps_last_by,
+        });
     }
 }

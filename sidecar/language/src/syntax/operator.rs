@@ -98,22 +98,22 @@ pub(super) fn column(input: &mut Input<'_>) -> Parsed<Located<Name>> {
     expect("a column", located(checked(identifier))).parse_next(input)
 }
 
-/// Drops the spaces and comments that are outside quotes.
+/// Drops the spaces, comments and capitals that are outside quotes.
 pub(super) fn compact(text: &str) -> String {
     let mut closer = None;
-    let is_significant = |&c: &char| match (closer, c) {
+    let significant = |c: char| match (closer, c) {
         (Some(end), _) => {
             closer = closer.filter(|_| c != end);
-            end != '\n'
+            (end != '\n').then_some(c)
         }
         (None, '#') => {
             closer = Some('\n');
-            false
+            None
         }
         (None, _) => {
             closer = Some(c).filter(|c| matches!(c, '"' | '\'' | '`'));
-            !c.is_whitespace()
+            (!c.is_whitespace()).then(|| c.to_ascii_lowercase())
         }
     };
-    text.chars().filter(is_significant).collect()
+    text.chars().filter_map(significant).collect()
 }

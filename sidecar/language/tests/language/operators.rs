@@ -97,6 +97,11 @@ fn keyed_operators_repartition_only_when_they_must() {
         ("(aggregate count(id))", &[1, 1]),
         ("(aggregate count(*) by id size = 1s)", &[4]),
         ("(aggregate count(*) by id store = false) -> (partition by id partitions 2)", &[4, 2, 2]),
+        (
+            "(filter by time < now()) -> (project n, now()) -> (partition by n partitions 2)",
+            &[2, 2],
+        ),
+        ("(partition by const partitions 3)", &[3, 3]),
         ("(project now() as at) -> (partition by at partitions 2)", &[4, 2, 2]),
         ("(partition by site partitions = 2) -> (store table by site)", &[2, 2]),
         ("(partition by const partitions 1) -> (store table)", &[1, 1]),
@@ -113,6 +118,27 @@ fn an_aggregate_that_does_not_store_may_be_followed() {
         .feed(&[(1, "a", None, Some(4)), (2, "a", None, Some(1))])
         .feed(&[(3, "a", None, Some(1)), (4, "a", None, Some(1)), (5, "b", None, Some(9))]);
     assert_eq!(running.scan(), ["5,2"]);
+}
+
+#[test]
+fn a_run_is_bounded_by_the_state_that_it_touches() {
+    let (big, ids) = ("x".repeat(1 << 20), Vec::from_iter((0..20).map(|it| it.to_string())));
+    let rows = |site| ids.iter().map(|id| (1, &**id, Some(site), None)).collect::<Vec<_>>();
+    let running = Running::new("t := src -> (aggregate max(site), count(*) by id)")
+        .feed(&rows(big.as_str()))
+        .feed(&rows("a"));
+    assert_eq!(
+        running
+            .query("(scan all from t) -> (filter by `count(*)` = 2) -> (project id)")
+            .unwrap()
+            .len(),
+        20
+    );
+    assert!(running.most_bytes_in_a_run < 17 << 20, "{}", running.most_bytes_in_a_run);
+
+    let running = Running::new("t := src -> (aggregate max(site) size 1000s hop 1s)")
+        .feed(&[(1, "a", Some(&big), None), (1, "a", NORTH, None)]);
+    assert_eq!((running.tally.failed_rows, running.states[0].0.len()), (1, 1_000));
 }
 
 #[test]

@@ -115,6 +115,7 @@ pub(crate) struct Running {
     /// For each of the plan's logs.
     pub(crate) states: Vec<Shelf>,
     pub(crate) tally: Tally,
+    pub(crate) most_bytes_in_a_run: usize,
     horizons: Vec<i64>,
     watermark: i64,
 }
@@ -135,6 +136,7 @@ impl Running {
             joined: Shelf::default(),
             states,
             tally: Tally::default(),
+            most_bytes_in_a_run: 0,
             watermark: i64::MIN,
         }
     }
@@ -184,6 +186,12 @@ impl Running {
             rest = rest.skip(run.feed(&rest, horizon).unwrap());
             is_closed = run.close(horizon).unwrap();
             let produced = run.finish().unwrap();
+            let values = produced
+                .table
+                .iter()
+                .chain(&produced.state)
+                .filter_map(|(_, value)| value.as_ref());
+            self.most_bytes_in_a_run = self.most_bytes_in_a_run.max(values.map(Bytes::len).sum());
             self.table.apply(produced.table);
             state.apply(produced.state);
             self.tally.add(&produced.tally);
@@ -195,7 +203,7 @@ impl Running {
         self.pass(
             Source::Log(stage.output),
             &output.slice(0, 0),
-            stage.timing().map_or(watermark, |timing| timing.watermark_after(horizon)),
+            stage.timing().and_then(|timing| timing.watermark_after(horizon)).unwrap_or(watermark),
         );
     }
 

@@ -92,7 +92,10 @@ impl Draft {
         let (parents, binding) = (self.parents_of(&definition), definition.binding.as_ref());
         let ids = parents.as_ref().map(|parents| parents.iter().map(|it| it.id).collect_vec());
         if binding.is_some_and(|it| ids != Some(it.parents.iter().map(|it| it.id).collect())) {
-            return Err(incompatible(name, "it would read other streams"));
+            return Err(incompatible(
+                name,
+                "its parents are not the streams that it has been reading",
+            ));
         }
         let Some(parents) = parents else { return Ok(()) };
         let plan = self.plan_tree(tree, &parents, binding).map_err(|fault| {

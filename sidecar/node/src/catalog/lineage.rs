@@ -1,14 +1,26 @@
 //! Which definitions read which.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
-use runnel_model::{Invalid, StreamName, invalid, limits};
+use runnel_model::{Id, Invalid, StreamName, invalid, limits};
 
 use super::{Catalog, Definition};
 
 impl Catalog {
     pub(crate) fn children_of(&self, name: &StreamName) -> impl Iterator<Item = &Arc<Definition>> {
         self.definitions.iter().filter(move |definition| definition.parents.contains(name))
+    }
+
+    /// The streams that definitions will read once they have stopped waiting.
+    pub(crate) fn awaited_streams(&self) -> HashSet<Id> {
+        let waiting = self.definitions.iter().filter(|it| it.binding.is_none());
+        waiting
+            .flat_map(|it| &it.parents)
+            .filter_map(|name| Some(self.streams.find(name)?.id))
+            .collect()
     }
 
     pub(crate) fn missing_parents<'a>(

@@ -20,6 +20,16 @@ struct Recorded {
 }
 
 impl Definition {
+    /// Whether it is a `topic` or `kafka in`, whose rows come from clients.
+    pub(super) fn is_written_to(&self) -> bool {
+        self.binding.as_ref().is_some_and(|binding| binding.parents.is_empty())
+    }
+
+    /// Whether it was retained, and has since lost a parent. Only a rebuild makes it run again.
+    pub(super) fn is_detached(&self) -> bool {
+        self.parents.is_empty() && self.binding.is_some() && !self.is_written_to()
+    }
+
     /// Whether it is what a deleted resource has left behind.
     pub(super) fn is_retained(&self) -> bool {
         self.is_stopped && self.owner.is_none()
@@ -80,11 +90,15 @@ impl Draft {
         if trees.is_empty() {
             return Err(error!(Invalid, "the pipeline defines nothing"));
         }
+        let last_rebuild = self.definitions.owned_by(owner).next().map(|it| it.rebuild.clone());
         let (mut names, mut definitions) = (HashSet::new(), Vec::new());
         for tree in trees {
             let name = tree.name.resolve(database).map_err(|it| it.render(source))?;
-            let may_rebuild = !rebuild.is_empty()
-                && self.definitions.find(&name).is_some_and(|old| old.rebuild != *rebuild);
+            // A Pipeline that has nothing yet goes by the value under which the definition last ran.
+            let last = last_rebuild
+                .as_ref()
+                .or_else(|| self.definitions.find(&name).map(|old| &old.rebuild));
+            let may_rebuild = !rebuild.is_empty() && last.is_some_and(|last| last != rebuild);
             self.put_definition(&name, &tree, Some(owner), pipeline)?;
             if !names.insert(name.clone()) {
                 let twice = Diagnostic::new(tree.name.at, format_args!("{name} is defined twice"));

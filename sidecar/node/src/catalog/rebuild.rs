@@ -21,12 +21,7 @@ impl Draft {
     pub(super) fn unbind(&mut self, name: &StreamName) -> Result<Vec<StreamName>> {
         let is_stored =
             self.streams.find(name).is_some_and(|it| it.layout.kind == StreamKind::Stored);
-        let is_written = self
-            .definitions
-            .find(name)
-            .and_then(|it| it.binding.as_ref())
-            .is_some_and(|it| it.parents.is_empty());
-        if is_stored && is_written {
+        if is_stored && self.definitions.find(name).is_some_and(|it| it.is_written_to()) {
             return Err(error!(
                 IncompatibleChange,
                 "{name} holds rows that were written to it, which no rebuild could compute again; give the new definition another name"
@@ -68,11 +63,15 @@ impl Draft {
         ))
     }
 
-    /// A retained definition has no resource left to run it. Its output stays, with no definition.
+    /// A retained definition has no resource left to run it. Its output stays, and reads nothing more.
     pub(super) fn detach_retained_children(&mut self, name: &StreamName) {
         for child in self.children_of(name).filter(|it| it.is_retained()).cloned().collect_vec() {
-            let outputs = child.binding.iter().flat_map(|binding| binding.outputs.iter().rev());
-            outputs.skip(1).chain([&child.id]).for_each(|id| self.remove(*id));
+            let mut child = Arc::unwrap_or_clone(child);
+            if let Some(binding) = &mut child.binding {
+                let hidden = binding.outputs.len().saturating_sub(1);
+                binding.outputs.drain(..hidden).for_each(|id| self.remove(id));
+            }
+            self.put(Definition { parents: Vec::new(), ..child });
         }
     }
 }

@@ -53,7 +53,7 @@ impl Draft {
         name: &StreamName,
         rows: &Incoming,
     ) -> Result<Arc<Stream>> {
-        if self.definitions.find(name).is_some_and(|it| it.parents.is_empty()) {
+        if self.definitions.find(name).is_some_and(|it| it.is_written_to()) {
             let only = || {
                 error!(Invalid, "a Kafka topic has only the columns event_time, key, hdrs and val")
             };
@@ -202,12 +202,7 @@ impl Draft {
             return Err(error!(NameConflict, "{name} is the output of {by}"));
         }
         if let Some(stream) = self.streams.find(name) {
-            return match stream.origin {
-                Origin::Written { .. } => Ok((**stream).clone()),
-                Origin::Pipeline => {
-                    Err(error!(NameConflict, "{name} is the retained output of a definition"))
-                }
-            };
+            return Ok((**stream).clone());
         }
         let layout = Layout {
             kind: StreamKind::Stored,

@@ -50,7 +50,10 @@ impl Catalog {
     }
 
     fn tasks_of(&self, definition: &Arc<Definition>) -> Result<Vec<Task>> {
-        let Some(binding) = &definition.binding else { return Ok(Vec::new()) };
+        let Some(binding) = definition.binding.as_ref().filter(|_| !definition.is_detached())
+        else {
+            return Ok(Vec::new());
+        };
         let stream = |id: Id| {
             self.streams.get(id).cloned().ok_or_else(|| error!(Internal, "stream {id} is missing"))
         };
@@ -62,8 +65,8 @@ impl Catalog {
                 Source::Parent(place) => (&parents[place], binding.parents[place].start),
                 Source::Log(place) => (&logs[place], Start::FirstRow),
             };
-            let reads_source =
-                input.origin != Origin::Pipeline || self.definitions.find(&input.name).is_none();
+            let reads_source = input.origin != Origin::Pipeline
+                || self.definitions.find(&input.name).is_none_or(|it| it.is_detached());
             let (output, joined) =
                 (&logs[stage.output], stage.joined_table().map(|place| parents[place].clone()));
             let stage = Arc::new(stage);
@@ -87,7 +90,7 @@ impl Catalog {
             (Start::OldestKept, StreamKind::Table { .. }) => {
                 feeds(Extent::Past).map(Feed::of_copy).chain(feeds(Extent::Future)).collect()
             }
-            (Start::Arrival(nanos), StreamKind::Stored) => feeds(Extent::Since(nanos)).collect(),
+            (Start::Arrival(nanos), _) => feeds(Extent::Since(nanos)).collect(),
             _ => feeds(Extent::Future).collect(),
         }
     }

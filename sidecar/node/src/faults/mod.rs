@@ -91,7 +91,7 @@ async fn run(seed: u64) {
     let got_in_haste = load.groups[2].lock().len();
     checks::all_is_committed_or_counted_lost(&client, rows.len(), got_in_haste).await;
     let expected = checks::aggregates_without_faults(&rows).await;
-    assert_eq!(expected.len(), 11, "there are ten digits and one total");
+    assert!(expected.len() > 13, "there are ten digits, three totals and some windows");
     assert_eq!(checks::aggregates(&client).await, expected, "the aggregates are wrong");
     checks::replicas_agree(&mut world).await;
     assert_eq!(

@@ -5,6 +5,8 @@ use runnel_model::{WatermarkRules, time};
 
 use super::reading::Reading;
 
+const SECOND: i64 = 1_000_000_000;
+
 /// How far some partitions have come in event time.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Front {
@@ -56,7 +58,7 @@ impl Front {
 
     /// The front of the output of a stage that has this one as its input, and has `closed` so far.
     pub(super) fn through(self, timing: Timing, closed: i64) -> Self {
-        let after = timing.watermark_after(closed);
+        let Some(after) = timing.watermark_after(closed) else { return self };
         match self {
             Self::Idle { watermark, since_nanos, .. } if closed >= timing.horizon(watermark) => {
                 Self::Idle { watermark: after, since_nanos, advances: false }
@@ -65,10 +67,11 @@ impl Front {
         }
     }
 
+    /// It follows the wall clock in whole seconds, since each move is a write.
     pub(super) fn watermark(self, now_nanos: i64) -> i64 {
         match self {
             Self::Idle { watermark, since_nanos, advances: true } if watermark > i64::MIN => {
-                watermark.saturating_add(now_nanos - since_nanos)
+                watermark.saturating_add((now_nanos - since_nanos) / SECOND * SECOND)
             }
             Self::Active(watermark) | Self::Idle { watermark, .. } => watermark,
         }
@@ -78,8 +81,6 @@ impl Front {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const SECOND: i64 = 1_000_000_000;
 
     /// Each partition is its greatest event time, its last arrival and its backlog. All times are seconds.
     fn watermark(

@@ -131,7 +131,8 @@ impl Due {
         let (mut routed, catalog, source) =
             (Routed::default(), leader.node.catalog.state(), self.task.input.partition);
         // A table's copy and its changes must go the same way, to stay in order.
-        let affinity = PartitionId::new(source.stream, source.index).to_bytes();
+        let origin = PartitionId::new(source.stream, source.index).to_bytes();
+        let affinity = if self.task.stage.spreads_sources { &origin[..] } else { &[] };
         let mut bytes = 0;
         for piece in pieces.chunks(1) {
             let mut run = Run::new(&self.task.stage, surroundings);
@@ -139,7 +140,7 @@ impl Due {
             let Produced { rows, .. } = finish(run, step)?;
             let stamp =
                 |_| Stamp { writer: Writer::Stage { source }, sequence: piece[0].end, after: 0 };
-            routed.add(&catalog, &self.task.output, &rows.batch, &affinity, None, stamp)?;
+            routed.add(&catalog, &self.task.output, &rows.batch, affinity, None, stamp)?;
             bytes += ipc::data_bytes(&rows.batch);
             if bytes >= EXCHANGED_BYTES {
                 break;

@@ -49,10 +49,10 @@ impl FlightService for Node {
             text.map_err(|_| error!(Invalid, "the ticket is not UTF-8"))?,
             String::new(),
         )?;
-        let [statement] = &script.statements[..] else {
+        if script.statements.len() != 1 {
             return Err(error!(Invalid, "a ticket holds exactly one statement").into());
-        };
-        let batches = self.execute(&script, statement).await?;
+        }
+        let batches = self.execute(&script, 0).await?;
         let batches = batches.map_err(|error| FlightError::Tonic(Box::new(error.into())));
         Ok(Response::new(
             self.until_stopping(FlightDataEncoderBuilder::new().build(batches).err_into()),

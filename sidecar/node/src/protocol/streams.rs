@@ -49,9 +49,7 @@ impl Streams for Node {
         let outputs = stream::iter(0..script.statements.len()).then(move |index| {
             let (node, script) = (node.clone(), script.clone());
             async move {
-                let batches =
-                    spawned(async move { node.execute(&script, &script.statements[index]).await })
-                        .await?;
+                let batches = spawned(async move { node.execute(&script, index).await }).await?;
                 let respond = move |rows| ExecuteResponse { statement: index as u32, rows };
                 Ok::<_, Error>(batches.and_then(move |batch| {
                     future::ready(ipc::encode(&batch).map(respond).map_err(Error::from))

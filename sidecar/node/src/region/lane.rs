@@ -18,6 +18,9 @@ use crate::{
 /// A message to a leader on another node ends with the command that passes this.
 const FORWARD_BYTES: usize = 4 << 20;
 
+/// One that could not be sent to the followers would block its region's log for good.
+const COMMAND_BYTES: usize = 192 << 20;
+
 pub(crate) struct Queued {
     proposal: Encoded,
     answer: oneshot::Sender<Result<Verdict>>,
@@ -44,7 +47,14 @@ impl Node {
         Proposal { command, payloads }: Proposal<Command>,
     ) -> Result<Encoded> {
         let command = Order { catalog_version: self.catalog.state().version(), command };
-        Ok(Proposal { command, payloads }.encode()?)
+        match (Proposal { command, payloads }).encode()? {
+            encoded if encoded.bytes() <= COMMAND_BYTES => Ok(encoded),
+            encoded => Err(error!(
+                Invalid,
+                "a change of {} bytes is too large to replicate",
+                encoded.bytes()
+            )),
+        }
     }
 
     pub(crate) async fn run_lane(self, region: usize, queue: UnboundedReceiver<Queued>) {

@@ -53,11 +53,18 @@ impl RegionLeader {
         readers: &Readers<'_>,
     ) -> Result<()> {
         let mut shares = Shares::new(&self.node, catalog);
-        let mut ends = Vec::new();
+        let (mut ends, awaited) = (Vec::new(), catalog.awaited_streams());
         for (partition, log) in state.logs().collect_vec() {
             let Some(stream) = catalog.streams.get(partition.stream) else { continue };
             // The processor will not make these again, and an edit may bring their stream back.
             if catalog.holds_samples(partition) && !readers.contains_key(&partition) {
+                continue;
+            }
+            // A definition that waits for another parent has no marker here yet.
+            if awaited.contains(&stream.id)
+                && partition.copy_for.is_none()
+                && stream.retention_class() == RetentionClass::Transient
+            {
                 continue;
             }
             let kept = kept_from(stream, partition, log);

@@ -4,7 +4,7 @@ mod listing;
 mod query;
 mod streams;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use arrow::array::RecordBatch;
 use futures::{
@@ -62,8 +62,8 @@ impl Script {
 }
 
 impl Node {
-    pub(crate) async fn execute(&self, script: &Script, statement: &Statement) -> Result<Output> {
-        match statement {
+    pub(crate) async fn execute(&self, script: &Script, index: usize) -> Result<Output> {
+        match &script.statements[index] {
             Statement::Query(query) => return self.query(script, query).await,
             Statement::Show(listing) => {
                 let view = match listing {
@@ -75,11 +75,9 @@ impl Node {
                 };
                 return Ok(stream::iter([view.list(script, listing)]).boxed());
             }
-            Statement::Define(tree) => {
-                let (before, name) = (self.catalog.state(), script.resolve(&tree.name)?);
-                self.transact(|draft| draft.define(tree, &script.database, &script.source)).await?;
-                self.start_definitions(&before, |definition| definition.name == name).await?;
-            }
+            Statement::Define(_)
+                if matches!(script.statements[..index], [.., Statement::Define(_)]) => {}
+            Statement::Define(_) => self.define(script, &script.statements[index..]).await?,
             Statement::Delete(name) => {
                 self.transact(|draft| draft.delete(&script.resolve(name)?)).await?
             }
@@ -101,6 +99,24 @@ impl Node {
             }
         }
         Ok(stream::empty().boxed())
+    }
+
+    /// Makes the leading definitions at once, so that a child misses nothing of an unstored parent's backfill.
+    async fn define(&self, script: &Script, statements: &[Statement]) -> Result<()> {
+        let trees = || {
+            statements
+                .iter()
+                .map_while(|it| if let Statement::Define(tree) = it { Some(tree) } else { None })
+        };
+        let (before, names) = (
+            self.catalog.state(),
+            trees().map(|tree| script.resolve(&tree.name)).collect::<Result<HashSet<_>>>()?,
+        );
+        self.transact(|draft| {
+            trees().try_for_each(|tree| draft.define(tree, &script.database, &script.source))
+        })
+        .await?;
+        self.start_definitions(&before, |definition| names.contains(&definition.name)).await
     }
 }
 
