@@ -119,21 +119,31 @@ async fn write_all(client: &Client, rows: impl Iterator<Item = i64>) {
 
 /// The regions are read at different moments, so rows can pass between them unseen. Those could
 /// still be on their way after one look without lag, and after one more for each further region.
-pub(super) async fn aggregates(client: &Client) -> Vec<String> {
+async fn await_pipelines(client: &Client) {
     let (deadline, mut looks_without_lag) = (Instant::now() + PATIENCE, 0);
-    close_windows(client).await;
-    let greatest_ms = stored_rows(client).await.into_iter().max().unwrap();
-    let closed = time::format((greatest_ms + 1) / 10 * 10_000_000).to_string();
     while looks_without_lag < 5 {
-        let streams = query(client, "SHOW STREAMS; show(windows)").await;
-        if streams[0]["LagRows"].as_primitive::<Int64Type>().iter().flatten().all(|lag| lag == 0)
-            && streams[1]["ClosedBefore"].as_string::<i32>().value(0) == closed
-        {
+        let streams = query(client, "SHOW STREAMS").await;
+        if streams[0]["LagRows"].as_primitive::<Int64Type>().iter().flatten().all(|lag| lag == 0) {
             looks_without_lag += 1;
         } else {
             assert!(Instant::now() < deadline, "the pipelines did not catch up: {streams:?}");
             sleep(PACE.beats(1)).await;
         }
+    }
+}
+
+pub(super) async fn aggregates(client: &Client) -> Vec<String> {
+    // In this order, since the writers' times are far apart, and rows still on their way would be late.
+    await_pipelines(client).await;
+    close_windows(client).await;
+    let greatest_ms = stored_rows(client).await.into_iter().max().unwrap();
+    let (closed, deadline) =
+        (time::format((greatest_ms + 1) / 10 * 10_000_000).to_string(), Instant::now() + PATIENCE);
+    while query(client, "show(windows)").await[0]["ClosedBefore"].as_string::<i32>().value(0)
+        != closed
+    {
+        assert!(Instant::now() < deadline, "the windows did not close");
+        sleep(PACE.beats(1)).await;
     }
     let line = |batch: &RecordBatch, row| {
         batch.columns().iter().map(|it| array_value_to_string(it, row).unwrap()).join(" ")
