@@ -78,6 +78,7 @@ def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
     with started([tmp_path / str(ordinal) for ordinal in range(count)]) as nodes:
         runnel = Runnel.at(nodes.address)
         await_value(lambda: failure(runnel, "cluster", "scale", str(count)), "")
+        await_value(lambda: failure(runnel, "cluster", "status"), "")
         declared = [{"name": name, "type": kind} for name, kind in COLUMNS.items()]
         declared[0]["category"] = "tag"
         for name in ["one", "two", "facts"]:
