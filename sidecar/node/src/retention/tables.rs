@@ -60,3 +60,55 @@ impl RegionLeader {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::record_batch;
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::{
+        Gate, Settings,
+        statement::Script,
+        write::{Write, WriteSession},
+    };
+
+    #[tokio::test]
+    async fn expired_rows_leave_the_store_and_the_others_stay() {
+        let folder = tempfile::tempdir().unwrap();
+        let gate = Gate::open(Settings::new(folder.path())).await.unwrap();
+        let node = gate.node().unwrap();
+        let batch = record_batch!(("n", Int64, [1, 2])).unwrap();
+        let write = Write {
+            stream: "rows".parse().unwrap(),
+            writer: Uuid::new_v4(),
+            sequence: 1,
+            batch,
+            encoded: None,
+        };
+        WriteSession::new(node.clone()).submit(write, Instant::now()).await.unwrap().await.unwrap();
+        let text = "lasting := rows -> (backfill) -> (store table by n retention 1d)
+            brief := rows -> (backfill) -> (store table by n retention 1ms)";
+        drop(node.execute(&Script::parse(text.into(), String::new()).unwrap(), 0).await.unwrap());
+
+        // The rows that were ever written to it, and those that it has in the store.
+        let counts = |name: &str| {
+            let catalog = node.catalog.state();
+            let table = catalog.stream(&name.parse().unwrap()).unwrap();
+            let (replica, partition) = (
+                node.region_replica(catalog.region_of(table, 0)).unwrap(),
+                PartitionId::new(table.id, 0),
+            );
+            let written = replica.state().log(partition).end;
+            let page = replica
+                .table(partition, None)
+                .page(&KeyRange::ALL, PageLimits { rows: 9, bytes: 999 });
+            (written, page.unwrap().records.len())
+        };
+        let deadline = Instant::now() + Duration::from_mins(1);
+        while [counts("brief"), counts("lasting")] != [(2, 0), (2, 2)] {
+            assert!(Instant::now() < deadline, "the rows were not swept");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
