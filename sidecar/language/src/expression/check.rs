@@ -1,4 +1,4 @@
-use std::{cell::Cell, rc::Rc, sync::Arc};
+use std::{cell::Cell, fmt::Display, rc::Rc, sync::Arc};
 
 use arrow::{
     array::{
@@ -99,25 +99,31 @@ impl Scope {
         Ok(Typed { kind, node: Node::Constant(value) })
     }
 
-    /// Checks that `expr` is a `kind`, or a narrower integer.
-    pub(super) fn check_as(&self, expr: &Expr, kind: ColumnType) -> Result<Typed, Diagnostic> {
-        match self.check_beside(expr, kind)? {
-            typed if typed.kind == kind || typed.kind.is_integer() && kind == ColumnType::Int64 => {
-                Ok(typed.cast(kind))
-            }
-            Typed { kind: found, .. } => {
-                Err(Diagnostic::new(expr.at, format_args!("this must be {kind}, not {found}")))
+    /// Checks that `expr` has a type that `accepts` does, which `what` puts in words. A null is `likely`.
+    pub(super) fn check_among(
+        &self,
+        expr: &Expr,
+        what: impl Display,
+        likely: ColumnType,
+        accepts: impl Fn(ColumnType) -> bool,
+    ) -> Result<Typed, Diagnostic> {
+        match self.check_beside(expr, likely)? {
+            typed if accepts(typed.kind) => Ok(typed),
+            Typed { kind, .. } => {
+                Err(Diagnostic::new(expr.at, format_args!("this must be {what}, not {kind}")))
             }
         }
     }
 
+    /// Checks that `expr` is a `kind`, or a narrower integer.
+    pub(super) fn check_as(&self, expr: &Expr, kind: ColumnType) -> Result<Typed, Diagnostic> {
+        let accepts =
+            |found: ColumnType| found == kind || found.is_integer() && kind == ColumnType::Int64;
+        Ok(self.check_among(expr, kind, kind, accepts)?.cast(kind))
+    }
+
     pub(super) fn check_number(&self, expr: &Expr) -> Result<Typed, Diagnostic> {
-        match self.check_beside(expr, ColumnType::Int64)? {
-            typed if typed.kind.is_number() => Ok(typed),
-            Typed { kind, .. } => {
-                Err(Diagnostic::new(expr.at, format_args!("this must be a number, not {kind}")))
-            }
-        }
+        self.check_among(expr, "a number", ColumnType::Int64, ColumnType::is_number)
     }
 
     /// Checks expressions that must come to one type. Literals take theirs from the others.

@@ -49,7 +49,7 @@ pub(super) fn select(
 ) -> Result<(KeyRange, Option<u16>), Diagnostic> {
     let at = query.source.at;
     let key = match (&source.kind, &query.keys) {
-        (StreamKind::Stored | StreamKind::Table { .. }, Keys::All) => {
+        (StreamKind::Stored, Keys::All) => {
             return Ok((KeyRange::ALL, None));
         }
         (StreamKind::Table { key }, _) => key,
@@ -96,7 +96,7 @@ pub(super) fn select(
     Ok((KeyRange::Between(start, end), None))
 }
 
-/// The store takes no key of any length, and what is cut off here cannot change a comparison.
+/// The store panics on a very long key, and what is cut off here cannot change a comparison.
 fn encoded(values: &[ArrayRef], suffix: &[u8], at: usize) -> Result<Bytes, Diagnostic> {
     let mut bytes = [&table::encode_keys(values, 1).at(at)?[0][..], suffix].concat();
     bytes.truncate(limits::TABLE_KEY_BYTES + 1);

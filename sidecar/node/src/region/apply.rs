@@ -172,8 +172,8 @@ impl Change<'_, '_> {
         if self.state.find_log(partition).is_none() {
             self.put_log(partition, Log::default())?;
         }
-        let (known, clock) =
-            (self.state.clock(partition), self.state.clock(partition).merged(clock));
+        let known = self.state.clock(partition);
+        let clock = known.merged(clock);
         if clock == known {
             return Ok(());
         }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{AsArray, StringBuilder, TimestampNanosecondArray},
+    array::{AsArray, StringBuilder},
     compute::{DatePart, date_part},
     datatypes::TimestampNanosecondType,
 };
 use jiff::{Timestamp, fmt::strtime, tz::TimeZone};
 use runnel_model::{ColumnType, Invalid, invalid};
 
-use super::{Call, Checked, text::strings};
+use super::{Call, Checked, convert::read_times};
 use crate::{
     Diagnostic,
     expression::{Node, Typed},
@@ -49,12 +49,7 @@ pub(super) fn parse_date(call: &Call<'_>) -> Checked {
     let never =
         |cause| call.fault(1, format_args!("no time can be read with this format: {cause}"));
     formatted(&format, 0).and_then(|sample| parsed(&format, &sample)).map_err(never)?;
-    Ok(call.of(0, ColumnType::String)?.map(ColumnType::Timestamp, move |texts| {
-        let times =
-            strings(texts).iter().map(|text| text.map(|it| parsed(&format, it)).transpose());
-        let times = times.collect::<Result<TimestampNanosecondArray, _>>()?;
-        Ok(Arc::new(times.with_data_type(ColumnType::Timestamp.arrow())))
-    }))
+    Ok(read_times(call.of(0, ColumnType::String)?, move |text| parsed(&format, text)))
 }
 
 fn format(call: &Call<'_>) -> Result<String, Diagnostic> {

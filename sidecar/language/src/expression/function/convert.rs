@@ -4,10 +4,7 @@ use arrow::{
     array::{AsArray, TimestampNanosecondArray},
     datatypes::{DECIMAL128_MAX_PRECISION, Int64Type, TimestampNanosecondType},
 };
-use runnel_model::{
-    ColumnType, convert, strict_cast,
-    time::{self, Precision},
-};
+use runnel_model::{ColumnType, Invalid, convert, strict_cast, time};
 
 use super::{Call, Checked, text::strings};
 use crate::expression::Typed;
@@ -56,7 +53,7 @@ pub(super) fn to_timestamp(call: &Call<'_>) -> Checked {
     Ok(match argument.kind {
         ColumnType::Timestamp => argument,
         ColumnType::String | ColumnType::Date => {
-            parsed(argument.cast(ColumnType::String), precision)
+            read_times(argument.cast(ColumnType::String), move |text| time::parse(text, precision))
         }
         _ => argument.map(ColumnType::Timestamp, move |ticks| {
             convert(
@@ -68,10 +65,12 @@ pub(super) fn to_timestamp(call: &Call<'_>) -> Checked {
     })
 }
 
-fn parsed(text: Typed, precision: Precision) -> Typed {
+pub(super) fn read_times(
+    text: Typed,
+    read: impl Fn(&str) -> Result<i64, Invalid> + Send + Sync + 'static,
+) -> Typed {
     text.map(ColumnType::Timestamp, move |texts| {
-        let times =
-            strings(texts).iter().map(|text| text.map(|it| time::parse(it, precision)).transpose());
+        let times = strings(texts).iter().map(|text| text.map(&read).transpose());
         let times = times.collect::<Result<TimestampNanosecondArray, _>>()?;
         Ok(Arc::new(times.with_data_type(ColumnType::Timestamp.arrow())))
     })

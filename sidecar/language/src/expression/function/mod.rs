@@ -114,7 +114,6 @@ impl Call<'_> {
         self.scope.check_number(&self.arguments[place])
     }
 
-    /// An argument of a type that `accepts` does, which `what` puts in words. A null is `likely`.
     fn among(
         &self,
         place: usize,
@@ -122,12 +121,7 @@ impl Call<'_> {
         likely: ColumnType,
         accepts: impl Fn(ColumnType) -> bool,
     ) -> Checked {
-        match self.scope.check_beside(&self.arguments[place], likely)? {
-            typed if accepts(typed.kind) => Ok(typed),
-            Typed { kind, .. } => {
-                Err(self.fault(place, format_args!("this must be {what}, not {kind}")))
-            }
-        }
+        self.scope.check_among(&self.arguments[place], what, likely, accepts)
     }
 
     fn text_or_blob(&self, place: usize) -> Checked {
