@@ -3,14 +3,22 @@ use runnel_proto::{Owner, declare_request::Declaration, resource_status::Figures
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Reported;
+use crate::{PasswordSecret, Reported};
 
 /// A kind that declares something inside a StorageCluster.
 pub trait Attached: Reported {
+    /// Whether the cluster's `allowedNamespaces` applies to this kind.
+    const MAY_BE_IN_ANOTHER_NAMESPACE: bool = true;
+
     /// `name`, or `namespace/name`.
     fn cluster(&self) -> &str;
 
     fn declaration(&self) -> Declaration;
+
+    /// Where the password is that the declaration lacks.
+    fn password_secret(&self) -> Option<&PasswordSecret> {
+        None
+    }
 
     fn deletion_policy(&self) -> DeletionPolicy;
 
@@ -43,6 +51,8 @@ pub enum DeletionPolicy {
 }
 
 pub(crate) const CLUSTER_PATTERN: &str = "^([a-z0-9-]+/)?[a-z0-9-]+$";
+/// It becomes part of a path on the API server, where a slash would lead out of the namespace.
+pub(crate) const SECRET_PATTERN: &str = "^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$";
 
 pub(crate) fn immutable(field: &str) -> Rule {
     Rule::new("self == oldSelf")

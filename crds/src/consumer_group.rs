@@ -10,6 +10,7 @@ use crate::{
     Attached, DeletionPolicy, Loss, Status, TimeBound,
     attached::{CLUSTER_PATTERN, immutable, immutable_if_set},
     status::{capped, reported, signed},
+    user::USER_PATTERN,
 };
 
 /// The group's topics, and how their messages are handed out.
@@ -42,6 +43,9 @@ pub struct ConsumerGroupSpec {
     /// with or without consumers.
     #[schemars(length(min = 1))]
     pub topics: Vec<String>,
+    /// The user whose consumers may join, by the name that it logs in with. By default, any with SYSTEM.
+    #[schemars(length(min = 1, max = 255), pattern(USER_PATTERN))]
+    pub user: Option<String>,
     /// Whether only one consumer at a time may hold the messages of a partition.
     #[serde(default)]
     pub ordered: bool,
@@ -99,7 +103,7 @@ pub struct GroupSubscription {
     pub redelivered_rows: i64,
     /// The rows that retention removed before the group had committed them.
     pub lost_rows: i64,
-    /// The rows withheld for lack of a privilege. This version has no privileges, and withholds none.
+    /// The stored rows that were passed over because the group's user lacked SELECT on their stream.
     pub skipped_rows: i64,
     /// When a consumer last committed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -141,7 +145,7 @@ impl Attached for ConsumerGroup {
     }
 
     fn declaration(&self) -> Declaration {
-        let ConsumerGroupSpec { name, topics, ordered, redeliver_after, reset, .. } =
+        let ConsumerGroupSpec { name, topics, user, ordered, redeliver_after, reset, .. } =
             self.spec.clone();
         let (name, redeliver_after) =
             (name.unwrap_or_else(|| self.name_any()), redeliver_after.unwrap_or_default());
@@ -152,6 +156,7 @@ impl Attached for ConsumerGroup {
             ordered,
             redeliver_after,
             reset,
+            user: user.unwrap_or_default(),
         })
     }
 

@@ -16,17 +16,19 @@ mod status;
 mod storage_cluster;
 mod stream;
 mod topic;
+mod user;
 mod yaml;
 
 pub use attached::{Attached, DeletionPolicy, Loss};
 pub use consumer_group::*;
 pub use definitions::generated_files;
-pub use manifest::{Declared, Document, ManifestError, read_manifest};
+pub use manifest::{Declared, Document, ManifestError, Secrets, read_manifest};
 pub use pipeline::*;
 pub use retention::Retention;
 pub use status::{Reported, Status};
 pub use storage_cluster::*;
 pub use stream::*;
 pub use topic::*;
+pub use user::*;
 
 pub const API_VERSION: &str = "runnel.dev/v1alpha1";

@@ -1,11 +1,18 @@
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{LocalObjectReference, ResourceRequirements, Toleration};
+use k8s_openapi::{
+    api::core::v1::{LocalObjectReference, ResourceRequirements, Toleration},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{DeletionPolicy, Status, attached::immutable, status::reported};
+use crate::{
+    DeletionPolicy, Status,
+    attached::{SECRET_PATTERN, immutable},
+    status::reported,
+};
 
 /// The storage nodes, and the volumes that hold their data.
 #[derive(Debug, Clone, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -66,10 +73,13 @@ pub struct StorageClusterSpec {
     #[x_kube(validation = Rule::new("self == oldSelf").message("storage cannot change; to grow a volume, edit its PersistentVolumeClaim"))]
     #[serde(default)]
     pub storage: Storage,
-    /// Other namespaces whose resources may attach to this cluster. They are trusted with all its data.
+    /// The certificates. TLS is always on, and by default the operator issues and renews them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+    /// Other namespaces whose resources may attach to this cluster. They are trusted with all its data. Users cannot.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_namespaces: Vec<String>,
-    /// Whether the volumes are kept (Retain) or deleted (Delete) when this resource is deleted.
+    /// Whether the volumes, the root password and the authority are kept (Retain) or deleted (Delete) when this resource is deleted.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
     /// The nodes' image. By default it is the operator's own.
@@ -126,6 +136,23 @@ impl Default for Storage {
     }
 }
 
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tls {
+    /// A Secret in this namespace with tls.crt, tls.key and perhaps ca.crt, as cert-manager makes.
+    /// Clients are shown it, unless only the operator's certificate bears the name they ask for.
+    #[schemars(pattern(SECRET_PATTERN))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_name: Option<String>,
+    /// How long the certificates that the operator issues last, from 1m to 1095d. The default is
+    /// 365d. They are renewed when a third is left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificate_lifetime: Option<String>,
+    /// Any text. A new one has the cluster's authority replaced now, without breaking a client.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renew_authority: Option<String>,
+}
+
 pub type StorageClusterStatus = Status<ClusterFigures>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -160,6 +187,12 @@ pub struct ClusterFigures {
     /// The regions whose copies are being moved or rebuilt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub regions_moving: Option<i32>,
+    /// When the nodes' certificate ends, or that of spec.tls.secretName if it is sooner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificate_expiry: Option<Time>,
+    /// When the cluster's authority ends. It is renewed when a third of its ten years is left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub authority_expiry: Option<Time>,
     /// Each storage node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<NodeFigures>,

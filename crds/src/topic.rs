@@ -70,6 +70,9 @@ pub struct TopicSpec {
     /// How much is held for a slow group past the streams' own retention; by default 536870912 bytes,
     /// of any age. For incremental and live topics. Immutable.
     pub retention: Option<Retention>,
+    /// What a poll does about a stream that its user may not read: skip (the default) passes the rows
+    /// over and counts them in skippedRows, and report fails and leaves the progress as it is.
+    pub if_no_privileges: Option<IfNoPrivileges>,
     /// Whether the groups' progress is kept (Retain) for a Topic of the same name and mode, or
     /// cleared (Delete), when this resource is deleted. Neither removes a stream's rows.
     #[serde(default)]
@@ -84,6 +87,13 @@ pub enum Mode {
     Live,
     Consensus,
     Initial,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum IfNoPrivileges {
+    Skip,
+    Report,
 }
 
 fn not_incremental(condition: &str, what: &str) -> Rule {
@@ -240,6 +250,7 @@ impl Attached for Topic {
             ("processor", as_text(spec.processor.as_ref().map(|processor| processor.name))),
             ("retention.bytes", as_text(bytes)),
             ("retention.ms", as_text(ms)),
+            ("if-no-privileges", as_text(spec.if_no_privileges)),
         ];
         let fields = fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
         let of_processor = spec.processor.into_iter().flat_map(|processor| processor.parameters);

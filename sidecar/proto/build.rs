@@ -1,4 +1,4 @@
-use std::{env, error::Error, fs, path::Path};
+use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
@@ -7,13 +7,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     let files = ["cluster", "consumers", "resources", "streams"]
         .map(|name| format!("runnel/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
-    fs::write(
-        Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"),
-        descriptors.encode_to_vec(),
-    )?;
-    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(descriptors)?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .skip_debug([".runnel.v1.UserDeclaration"])
+        .compile_fds(descriptors)?;
+
     // Apart, so that reflection does not show it to clients.
     let peers = protox::compile(["runnel/peers/v1/peers.proto"], ["."])?;
+    fs::write(out.join("peers.bin"), peers.encode_to_vec())?;
     tonic_prost_build::configure().bytes(".").compile_fds(peers)?;
     Ok(())
 }

@@ -13,16 +13,19 @@ use runnel_proto::{
     consumers_client::ConsumersClient, declare_request::Declaration,
     resources_client::ResourcesClient, streams_client::StreamsClient,
 };
-use tonic::{ConnectError, Response, Status, transport::Channel};
+use tonic::{ConnectError, Response, Status};
 
-use crate::{Consumer, ConsumerOptions, Error, Result, Writer, nodes::Nodes, retry::Retry};
+use crate::{
+    ConnectOptions, Consumer, ConsumerOptions, Error, Reason, Result, Writer,
+    nodes::{Nodes, Transport},
+    retry::Retry,
+};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_mins(2);
 
 /// A connection to a cluster. Cheap to clone.
 #[derive(Debug, Clone)]
 pub struct Client {
-    address: Arc<str>,
     pub(crate) nodes: Arc<Nodes>,
     patience: Duration,
 }
@@ -45,11 +48,14 @@ pub struct Output {
 }
 
 impl Client {
-    /// Fails at once if nothing answers at `address`, a URL like `http://127.0.0.1:7420`. Any node
-    /// will do. Give several, with commas between, unless a load balancer stands in front of them.
+    /// For a node that wants no password. See [`ConnectOptions::address`].
     pub async fn connect(address: &str) -> Result<Self> {
-        let nodes = Arc::new(Nodes::connect(address).await?);
-        Ok(Self { address: address.into(), nodes, patience: DEFAULT_PATIENCE })
+        Self::connect_with(ConnectOptions::new(address)).await
+    }
+
+    /// Fails at once if nothing answers. A wrong password shows in the first call.
+    pub async fn connect_with(options: ConnectOptions) -> Result<Self> {
+        Ok(Self { nodes: Arc::new(Nodes::connect(options).await?), patience: DEFAULT_PATIENCE })
     }
 
     /// Sets how long a call goes on trying while the cluster does not answer. The default is two minutes.
@@ -94,12 +100,13 @@ impl Client {
             let began = Instant::now();
             match self.streams().execute(request.clone()).await {
                 Ok(responses) => break (began, responses.into_inner()),
-                Err(status) if was_never_sent(&status) => {
+                Err(status) if was_never_run(&status) => {
                     retry.after(self.failure(began, &status)).await?
                 }
                 Err(status) => return Err(self.failure(began, &status)),
             }
         };
+        retry.succeeded();
         let client = self.clone();
         Ok(responses.map(move |response| {
             let response = response.map_err(|status| client.failure(began, &status))?;
@@ -131,20 +138,20 @@ impl Client {
         self.retrying(|| async { self.resources().release(request()).await }).await.map(drop)
     }
 
-    pub(crate) fn streams(&self) -> StreamsClient<Channel> {
-        StreamsClient::new(self.nodes.channel()).max_decoding_message_size(usize::MAX)
+    pub(crate) fn streams(&self) -> StreamsClient<Transport> {
+        StreamsClient::new(self.nodes.transport()).max_decoding_message_size(usize::MAX)
     }
 
-    pub(crate) fn consumers(&self) -> ConsumersClient<Channel> {
-        ConsumersClient::new(self.nodes.channel()).max_decoding_message_size(usize::MAX)
+    pub(crate) fn consumers(&self) -> ConsumersClient<Transport> {
+        ConsumersClient::new(self.nodes.transport()).max_decoding_message_size(usize::MAX)
     }
 
-    fn resources(&self) -> ResourcesClient<Channel> {
-        ResourcesClient::new(self.nodes.channel()).max_decoding_message_size(usize::MAX)
+    fn resources(&self) -> ResourcesClient<Transport> {
+        ResourcesClient::new(self.nodes.transport()).max_decoding_message_size(usize::MAX)
     }
 
     pub(crate) fn retry(&self) -> Retry {
-        Retry::new(self.patience)
+        Retry::new(self.patience, self.nodes.authorization.clone())
     }
 
     /// For calls that are safe to repeat.
@@ -156,7 +163,10 @@ impl Client {
         loop {
             let began = Instant::now();
             match call().await {
-                Ok(answer) => return Ok(answer.into_inner()),
+                Ok(answer) => {
+                    retry.succeeded();
+                    return Ok(answer.into_inner());
+                }
                 Err(status) => retry.after(self.failure(began, &status)).await?,
             }
         }
@@ -176,11 +186,13 @@ impl Client {
     }
 
     pub(crate) fn error(&self, status: &Status) -> Error {
-        Error::from_status(&self.address, status)
+        Error::from_status(&self.nodes.options.address, status)
     }
 }
 
-fn was_never_sent(status: &Status) -> bool {
-    iter::successors(status.source(), |&cause| cause.source())
-        .any(|cause| cause.is::<ConnectError>())
+/// A call that fails before its first answer has been turned away whole.
+fn was_never_run(status: &Status) -> bool {
+    Reason::of(status) == Some(Reason::Unauthenticated)
+        || iter::successors(status.source(), |&cause| cause.source())
+            .any(|cause| cause.is::<ConnectError>())
 }

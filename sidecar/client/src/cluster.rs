@@ -6,9 +6,8 @@ use runnel_proto::{
     BackupChunk, BackupRequest, ClusterFigures, FoundRequest, ScaleRequest, SurveyRequest,
     cluster_client::ClusterClient,
 };
-use tonic::transport::Channel;
 
-use crate::{Client, Error, Result};
+use crate::{Client, Error, Result, nodes::Transport};
 
 impl Client {
     /// The nodes and regions, as the connected node finds them. None if it is in no cluster yet.
@@ -50,7 +49,7 @@ impl Client {
         }
     }
 
-    fn cluster(&self) -> ClusterClient<Channel> {
-        ClusterClient::new(self.nodes.channel())
+    fn cluster(&self) -> ClusterClient<Transport> {
+        ClusterClient::new(self.nodes.transport())
     }
 }

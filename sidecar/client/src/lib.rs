@@ -3,9 +3,10 @@
 //! ```no_run
 //! # async fn example(readings: runnel_client::arrow::array::RecordBatch) -> runnel_client::Result<()> {
 //! use std::time::Duration;
-//! use runnel_client::{Client, ConsumerOptions};
+//! use runnel_client::{Client, ConnectOptions, ConsumerOptions};
 //!
-//! let client = Client::connect("http://127.0.0.1:7420").await?;
+//! // Where the pod has mounted its User's Secret. For a local node, use `Client::connect`.
+//! let client = Client::connect_with(ConnectOptions::from_credentials("/etc/runnel")?).await?;
 //!
 //! let mut writer = client.writer();
 //! writer.send("nyc.weather", &readings).await?;
@@ -25,12 +26,15 @@
 //! # }
 //! ```
 
+mod authorization;
 mod client;
 mod cluster;
 mod consumer;
+mod endpoint;
 mod error;
 mod message;
 mod nodes;
+mod options;
 mod retry;
 mod session;
 mod writer;
@@ -40,6 +44,7 @@ pub use client::{Client, Description, Output};
 pub use consumer::{Consumer, ConsumerOptions};
 pub use error::{Error, Result};
 pub use message::{Gap, Message, Polled};
-pub use runnel_model::{Category, Column, ColumnType, Format, Position};
+pub use options::{ConnectOptions, Login, PasswordSource};
+pub use runnel_model::{Category, Column, ColumnType, Format, Password, Position};
 pub use runnel_proto::{self as proto, Reason};
 pub use writer::Writer;

@@ -1,25 +1,28 @@
 //! The addresses of a cluster, and the connection to one of them.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
-use runnel_model::invalid;
 use runnel_proto::root_cause;
-use tonic::transport::{Channel, Endpoint};
+use tonic::{
+    service::interceptor::InterceptedService,
+    transport::{Channel, Endpoint},
+};
 
-use crate::{Error, Result};
+use crate::{
+    ConnectOptions, Error, Result,
+    authorization::Authorization,
+    endpoint::{SILENCE, endpoint, mistrust},
+};
 
-/// A dead machine goes silent rather than refusing, so silence must be noticed. On a slow link a
-/// ping waits behind rows, so it cannot be noticed much sooner.
-const SILENCE: Duration = Duration::from_secs(5);
-const PING_INTERVAL: Duration = Duration::from_secs(1);
-/// Short, since a Service may still lead to a dead pod, and the next attempt to another.
-const RECONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const WINDOW_BYTES: u32 = 4 << 20;
+pub(crate) type Transport = InterceptedService<Channel, Authorization>;
 
 #[derive(Debug)]
 pub(crate) struct Nodes {
-    endpoints: Vec<Endpoint>,
+    pub(crate) options: ConnectOptions,
+    pub(crate) authorization: Authorization,
+    /// Each address, with its endpoint as it was first made.
+    endpoints: Vec<(String, Endpoint)>,
     current: Mutex<Current>,
 }
 
@@ -31,23 +34,28 @@ struct Current {
 }
 
 impl Nodes {
-    pub(crate) async fn connect(addresses: &str) -> Result<Self> {
-        let endpoints: Vec<_> = addresses.split(',').map(endpoint).collect::<Result<_>>()?;
-        let mut cause = String::new();
-        for (place, endpoint) in endpoints.iter().enumerate() {
+    pub(crate) async fn connect(options: ConnectOptions) -> Result<Self> {
+        let authorization = Authorization::new(options.login.clone())?;
+        let addresses = options.address.split(',').map(str::trim);
+        let endpoints = addresses.map(|it| Ok((it.to_owned(), endpoint(it, &options)?)));
+        let endpoints: Vec<_> = endpoints.collect::<Result<_>>()?;
+        let (mut cause, mut refusal) = (String::new(), None);
+        for (place, (address, endpoint)) in endpoints.iter().enumerate() {
             match endpoint.clone().connect_timeout(SILENCE).connect().await {
                 Ok(channel) => {
-                    let current = Current { place, channel, since: Instant::now() };
-                    return Ok(Self { endpoints, current: Mutex::new(current) });
+                    let current = Mutex::new(Current { place, channel, since: Instant::now() });
+                    return Ok(Self { options, authorization, endpoints, current });
                 }
-                Err(error) => cause = root_cause(&error),
+                Err(error) => {
+                    (cause, refusal) = (root_cause(&error), refusal.or(mistrust(address, &error)));
+                }
             }
         }
-        Err(Error::Unreachable { address: addresses.into(), cause })
+        Err(refusal.map_or(Error::Unreachable { address: options.address, cause }, Error::from))
     }
 
-    pub(crate) fn channel(&self) -> Channel {
-        self.current.lock().channel.clone()
+    pub(crate) fn transport(&self) -> Transport {
+        InterceptedService::new(self.current.lock().channel.clone(), self.authorization.clone())
     }
 
     /// Leaves the connection on which a call that began at `began` has failed. A new one matters
@@ -56,26 +64,10 @@ impl Nodes {
         let mut current = self.current.lock();
         if current.since <= began {
             let place = (current.place + 1) % self.endpoints.len();
-            *current = Current {
-                place,
-                channel: self.endpoints[place].connect_lazy(),
-                since: Instant::now(),
-            };
+            let (address, first) = &self.endpoints[place];
+            // Made again, since the CA file may have been renewed.
+            let channel = endpoint(address, &self.options).as_ref().unwrap_or(first).connect_lazy();
+            *current = Current { place, channel, since: Instant::now() };
         }
     }
-}
-
-fn endpoint(address: &str) -> Result<Endpoint> {
-    let endpoint = Endpoint::from_shared(address.trim().to_owned())
-        .ok()
-        .filter(|it| it.uri().scheme_str() == Some("http"));
-    Ok(endpoint
-        .ok_or_else(|| {
-            invalid!("the address {address:?} must be a URL like http://127.0.0.1:7420")
-        })?
-        .connect_timeout(RECONNECT_TIMEOUT)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(SILENCE)
-        .initial_stream_window_size(WINDOW_BYTES)
-        .initial_connection_window_size(WINDOW_BYTES))
 }

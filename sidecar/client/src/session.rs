@@ -12,16 +12,16 @@ use runnel_proto::{
     Commit, CommitRequest, HeartbeatRequest, Held, JoinRequest, Member, Reason,
     consumers_client::ConsumersClient,
 };
-use tonic::{Response, Status, transport::Channel};
+use tonic::{Response, Status};
 
-use crate::{Client, Result};
+use crate::{Client, Result, nodes::Transport};
 
 /// After a failover the group waits to hear from each member, so none may be silent for long.
 const LONGEST_SILENCE: Duration = Duration::from_millis(2_500);
 /// A consumer that never commits forgets its oldest receipts past this.
 const REMEMBERED_RECEIPTS: usize = 16_384;
 
-pub(crate) type Node = ConsumersClient<Channel>;
+pub(crate) type Node = ConsumersClient<Transport>;
 
 /// A consumer's place in its group, which it takes again whenever the node has forgotten it.
 #[derive(Debug, Clone)]
@@ -100,14 +100,15 @@ impl Session {
         }
     }
 
-    /// Runs until the consumer is refused. Its own next call then learns why.
+    /// Runs until the consumer is refused for good. Its own next call then learns why.
     pub(crate) async fn keep_alive(self) {
         loop {
             tokio::time::sleep(LONGEST_SILENCE.min(self.timeout / 4)).await;
             let beat = self.call(|mut node: Node, member| async move {
                 node.heartbeat(HeartbeatRequest { member }).await
             });
-            if beat.await.is_err_and(|error| error.reason() != Reason::Unavailable) {
+            let may_pass = [Reason::Unavailable, Reason::PermissionDenied];
+            if beat.await.is_err_and(|error| !may_pass.contains(&error.reason())) {
                 return;
             }
         }

@@ -126,7 +126,7 @@ impl Link {
             if self.unanswered.is_empty() {
                 let Some(batch) = self.incoming.recv().await else { return };
                 self.unanswered.push_back(batch);
-                self.retry.succeeded();
+                self.retry = self.client.retry();
             }
             let began = Instant::now();
             let Err(status) = self.call().await else { return };

@@ -5,6 +5,7 @@
 
 mod column;
 mod convert;
+mod grant;
 mod id;
 mod incoming;
 mod invalid;
@@ -12,6 +13,7 @@ pub mod ipc;
 pub mod limits;
 mod name;
 mod partitioning;
+mod password;
 mod position;
 mod retention;
 mod schema;
@@ -21,13 +23,15 @@ mod watermark;
 
 pub use column::{Category, Column, ColumnType};
 pub use convert::{convert, strict_cast, unsigned_zero};
+pub use grant::{Grant, Privilege};
 pub use id::{Id, PartitionId};
 pub use incoming::Incoming;
 pub use invalid::{Invalid, did_you_mean};
-pub use name::{Label, Name, StreamName};
+pub use name::{Label, Name, ROOT_USER, StreamName};
 pub use partitioning::Partitioning;
+pub use password::Password;
 pub use position::Position;
 pub use retention::Retention;
 pub use schema::{EVENT_TIME, OFFSET, Schema};
-pub use topic::{Format, Mode, Parameters, Processor, Tolerance, TopicSettings};
+pub use topic::{Format, IfNoPrivileges, Mode, Parameters, Processor, Tolerance, TopicSettings};
 pub use watermark::WatermarkRules;

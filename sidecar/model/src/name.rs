@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, invalid, limits};
 
+/// The user that every cluster has, with SYSTEM.
+pub const ROOT_USER: &str = "root";
+
 macro_rules! text_type {
     ($(#[$doc:meta])* $name:ident, $normalize:expr) => {
         $(#[$doc])*
@@ -60,7 +63,7 @@ text_type!(
 );
 
 text_type!(
-    /// The name of a topic, group or consumer. Case matters.
+    /// The name of a topic, group, consumer or user. Case matters.
     Label,
     str::to_owned
 );
@@ -68,6 +71,20 @@ text_type!(
 impl Name {
     pub(crate) fn builtin(text: &'static str) -> Self {
         Self(text.into())
+    }
+}
+
+impl Label {
+    pub fn root_user() -> Self {
+        Self(ROOT_USER.into())
+    }
+
+    /// Basic authentication ends a user's name at the first colon.
+    pub fn of_user(text: &str) -> Result<Self, Invalid> {
+        match text.parse::<Self>()? {
+            name if name.contains(':') => Err(invalid!("a user's name cannot hold a colon")),
+            name => Ok(name),
+        }
     }
 }
 

@@ -102,6 +102,7 @@ impl View {
         {
             figures.committed_rows += progress.rows_read;
             figures.lost_rows += progress.settled_lost_rows;
+            figures.skipped_rows += progress.skipped_rows;
             figures.last_commit_nanos = figures.last_commit_nanos.max(progress.last_commit_nanos);
         }
         let (is_snapshot, mut has_started) = (topic.settings.mode() == Mode::Snapshot, true);

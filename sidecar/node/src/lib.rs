@@ -9,10 +9,13 @@
 //! The catalog and each region are Raft groups, and every change is a command to one of them. Any
 //! node takes any request, and `cluster` brings each part of it to the leader concerned.
 //!
+//! A protocol only finds out who is calling. What the caller may do is decided by `access`.
+//!
 //! Something enters the catalog before any region hears of it, but a node's copy of the catalog can
 //! lag. So a region's state names the version of the catalog that explains it, and code that needs
 //! both takes the state first and then waits for that version.
 
+mod access;
 mod backup;
 mod catalog;
 mod cluster;
@@ -34,6 +37,7 @@ mod upkeep;
 mod view;
 mod write;
 
+pub use access::{KeyPair, Security, SecurityFiles};
 pub use cluster::Gate;
 pub use error::Error;
 use node::Node;

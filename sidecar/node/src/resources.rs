@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::SignedDuration;
-use runnel_model::{Column, Invalid, Label, Position, Retention, StreamName, WatermarkRules};
+use runnel_model::{
+    Column, Grant, Invalid, Label, Position, Retention, StreamName, WatermarkRules,
+};
 use runnel_proto::{
     GroupDeclaration, GroupFigures, PipelineFigures, Problem, Reason, Reset, ResourceStatus,
-    declare_request::Declaration, resource_status::Figures,
+    UserDeclaration, declare_request::Declaration, resource_status::Figures,
 };
 
 use crate::{
     Error, Node,
+    access::PasswordHash,
     catalog::{Catalog, Delivery, Draft, Feed, Owner},
     error::{Result, error},
     view::View,
@@ -25,7 +28,12 @@ impl Node {
         declaration: &Declaration,
     ) -> Result<ResourceStatus> {
         let before = self.catalog.state();
-        let refusal = self.refusal_of(|draft| declare(draft, owner, declaration)).await?;
+        let password = match declaration {
+            Declaration::User(user) => self.password_of(user).await,
+            _ => Ok(None),
+        };
+        let refusal =
+            self.refusal_of(|draft| declare(draft, owner, declaration, password.clone()?)).await?;
         if let (Some(_), Declaration::Pipeline(pipeline)) = (&refusal, declaration) {
             self.refusal_of(|draft| draft.await_columns(owner, pipeline)).await?;
         }
@@ -35,6 +43,14 @@ impl Node {
         let mut status = self.recent_view().await?.status(owner);
         status.problem = refusal.map(Problem::from).or(status.problem);
         Ok(status)
+    }
+
+    /// Hashing is too slow to be done in a draft.
+    async fn password_of(&self, user: &UserDeclaration) -> Result<Option<PasswordHash>> {
+        let Some(password) = &user.password else { return Ok(None) };
+        let (name, catalog) = (Label::of_user(&user.name)?, self.current_catalog().await?);
+        let current = catalog.users.find(&name).and_then(|user| user.password.as_ref());
+        self.settings.security.passwords.hash(&name, password.parse()?, current).await.map(Some)
     }
 
     /// Makes a change, and tells a fault in the resource from a failure of the node.
@@ -81,6 +97,11 @@ impl View {
                 Some(self.subscription_figures(subscription, topic))
             });
             figures = Some(Figures::Group(GroupFigures { subscriptions: subscriptions.collect() }));
+        } else if let Some(user) = catalog.users.owned_by(owner).next() {
+            waiting = user
+                .password
+                .is_none()
+                .then(|| error!(WaitingForSecret, "user {:?} has no password yet", user.name));
         } else if let definitions @ [_, ..] = &catalog.definitions.owned_by(owner).collect_vec()[..]
         {
             let unbound = definitions.iter().filter(|definition| definition.binding.is_none());
@@ -98,7 +119,12 @@ impl View {
     }
 }
 
-fn declare(draft: &mut Draft, owner: &Owner, declaration: &Declaration) -> Result<()> {
+fn declare(
+    draft: &mut Draft,
+    owner: &Owner,
+    declaration: &Declaration,
+    password: Option<PasswordHash>,
+) -> Result<()> {
     match declaration {
         Declaration::Stream(stream) => {
             let name = StreamName::new(&stream.database, &stream.table)?;
@@ -129,8 +155,15 @@ fn declare(draft: &mut Draft, owner: &Owner, declaration: &Declaration) -> Resul
             &group.name.parse()?,
             &labels(&group.topics)?,
             delivery(group)?,
+            (!group.user.is_empty()).then(|| Label::of_user(&group.user)).transpose()?,
             group.reset.as_ref().map(|it| reset(it, draft)).transpose()?,
         ),
+        Declaration::User(user) => {
+            let grants =
+                user.grants.iter().map(|it| Grant::parse(&it.privileges, &it.database, &it.table));
+            let name = Label::of_user(&user.name)?;
+            draft.declare_user(owner, &name, password, user.system, grants.try_collect()?)
+        }
     }
 }
 

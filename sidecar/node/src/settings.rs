@@ -6,6 +6,7 @@ use runnel_storage::Options;
 use uuid::Uuid;
 
 use crate::{
+    Security,
     catalog::Cluster,
     cluster::{GrpcNetwork, Network},
     error::{Result, error},
@@ -26,6 +27,9 @@ pub struct Settings {
     pub address: String,
     /// Where to look for the cluster. With none, an empty node founds its own.
     pub join: Vec<String>,
+    /// Whether only the operator, on the peer port, may declare resources, found and scale.
+    pub is_managed: bool,
+    pub(crate) security: Security,
     pub(crate) storage: Options,
     pub(crate) pace: Pace,
     pub(crate) network: Arc<dyn Network>,
@@ -40,10 +44,16 @@ impl Settings {
             ordinal: 0,
             address: String::new(),
             join: Vec::new(),
+            is_managed: false,
+            security: Security::default(),
             storage: Options::default(),
             pace: Pace::default(),
             network: Arc::new(GrpcNetwork::default()),
         }
+    }
+
+    pub fn secured(self, security: Security) -> Self {
+        Self { network: Arc::new(GrpcNetwork::new(security.peer_tls.clone())), security, ..self }
     }
 
     pub(crate) fn new_cluster(&self) -> Result<Cluster> {

@@ -201,7 +201,7 @@ mod tests {
     use runnel_model::{Incoming, Parameters};
 
     use super::*;
-    use crate::{Gate, Settings, statement::Script};
+    use crate::{Gate, Settings, access::Caller, statement::Script};
 
     #[tokio::test]
     async fn a_page_that_a_cancelled_copy_left_on_its_way_is_not_part_of_the_next_copy() {
@@ -213,7 +213,7 @@ mod tests {
         node.transact(|draft| draft.prepare_stream(&source, &incoming)).await.unwrap();
         let script =
             Script::parse("t := rows -> (store table by n)".into(), String::new()).unwrap();
-        drop(node.execute(&script, 0).await.unwrap());
+        drop(node.execute(&Caller::trusted(), &script, 0).await.unwrap());
 
         let only_the_table = Parameters::from([("table".into(), "t".into())]);
         node.transact(|draft| draft.create_topic(&label, only_the_table.clone(), false))

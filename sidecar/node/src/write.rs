@@ -6,11 +6,12 @@ use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use runnel_consensus::Verdict;
-use runnel_model::{Incoming, PartitionId, StreamName, time};
+use runnel_model::{Incoming, PartitionId, Privilege, StreamName, time};
 use uuid::Uuid;
 
 use crate::{
     Node,
+    access::Caller,
     catalog::{Catalog, Draft, Stream},
     error::{Result, error, spawned},
     region::{Routed, Stamp, Writer},
@@ -33,14 +34,15 @@ pub(crate) struct Write {
 /// One connection's writes, which are stored in the order of their submission.
 pub(crate) struct WriteSession {
     node: Node,
+    caller: Caller,
     last: Option<(Uuid, u64)>,
     /// The last sequence that this connection sent to each partition.
     sent: HashMap<PartitionId, u64>,
 }
 
 impl WriteSession {
-    pub(crate) fn new(node: Node) -> Self {
-        Self { node, last: None, sent: HashMap::new() }
+    pub(crate) fn new(node: Node, caller: Caller) -> Self {
+        Self { node, caller, last: None, sent: HashMap::new() }
     }
 
     /// Checks the write as a whole, and queues it. The future that it returns ends once it is durable.
@@ -57,6 +59,7 @@ impl WriteSession {
 
         // An older catalog could send the rows to a stream that has since been deleted.
         let catalog = self.node.catalog_since(arrived).await?;
+        self.node.rights(&self.caller, &catalog)?.require(Privilege::Insert, &write.stream)?;
         self.node.check_room_since(arrived).await?;
         let now_nanos = time::now();
         let (stream, conformed) = self.conform(&catalog, &write, now_nanos).await?;

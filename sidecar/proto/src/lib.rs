@@ -9,6 +9,11 @@ tonic::include_proto!("runnel.v1");
 /// Between the nodes of a cluster.
 pub mod peers {
     tonic::include_proto!("runnel.peers.v1");
+
+    pub const FILE_DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("peers");
+
+    /// The name that a certificate must bear for either end of a connection to the peer port.
+    pub const CERTIFICATE_NAME: &str = "runnel-peer";
 }
 
 /// For gRPC reflection.
@@ -29,7 +34,12 @@ impl Reason {
     pub fn into_status(self, message: impl Into<String>) -> Status {
         let code = match self {
             Self::Invalid => Code::InvalidArgument,
-            Self::NotFound | Self::WaitingForStream | Self::WaitingForTopic => Code::NotFound,
+            Self::NotFound
+            | Self::WaitingForStream
+            | Self::WaitingForTopic
+            | Self::WaitingForSecret => Code::NotFound,
+            Self::Unauthenticated => Code::Unauthenticated,
+            Self::PermissionDenied => Code::PermissionDenied,
             Self::NameConflict => Code::AlreadyExists,
             Self::IncompatibleChange | Self::InUse | Self::NotJoined => Code::FailedPrecondition,
             Self::Stale => Code::Aborted,
@@ -52,5 +62,16 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// Leaves the password out.
+impl fmt::Debug for UserDeclaration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UserDeclaration")
+            .field("name", &self.name)
+            .field("system", &self.system)
+            .field("grants", &self.grants)
+            .finish_non_exhaustive()
     }
 }

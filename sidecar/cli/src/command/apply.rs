@@ -1,14 +1,17 @@
 use std::{
-    fs, io, mem,
+    fs,
+    io::{self, Write},
+    mem,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use itertools::Itertools;
-use runnel_client::Reason;
-use runnel_crds::{Declared, DeletionPolicy, Document, read_manifest};
-use runnel_proto::declare_request::Declaration;
+use runnel_client::{Client, Password, Reason};
+use runnel_crds::{Declared, DeletionPolicy, Document, Secrets, read_manifest};
+use runnel_proto::{UserDeclaration, declare_request::Declaration};
+use serde_json::json;
 
 use super::Connection;
 use crate::output::note;
@@ -23,11 +26,17 @@ pub(crate) struct Manifests {
 impl Manifests {
     /// A resource that is refused does not keep the others from being applied.
     pub(crate) async fn apply(self, connection: &Connection) -> Result<()> {
-        let resources = self.read()?;
+        let (mut resources, secrets) = self.read()?;
+        for resource in &mut resources {
+            secrets.supply_password(resource)?;
+        }
         let client = connection.open().await?;
         // Twice, because one pipeline may wait for the output of a later one.
-        for Declared { owner, declaration, .. } in &resources {
-            client.declare(owner, declaration).await?;
+        for resource in &resources {
+            let status = client.declare(&resource.owner, &resource.declaration).await?;
+            if status.problem.is_some_and(|problem| problem.reason() == Reason::WaitingForSecret) {
+                generate_password(&client, resource).await?;
+            }
         }
         let mut refused = 0;
         for Declared { owner, declaration, .. } in &resources {
@@ -47,7 +56,7 @@ impl Manifests {
     }
 
     pub(crate) async fn delete(self, connection: &Connection) -> Result<()> {
-        let mut remaining = self.read()?;
+        let (mut remaining, _) = self.read()?;
         remaining.reverse();
         let client = connection.open().await?;
         // Pipelines that read each other let go a little in each round.
@@ -77,8 +86,8 @@ impl Manifests {
     }
 
     /// Every resource, each after the kinds that it can depend on.
-    fn read(&self) -> Result<Vec<Declared>> {
-        let mut resources = Vec::new();
+    fn read(&self) -> Result<(Vec<Declared>, Secrets)> {
+        let (mut resources, mut secrets) = (Vec::new(), Secrets::default());
         for file in self.paths.iter().map(|path| files(path)).flatten_ok() {
             let file = file?;
             let text = if file == Path::new("-") {
@@ -91,6 +100,7 @@ impl Manifests {
             for document in documents.with_context(|| format!("cannot read {file:?}"))? {
                 match document {
                     Document::Resource(resource) => resources.push(*resource),
+                    Document::Secret(secret) => secrets.add(*secret),
                     Document::ForKubernetes(object) => {
                         note(format_args!("{object} is skipped: it is for Kubernetes"))
                     }
@@ -99,16 +109,25 @@ impl Manifests {
         }
         ensure!(
             !resources.is_empty(),
-            "there is no Stream, Pipeline, Topic or ConsumerGroup in the input"
+            "there is no Stream, Pipeline, Topic, ConsumerGroup or User in the input"
         );
         resources.sort_by_key(|resource| match resource.declaration {
-            Declaration::Stream(_) => 0,
+            Declaration::Stream(_) | Declaration::User(_) => 0,
             Declaration::Pipeline(_) => 1,
             Declaration::Topic(_) => 2,
             Declaration::Group(_) => 3,
         });
-        Ok(resources)
+        Ok((resources, secrets))
     }
+}
+
+/// It is printed this once, since the node keeps only its hash.
+async fn generate_password(client: &Client, resource: &Declared) -> Result<()> {
+    let Declaration::User(user) = &resource.declaration else { return Ok(()) };
+    let password = Password::generate().expose().to_owned();
+    writeln!(io::stdout(), "{}", json!({ "username": user.name, "password": password }))?;
+    let user = UserDeclaration { password: Some(password), ..user.clone() };
+    Ok(client.declare(&resource.owner, &Declaration::User(user)).await.map(drop)?)
 }
 
 fn files(path: &Path) -> Result<Vec<PathBuf>> {

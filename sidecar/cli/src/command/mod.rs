@@ -2,21 +2,22 @@ mod apply;
 mod backup;
 mod bench;
 mod cluster;
+mod connection;
 mod consume;
 mod prompt;
 mod serve;
 mod sql;
 mod write;
 
-use anyhow::{Result, anyhow};
-use clap::{Args, Subcommand};
-use runnel_client::{Client, Error};
+use anyhow::Result;
+use clap::Subcommand;
+pub(crate) use connection::Connection;
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run a storage node
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Apply the manifests that kubectl takes to a node without Kubernetes
     Apply(apply::Manifests),
     /// Undo `apply`. Data stays unless a resource's deletionPolicy is Delete
@@ -52,24 +53,6 @@ impl Command {
             Self::Restore(file) => file.restore(connection).await,
             Self::Bench(bench) => bench.run(connection).await,
         }
-    }
-}
-
-#[derive(Args)]
-pub(crate) struct Connection {
-    /// The URL of the node that client commands talk to, or of several with commas between
-    #[arg(long, global = true, env = "RUNNEL_ADDRESS", default_value = "http://127.0.0.1:7420")]
-    address: String,
-}
-
-impl Connection {
-    async fn open(&self) -> Result<Client> {
-        Client::connect(&self.address).await.map_err(|error| match error {
-            Error::Unreachable { .. } => {
-                anyhow!("{error}; start a node with `runnel serve`, or name another with --address or RUNNEL_ADDRESS")
-            }
-            other => other.into(),
-        })
     }
 }
 

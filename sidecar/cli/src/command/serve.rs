@@ -7,7 +7,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use runnel_model::time::Precision;
-use runnel_node::{Gate, Listeners, Settings};
+use runnel_node::{Gate, KeyPair, Listeners, Security, SecurityFiles, Settings};
 use tokio::net::{TcpListener, lookup_host};
 use tracing_subscriber::EnvFilter;
 
@@ -25,9 +25,6 @@ pub(crate) struct Serve {
     /// Where /healthz and /readyz listen [default: the port after --listen]
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
-    /// Listen beyond loopback, although anyone who can connect can then read and change everything
-    #[arg(long)]
-    insecure: bool,
     /// The number of regions, which is fixed when the cluster is founded [default: 8]
     #[arg(long, value_name = "N")]
     regions: Option<u16>,
@@ -47,6 +44,70 @@ pub(crate) struct Serve {
     /// The address by which the other nodes know this one [default: --peer-listen]
     #[arg(long, value_name = "HOST:PORT", requires = "join", value_parser = peer_address)]
     advertise: Option<String>,
+    #[command(flatten)]
+    access: Access,
+}
+
+/// The files are read again when they change.
+#[derive(Args)]
+#[command(next_help_heading = "Access")]
+struct Access {
+    /// The PEM chain that clients are shown
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A file with the password of the user root. Without it, whoever gives no user is root
+    #[arg(long, value_name = "FILE")]
+    root_password_file: Option<PathBuf>,
+    /// The PEM chain that other nodes are shown, for the name runnel-peer
+    #[arg(long, value_name = "FILE", requires_all = ["peer_key", "peer_ca", "join"])]
+    peer_cert: Option<PathBuf>,
+    /// Its PEM private key
+    #[arg(long, value_name = "FILE", requires = "peer_cert")]
+    peer_key: Option<PathBuf>,
+    /// The authorities that sign for this cluster's nodes, and for no other's
+    #[arg(long, value_name = "FILE", requires = "peer_cert")]
+    peer_ca: Option<PathBuf>,
+    /// Take resources, founding and scaling from the operator only, on the peer port
+    #[arg(long, requires = "peer_cert")]
+    managed: bool,
+    /// Listen beyond loopback, although anyone who can connect can then read and change everything
+    #[arg(long, conflicts_with_all = ["tls_cert", "root_password_file", "peer_cert"])]
+    insecure: bool,
+}
+
+impl Access {
+    fn check_client_port(&self, address: SocketAddr) -> Result<()> {
+        let is_secure = self.tls_cert.is_some() && self.root_password_file.is_some();
+        ensure!(
+            is_secure || self.insecure || address.ip().is_loopback(),
+            "{address} is not a loopback address; give --tls-cert, --tls-key and --root-password-file, or pass --insecure to listen there without them"
+        );
+        Ok(())
+    }
+
+    /// Whoever can use the peer port needs no password, and so loopback is not enough beside one.
+    fn check_peer_port(&self, address: SocketAddr) -> Result<()> {
+        let is_local = address.ip().is_loopback() && self.root_password_file.is_none();
+        ensure!(
+            self.peer_cert.is_some() || self.insecure || is_local,
+            "whoever reaches the peer port {address} could read and change everything; give --peer-cert, --peer-key and --peer-ca, or pass --insecure in place of all TLS and passwords"
+        );
+        Ok(())
+    }
+
+    fn files(&self) -> SecurityFiles {
+        let pair = |chain: &Option<PathBuf>, key: &Option<PathBuf>| {
+            Some(KeyPair { chain: chain.clone()?, key: key.clone()? })
+        };
+        SecurityFiles {
+            tls: pair(&self.tls_cert, &self.tls_key),
+            peer_tls: pair(&self.peer_cert, &self.peer_key).zip(self.peer_ca.clone()),
+            root_password: self.root_password_file.clone(),
+        }
+    }
 }
 
 impl Serve {
@@ -61,15 +122,19 @@ impl Serve {
             .with_ansi(is_terminal)
             .init();
 
-        let grpc = self.resolve(&self.listen).await?;
-        let http = self.resolve_beside(grpc, self.http.as_deref(), 1).await?;
-        let peers = self.resolve_beside(grpc, self.peer_listen.as_deref(), 2).await?;
+        let grpc = resolve(&self.listen).await?;
+        let http = resolve_beside(grpc, self.http.as_deref(), 1).await?;
+        let peers = resolve_beside(grpc, self.peer_listen.as_deref(), 2).await?;
+        [grpc, http].into_iter().try_for_each(|address| self.access.check_client_port(address))?;
         let peers = match self.join.is_empty() {
             true => None,
-            false => Some(bind(peers, "--peer-listen").await?),
+            false => {
+                self.access.check_peer_port(peers)?;
+                Some(bind(peers, "--peer-listen").await?)
+            }
         };
-        let stop = stop_signal()?;
-        let gate = Gate::open(self.settings(peers.as_ref())?).await?;
+        let (stop, security) = (stop_signal()?, Security::load(self.access.files()).await?);
+        let gate = Gate::open(self.settings(peers.as_ref())?.secured(security)).await?;
         let listeners = Listeners {
             grpc: bind(grpc, "--listen").await?,
             http: bind(http, "--http").await?,
@@ -78,7 +143,8 @@ impl Serve {
 
         let (grpc, http) = (listeners.grpc.local_addr()?, listeners.http.local_addr()?);
         tracing::info!(%grpc, %http, data = ?self.data, "serving");
-        writeln!(io::stdout(), "http://{grpc}")?;
+        let scheme = if self.access.tls_cert.is_some() { "https" } else { "http" };
+        writeln!(io::stdout(), "{scheme}://{grpc}")?;
         runnel_node::serve(gate, listeners, stop).await?;
         tracing::info!("stopped");
         Ok(())
@@ -88,6 +154,7 @@ impl Serve {
         let mut settings = Settings::new(&self.data);
         (settings.regions, settings.precision) = (self.regions, self.timestamp_precision);
         (settings.ordinal, settings.join) = (self.ordinal, self.join.clone());
+        settings.is_managed = self.access.managed;
         if let Some(address) = &self.advertise {
             settings.address.clone_from(address);
         } else if let Some(address) = peers.map(TcpListener::local_addr).transpose()? {
@@ -99,31 +166,20 @@ impl Serve {
         }
         Ok(settings)
     }
+}
 
-    /// The address that was given, or else the one so many ports after `grpc`.
-    async fn resolve_beside(
-        &self,
-        grpc: SocketAddr,
-        given: Option<&str>,
-        ports: u16,
-    ) -> Result<SocketAddr> {
-        match given {
-            Some(address) => self.resolve(address).await,
-            None if grpc.port() == 0 => Ok(grpc),
-            None => Ok(SocketAddr::new(grpc.ip(), grpc.port().wrapping_add(ports))),
-        }
+/// The address that was given, or else the one so many ports after `grpc`.
+async fn resolve_beside(grpc: SocketAddr, given: Option<&str>, ports: u16) -> Result<SocketAddr> {
+    match given {
+        Some(address) => resolve(address).await,
+        None if grpc.port() == 0 => Ok(grpc),
+        None => Ok(SocketAddr::new(grpc.ip(), grpc.port().wrapping_add(ports))),
     }
+}
 
-    async fn resolve(&self, text: &str) -> Result<SocketAddr> {
-        let unusable = || format!("cannot listen on {text:?}; give it as HOST:PORT");
-        let address =
-            lookup_host(text).await.with_context(unusable)?.next().with_context(unusable)?;
-        ensure!(
-            self.insecure || address.ip().is_loopback(),
-            "{address} is not a loopback address, and the node has no TLS or passwords; pass --insecure to listen there anyway"
-        );
-        Ok(address)
-    }
+async fn resolve(text: &str) -> Result<SocketAddr> {
+    let unusable = || format!("cannot listen on {text:?}; give it as HOST:PORT");
+    lookup_host(text).await.with_context(unusable)?.next().with_context(unusable)
 }
 
 fn peer_address(text: &str) -> Result<String> {

@@ -2,6 +2,8 @@
 
 #![expect(clippy::unwrap_used, reason = "test helpers fail by panicking")]
 
+mod access_table;
+mod certificates;
 mod cluster;
 mod command_line;
 mod crashes;
@@ -11,11 +13,14 @@ mod flight;
 mod groups;
 mod joins;
 mod language;
+mod logins;
 mod model;
 mod pipelines;
+mod privileges;
 mod processors;
 mod resources;
 mod retention;
+mod secured;
 mod seeks;
 mod sql;
 mod support;

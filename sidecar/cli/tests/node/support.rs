@@ -4,7 +4,7 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
-    path::Path,
+    path::{Path, PathBuf},
     process::{self, Child, Command, Stdio},
     sync::{
         Arc,
@@ -18,7 +18,7 @@ use arrow::{
     array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray},
     datatypes::{Int64Type, Schema},
 };
-use runnel_client::{Client, Column, Consumer, ConsumerOptions, Message, Polled};
+use runnel_client::{Client, Column, ConnectOptions, Consumer, ConsumerOptions, Message, Polled};
 use runnel_model::time;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -33,6 +33,8 @@ pub(crate) struct TestNode {
     folder: TempDir,
     /// For the next start.
     pub(crate) flags: Vec<String>,
+    /// The folder of those that its commands and clients use.
+    pub(crate) credentials: Option<PathBuf>,
 }
 
 /// How a command ended.
@@ -83,13 +85,15 @@ impl TestNode {
     }
 
     pub(crate) fn start_with(flags: Vec<String>) -> Self {
+        let scheme = if flags.iter().any(|flag| flag == "--tls-cert") { "https" } else { "http" };
         let (folder, address) =
-            (tempfile::tempdir().unwrap(), format!("http://127.0.0.1:{}", free_port()));
+            (tempfile::tempdir().unwrap(), format!("{scheme}://127.0.0.1:{}", free_port()));
         let mut node = Self {
             process: serve_command(folder.path(), &address, &flags).spawn().unwrap(),
             address,
             folder,
             flags,
+            credentials: None,
         };
         node.await_serving();
         node
@@ -170,6 +174,7 @@ impl TestNode {
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(runnel());
         command.args(arguments).env("RUNNEL_ADDRESS", &self.address);
+        command.envs(self.credentials.iter().map(|folder| ("RUNNEL_CREDENTIALS", folder)));
         command
     }
 
@@ -196,7 +201,12 @@ impl TestNode {
     }
 
     pub(crate) async fn client(&self) -> Client {
-        Client::connect(&self.address).await.unwrap()
+        let mut options = self
+            .credentials
+            .as_ref()
+            .map_or(ConnectOptions::new(""), |it| ConnectOptions::from_credentials(it).unwrap());
+        options.address.clone_from(&self.address);
+        Client::connect_with(options).await.unwrap()
     }
 
     /// Writes each batch to `db.rows`, and returns once all are durable.
@@ -313,12 +323,12 @@ pub(crate) fn runnel() -> OsString {
 }
 
 fn serve_command(folder: &Path, address: &str, flags: &[String]) -> Command {
-    let listen = address.trim_start_matches("http://");
+    let listen = address.split_once("://").unwrap().1;
     let mut command = Command::new(runnel());
-    command
-        .args(["serve", "--listen", listen, "--http", "127.0.0.1:0", "--data"])
-        .arg(folder)
-        .args(flags);
+    command.args(["serve", "--listen", listen, "--data"]).arg(folder).args(flags);
+    if !flags.iter().any(|flag| flag == "--http") {
+        command.args(["--http", "127.0.0.1:0"]);
+    }
     command.env("RUST_LOG", "error").stdout(Stdio::piped());
     command
 }

@@ -97,6 +97,7 @@ fn show(input: &mut Input<'_>) -> Parsed<Listing> {
             Ok(Listing::Subscriptions { topic, details })
         }),
         ("STREAMS", |_| Ok(Listing::Streams)),
+        ("USERS", |_| Ok(Listing::Users)),
     ];
     choice(LISTINGS).parse_next(input)?(input)
 }

@@ -32,6 +32,7 @@ pub enum Listing {
         details: bool,
     },
     Streams,
+    Users,
     Columns(StreamRef),
     /// `list`, with a pattern for the names.
     Names(Option<Located<String>>),

@@ -67,6 +67,16 @@ impl fmt::Display for Format {
     }
 }
 
+/// What a poll does about a stream of the topic that its user may not read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum IfNoPrivileges {
+    /// Passes its rows over, and counts them.
+    #[default]
+    Skip,
+    /// Fails, and leaves the group's progress as it is.
+    Report,
+}
+
 /// The filters that are not applied within a stored batch, which spares decoding it.
 #[derive(Debug, Clone, Copy, Default)]
 struct Looseness {
@@ -88,6 +98,7 @@ pub struct TopicSettings {
     format: Format,
     processor: Processor,
     retention: Retention,
+    if_no_privileges: IfNoPrivileges,
 }
 
 impl TopicSettings {
@@ -136,6 +147,10 @@ impl TopicSettings {
     /// How much the topic holds for a slow group, past what the streams keep. Not for snapshots.
     pub fn retention(&self) -> Retention {
         self.retention
+    }
+
+    pub fn if_no_privileges(&self) -> IfNoPrivileges {
+        self.if_no_privileges
     }
 
     /// The event times that the topic shows, in nanoseconds.
@@ -269,6 +284,7 @@ mod tests {
             (&[LIVE, ("retention.bytes", "9223372036854775808")], "64-bit"),
             (&[("format", "tsfile")], r#"did you mean "TsFileHandler"?"#),
             (&[("order-mode", "leader")], r#"did you mean "leader-only"?"#),
+            (&[("if-no-privileges", "reprot")], r#"did you mean "report"?"#),
             (&[("strict", "flase")], r#"did you mean "false"?"#),
             (&[("strict", "true"), ("loose-range", "time,pth")], r#"did you mean "path"?"#),
             (&[("processor", "sdt")], r#"did you mean "sdt-sampling-processor"?"#),

@@ -4,14 +4,16 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Format, Looseness, Mode, Parameters, TopicSettings, pattern::Pattern, processor};
+use super::{
+    Format, IfNoPrivileges, Looseness, Mode, Parameters, TopicSettings, pattern::Pattern, processor,
+};
 use crate::{
     Invalid, Retention, did_you_mean, invalid,
     invalid::{choose, not_one_of},
     time::{self, Precision},
 };
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "database",
     "table",
     "column",
@@ -25,6 +27,7 @@ const KEYS: [&str; 13] = [
     "processor",
     "retention.bytes",
     "retention.ms",
+    "if-no-privileges",
 ];
 const RESERVED_PREFIXES: [&str; 2] = ["__system", "__audit"];
 const DEFAULT_RETENTION: Retention = Retention { bytes: Some(512 << 20), ms: None };
@@ -60,6 +63,7 @@ impl TryFrom<Source> for TopicSettings {
             times: source.times()?,
             looseness: source.looseness()?,
             processor: source.processor()?,
+            if_no_privileges: source.if_no_privileges()?,
             retention: DEFAULT_RETENTION
                 .with(source.get("retention.bytes"), source.get("retention.ms"))?,
             source,
@@ -128,6 +132,11 @@ impl Source {
 
     fn format(&self) -> Result<Format, Invalid> {
         self.get("format").map_or(Ok(Format::Records), str::parse)
+    }
+
+    fn if_no_privileges(&self) -> Result<IfNoPrivileges, Invalid> {
+        let choices = [("skip", IfNoPrivileges::Skip), ("report", IfNoPrivileges::Report)];
+        Ok(self.choice("if-no-privileges", &choices)?.unwrap_or_default())
     }
 
     fn times(&self) -> Result<RangeInclusive<i64>, Invalid> {

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::{
     Catalog, Cluster, Definition, Group, Header, Owner, Record, Reset, Roster, Stream,
-    Subscription, Topic, Topology, Transaction,
+    Subscription, Tenancy, Topic, Topology, Transaction, User,
     index::{Index, Indexed},
 };
 use crate::error::{Error, Result, error};
@@ -42,13 +42,15 @@ impl Draft {
     }
 
     /// What a backup brought along loses its owners, as if it had been made through SQL. It goes on
-    /// running, and resources in any namespace can adopt it.
+    /// running, and resources in any namespace can adopt it. Users are left behind, so that one
+    /// that has been deleted since cannot log in again.
     pub(crate) fn found(&mut self, cluster: Cluster, topology: Topology) {
         (self.catalog.header.cluster, self.catalog.topology) = (cluster, Arc::new(topology));
         let restored = self.base.clone();
         restored.rosters.iter().for_each(|roster| self.remove(roster.id));
         for owner in restored.owners().dedup() {
             self.release_group(owner);
+            self.release_user(owner);
             for stream in restored.streams.owned_by(owner) {
                 self.put(Stream { owner: None, ..(**stream).clone() });
             }
@@ -71,6 +73,7 @@ impl Draft {
     /// pipelines that read each other could never be deleted.
     pub(crate) fn release(&mut self, owner: &Owner, delete: bool) -> Result<Option<Error>> {
         self.release_group(owner);
+        self.release_user(owner);
         self.release_topic(owner, delete);
         self.release_stream(owner, delete)?;
         self.release_definitions(owner, &HashSet::new(), delete)
@@ -156,5 +159,7 @@ stored!(
     Group in groups,
     Subscription in subscriptions,
     Reset in resets,
-    Roster in rosters
+    Roster in rosters,
+    Tenancy in tenancies,
+    User in users
 );

@@ -25,7 +25,10 @@ impl Catalog {
 
     /// The topic, unless the group is declared with other topics only.
     pub(crate) fn topic_for(&self, group: &Label, topic: &Label) -> Result<&Arc<Topic>> {
-        let found = self.topic(topic)?;
+        // With no hint, since any user may get here.
+        let found = self
+            .find_topic(topic)
+            .ok_or_else(|| error!(NotFound, "there is no topic {topic:?}"))?;
         match self.groups.find(group).map(Arc::as_ref) {
             Some(Group { owner, topics, .. }) if !topics.contains(topic) => Err(error!(
                 NameConflict,
@@ -44,6 +47,7 @@ impl Draft {
         name: &Label,
         topics: &[Label],
         delivery: Delivery,
+        user: Option<Label>,
         reset: Option<(Label, Position)>,
     ) -> Result<()> {
         check_not_renamed(&self.groups, owner, name)?;
@@ -64,6 +68,7 @@ impl Draft {
             reset,
         };
         self.put(group.clone());
+        self.bind_group(name, user);
         for topic in topics {
             if self.find_topic(topic).is_some() {
                 self.subscribe_declared(&group, topic)?;
@@ -108,7 +113,8 @@ impl Draft {
     }
 
     pub(super) fn release_group(&mut self, owner: &Owner) {
-        let owned = self.groups.owned_by(owner).next().map(|group| group.id);
-        owned.into_iter().for_each(|id| self.remove(id));
+        let Some(group) = self.groups.owned_by(owner).next().cloned() else { return };
+        self.remove(group.id);
+        self.unbind_unused([group.name.clone()]);
     }
 }

@@ -4,7 +4,7 @@ use imbl::{OrdMap, OrdSet};
 
 use runnel_model::{Id, Label, StreamName};
 
-use super::{Definition, Group, Owner, Reset, Roster, Stream, Subscription, Topic};
+use super::{Definition, Group, Owner, Reset, Roster, Stream, Subscription, Tenancy, Topic, User};
 
 pub(crate) trait Indexed {
     type Key: Ord + Clone;
@@ -122,5 +122,7 @@ indexed!(Group, Label, |it| Some(it.name.clone()), Some(&it.owner));
 
 indexed!(Reset, (Label, Label), |it| Some((it.group.clone(), it.name.clone())));
 indexed!(Roster, Label, |it| Some(it.group.clone()));
+indexed!(Tenancy, Label, |it| Some(it.group.clone()));
+indexed!(User, Label, |it| Some(it.name.clone()), Some(&it.owner));
 // The group is optional only to give a topic's subscriptions a least key.
 indexed!(Subscription, (Id, Option<Label>), |it| Some((it.topic, Some(it.group.clone()))));

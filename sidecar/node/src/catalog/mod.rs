@@ -1,4 +1,4 @@
-//! What exists: nodes, streams, definitions, topics, groups and subscriptions.
+//! What exists: nodes, streams, definitions, topics, groups, subscriptions and users.
 //!
 //! The state machine only stores records. Rules run beforehand, on a [`Draft`], whose changes
 //! commit if the catalog has not moved meanwhile. Replicas so agree even if their rules differ.
@@ -17,8 +17,11 @@ mod spread;
 mod streams;
 mod subscriptions;
 mod tasks;
+mod tenancy;
 mod topics;
 mod topology;
+mod users;
+mod visibility;
 
 use std::sync::Arc;
 
@@ -51,6 +54,8 @@ pub(crate) struct Catalog {
     pub(crate) subscriptions: Index<Subscription>,
     resets: Index<Reset>,
     pub(crate) rosters: Index<Roster>,
+    tenancies: Index<Tenancy>,
+    pub(crate) users: Index<User>,
     derived: Arc<readers::Derived>,
 }
 
@@ -73,6 +78,8 @@ enum Record {
     Subscription(Subscription),
     Reset(Reset),
     Roster(Roster),
+    Tenancy(Tenancy),
+    User(User),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -98,7 +105,7 @@ impl Catalog {
 
     pub(crate) fn owners(&self) -> impl Iterator<Item = &Owner> {
         let data = self.streams.owners().chain(self.definitions.owners());
-        data.chain(self.topics.owners()).chain(self.groups.owners())
+        data.chain(self.topics.owners()).chain(self.groups.owners()).chain(self.users.owners())
     }
 
     fn change(&mut self, id: Id, record: Option<Record>) {
@@ -114,6 +121,8 @@ impl Catalog {
             Some(Record::Subscription(subscription)) => self.subscriptions.put(subscription),
             Some(Record::Reset(reset)) => self.resets.put(reset),
             Some(Record::Roster(roster)) => self.rosters.put(roster),
+            Some(Record::Tenancy(tenancy)) => self.tenancies.put(tenancy),
+            Some(Record::User(user)) => self.users.put(user),
             None => {
                 self.streams.remove(id);
                 self.definitions.remove(id);
@@ -121,6 +130,8 @@ impl Catalog {
                 self.groups.remove(id);
                 self.subscriptions.remove(id);
                 self.rosters.remove(id);
+                self.tenancies.remove(id);
+                self.users.remove(id);
             }
         }
     }

@@ -4,12 +4,14 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use runnel_language::{Layout, StreamKind};
 use runnel_model::{
-    Id, Label, Name, PartitionId, Position, Retention, StreamName, TopicSettings, WatermarkRules,
-    time::Precision,
+    Grant, Id, Label, Name, PartitionId, Position, Retention, StreamName, TopicSettings,
+    WatermarkRules, time::Precision,
 };
 use runnel_storage::RetentionClass;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+
+use crate::access::PasswordHash;
 
 /// Fixed when the cluster is founded.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -153,6 +155,27 @@ pub(crate) struct Group {
     pub(crate) topics: Vec<Label>,
     pub(crate) delivery: Delivery,
     pub(crate) reset: Option<Id>,
+}
+
+/// Whose a group is. It lasts while the group is declared or has a subscription.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tenancy {
+    pub(crate) id: Id,
+    pub(crate) group: Label,
+    /// None is every user with SYSTEM.
+    pub(crate) user: Option<Label>,
+}
+
+/// Any user but root, whose password is a file of each node's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct User {
+    pub(crate) id: Id,
+    pub(crate) name: Label,
+    pub(crate) owner: Owner,
+    /// Until it has one, it cannot log in.
+    pub(crate) password: Option<PasswordHash>,
+    pub(crate) is_system: bool,
+    pub(crate) grants: Vec<Grant>,
 }
 
 /// A seek that a group's resource has asked for. It outlives the resource, so that it runs only once.

@@ -110,6 +110,7 @@ impl Draft {
             None,
         )?;
         self.remove(subscription.id);
+        self.unbind_unused([subscription.group.clone()]);
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use super::{
     Catalog, Draft, Owner, Stream, Topic,
     draft::{check_not_renamed, check_owner},
 };
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 
 impl Catalog {
     pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
@@ -21,10 +21,12 @@ impl Catalog {
     }
 
     pub(crate) fn topic(&self, name: &Label) -> Result<&Arc<Topic>> {
-        self.find_topic(name).ok_or_else(|| {
-            let hint = did_you_mean(name, self.topics().map(|topic| &topic.name));
-            error!(NotFound, "there is no topic {name:?}{hint}")
-        })
+        self.find_topic(name).ok_or_else(|| self.no_such_topic(name))
+    }
+
+    pub(crate) fn no_such_topic(&self, name: &Label) -> Error {
+        let hint = did_you_mean(name, self.topics().map(|topic| &topic.name));
+        error!(NotFound, "there is no topic {name:?}{hint}")
     }
 
     pub(crate) fn topic_owned_by(&self, owner: &Owner) -> Option<&Arc<Topic>> {
@@ -139,8 +141,10 @@ impl Draft {
     }
 
     fn remove_topic(&mut self, topic: Id) {
-        let subscriptions: Vec<Id> = self.subscriptions.of_topic(topic).map(|it| it.id).collect();
+        let (subscriptions, groups): (Vec<Id>, Vec<Label>) =
+            self.subscriptions.of_topic(topic).map(|it| (it.id, it.group.clone())).unzip();
         subscriptions.into_iter().chain([topic]).for_each(|id| self.remove(id));
+        self.unbind_unused(groups);
     }
 }
 

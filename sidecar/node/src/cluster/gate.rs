@@ -61,6 +61,10 @@ impl Gate {
         Ok(gate)
     }
 
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
     pub(crate) fn node(&self) -> Option<&Node> {
         self.0.node.get()
     }
@@ -151,21 +155,25 @@ impl Gate {
             regions: settings.regions,
             precision: settings.precision,
         };
-        let mut obstacle = error!(Unavailable, "no node that answers is in a cluster");
+        let (mut refusal, mut silence) = (None, String::new());
         for (address, answer) in peers.call_round(None).await {
-            if matches!(answer, Ok(Acquaintance::Member)) {
-                match peers.ask(&address, &admit).await {
+            match answer {
+                Ok(Acquaintance::Member) => match peers.ask(&address, &admit).await {
                     Ok(membership) => {
                         tracing::info!(cluster = %membership.cluster.id, "joined a cluster");
                         return self
                             .settle_in(self.empty_store().await?, identity, membership)
                             .await;
                     }
-                    Err(error) => obstacle = error,
-                }
+                    Err(error) => refusal = Some(error),
+                },
+                Ok(_) => {}
+                Err(error) => silence = format!("; {error}"),
             }
         }
-        Err(obstacle)
+        Err(refusal.unwrap_or_else(|| {
+            error!(Unavailable, "no node that answers is in a cluster{silence}")
+        }))
     }
 
     async fn settle_in(

@@ -14,10 +14,11 @@ use runnel_proto::{
     root_cause,
 };
 use tokio::time::timeout;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 
 use crate::{
     Error,
+    access::{PeerTls, Watched},
     error::{Result, error},
 };
 
@@ -37,14 +38,22 @@ type Connection = Shared<BoxFuture<'static, Result<Channel>>>;
 
 #[derive(Default)]
 pub(crate) struct GrpcNetwork {
+    tls: Option<Watched<PeerTls>>,
     connections: Mutex<HashMap<String, Connection>>,
+}
+
+impl GrpcNetwork {
+    pub(crate) fn new(tls: Option<Watched<PeerTls>>) -> Self {
+        Self { tls, ..Self::default() }
+    }
 }
 
 #[tonic::async_trait]
 impl Network for GrpcNetwork {
     async fn ask(&self, address: &str, request: AskRequest) -> Result<Bytes> {
         let connect = || {
-            tokio::spawn(connect(address.to_owned()))
+            let tls = self.tls.as_ref().map(|tls| tls.current().outgoing.clone());
+            tokio::spawn(connect(address.to_owned(), tls))
                 .map(|it| it.map_err(|cause| error!(Unavailable, "{cause}"))?)
         };
         let connection = self
@@ -74,8 +83,14 @@ impl Network for GrpcNetwork {
     }
 }
 
-async fn connect(address: String) -> Result<Channel> {
-    let endpoint = Endpoint::from_shared(format!("http://{address}"))
+async fn connect(address: String, tls: Option<ClientTlsConfig>) -> Result<Channel> {
+    let endpoint = match tls {
+        Some(tls) => {
+            Endpoint::from_shared(format!("https://{address}")).and_then(|it| it.tls_config(tls))
+        }
+        None => Endpoint::from_shared(format!("http://{address}")),
+    };
+    let endpoint = endpoint
         .map_err(|cause| unreachable(&address, &cause))?
         .connect_timeout(SILENCE)
         .http2_keep_alive_interval(SILENCE)

@@ -69,6 +69,7 @@ impl Ask for Coordinate {
 
     async fn answer(self, node: &Node) -> Result<()> {
         let (coordinator, member) = (node.coordinator().await?, &self.member);
+        member.rights(&node.catalog.state())?;
         let outcome = match self.change {
             Change::Heartbeat => return coordinator.hear(member),
             Change::Join(joining) => coordinator.join(member, joining).await,

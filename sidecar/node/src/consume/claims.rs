@@ -8,7 +8,7 @@ use std::{
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use itertools::Itertools;
-use runnel_model::{Label, Mode};
+use runnel_model::{IfNoPrivileges, Label, Mode, Privilege};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     Node,
+    access::Rights,
     catalog::{Catalog, Feed, GroupId},
     cluster::Ask,
     error::{Result, error},
@@ -94,9 +95,11 @@ impl Coordinator {
 
     /// Frees what an earlier call of the same number took, since its answer was lost.
     fn begin(&self, poll: &Poll, is_first: bool) -> Result<Vec<Label>> {
+        let catalog = self.node.catalog.state();
+        poll.member.rights(&catalog)?;
         let topics = self.consumers.members.lock().begin_poll(poll, is_first, Instant::now())?;
 
-        for source in sources(&self.node.catalog.state(), &poll.member, &topics)? {
+        for source in sources(&catalog, &poll.member, &topics)? {
             let shared = self.consumers.subscription(source.subscription.id);
             shared
                 .leases
@@ -110,6 +113,8 @@ impl Coordinator {
     async fn round(&self, poll: &Poll, topics: &[Label]) -> Result<Round> {
         let catalog = self.node.catalog.state();
         let mut sources = sources(&catalog, &poll.member, topics)?;
+        let rights = poll.member.rights(&catalog)?;
+        sources.iter().try_for_each(|source| report_unreadable(&catalog, source, &rights))?;
         let mut round = Round {
             claimed: Claimed {
                 catalog_version: catalog.version(),
@@ -117,6 +122,7 @@ impl Coordinator {
                 ..Claimed::default()
             },
             catalog,
+            rights,
             passed_over: Vec::new(),
             has_prepared: false,
             budget: Budget { bytes: poll.max_bytes, batches: BATCHES_PER_ROUND },
@@ -195,7 +201,8 @@ impl Coordinator {
             let taken =
                 if is_barred { iter::once(0..u64::MAX).collect() } else { leases.taken(partition) };
             let columns = feed.stream.layout.schema.columns().len();
-            (feed.region, Want { tap: feed.into(), columns, taken, sampled_into })
+            let is_withheld = !round.rights.has(Privilege::Select, &feed.stream.name);
+            (feed.region, Want { tap: feed.into(), columns, taken, sampled_into, is_withheld })
         };
         let by_region = round.catalog.feeds(subscription).iter().map(want).into_group_map();
         let asks =
@@ -264,4 +271,14 @@ fn sources(catalog: &Catalog, member: &MemberId, topics: &[Label]) -> Result<Vec
         Ok(Source { topic: topic.clone(), subscription: subscription.clone() })
     };
     topics.iter().map(source).collect()
+}
+
+fn report_unreadable(catalog: &Catalog, source: &Source, rights: &Rights) -> Result<()> {
+    match source.topic.settings.if_no_privileges() {
+        IfNoPrivileges::Skip => Ok(()),
+        IfNoPrivileges::Report => catalog
+            .feeds(&source.subscription)
+            .iter()
+            .try_for_each(|feed| rights.require(Privilege::Select, &feed.stream.name)),
+    }
 }

@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::{Call, Poll};
 use crate::{
+    access::{Caller, Rights},
     catalog::{Catalog, Enrolment},
     error::{Result, error},
 };
@@ -23,6 +24,15 @@ pub(crate) struct MemberId {
     pub(crate) group: Label,
     pub(crate) consumer: Label,
     pub(crate) instance: Uuid,
+    pub(crate) caller: Caller,
+}
+
+impl MemberId {
+    /// Fails unless the group is the caller's, or nobody's.
+    pub(super) fn rights(&self, catalog: &Catalog) -> Result<Rights> {
+        let rights = catalog.rights_of(&self.caller)?;
+        catalog.check_tenant(&self.group, &rights).map(|()| rights)
+    }
 }
 
 struct Member {

@@ -34,7 +34,7 @@ pub(crate) use sampling::Sample;
 
 use crate::{
     Node,
-    catalog::Draft,
+    catalog::{Draft, Topic},
     error::{Result, error},
 };
 
@@ -46,17 +46,18 @@ impl Node {
         joining: Joining,
         format: Option<Format>,
     ) -> Result<()> {
-        let subscribe_to =
-            |draft: &mut Draft, topic| match (draft.topic(topic)?.settings.format(), format) {
-                (has, Some(wanted)) if has != wanted => Err(error!(
-                    IncompatibleChange,
-                    "topic {topic:?} has the format {has}, and this consumer reads {wanted}"
-                )),
-                _ => draft.subscribe(&member.group, topic),
-            };
         let (topics, resume) = (&joining.enrolment.topics, joining.resume);
         let subscribe = |draft: &mut Draft| {
-            topics.iter().map(|it| subscribe_to(draft, it)).collect::<Result<Vec<_>>>()
+            let rights = member.rights(draft)?;
+            let subscribe_to = |name| {
+                let Some(topic) = draft.find_topic(name) else {
+                    return Err(draft.visible_to(&rights).no_such_topic(name));
+                };
+                check_format(topic, format)?;
+                draft.occupy_group(&member.group, &member.caller.user);
+                draft.subscribe(&member.group, name)
+            };
+            topics.iter().map(subscribe_to).collect::<Result<Vec<_>>>()
         };
         let before = self.catalog.state();
         let subscriptions = self.transact(subscribe).await?;
@@ -74,6 +75,7 @@ impl Node {
         let to = Position::parse(to, self.membership.cluster.precision)?;
         self.coordinate(member, Change::Heartbeat).await?;
         let seek = |draft: &mut Draft| {
+            member.rights(draft)?;
             for topic in topics {
                 let subscription = draft.subscription(&member.group, topic)?.1.clone();
                 draft.seek(&subscription, to);
@@ -85,5 +87,15 @@ impl Node {
             self.start_subscriptions(topic).await?;
         }
         Ok(())
+    }
+}
+
+fn check_format(Topic { name, settings, .. }: &Topic, wanted: Option<Format>) -> Result<()> {
+    match (settings.format(), wanted) {
+        (has, Some(wanted)) if has != wanted => Err(error!(
+            IncompatibleChange,
+            "topic {name:?} has the format {has}, and this consumer reads {wanted}"
+        )),
+        _ => Ok(()),
     }
 }

@@ -55,6 +55,8 @@ pub(super) struct Want {
     pub(super) taken: RangeSet<u64>,
     /// As in its feed.
     pub(super) sampled_into: Option<PartitionId>,
+    /// Whether the poll's user may not read it.
+    pub(super) is_withheld: bool,
 }
 
 impl Want {
@@ -83,6 +85,8 @@ pub(crate) struct Offered {
     /// In the order in which their batches arrived, so that any first few may be taken.
     pub(super) claims: Vec<Claim>,
     pub(super) gaps: Vec<Commit>,
+    /// All that is free in the withheld partitions.
+    pub(super) skips: Vec<Commit>,
     /// Partitions of samples to which the processor could add.
     pub(super) unsampled: Vec<PartitionId>,
     /// Whether rows are kept back for a file that has not closed.
@@ -118,13 +122,18 @@ impl Offers {
             Some(progress.pending(state.log(want.tap.partition)))
         };
         let mut offered = Offered {
-            gaps: self.wants.iter().filter_map(|want| self.gap(want, &state)).collect(),
             unsampled: self.wants.iter().filter_map(unsampled).unique().collect(),
             pending: self.wants.iter().filter(|_| self.is_snapshot).map(pending).collect(),
             applied_end,
             catalog_version: state.catalog_version,
             ..Offered::default()
         };
+        for want in &self.wants {
+            match want.is_withheld {
+                true => offered.skips.extend(self.skip(want, &state)),
+                false => offered.gaps.extend(self.gap(want, &state)),
+            }
+        }
         self.add_claims(replica, &state, &mut offered)?;
         Ok(offered)
     }
@@ -137,6 +146,19 @@ impl Offers {
             .then(|| Commit { lost, ..Commit::of_nothing(reader, partition, self.epoch) })
     }
 
+    /// A gap goes with it unreported, as it would name the stream. A processor still reads its
+    /// input, so that it is right if the grant comes, and what it keeps is skipped.
+    fn skip(&self, want: &Want, state: &State) -> Option<Commit> {
+        let Tap { reader, partition, .. } = want.tap;
+        let mut commit = self
+            .gap(want, state)
+            .unwrap_or_else(|| Commit::of_nothing(reader, partition, self.epoch));
+        if want.sampled_into.is_none() {
+            commit.skipped = want.untaken(&state.pending(want.tap)).collect();
+        }
+        (commit.runs().count() > 0).then_some(commit)
+    }
+
     fn add_claims(
         &self,
         replica: &RegionReplica,
@@ -144,7 +166,9 @@ impl Offers {
         offered: &mut Offered,
     ) -> Result<()> {
         let (mut heads, mut budget) = (BTreeMap::new(), self.budget);
-        for want in self.wants.iter().filter(|want| want.sampled_into.is_none()) {
+        for want in
+            self.wants.iter().filter(|want| want.sampled_into.is_none() && !want.is_withheld)
+        {
             let free = want.untaken(&state.pending(want.tap)).collect();
             let mut cursor = Cursor { replica, want, times: &self.times, free };
             heads.extend(cursor.next_part()?.map(|part| (part.batch.arrival, (part, cursor))));

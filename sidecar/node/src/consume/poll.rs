@@ -68,6 +68,8 @@ impl Node {
                 self.ask_leader_with(GroupId::Catalog, ask).await??;
             let (catalog, has_claims) =
                 (self.catalog_at(catalog_version).await?, !claims.is_empty());
+            // The coordinator cannot tell if root's password has changed during the wait.
+            self.rights(&poll.member.caller, &catalog)?;
             let Packed { messages, passed, unused, .. } =
                 self.read_claims(claims, catalog.clone()).await?;
             let gaps: Vec<Gap> =

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     Error,
+    access::Rights,
     catalog::{Catalog, Subscription, Topic},
     error::Result,
     region::Commit,
@@ -27,8 +28,9 @@ pub(super) struct Source {
 /// What one round of a poll has found, and may still find.
 pub(super) struct Round {
     pub(super) catalog: Arc<Catalog>,
+    pub(super) rights: Rights,
     pub(super) claimed: Claimed,
-    /// Batches that lie outside the topic's times, which are committed with no consumer's help.
+    /// Rows outside the topic's times or the user's grants, which are committed with no consumer's help.
     pub(super) passed_over: Vec<Commit>,
     /// Whether the round has done something that may give the next one rows.
     pub(super) has_prepared: bool,
@@ -77,6 +79,7 @@ impl Round {
             }
             offered.gaps.iter().for_each(|gap| leases.grant(gap, lease(true)));
             self.claimed.gaps.extend(offered.gaps);
+            self.passed_over.extend(offered.skips);
             for claim in offered.claims {
                 if self.budget.is_spent() {
                     break;

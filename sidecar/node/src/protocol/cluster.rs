@@ -12,7 +12,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::StreamReader;
 use tonic::{Request, Response, Streaming};
 
-use super::{Replies, Reply};
+use super::{Replies, Reply, opened};
 use crate::{Gate, backup::BackupReader};
 
 /// Well under the 4 MiB that gRPC clients take by default.
@@ -49,7 +49,8 @@ impl Cluster for Gate {
         }))
     }
 
-    async fn backup(&self, _: Request<BackupRequest>) -> Reply<Self::BackupStream> {
+    async fn backup(&self, request: Request<BackupRequest>) -> Reply<Self::BackupStream> {
+        let (caller, BackupRequest {}) = opened(request)?;
         let (node, (sender, parts)) = (self.member()?.clone(), mpsc::channel(1));
         tokio::spawn(async move {
             if let Err(error) = node.back_up(&sender).await {
@@ -60,7 +61,9 @@ impl Cluster for Gate {
             let chunk = |data| Ok::<_, crate::Error>(BackupChunk { data: part.slice_ref(data) });
             stream::iter(part.chunks(CHUNK_BYTES).map(chunk).collect::<Vec<_>>())
         });
-        Ok(Response::new(self.member()?.until_stopping(chunks.try_flatten().err_into().boxed())))
+        Ok(Response::new(
+            self.member()?.while_system(caller, chunks.try_flatten().err_into().boxed()),
+        ))
     }
 }
 

@@ -7,9 +7,10 @@ use runnel_proto::{
 };
 use tonic::{Request, Response};
 
-use super::{Reply, uuid};
+use super::{Reply, opened, uuid};
 use crate::{
     Error, Node,
+    access::Caller,
     catalog::Enrolment,
     consume::{Call, Change, Joining, MemberId, Poll},
     error::{Result, error},
@@ -24,9 +25,9 @@ const LONGEST_WAIT_MS: u32 = 60_000;
 #[tonic::async_trait]
 impl Consumers for Node {
     async fn join(&self, request: Request<JoinRequest>) -> Reply<JoinResponse> {
-        let JoinRequest { member, topics, session_timeout_ms, resume, held, format } =
-            request.into_inner();
-        let (member, topics) = (member_id(member)?, labels(&topics).map_err(Error::from)?);
+        let (caller, JoinRequest { member, topics, session_timeout_ms, resume, held, format }) =
+            opened(request)?;
+        let (member, topics) = (member_id(caller, member)?, labels(&topics).map_err(Error::from)?);
         let timeout = millis(or_default(session_timeout_ms, DEFAULT_SESSION_TIMEOUT_MS));
         let held =
             held.into_iter().map(|it| (it.receipt, Duration::from_millis(it.age_ms))).collect();
@@ -38,50 +39,54 @@ impl Consumers for Node {
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
-        self.coordinate(&member_id(request.into_inner().member)?, Change::Heartbeat).await?;
+        let (caller, HeartbeatRequest { member }) = opened(request)?;
+        self.coordinate(&member_id(caller, member)?, Change::Heartbeat).await?;
         Ok(Response::new(HeartbeatResponse {}))
     }
 
     async fn poll(&self, request: Request<PollRequest>) -> Reply<PollResponse> {
-        let PollRequest { member, wait_ms, max_bytes, number } = request.into_inner();
+        let (caller, PollRequest { member, wait_ms, max_bytes, number }) = opened(request)?;
         let max_bytes = or_default(max_bytes, DEFAULT_POLL_BYTES).min(MOST_POLL_BYTES).into();
         let wait = millis(wait_ms.min(LONGEST_WAIT_MS));
-        let poll = Poll { member: member_id(member)?, wait, max_bytes, number, call: Call::new() };
+        let poll =
+            Poll { member: member_id(caller, member)?, wait, max_bytes, number, call: Call::new() };
         let answer = self.stopping.run_until_cancelled(self.poll(poll)).await;
         Ok(Response::new(answer.ok_or_else(|| error!(Unavailable, "the node is stopping"))??))
     }
 
     async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
-        let CommitRequest { member, commits } = request.into_inner();
+        let (caller, CommitRequest { member, commits }) = opened(request)?;
         let receipts = commits.into_iter().map(|commit| (commit.receipt, commit.first_rows));
-        self.coordinate(&member_id(member)?, Change::Commit(receipts.collect())).await?;
+        self.coordinate(&member_id(caller, member)?, Change::Commit(receipts.collect())).await?;
         Ok(Response::new(CommitResponse {}))
     }
 
     async fn nack(&self, request: Request<NackRequest>) -> Reply<NackResponse> {
-        let NackRequest { member, receipts } = request.into_inner();
-        self.coordinate(&member_id(member)?, Change::Nack(receipts)).await?;
+        let (caller, NackRequest { member, receipts }) = opened(request)?;
+        self.coordinate(&member_id(caller, member)?, Change::Nack(receipts)).await?;
         Ok(Response::new(NackResponse {}))
     }
 
     async fn seek(&self, request: Request<SeekRequest>) -> Reply<SeekResponse> {
-        let SeekRequest { member, topics, to } = request.into_inner();
-        self.seek(&member_id(member)?, &labels(&topics).map_err(Error::from)?, &to).await?;
+        let (caller, SeekRequest { member, topics, to }) = opened(request)?;
+        self.seek(&member_id(caller, member)?, &labels(&topics).map_err(Error::from)?, &to).await?;
         Ok(Response::new(SeekResponse {}))
     }
 
     async fn leave(&self, request: Request<LeaveRequest>) -> Reply<LeaveResponse> {
-        self.coordinate(&member_id(request.into_inner().member)?, Change::Leave).await?;
+        let (caller, LeaveRequest { member }) = opened(request)?;
+        self.coordinate(&member_id(caller, member)?, Change::Leave).await?;
         Ok(Response::new(LeaveResponse {}))
     }
 }
 
-fn member_id(member: Option<Member>) -> Result<MemberId> {
+fn member_id(caller: Caller, member: Option<Member>) -> Result<MemberId> {
     let Member { group, consumer, instance } = member.unwrap_or_default();
     Ok(MemberId {
         group: group.parse()?,
         consumer: consumer.parse()?,
         instance: uuid("the instance", &instance)?,
+        caller,
     })
 }
 

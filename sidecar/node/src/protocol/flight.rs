@@ -7,12 +7,12 @@ use arrow_flight::{
     encode::FlightDataEncoderBuilder, error::FlightError, flight_service_server::FlightService,
 };
 use bytes::Bytes;
-use futures::{TryStreamExt, future};
+use futures::{StreamExt, TryStreamExt, future, stream};
 use runnel_model::{StreamName, ipc};
 use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
-use super::{Replies, Reply};
+use super::{Replies, Reply, opened};
 use crate::{
     Node,
     error::{Result, error},
@@ -37,14 +37,15 @@ impl FlightService for Node {
             batches: 0,
             decoder: StreamDecoder::new(),
         };
-        let writes = request
-            .into_inner()
+        let (caller, messages) = opened(request)?;
+        let writes = messages
             .try_filter_map(move |data| future::ready(upload.read(data).map_err(Status::from)));
-        Ok(Response::new(self.acknowledge(writes)))
+        Ok(Response::new(self.acknowledge(caller, writes)))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        let text = String::from_utf8(request.into_inner().ticket.into());
+        let (caller, Ticket { ticket }) = opened(request)?;
+        let text = String::from_utf8(ticket.into());
         let script = Script::parse(
             text.map_err(|_| error!(Invalid, "the ticket is not UTF-8"))?,
             String::new(),
@@ -52,18 +53,26 @@ impl FlightService for Node {
         if script.statements.len() != 1 {
             return Err(error!(Invalid, "a ticket holds exactly one statement").into());
         }
-        let batches = self.execute(&script, 0).await?;
+        let batches = self.execute(&caller, &script, 0).await?;
         let batches = batches.map_err(|error| FlightError::Tonic(Box::new(error.into())));
         Ok(Response::new(
             self.until_stopping(FlightDataEncoderBuilder::new().build(batches).err_into()),
         ))
     }
 
+    /// Flight's clients trade their password for a token here. It is the same text, so that it
+    /// holds on every node, and for exactly as long as the password does.
     async fn handshake(
         &self,
-        _: Request<Streaming<HandshakeRequest>>,
+        request: Request<Streaming<HandshakeRequest>>,
     ) -> Reply<Self::HandshakeStream> {
-        Err(unsupported())
+        let given = request.metadata().get("authorization").and_then(|it| it.to_str().ok());
+        let bearer = given.and_then(|it| format!("Bearer {}", it.split_once(' ')?.1).parse().ok());
+        let mut response = Response::new(stream::iter([Ok(HandshakeResponse::default())]).boxed());
+        if let Some(bearer) = bearer {
+            response.metadata_mut().insert("authorization", bearer);
+        }
+        Ok(response)
     }
 
     async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
@@ -99,7 +108,7 @@ impl FlightService for Node {
 }
 
 fn unsupported() -> Status {
-    Status::unimplemented("Runnel's Flight service has DoPut and DoGet only")
+    Status::unimplemented("Runnel's Flight service has Handshake, DoPut and DoGet only")
 }
 
 /// One `DoPut` call. It is a writer of its own, since Flight has no way to name one.

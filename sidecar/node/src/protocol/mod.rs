@@ -4,8 +4,10 @@
 //! share of a budget therefore runs on a task of its own, never inside such a stream.
 
 mod cluster;
+mod connection;
 mod consumers;
 mod flight;
+mod guard;
 mod resources;
 mod server;
 mod streams;
@@ -19,11 +21,12 @@ use futures::{
 pub use server::{Listeners, serve};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Response, Status};
+use tonic::{Request, Response, Status};
 use uuid::Uuid;
 
 use crate::{
     Node,
+    access::Caller,
     error::{Result, error},
     write::{Write, WriteSession},
 };
@@ -41,9 +44,10 @@ impl Node {
     /// the tags of all the writes before it, and no write after it is submitted.
     fn acknowledge<T: Send + 'static>(
         &self,
+        caller: Caller,
         writes: impl Stream<Item = Result<(Write, T), Status>> + Send + 'static,
     ) -> Replies<T> {
-        let mut session = WriteSession::new(self.clone());
+        let mut session = WriteSession::new(self.clone(), caller);
         let mut writes =
             self.until_stopping(writes).ready_chunks(WRITES_PER_ARRIVAL).flat_map(|together| {
                 let arrived = Instant::now();
@@ -68,6 +72,19 @@ impl Node {
             .boxed()
     }
 
+    /// Ends a long answer once its caller has lost SYSTEM.
+    fn while_system<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        items: impl Stream<Item = Result<T, Status>> + Send + 'static,
+    ) -> Replies<T> {
+        let node = self.clone();
+        self.until_stopping(items.map(move |item| {
+            node.recent_rights(&caller)?.require_system()?;
+            item
+        }))
+    }
+
     /// Ends a stream that could go on for ever, with an error that tells its client to come back.
     fn until_stopping<T: Send + 'static>(
         &self,
@@ -83,6 +100,13 @@ impl Node {
         let items = items.take_until(self.stopping.clone().cancelled_owned());
         items.chain(cut_short.try_filter_map(future::ok)).boxed()
     }
+}
+
+/// A request's message, and whom the guard has found it to be from.
+fn opened<T>(request: Request<T>) -> Result<(Caller, T)> {
+    let (_, mut extensions, message) = request.into_parts();
+    let caller = extensions.remove().ok_or_else(|| error!(Internal, "the call has no caller"))?;
+    Ok((caller, message))
 }
 
 fn uuid(what: &str, bytes: &[u8]) -> Result<Uuid> {

@@ -8,7 +8,7 @@ use runnel_proto::{
 };
 use tonic::{Request, Response};
 
-use super::{Replies, Reply};
+use super::{Replies, Reply, opened};
 use crate::{
     Node,
     catalog::Owner,
@@ -34,13 +34,14 @@ impl Resources for Node {
         Ok(Response::new(ReleaseResponse {}))
     }
 
-    async fn watch(&self, _: Request<WatchRequest>) -> Reply<Self::WatchStream> {
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
+        let (caller, WatchRequest {}) = opened(request)?;
         let watcher = Watcher { node: self.clone(), cluster: None, statuses: BTreeMap::new() };
         // Ends with an error if this node is cut off, so that the client turns to another.
         let changes = stream::try_unfold(watcher, async |mut watcher| {
             Ok(Some((watcher.next().await?, watcher)))
         });
-        Ok(Response::new(self.until_stopping(changes)))
+        Ok(Response::new(self.while_system(caller, changes)))
     }
 }
 

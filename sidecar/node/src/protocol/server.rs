@@ -8,7 +8,7 @@ use std::{
 };
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use axum::{extract::Request, http::StatusCode, routing::get};
+use axum::{Extension, Router, extract::Request, http::StatusCode, middleware, routing::get};
 use futures::{FutureExt, future};
 use runnel_model::limits;
 use runnel_proto::{
@@ -18,15 +18,20 @@ use runnel_proto::{
 };
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use tonic::{
-    Status,
-    service::Routes,
-    transport::{Server, server::TcpIncoming},
+use tonic::{Status, service::Routes, transport::Server};
+use tonic_health::{
+    pb::health_server::HealthServer,
+    server::{HealthReporter, HealthService},
 };
 use tower::ServiceExt;
 
+use super::{
+    connection::{Port, accept},
+    guard::{guard_grpc, guard_http},
+};
 use crate::{
     Error, Gate, Node,
+    access::Caller,
     cluster::MESSAGE_BYTES,
     error::{Result, error},
 };
@@ -37,12 +42,14 @@ const KEEPALIVE: Duration = Duration::from_secs(20);
 /// The default of 64 KiB would stall a writer after every batch.
 const WINDOW_BYTES: u32 = 4 << 20;
 const FRAME_BYTES: u32 = 1 << 20;
+/// Anyone may send one.
+const HEALTH_REQUEST_BYTES: usize = 1 << 10;
 
 pub struct Listeners {
     /// For gRPC and Flight.
     pub grpc: TcpListener,
     pub http: TcpListener,
-    /// For the other nodes, if there may be any.
+    /// For the other nodes and the operator, if there may be any.
     pub peers: Option<TcpListener>,
 }
 
@@ -95,54 +102,80 @@ async fn serve_clients(
             .register_encoded_file_descriptor_set(runnel_proto::FILE_DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let health = HealthServer::new(HealthService::from_health_reporter(HealthReporter::new()));
     let always = Routes::new(ClusterServer::new(gate.clone()))
-        .add_service(tonic_health::server::health_reporter().1)
+        .add_service(health.max_decoding_message_size(HEALTH_REQUEST_BYTES))
         .add_service(reflection().build_v1().map_err(|cause| failed(&cause))?)
         .add_service(reflection().build_v1alpha().map_err(|cause| failed(&cause))?);
-    let of_member = Arc::new(OnceLock::new());
-    let routes =
-        always.into_axum_router().fallback(async move |request: Request| match gate.member() {
-            Ok(node) => {
-                of_member.get_or_init(|| member_routes(node)).clone().oneshot(request).await
-            }
-            Err(error) => Ok::<_, Infallible>(Status::from(error).into_http()),
-        });
+    let routes = once_member(always, &gate, member_routes)
+        .layer(middleware::from_fn_with_state(gate.clone(), guard_grpc));
+    let connections = accept(listener, Port::Clients, gate.settings().security.clone());
     let served = server()
         .add_routes(routes.into())
-        .serve_with_incoming_shutdown(incoming(listener), closing.cancelled());
+        .serve_with_incoming_shutdown(connections, closing.cancelled());
     served.await.map_err(|cause| failed(&cause))
 }
 
-fn member_routes(node: &Node) -> axum::Router {
+/// Adds the services that need the node to be in a cluster.
+fn once_member(always: Routes, gate: &Gate, services: fn(&Node) -> Routes) -> Router {
+    let (gate, built) = (gate.clone(), Arc::new(OnceLock::new()));
+    always.into_axum_router().fallback(async move |request: Request| match gate.member() {
+        Ok(node) => {
+            let router = built.get_or_init(|| services(node).prepare().into_axum_router());
+            router.clone().oneshot(request).await
+        }
+        Err(error) => Ok::<_, Infallible>(Status::from(error).into_http()),
+    })
+}
+
+fn member_routes(node: &Node) -> Routes {
     let limit = limits::REQUEST_BYTES;
     Routes::new(StreamsServer::new(node.clone()).max_decoding_message_size(limit))
         .add_service(ConsumersServer::new(node.clone()).max_decoding_message_size(limit))
         .add_service(ResourcesServer::new(node.clone()))
         .add_service(FlightServiceServer::new(node.clone()).max_decoding_message_size(limit))
-        .prepare()
-        .into_axum_router()
 }
 
+/// The handshake is this port's only guard.
 async fn serve_peers(gate: &Gate, listener: Option<TcpListener>) -> Result<()> {
     let Some(listener) = listener else { return Ok(()) };
     let peers = PeersServer::new(gate.clone()).max_decoding_message_size(MESSAGE_BYTES);
+    let always = Routes::new(peers).add_service(ClusterServer::new(gate.clone()));
+    let routes = once_member(always, gate, |node| Routes::new(ResourcesServer::new(node.clone())))
+        .layer(Extension(Caller::trusted()));
+    let connections = accept(listener, Port::Peers, gate.settings().security.clone());
     // One connection carries every group's messages, and a heartbeat must not wait behind rows.
-    let server = server()
+    let mut server = server()
         .initial_connection_window_size(WINDOW_BYTES * 4)
         .max_concurrent_streams(u32::MAX >> 1);
-    server.serve_with_incoming(peers, incoming(listener)).await.map_err(|cause| failed(&cause))
+    server
+        .add_routes(routes.into())
+        .serve_with_incoming(connections)
+        .await
+        .map_err(|cause| failed(&cause))
 }
 
 /// A node exits if it fails, so to answer is to be alive. Liveness must not depend on the others,
 /// or a cluster that starts from cold would have its first nodes killed while they wait.
 async fn serve_probes(gate: &Gate, listener: TcpListener) -> Result<()> {
+    let connections = accept(listener, Port::Clients, gate.settings().security.clone());
     let gate = gate.clone();
     let ready = async move || match gate.member().and_then(Node::check_ready) {
         Ok(()) => (StatusCode::OK, "ok\n".into()),
-        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
+        Err(error) if gate.settings().security.is_open() => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n"))
+        }
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n".into()),
     };
-    let routes = axum::Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready));
-    axum::serve(listener, routes).await.map_err(|cause| failed(&cause))
+    let routes = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .layer(middleware::from_fn(guard_http));
+    let served = Server::builder()
+        .accept_http1(true)
+        .add_routes(routes.into())
+        .serve_with_incoming(connections);
+    served.await.map_err(|cause| failed(&cause))
 }
 
 fn server() -> Server {
@@ -151,10 +184,6 @@ fn server() -> Server {
         .initial_connection_window_size(WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
         .http2_keepalive_interval(Some(KEEPALIVE))
-}
-
-fn incoming(listener: TcpListener) -> TcpIncoming {
-    TcpIncoming::from(listener).with_nodelay(Some(true))
 }
 
 fn failed(cause: &dyn Display) -> Error {

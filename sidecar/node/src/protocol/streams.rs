@@ -1,14 +1,14 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, future, stream};
-use runnel_model::{StreamName, ipc, limits};
+use runnel_model::{Privilege, StreamName, ipc, limits};
 use runnel_proto::{
     DescribeRequest, DescribeResponse, ExecuteRequest, ExecuteResponse, WriteRequest,
     WriteResponse, streams_server::Streams,
 };
 use tonic::{Request, Response, Streaming};
 
-use super::{Replies, Reply, uuid};
+use super::{Replies, Reply, opened, uuid};
 use crate::{
     Error, Node,
     error::{Result, error, spawned},
@@ -23,17 +23,23 @@ impl Streams for Node {
     type ExecuteStream = Replies<ExecuteResponse>;
 
     async fn write(&self, request: Request<Streaming<WriteRequest>>) -> Reply<Self::WriteStream> {
-        let writes = request.into_inner().map(|request| {
+        let (caller, requests) = opened(request)?;
+        let writes = requests.map(|request| {
             let write = write(request?)?;
             let response = WriteResponse { sequence: write.sequence };
             Ok((write, response))
         });
-        Ok(Response::new(self.acknowledge(writes)))
+        Ok(Response::new(self.acknowledge(caller, writes)))
     }
 
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
-        let name: StreamName = request.get_ref().stream.parse().map_err(Error::from)?;
+        let (caller, DescribeRequest { stream }) = opened(request)?;
+        let name: StreamName = stream.parse().map_err(Error::from)?;
         let catalog = self.current_catalog().await?;
+        let rights = self.rights(&caller, &catalog)?;
+        if !rights.may_know_of(&name) {
+            rights.require(Privilege::Insert, &name)?;
+        }
         let stream = catalog.inlet(&name);
         Ok(Response::new(DescribeResponse {
             columns: stream
@@ -44,12 +50,13 @@ impl Streams for Node {
     }
 
     async fn execute(&self, request: Request<ExecuteRequest>) -> Reply<Self::ExecuteStream> {
-        let ExecuteRequest { statements, database } = request.into_inner();
+        let (caller, ExecuteRequest { statements, database }) = opened(request)?;
         let (node, script) = (self.clone(), Arc::new(Script::parse(statements, database)?));
         let outputs = stream::iter(0..script.statements.len()).then(move |index| {
-            let (node, script) = (node.clone(), script.clone());
+            let (node, caller, script) = (node.clone(), caller.clone(), script.clone());
             async move {
-                let batches = spawned(async move { node.execute(&script, index).await }).await?;
+                let batches =
+                    spawned(async move { node.execute(&caller, &script, index).await }).await?;
                 let respond = move |rows| ExecuteResponse { statement: index as u32, rows };
                 Ok::<_, Error>(batches.and_then(move |batch| {
                     future::ready(ipc::encode(&batch).map(respond).map_err(Error::from))

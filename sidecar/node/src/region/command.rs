@@ -170,6 +170,8 @@ pub(crate) struct Commit {
     pub(crate) passed: Vec<Range<u64>>,
     /// What retention took, as a poll has reported.
     pub(crate) lost: Vec<Range<u64>>,
+    /// What the group's user may not read.
+    pub(crate) skipped: Vec<Range<u64>>,
 }
 
 impl Commit {
@@ -181,12 +183,13 @@ impl Commit {
             delivered: Vec::new(),
             passed: Vec::new(),
             lost: Vec::new(),
+            skipped: Vec::new(),
         }
     }
 
     /// Leaves out the empty ones, which a client could have put in a receipt.
     pub(crate) fn runs(&self) -> impl Iterator<Item = Range<u64>> {
-        [&self.delivered, &self.passed, &self.lost]
+        [&self.delivered, &self.passed, &self.lost, &self.skipped]
             .into_iter()
             .flatten()
             .filter(|run| !run.is_empty())

@@ -22,6 +22,7 @@ pub(crate) struct Progress {
     pub(super) trail: Option<Trail>,
     /// Lost rows that are no longer among the [`Self::gaps`].
     pub(crate) settled_lost_rows: u64,
+    pub(crate) skipped_rows: u64,
     /// Rows that a subscription was given and committed, or that a stage took in.
     pub(crate) rows_read: u64,
     pub(crate) rows_out: u64,
@@ -91,6 +92,7 @@ impl Progress {
     pub(super) fn absorb(&mut self, other: &Self) {
         self.rows_read += other.rows_read;
         self.settled_lost_rows += other.settled_lost_rows;
+        self.skipped_rows += other.skipped_rows;
         self.last_commit_nanos = self.last_commit_nanos.max(other.last_commit_nanos);
     }
 
@@ -125,6 +127,7 @@ impl Progress {
         // A receipt has been in a client's hands, so it cannot be trusted to lie within the log.
         self.rows_read += self.finish_before(log.end, &commit.delivered);
         self.settled_lost_rows += self.finish_before(log.start, &commit.lost);
+        self.skipped_rows += self.finish_before(log.end, &commit.skipped);
         self.finish_before(log.end, &commit.passed);
         if !commit.delivered.is_empty() {
             self.last_commit_nanos = Some(now_nanos);

@@ -69,6 +69,7 @@ mod tests {
     use super::*;
     use crate::{
         Gate, Settings,
+        access::Caller,
         statement::Script,
         write::{Write, WriteSession},
     };
@@ -86,10 +87,23 @@ mod tests {
             batch,
             encoded: None,
         };
-        WriteSession::new(node.clone()).submit(write, Instant::now()).await.unwrap().await.unwrap();
+        WriteSession::new(node.clone(), Caller::trusted())
+            .submit(write, Instant::now())
+            .await
+            .unwrap()
+            .await
+            .unwrap();
         let text = "lasting := rows -> (backfill) -> (store table by n retention 1d)
             brief := rows -> (backfill) -> (store table by n retention 1ms)";
-        drop(node.execute(&Script::parse(text.into(), String::new()).unwrap(), 0).await.unwrap());
+        drop(
+            node.execute(
+                &Caller::trusted(),
+                &Script::parse(text.into(), String::new()).unwrap(),
+                0,
+            )
+            .await
+            .unwrap(),
+        );
 
         // The rows that were ever written to it, and those that it has in the store.
         let counts = |name: &str| {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampNanosecondArray};
+use arrow::array::{
+    ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampNanosecondArray,
+};
 use itertools::Itertools;
 use runnel_language::syntax::{Listing, create_topic_statement};
 use runnel_model::{ColumnType, Label};
@@ -47,6 +49,7 @@ impl View {
                 self.subscriptions(topic.as_ref(), *details)?
             }
             Listing::Streams => self.streams(),
+            Listing::Users => users(catalog),
             Listing::Names(pattern) => self.names(script, pattern.as_ref())?,
             Listing::Details(name) => self.details(script, name)?,
             Listing::Columns(name) => {
@@ -97,6 +100,16 @@ impl View {
         }
         Ok(columns)
     }
+}
+
+fn users(catalog: &Catalog) -> Vec<NamedColumn> {
+    let users = catalog.users.iter().collect_vec();
+    vec![
+        text("User", &users, |user| user.name.clone()),
+        ("System", Arc::new(users.iter().map(|user| user.is_system).collect::<BooleanArray>())),
+        text("Grants", &users, |user| user.grants.iter().join("; ")),
+        text("Owner", &users, |user| user.owner.clone()),
+    ]
 }
 
 fn topics<'a>(catalog: &'a Catalog, only: Option<&Label>) -> Result<Vec<&'a Topic>> {

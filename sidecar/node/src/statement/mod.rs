@@ -19,9 +19,11 @@ use runnel_model::{Label, StreamName};
 
 use crate::{
     Node,
+    access::Caller,
     catalog::{Catalog, Draft, Stream},
     consume::Activities,
     error::{Error, Result, error},
+    view::View,
 };
 
 /// A statement's result: no batch if it has none, and otherwise at least one.
@@ -62,9 +64,18 @@ impl Script {
 }
 
 impl Node {
-    pub(crate) async fn execute(&self, script: &Script, index: usize) -> Result<Output> {
-        match &script.statements[index] {
-            Statement::Query(query) => return self.query(script, query).await,
+    pub(crate) async fn execute(
+        &self,
+        caller: &Caller,
+        script: &Script,
+        index: usize,
+    ) -> Result<Output> {
+        let statement = &script.statements[index];
+        if !matches!(statement, Statement::Query(_) | Statement::Show(_)) {
+            self.rights(caller, &*self.current_catalog().await?)?.require_system()?;
+        }
+        match statement {
+            Statement::Query(query) => return self.query(caller, script, query).await,
             Statement::Show(listing) => {
                 let view = match listing {
                     Listing::Streams | Listing::Details(_) | Listing::Subscriptions { .. } => {
@@ -73,7 +84,8 @@ impl Node {
                     // These show no region's figures, so one that is down does not matter.
                     _ => self.recent_view().await?,
                 };
-                return Ok(stream::iter([view.list(script, listing)]).boxed());
+                let catalog = view.catalog.visible_to(&self.rights(caller, &view.catalog)?).into();
+                return Ok(stream::iter([View { catalog, ..view }.list(script, listing)]).boxed());
             }
             Statement::Define(_)
                 if matches!(script.statements[..index], [.., Statement::Define(_)]) => {}

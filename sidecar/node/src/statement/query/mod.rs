@@ -8,13 +8,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use futures::StreamExt;
 use runnel_language::{QueryPlan, Rows, syntax::Query};
-use runnel_model::{Schema, time};
+use runnel_model::{Privilege, Schema, time};
 use stream::StreamScan;
 use table::TableScan;
 
 use super::{Output, Script};
 use crate::{
     Node,
+    access::Caller,
     catalog::Stream,
     error::{Result, blocking},
     region::Shape,
@@ -22,6 +23,7 @@ use crate::{
 
 struct Running {
     node: Node,
+    caller: Caller,
     source: Arc<Stream>,
     scan: Scan,
     plan: QueryPlan,
@@ -37,9 +39,19 @@ enum Scan {
 type Page = Box<dyn FnOnce(&Schema) -> Result<Rows> + Send>;
 
 impl Node {
-    pub(super) async fn query(&self, script: &Script, query: &Query) -> Result<Output> {
+    pub(super) async fn query(
+        &self,
+        caller: &Caller,
+        script: &Script,
+        query: &Query,
+    ) -> Result<Output> {
         let catalog = self.current_catalog().await?;
-        let source = script.stream(&catalog, &query.source)?.clone();
+        let (rights, name) = (self.rights(caller, &catalog)?, script.resolve(&query.source)?);
+        rights.require(Privilege::Select, &name)?;
+        let source = match catalog.streams.find(&name) {
+            Some(source) => source.clone(),
+            None => script.stream(&catalog.visible_to(&rights), &query.source)?.clone(),
+        };
         let plan = script.locate(QueryPlan::new(
             query,
             &source.layout,
@@ -50,7 +62,14 @@ impl Node {
             true => Scan::Table(TableScan::new(&catalog, &source, &plan)),
             false => Scan::Stream(StreamScan::new(self, &catalog, &source).await?),
         };
-        let running = Running { node: self.clone(), source, scan, plan, has_answered: false };
+        let running = Running {
+            node: self.clone(),
+            caller: caller.clone(),
+            source,
+            scan,
+            plan,
+            has_answered: false,
+        };
         Ok(futures::stream::try_unfold(running, Running::next_batch).boxed())
     }
 }
@@ -61,6 +80,7 @@ impl Running {
         if self.has_answered && self.plan.has_ended() {
             return Ok(None);
         }
+        self.node.recent_rights(&self.caller)?.require(Privilege::Select, &self.source.name)?;
         let page = if self.plan.wants_input() { self.next_page().await? } else { None };
         let is_last = match &self.scan {
             Scan::Stream(scan) => scan.has_ended(),

@@ -1,0 +1,379 @@
+//! Every RPC, route and statement, tried by every kind of caller.
+
+use std::{collections::BTreeSet, future::poll_fn};
+
+use arrow_flight::{FlightDescriptor, Ticket, encode::FlightDataEncoderBuilder};
+use futures::{StreamExt, stream};
+use prost::Message;
+use prost_types::FileDescriptorSet;
+use runnel_crds::{Document, Secrets, read_manifest};
+use runnel_language::syntax::{self, Listing, Statement};
+use runnel_model::ipc;
+use runnel_proto::{declare_request::Declaration, *};
+use tonic::{
+    Code,
+    body::Body,
+    codegen::{Service, http},
+    transport::Channel,
+};
+use tonic_reflection::pb::v1::{
+    ServerReflectionRequest, server_reflection_request::MessageRequest,
+};
+
+use crate::{secured::*, support::*};
+
+const FLIGHT: &str = "arrow.flight.protocol.FlightService";
+/// arrow-flight ships no descriptor. A new method fails the build, since its trait must be implemented.
+const FLIGHT_METHODS: &str = "Handshake ListFlights GetFlightInfo PollFlightInfo GetSchema DoGet DoPut DoExchange DoAction ListActions";
+
+/// In the order of their rights.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+enum Who {
+    Nobody,
+    Impostor,
+    Ungranted,
+    Granted,
+    System,
+    /// Comes by the peer port, with a certificate.
+    Operator,
+}
+
+impl Who {
+    const CLIENTS: [Self; 5] =
+        [Self::Nobody, Self::Impostor, Self::Ungranted, Self::Granted, Self::System];
+
+    fn authorization(self) -> Option<String> {
+        let user = format!("{self:?}").to_lowercase();
+        match self {
+            Self::Nobody | Self::Operator => None,
+            Self::Impostor => Some(basic("system", "a guess")),
+            _ => Some(basic(&user, &password_of(&user))),
+        }
+    }
+
+    fn expects(self, least: Self, admitted: Code) -> Code {
+        match self {
+            _ if self >= least => admitted,
+            Self::Nobody | Self::Impostor => Code::Unauthenticated,
+            _ => Code::PermissionDenied,
+        }
+    }
+}
+
+struct Case {
+    path: String,
+    least: Who,
+    /// What those who are let in get.
+    admitted: Code,
+    messages: Vec<Vec<u8>>,
+}
+
+fn case(path: &str, least: Who, admitted: Code, message: impl Message) -> Case {
+    Case { path: path.into(), least, admitted, messages: vec![message.encode_to_vec()] }
+}
+
+/// `manager` is the least who may declare, found and scale.
+async fn cases(who: Who, manager: Who) -> Vec<Case> {
+    use Code::{AlreadyExists, Ok, Unimplemented};
+    use Who::{Granted, Nobody, System, Ungranted};
+    let id = || vec![who as u8; 16].into();
+    let group = if who == System { "of-system" } else { "of-granted" };
+    let member = || Some(Member { group: group.into(), consumer: "c".into(), instance: id() });
+    let owner = || Some(Owner { kind: "Topic".into(), namespace: "n".into(), name: "new".into() });
+    let topic = Declaration::Topic(TopicDeclaration { name: "new".into(), ..Default::default() });
+    let (stream, topics) = (|| "db.rows".into(), || vec!["t".into()]);
+    let rows = ipc::encode(&numbers(0..1)).unwrap();
+    let query = "(scan all from db.rows)";
+    let list = || ServerReflectionRequest {
+        host: String::new(),
+        message_request: Some(MessageRequest::ListServices(String::new())),
+    };
+    let upload = FlightDataEncoderBuilder::new()
+        .with_flight_descriptor(Some(FlightDescriptor::new_path(vec!["db".into(), "rows".into()])))
+        .build(stream::iter([Result::Ok(numbers(0..1))]));
+
+    let mut cases = vec![
+        case("grpc.health.v1.Health/Check", Nobody, Ok, ()),
+        case("grpc.health.v1.Health/Watch", Nobody, Ok, ()),
+        case("grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Ungranted, Ok, list()),
+        case(
+            "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+            Ungranted,
+            Ok,
+            list(),
+        ),
+        case(
+            "runnel.v1.Streams/Write",
+            Granted,
+            Ok,
+            WriteRequest { stream: stream(), rows, writer: id(), sequence: 1, age_ms: 0 },
+        ),
+        case("runnel.v1.Streams/Describe", Granted, Ok, DescribeRequest { stream: stream() }),
+        case("runnel.v1.Streams/Execute", Granted, Ok, execute(query)),
+        case(
+            "runnel.v1.Consumers/Join",
+            Granted,
+            Ok,
+            JoinRequest {
+                member: member(),
+                topics: topics(),
+                session_timeout_ms: 600_000,
+                ..Default::default()
+            },
+        ),
+        case("runnel.v1.Consumers/Heartbeat", Granted, Ok, HeartbeatRequest { member: member() }),
+        case(
+            "runnel.v1.Consumers/Poll",
+            Granted,
+            Ok,
+            PollRequest { member: member(), ..Default::default() },
+        ),
+        case(
+            "runnel.v1.Consumers/Commit",
+            Granted,
+            Ok,
+            CommitRequest { member: member(), commits: Vec::new() },
+        ),
+        case(
+            "runnel.v1.Consumers/Nack",
+            Granted,
+            Ok,
+            NackRequest { member: member(), receipts: Vec::new() },
+        ),
+        case(
+            "runnel.v1.Consumers/Seek",
+            Granted,
+            Ok,
+            SeekRequest { member: member(), topics: topics(), to: "earliest".into() },
+        ),
+        case("runnel.v1.Consumers/Leave", Granted, Ok, LeaveRequest { member: member() }),
+        case("runnel.v1.Cluster/Survey", System, Ok, ()),
+        case("runnel.v1.Cluster/Backup", System, Ok, ()),
+        case("runnel.v1.Cluster/Restore", System, AlreadyExists, ()),
+        case("runnel.v1.Cluster/Found", manager, AlreadyExists, ()),
+        case(
+            "runnel.v1.Cluster/Scale",
+            manager,
+            Ok,
+            ScaleRequest { replicas: 1, replication_factor: None },
+        ),
+        case(
+            "runnel.v1.Resources/Declare",
+            manager,
+            Ok,
+            DeclareRequest { owner: owner(), declaration: Some(topic) },
+        ),
+        case(
+            "runnel.v1.Resources/Release",
+            manager,
+            Ok,
+            ReleaseRequest { owner: owner(), delete: false },
+        ),
+        case("runnel.v1.Resources/Watch", manager, Ok, ()),
+        // It is not served on this port at all.
+        case("runnel.peers.v1.Peers/Ask", manager, Unimplemented, ()),
+        case(&format!("{FLIGHT}/Handshake"), Ungranted, Ok, ()),
+        case(&format!("{FLIGHT}/DoGet"), Granted, Ok, Ticket::new(query)),
+        Case {
+            messages: upload.map(|frame| frame.unwrap().encode_to_vec()).collect().await,
+            ..case(&format!("{FLIGHT}/DoPut"), Granted, Ok, ())
+        },
+    ];
+    for method in [
+        "ListFlights",
+        "GetFlightInfo",
+        "PollFlightInfo",
+        "GetSchema",
+        "DoExchange",
+        "DoAction",
+        "ListActions",
+    ] {
+        cases.push(case(&format!("{FLIGHT}/{method}"), Ungranted, Unimplemented, ()));
+    }
+    cases
+}
+
+fn execute(statements: &str) -> ExecuteRequest {
+    ExecuteRequest { statements: statements.into(), database: String::new() }
+}
+
+fn described_methods() -> BTreeSet<String> {
+    let sets = [
+        FILE_DESCRIPTORS,
+        peers::FILE_DESCRIPTORS,
+        tonic_health::pb::FILE_DESCRIPTOR_SET,
+        tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET,
+        tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
+    ];
+    let mut paths: BTreeSet<_> =
+        FLIGHT_METHODS.split(' ').map(|it| format!("{FLIGHT}/{it}")).collect();
+    for file in sets.into_iter().flat_map(|set| FileDescriptorSet::decode(set).unwrap().file) {
+        for service in &file.service {
+            let path = |method: &str| format!("{}.{}/{method}", file.package(), service.name());
+            paths.extend(service.method.iter().map(|method| path(method.name())));
+        }
+    }
+    paths
+}
+
+struct Scene {
+    _node: Secured,
+    clients: Channel,
+    probes: Channel,
+}
+
+/// The operator sets it up, as it alone can when `flags` say that the node is managed.
+async fn scene(flags: &[&str]) -> Scene {
+    let (authority, peers, http) = (Authority::new("test"), [local_address()], local_address());
+    let node = Secured::peer(&authority, &peers, 0, &[flags, &["--http", &http]].concat());
+    let operator = channel(&peers[0], authority.peer_tls(peers::CERTIFICATE_NAME, &authority));
+    call(&operator, "runnel.v1.Cluster/Found", None, vec![Vec::new()]).await.unwrap();
+
+    let user = |name, fields: &str| user_manifest(name, &password_of(name), fields);
+    let manifests = [
+        user("ungranted", &granting("SELECT, INSERT", "other")),
+        user("granted", &granting("SELECT, INSERT", "rows")),
+        user("system", "system: true"),
+        manifest("Stream", "rows", "database: db, table: rows"),
+        manifest("Topic", "t", "mode: live"),
+        manifest("ConsumerGroup", "of-granted", "topics: [t], user: granted"),
+        manifest("ConsumerGroup", "of-system", "topics: [t]"),
+    ];
+    let mut secrets = Secrets::default();
+    for document in read_manifest(&manifests.join("---\n")).unwrap() {
+        match document {
+            Document::Secret(secret) => secrets.add(*secret),
+            Document::Resource(mut resource) => {
+                secrets.supply_password(&mut resource).unwrap();
+                let request = DeclareRequest {
+                    owner: Some(resource.owner),
+                    declaration: Some(resource.declaration),
+                };
+                call(&operator, "runnel.v1.Resources/Declare", None, vec![request.encode_to_vec()])
+                    .await
+                    .unwrap();
+            }
+            Document::ForKubernetes(object) => panic!("{object} is not for a node"),
+        }
+    }
+    Scene {
+        clients: channel(&node.address, authority.tls()),
+        probes: channel(&http, authority.tls()),
+        _node: node,
+    }
+}
+
+impl Scene {
+    /// All share one connection, which must not lend one caller's login to the next.
+    async fn check(&self, who: Who, Case { path, least, admitted, messages }: Case, what: &str) {
+        let outcome = call(&self.clients, &path, who.authorization().as_deref(), messages).await;
+        let code = outcome.as_ref().map_or_else(tonic::Status::code, |_| Code::Ok);
+        assert_eq!(
+            code,
+            who.expects(least, admitted),
+            "{path} {what} as {who:?}: {:?}",
+            outcome.err()
+        );
+    }
+}
+
+#[tokio::test]
+async fn every_rpc_admits_exactly_those_it_is_for() {
+    for (flags, manager) in [(&[][..], Who::System), (&["--managed"], Who::Operator)] {
+        let scene = scene(flags).await;
+        for who in Who::CLIENTS.into_iter().rev() {
+            let cases = cases(who, manager).await;
+            let tried: BTreeSet<_> = cases.iter().map(|case| case.path.clone()).collect();
+            assert_eq!(tried, described_methods(), "each RPC needs a case");
+            for case in cases {
+                scene.check(who, case, &format!("{flags:?}")).await;
+            }
+        }
+    }
+}
+
+/// It has no catch-all, so that a new statement fails the build until it is tried here.
+fn least_for(statement: &Statement) -> Who {
+    match statement {
+        Statement::Query(_) => Who::Granted,
+        Statement::Define(_)
+        | Statement::Delete(_)
+        | Statement::CreateTopic { .. }
+        | Statement::AlterTopic { .. }
+        | Statement::DropTopic { .. }
+        | Statement::DropSubscription { .. } => Who::System,
+        Statement::Show(
+            Listing::Topics(None)
+            | Listing::Subscriptions { topic: None, .. }
+            | Listing::Streams
+            | Listing::Users
+            | Listing::Names(_),
+        ) => Who::Ungranted,
+        Statement::Show(
+            Listing::Topics(Some(_))
+            | Listing::CreateTopic(_)
+            | Listing::Subscriptions { topic: Some(_), .. }
+            | Listing::Columns(_)
+            | Listing::Details(_),
+        ) => Who::Granted,
+    }
+}
+
+#[tokio::test]
+async fn every_statement_admits_exactly_those_it_is_for_on_both_protocols() {
+    let scene = scene(&[]).await;
+    let statements = [
+        "(scan all from db.rows)",
+        "db.copy := db.rows -> (store stream)",
+        "delete(db.copy)",
+        "CREATE TOPIC made",
+        "ALTER TOPIC made WITH ('table' = 'rows')",
+        "DROP TOPIC made",
+        "DROP SUBSCRIPTION IF EXISTS gone",
+        "SHOW TOPICS",
+        "SHOW TOPIC t",
+        "SHOW CREATE TOPIC t",
+        "SHOW SUBSCRIPTIONS",
+        "SHOW SUBSCRIPTIONS DETAILS ON t",
+        "SHOW STREAMS",
+        "SHOW USERS",
+        "DESCRIBE db.rows",
+        "list()",
+        "show(db.rows)",
+    ];
+    for is_flight in [false, true] {
+        for text in statements {
+            let statement = &syntax::parse(text).unwrap()[0];
+            for who in Who::CLIENTS {
+                let (mut least, mut admitted) = (least_for(statement), Code::Ok);
+                // What a user may not see does not exist for it.
+                if who == Who::Ungranted && least > who && matches!(statement, Statement::Show(_)) {
+                    (least, admitted) = (who, Code::NotFound);
+                }
+                let case = match is_flight {
+                    true => case(&format!("{FLIGHT}/DoGet"), least, admitted, Ticket::new(text)),
+                    false => case("runnel.v1.Streams/Execute", least, admitted, execute(text)),
+                };
+                scene.check(who, case, text).await;
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_http_port_has_the_two_probes_for_anyone_and_nothing_else() {
+    let mut scene = scene(&[]).await;
+    for (path, is_served) in
+        [("/healthz", true), ("/readyz", true), ("/", false), ("/runnel.v1.Cluster/Survey", false)]
+    {
+        for who in Who::CLIENTS {
+            let mut request = http::Request::get(path).body(Body::empty()).unwrap();
+            request.headers_mut().extend(
+                who.authorization().map(|it| (http::header::AUTHORIZATION, it.parse().unwrap())),
+            );
+            poll_fn(|context| scene.probes.poll_ready(context)).await.unwrap();
+            let status = scene.probes.call(request).await.unwrap().status();
+            assert_eq!(status.as_u16(), if is_served { 200 } else { 404 }, "{path} as {who:?}");
+        }
+    }
+}

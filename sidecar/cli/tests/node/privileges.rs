@@ -1,0 +1,189 @@
+//! Grants, what a user sees, and whose a group is.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use runnel_client::{Consumer, Reason};
+use serde_json::json;
+
+use crate::{secured::*, support::*};
+
+/// With `db.rows`, `db.payroll`, a live topic `t` on both, and `ada`, who may read the first.
+fn scene(topic_fields: &str) -> Secured {
+    let node = Secured::start();
+    node.declare_rows("partitions: 2");
+    node.declare_source("payroll", "");
+    node.apply("Topic", "t", &format!("mode: live, {topic_fields}")).rows();
+    node.user("ada", &granting("SELECT", "rows"));
+    node
+}
+
+async fn drained(consumer: &mut Consumer) -> Vec<i64> {
+    sorted(numbers_in(&drain(consumer).await))
+}
+
+async fn refusal(consumer: &mut Consumer) -> Reason {
+    consumer.poll(Duration::ZERO).await.unwrap_err().reason()
+}
+
+#[tokio::test]
+async fn what_a_user_may_not_read_is_skipped_and_counted_from_its_next_poll() {
+    let node = scene("");
+    let mut consumer = node.consumer_as("ada", "g", "t").await.unwrap();
+    node.write([numbers(0..3)]).await;
+    node.write_source("payroll", "1,a,x,100 2,b,x,101");
+    assert_eq!(drained(&mut consumer).await, [0, 1, 2]);
+
+    node.user("ada", &granting("SELECT", "payroll"));
+    node.write([numbers(3..7)]).await;
+    node.write_source("payroll", "3,a,x,102");
+    assert_eq!(drained(&mut consumer).await, [102]);
+
+    let figures = node.subscription("g");
+    assert_eq!(
+        ["SkippedRows", "CommittedRows", "LagRows"].map(|it| figures[it].as_u64().unwrap()),
+        [6, 4, 0]
+    );
+    consumer.seek("earliest").await.unwrap();
+    assert_eq!(drained(&mut consumer).await, [100, 101, 102]);
+}
+
+#[tokio::test]
+async fn a_snapshot_ends_past_skipped_streams_tables_and_samples() {
+    let node = scene("");
+    node.sql("latest := payroll -> (store table by id)");
+    node.write([numbers(0..1)]).await;
+    node.write_source("payroll", "1,a,x,100 2,b,x,101");
+    node.await_pipelines();
+    node.sql("CREATE TOPIC plain; CREATE TOPIC sampled WITH ('processor' = 'changing-value-sampling-processor')");
+    for topic in ["plain", "sampled"] {
+        let read = node.run_as("ada", &["consume", "--topic", topic, "--group", topic], "").rows();
+        assert_eq!(column(&read, "n"), [0]);
+        let figures = node.subscription(topic);
+        assert_eq!((&figures["State"], &figures["SkippedRows"]), (&json!("Completed"), &json!(4)));
+    }
+}
+
+#[tokio::test]
+async fn with_report_the_poll_fails_and_progress_stays_until_the_grant_comes() {
+    let node = scene("ifNoPrivileges: report");
+    let mut consumer = node.consumer_as("ada", "g", "t").await.unwrap();
+    node.write([numbers(0..2)]).await;
+    node.write_source("payroll", "1,a,x,100");
+    let error = consumer.poll(Duration::ZERO).await.unwrap_err();
+    assert!(error.to_string().contains("lacks SELECT on db.payroll"), "{error}");
+    assert_eq!(node.subscription("g")["LagRows"], 3);
+
+    node.user("ada", &granting("SELECT", "*"));
+    assert_eq!(drained(&mut consumer).await, [0, 1, 100]);
+}
+
+#[tokio::test]
+async fn a_revocation_reaches_a_waiting_poll_an_open_writer_and_a_running_query() {
+    let node = scene("table: rows, ifNoPrivileges: report");
+    node.user("ada", &granting("SELECT, INSERT", "*"));
+    let client = node.client_as("ada").await;
+    let (mut writer, mut consumer) =
+        (client.writer(), node.consumer_as("ada", "g", "t").await.unwrap());
+    for batch in 0..40 {
+        writer.send("db.big", &numbers(batch * 50_000..(batch + 1) * 50_000)).await.unwrap();
+    }
+    writer.flush().await.unwrap();
+    // On a connection of its own, whose window it fills.
+    let mut pages = Box::pin(
+        node.client_as("ada").await.execute("(scan all from db.big)", None).await.unwrap(),
+    );
+    pages.next().await.unwrap().unwrap();
+    let waiting = tokio::spawn(async move { consumer.poll(PATIENCE).await });
+    tokio::task::yield_now().await;
+
+    node.user("ada", "");
+
+    assert_eq!(waiting.await.unwrap().unwrap_err().reason(), Reason::PermissionDenied);
+    writer.send("db.big", &numbers(0..1)).await.unwrap();
+    assert_eq!(writer.flush().await.unwrap_err().reason(), Reason::PermissionDenied);
+    let last = pages.collect::<Vec<_>>().await.pop().unwrap();
+    assert_eq!(last.unwrap_err().reason(), Reason::PermissionDenied);
+}
+
+#[test]
+fn insert_may_create_a_stream_but_not_read_it_and_select_cannot_write() {
+    let node = scene("");
+    node.user("bob", &granting("INSERT", "new"));
+    node.run_as("bob", &["write", "db.new"], "n\n1\n").rows();
+    node.sql_as("bob", "(scan all from new)").fails_with("lacks SELECT on db.new");
+    node.run_as("bob", &["write", "db.newer"], "n\n1\n").fails_with("lacks INSERT on db.newer");
+    node.run_as("ada", &["write", "db.rows"], "n\n1\n").fails_with("lacks INSERT on db.rows");
+    assert_eq!(node.sql("SHOW STREAMS").len(), 3);
+}
+
+#[tokio::test]
+async fn no_listing_or_hint_names_what_a_user_may_not_see() {
+    let node = scene("");
+    node.user("ada", "grants: [{privileges: [SELECT], database: db, table: rows}, {privileges: [SELECT], database: db, table: payrol}]");
+    node.user("payroll-clerk", "");
+    node.sql("CREATE TOPIC payroll; payroll_copy := rows -> (store stream)");
+    let _others = node.consumer("payroll", "t").await;
+    let _own = node.consumer_as("ada", "g", "t").await.unwrap();
+
+    for listing in [
+        "SHOW TOPICS",
+        "SHOW SUBSCRIPTIONS DETAILS",
+        "SHOW STREAMS",
+        "SHOW USERS",
+        "list()",
+        "show(rows)",
+    ] {
+        let rows = node.sql_as("ada", listing).rows();
+        assert!(rows.len() == 1 && !rows[0].to_string().contains("payroll"), "{listing}: {rows:?}");
+    }
+    let mistakes =
+        ["(scan all from payrol)", "DESCRIBE payrol", "show(payrol)", "SHOW TOPIC payrol"];
+    let errors = mistakes.map(|text| node.sql_as("ada", text).stderr);
+    let joining = node.consumer_as("ada", "g", "payrol").await.unwrap_err().to_string();
+    for error in errors.iter().chain([&joining]) {
+        assert!(error.contains("there is no") && !error.contains("payroll"), "{error}");
+    }
+    node.sql_as("ada", "DESCRIBE rowz").fails_with(r#"did you mean "db.rows"?"#);
+    let [there, absent] = ["payroll", "nothing"]
+        .map(|it| node.sql_as("ada", &format!("(scan all from {it})")).stderr.replace(it, ""));
+    assert_eq!(there, absent);
+}
+
+#[tokio::test]
+async fn the_first_consumer_binds_a_group_until_its_subscriptions_are_dropped() {
+    let mut node = scene("");
+    node.user("bob", "");
+    node.consumer_as("ada", "g", "t").await.unwrap().close().await.unwrap();
+    node.run(&["apply", "-f", "-"], user_manifest("ada", "another", "")).rows();
+    node.user("ada", "");
+    node.restart();
+    for other in ["bob", "root"] {
+        let error = node.consumer_as(other, "g", "t").await.unwrap_err();
+        assert!(error.to_string().contains("bound to another user"), "{error}");
+    }
+    let mut first = node.consumer_as("ada", "g", "t").await.unwrap();
+
+    node.sql(&format!("DROP SUBSCRIPTION {}", node.subscription("g")["SubscriptionID"]));
+    let _second = node.consumer_as("bob", "g", "t").await.unwrap();
+    assert_eq!(refusal(&mut first).await, Reason::PermissionDenied);
+}
+
+#[tokio::test]
+async fn a_declared_group_follows_its_user_and_keeps_the_last_one() {
+    let node = scene("");
+    node.user("bob", "");
+    node.apply("ConsumerGroup", "g", "topics: [t]").rows();
+    let mut of_root = node.consumer("g", "t").await;
+    let error = node.consumer_as("ada", "g", "t").await.unwrap_err();
+    assert!(error.to_string().contains("spec.user"), "{error}");
+
+    node.apply("ConsumerGroup", "g", "topics: [t], user: ada").rows();
+    assert_eq!(refusal(&mut of_root).await, Reason::PermissionDenied);
+    node.delete("ConsumerGroup", "g", "topics: [t]").rows();
+    assert_eq!(
+        node.consumer_as("bob", "g", "t").await.unwrap_err().reason(),
+        Reason::PermissionDenied
+    );
+    node.consumer_as("ada", "g", "t").await.unwrap();
+}

@@ -1,0 +1,78 @@
+//! From a name and a password to a [`Caller`].
+
+use std::net::IpAddr;
+
+use runnel_model::{Label, Password, ROOT_USER};
+
+use super::{Caller, PasswordHash};
+use crate::{
+    Error, Gate,
+    error::{Result, error},
+};
+
+pub(crate) struct Credentials {
+    user: Label,
+    password: Password,
+}
+
+impl Credentials {
+    /// What no user could have as a name or a password is wrong like any other.
+    pub(crate) fn new(user: &str, password: &str) -> Result<Self> {
+        let both = user.parse().ok().zip(password.parse().ok());
+        both.map(|(user, password)| Self { user, password }).ok_or_else(wrong)
+    }
+}
+
+impl Gate {
+    pub(crate) async fn log_in(
+        &self,
+        source: IpAddr,
+        credentials: Option<Credentials>,
+    ) -> Result<Caller> {
+        let security = &self.settings().security;
+        match credentials {
+            None if security.is_open() => Ok(Caller::trusted()),
+            None => Err(error!(Unauthenticated, "this node wants a user and a password")),
+            Some(given) if security.is_open() && *given.user == *ROOT_USER => Ok(Caller::trusted()),
+            Some(given) => {
+                security.throttle.attempt(source, &given.user, self.check(source, &given)).await
+            }
+        }
+    }
+
+    async fn check(&self, source: IpAddr, given: &Credentials) -> Result<Caller> {
+        let (Credentials { user, password }, security) = (given, &self.settings().security);
+        let hash = self.hash_of(user).await?;
+        let is_known = |hash: &PasswordHash| security.passwords.is_known(user, password, hash);
+        let is_right = hash.as_ref().is_some_and(is_known) || {
+            let _turn = security.throttle.turn_to_hash(source).await?;
+            security.passwords.verify(user, password, hash.as_ref()).await?
+        };
+        match hash {
+            Some(hash) if is_right => Ok(Caller::new(user.clone(), &hash)),
+            known => {
+                // A name that is nobody's may be a password that was typed in the wrong place.
+                let user = known.map(|_| &**user);
+                tracing::warn!(%source, user, "refused a login");
+                Err(wrong())
+            }
+        }
+    }
+
+    /// Root can log in to a node that has no cluster, or whose cluster has no majority.
+    async fn hash_of(&self, user: &Label) -> Result<Option<PasswordHash>> {
+        if **user == *ROOT_USER {
+            let file = self.settings().security.root_password.as_ref();
+            return Ok(file.map(|file| (*file.current()).clone()));
+        }
+        // The cause would name nodes.
+        let catalog = async { self.member()?.current_catalog().await }.await.map_err(|_| {
+            error!(Unavailable, "the cluster is unavailable, so the login cannot be checked")
+        })?;
+        Ok(catalog.users.find(user).and_then(|user| user.password.clone()))
+    }
+}
+
+fn wrong() -> Error {
+    error!(Unauthenticated, "the user or the password is wrong")
+}

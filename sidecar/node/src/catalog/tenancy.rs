@@ -1,0 +1,61 @@
+//! The rules that keep a group to one user.
+
+use runnel_model::Label;
+
+use super::{Catalog, Draft, Tenancy};
+use crate::{
+    access::Rights,
+    error::{Result, error},
+};
+
+impl Catalog {
+    /// SYSTEM makes no exception, or an administrator's look would take another's messages.
+    pub(crate) fn check_tenant(&self, group: &Label, rights: &Rights) -> Result<()> {
+        if self.tenancies.find(group).is_none_or(|tenancy| tenancy.admits(rights)) {
+            return Ok(());
+        }
+        let user = rights.user();
+        Err(match self.groups.find(group) {
+            Some(_) => error!(
+                PermissionDenied,
+                "group {group:?} is not for user {user:?}; set its ConsumerGroup's spec.user, or use another group"
+            ),
+            None => error!(
+                PermissionDenied,
+                "group {group:?} is bound to another user than {user:?}; use another group, or have its subscriptions dropped"
+            ),
+        })
+    }
+}
+
+impl Tenancy {
+    pub(super) fn admits(&self, rights: &Rights) -> bool {
+        self.user.as_ref().map_or(rights.is_system(), |user| **user == *rights.user())
+    }
+}
+
+impl Draft {
+    /// Binds the group to this user if it is nobody's yet.
+    pub(crate) fn occupy_group(&mut self, group: &Label, user: &Label) {
+        if self.tenancies.find(group).is_none() {
+            self.bind_group(group, Some(user.clone()));
+        }
+    }
+
+    pub(super) fn bind_group(&mut self, group: &Label, user: Option<Label>) {
+        let known = self.tenancies.find(group).map(|tenancy| tenancy.id);
+        let id = known.unwrap_or_else(|| self.next_id());
+        self.put(Tenancy { id, group: group.clone(), user });
+    }
+
+    pub(super) fn unbind_unused(&mut self, groups: impl IntoIterator<Item = Label>) {
+        for group in groups {
+            if self.groups.find(&group).is_none()
+                && !self.subscriptions.iter().any(|subscription| subscription.group == group)
+                && let Some(id) = self.tenancies.find(&group).map(|tenancy| tenancy.id)
+            {
+                self.remove(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Accepting connections, and what is known of each.
+
+use std::{
+    io::{self, IoSlice},
+    net::IpAddr,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use axum::http::HeaderValue;
+use futures::{FutureExt, Stream, StreamExt, future, future::BoxFuture};
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+use tonic::transport::server::{Connected, TcpIncoming};
+
+use crate::{Security, access::Caller};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The first byte of every TLS handshake.
+const TLS_HANDSHAKE: u8 = 0x16;
+/// How much is read from a stranger at a time. HTTP/2's windows would let in megabytes.
+const RATION_BYTES: usize = 64 << 10;
+/// Time for the requests in one ration to reach the guard.
+const RATION_PAUSE: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Port {
+    Clients,
+    Peers,
+}
+
+/// What the requests of one connection share.
+pub(super) struct Link {
+    pub(super) source: IpAddr,
+    /// It came without TLS to a port that has it, and is kept only to be told so.
+    pub(super) lacks_tls: bool,
+    /// The last `authorization` that was right, which spares later calls the throttle.
+    pub(super) login: Mutex<Option<(Option<HeaderValue>, Caller)>>,
+    /// Has a receiver for each login under way.
+    logins: watch::Sender<()>,
+}
+
+impl Link {
+    /// While the result lives, a stranger's connection gets no further ration.
+    pub(super) fn hold_reading(&self) -> impl Send + use<> {
+        self.logins.subscribe()
+    }
+}
+
+pub(super) struct Connection {
+    socket: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    link: Arc<Link>,
+    /// None once somebody has logged in, or if nobody needs to.
+    ration: Option<Ration>,
+}
+
+enum Ration {
+    Left(usize),
+    Awaited(BoxFuture<'static, ()>),
+}
+
+/// Handshakes run side by side, so that a silent caller holds up no other.
+pub(super) fn accept(
+    listener: TcpListener,
+    port: Port,
+    security: Security,
+) -> impl Stream<Item = io::Result<Connection>> {
+    let open = move |socket: io::Result<TcpStream>| {
+        let security = security.clone();
+        async move {
+            let socket = socket?;
+            let source = socket.peer_addr()?.ip().to_canonical();
+            let opening = Connection::open(socket, source, port, &security);
+            timeout(HANDSHAKE_TIMEOUT, opening).await?.inspect_err(|error| {
+                tracing::debug!(%source, %error, "a TLS handshake failed");
+            })
+        }
+    };
+    let sockets = TcpIncoming::from(listener).with_nodelay(Some(true));
+    sockets.map(open).buffer_unordered(usize::MAX).filter(|it| future::ready(it.is_ok()))
+}
+
+impl Connection {
+    async fn open(
+        socket: TcpStream,
+        source: IpAddr,
+        port: Port,
+        security: &Security,
+    ) -> io::Result<Self> {
+        let wants_tls = port == Port::Clients && security.has_tls();
+        let socket = match &security.peer_tls {
+            Some(tls) if port == Port::Peers => {
+                Either::Right(tls.current().accept(socket).await?.into())
+            }
+            _ if wants_tls && speaks_tls(&socket).await? => {
+                Either::Right(security.accept_client(socket).await?.into())
+            }
+            _ => Either::Left(socket),
+        };
+        let link = Link {
+            source,
+            lacks_tls: wants_tls && matches!(socket, Either::Left(_)),
+            login: Mutex::default(),
+            logins: watch::Sender::default(),
+        };
+        let is_stranger = port == Port::Clients && !security.is_open();
+        Ok(Self {
+            socket,
+            link: link.into(),
+            ration: is_stranger.then_some(Ration::Left(RATION_BYTES)),
+        })
+    }
+
+    fn poll_ration(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        if let Some(Ration::Left(0)) = self.ration {
+            let link = self.link.clone();
+            let logins_over = async move {
+                sleep(RATION_PAUSE).await;
+                link.logins.closed().await;
+            };
+            let is_stranger = self.link.login.lock().is_none();
+            self.ration = is_stranger.then(|| Ration::Awaited(logins_over.boxed()));
+        }
+        if let Some(Ration::Awaited(logins_over)) = &mut self.ration {
+            ready!(logins_over.poll_unpin(context));
+            self.ration = Some(Ration::Left(RATION_BYTES));
+        }
+        Poll::Ready(())
+    }
+}
+
+async fn speaks_tls(socket: &TcpStream) -> io::Result<bool> {
+    let mut first = [0];
+    socket.peek(&mut first).await.map(|_| first == [TLS_HANDSHAKE])
+}
+
+impl Connected for Connection {
+    type ConnectInfo = Arc<Link>;
+
+    fn connect_info(&self) -> Arc<Link> {
+        self.link.clone()
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        ready!(self.poll_ration(context));
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?;
+        if let Some(Ration::Left(bytes)) = &mut self.ration {
+            *bytes = bytes.saturating_sub(buffer.filled().len() - before);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.socket.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(context)
+    }
+}

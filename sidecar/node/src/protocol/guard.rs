@@ -1,0 +1,134 @@
+//! Finds out who is calling, from a request's headers and before any of its body is read.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Extension, Request, State},
+    http::{HeaderValue, StatusCode, header::AUTHORIZATION},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use tonic::Status;
+
+use super::connection::Link;
+use crate::{
+    Gate,
+    access::{Caller, Credentials},
+    error::{Result, error},
+};
+
+const LACKS_TLS: &str = "this node wants TLS; use an https:// address";
+
+enum Audience {
+    Anyone,
+    /// What each may do is decided where the data is touched.
+    Users,
+    System,
+    /// Users with SYSTEM stand in where there is no operator.
+    Operator,
+}
+
+impl Audience {
+    /// A service that is not named here is closed to clients.
+    fn of(path: &str) -> Self {
+        match path.trim_start_matches('/').split_once('/').unwrap_or_default() {
+            ("grpc.health.v1.Health", _) => Self::Anyone,
+            (
+                "runnel.v1.Streams"
+                | "runnel.v1.Consumers"
+                | "arrow.flight.protocol.FlightService"
+                | "grpc.reflection.v1.ServerReflection"
+                | "grpc.reflection.v1alpha.ServerReflection",
+                _,
+            ) => Self::Users,
+            ("runnel.v1.Cluster", "Survey" | "Backup" | "Restore") => Self::System,
+            _ => Self::Operator,
+        }
+    }
+}
+
+pub(super) async fn guard_grpc(
+    State(gate): State<Gate>,
+    Extension(link): Extension<Arc<Link>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let audience = Audience::of(request.uri().path());
+    match admit(&gate, &link, audience, request.headers().get(AUTHORIZATION)).await {
+        Ok(caller) => {
+            caller.map(|caller| request.extensions_mut().insert(caller));
+            next.run(request).await
+        }
+        Err(refusal) => Status::from(refusal).into_http(),
+    }
+}
+
+/// The probes are all that there is, and anyone may ask them.
+pub(super) async fn guard_http(
+    Extension(link): Extension<Arc<Link>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    match link.lacks_tls {
+        true => (StatusCode::BAD_REQUEST, format!("{LACKS_TLS}\n")).into_response(),
+        false => next.run(request).await,
+    }
+}
+
+async fn admit(
+    gate: &Gate,
+    link: &Link,
+    audience: Audience,
+    authorization: Option<&HeaderValue>,
+) -> Result<Option<Caller>> {
+    if link.lacks_tls {
+        return Err(error!(Invalid, "{LACKS_TLS}"));
+    }
+    if let Audience::Anyone = audience {
+        return Ok(None);
+    }
+    let caller = identify(gate, link, authorization).await?;
+    match audience {
+        Audience::Anyone | Audience::Users => {}
+        Audience::Operator if gate.settings().is_managed => {
+            return Err(error!(
+                PermissionDenied,
+                "only this cluster's operator may do that; change its resources with kubectl"
+            ));
+        }
+        Audience::System | Audience::Operator => gate.recent_rights(&caller)?.require_system()?,
+    }
+    Ok(Some(caller))
+}
+
+async fn identify(gate: &Gate, link: &Link, authorization: Option<&HeaderValue>) -> Result<Caller> {
+    // The comparison's timing is no secret from the connection that sent both.
+    if let Some((proven, caller)) = &*link.login.lock()
+        && proven.as_ref() == authorization
+        && gate.recent_rights(caller).is_ok()
+    {
+        return Ok(caller.clone());
+    }
+    let _held = link.hold_reading();
+    let caller = gate.log_in(link.source, authorization.map(credentials).transpose()?).await?;
+    *link.login.lock() = Some((authorization.cloned(), caller.clone()));
+    Ok(caller)
+}
+
+/// `Bearer` is what Flight's clients send after their handshake. Some of them leave out the padding.
+fn credentials(authorization: &HeaderValue) -> Result<Credentials> {
+    let decode = || {
+        let (scheme, encoded) = authorization.to_str().ok()?.split_once(' ')?;
+        ["basic", "bearer"].into_iter().find(|it| scheme.eq_ignore_ascii_case(it))?;
+        let bytes = BASE64_STANDARD_NO_PAD.decode(encoded.trim().trim_end_matches('=')).ok()?;
+        String::from_utf8(bytes).ok()
+    };
+    match decode().as_deref().and_then(|text| text.split_once(':')) {
+        Some((user, password)) => Credentials::new(user, password),
+        None => Err(error!(
+            Unauthenticated,
+            "the authorization must be \"Basic\" and then user:password in Base64"
+        )),
+    }
+}
