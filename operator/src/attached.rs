@@ -7,19 +7,23 @@ use kube::{
     Resource, ResourceExt,
     api::{Patch, PatchParams},
     runtime::{
+        Controller,
         controller::Action,
         reflector::{ObjectRef, Store},
     },
 };
 use runnel_crds::{Attached, DeletionPolicy};
-use runnel_proto::{self as proto, DeclareRequest, ReleaseRequest};
+use runnel_proto::{
+    self as proto, DeclareRequest, ReleaseRequest, ResourceStatus, declare_request::Declaration,
+};
 use serde_json::json;
 use tonic::Status;
 
 use crate::{
-    controller::{self, ClusterName, Context, Error, Guarded, api_for},
+    controller::{self, ClusterName, Context, Error, Failure, Guarded, api_for},
     events,
     links::{Connection, Event},
+    orphans,
     status::{Problem, Reason},
 };
 
@@ -27,11 +31,24 @@ use crate::{
 const FINALIZER: &str = "runnel.dev/release";
 
 pub(crate) async fn run<K: Attached>(context: &Arc<Context>) {
-    let controller = controller::new::<K>(&context.client);
-    let store = controller.store();
+    run_with(controller::new::<K>(&context.client), context, reconcile).await;
+}
+
+pub(crate) async fn run_with<K, F>(
+    controller: Controller<Guarded<K>>,
+    context: &Arc<Context>,
+    reconcile: fn(K, Arc<Context>) -> F,
+) where
+    K: Attached,
+    F: Future<Output = Result<Action, Error>> + Send + 'static,
+{
+    let (store, sweep) = (controller.store(), orphans::sweep(controller.store(), context));
     let triggers =
         context.links.events().flat_map(move |event| stream::iter(affected(&store, &event)));
-    controller::run(controller.reconcile_on(triggers), context, reconcile).await;
+    tokio::select! {
+        () = controller::run(controller.reconcile_on(triggers), context, reconcile) => {}
+        () = sweep => {}
+    }
 }
 
 fn affected<K: Attached>(store: &Store<Guarded<K>>, event: &Event) -> Vec<ObjectRef<Guarded<K>>> {
@@ -55,15 +72,7 @@ async fn reconcile<K: Attached>(resource: K, context: Arc<Context>) -> Result<Ac
     if resource.meta().deletion_timestamp.is_some() {
         return finalize(&resource, &context).await;
     }
-    let mut node = match admit(&resource, &context).and_then(|cluster| connect(&cluster, &context))
-    {
-        Ok(connection) => connection.resources(),
-        Err(problem) => return report(&resource, &context, problem).await,
-    };
-    set_finalizer(&resource, &context, true).await?;
-    let request =
-        DeclareRequest { owner: Some(resource.owner()), declaration: Some(resource.declaration()) };
-    match node.declare(request).await.map(tonic::Response::into_inner) {
+    match declare(&resource, resource.declaration(), &context).await {
         Ok(status) => {
             let (problem, figures) =
                 (status.problem.map(Problem::from), status.figures.and_then(K::figures));
@@ -76,16 +85,35 @@ async fn reconcile<K: Attached>(resource: K, context: Arc<Context>) -> Result<Ac
             };
             context.status.write_and_then(&resource, problem, figures, tell).await
         }
-        Err(status) => report(&resource, &context, refusal(&status)).await,
+        Err(Failure::Refused(problem)) => report(&resource, &context, problem).await,
+        Err(Failure::Error(error)) => Err(error),
     }
 }
 
-async fn finalize<K: Attached>(resource: &K, context: &Context) -> Result<Action, Error> {
+pub(crate) async fn declare<K: Attached>(
+    resource: &K,
+    declaration: Declaration,
+    context: &Context,
+) -> Result<ResourceStatus, Failure> {
+    let connection = admit(resource, context).and_then(|cluster| connect(&cluster, context));
+    let mut node = connection.map_err(Failure::Refused)?.resources();
+    set_finalizer(resource, context, true).await.map_err(Failure::Error)?;
+    let request = DeclareRequest { owner: Some(resource.owner()), declaration: Some(declaration) };
+    let answer = node.declare(request).await;
+    answer.map(tonic::Response::into_inner).map_err(|status| Failure::Refused(refusal(&status)))
+}
+
+pub(crate) async fn finalize<K: Attached>(
+    resource: &K,
+    context: &Context,
+) -> Result<Action, Error> {
     let name = cluster_of(resource);
     let cluster = context.clusters.get(&name.object());
     let is_staying = cluster.is_some_and(|cluster| cluster.meta().deletion_timestamp.is_none());
     if is_staying && has_finalizer(resource) {
-        let delete = resource.deletion_policy() == DeletionPolicy::Delete;
+        // A namespace that is no longer allowed can let go of data, but not destroy it.
+        let delete = resource.deletion_policy() == DeletionPolicy::Delete
+            && admit(resource, context).is_ok();
         let release = async {
             let request = ReleaseRequest { owner: Some(resource.owner()), delete };
             connect(&name, context)?
@@ -101,7 +129,7 @@ async fn finalize<K: Attached>(resource: &K, context: &Context) -> Result<Action
     set_finalizer(resource, context, false).await.map(|()| Action::await_change())
 }
 
-fn cluster_of(resource: &impl Attached) -> ClusterName {
+pub(crate) fn cluster_of(resource: &impl Attached) -> ClusterName {
     match resource.cluster().split_once('/') {
         Some((namespace, name)) => ClusterName { namespace: namespace.into(), name: name.into() },
         None => ClusterName { name: resource.cluster().into(), ..ClusterName::of(resource) },
@@ -109,8 +137,13 @@ fn cluster_of(resource: &impl Attached) -> ClusterName {
 }
 
 /// The resource's cluster, if it exists and takes resources from this namespace.
-fn admit(resource: &impl Attached, context: &Context) -> Result<ClusterName, Problem> {
+pub(crate) fn admit<K: Attached>(resource: &K, context: &Context) -> Result<ClusterName, Problem> {
     let (name, namespace) = (cluster_of(resource), resource.namespace().unwrap_or_default());
+    if namespace != name.namespace && !K::MAY_BE_IN_ANOTHER_NAMESPACE {
+        let message =
+            format!("a {} must be in the namespace of StorageCluster {name}", K::kind(&()));
+        return Err(Reason::NamespaceNotAllowed.because(message));
+    }
     let cluster = context.clusters.get(&name.object());
     let Some(Ok(cluster)) = cluster.as_ref().map(|cluster| &cluster.0) else {
         return Err(Reason::WaitingForCluster
@@ -132,7 +165,7 @@ fn connect(cluster: &ClusterName, context: &Context) -> Result<Connection, Probl
 }
 
 /// Keeps the last figures, which say more than none.
-async fn report<K: Attached>(
+pub(crate) async fn report<K: Attached>(
     resource: &K,
     context: &Context,
     problem: Problem,

@@ -1,6 +1,6 @@
 //! What the controllers of all kinds share.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::{
@@ -15,9 +15,16 @@ use kube::{
 };
 use runnel_crds::{Reported, StorageCluster};
 
-use crate::{links::Links, status::StatusWriter};
+use runnel_proto::{GRPC_PORT, PEER_PORT};
+
+use crate::{
+    certificates,
+    links::Links,
+    status::{Problem, Reason, StatusWriter},
+};
 
 pub(crate) const FIELD_MANAGER: &str = "runnel-operator";
+pub(crate) const CLUSTER_LABEL: &str = "runnel.dev/cluster";
 /// How soon a resource is looked at again when no event is sure to come for it.
 pub(crate) const RETRY: Duration = Duration::from_secs(5);
 
@@ -45,9 +52,9 @@ impl Context {
     ) -> Self {
         Self {
             status: StatusWriter::new(client.clone()),
+            links: Links::new(client.clone()),
             client,
             clusters,
-            links: Links::new(),
             node_image,
         }
     }
@@ -68,8 +75,22 @@ impl ClusterName {
         ObjectRef::new(&self.name).within(&self.namespace)
     }
 
+    /// None of the cluster's own: a GitOps tool would take a child that had them for its own.
+    pub(crate) fn labels(&self) -> BTreeMap<String, String> {
+        let labels = [
+            (CLUSTER_LABEL, &*self.name),
+            ("app.kubernetes.io/name", "runnel"),
+            ("app.kubernetes.io/managed-by", FIELD_MANAGER),
+        ];
+        labels.map(|(key, value)| (key.into(), value.into())).into()
+    }
+
     pub(crate) fn endpoint(&self) -> String {
-        format!("http://{}.{}.svc:{}", self.name, self.namespace, runnel_proto::GRPC_PORT)
+        format!("https://{}.{}.svc:{GRPC_PORT}", self.name, self.namespace)
+    }
+
+    pub(crate) fn peer_endpoint(&self) -> String {
+        format!("https://{}.{}.svc:{PEER_PORT}", self.name, self.namespace)
     }
 
     pub(crate) fn headless_service(&self) -> String {
@@ -78,7 +99,19 @@ impl ClusterName {
 
     pub(crate) fn node_endpoint(&self, ordinal: i32) -> String {
         let (Self { namespace, name }, service) = (self, self.headless_service());
-        format!("http://{name}-{ordinal}.{service}.{namespace}.svc:{}", runnel_proto::GRPC_PORT)
+        format!("https://{name}-{ordinal}.{service}.{namespace}.svc:{PEER_PORT}")
+    }
+
+    pub(crate) fn root_secret(&self) -> String {
+        format!("{}-root", self.name)
+    }
+
+    pub(crate) fn authority_secret(&self) -> String {
+        format!("{}-authority", self.name)
+    }
+
+    pub(crate) fn certificates_secret(&self) -> String {
+        format!("{}-node-certificates", self.name)
     }
 }
 
@@ -94,8 +127,31 @@ pub(crate) enum Error {
     Kubernetes(#[from] kube::Error),
     #[error("cannot build a child: {0}")]
     Build(#[from] serde_json::Error),
+    #[error(transparent)]
+    Certificate(#[from] certificates::Error),
     #[error("it took longer than {RECONCILE_TIMEOUT:?}")]
     TimedOut,
+}
+
+pub(crate) enum Failure {
+    /// Something that the user should see in the status.
+    Refused(Problem),
+    Error(Error),
+}
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        match error.into() {
+            Error::Kubernetes(kube::Error::Api(status)) if status.is_invalid() => {
+                Self::Refused(Reason::InvalidSpec.because(&status.message))
+            }
+            // A quota, an admission policy, or a namespace that is being deleted.
+            Error::Kubernetes(kube::Error::Api(status)) if status.is_forbidden() => {
+                Self::Refused(Reason::WaitingForNodes.because(&status.message))
+            }
+            error => Self::Error(error),
+        }
+    }
 }
 
 pub(crate) fn new<K: Reported>(client: &Client) -> Controller<Guarded<K>> {

@@ -1,12 +1,13 @@
 //! One connection to each cluster, with a stream on which it tells what has changed.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::{Stream, StreamExt};
+use kube::Client;
 use parking_lot::Mutex;
 use runnel_proto::{ClusterFigures, Owner, WatchRequest, resources_client::ResourcesClient};
 use tokio::sync::{broadcast, watch};
@@ -14,7 +15,7 @@ use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::controller::ClusterName;
+use crate::{certificates::Authority, controller::ClusterName, secrets::Found};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 /// A deleted pod's address goes silent rather than refusing, so silence must be noticed.
@@ -49,8 +50,9 @@ fn resources(channel: Channel) -> ResourcesClient<Channel> {
     ResourcesClient::new(channel).max_decoding_message_size(usize::MAX)
 }
 
-pub(crate) async fn connect(url: String) -> anyhow::Result<Channel> {
+pub(crate) async fn connect(url: String, authority: &Authority) -> anyhow::Result<Channel> {
     let endpoint = Endpoint::from_shared(url)?
+        .tls_config(authority.operator_tls()?.timeout(SILENCE))?
         .connect_timeout(SILENCE)
         .http2_keep_alive_interval(SILENCE)
         .keep_alive_timeout(SILENCE);
@@ -59,17 +61,22 @@ pub(crate) async fn connect(url: String) -> anyhow::Result<Channel> {
 
 struct Link {
     connection: watch::Receiver<Option<Connection>>,
+    owners: Owners,
     _task: AbortOnDropHandle<()>,
 }
 
+/// The resources that a cluster has told of, which may since have let go.
+type Owners = Arc<Mutex<HashSet<Owner>>>;
+
 pub(crate) struct Links {
+    client: Client,
     links: Mutex<HashMap<ClusterName, Link>>,
     events: broadcast::Sender<Event>,
 }
 
 impl Links {
-    pub(crate) fn new() -> Self {
-        Self { links: Mutex::default(), events: broadcast::Sender::new(EVENT_BACKLOG) }
+    pub(crate) fn new(client: Client) -> Self {
+        Self { client, links: Mutex::default(), events: broadcast::Sender::new(EVENT_BACKLOG) }
     }
 
     /// None while the cluster does not answer. The first call starts the attempts to connect.
@@ -77,11 +84,36 @@ impl Links {
         let mut links = self.links.lock();
         let link = links.entry(cluster.clone()).or_insert_with(|| {
             let (state, connection) = watch::channel(None);
-            let follower =
-                Follower { cluster: cluster.clone(), state, events: self.events.clone() };
-            Link { connection, _task: AbortOnDropHandle::new(tokio::spawn(follower.run())) }
+            let owners = Owners::default();
+            let follower = Follower {
+                client: self.client.clone(),
+                cluster: cluster.clone(),
+                state,
+                owners: owners.clone(),
+                events: self.events.clone(),
+            };
+            Link { connection, owners, _task: AbortOnDropHandle::new(tokio::spawn(follower.run())) }
         });
         link.connection.borrow().clone()
+    }
+
+    pub(crate) fn owners_of_kind(&self, kind: &str) -> Vec<(ClusterName, Owner)> {
+        let mut found = Vec::new();
+        for (cluster, link) in &*self.links.lock() {
+            let owners = link.owners.lock();
+            found.extend(
+                owners.iter().filter(|it| it.kind == kind).map(|it| (cluster.clone(), it.clone())),
+            );
+        }
+        found
+    }
+
+    /// For an owner that has been released. If it has just been made again, it is declared again.
+    pub(crate) fn forget(&self, cluster: &ClusterName, owner: &Owner) {
+        if let Some(link) = self.links.lock().get(cluster) {
+            link.owners.lock().remove(owner);
+        }
+        announce(&self.events, Event::Statuses([owner.clone()].into()));
     }
 
     /// Closes the links to clusters that no longer exist.
@@ -107,7 +139,9 @@ fn announce(events: &broadcast::Sender<Event>, event: Event) {
 }
 
 struct Follower {
+    client: Client,
     cluster: ClusterName,
+    owners: Owners,
     state: watch::Sender<Option<Connection>>,
     events: broadcast::Sender<Event>,
 }
@@ -131,7 +165,9 @@ impl Follower {
     }
 
     async fn follow(&self, failing_since: &mut Option<Instant>) -> anyhow::Result<()> {
-        let channel = connect(self.cluster.endpoint()).await?;
+        let secret =
+            Found::read(&self.client, &self.cluster, &self.cluster.authority_secret()).await?;
+        let channel = connect(self.cluster.peer_endpoint(), &secret.authority()?).await?;
         let mut changes = resources(channel.clone()).watch(WatchRequest {}).await?.into_inner();
         while let Some(change) = changes.message().await? {
             let is_back = failing_since.take().is_some();
@@ -147,6 +183,7 @@ impl Follower {
                 }
                 Some(_) => {}
             }
+            self.owners.lock().extend(change.changed.iter().cloned());
             announce(&self.events, Event::Statuses(change.changed.into()));
         }
         Ok(())

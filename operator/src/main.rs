@@ -1,20 +1,25 @@
 //! The operator.
 //!
 //! ```text
-//! StorageCluster ──► cluster ──► StatefulSet, Services, PodDisruptionBudget
+//! StorageCluster ──► cluster ──► Secrets, StatefulSet, Services, PodDisruptionBudget
 //!                       └──► links ◄── one Watch stream per cluster ──┐
 //! Stream, Pipeline,            │ what changed                         │
 //! Topic, ConsumerGroup ──► attached ── Declare, Release ──► storage node
+//! User ──► user ──► Secret ──┘
 //! ```
 //!
 //! Nodes never call the Kubernetes API, so data keeps flowing while the operator is down.
 
 mod attached;
+mod certificates;
 mod cluster;
 mod controller;
 mod events;
 mod links;
+mod orphans;
+mod secrets;
 mod status;
+mod user;
 
 use std::{
     io::{self, IsTerminal},
@@ -67,6 +72,7 @@ async fn main() -> anyhow::Result<()> {
             attached::run::<Pipeline>(&context),
             attached::run::<Topic>(&context),
             attached::run::<ConsumerGroup>(&context),
+            user::run(&context),
         );
         Ok(())
     };

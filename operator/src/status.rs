@@ -31,6 +31,7 @@ pub(crate) enum Reason {
     WaitingForCluster,
     WaitingForNodes,
     WaitingForRestore,
+    WaitingForSecret,
     WaitingForStream,
     WaitingForTopic,
     InUse,
@@ -44,7 +45,8 @@ pub(crate) enum Reason {
 }
 
 /// Why a resource is not ready.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct Problem {
     reason: Reason,
     message: String,
@@ -92,6 +94,7 @@ impl From<proto::Reason> for Reason {
             proto::Reason::InUse => Self::InUse,
             proto::Reason::WaitingForStream => Self::WaitingForStream,
             proto::Reason::WaitingForTopic => Self::WaitingForTopic,
+            proto::Reason::WaitingForSecret => Self::WaitingForSecret,
             proto::Reason::DiskFull => Self::DiskFull,
             proto::Reason::Damaged => Self::Damaged,
             proto::Reason::QuorumLost => Self::QuorumLost,

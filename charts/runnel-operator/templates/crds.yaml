@@ -51,7 +51,7 @@ spec:
             description: The storage nodes, and the volumes that hold their data.
             properties:
               allowedNamespaces:
-                description: Other namespaces whose resources may attach to this cluster. They are trusted with all its data.
+                description: Other namespaces whose resources may attach to this cluster. They are trusted with all its data. Users cannot.
                 items:
                   type: string
                 type: array
@@ -60,7 +60,7 @@ spec:
                 type: boolean
               deletionPolicy:
                 default: Retain
-                description: Whether the volumes are kept (Retain) or deleted (Delete) when this resource is deleted.
+                description: Whether the volumes, the root password and the authority are kept (Retain) or deleted (Delete) when this resource is deleted.
                 enum:
                 - Retain
                 - Delete
@@ -188,12 +188,27 @@ spec:
                 - message: timestampPrecision cannot change; make a new resource instead
                   rule: self == oldSelf
               tls:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: The certificates. TLS is always on, and by default the operator issues and renews them all.
+                nullable: true
+                properties:
+                  certificateLifetime:
+                    description: |-
+                      How long the certificates that the operator issues last, from 1m to 1095d. The default is
+                      365d. They are renewed when a third is left.
+                    nullable: true
+                    type: string
+                  renewAuthority:
+                    description: Any text. A new one has the cluster's authority replaced now, without breaking a client.
+                    nullable: true
+                    type: string
+                  secretName:
+                    description: |-
+                      A Secret in this namespace with tls.crt, tls.key and perhaps ca.crt, as cert-manager makes.
+                      Clients are shown it, unless only the operator's certificate bears the name they ask for.
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               tolerations:
                 description: The taints that the storage nodes tolerate.
                 items:
@@ -227,6 +242,16 @@ spec:
             description: What the operator last saw.
             nullable: true
             properties:
+              authorityExpiry:
+                description: When the cluster's authority ends. It is renewed when a third of its ten years is left.
+                format: date-time
+                nullable: true
+                type: string
+              certificateExpiry:
+                description: When the nodes' certificate ends, or that of spec.tls.secretName if it is sooner.
+                format: date-time
+                nullable: true
+                type: string
               clusterId:
                 description: Given when the cluster is founded. It changes only if every volume has been lost.
                 nullable: true
@@ -938,11 +963,15 @@ spec:
                 nullable: true
                 type: string
               ifNoPrivileges:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: |-
+                  What a poll does about a stream that its user may not read: skip (the default) passes the rows
+                  over and counts them in skippedRows, and report fails and leaves the progress as it is.
+                enum:
+                - skip
+                - report
+                - null
+                nullable: true
                 type: string
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               looseRange:
                 description: |-
                   time, path, "time,path" or all. With time, a stored batch that overlaps the times is handed out
@@ -1268,11 +1297,12 @@ spec:
                 minItems: 1
                 type: array
               user:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: The user whose consumers may join, by the name that it logs in with. By default, any with SYSTEM.
+                maxLength: 255
+                minLength: 1
+                nullable: true
+                pattern: ^[^:]+$
                 type: string
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
             required:
             - cluster
             - topics
@@ -1380,7 +1410,7 @@ spec:
                       format: int64
                       type: integer
                     skippedRows:
-                      description: The rows withheld for lack of a privilege. This version has no privileges, and withholds none.
+                      description: The stored rows that were passed over because the group's user lacked SELECT on their stream.
                       format: int64
                       type: integer
                     state:
@@ -1409,6 +1439,173 @@ spec:
         required:
         - spec
         title: ConsumerGroup
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: users.runnel.dev
+spec:
+  group: runnel.dev
+  names:
+    categories:
+    - runnel
+    kind: User
+    plural: users
+    singular: user
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.system
+      name: System
+      type: boolean
+    - jsonPath: .status.secretName
+      name: Secret
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A login to a StorageCluster, with a Secret that an application mounts as it is.
+        properties:
+          spec:
+            description: The user's password, and what it may do.
+            properties:
+              cluster:
+                description: The StorageCluster, which must be in this namespace. Immutable.
+                pattern: ^([a-z0-9-]+/)?[a-z0-9-]+$
+                type: string
+                x-kubernetes-validations:
+                - message: cluster cannot change; make a new resource instead
+                  rule: self == oldSelf
+              grants:
+                description: What the user may read and write.
+                items:
+                  properties:
+                    database:
+                      description: A name in any case, or "*" for all. It is not a regex.
+                      type: string
+                    privileges:
+                      description: SELECT reads a stream. INSERT writes it, and may create it.
+                      items:
+                        enum:
+                        - SELECT
+                        - INSERT
+                        type: string
+                      minItems: 1
+                      type: array
+                    table:
+                      default: '*'
+                      description: Likewise.
+                      type: string
+                  required:
+                  - database
+                  - privileges
+                  type: object
+                maxItems: 1000
+                type: array
+              name:
+                description: The name that the user logs in with, if it is not metadata.name. It has no colon. Immutable.
+                maxLength: 255
+                minLength: 1
+                nullable: true
+                pattern: ^[^:]+$
+                type: string
+              passwordSecret:
+                description: A Secret in this namespace that holds the password. By default one is generated.
+                nullable: true
+                properties:
+                  key:
+                    default: password
+                    description: The key in it.
+                    type: string
+                  name:
+                    description: The Secret's name.
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              system:
+                default: false
+                description: Whether the user may read and write every stream, and see and change what SQL can.
+                type: boolean
+            required:
+            - cluster
+            type: object
+            x-kubernetes-validations:
+            - message: name cannot change; make a new resource instead
+              rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)
+          status:
+            default:
+              observedGeneration: -1
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, Reconciling and Stalled. When Ready is false, its reason and message say why.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the spec that this status describes; -1 before the operator has seen it.
+                format: int64
+                type: integer
+              secretName:
+                description: The Secret with the keys address, username, password and ca.crt.
+                type: string
+            required:
+            - observedGeneration
+            type: object
+        required:
+        - spec
+        title: User
         type: object
     served: true
     storage: true

@@ -16,10 +16,11 @@ rules:
     verbs: [list, watch]
   # The patches are to finalizers. The operator never writes a spec.
   - apiGroups: [runnel.dev]
-    resources: [streams, pipelines, topics, consumergroups]
-    verbs: [list, watch, patch]
+    resources: [streams, pipelines, topics, consumergroups, users]
+    verbs: [get, list, watch, patch]
   - apiGroups: [runnel.dev]
-    resources: [storageclusters/status, streams/status, pipelines/status, topics/status, consumergroups/status]
+    resources:
+      [storageclusters/status, streams/status, pipelines/status, topics/status, consumergroups/status, users/status]
     verbs: [patch]
   - apiGroups: [apps]
     resources: [statefulsets]
@@ -27,10 +28,14 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, patch]
-  # To replace a pod that is down before a rolling update stops any other.
+  # To replace a pod that is down before a rolling update stops any other, and to have a changed Secret mounted at once.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, delete]
+    verbs: [list, delete, patch]
+  # It lists and watches metadata only, and gets those that a StorageCluster or a User has or names.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

@@ -6,28 +6,17 @@ use runnel_crds::StorageCluster;
 use runnel_proto::{GRPC_PORT, HTTP_PORT, PEER_PORT};
 use serde_json::{Result, Value, from_value, json};
 
-use crate::controller::ClusterName;
-
-pub(super) const CLUSTER_LABEL: &str = "runnel.dev/cluster";
+use crate::controller::{CLUSTER_LABEL, ClusterName};
 
 pub(super) fn selector(cluster: &StorageCluster) -> Value {
     json!({ CLUSTER_LABEL: cluster.name_any() })
-}
-
-/// None of the cluster's own labels: a GitOps tool would take a child that had them for its own.
-pub(super) fn labels(cluster: &StorageCluster) -> Value {
-    json!({
-        CLUSTER_LABEL: cluster.name_any(),
-        "app.kubernetes.io/name": "runnel",
-        "app.kubernetes.io/managed-by": "runnel-operator",
-    })
 }
 
 pub(super) fn metadata(cluster: &StorageCluster, name: &str) -> Value {
     json!({
         "name": name,
         "namespace": cluster.namespace(),
-        "labels": labels(cluster),
+        "labels": ClusterName::of(cluster).labels(),
         "ownerReferences": cluster.controller_owner_ref(&()).as_slice(),
     })
 }
@@ -39,7 +28,7 @@ pub(super) fn headless_name(cluster: &StorageCluster) -> String {
 pub(super) fn client_service(cluster: &StorageCluster) -> Result<Service> {
     from_value(json!({
         "metadata": metadata(cluster, &cluster.name_any()),
-        "spec": { "selector": selector(cluster), "ports": &ports()[..2] },
+        "spec": { "selector": selector(cluster), "ports": ports() },
     }))
 }
 
@@ -64,7 +53,7 @@ pub(super) fn disruption_budget(cluster: &StorageCluster) -> Result<PodDisruptio
     }))
 }
 
-/// The last is not for clients.
+/// The last is for nodes and the operator, and takes no client.
 fn ports() -> [Value; 3] {
     [("grpc", GRPC_PORT), ("http", HTTP_PORT), ("peers", PEER_PORT)]
         .map(|(name, port)| json!({ "name": name, "port": port, "targetPort": name }))

@@ -1,12 +1,12 @@
 //! A StorageCluster's figures, from what its StatefulSet and its nodes report.
 
-use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::{api::apps::v1::StatefulSet, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 use runnel_crds::{ClusterFigures, NodeFigures, StorageCluster};
 use runnel_proto as proto;
 
-use super::children::CLUSTER_LABEL;
-use crate::controller::ClusterName;
+use super::security::Secured;
+use crate::controller::{CLUSTER_LABEL, ClusterName};
 
 pub(super) fn last_written(cluster: &StorageCluster) -> Option<ClusterFigures> {
     cluster.status.as_ref()?.figures.clone()
@@ -16,6 +16,7 @@ pub(super) fn last_written(cluster: &StorageCluster) -> Option<ClusterFigures> {
 pub(super) fn build(
     cluster: &StorageCluster,
     pods: &StatefulSet,
+    secured: &Secured,
     reported: Option<proto::ClusterFigures>,
 ) -> ClusterFigures {
     let (name, status, old) = (
@@ -28,6 +29,8 @@ pub(super) fn build(
         ready_replicas: status.ready_replicas.unwrap_or(0),
         selector: format!("{CLUSTER_LABEL}={name}"),
         endpoint: ClusterName::of(cluster).endpoint(),
+        certificate_expiry: Some(Time(secured.certificate_expiry)),
+        authority_expiry: Some(Time(secured.authority.own.not_after)),
         ..old
     };
     let Some(reported) = reported else {

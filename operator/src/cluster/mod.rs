@@ -1,18 +1,19 @@
-//! The StorageCluster controller: consult the nodes, build the children, apply them, and report.
+//! The StorageCluster controller: keep the Secrets, consult the nodes, build the children, apply them, and report.
 
 mod children;
 mod figures;
 mod nodes;
 mod rollout;
+mod security;
 mod stateful_set;
 
 use std::{collections::HashMap, fmt::Debug, sync::Arc, time::Duration};
 
-use children::CLUSTER_LABEL;
 use futures::{StreamExt, stream};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{apps::v1::StatefulSet, core::v1::Service, policy::v1::PodDisruptionBudget},
+    jiff::Timestamp,
 };
 use kube::{
     Api, Resource, ResourceExt,
@@ -24,14 +25,19 @@ use runnel_crds::StorageCluster;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    controller::{self, ClusterName, Context, Error, FIELD_MANAGER, Guarded},
+    controller::{
+        self, CLUSTER_LABEL, ClusterName, Context, Error, FIELD_MANAGER, Failure, Guarded,
+    },
     links::Event,
-    status::{Problem, Reason},
+    secrets,
+    status::Reason,
 };
 
 const CACHE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// No event tells when a pod that is not ready starts to answer.
 const UNLINKED_INTERVAL: Duration = Duration::from_secs(1);
+/// A timer that is set for months would miss a change of the clock.
+const RENEWAL_CHECK_INTERVAL: Duration = Duration::from_hours(1);
 
 pub(crate) async fn run(controller: Controller<Guarded<StorageCluster>>, context: &Arc<Context>) {
     let (client, store) = (&context.client, controller.store());
@@ -45,7 +51,7 @@ pub(crate) async fn run(controller: Controller<Guarded<StorageCluster>>, context
         })
     });
     let children = watcher::Config::default().labels(CLUSTER_LABEL);
-    let controller = controller
+    let controller = secrets::follow(controller, client, security::secret_names)
         .owns(Api::<StatefulSet>::all(client.clone()), children.clone())
         .owns(Api::<Service>::all(client.clone()), children.clone())
         .owns(Api::<PodDisruptionBudget>::all(client.clone()), children)
@@ -77,78 +83,63 @@ async fn reconcile(cluster: StorageCluster, context: Arc<Context>) -> Result<Act
     if cluster.meta().deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let name = ClusterName::of(&cluster);
-    let existing = Api::<StatefulSet>::namespaced(context.client.clone(), &name.namespace)
-        .get_opt(&name.name)
-        .await?;
+    match converge(&cluster, &context).await {
+        Ok(next) => Ok(next),
+        Err(Failure::Refused(problem)) => {
+            context.status.write(&cluster, Some(problem), figures::last_written(&cluster)).await
+        }
+        Err(Failure::Error(error)) => Err(error),
+    }
+}
+
+async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action, Failure> {
+    let (name, client) = (ClusterName::of(cluster), &context.client);
+    let secured = security::provide(cluster, client).await?;
+    let existing =
+        Api::<StatefulSet>::namespaced(client.clone(), &name.namespace).get_opt(&name.name).await?;
+    if existing
+        .as_ref()
+        .and_then(|it| it.annotations().get(security::VERSIONS_ANNOTATION))
+        .is_some_and(|mounted| *mounted != secured.versions)
+    {
+        security::hasten(&name, &secured.versions, client).await?;
+    }
     let running = existing.as_ref().and_then(|pods| pods.spec.as_ref()?.replicas).unwrap_or(0);
-    let findings = nodes::consult(&cluster, running, &context).await;
+    let findings = nodes::consult(cluster, running, &secured.authority, context).await;
     let rollout = match &existing {
-        Some(existing) => rollout::guard(existing, &context.client).await?,
+        Some(existing) => rollout::guard(existing, client).await?,
         None => Rollout::Free,
     };
-
-    let pods = match apply_children(&cluster, findings.pods, rollout, &context).await {
-        Ok(pods) => pods,
-        Err(Failure::Refused(problem)) => {
-            return context
-                .status
-                .write(&cluster, Some(problem), figures::last_written(&cluster))
-                .await;
-        }
-        Err(Failure::Error(error)) => return Err(error),
-    };
+    apply(children::client_service(cluster)?, context).await?;
+    apply(children::headless_service(cluster)?, context).await?;
+    apply(children::disruption_budget(cluster)?, context).await?;
+    let mut pods = stateful_set::build(cluster, findings.pods, rollout, &context.node_image)?;
+    pods.annotations_mut().insert(security::VERSIONS_ANNOTATION.into(), secured.versions.clone());
+    let pods = apply(pods, context).await?;
 
     let is_linked = context.links.connection(&name).is_some();
     let waiting = |message| Reason::WaitingForNodes.because(message);
-    let problem = findings.problem().or_else(|| {
+    let problem = findings.problem().or(secured.problem.clone()).or_else(|| {
         if !stateful_set::is_rolled_out(&pods) {
             Some(waiting(format!(
                 "waiting for the pods labelled {CLUSTER_LABEL}={} to be up to date and ready",
                 name.name
             )))
         } else {
-            (!is_linked).then(|| waiting(format!("the operator cannot reach {}", name.endpoint())))
+            (!is_linked)
+                .then(|| waiting(format!("the operator cannot reach {}", name.peer_endpoint())))
         }
     });
-    let next = context
-        .status
-        .write(&cluster, problem, Some(figures::build(&cluster, &pods, findings.figures)))
-        .await?;
-    Ok(if is_linked { next } else { Action::requeue(UNLINKED_INTERVAL) })
-}
-
-enum Failure {
-    /// Something that the user should see in the status.
-    Refused(Problem),
-    Error(Error),
-}
-
-impl<E: Into<Error>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        match error.into() {
-            Error::Kubernetes(kube::Error::Api(status)) if status.is_invalid() => {
-                Self::Refused(Reason::InvalidSpec.because(&status.message))
-            }
-            // A quota, an admission policy, or a namespace that is being deleted.
-            Error::Kubernetes(kube::Error::Api(status)) if status.is_forbidden() => {
-                Self::Refused(Reason::WaitingForNodes.because(&status.message))
-            }
-            error => Self::Error(error),
-        }
-    }
-}
-
-async fn apply_children(
-    cluster: &StorageCluster,
-    pods: i32,
-    rollout: Rollout,
-    context: &Context,
-) -> Result<StatefulSet, Failure> {
-    apply(children::client_service(cluster)?, context).await?;
-    apply(children::headless_service(cluster)?, context).await?;
-    apply(children::disruption_budget(cluster)?, context).await?;
-    apply(stateful_set::build(cluster, pods, rollout, &context.node_image)?, context).await
+    let figures = figures::build(cluster, &pods, &secured, findings.figures);
+    let next = context.status.write(cluster, problem, Some(figures)).await?;
+    Ok(if !is_linked {
+        Action::requeue(UNLINKED_INTERVAL)
+    } else if next == Action::await_change() {
+        let left = secured.next_renewal.duration_since(Timestamp::now());
+        Action::requeue(Duration::try_from(left).unwrap_or_default().min(RENEWAL_CHECK_INTERVAL))
+    } else {
+        next
+    })
 }
 
 async fn apply<K>(child: K, context: &Context) -> Result<K, Failure>

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tonic::transport::Channel;
 
 use crate::{
+    certificates::Authority,
     controller::{ClusterName, Context},
     events,
     links::connect,
@@ -37,13 +38,19 @@ enum Answer {
 }
 
 /// `running` is the number of pods that the StatefulSet has now. Only the cluster's own word lowers it.
-pub(super) async fn consult(cluster: &StorageCluster, running: i32, context: &Context) -> Findings {
+pub(super) async fn consult(
+    cluster: &StorageCluster,
+    running: i32,
+    authority: &Authority,
+    context: &Context,
+) -> Findings {
     let (name, wanted) = (ClusterName::of(cluster), cluster.spec.replicas);
     let (channel, figures) = match context.links.connection(&name) {
         Some(connection) => (connection.channel, connection.figures),
         // The Service leads only to pods that are ready, which none is without a majority.
         None => {
-            let answers = join_all((0..running).map(|ordinal| survey(&name, ordinal))).await;
+            let answers =
+                join_all((0..running).map(|ordinal| survey(&name, ordinal, authority))).await;
             match best_member(&answers) {
                 Some(member) => member,
                 None => return without_members(cluster, &answers, context).await,
@@ -84,9 +91,9 @@ async fn scale(
     )
 }
 
-async fn survey(cluster: &ClusterName, ordinal: i32) -> Answer {
+async fn survey(cluster: &ClusterName, ordinal: i32, authority: &Authority) -> Answer {
     let ask = async {
-        let channel = connect(cluster.node_endpoint(ordinal)).await?;
+        let channel = connect(cluster.node_endpoint(ordinal), authority).await?;
         let answer = ClusterClient::new(channel.clone()).survey(SurveyRequest {}).await?;
         anyhow::Ok(match answer.into_inner().cluster {
             Some(figures) => Answer::Member(channel, figures),

@@ -10,7 +10,7 @@ use kube::{
     api::{DeleteParams, ListParams, Preconditions},
 };
 
-use super::children::CLUSTER_LABEL;
+use crate::controller::CLUSTER_LABEL;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Rollout {

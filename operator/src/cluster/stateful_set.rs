@@ -5,12 +5,15 @@ use runnel_proto::{GRPC_PORT, HTTP_PORT, PEER_PORT};
 use serde_json::{Result, Value, from_value, json};
 
 use super::{
-    children::{headless_name, labels, metadata, selector},
+    children::{headless_name, metadata, selector},
     rollout::Rollout,
 };
+use crate::controller::ClusterName;
 
 const USER: i64 = 65_532;
 const DATA: &str = "/data";
+const ROOT: &str = "/etc/runnel/root";
+const CERTIFICATES: &str = "/etc/runnel/certificates";
 
 /// The template does not depend on `pods`, so scaling restarts none.
 pub(super) fn build(
@@ -30,7 +33,7 @@ pub(super) fn build(
             "updateStrategy": { "type": if rollout == Rollout::Held { "OnDelete" } else { "RollingUpdate" } },
             "selector": { "matchLabels": selector(cluster) },
             "persistentVolumeClaimRetentionPolicy": { "whenDeleted": spec.deletion_policy, "whenScaled": "Retain" },
-            "template": { "metadata": { "labels": labels(cluster) }, "spec": pod(cluster, default_image) },
+            "template": { "metadata": { "labels": ClusterName::of(cluster).labels() }, "spec": pod(cluster, default_image) },
             "volumeClaimTemplates": [{
                 "metadata": { "name": "data" },
                 "spec": {
@@ -57,6 +60,8 @@ pub(super) fn is_rolled_out(nodes: &StatefulSet) -> bool {
 fn pod(cluster: &StorageCluster, default_image: &str) -> Value {
     let spec = &cluster.spec;
     let siblings = json!({ "matchLabels": selector(cluster) });
+    let name = ClusterName::of(cluster);
+    let secret = |volume, secret| json!({ "name": volume, "secret": { "secretName": secret, "defaultMode": 0o440 } });
     json!({
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
@@ -84,6 +89,7 @@ fn pod(cluster: &StorageCluster, default_image: &str) -> Value {
             "seccompProfile": { "type": "RuntimeDefault" },
         },
         "containers": [container(cluster, default_image)],
+        "volumes": [secret("root", name.root_secret()), secret("certificates", name.certificates_secret())],
     })
 }
 
@@ -96,7 +102,7 @@ fn container(cluster: &StorageCluster, default_image: &str) -> Value {
         |name, path| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } });
     let probe = |path, period_seconds, failures| {
         json!({
-            "httpGet": { "path": path, "port": "http" },
+            "httpGet": { "path": path, "port": "http", "scheme": "HTTPS" },
             "periodSeconds": period_seconds,
             "timeoutSeconds": 5,
             "failureThreshold": failures,
@@ -107,20 +113,33 @@ fn container(cluster: &StorageCluster, default_image: &str) -> Value {
         "image": spec.image.as_deref().unwrap_or(default_image),
         "command": ["runnel"],
         "args": [
-            "serve", "--data", DATA, "--listen", format!("0.0.0.0:{GRPC_PORT}"), "--insecure",
+            "serve", "--data", DATA, "--listen", format!("0.0.0.0:{GRPC_PORT}"), "--tls-cert", format!("{CERTIFICATES}/tls.crt"),
+            "--tls-key", format!("{CERTIFICATES}/tls.key"),
+            "--root-password-file", format!("{ROOT}/password"),
+            "--peer-cert", format!("{CERTIFICATES}/peer.crt"),
+            "--peer-key", format!("{CERTIFICATES}/peer.key"),
+            "--peer-ca", format!("{CERTIFICATES}/peer-ca.crt"),
+            "--managed",
             "--regions", spec.regions.to_string(), "--timestamp-precision", spec.timestamp_precision,
             "--ordinal", "$(POD_INDEX)", "--advertise", format!("$(POD_NAME).{nodes}"), "--join", nodes,
         ],
         "env": [
             from_field("POD_NAME", "metadata.name"),
             from_field("POD_INDEX", "metadata.labels['apps.kubernetes.io/pod-index']"),
+            // For `kubectl exec`.
+            { "name": "RUNNEL_ADDRESS", "value": format!("https://127.0.0.1:{GRPC_PORT}") },
+            { "name": "RUNNEL_CREDENTIALS", "value": ROOT },
         ],
         "ports": [
             { "name": "grpc", "containerPort": GRPC_PORT },
             { "name": "http", "containerPort": HTTP_PORT },
             { "name": "peers", "containerPort": PEER_PORT },
         ],
-        "volumeMounts": [{ "name": "data", "mountPath": DATA }],
+        "volumeMounts": [
+            { "name": "data", "mountPath": DATA },
+            { "name": "root", "mountPath": ROOT, "readOnly": true },
+            { "name": "certificates", "mountPath": CERTIFICATES, "readOnly": true },
+        ],
         "resources": spec.resources.as_ref().map_or(default_resources, |resources| json!(resources)),
         "startupProbe": probe("/healthz", 1, 600),
         "readinessProbe": probe("/readyz", 2, 2),

@@ -1,0 +1,79 @@
+use k8s_openapi::jiff::Timestamp;
+use pem::{EncodeConfig, LineEnding, Pem};
+use rustls::{
+    crypto::ring::sign::any_supported_type,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::CertifiedKey,
+};
+use x509_parser::{extensions::GeneralName, parse_x509_certificate, time::ASN1Time};
+
+use super::Error;
+
+/// A chain and its key, which a node is sure to accept.
+#[derive(Clone)]
+pub(crate) struct KeyPair {
+    pub(crate) chain: Vec<String>,
+    pub(crate) key: String,
+    pub(crate) not_before: Timestamp,
+    pub(crate) not_after: Timestamp,
+    pub(super) subject: Vec<u8>,
+    pub(super) issuer: Vec<u8>,
+    pub(super) dns_names: Vec<String>,
+}
+
+impl KeyPair {
+    pub(crate) fn parse(chain: &[u8], key: &[u8]) -> Result<Self, Error> {
+        let unreadable = || Error::NoCertificate("the chain");
+        let chain = certificates_in(chain).ok_or_else(unreadable)?;
+        let first =
+            CertificateDer::from_pem_slice(chain[0].as_bytes()).map_err(|_| unreadable())?;
+        let (_, parsed) = parse_x509_certificate(&first).map_err(|_| unreadable())?;
+
+        let key = str::from_utf8(key).map_err(|_| Error::NoKey)?.trim_start_matches('\u{feff}');
+        let der = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| Error::NoKey)?;
+        let signer = any_supported_type(&der).map_err(|_| Error::NoKey)?;
+        CertifiedKey::new(vec![first.clone()], signer).keys_match().map_err(
+            |cause| match cause {
+                rustls::Error::InconsistentKeys(_) => Error::WrongKey,
+                _ => unreadable(),
+            },
+        )?;
+
+        // A certificate that is meant never to end does so just past the last Timestamp.
+        let time = |it: ASN1Time| Timestamp::from_second(it.timestamp()).unwrap_or(Timestamp::MAX);
+        let names = parsed.subject_alternative_name().ok().flatten();
+        let dns_name = |name: &GeneralName<'_>| match name {
+            GeneralName::DNSName(name) => Some(name.to_string()),
+            _ => None,
+        };
+        Ok(Self {
+            not_before: time(parsed.validity().not_before),
+            not_after: time(parsed.validity().not_after),
+            subject: parsed.subject().as_raw().into(),
+            issuer: parsed.issuer().as_raw().into(),
+            dns_names: names
+                .iter()
+                .flat_map(|it| &it.value.general_names)
+                .filter_map(dns_name)
+                .collect(),
+            key: key.into(),
+            chain,
+        })
+    }
+
+    /// When a third of its life is left.
+    pub(crate) fn renewal_time(&self) -> Timestamp {
+        let lifetime =
+            self.not_after.duration_since(self.not_before) - super::authority::BACKDATING;
+        self.not_after - lifetime / 3
+    }
+}
+
+/// The certificates alone, if there are any, so that a key in the same file is never passed on.
+pub(crate) fn certificates_in(saved: &[u8]) -> Option<Vec<String>> {
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    let blocks = pem::parse_many(saved).ok()?.into_iter().filter(|it| it.tag() == "CERTIFICATE");
+    let encode =
+        |block: Pem| pem::encode_config(&Pem::new("CERTIFICATE", block.into_contents()), config);
+    Some(blocks.map(encode).collect::<Vec<_>>()).filter(|found| !found.is_empty())
+}

@@ -1,0 +1,196 @@
+//! Reading Secrets, and keeping those that are the operator's own.
+
+use std::fmt::Display;
+
+use k8s_openapi::{
+    ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{PartialObjectMeta, PostParams},
+    runtime::{Controller, reflector::ObjectRef, watcher},
+};
+use runnel_crds::Reported;
+use runnel_model::{Invalid, Password};
+
+use crate::{
+    certificates::{self, Authority, KeyPair},
+    controller::{CLUSTER_LABEL, ClusterName, FIELD_MANAGER, Failure, Guarded},
+    status::{Problem, Reason},
+};
+
+/// A Secret as it is, which may be absent. It has no `Debug`, so that it cannot slip into a log.
+pub(crate) struct Found {
+    api: Api<Secret>,
+    name: String,
+    secret: Option<Secret>,
+}
+
+impl Found {
+    /// Always from the cluster's own namespace, so that no resource can reach another's Secrets.
+    pub(crate) async fn read(
+        client: &Client,
+        cluster: &ClusterName,
+        name: &str,
+    ) -> kube::Result<Self> {
+        let api = Api::namespaced(client.clone(), &cluster.namespace);
+        Ok(Self { secret: api.get_opt(name).await?, api, name: name.into() })
+    }
+
+    /// An empty value is none.
+    pub(crate) fn get(&self, key: &str) -> Option<&[u8]> {
+        let value = self.secret.as_ref()?.data.as_ref()?.get(key)?;
+        Some(&value.0[..]).filter(|bytes| !bytes.is_empty())
+    }
+
+    pub(crate) fn text(&self, key: &str) -> String {
+        String::from_utf8_lossy(self.get(key).unwrap_or_default()).into()
+    }
+
+    pub(crate) fn require(&self, key: &str) -> Result<&[u8], Problem> {
+        self.get(key).ok_or_else(|| {
+            Reason::WaitingForSecret.because(match self.secret {
+                Some(_) => format!("waiting for Secret {} to have the key {key:?}", self.name),
+                None => format!("waiting for Secret {} to be created", self.name),
+            })
+        })
+    }
+
+    pub(crate) fn password(&self, key: &str) -> Result<Password, Problem> {
+        Password::from_bytes(self.require(key)?).map_err(|Invalid(cause)| self.unusable(cause))
+    }
+
+    pub(crate) fn key_pair(&self, chain: &str, key: &str) -> Result<KeyPair, Problem> {
+        KeyPair::parse(self.require(chain)?, self.require(key)?)
+            .map_err(|cause| self.unusable(cause))
+    }
+
+    pub(crate) fn certificates(&self, key: &'static str) -> Result<String, Problem> {
+        let found = certificates::certificates_in(self.require(key)?).map(|it| it.concat());
+        found.ok_or_else(|| self.unusable(certificates::Error::NoCertificate(key)))
+    }
+
+    pub(crate) fn authority(&self) -> Result<Authority, Problem> {
+        let own = self.key_pair("ca.crt", "ca.key")?;
+        Ok(Authority { own, previous: self.text("previous.crt"), bridge: self.text("bridge.crt") })
+    }
+
+    pub(crate) fn unusable(&self, cause: impl Display) -> Problem {
+        Reason::InvalidSpec.because(format!("cannot use Secret {}: {cause}", self.name))
+    }
+}
+
+/// A Secret that the operator makes for a resource.
+pub(crate) struct Kept {
+    pub(crate) found: Found,
+    cluster: ClusterName,
+    owner: Option<OwnerReference>,
+}
+
+impl Kept {
+    pub(crate) async fn read(
+        client: &Client,
+        cluster: &ClusterName,
+        name: &str,
+        resource: &impl Resource<DynamicType = ()>,
+    ) -> Result<Self, Failure> {
+        let (mut found, owner) =
+            (Found::read(client, cluster, name).await?, resource.controller_owner_ref(&()));
+        if let Some(secret) = &mut found.secret {
+            if secret.labels().get(CLUSTER_LABEL) != Some(&cluster.name) {
+                return Err(Failure::Refused(Reason::NameConflict.because(format!(
+                    "Secret {name} exists and is not this cluster's; delete it, or label it {CLUSTER_LABEL}={} to have it adopted",
+                    cluster.name
+                ))));
+            }
+            // A resource that is made again must not inherit the password that went with the last.
+            let is_of_predecessor = |it: &OwnerReference| {
+                owner.as_ref().is_some_and(|own| it.kind == own.kind && it.uid != own.uid)
+            };
+            if secret.owner_references().iter().any(is_of_predecessor) {
+                secret.data = None;
+            }
+        }
+        Ok(Self { found, cluster: cluster.clone(), owner })
+    }
+
+    /// The one in the Secret, which people may change, or a new one if they have removed it.
+    pub(crate) fn password(&self) -> Result<Password, Problem> {
+        match self.found.get("password") {
+            Some(_) => self.found.password("password"),
+            None => Ok(Password::generate()),
+        }
+    }
+
+    /// What an application needs to connect.
+    pub(crate) async fn write_credentials(
+        self,
+        user: &str,
+        password: &Password,
+        ca: &str,
+        fate: Fate,
+    ) -> Result<String, Failure> {
+        let address = self.cluster.endpoint();
+        let values = [
+            ("address", &*address),
+            ("username", user),
+            ("password", password.expose()),
+            ("ca.crt", ca),
+        ];
+        self.write(&values, fate).await
+    }
+
+    /// Gives the Secret's version. It is replaced and not applied, so that a password which somebody
+    /// has changed since it was read is not overwritten.
+    pub(crate) async fn write(
+        self,
+        values: &[(&str, &str)],
+        fate: Fate,
+    ) -> Result<String, Failure> {
+        let Self { found: Found { api, name, secret: old }, cluster, owner } = self;
+        let mut new = old.clone().unwrap_or_default();
+        new.metadata.name = Some(name.clone());
+        new.labels_mut().extend(cluster.labels());
+        let mut owners = new.owner_references().to_vec();
+        owners.retain(|it| owner.as_ref().is_none_or(|own| it.kind != own.kind));
+        owners.extend(owner.filter(|_| fate == Fate::GoesWithOwner));
+        new.metadata.owner_references = Some(owners).filter(|owners| !owners.is_empty());
+        let values = values
+            .iter()
+            .map(|(key, value)| (key.to_string(), ByteString(value.as_bytes().into())));
+        new.data.get_or_insert_default().extend(values);
+
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
+        let written = match old {
+            Some(old) if old == new => old,
+            Some(_) => api.replace(&name, &params, &new).await?,
+            None => api.create(&params, &new).await?,
+        };
+        Ok(written.resource_version().unwrap_or_default())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fate {
+    GoesWithOwner,
+    Stays,
+}
+
+/// Has a resource reconciled when one of the Secrets that `names` gives for it changes. Only
+/// metadata is watched, so the Secrets of others never enter the operator.
+pub(crate) fn follow<K: Reported>(
+    controller: Controller<Guarded<K>>,
+    client: &Client,
+    names: fn(&K) -> Vec<String>,
+) -> Controller<Guarded<K>> {
+    let (store, secrets) =
+        (controller.store(), Api::<PartialObjectMeta<Secret>>::all(client.clone()));
+    controller.watches(secrets, watcher::Config::default(), move |secret| {
+        let uses_it = |resource: &K| {
+            resource.meta().namespace == secret.metadata.namespace
+                && names(resource).contains(&secret.name_any())
+        };
+        let users = store.state().into_iter().filter(|it| it.0.as_ref().is_ok_and(uses_it));
+        users.map(|it| ObjectRef::from_obj(&*it)).collect::<Vec<_>>()
+    })
+}
