@@ -47,8 +47,11 @@ def longest_wait(namespace: Namespace, fault: Callable[[], object]) -> int:
     """In milliseconds, for a writer that goes through the Service and touches every region with each batch."""
     namespace.await_nodes(3)
     await_value(lambda: min(node["leaders"] for node in namespace.status("storagecluster/plant")["nodes"]), 2)
-    runnel = Runnel.at(f"http://plant.{namespace.name}.svc:7420")
-    with running(*runnel.prefix, "bench", "--batch-rows", "100", "--interval", "10ms") as writer:
+    address, bench = f"https://plant.{namespace.name}.svc:7420", ["bench", "--batch-rows", "100", "--interval", "10ms"]
+    with (
+        namespace.saved("plant-root") as credentials,
+        running(*Runnel.at(address, "--credentials", credentials).prefix, *bench) as writer,
+    ):
         time.sleep(2)
         fault()
         time.sleep(WATCH_SECONDS)

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.commands import ROOT, Runnel, serving
+from harness.commands import ROOT, Runnel, run, serving
 from harness.nodes import peak_megabytes
 
 ROW_BYTES = 100
@@ -30,10 +30,21 @@ def plain_file(folder: Path, rows: int) -> float:
         return syncs * ROWS_PER_SYNC / (time.perf_counter() - started)
 
 
-def node(folder: Path, rows: int) -> tuple[float, float]:
+def secure(folder: Path) -> tuple[list[str], list[str]]:
+    """The flags of a node with TLS and a password, and those of its client."""
+    certificate, key, password = (str(folder / name) for name in ("tls.crt", "tls.key", "password"))
+    extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    run("openssl", "req", "-x509", "-nodes", "-subj", "/CN=node", *extensions, "-out", certificate, "-keyout", key)
+    Path(password).write_text(os.urandom(16).hex())
+    of_node = ["--tls-cert", certificate, "--tls-key", key, "--root-password-file", password]
+    return of_node, ["--ca", certificate, "--password-file", password]
+
+
+def node(folder: Path, rows: int, has_tls: bool) -> tuple[float, float]:
     """Rows per second, and the node's peak resident memory in megabytes."""
-    with serving(folder / "data") as (address, process):
-        runnel = Runnel.at(address)
+    of_node, of_client = secure(folder) if has_tls else ([], [])
+    with serving(folder / "data", *of_node) as (address, process):
+        runnel = Runnel.at(address, *of_client)
         [figures] = runnel("bench", "--rows", str(rows))
         [stream] = runnel("sql", "SHOW STREAMS")
         assert (figures["row_bytes"], stream["Rows"]) == (ROW_BYTES, rows)
@@ -45,6 +56,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=50_000_000, help="in each turn (default: %(default)s)")
     parser.add_argument("--turns", type=int, default=5, help="(default: %(default)s)")
     parser.add_argument("--folder", type=Path, default=ROOT / "target", help="on the disk to measure")
+    parser.add_argument("--tls", action="store_true", help="with TLS and a password, as on Kubernetes")
     arguments = parser.parse_args()
     os.environ.setdefault("RUNNEL", str(ROOT / "target/release/runnel"))
     os.environ.setdefault("RUST_LOG", "error")
@@ -59,7 +71,7 @@ def main() -> None:
             file_rate = plain_file(Path(folder), arguments.rows)
         os.sync()
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            node_rate, megabytes = node(Path(folder), arguments.rows)
+            node_rate, megabytes = node(Path(folder), arguments.rows, arguments.tls)
         os.sync()
         turns.append((file_rate, node_rate, node_rate / file_rate, megabytes))
         show(turn, *turns[-1])

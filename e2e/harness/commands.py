@@ -55,8 +55,8 @@ class Runnel:
         self.prefix = prefix
 
     @classmethod
-    def at(cls, address: str) -> "Runnel":
-        return cls([os.environ["RUNNEL"], "--address", address])
+    def at(cls, address: str, *flags: str) -> "Runnel":
+        return cls([os.environ["RUNNEL"], "--address", address, *flags])
 
     def __call__(self, *arguments: str, stdin: str = "") -> list[Json]:
         return [json.loads(line) for line in run(*self.prefix, *arguments, stdin=stdin).splitlines()]

@@ -1,7 +1,10 @@
+import base64
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from .commands import PATIENCE_SECONDS, ROOT, Json, Runnel, await_value, first_line, run, running
 
@@ -70,34 +73,59 @@ class Namespace:
         self.kubectl("rollout", "restart", "statefulset/plant")
         self.kubectl("rollout", "status", "statefulset/plant", TIMEOUT)
 
+    def secret(self, name: str) -> dict[str, str]:
+        return {key: base64.b64decode(value).decode() for key, value in self.get(f"secret/{name}")["data"].items()}
+
+    def edit_secret(self, name: str, values: dict[str, str]) -> None:
+        self.kubectl("patch", "secret", name, "--patch-file=/dev/stdin", stdin=json.dumps({"stringData": values}))
+
     @contextmanager
-    def forwarded(self) -> Iterator[Runnel]:
+    def saved(self, secret: str) -> Iterator[str]:
+        """A folder with what a pod would find where it mounts the Secret."""
+        with TemporaryDirectory() as folder:
+            for key, value in self.secret(secret).items():
+                Path(folder, key).write_text(value)
+            yield folder
+
+    @contextmanager
+    def forwarded_port(self, port: int) -> Iterator[str]:
+        with running("kubectl", "--namespace", self.name, "port-forward", "service/plant", f":{port}") as forward:
+            yield first_line(forward).split()[2]
+
+    @contextmanager
+    def forwarded(self, secret: str = "plant-root") -> Iterator[Runnel]:
         """The local command, through `kubectl port-forward`."""
-        with running("kubectl", "--namespace", self.name, "port-forward", "service/plant", ":7420") as forward:
-            yield Runnel.at("http://" + first_line(forward).split()[2])
+        with self.saved(secret) as credentials, self.forwarded_port(7420) as address:
+            yield Runnel.at(f"https://{address}", "--credentials", credentials)
 
     def inside(self, pod: str, *flags: str) -> Runnel:
         return Runnel(["kubectl", "--namespace", self.name, "exec", "--stdin", pod, "--", "runnel", *flags])
 
-    def client_pod(self) -> Runnel:
-        """The command in a pod of its own, where it reaches the cluster's Service as an application does."""
+    def client_pod(self, secret: str = "plant-root") -> Runnel:
+        """The command in a pod of its own, with nothing but a mounted Secret, as an application has."""
+        # The image has no `sleep`. An unused node keeps the pod alive instead.
+        self.start_node("client", [secret])
+        return self.inside("client", "--credentials", f"/{secret}")
+
+    def start_node(self, name: str, secrets: list[str], *flags: str) -> None:
+        """A pod with `runnel serve`, and each Secret in a folder of its name."""
+        volumes: list[Json] = [{"name": it, "secret": {"secretName": it}} for it in secrets]
+        volumes.append({"name": "scratch", "emptyDir": {}})
         container = {
-            "name": "client",
+            "name": name,
             "image": os.environ["RUNNEL_IMAGE"],
-            # The image has no `sleep`. An unused node keeps the pod alive instead.
-            "command": ["runnel", "serve", "--data", "/scratch"],
-            "volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+            "command": ["runnel", "serve", "--data", "/scratch", *flags],
+            "volumeMounts": [{"name": it["name"], "mountPath": f"/{it['name']}"} for it in volumes],
             "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         }
         spec = {
             "containers": [container],
-            "volumes": [{"name": "scratch", "emptyDir": {}}],
+            "volumes": volumes,
             "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         }
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "client"}, "spec": spec}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
         self.kubectl("apply", "--filename=-", stdin=json.dumps(pod))
-        self.await_ready("pod/client")
-        return self.inside("client", "--address", "http://plant:7420")
+        self.await_ready(f"pod/{name}")
 
 
 @contextmanager

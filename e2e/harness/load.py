@@ -14,12 +14,12 @@ ROWS_PER_TICK = 20
 TICK_SECONDS = 0.3
 
 
-def declare(namespace: Namespace) -> None:
+def declare(namespace: Namespace, user: str | None = None) -> None:
     columns = [{"name": "device", "type": "string", "category": "tag"}, {"name": "n", "type": "int64"}]
     namespace.apply("Stream", "rows", table="rows", partitions=8, columns=columns)
     namespace.apply("Pipeline", "sums", definition="sums := rows -> (aggregate sum(n) as total by n % 10 as digit)")
     namespace.apply("Topic", "rows", table="rows", mode="incremental")
-    namespace.apply("ConsumerGroup", "readers", topics=["rows"])
+    namespace.apply("ConsumerGroup", "readers", topics=["rows"], user=user)
     namespace.await_ready("stream/rows", "pipeline/sums", "consumergroup/readers")
 
 
@@ -71,8 +71,10 @@ class Load:
 @contextmanager
 def under_load(namespace: Namespace) -> Iterator[Load]:
     """On leaving, checks that nothing was lost or repeated. Neither client is ever started again."""
-    declare(namespace)
-    runnel = namespace.client_pod()
+    namespace.apply("User", "app", grants=[{"privileges": ["SELECT", "INSERT"], "database": "default"}])
+    declare(namespace, user="app")
+    namespace.await_ready("user/app")
+    runnel = namespace.client_pod("app-credentials")
     with (
         running(*runnel.prefix, "write", "rows") as writer,
         running(*runnel.prefix, "consume", "--topic", "rows", "--group", "readers") as consumer,

@@ -13,7 +13,10 @@ from harness.kubernetes import TIMEOUT
         ("Topic", "t", {"retention": {"ms": 5}}, "a snapshot topic takes no retention"),
         ("Stream", "s", {"table": "s", "retention": {"bytes": 0}}, "bytes must be positive"),
         ("Topic", "t", {"tabel": "weather"}, 'unknown field "spec.tabel"'),
-        ("StorageCluster", "c", {"tls": {"secretName": "mine"}}, "spec.tls: .*does not support this field"),
+        ("StorageCluster", "c", {"kafka": {"enabled": True}}, "spec.kafka: .*does not support this field"),
+        ("StorageCluster", "c", {"tls": {"secretName": "../../kube-system/secrets/x"}}, "spec.tls.secretName"),
+        ("User", "u", {"passwordSecret": {"name": "other/secret"}}, "spec.passwordSecret.name"),
+        ("User", "u", {"grants": [{"privileges": ["DELETE"], "database": "*"}]}, "Unsupported value"),
         ("Stream", "s", {"table": "s", "partitions": 0}, "spec.partitions"),
         ("Stream", "s", {"table": "s", "watermark": {"lateness": "soon"}}, "spec.watermark.lateness"),
         ("ConsumerGroup", "g", {"topics": []}, "spec.topics"),
@@ -94,14 +97,20 @@ def test_a_cluster_that_comes_back_empty_says_so_and_gets_its_definitions_again(
     await_value(lambda: [row["TopicName"] for row in plant.inside("plant-0")("sql", "SHOW TOPICS")], ["t"])
 
 
-def test_another_namespace_may_attach_only_when_it_is_listed(plant, new_namespace):
-    guest = new_namespace()
-    guest.apply("Topic", "t", cluster=f"{plant.name}/plant")
-    guest.await_problem("topic/t", "Stalled", "NamespaceNotAllowed")
+def test_another_namespace_may_attach_only_when_it_is_listed_and_never_a_user(plant, new_namespace):
+    guest, cluster = new_namespace(), f"{plant.name}/plant"
+    guest.apply("Stream", "rows", cluster=cluster, table="rows", deletionPolicy="Delete")
+    guest.await_problem("stream/rows", "Stalled", "NamespaceNotAllowed")
     plant.apply("StorageCluster", "plant", allowedNamespaces=[guest.name])
-    guest.await_ready("topic/t")
+    guest.await_ready("stream/rows")
+    guest.apply("User", "guest", cluster=cluster, system=True)
+    guest.await_problem("user/guest", "Stalled", "NamespaceNotAllowed")
+    assert guest.get("secrets")["items"] == []
+
     plant.apply("StorageCluster", "plant")
-    guest.await_problem("topic/t", "Stalled", "NamespaceNotAllowed")
+    guest.await_problem("stream/rows", "Stalled", "NamespaceNotAllowed")
+    guest.kubectl("delete", "stream/rows", TIMEOUT)
+    assert [row["Stream"] for row in plant.inside("plant-0")("sql", "SHOW STREAMS; SHOW USERS")] == ["default.rows"]
 
 
 def test_a_service_of_the_same_name_is_not_taken_over(namespace):
