@@ -77,7 +77,7 @@ class Namespace:
         return {key: base64.b64decode(value).decode() for key, value in self.get(f"secret/{name}")["data"].items()}
 
     def edit_secret(self, name: str, values: dict[str, str]) -> None:
-        self.kubectl("patch", "secret", name, "--patch-file=/dev/stdin", stdin=json.dumps({"stringData": values}))
+        self.kubectl("patch", "secret", name, "--patch", json.dumps({"stringData": values}))
 
     @contextmanager
     def saved(self, secret: str) -> Iterator[str]:
