@@ -1487,6 +1487,8 @@ spec:
                   properties:
                     database:
                       description: A name in any case, or "*" for all. It is not a regex.
+                      maxLength: 255
+                      pattern: ^(\*|[^*|.\x00-\x1f]+)$
                       type: string
                     privileges:
                       description: SELECT reads a stream. INSERT writes it, and may create it.
@@ -1500,6 +1502,8 @@ spec:
                     table:
                       default: '*'
                       description: Likewise.
+                      maxLength: 255
+                      pattern: ^(\*|[^*|\x00-\x1f]+)$
                       type: string
                   required:
                   - database

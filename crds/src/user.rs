@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Attached, DeletionPolicy, Status,
-    attached::{CLUSTER_PATTERN, immutable, immutable_if_set},
+    attached::{CLUSTER_PATTERN, SECRET_PATTERN, immutable, immutable_if_set},
     status::reported,
 };
 
@@ -42,7 +42,7 @@ pub struct UserSpec {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PasswordSecret {
     /// The Secret's name.
-    #[schemars(pattern(crate::attached::SECRET_PATTERN))]
+    #[schemars(pattern(SECRET_PATTERN))]
     pub name: String,
     /// The key in it.
     #[serde(default = "password")]
@@ -59,8 +59,10 @@ pub struct Grant {
     #[schemars(length(min = 1))]
     pub privileges: Vec<Privilege>,
     /// A name in any case, or "*" for all. It is not a regex.
+    #[schemars(length(max = 255), pattern(r"^(\*|[^*|.\x00-\x1f]+)$"))]
     pub database: String,
     /// Likewise.
+    #[schemars(length(max = 255), pattern(r"^(\*|[^*|\x00-\x1f]+)$"))]
     #[serde(default = "all")]
     pub table: String,
 }

@@ -108,7 +108,7 @@ def test_passwords_certificates_and_the_authority_rotate_under_load(three_nodes,
         remount()
         load.await_flow()
 
-        await_loaded(plant, "root/password", lambda: plant.edit_secret("plant-root", {"password": ""}))
+        await_loaded(plant, "runnel/password", lambda: plant.edit_secret("plant-root", {"password": ""}))
         assert plant.inside("plant-1")("sql", "SHOW USERS")[0]["User"] == "app"
 
         tls, first = {"certificateLifetime": "2d"}, shown_certificate(plant, first_ca)
@@ -149,10 +149,10 @@ def test_neither_a_client_nor_another_clusters_node_gets_in_as_a_peer(plant):
         connection.recv(1)
 
     # It trusts plant's authority, so the refusal is plant's.
-    own, ca = "/other-node-certificates/peer", "/plant-root/ca.crt"
+    own, ca = "/other-nodes/peer", "/plant-root/ca.crt"
     flags = [f"--peer-cert={own}.crt", f"--peer-key={own}.key", f"--peer-ca={ca}", "--join=plant:7422", "--ordinal=1"]
-    plant.kubectl("wait", "--for=create", "secret/other-node-certificates", TIMEOUT)
-    plant.start_node("stranger", ["other-node-certificates", "plant-root"], *flags)
+    plant.kubectl("wait", "--for=create", "secret/other-nodes", TIMEOUT)
+    plant.start_node("stranger", ["other-nodes", "plant-root"], *flags)
     await_value(lambda: "received fatal alert: UnknownCA" in plant.kubectl("logs", "stranger"), True)
     assert len(root("cluster", "status")) == 1
 
@@ -201,8 +201,16 @@ def test_a_supplied_password_and_certificate_are_awaited_followed_and_kept_if_th
     plant.edit_secret("public", {"tls.key": plant.secret("plant-authority")["ca.key"]})
     assert "more than one line" in plant.await_problem("user/ada", "Stalled", "InvalidSpec")
     assert "the key is not that of" in plant.await_problem("storagecluster/plant", "Stalled", "InvalidSpec")
-    assert logs_in("second sesame") and plant.secret("plant-node-certificates")["tls.key"] == key.read_text()
+    assert logs_in("second sesame") and plant.secret("plant-nodes")["tls.key"] == key.read_text()
     check_nothing_shows(secrets | {"second sesame"}, plant, operator)
+
+    # Neither a restart nor a renewal minds that both passwords are unusable.
+    plant.edit_secret("plant-root", {"password": "two\nlines"})
+    plant.apply("StorageCluster", "plant", tls={"renewAuthority": "1"})
+    await_value(lambda: plant.secret("ada-credentials")["ca.crt"] != ca, True)
+    plant.restart_nodes()
+    assert "Secret plant-root" in plant.await_problem("storagecluster/plant", "Stalled", "InvalidSpec")
+    assert len(plant.inside("plant-0")("sql", "SHOW USERS")) == 1
 
 
 def test_retained_volumes_open_with_the_same_root_and_without_a_user_deleted_meanwhile(plant):

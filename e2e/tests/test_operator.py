@@ -15,6 +15,7 @@ from harness.kubernetes import TIMEOUT
         ("Topic", "t", {"tabel": "weather"}, 'unknown field "spec.tabel"'),
         ("StorageCluster", "c", {"kafka": {"enabled": True}}, "spec.kafka: .*does not support this field"),
         ("StorageCluster", "c", {"tls": {"secretName": "../../kube-system/secrets/x"}}, "spec.tls.secretName"),
+        ("User", "u", {"grants": [{"privileges": ["SELECT"], "database": "nyc.*"}]}, r"spec.grants\[0\].database"),
         ("User", "u", {"passwordSecret": {"name": "other/secret"}}, "spec.passwordSecret.name"),
         ("User", "u", {"grants": [{"privileges": ["DELETE"], "database": "*"}]}, "Unsupported value"),
         ("Stream", "s", {"table": "s", "partitions": 0}, "spec.partitions"),

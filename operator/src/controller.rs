@@ -110,8 +110,8 @@ impl ClusterName {
         format!("{}-authority", self.name)
     }
 
-    pub(crate) fn certificates_secret(&self) -> String {
-        format!("{}-node-certificates", self.name)
+    pub(crate) fn nodes_secret(&self) -> String {
+        format!("{}-nodes", self.name)
     }
 }
 

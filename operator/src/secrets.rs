@@ -122,22 +122,21 @@ impl Kept {
         }
     }
 
-    /// What an application needs to connect.
+    /// What an application needs to connect. Without `password`, the rest still follows the cluster.
     pub(crate) async fn write_credentials(
         self,
         user: &str,
-        password: &Password,
+        password: Option<&Password>,
         ca: &str,
         fate: Fate,
-    ) -> Result<String, Failure> {
-        let address = self.cluster.endpoint();
-        let values = [
-            ("address", &*address),
-            ("username", user),
-            ("password", password.expose()),
-            ("ca.crt", ca),
-        ];
-        self.write(&values, fate).await
+    ) -> Result<(), Failure> {
+        if password.is_some() || self.found.get("password").is_some() {
+            let address = self.cluster.endpoint();
+            let mut values = vec![("address", &*address), ("username", user), ("ca.crt", ca)];
+            values.extend(password.map(|password| ("password", password.expose())));
+            self.write(&values, fate).await?;
+        }
+        Ok(())
     }
 
     /// Gives the Secret's version. It is replaced and not applied, so that a password which somebody
@@ -162,10 +161,16 @@ impl Kept {
 
         let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
         let written = match old {
-            Some(old) if old == new => old,
-            Some(_) => api.replace(&name, &params, &new).await?,
-            None => api.create(&params, &new).await?,
+            Some(old) if old == new => Ok(old),
+            Some(_) => api.replace(&name, &params, &new).await,
+            None => api.create(&params, &new).await,
         };
+        let written = written.map_err(|error| match error {
+            kube::Error::Api(status) if status.is_forbidden() => {
+                Failure::Refused(Reason::WaitingForSecret.because(&status.message))
+            }
+            error => error.into(),
+        })?;
         Ok(written.resource_version().unwrap_or_default())
     }
 }

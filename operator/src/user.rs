@@ -71,9 +71,11 @@ async fn keep_credentials(
         }
         None => credentials.password(),
     };
-    let password = password.map_err(Failure::Refused)?;
+
     let root = Found::read(client, cluster, &cluster.root_secret()).await?;
     let ca = root.certificates("ca.crt").map_err(Failure::Refused)?;
-    credentials.write_credentials(&user.login_name(), &password, &ca, Fate::GoesWithOwner).await?;
-    Ok(password)
+    credentials
+        .write_credentials(&user.login_name(), password.as_ref().ok(), &ca, Fate::GoesWithOwner)
+        .await?;
+    password.map_err(Failure::Refused)
 }

@@ -1499,6 +1499,8 @@ spec:
                   properties:
                     database:
                       description: A name in any case, or "*" for all. It is not a regex.
+                      maxLength: 255
+                      pattern: ^(\*|[^*|.\x00-\x1f]+)$
                       type: string
                     privileges:
                       description: SELECT reads a stream. INSERT writes it, and may create it.
@@ -1512,6 +1514,8 @@ spec:
                     table:
                       default: '*'
                       description: Likewise.
+                      maxLength: 255
+                      pattern: ^(\*|[^*|\x00-\x1f]+)$
                       type: string
                   required:
                   - database

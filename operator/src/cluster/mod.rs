@@ -99,10 +99,10 @@ async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action,
         Api::<StatefulSet>::namespaced(client.clone(), &name.namespace).get_opt(&name.name).await?;
     if existing
         .as_ref()
-        .and_then(|it| it.annotations().get(security::VERSIONS_ANNOTATION))
-        .is_some_and(|mounted| *mounted != secured.versions)
+        .and_then(|it| it.annotations().get(security::VERSION_ANNOTATION))
+        .is_some_and(|mounted| *mounted != secured.version)
     {
-        security::hasten(&name, &secured.versions, client).await?;
+        security::hasten(&name, &secured.version, client).await?;
     }
     let running = existing.as_ref().and_then(|pods| pods.spec.as_ref()?.replicas).unwrap_or(0);
     let findings = nodes::consult(cluster, running, &secured.authority, context).await;
@@ -114,7 +114,7 @@ async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action,
     apply(children::headless_service(cluster)?, context).await?;
     apply(children::disruption_budget(cluster)?, context).await?;
     let mut pods = stateful_set::build(cluster, findings.pods, rollout, &context.node_image)?;
-    pods.annotations_mut().insert(security::VERSIONS_ANNOTATION.into(), secured.versions.clone());
+    pods.annotations_mut().insert(security::VERSION_ANNOTATION.into(), secured.version.clone());
     let pods = apply(pods, context).await?;
 
     let is_linked = context.links.connection(&name).is_some();

@@ -1,4 +1,6 @@
-//! A cluster's three Secrets: its authority, its nodes' certificates, and root's credentials.
+//! A cluster's three Secrets: its authority, root's credentials, and the one that its nodes mount.
+//!
+//! The last has only what is known to be usable, so that no edit can keep a node from starting.
 
 use std::time::Duration;
 
@@ -8,8 +10,8 @@ use kube::{
     api::{ListParams, Patch, PatchParams},
 };
 use runnel_crds::{DeletionPolicy, StorageCluster, Tls};
-use runnel_model::{ROOT_USER, time::parse_duration};
-use runnel_proto::peers::CERTIFICATE_NAME;
+use runnel_model::{Password, ROOT_USER, time::parse_duration};
+use runnel_proto::{GRPC_PORT, peers::CERTIFICATE_NAME};
 use serde_json::json;
 
 use crate::{
@@ -19,7 +21,7 @@ use crate::{
     status::{Problem, Reason},
 };
 
-pub(super) const VERSIONS_ANNOTATION: &str = "runnel.dev/secret-versions";
+pub(super) const VERSION_ANNOTATION: &str = "runnel.dev/secret-version";
 const DAY: Duration = Duration::from_hours(24);
 const DEFAULT_LIFETIME: Duration = DAY.saturating_mul(365);
 const SHORTEST_LIFETIME: Duration = Duration::from_mins(1);
@@ -28,8 +30,8 @@ const LONGEST_LIFETIME: Duration = DAY.saturating_mul(1_095);
 
 pub(super) struct Secured {
     pub(super) authority: Authority,
-    /// Of the Secrets that the pods mount.
-    pub(super) versions: String,
+    /// Of the Secret that the pods mount.
+    pub(super) version: String,
     pub(super) certificate_expiry: Timestamp,
     pub(super) next_renewal: Timestamp,
     /// What was asked for and could not be done. The nodes go on with what they had.
@@ -44,7 +46,7 @@ struct ForClients {
 
 pub(super) fn secret_names(cluster: &StorageCluster) -> Vec<String> {
     let name = ClusterName::of(cluster);
-    let own = [name.authority_secret(), name.certificates_secret(), name.root_secret()];
+    let own = [name.authority_secret(), name.nodes_secret(), name.root_secret()];
     own.into_iter()
         .chain(cluster.spec.tls.iter().filter_map(|tls| tls.secret_name.clone()))
         .collect()
@@ -60,10 +62,10 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
     };
     let authority = keep_authority(kept(name.authority_secret()).await?, &tls, fate, now).await?;
 
-    let certificates = kept(name.certificates_secret()).await?;
+    let of_nodes = kept(name.nodes_secret()).await?;
     let lifetime = lifetime(&tls).map_err(|it| problem = Some(it)).unwrap_or(DEFAULT_LIFETIME);
     let names = node_names(&name);
-    let own = match certificates.found.key_pair("peer.crt", "peer.key") {
+    let own = match of_nodes.found.key_pair("peer.crt", "peer.key") {
         Ok(pair) if authority.stands_by(&pair, &names, lifetime, now) => pair,
         _ => authority.issue(&names, lifetime, now)?,
     };
@@ -71,7 +73,7 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
         Some(secret) => supplied(&Found::read(client, &name, secret).await?, now)
             .map_err(|it| problem = Some(it))
             .ok()
-            .or_else(|| last_supplied(&certificates.found)),
+            .or_else(|| last_supplied(&of_nodes.found)),
         None => None,
     };
     let shown =
@@ -79,16 +81,10 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
 
     // First, so that clients can come to trust a new authority no later than the nodes use it.
     let root = kept(name.root_secret()).await?;
-    let root_version = match root.password() {
-        Ok(password) => {
-            let trusted = authority.trusted() + &shown.authorities;
-            root.write_credentials(ROOT_USER, &password, &trusted, fate).await?
-        }
-        Err(unusable) => {
-            problem = Some(unusable);
-            String::new()
-        }
-    };
+    let (asked, trusted) = (root.password(), authority.trusted() + &shown.authorities);
+    root.write_credentials(ROOT_USER, asked.as_ref().ok(), &trusted, fate).await?;
+    let password = asked.map_err(|it| problem = Some(it)).or_else(|()| of_nodes.password());
+    let password = password.unwrap_or_else(|_| Password::generate());
     let values = [
         ("peer.crt", &*own.chain.concat()),
         ("peer.key", &own.key),
@@ -96,10 +92,15 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
         ("tls.crt", &shown.pair.chain.concat()),
         ("tls.key", &shown.pair.key),
         ("tls-ca.crt", &shown.authorities),
+        // They are also the credentials of `kubectl exec`.
+        ("address", &format!("https://127.0.0.1:{GRPC_PORT}")),
+        ("username", ROOT_USER),
+        ("password", password.expose()),
+        ("ca.crt", &trusted),
     ];
-    let certificates_version = certificates.write(&values, Fate::GoesWithOwner).await?;
+
     Ok(Secured {
-        versions: format!("{root_version},{certificates_version}"),
+        version: of_nodes.write(&values, Fate::GoesWithOwner).await?,
         certificate_expiry: own.not_after.min(shown.pair.not_after),
         next_renewal: own.renewal_time().min(authority.own.renewal_time()),
         authority,
@@ -172,21 +173,21 @@ fn supplied(secret: &Found, now: Timestamp) -> Result<ForClients, Problem> {
     Ok(ForClients { pair, authorities })
 }
 
-fn last_supplied(certificates: &Found) -> Option<ForClients> {
-    let authorities = certificates.certificates("tls-ca.crt").ok()?;
-    Some(ForClients { pair: certificates.key_pair("tls.crt", "tls.key").ok()?, authorities })
+fn last_supplied(of_nodes: &Found) -> Option<ForClients> {
+    let authorities = of_nodes.certificates("tls-ca.crt").ok()?;
+    Some(ForClients { pair: of_nodes.key_pair("tls.crt", "tls.key").ok()?, authorities })
 }
 
 /// A kubelet refreshes a pod's Secrets when the pod changes, and otherwise only once a minute.
 pub(super) async fn hasten(
     cluster: &ClusterName,
-    versions: &str,
+    version: &str,
     client: &Client,
 ) -> kube::Result<()> {
     let api = Api::<Pod>::namespaced(client.clone(), &cluster.namespace);
     let of_cluster = ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", cluster.name));
     let patch =
-        Patch::Merge(json!({ "metadata": { "annotations": { VERSIONS_ANNOTATION: versions } } }));
+        Patch::Merge(json!({ "metadata": { "annotations": { VERSION_ANNOTATION: version } } }));
     for pod in api.list_metadata(&of_cluster).await? {
         api.patch_metadata(&pod.name_any(), &PatchParams::default(), &patch).await?;
     }

@@ -12,8 +12,7 @@ use crate::controller::ClusterName;
 
 const USER: i64 = 65_532;
 const DATA: &str = "/data";
-const ROOT: &str = "/etc/runnel/root";
-const CERTIFICATES: &str = "/etc/runnel/certificates";
+const SECRET: &str = "/etc/runnel";
 
 /// The template does not depend on `pods`, so scaling restarts none.
 pub(super) fn build(
@@ -60,8 +59,8 @@ pub(super) fn is_rolled_out(nodes: &StatefulSet) -> bool {
 fn pod(cluster: &StorageCluster, default_image: &str) -> Value {
     let spec = &cluster.spec;
     let siblings = json!({ "matchLabels": selector(cluster) });
-    let name = ClusterName::of(cluster);
-    let secret = |volume, secret| json!({ "name": volume, "secret": { "secretName": secret, "defaultMode": 0o440 } });
+    let secret =
+        json!({ "secretName": ClusterName::of(cluster).nodes_secret(), "defaultMode": 0o440 });
     json!({
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
@@ -89,7 +88,7 @@ fn pod(cluster: &StorageCluster, default_image: &str) -> Value {
             "seccompProfile": { "type": "RuntimeDefault" },
         },
         "containers": [container(cluster, default_image)],
-        "volumes": [secret("root", name.root_secret()), secret("certificates", name.certificates_secret())],
+        "volumes": [{ "name": "secret", "secret": secret }],
     })
 }
 
@@ -113,12 +112,12 @@ fn container(cluster: &StorageCluster, default_image: &str) -> Value {
         "image": spec.image.as_deref().unwrap_or(default_image),
         "command": ["runnel"],
         "args": [
-            "serve", "--data", DATA, "--listen", format!("0.0.0.0:{GRPC_PORT}"), "--tls-cert", format!("{CERTIFICATES}/tls.crt"),
-            "--tls-key", format!("{CERTIFICATES}/tls.key"),
-            "--root-password-file", format!("{ROOT}/password"),
-            "--peer-cert", format!("{CERTIFICATES}/peer.crt"),
-            "--peer-key", format!("{CERTIFICATES}/peer.key"),
-            "--peer-ca", format!("{CERTIFICATES}/peer-ca.crt"),
+            "serve", "--data", DATA, "--listen", format!("0.0.0.0:{GRPC_PORT}"), "--tls-cert", format!("{SECRET}/tls.crt"),
+            "--tls-key", format!("{SECRET}/tls.key"),
+            "--root-password-file", format!("{SECRET}/password"),
+            "--peer-cert", format!("{SECRET}/peer.crt"),
+            "--peer-key", format!("{SECRET}/peer.key"),
+            "--peer-ca", format!("{SECRET}/peer-ca.crt"),
             "--managed",
             "--regions", spec.regions.to_string(), "--timestamp-precision", spec.timestamp_precision,
             "--ordinal", "$(POD_INDEX)", "--advertise", format!("$(POD_NAME).{nodes}"), "--join", nodes,
@@ -127,8 +126,7 @@ fn container(cluster: &StorageCluster, default_image: &str) -> Value {
             from_field("POD_NAME", "metadata.name"),
             from_field("POD_INDEX", "metadata.labels['apps.kubernetes.io/pod-index']"),
             // For `kubectl exec`.
-            { "name": "RUNNEL_ADDRESS", "value": format!("https://127.0.0.1:{GRPC_PORT}") },
-            { "name": "RUNNEL_CREDENTIALS", "value": ROOT },
+            { "name": "RUNNEL_CREDENTIALS", "value": SECRET },
         ],
         "ports": [
             { "name": "grpc", "containerPort": GRPC_PORT },
@@ -137,8 +135,7 @@ fn container(cluster: &StorageCluster, default_image: &str) -> Value {
         ],
         "volumeMounts": [
             { "name": "data", "mountPath": DATA },
-            { "name": "root", "mountPath": ROOT, "readOnly": true },
-            { "name": "certificates", "mountPath": CERTIFICATES, "readOnly": true },
+            { "name": "secret", "mountPath": SECRET, "readOnly": true },
         ],
         "resources": spec.resources.as_ref().map_or(default_resources, |resources| json!(resources)),
         "startupProbe": probe("/healthz", 1, 600),

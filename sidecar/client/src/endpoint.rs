@@ -77,6 +77,14 @@ pub(crate) fn mistrust(address: &str, error: &transport::Error) -> Option<Invali
         rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => invalid!(
             "the certificate of {address} is from an unknown authority; give its ca.crt as the CA"
         ),
+        // What `openssl req -x509` makes by default. rustls has no variant for it.
+        rustls::Error::InvalidCertificate(other)
+            if format!("{other:?}").contains("CaUsedAsEndEntity") =>
+        {
+            invalid!(
+                "the certificate of {address} is an authority's; make it with basicConstraints=CA:FALSE"
+            )
+        }
         rustls::Error::InvalidMessage(_) => {
             invalid!("{address} has no TLS; use an http:// address")
         }

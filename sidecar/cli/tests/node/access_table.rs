@@ -73,15 +73,16 @@ fn case(path: &str, least: Who, admitted: Code, message: impl Message) -> Case {
 }
 
 /// `manager` is the least who may declare, found and scale.
-async fn cases(who: Who, manager: Who) -> Vec<Case> {
+async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
     use Code::{AlreadyExists, Ok, Unimplemented};
     use Who::{Granted, Nobody, System, Ungranted};
     let id = || vec![who as u8; 16].into();
-    let group = if who == System { "of-system" } else { "of-granted" };
+
     let member = || Some(Member { group: group.into(), consumer: "c".into(), instance: id() });
     let owner = || Some(Owner { kind: "Topic".into(), namespace: "n".into(), name: "new".into() });
     let topic = Declaration::Topic(TopicDeclaration { name: "new".into(), ..Default::default() });
-    let (stream, topics) = (|| "db.rows".into(), || vec!["t".into()]);
+    let stream = || "db.rows".into();
+    let topics = || vec![if group == "of-ungranted" { "u" } else { "t" }.into()];
     let rows = ipc::encode(&numbers(0..1)).unwrap();
     let query = "(scan all from db.rows)";
     let list = || ServerReflectionRequest {
@@ -112,7 +113,7 @@ async fn cases(who: Who, manager: Who) -> Vec<Case> {
         case("runnel.v1.Streams/Execute", Granted, Ok, execute(query)),
         case(
             "runnel.v1.Consumers/Join",
-            Granted,
+            Ungranted,
             Ok,
             JoinRequest {
                 member: member(),
@@ -121,7 +122,7 @@ async fn cases(who: Who, manager: Who) -> Vec<Case> {
                 ..Default::default()
             },
         ),
-        case("runnel.v1.Consumers/Heartbeat", Granted, Ok, HeartbeatRequest { member: member() }),
+        case("runnel.v1.Consumers/Heartbeat", Ungranted, Ok, HeartbeatRequest { member: member() }),
         case(
             "runnel.v1.Consumers/Poll",
             Granted,
@@ -130,23 +131,23 @@ async fn cases(who: Who, manager: Who) -> Vec<Case> {
         ),
         case(
             "runnel.v1.Consumers/Commit",
-            Granted,
+            Ungranted,
             Ok,
             CommitRequest { member: member(), commits: Vec::new() },
         ),
         case(
             "runnel.v1.Consumers/Nack",
-            Granted,
+            Ungranted,
             Ok,
             NackRequest { member: member(), receipts: Vec::new() },
         ),
         case(
             "runnel.v1.Consumers/Seek",
-            Granted,
+            Ungranted,
             Ok,
             SeekRequest { member: member(), topics: topics(), to: "earliest".into() },
         ),
-        case("runnel.v1.Consumers/Leave", Granted, Ok, LeaveRequest { member: member() }),
+        case("runnel.v1.Consumers/Leave", Ungranted, Ok, LeaveRequest { member: member() }),
         case("runnel.v1.Cluster/Survey", System, Ok, ()),
         case("runnel.v1.Cluster/Backup", System, Ok, ()),
         case("runnel.v1.Cluster/Restore", System, AlreadyExists, ()),
@@ -235,7 +236,9 @@ async fn scene(flags: &[&str]) -> Scene {
         user("granted", &granting("SELECT, INSERT", "rows")),
         user("system", "system: true"),
         manifest("Stream", "rows", "database: db, table: rows"),
-        manifest("Topic", "t", "mode: live"),
+        manifest("Topic", "t", "mode: live, ifNoPrivileges: report"),
+        manifest("Topic", "u", "mode: live, ifNoPrivileges: report"),
+        manifest("ConsumerGroup", "of-ungranted", "topics: [u], user: ungranted"),
         manifest("ConsumerGroup", "of-granted", "topics: [t], user: granted"),
         manifest("ConsumerGroup", "of-system", "topics: [t]"),
     ];
@@ -282,7 +285,7 @@ async fn every_rpc_admits_exactly_those_it_is_for() {
     for (flags, manager) in [(&[][..], Who::System), (&["--managed"], Who::Operator)] {
         let scene = scene(flags).await;
         for who in Who::CLIENTS.into_iter().rev() {
-            let cases = cases(who, manager).await;
+            let cases = cases(who, &format!("of-{who:?}").to_lowercase(), manager).await;
             let tried: BTreeSet<_> = cases.iter().map(|case| case.path.clone()).collect();
             assert_eq!(tried, described_methods(), "each RPC needs a case");
             for case in cases {
@@ -292,7 +295,18 @@ async fn every_rpc_admits_exactly_those_it_is_for() {
     }
 }
 
-/// It has no catch-all, so that a new statement fails the build until it is tried here.
+#[tokio::test]
+async fn no_rpc_of_a_consumer_works_in_another_users_group() {
+    let scene = scene(&[]).await;
+    for who in [Who::Ungranted, Who::System] {
+        let cases = cases(who, "of-granted", Who::System).await.into_iter();
+        for case in cases.filter(|case| case.path.starts_with("runnel.v1.Consumers")) {
+            scene.check(who, Case { least: Who::Operator, ..case }, "in of-granted").await;
+        }
+    }
+}
+
+/// It has no catch-all, so a new statement fails the build and brings its author here.
 fn least_for(statement: &Statement) -> Who {
     match statement {
         Statement::Query(_) => Who::Granted,

@@ -70,6 +70,15 @@ fn each_mistake_in_reaching_a_node_is_named() {
     }
 }
 
+#[test]
+fn a_node_that_shows_an_authoritys_certificate_is_refused_with_the_remedy() {
+    let authority = Authority::new("test");
+    let files = Files::new(&authority);
+    files.save("tls.crt", &authority.pem());
+    files.save("tls.key", &authority.key());
+    Secured::start_with(files, Vec::new()).try_sql("SHOW TOPICS").fails_with("CA:FALSE");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_certificate_is_loaded_under_open_connections_and_clients_follow_a_new_ca_file() {
     let mut node = Secured::start();

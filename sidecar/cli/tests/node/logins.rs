@@ -145,7 +145,7 @@ async fn a_client_with_a_password_file_rides_through_a_rotation_in_either_order(
     let in_node = |password: &str| {
         drop(node.run(&["apply", "-f", "-"], user_manifest("ada", password, "system: true")).rows())
     };
-    let (in_file, in_node): (&dyn Fn(&str), &dyn Fn(&str)) = (&in_file, &in_node);
+    let [in_file, in_node]: [&dyn Fn(&str); 2] = [&in_file, &in_node];
     for (n, [first, second]) in (0..).zip([[in_node, in_file], [in_file, in_node]]) {
         let password = format!("rotated {n}");
         first(&password);

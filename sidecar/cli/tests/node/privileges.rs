@@ -72,7 +72,7 @@ async fn with_report_the_poll_fails_and_progress_stays_until_the_grant_comes() {
     node.write_source("payroll", "1,a,x,100");
     let error = consumer.poll(Duration::ZERO).await.unwrap_err();
     assert!(error.to_string().contains("lacks SELECT on db.payroll"), "{error}");
-    assert_eq!(node.subscription("g")["LagRows"], 3);
+    assert_eq!(node.sql_as("ada", "SHOW SUBSCRIPTIONS DETAILS").rows()[0]["LagRows"], 3);
 
     node.user("ada", &granting("SELECT", "*"));
     assert_eq!(drained(&mut consumer).await, [0, 1, 100]);
@@ -115,6 +115,10 @@ fn insert_may_create_a_stream_but_not_read_it_and_select_cannot_write() {
     node.run_as("bob", &["write", "db.newer"], "n\n1\n").fails_with("lacks INSERT on db.newer");
     node.run_as("ada", &["write", "db.rows"], "n\n1\n").fails_with("lacks INSERT on db.rows");
     assert_eq!(node.sql("SHOW STREAMS").len(), 3);
+
+    node.pipeline("hidden", "copy := rows -> (store stream)", "").rows();
+    node.user("bob", &granting("INSERT", "*"));
+    node.run_as("bob", &["write", "db.copy"], "n\n1\n").fails_with("is the output of a definition");
 }
 
 #[tokio::test]
@@ -186,4 +190,18 @@ async fn a_declared_group_follows_its_user_and_keeps_the_last_one() {
         Reason::PermissionDenied
     );
     node.consumer_as("ada", "g", "t").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_group_that_a_user_took_for_itself_is_not_handed_to_another_with_its_rows_used_up() {
+    let node = scene("");
+    node.user("bob", "");
+    node.write([numbers(0..2)]).await;
+    assert!(drained(&mut node.consumer_as("bob", "g", "t").await.unwrap()).await.is_empty());
+
+    node.apply("ConsumerGroup", "g", "topics: [t], user: ada")
+        .fails_with(r#"user "bob" has been consuming"#);
+    node.sql(&format!("DROP SUBSCRIPTION {}", node.subscription("g")["SubscriptionID"]));
+    node.apply("ConsumerGroup", "g", "topics: [t], user: ada").rows();
+    assert_eq!(drained(&mut node.consumer_as("ada", "g", "t").await.unwrap()).await, [0, 1]);
 }

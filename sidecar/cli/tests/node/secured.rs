@@ -36,6 +36,10 @@ impl Authority {
         self.0.pem()
     }
 
+    pub(crate) fn key(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     /// A certificate and its key.
     pub(crate) fn issue(&self, names: &[&str]) -> (String, String) {
         let params =

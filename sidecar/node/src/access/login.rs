@@ -45,7 +45,7 @@ impl Gate {
         let hash = self.hash_of(user).await?;
         let is_known = |hash: &PasswordHash| security.passwords.is_known(user, password, hash);
         let is_right = hash.as_ref().is_some_and(is_known) || {
-            let _turn = security.throttle.turn_to_hash(source).await?;
+            let _turn = security.throttle.turn_to_hash(source).await;
             security.passwords.verify(user, password, hash.as_ref()).await?
         };
         match hash {

@@ -17,6 +17,7 @@ use crate::error::{Result, error};
 const FAILURE_COST: Duration = Duration::from_millis(200);
 /// So many failures in a row bring no delay.
 const FREE_FAILURES: u32 = 10;
+/// Of attempts that are being delayed. Right passwords pass quickly, however many.
 const LONGEST_LINE: usize = 64;
 
 #[derive(Default)]
@@ -33,9 +34,12 @@ impl Throttle {
         user: &Label,
         check: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let mut paid_at = self.attempts.wait_in((source, user.clone())).await?;
+        let mut paid_at = self.attempts.line((source, user.clone())).lock_owned().await;
         let debt = paid_at.saturating_duration_since(Instant::now());
         if let Some(excess) = debt.checked_sub(FAILURE_COST * (FREE_FAILURES - 1)) {
+            if Arc::strong_count(OwnedMutexGuard::mutex(&paid_at)) > LONGEST_LINE + 1 {
+                return Err(error!(Unavailable, "too many logins from this address are waiting"));
+            }
             sleep(excess).await;
         }
         // In advance, or hanging up on a slow answer would be a guess for free.
@@ -49,8 +53,8 @@ impl Throttle {
     }
 
     /// An address has one place in the queue for hashing, however many names it tries.
-    pub(super) async fn turn_to_hash(&self, source: IpAddr) -> Result<impl Send> {
-        self.hashes.wait_in(source).await
+    pub(super) async fn turn_to_hash(&self, source: IpAddr) -> impl Send {
+        self.hashes.line(source).lock_owned().await
     }
 }
 
@@ -64,14 +68,6 @@ impl<K> Default for Lines<K> {
 }
 
 impl<K: Eq + Hash> Lines<K> {
-    async fn wait_in(&self, key: K) -> Result<OwnedMutexGuard<Instant>> {
-        let line = self.line(key);
-        if Arc::strong_count(&line) > LONGEST_LINE + 1 {
-            return Err(error!(Unavailable, "too many logins from this address are waiting"));
-        }
-        Ok(line.lock_owned().await)
-    }
-
     fn line(&self, key: K) -> Arc<Mutex<Instant>> {
         let (mut lines, now) = (self.0.lock(), Instant::now());
         if lines.len() == lines.capacity() {
@@ -114,9 +110,13 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn right_passwords_cost_nothing_and_abandoned_attempts_count_as_wrong() {
         let (throttle, ada) = (Throttle::default(), "ada".parse().unwrap());
-        for _ in 0..100 {
-            assert_eq!(attempt(&throttle, 1, "ada", true).await, Duration::ZERO);
-        }
+        let slow_and_right = async {
+            sleep(FAILURE_COST / 10).await;
+            Ok(())
+        };
+        let first = throttle.attempt([10, 0, 0, 1].into(), &ada, slow_and_right);
+        let (_, burst) = tokio::join!(biased; first, join_all((0..500).map(|_| attempt(&throttle, 1, "ada", true))));
+        assert!(burst.iter().all(|wait| *wait <= FAILURE_COST / 10));
         for _ in 0..FREE_FAILURES {
             tokio::task::yield_now().await;
             let unanswered = future::pending::<Result<()>>();

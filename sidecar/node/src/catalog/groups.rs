@@ -68,7 +68,7 @@ impl Draft {
             reset,
         };
         self.put(group.clone());
-        self.bind_group(name, user);
+        self.assign_group(name, user)?;
         for topic in topics {
             if self.find_topic(topic).is_some() {
                 self.subscribe_declared(&group, topic)?;

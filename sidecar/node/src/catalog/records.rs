@@ -164,6 +164,8 @@ pub(crate) struct Tenancy {
     pub(crate) group: Label,
     /// None is every user with SYSTEM.
     pub(crate) user: Option<Label>,
+    /// Whether a user without SYSTEM took the group by joining it, and no resource has agreed since.
+    pub(crate) is_self_made: bool,
 }
 
 /// Any user but root, whose password is a file of each node's.

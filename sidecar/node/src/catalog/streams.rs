@@ -53,7 +53,11 @@ impl Draft {
         name: &StreamName,
         rows: &Incoming,
     ) -> Result<Arc<Stream>> {
-        if self.definitions.find(name).is_some_and(|it| it.is_written_to()) {
+        if let Some(definition) = self.definitions.find(name) {
+            if !definition.is_written_to() {
+                // Its owner is not for every writer to know.
+                return Err(error!(NameConflict, "{name} is the output of a definition"));
+            }
             let only = || {
                 error!(Invalid, "a Kafka topic has only the columns event_time, key, hdrs and val")
             };

@@ -36,16 +36,29 @@ impl Tenancy {
 
 impl Draft {
     /// Binds the group to this user if it is nobody's yet.
-    pub(crate) fn occupy_group(&mut self, group: &Label, user: &Label) {
+    pub(crate) fn occupy_group(&mut self, group: &Label, user: &Label, rights: &Rights) {
         if self.tenancies.find(group).is_none() {
-            self.bind_group(group, Some(user.clone()));
+            let (id, is_self_made) = (self.next_id(), !rights.is_system());
+            self.put(Tenancy { id, group: group.clone(), user: Some(user.clone()), is_self_made });
         }
     }
 
-    pub(super) fn bind_group(&mut self, group: &Label, user: Option<Label>) {
-        let known = self.tenancies.find(group).map(|tenancy| tenancy.id);
-        let id = known.unwrap_or_else(|| self.next_id());
-        self.put(Tenancy { id, group: group.clone(), user });
+    /// Any user can take a group's name and use up its rows, which its next user must not inherit unawares.
+    pub(super) fn assign_group(&mut self, group: &Label, user: Option<Label>) -> Result<()> {
+        let id = match self.tenancies.find(group).map(|it| &**it) {
+            Some(Tenancy { user: held @ Some(holder), is_self_made: true, .. })
+                if *held != user =>
+            {
+                return Err(error!(
+                    NameConflict,
+                    "user {holder:?} has been consuming as group {group:?}; drop its subscriptions, or declare it with that user first to keep its progress"
+                ));
+            }
+            Some(known) => known.id,
+            None => self.next_id(),
+        };
+        self.put(Tenancy { id, group: group.clone(), user, is_self_made: false });
+        Ok(())
     }
 
     pub(super) fn unbind_unused(&mut self, groups: impl IntoIterator<Item = Label>) {

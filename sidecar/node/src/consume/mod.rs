@@ -54,7 +54,7 @@ impl Node {
                     return Err(draft.visible_to(&rights).no_such_topic(name));
                 };
                 check_format(topic, format)?;
-                draft.occupy_group(&member.group, &member.caller.user);
+                draft.occupy_group(&member.group, &member.caller.user, &rights);
                 draft.subscribe(&member.group, name)
             };
             topics.iter().map(subscribe_to).collect::<Result<Vec<_>>>()

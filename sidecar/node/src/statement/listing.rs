@@ -11,6 +11,7 @@ use runnel_model::{ColumnType, Label};
 
 use super::Script;
 use crate::{
+    access::Rights,
     catalog::{Catalog, Topic},
     error::Result,
     view::View,
@@ -19,8 +20,17 @@ use crate::{
 pub(super) type NamedColumn = (&'static str, ArrayRef);
 
 impl View {
-    pub(super) fn list(&self, script: &Script, listing: &Listing) -> Result<RecordBatch> {
-        let catalog = &self.catalog;
+    pub(super) fn list(
+        mut self,
+        script: &Script,
+        listing: &Listing,
+        rights: &Rights,
+    ) -> Result<RecordBatch> {
+        let catalog = &Arc::new(self.catalog.visible_to(rights));
+        // A subscription's figures take in the streams that its user may not see.
+        if !matches!(listing, Listing::Subscriptions { .. }) {
+            self.catalog = catalog.clone();
+        }
         let columns = match listing {
             Listing::Topics(name) => {
                 let topics = topics(catalog, name.as_ref())?;
@@ -46,7 +56,7 @@ impl View {
                 ]
             }
             Listing::Subscriptions { topic, details } => {
-                self.subscriptions(topic.as_ref(), *details)?
+                self.subscriptions(catalog, topic.as_ref(), *details)?
             }
             Listing::Streams => self.streams(),
             Listing::Users => users(catalog),
@@ -65,10 +75,15 @@ impl View {
     }
 
     /// With `details`, also the kept progress of groups that have left.
-    fn subscriptions(&self, topic: Option<&Label>, details: bool) -> Result<Vec<NamedColumn>> {
+    fn subscriptions(
+        &self,
+        visible: &Catalog,
+        topic: Option<&Label>,
+        details: bool,
+    ) -> Result<Vec<NamedColumn>> {
         let mut rows = Vec::new();
-        for topic in topics(&self.catalog, topic)? {
-            for subscription in self.catalog.subscriptions.of_topic(topic.id) {
+        for topic in topics(visible, topic)? {
+            for subscription in visible.subscriptions.of_topic(topic.id) {
                 let figures = self.subscription_figures(subscription, topic);
                 if details
                     || !figures.consumers.is_empty()

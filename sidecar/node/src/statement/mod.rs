@@ -23,7 +23,6 @@ use crate::{
     catalog::{Catalog, Draft, Stream},
     consume::Activities,
     error::{Error, Result, error},
-    view::View,
 };
 
 /// A statement's result: no batch if it has none, and otherwise at least one.
@@ -84,8 +83,8 @@ impl Node {
                     // These show no region's figures, so one that is down does not matter.
                     _ => self.recent_view().await?,
                 };
-                let catalog = view.catalog.visible_to(&self.rights(caller, &view.catalog)?).into();
-                return Ok(stream::iter([View { catalog, ..view }.list(script, listing)]).boxed());
+                let rights = self.rights(caller, &view.catalog)?;
+                return Ok(stream::iter([view.list(script, listing, &rights)]).boxed());
             }
             Statement::Define(_)
                 if matches!(script.statements[..index], [.., Statement::Define(_)]) => {}
