@@ -42,10 +42,12 @@ def first_line(process: subprocess.Popen[str]) -> str:
 
 
 def await_value(observe: Callable[[], object], expected: object) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    began = time.monotonic()
     while (seen := observe()) != expected:
-        assert time.monotonic() < deadline, f"expected {expected!r}, but it stayed {seen!r}"
-        time.sleep(0.2)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE_SECONDS, f"expected {expected!r}, but it stayed {seen!r}"
+        # Each look starts a process, which takes time from the nodes that are being waited for.
+        time.sleep(min(0.2 + waited / 10, 1))
 
 
 class Runnel:
