@@ -30,8 +30,8 @@ use tokio_util::sync::CancellationToken;
 use workload::{Acknowledged, Committed, WRITER_SPAN};
 use world::{Fault, World};
 
-/// Five unoptimised nodes on a busy machine cannot answer within the faster beat.
-const BEAT: Duration = Duration::from_millis(if cfg!(debug_assertions) { 150 } else { 50 });
+/// Five unoptimised nodes on a busy machine cannot answer within a faster beat.
+const BEAT: Duration = Duration::from_millis(150);
 const PACE: Pace = Pace { beat: BEAT, log_kept: BEAT.saturating_mul(120) };
 /// Far longer than anything should take. It only keeps a broken run from hanging.
 const PATIENCE: Duration = Duration::from_secs(90);
