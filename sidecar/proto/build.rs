@@ -4,7 +4,7 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=runnel");
-    let files = ["cluster", "consumers", "resources", "streams"]
+    let files = ["buffer", "cluster", "consumers", "resources", "streams"]
         .map(|name| format!("runnel/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);

@@ -36,6 +36,8 @@ pub struct Description {
     /// Empty if there is no such stream yet.
     pub columns: Vec<Column>,
     pub precision: Precision,
+    /// Whether a write is refused if it has any other column.
+    pub refuses_new_columns: bool,
 }
 
 /// Some rows of a statement's result.
@@ -55,7 +57,11 @@ impl Client {
 
     /// Fails at once if nothing answers. A wrong password shows in the first call.
     pub async fn connect_with(options: ConnectOptions) -> Result<Self> {
-        Ok(Self { nodes: Arc::new(Nodes::connect(options).await?), patience: DEFAULT_PATIENCE })
+        Nodes::connect(options).await.map(Self::of)
+    }
+
+    pub(crate) fn of(nodes: Nodes) -> Self {
+        Self { nodes: Arc::new(nodes), patience: DEFAULT_PATIENCE }
     }
 
     /// Sets how long a call goes on trying while the cluster does not answer. The default is two minutes.
@@ -81,6 +87,7 @@ impl Client {
         Ok(Description {
             columns: columns.collect::<Result<_, _>>()?,
             precision: described.timestamp_precision.parse()?,
+            refuses_new_columns: described.refuses_new_columns,
         })
     }
 
@@ -126,6 +133,7 @@ impl Client {
         declaration: &Declaration,
     ) -> Result<ResourceStatus> {
         let request = || DeclareRequest {
+            instead_of: None,
             owner: Some(owner.clone()),
             declaration: Some(declaration.clone()),
         };

@@ -27,6 +27,7 @@
 //! ```
 
 mod authorization;
+mod buffer;
 mod client;
 mod cluster;
 mod consumer;
@@ -35,6 +36,7 @@ mod error;
 mod message;
 mod nodes;
 mod options;
+mod relay;
 mod retry;
 mod session;
 mod writer;
@@ -45,6 +47,8 @@ pub use consumer::{Consumer, ConsumerOptions};
 pub use error::{Error, Result};
 pub use message::{Gap, Message, Polled};
 pub use options::{ConnectOptions, Login, PasswordSource};
+#[doc(hidden)]
+pub use relay::Relay;
 pub use runnel_model::{Category, Column, ColumnType, Format, Password, Position};
 pub use runnel_proto::{self as proto, Reason};
 pub use writer::Writer;

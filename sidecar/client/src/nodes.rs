@@ -34,24 +34,32 @@ struct Current {
 }
 
 impl Nodes {
-    pub(crate) async fn connect(options: ConnectOptions) -> Result<Self> {
+    /// Connects when the first call is made.
+    pub(crate) fn new(options: ConnectOptions) -> Result<Self> {
         let authorization = Authorization::new(options.login.clone())?;
         let addresses = options.address.split(',').map(str::trim);
         let endpoints = addresses.map(|it| Ok((it.to_owned(), endpoint(it, &options)?)));
         let endpoints: Vec<_> = endpoints.collect::<Result<_>>()?;
-        let (mut cause, mut refusal) = (String::new(), None);
-        for (place, (address, endpoint)) in endpoints.iter().enumerate() {
+        let current =
+            Current { place: 0, channel: endpoints[0].1.connect_lazy(), since: Instant::now() };
+        Ok(Self { options, authorization, endpoints, current: Mutex::new(current) })
+    }
+
+    pub(crate) async fn connect(options: ConnectOptions) -> Result<Self> {
+        let (nodes, mut cause, mut refusal) = (Self::new(options)?, String::new(), None);
+        for (place, (address, endpoint)) in nodes.endpoints.iter().enumerate() {
             match endpoint.clone().connect_timeout(SILENCE).connect().await {
                 Ok(channel) => {
-                    let current = Mutex::new(Current { place, channel, since: Instant::now() });
-                    return Ok(Self { options, authorization, endpoints, current });
+                    *nodes.current.lock() = Current { place, channel, since: Instant::now() };
+                    return Ok(nodes);
                 }
                 Err(error) => {
                     (cause, refusal) = (root_cause(&error), refusal.or(mistrust(address, &error)));
                 }
             }
         }
-        Err(refusal.map_or(Error::Unreachable { address: options.address, cause }, Error::from))
+        Err(refusal
+            .map_or(Error::Unreachable { address: nodes.options.address, cause }, Error::from))
     }
 
     pub(crate) fn transport(&self) -> Transport {

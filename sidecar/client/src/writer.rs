@@ -14,7 +14,7 @@ use crate::{Client, Error, Result, retry::Retry};
 /// How much may be sent and not yet acknowledged.
 const WINDOW_BYTES: usize = 16 << 20;
 /// What a request takes beside its rows, at the most.
-const ENVELOPE_BYTES: usize = 1 << 10;
+const ENVELOPE_BYTES: usize = limits::REQUEST_BYTES - limits::ENCODED_BATCH_BYTES;
 
 /// Sends batches without waiting for each one's answer. They are stored in order, and exactly once.
 ///
@@ -58,7 +58,7 @@ impl Writer {
     pub async fn send(&mut self, stream: &str, batch: &RecordBatch) -> Result<()> {
         let rows = ipc::encode(batch)?;
         let bytes = rows.len() + ENVELOPE_BYTES;
-        if bytes > limits::REQUEST_BYTES {
+        if rows.len() > limits::ENCODED_BATCH_BYTES {
             return Err(invalid!(
                 "a batch of {} bytes is over the limit of 64 MiB a request",
                 rows.len()

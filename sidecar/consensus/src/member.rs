@@ -105,6 +105,11 @@ impl Member {
         self.raft.server_metrics().borrow_watched().current_leader
     }
 
+    /// It rises with each election.
+    pub fn term(&self) -> u64 {
+        self.raft.metrics().borrow_watched().current_term
+    }
+
     /// Ends once [`Self::leader`] is one that `is_awaited`, or the replica has stopped.
     pub async fn await_leader(&self, is_awaited: impl Fn(Option<SeatId>) -> bool + Sync) {
         let _ = self.raft.server_metrics().wait_until(|it| is_awaited(it.current_leader)).await;

@@ -7,8 +7,8 @@ use arrow::{
 };
 
 use crate::{
-    Category, Column, ColumnType, Invalid, Name, Schema, convert::convert, invalid, limits,
-    time::Precision,
+    Category, Column, ColumnType, EVENT_TIME, Invalid, Name, Schema, convert::convert,
+    did_you_mean, invalid, limits, time::Precision,
 };
 
 /// A batch as a user wrote it, within the limits but not yet matched to its stream.
@@ -60,6 +60,33 @@ impl Incoming {
                 Column::new(name.clone(), kind, category.unwrap_or_default())
             })
             .collect()
+    }
+
+    /// For a stream that allows no new columns.
+    pub fn check_known(&self, schema: &Schema) -> Result<(), Invalid> {
+        self.new_columns(schema)?.first().map_or(Ok(()), |Column { name, .. }| {
+            let hint = did_you_mean(name, schema.columns().iter().map(|it| &it.name));
+            Err(invalid!("column {name:?} is new, and allowNewColumns is false{hint}"))
+        })
+    }
+
+    /// `written`, of which this was made, with `now_nanos` for each row that has no time. None if all have one.
+    pub fn stamp(
+        &self,
+        written: &RecordBatch,
+        precision: Precision,
+        now_nanos: i64,
+    ) -> Result<Option<RecordBatch>, Invalid> {
+        let time = self.columns.iter().position(|column| *column.name == *EVENT_TIME);
+        if time.is_some_and(|time| written.column(time).logical_null_count() == 0) {
+            return Ok(None);
+        }
+        let times = self.conform(&Schema::default(), precision, now_nanos)?;
+        let others = written
+            .project(&(0..self.columns.len()).filter(|it| Some(*it) != time).collect::<Vec<_>>())?;
+        let fields = [&times.schema_ref().fields()[..], others.schema_ref().fields()].concat();
+        let columns = [times.columns(), others.columns()].concat();
+        Ok(Some(RecordBatch::try_new(Arc::new(datatypes::Schema::new(fields)), columns)?))
     }
 
     /// The batch as it is stored: `event_time` without nulls, then the written columns in the

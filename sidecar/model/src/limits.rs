@@ -3,6 +3,8 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 pub const REQUEST_BYTES: usize = 64 << 20;
+/// What is left of a request for its rows.
+pub const ENCODED_BATCH_BYTES: usize = REQUEST_BYTES - (1 << 10);
 pub const BATCH_ROWS: usize = 1 << 20;
 pub const ROW_BYTES: usize = 4 << 20;
 /// What expressions may make of a row: so many times its size, and so many bytes more.
@@ -32,3 +34,6 @@ pub const NODES: u16 = 100;
 pub const DATE_DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
 /// How long after its first attempt a write can be retried without storing it twice.
 pub const RETRY_WINDOW: Duration = Duration::from_hours(7 * 24);
+
+/// The least that a forwarder may be given for its buffer.
+pub const SMALLEST_BUFFER_BYTES: u64 = 1 << 20;

@@ -11,15 +11,17 @@ use crate::{
 };
 
 impl View {
-    pub(crate) fn stream_figures(&self, stream: &Stream) -> StreamFigures {
-        let logs: Vec<Log> = stream
+    pub(crate) fn logs(&self, stream: &Stream) -> Vec<Log> {
+        stream
             .partitions()
-            .map(|partition| {
-                self.regions[self.catalog.region_of(stream, partition.index)].log(partition)
-            })
-            .collect();
+            .map(|it| self.regions[self.catalog.region_of(stream, it.index)].log(it))
+            .collect()
+    }
+
+    pub(crate) fn stream_figures(&self, stream: &Stream) -> StreamFigures {
+        let logs = self.logs(stream);
         StreamFigures {
-            rows: logs.iter().map(|log| log.end - log.kept.position).sum(),
+            rows: logs.iter().map(Log::kept_rows).sum(),
             bytes: logs.iter().map(Log::kept_bytes).sum(),
             columns: columns(&stream.layout.schema),
         }
@@ -37,10 +39,7 @@ impl View {
         };
         // A topic has no stage: what is written to it is its output.
         if output.origin != Origin::Pipeline {
-            figures.rows_in = output
-                .partitions()
-                .map(|it| self.regions[self.catalog.region_of(output, it.index)].log(it).end)
-                .sum();
+            figures.rows_in = self.logs(output).iter().map(|log| log.end).sum();
             figures.rows_out = figures.rows_in;
         }
         for task in logs.iter().flat_map(|log| self.catalog.stage(*log)) {

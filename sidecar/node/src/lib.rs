@@ -9,6 +9,8 @@
 //! The catalog and each region are Raft groups, and every change is a command to one of them. Any
 //! node takes any request, and `cluster` brings each part of it to the leader concerned.
 //!
+//! A forwarder has none of these. Its protocols lead to `forward`, which buffers writes for a cluster.
+//!
 //! A protocol only finds out who is calling. What the caller may do is decided by `access`.
 //!
 //! Something enters the catalog before any region hears of it, but a node's copy of the catalog can
@@ -24,6 +26,8 @@ mod error;
 #[cfg(test)]
 mod faults;
 mod figures;
+mod forward;
+mod metrics;
 mod node;
 mod pipeline;
 mod protocol;
@@ -40,6 +44,7 @@ mod write;
 pub use access::{KeyPair, Security, SecurityFiles};
 pub use cluster::Gate;
 pub use error::Error;
+pub use forward::{ForwardSettings, Forwarder};
 use node::Node;
-pub use protocol::{Listeners, serve};
+pub use protocol::{ForwarderListeners, Listeners, serve, serve_forwarder};
 pub use settings::Settings;

@@ -15,7 +15,7 @@ use crate::{
     error::Result,
     pipeline::step_permits,
     region::Region,
-    write::WRITE_BUDGET_BYTES,
+    write::WriteBudget,
 };
 
 /// A member of a cluster. Cheap to clone.
@@ -34,7 +34,7 @@ pub(crate) struct Parts {
     pub(crate) regions: Vec<Region>,
     pub(crate) coordination: Coordination,
     pub(crate) cuts: Cuts,
-    pub(crate) write_budget: Arc<Semaphore>,
+    pub(crate) write_budget: WriteBudget,
     pub(crate) step_permits: Semaphore,
     pub(crate) health: Health,
     /// Why the node must exit.
@@ -76,7 +76,7 @@ impl Node {
             catalog_access: CatalogAccess::default(),
             coordination: Coordination::default(),
             cuts: Cuts::default(),
-            write_budget: Arc::new(Semaphore::new(WRITE_BUDGET_BYTES)),
+            write_budget: WriteBudget::default(),
             step_permits: step_permits(),
             health: Health::default(),
             failure: SetOnce::new(),

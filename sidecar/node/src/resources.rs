@@ -26,14 +26,18 @@ impl Node {
         &self,
         owner: &Owner,
         declaration: &Declaration,
+        instead_of: Option<Owner>,
     ) -> Result<ResourceStatus> {
         let before = self.catalog.state();
         let password = match declaration {
             Declaration::User(user) => self.password_of(user).await,
             _ => Ok(None),
         };
-        let refusal =
-            self.refusal_of(|draft| declare(draft, owner, declaration, password.clone()?)).await?;
+        let change = |draft: &mut Draft| {
+            draft.yielding.clone_from(&instead_of);
+            declare(draft, owner, declaration, password.clone()?)
+        };
+        let refusal = self.refusal_of(change).await?;
         if let (Some(_), Declaration::Pipeline(pipeline)) = (&refusal, declaration) {
             self.refusal_of(|draft| draft.await_columns(owner, pipeline)).await?;
         }
@@ -162,7 +166,13 @@ fn declare(
             let grants =
                 user.grants.iter().map(|it| Grant::parse(&it.privileges, &it.database, &it.table));
             let name = Label::of_user(&user.name)?;
-            draft.declare_user(owner, &name, password, user.system, grants.try_collect()?)
+            draft.declare_user(
+                owner,
+                &name,
+                password,
+                (user.system, user.metrics),
+                grants.try_collect()?,
+            )
         }
     }
 }

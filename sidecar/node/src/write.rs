@@ -7,10 +7,11 @@ use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use runnel_consensus::Verdict;
 use runnel_model::{Incoming, PartitionId, Privilege, StreamName, time};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
 use crate::{
-    Node,
+    Error, Node,
     access::Caller,
     catalog::{Catalog, Draft, Stream},
     error::{Result, error, spawned},
@@ -18,7 +19,7 @@ use crate::{
 };
 
 /// The rows that may be on their way to disk at once. Past this, writers wait.
-pub(crate) const WRITE_BUDGET_BYTES: usize = 16 << 20;
+const WRITE_BUDGET_BYTES: usize = 16 << 20;
 /// What a write costs beside its rows, so that tiny writes are bounded too.
 const WRITE_OVERHEAD_BYTES: usize = 4 << 10;
 
@@ -31,32 +32,57 @@ pub(crate) struct Write {
     pub(crate) encoded: Option<Bytes>,
 }
 
-/// One connection's writes, which are stored in the order of their submission.
+impl Write {
+    pub(crate) fn refused(&self, cause: Error) -> Error {
+        Error { message: format!("cannot write to {}: {cause}", self.stream), ..cause }
+    }
+}
+
+/// One call's writes, which are stored in the order of their submission.
+pub(crate) trait Session: Send + 'static {
+    /// Checks the write as a whole, and queues it. The future that it returns ends once it is durable.
+    fn submit(
+        &mut self,
+        write: Write,
+        arrived: Instant,
+    ) -> impl Future<Output = Result<BoxFuture<'static, Result<()>>>> + Send;
+}
+
+/// Bounds the memory of the writes that are on their way to disk. Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct WriteBudget(Arc<Semaphore>);
+
+impl Default for WriteBudget {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(WRITE_BUDGET_BYTES)))
+    }
+}
+
+impl WriteBudget {
+    pub(crate) async fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let share = (bytes + WRITE_OVERHEAD_BYTES).min(WRITE_BUDGET_BYTES) as u32;
+        self.0
+            .clone()
+            .acquire_many_owned(share)
+            .await
+            .map_err(|cause| error!(Unavailable, "{cause}"))
+    }
+}
+
 pub(crate) struct WriteSession {
     node: Node,
     caller: Caller,
-    last: Option<(Uuid, u64)>,
+
     /// The last sequence that this connection sent to each partition.
     sent: HashMap<PartitionId, u64>,
 }
 
-impl WriteSession {
-    pub(crate) fn new(node: Node, caller: Caller) -> Self {
-        Self { node, caller, last: None, sent: HashMap::new() }
-    }
-
-    /// Checks the write as a whole, and queues it. The future that it returns ends once it is durable.
-    pub(crate) async fn submit(
+impl Session for WriteSession {
+    async fn submit(
         &mut self,
         write: Write,
         arrived: Instant,
     ) -> Result<BoxFuture<'static, Result<()>>> {
-        let (writer, last) = self.last.unwrap_or((write.writer, 0));
-        if write.writer != writer || write.sequence <= last {
-            return Err(error!(Invalid, "a call has one writer, whose sequence rises from 1"));
-        }
-        self.last = Some((writer, write.sequence));
-
         // An older catalog could send the rows to a stream that has since been deleted.
         let catalog = self.node.catalog_since(arrived).await?;
         self.node.rights(&self.caller, &catalog)?.require(Privilege::Insert, &write.stream)?;
@@ -66,11 +92,8 @@ impl WriteSession {
         let Routed(outgoing) = self.route(&catalog, &stream, &conformed, write)?;
 
         let payloads = outgoing.values().flat_map(|outgoing| &outgoing.payloads);
-        let bytes =
-            WRITE_OVERHEAD_BYTES + payloads.map(|payload| payload.rows.len()).sum::<usize>();
-        let budget =
-            self.node.write_budget.clone().acquire_many_owned(bytes.min(WRITE_BUDGET_BYTES) as u32);
-        let permit = budget.await.map_err(|cause| error!(Unavailable, "{cause}"))?;
+        let permit =
+            self.node.write_budget.take(payloads.map(|payload| payload.rows.len()).sum()).await?;
 
         let mut verdicts = Vec::new();
         for (region, outgoing) in outgoing {
@@ -87,6 +110,12 @@ impl WriteSession {
             Ok(())
         });
         Ok(durable.boxed())
+    }
+}
+
+impl WriteSession {
+    pub(crate) fn new(node: Node, caller: Caller) -> Self {
+        Self { node, caller, sent: HashMap::new() }
     }
 
     /// A batch that does not fit changes nothing, not even the schema.
@@ -119,10 +148,7 @@ impl WriteSession {
                 }
             }
         };
-        attempt.await.map_err(|cause| crate::Error {
-            message: format!("cannot write to {}: {cause}", write.stream),
-            ..cause
-        })
+        attempt.await.map_err(|cause| write.refused(cause))
     }
 
     fn route(

@@ -72,6 +72,7 @@ impl fmt::Debug for UserDeclaration {
             .field("name", &self.name)
             .field("system", &self.system)
             .field("grants", &self.grants)
+            .field("metrics", &self.metrics)
             .finish_non_exhaustive()
     }
 }

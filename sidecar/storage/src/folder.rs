@@ -81,6 +81,11 @@ impl Folder {
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
+    pub fn disk_bytes(&self) -> Result<u64> {
+        let disk = rustix::fs::fstatvfs(&self.lock).map_err(io::Error::from)?;
+        Ok(disk.f_blocks.saturating_mul(disk.f_frsize))
+    }
+
     /// Passes `result` on, and remembers it if it tells of damage, also for the next process.
     pub(crate) fn noting<T>(&self, result: Result<T, impl Into<Error>>) -> Result<T> {
         let result = result.map_err(Into::into);

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, config::PartitioningPolicy};
+use prometheus::{Histogram, HistogramOpts};
 use tokio::sync::{oneshot, watch};
 
 use crate::{
@@ -20,6 +21,8 @@ use crate::{
 };
 
 const REMOVALS_PER_COMMIT: usize = 4_096;
+const SYNC_BUCKET_SECONDS: [f64; 12] =
+    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0];
 
 /// Lets a test play the disk: slow a sync down, fail it, or learn what a power cut would spare.
 pub trait Disk: Debug + Send + Sync {
@@ -64,6 +67,7 @@ struct Open {
     folder: Arc<Folder>,
     reserve_bytes: u64,
     written_bytes: watch::Receiver<u64>,
+    sync_seconds: Histogram,
     /// Each [`Frozen`] holds a clone.
     payload_users: Arc<()>,
 }
@@ -117,12 +121,17 @@ impl Store {
         }
 
         let (count_written, written_bytes) = watch::channel(0);
+        let syncs =
+            HistogramOpts::new("runnel_sync_seconds", "How long syncs of the journal took.");
+        let sync_seconds = Histogram::with_opts(syncs.buckets(SYNC_BUCKET_SECONDS.into()))
+            .map_err(io::Error::other)?;
         let writer = Writer {
             keyspaces: keyspaces.clone(),
             memtables,
             high_water,
             commits,
             written_bytes: count_written,
+            sync_seconds: sync_seconds.clone(),
             disk: options.disk,
         };
         let (requests, queue) = mpsc::channel();
@@ -135,6 +144,7 @@ impl Store {
             folder,
             reserve_bytes: options.reserve_bytes,
             written_bytes,
+            sync_seconds,
             payload_users: Arc::default(),
         })))
     }
@@ -166,6 +176,10 @@ impl Store {
         let mut written_bytes = self.0.written_bytes.clone();
         written_bytes.mark_unchanged();
         written_bytes
+    }
+
+    pub fn sync_seconds(&self) -> &Histogram {
+        &self.0.sync_seconds
     }
 
     /// How many bytes of new rows the disk can take.

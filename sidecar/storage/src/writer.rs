@@ -7,6 +7,7 @@ use std::{
 };
 
 use fjall::PersistMode;
+use prometheus::Histogram;
 use tokio::sync::watch;
 
 use crate::{
@@ -44,6 +45,7 @@ pub(crate) struct Writer {
     pub(crate) high_water: HighWater,
     pub(crate) commits: u64,
     pub(crate) written_bytes: watch::Sender<u64>,
+    pub(crate) sync_seconds: Histogram,
     pub(crate) disk: Option<Arc<dyn Disk>>,
 }
 
@@ -138,7 +140,8 @@ impl Writer {
         let mut count = Changes::new(Shelf::STORE, Space::Log);
         count.put(COMMITS_KEY, codec::encode(&self.commits)?);
         self.write(count)?;
-        self.keyspaces.database.persist(PersistMode::SyncData)?;
+        self.sync_seconds
+            .observe_closure_duration(|| self.keyspaces.database.persist(PersistMode::SyncData))?;
         self.disk.iter().try_for_each(|disk| disk.synced())?;
         self.high_water.raise(self.commits)?;
         waiting.drain(..).for_each(|done| done(Ok(())));

@@ -50,7 +50,7 @@ impl Connection {
         }
     }
 
-    fn options(&self) -> Result<ConnectOptions> {
+    pub(super) fn options(&self) -> Result<ConnectOptions> {
         let scheme = if self.ca.is_some() { "https" } else { "http" };
         let mut options = match &self.credentials {
             Some(folder) => ConnectOptions::from_credentials(folder)?,

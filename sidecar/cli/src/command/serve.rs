@@ -1,5 +1,5 @@
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     net::SocketAddr,
     path::PathBuf,
 };
@@ -7,11 +7,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use runnel_model::time::Precision;
-use runnel_node::{Gate, KeyPair, Listeners, Security, SecurityFiles, Settings};
+use runnel_node::{
+    Forwarder, ForwarderListeners, Gate, KeyPair, Listeners, Security, SecurityFiles, Settings,
+};
+use runnel_telemetry::LogFormat;
 use tokio::net::{TcpListener, lookup_host};
-use tracing_subscriber::EnvFilter;
 
-use super::stop_signal;
+use super::{Connection, forward::Forward, stop_signal};
 
 #[derive(Args)]
 #[command(after_help = "Prints its address once it is listening. RUST_LOG sets what it logs.")]
@@ -22,7 +24,7 @@ pub(crate) struct Serve {
     /// Where gRPC and Flight listen. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7420")]
     listen: String,
-    /// Where /healthz and /readyz listen [default: the port after --listen]
+    /// Where /healthz, /readyz and /metrics listen [default: the port after --listen]
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
     /// The number of regions, which is fixed when the cluster is founded [default: 8]
@@ -44,8 +46,13 @@ pub(crate) struct Serve {
     /// The address by which the other nodes know this one [default: --peer-listen]
     #[arg(long, value_name = "HOST:PORT", requires = "join", value_parser = peer_address)]
     advertise: Option<String>,
+    /// The form of the logs
+    #[arg(long, env = LogFormat::VARIABLE, value_enum, default_value_t)]
+    log_format: LogFormat,
     #[command(flatten)]
     access: Access,
+    #[command(flatten)]
+    forward: Forward,
 }
 
 /// The files are read again when they change.
@@ -111,16 +118,9 @@ impl Access {
 }
 
 impl Serve {
-    pub(crate) async fn run(self) -> Result<()> {
+    pub(crate) async fn run(self, connection: &Connection) -> Result<()> {
         // lsm-tree warns of each file of a deleted keyspace that fjall has removed before it.
-        let filter = EnvFilter::try_from_default_env()
-            .unwrap_or_else(|_| "warn,runnel=info,openraft=error,lsm_tree=error".into());
-        let is_terminal = io::stderr().is_terminal();
-        tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .with_writer(io::stderr)
-            .with_ansi(is_terminal)
-            .init();
+        self.log_format.install("warn,runnel=info,openraft=error,lsm_tree=error");
 
         let grpc = resolve(&self.listen).await?;
         let http = resolve_beside(grpc, self.http.as_deref(), 1).await?;
@@ -134,20 +134,42 @@ impl Serve {
             }
         };
         let (stop, security) = (stop_signal()?, Security::load(self.access.files()).await?);
-        let gate = Gate::open(self.settings(peers.as_ref())?.secured(security)).await?;
-        let listeners = Listeners {
-            grpc: bind(grpc, "--listen").await?,
-            http: bind(http, "--http").await?,
-            peers,
-        };
+        let precision = self.timestamp_precision.unwrap_or_default();
+        if let Some(settings) =
+            self.forward.settings(self.data.clone(), precision, security.clone(), connection)?
+        {
+            let forwarder = Forwarder::open(settings)?;
+            let metrics = match &self.forward.metrics {
+                Some(address) => Some(bind(resolve(address).await?, "--metrics").await?),
+                None => None,
+            };
+            let (grpc, http) = self.listen(grpc, http).await?;
+            runnel_node::serve_forwarder(
+                forwarder,
+                ForwarderListeners { grpc, http, metrics },
+                stop,
+            )
+            .await?;
+        } else {
+            let gate = Gate::open(self.settings(peers.as_ref())?.secured(security)).await?;
+            let (grpc, http) = self.listen(grpc, http).await?;
+            runnel_node::serve(gate, Listeners { grpc, http, peers }, stop).await?;
+        }
+        tracing::info!("stopped");
+        Ok(())
+    }
 
-        let (grpc, http) = (listeners.grpc.local_addr()?, listeners.http.local_addr()?);
+    async fn listen(
+        &self,
+        grpc: SocketAddr,
+        http: SocketAddr,
+    ) -> Result<(TcpListener, TcpListener)> {
+        let listeners = (bind(grpc, "--listen").await?, bind(http, "--http").await?);
+        let (grpc, http) = (listeners.0.local_addr()?, listeners.1.local_addr()?);
         tracing::info!(%grpc, %http, data = ?self.data, "serving");
         let scheme = if self.access.tls_cert.is_some() { "https" } else { "http" };
         writeln!(io::stdout(), "{scheme}://{grpc}")?;
-        runnel_node::serve(gate, listeners, stop).await?;
-        tracing::info!("stopped");
-        Ok(())
+        Ok(listeners)
     }
 
     fn settings(&self, peers: Option<&TcpListener>) -> Result<Settings> {

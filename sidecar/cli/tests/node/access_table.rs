@@ -1,6 +1,6 @@
 //! Every RPC, route and statement, tried by every kind of caller.
 
-use std::{collections::BTreeSet, future::poll_fn};
+use std::collections::BTreeSet;
 
 use arrow_flight::{FlightDescriptor, Ticket, encode::FlightDataEncoderBuilder};
 use futures::{StreamExt, stream};
@@ -10,12 +10,7 @@ use runnel_crds::{Document, Secrets, read_manifest};
 use runnel_language::syntax::{self, Listing, Statement};
 use runnel_model::ipc;
 use runnel_proto::{declare_request::Declaration, *};
-use tonic::{
-    Code,
-    body::Body,
-    codegen::{Service, http},
-    transport::Channel,
-};
+use tonic::{Code, transport::Channel};
 use tonic_reflection::pb::v1::{
     ServerReflectionRequest, server_reflection_request::MessageRequest,
 };
@@ -162,7 +157,7 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
             "runnel.v1.Resources/Declare",
             manager,
             Ok,
-            DeclareRequest { owner: owner(), declaration: Some(topic) },
+            DeclareRequest { instead_of: None, owner: owner(), declaration: Some(topic) },
         ),
         case(
             "runnel.v1.Resources/Release",
@@ -180,6 +175,10 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
             ..case(&format!("{FLIGHT}/DoPut"), Granted, Ok, ())
         },
     ];
+    // Only a forwarder has it.
+    for method in ["Inspect", "ListSetAside", "Resend", "Discard"] {
+        cases.push(case(&format!("runnel.v1.Buffer/{method}"), System, Unimplemented, ()));
+    }
     for method in [
         "ListFlights",
         "GetFlightInfo",
@@ -249,6 +248,7 @@ async fn scene(flags: &[&str]) -> Scene {
             Document::Resource(mut resource) => {
                 secrets.supply_password(&mut resource).unwrap();
                 let request = DeclareRequest {
+                    instead_of: None,
                     owner: Some(resource.owner),
                     declaration: Some(resource.declaration),
                 };
@@ -375,19 +375,22 @@ async fn every_statement_admits_exactly_those_it_is_for_on_both_protocols() {
 }
 
 #[tokio::test]
-async fn the_http_port_has_the_two_probes_for_anyone_and_nothing_else() {
-    let mut scene = scene(&[]).await;
-    for (path, is_served) in
-        [("/healthz", true), ("/readyz", true), ("/", false), ("/runnel.v1.Cluster/Survey", false)]
-    {
-        for who in Who::CLIENTS {
-            let mut request = http::Request::get(path).body(Body::empty()).unwrap();
-            request.headers_mut().extend(
-                who.authorization().map(|it| (http::header::AUTHORIZATION, it.parse().unwrap())),
+async fn the_http_port_has_the_probes_for_anyone_and_the_metrics_for_users() {
+    let scene = scene(&[]).await;
+    for who in Who::CLIENTS {
+        let metrics = if who >= Who::Ungranted { 200 } else { 401 };
+        for (path, expected) in [
+            ("/healthz", 200),
+            ("/readyz", 200),
+            ("/metrics", metrics),
+            ("/", 404),
+            ("/runnel.v1.Cluster/Survey", 404),
+        ] {
+            assert_eq!(
+                get(&scene.probes, path, who.authorization()).await.0,
+                expected,
+                "{path} as {who:?}"
             );
-            poll_fn(|context| scene.probes.poll_ready(context)).await.unwrap();
-            let status = scene.probes.call(request).await.unwrap().status();
-            assert_eq!(status.as_u16(), if is_served { 200 } else { 404 }, "{path} as {who:?}");
         }
     }
 }

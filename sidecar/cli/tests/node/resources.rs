@@ -1,4 +1,8 @@
-use runnel_client::proto::{ExecuteRequest, streams_client::StreamsClient};
+use runnel_client::proto::{
+    DeclareRequest, ExecuteRequest, Owner, resources_client::ResourcesClient,
+    streams_client::StreamsClient,
+};
+use runnel_crds::{Document, read_manifest};
 use tokio::time::timeout;
 use tonic::transport::Endpoint;
 
@@ -100,4 +104,37 @@ async fn a_client_that_stops_reading_its_results_holds_up_no_other() {
     for n in 0..20 {
         timeout(PATIENCE, other.query(&format!("CREATE TOPIC other{n}"))).await.unwrap().unwrap();
     }
+}
+
+#[tokio::test]
+async fn an_heir_takes_only_the_names_that_it_shares_and_their_data_outlives_a_deletion() {
+    let node = TestNode::with_stream(1);
+    let both = "kept := rows -> (store stream)\nother := rows -> (store stream)";
+    node.pipeline("old", both, "").rows();
+    node.write(tens(1)).await;
+    node.await_pipelines();
+
+    let heir =
+        manifest("Pipeline", "new", "database: db, definition: 'kept := rows -> (store stream)'");
+    let Document::Resource(heir) = read_manifest(&heir).unwrap().remove(0) else {
+        panic!("not a resource")
+    };
+    let mut resources = ResourcesClient::connect(node.address.clone()).await.unwrap();
+    for (leaving, is_refused) in [("third", true), ("old", false)] {
+        let instead_of = Some(Owner { name: leaving.into(), ..heir.owner.clone() });
+        let request = DeclareRequest {
+            owner: Some(heir.owner.clone()),
+            declaration: Some(heir.declaration.clone()),
+            instead_of,
+        };
+        assert_eq!(
+            resources.declare(request).await.unwrap().into_inner().problem.is_some(),
+            is_refused
+        );
+    }
+    node.delete("Pipeline", "old", "definition: unread, deletionPolicy: Delete").rows();
+    node.write([numbers([10])]).await;
+    node.await_pipelines();
+    assert_eq!(column(&node.sql("(scan all from kept)"), "n"), Vec::from_iter(0..=10));
+    node.try_sql("(scan all from other)").fails_with("there is no stream");
 }

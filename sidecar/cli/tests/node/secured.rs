@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    future::poll_fn,
     ops::{Deref, DerefMut},
     path::PathBuf,
 };
@@ -15,8 +16,10 @@ use runnel_proto::peers::CERTIFICATE_NAME;
 use tempfile::TempDir;
 use tonic::{
     Request, Status,
+    body::Body,
     client::Grpc,
     codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    codegen::{Service, http},
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
 
@@ -238,6 +241,23 @@ pub(crate) async fn call(
         .into_inner()
         .message()
         .await
+}
+
+/// The status and the body of an answer on an HTTP port.
+pub(crate) async fn get(
+    channel: &Channel,
+    path: &str,
+    authorization: Option<String>,
+) -> (u16, String) {
+    let (mut channel, mut request) =
+        (channel.clone(), http::Request::get(path).body(Body::empty()).unwrap());
+    request
+        .headers_mut()
+        .extend(authorization.map(|it| (http::header::AUTHORIZATION, it.parse().unwrap())));
+    poll_fn(|context| channel.poll_ready(context)).await.unwrap();
+    let (head, body) = channel.call(request).await.unwrap().into_parts();
+    let body = axum::body::to_bytes(axum::body::Body::new(body), usize::MAX).await.unwrap();
+    (head.status.as_u16(), String::from_utf8(body.into()).unwrap())
 }
 
 struct Verbatim;

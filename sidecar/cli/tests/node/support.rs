@@ -134,9 +134,14 @@ impl TestNode {
 
     /// Sends SIGTERM, and waits for a clean exit.
     pub(crate) fn terminate(&mut self) {
+        self.ask_to_stop();
+        assert!(self.exits_well());
+    }
+
+    /// Sends SIGTERM.
+    pub(crate) fn ask_to_stop(&self) {
         let kill = format!("kill -TERM {}", self.pid());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-        assert!(self.exits_well());
     }
 
     pub(crate) fn exits_well(&mut self) -> bool {

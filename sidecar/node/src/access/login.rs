@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use runnel_model::{Label, Password, ROOT_USER};
 
-use super::{Caller, PasswordHash};
+use super::{Caller, PasswordHash, Security};
 use crate::{
     Error, Gate,
     error::{Result, error},
@@ -23,13 +23,32 @@ impl Credentials {
     }
 }
 
-impl Gate {
+/// What callers log in to.
+#[derive(Clone)]
+pub(crate) enum Door {
+    Node(Gate),
+    /// It knows no user but root, since it must let callers in while its cluster is away.
+    Forwarder(Security),
+}
+
+impl Door {
+    pub(crate) fn security(&self) -> &Security {
+        match self {
+            Self::Node(gate) => &gate.settings().security,
+            Self::Forwarder(security) => security,
+        }
+    }
+
+    pub(crate) fn is_managed(&self) -> bool {
+        matches!(self, Self::Node(gate) if gate.settings().is_managed)
+    }
+
     pub(crate) async fn log_in(
         &self,
         source: IpAddr,
         credentials: Option<Credentials>,
     ) -> Result<Caller> {
-        let security = &self.settings().security;
+        let security = self.security();
         match credentials {
             None if security.is_open() => Ok(Caller::trusted()),
             None => Err(error!(Unauthenticated, "this node wants a user and a password")),
@@ -41,7 +60,7 @@ impl Gate {
     }
 
     async fn check(&self, source: IpAddr, given: &Credentials) -> Result<Caller> {
-        let (Credentials { user, password }, security) = (given, &self.settings().security);
+        let (Credentials { user, password }, security) = (given, self.security());
         let hash = self.hash_of(user).await?;
         let is_known = |hash: &PasswordHash| security.passwords.is_known(user, password, hash);
         let is_right = hash.as_ref().is_some_and(is_known) || {
@@ -62,11 +81,12 @@ impl Gate {
     /// Root can log in to a node that has no cluster, or whose cluster has no majority.
     async fn hash_of(&self, user: &Label) -> Result<Option<PasswordHash>> {
         if **user == *ROOT_USER {
-            let file = self.settings().security.root_password.as_ref();
+            let file = self.security().root_password.as_ref();
             return Ok(file.map(|file| (*file.current()).clone()));
         }
+        let Self::Node(gate) = self else { return Ok(None) };
         // The cause would name nodes.
-        let catalog = async { self.member()?.current_catalog().await }.await.map_err(|_| {
+        let catalog = async { gate.member()?.current_catalog().await }.await.map_err(|_| {
             error!(Unavailable, "the cluster is unavailable, so the login cannot be checked")
         })?;
         Ok(catalog.users.find(user).and_then(|user| user.password.clone()))

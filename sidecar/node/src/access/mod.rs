@@ -16,7 +16,7 @@ mod watched;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub(crate) use login::Credentials;
+pub(crate) use login::{Credentials, Door};
 pub(crate) use passwords::PasswordHash;
 use passwords::Passwords;
 pub(crate) use rights::{Caller, Rights};

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use runnel_model::{Label, Privilege, ROOT_USER, StreamName};
 use serde::{Deserialize, Serialize};
 
-use super::{PasswordHash, Security, passwords::Stamp};
+use super::{Door, PasswordHash, Security, passwords::Stamp};
 use crate::{
-    Error, Gate, Node,
+    Error, Node,
     catalog::{Catalog, User},
     error::{Result, error},
 };
@@ -55,6 +55,10 @@ impl Rights {
             Self::Root => true,
             Self::Of(user) => user.is_system,
         }
+    }
+
+    pub(crate) fn sees_all_metrics(&self) -> bool {
+        self.is_system() || matches!(self, Self::Of(user) if user.sees_all_metrics)
     }
 
     /// SYSTEM includes both privileges, since it could define a pipeline around either.
@@ -126,11 +130,11 @@ impl Node {
     }
 }
 
-impl Gate {
+impl Door {
     pub(crate) fn recent_rights(&self, caller: &Caller) -> Result<Rights> {
-        match self.node() {
-            Some(node) => node.recent_rights(caller),
-            None => self.settings().security.rights(caller, &Catalog::default()),
+        match self {
+            Self::Node(gate) if let Some(node) = gate.node() => node.recent_rights(caller),
+            _ => self.security().rights(caller, &Catalog::default()),
         }
     }
 }

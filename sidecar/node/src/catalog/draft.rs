@@ -17,6 +17,8 @@ pub(crate) struct Draft {
     base: Catalog,
     changes: Vec<(Id, Option<Record>)>,
     pub(super) now_nanos: i64,
+    /// A resource whose names others may take.
+    pub(crate) yielding: Option<Owner>,
 }
 
 impl Deref for Draft {
@@ -29,7 +31,13 @@ impl Deref for Draft {
 
 impl Draft {
     pub(crate) fn new(catalog: &Catalog, now_nanos: i64) -> Self {
-        Self { catalog: catalog.clone(), base: catalog.clone(), changes: Vec::new(), now_nanos }
+        Self {
+            catalog: catalog.clone(),
+            base: catalog.clone(),
+            changes: Vec::new(),
+            now_nanos,
+            yielding: None,
+        }
     }
 
     /// None if nothing changed.
@@ -79,6 +87,21 @@ impl Draft {
         self.release_definitions(owner, &HashSet::new(), delete)
     }
 
+    /// Refuses a change to what another resource owns. `by` is none for a statement.
+    pub(super) fn check_owner(
+        &self,
+        what: impl Display,
+        owner: Option<&Owner>,
+        by: Option<&Owner>,
+    ) -> Result<()> {
+        match owner {
+            Some(holder) if owner != by && owner != self.yielding.as_ref() => {
+                Err(error!(NameConflict, "{what} belongs to {holder}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn is_new(&self, id: Id) -> bool {
         id.0 > self.base.header.last_id
     }
@@ -105,18 +128,6 @@ impl Draft {
     fn record(&mut self, id: Id, record: Option<Record>) {
         self.catalog.change(id, record.clone());
         self.changes.push((id, record));
-    }
-}
-
-/// Refuses a change to what another resource owns. `by` is none for a statement.
-pub(super) fn check_owner(
-    what: impl Display,
-    owner: Option<&Owner>,
-    by: Option<&Owner>,
-) -> Result<()> {
-    match owner {
-        Some(owner) if Some(owner) != by => Err(error!(NameConflict, "{what} belongs to {owner}")),
-        _ => Ok(()),
     }
 }
 

@@ -6,7 +6,7 @@ use runnel_model::{Id, Label, Position};
 
 use super::{
     Catalog, Delivery, Draft, Enrolment, Group, Owner, Reset, Roster, Topic,
-    draft::{check_not_renamed, check_owner},
+    draft::check_not_renamed,
 };
 use crate::error::{Result, error};
 
@@ -52,7 +52,7 @@ impl Draft {
     ) -> Result<()> {
         check_not_renamed(&self.groups, owner, name)?;
         let old = self.groups.find(name).cloned();
-        check_owner(
+        self.check_owner(
             format_args!("group {name:?}"),
             old.as_ref().map(|old| &old.owner),
             Some(owner),

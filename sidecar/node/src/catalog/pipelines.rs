@@ -7,9 +7,7 @@ use runnel_language::{Diagnostic, syntax};
 use runnel_model::StreamName;
 use runnel_proto::{PipelineDeclaration, Reason};
 
-use super::{
-    Definition, Draft, Owner, Start, draft::check_owner, lineage::Depths, rebuild::incompatible,
-};
+use super::{Definition, Draft, Owner, Start, lineage::Depths, rebuild::incompatible};
 use crate::error::{Error, Result, error};
 
 /// A definition of a Pipeline, which has been stored but not checked.
@@ -192,7 +190,7 @@ impl Draft {
         };
         let parents: Vec<_> = tree.parents().into_iter().map(resolve).try_collect()?;
         let old = self.definitions.find(name).cloned();
-        check_owner(
+        self.check_owner(
             format_args!("stream {name}"),
             old.as_ref().and_then(|old| old.owner.as_ref()),
             owner,

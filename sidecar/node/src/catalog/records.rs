@@ -72,6 +72,10 @@ impl Stream {
         matches!(self.layout.kind, StreamKind::Stored | StreamKind::Table { .. })
     }
 
+    pub(crate) fn refuses_new_columns(&self) -> bool {
+        matches!(self.origin, Origin::Written { allows_new_columns: false, .. })
+    }
+
     pub(crate) fn is_table(&self) -> bool {
         matches!(self.layout.kind, StreamKind::Table { .. })
     }
@@ -177,6 +181,7 @@ pub(crate) struct User {
     /// Until it has one, it cannot log in.
     pub(crate) password: Option<PasswordHash>,
     pub(crate) is_system: bool,
+    pub(crate) sees_all_metrics: bool,
     pub(crate) grants: Vec<Grant>,
 }
 

@@ -9,10 +9,7 @@ use runnel_model::{
     limits,
 };
 
-use super::{
-    Catalog, Definition, Draft, Origin, Owner, Stream,
-    draft::{check_not_renamed, check_owner},
-};
+use super::{Catalog, Definition, Draft, Origin, Owner, Stream, draft::check_not_renamed};
 use crate::error::{Result, error};
 
 impl Catalog {
@@ -64,18 +61,11 @@ impl Draft {
             return self.stream_ready_for(name, rows).ok_or_else(only);
         }
         let mut stream = self.written_stream(name, 1)?;
-        let added = rows.new_columns(&stream.layout.schema)?;
-        if let (Origin::Written { allows_new_columns: false, .. }, [first, ..]) =
-            (stream.origin, &added[..])
-        {
-            let hint =
-                did_you_mean(&first.name, stream.layout.schema.columns().iter().map(|it| &it.name));
-            return Err(error!(
-                Invalid,
-                "column {:?} is new, and allowNewColumns is false{hint}", first.name
-            ));
+        if stream.refuses_new_columns() {
+            rows.check_known(&stream.layout.schema)?;
         }
-        stream.layout.schema = stream.layout.schema.extended(added)?;
+        stream.layout.schema =
+            stream.layout.schema.extended(rows.new_columns(&stream.layout.schema)?)?;
         fix_key(&mut stream);
         self.put_stream(stream)?;
         self.stream(name).cloned()
@@ -96,7 +86,7 @@ impl Draft {
             .ok_or_else(|| error!(Invalid, "partitions go from 1 to {}", limits::PARTITIONS))?;
         check_not_renamed(&self.streams, owner, name)?;
         let mut stream = self.written_stream(name, count)?;
-        check_owner(format_args!("stream {name}"), stream.owner.as_ref(), Some(owner))?;
+        self.check_owner(format_args!("stream {name}"), stream.owner.as_ref(), Some(owner))?;
 
         let Layout { schema, partitioning, .. } = &mut stream.layout;
         if partitioning.count != count {
@@ -144,7 +134,7 @@ impl Draft {
             }
             None => self.stream(name).map(|stream| (stream.owner.clone(), vec![stream.id]))?,
         };
-        check_owner(format_args!("stream {name}"), owner.as_ref(), None)?;
+        self.check_owner(format_args!("stream {name}"), owner.as_ref(), None)?;
         self.check_childless(name, |_| true)?;
         ids.into_iter().for_each(|id| self.remove(id));
         Ok(())

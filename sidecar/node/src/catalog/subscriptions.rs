@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use runnel_model::{Id, Label, Mode, PartitionId, Position, Processor};
 
-use super::{Catalog, Draft, Seek, Subscription, Topic, draft::check_owner};
+use super::{Catalog, Draft, Seek, Subscription, Topic};
 use crate::error::{Result, error};
 
 /// A snapshot stops holding its rows when it has had no consumer for so long.
@@ -104,7 +104,7 @@ impl Draft {
         let group = self.groups.find(&subscription.group);
         let lister =
             group.filter(|group| topic.is_some_and(|topic| group.topics.contains(&topic.name)));
-        check_owner(
+        self.check_owner(
             format_args!("subscription {:?}", subscription.label),
             lister.map(|it| &it.owner),
             None,

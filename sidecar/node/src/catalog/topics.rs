@@ -5,10 +5,7 @@ use std::{fmt::Display, sync::Arc};
 use itertools::Itertools;
 use runnel_model::{Id, Label, Parameters, TopicSettings, did_you_mean};
 
-use super::{
-    Catalog, Draft, Owner, Stream, Topic,
-    draft::{check_not_renamed, check_owner},
-};
+use super::{Catalog, Draft, Owner, Stream, Topic, draft::check_not_renamed};
 use crate::error::{Error, Result, error};
 
 impl Catalog {
@@ -73,7 +70,7 @@ impl Draft {
         check_not_renamed(&self.topics, owner, name)?;
         let settings = match self.topics.find(name) {
             Some(old) => {
-                check_owner(format_args!("topic {name:?}"), old.owner.as_ref(), Some(owner))?;
+                self.check_owner(format_args!("topic {name:?}"), old.owner.as_ref(), Some(owner))?;
                 old.settings.edited(parameters)?
             }
             None => TopicSettings::new(parameters, self.cluster().precision, self.now_nanos)?,
@@ -83,12 +80,12 @@ impl Draft {
 
     pub(crate) fn alter_topic(&mut self, name: &Label, given: &Parameters) -> Result<()> {
         let topic = self.topic(name)?;
-        check_owner(format_args!("topic {name:?}"), topic.owner.as_ref(), None)?;
+        self.check_owner(format_args!("topic {name:?}"), topic.owner.as_ref(), None)?;
         self.put_topic(name, None, topic.settings.altered(given)?)
     }
 
     pub(crate) fn drop_topic(&mut self, topic: &Topic) -> Result<()> {
-        check_owner(format_args!("topic {:?}", topic.name), topic.owner.as_ref(), None)?;
+        self.check_owner(format_args!("topic {:?}", topic.name), topic.owner.as_ref(), None)?;
         self.remove_topic(topic.id);
         Ok(())
     }

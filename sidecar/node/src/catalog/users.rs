@@ -2,10 +2,7 @@
 
 use runnel_model::{Grant, Label, ROOT_USER, limits};
 
-use super::{
-    Draft, Owner, User,
-    draft::{check_not_renamed, check_owner},
-};
+use super::{Draft, Owner, User, draft::check_not_renamed};
 use crate::{
     access::PasswordHash,
     error::{Result, error},
@@ -18,7 +15,7 @@ impl Draft {
         owner: &Owner,
         name: &Label,
         password: Option<PasswordHash>,
-        is_system: bool,
+        (is_system, sees_all_metrics): (bool, bool),
         grants: Vec<Grant>,
     ) -> Result<()> {
         if **name == *ROOT_USER {
@@ -29,7 +26,11 @@ impl Draft {
         }
         check_not_renamed(&self.users, owner, name)?;
         let old = self.users.find(name).cloned();
-        check_owner(format_args!("user {name:?}"), old.as_ref().map(|it| &it.owner), Some(owner))?;
+        self.check_owner(
+            format_args!("user {name:?}"),
+            old.as_ref().map(|it| &it.owner),
+            Some(owner),
+        )?;
         let id = old.as_ref().map_or_else(|| self.next_id(), |old| old.id);
         let password = password.or_else(|| old?.password.clone());
         self.put(User {
@@ -38,6 +39,7 @@ impl Draft {
             owner: owner.clone(),
             password,
             is_system,
+            sees_all_metrics,
             grants,
         });
         Ok(())

@@ -44,7 +44,7 @@ asks! {
     consume::{AwaitRows, Claims, Coordinate, Offers, ReadActivities, Sample},
     peers::{Deliver, Introduce},
     pipeline::{TakeReadings},
-    region::{ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable},
+    region::{ReadArrivals, ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable},
     route::{Propose},
     scale::{Admit, Readdress},
     start::{StartReaders},

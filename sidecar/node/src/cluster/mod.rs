@@ -22,7 +22,7 @@ mod survey;
 pub(crate) use ask::Ask;
 pub use gate::Gate;
 pub(crate) use health::Health;
-pub(crate) use identity::Membership;
+pub(crate) use identity::{ForwarderIdentity, Membership};
 pub(crate) use network::{GrpcNetwork, MESSAGE_BYTES, Network};
 pub(crate) use peers::Peers;
 pub(crate) use route::{LeaderHints, Propose};

@@ -31,16 +31,8 @@ impl FlightService for Node {
     type ListActionsStream = Replies<ActionType>;
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        let mut upload = Upload {
-            writer: Uuid::new_v4(),
-            stream: None,
-            batches: 0,
-            decoder: StreamDecoder::new(),
-        };
         let (caller, messages) = opened(request)?;
-        let writes = messages
-            .try_filter_map(move |data| future::ready(upload.read(data).map_err(Status::from)));
-        Ok(Response::new(self.acknowledge(caller, writes)))
+        Ok(Response::new(self.acknowledge(caller, writes(messages))))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
@@ -60,19 +52,11 @@ impl FlightService for Node {
         ))
     }
 
-    /// Flight's clients trade their password for a token here. It is the same text, so that it
-    /// holds on every node, and for exactly as long as the password does.
     async fn handshake(
         &self,
         request: Request<Streaming<HandshakeRequest>>,
     ) -> Reply<Self::HandshakeStream> {
-        let given = request.metadata().get("authorization").and_then(|it| it.to_str().ok());
-        let bearer = given.and_then(|it| format!("Bearer {}", it.split_once(' ')?.1).parse().ok());
-        let mut response = Response::new(stream::iter([Ok(HandshakeResponse::default())]).boxed());
-        if let Some(bearer) = bearer {
-            response.metadata_mut().insert("authorization", bearer);
-        }
-        Ok(response)
+        handshake(request).await
     }
 
     async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
@@ -105,6 +89,29 @@ impl FlightService for Node {
     async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
         Err(unsupported())
     }
+}
+
+/// Flight's clients trade their password for a token here. It is the same text, so that it
+/// holds on every node, and for exactly as long as the password does.
+pub(super) async fn handshake(
+    request: Request<Streaming<HandshakeRequest>>,
+) -> Reply<Replies<HandshakeResponse>> {
+    let given = request.metadata().get("authorization").and_then(|it| it.to_str().ok());
+    let bearer = given.and_then(|it| format!("Bearer {}", it.split_once(' ')?.1).parse().ok());
+    let mut response = Response::new(stream::iter([Ok(HandshakeResponse::default())]).boxed());
+    if let Some(bearer) = bearer {
+        response.metadata_mut().insert("authorization", bearer);
+    }
+    Ok(response)
+}
+
+/// Each with its answer.
+pub(super) fn writes(messages: Streaming<FlightData>) -> Replies<(Write, PutResult)> {
+    let mut upload =
+        Upload { writer: Uuid::new_v4(), stream: None, batches: 0, decoder: StreamDecoder::new() };
+    messages
+        .try_filter_map(move |data| future::ready(upload.read(data).map_err(Status::from)))
+        .boxed()
 }
 
 fn unsupported() -> Status {

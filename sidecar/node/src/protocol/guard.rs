@@ -4,17 +4,21 @@ use std::sync::Arc;
 
 use axum::{
     extract::{Extension, Request, State},
-    http::{HeaderValue, StatusCode, header::AUTHORIZATION},
+    http::{
+        HeaderValue, StatusCode,
+        header::{AUTHORIZATION, WWW_AUTHENTICATE},
+    },
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use runnel_proto::Reason;
 use tonic::Status;
 
 use super::connection::Link;
 use crate::{
-    Gate,
-    access::{Caller, Credentials},
+    Error,
+    access::{Caller, Credentials, Door},
     error::{Result, error},
 };
 
@@ -42,20 +46,22 @@ impl Audience {
                 | "grpc.reflection.v1alpha.ServerReflection",
                 _,
             ) => Self::Users,
-            ("runnel.v1.Cluster", "Survey" | "Backup" | "Restore") => Self::System,
+            ("runnel.v1.Cluster", "Survey" | "Backup" | "Restore") | ("runnel.v1.Buffer", _) => {
+                Self::System
+            }
             _ => Self::Operator,
         }
     }
 }
 
 pub(super) async fn guard_grpc(
-    State(gate): State<Gate>,
+    State(door): State<Door>,
     Extension(link): Extension<Arc<Link>>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let audience = Audience::of(request.uri().path());
-    match admit(&gate, &link, audience, request.headers().get(AUTHORIZATION)).await {
+    match admit(&door, &link, audience, request.headers().get(AUTHORIZATION)).await {
         Ok(caller) => {
             caller.map(|caller| request.extensions_mut().insert(caller));
             next.run(request).await
@@ -64,20 +70,44 @@ pub(super) async fn guard_grpc(
     }
 }
 
-/// The probes are all that there is, and anyone may ask them.
 pub(super) async fn guard_http(
+    State(door): State<Door>,
     Extension(link): Extension<Arc<Link>>,
-    request: Request,
+    mut request: Request,
     next: Next,
-) -> Response {
-    match link.lacks_tls {
-        true => (StatusCode::BAD_REQUEST, format!("{LACKS_TLS}\n")).into_response(),
-        false => next.run(request).await,
+) -> Result<Response> {
+    let audience = match request.uri().path() {
+        "/healthz" | "/readyz" => Audience::Anyone,
+        _ => Audience::Users,
+    };
+    let caller = admit(&door, &link, audience, request.headers().get(AUTHORIZATION)).await?;
+    caller.map(|caller| request.extensions_mut().insert(caller));
+    Ok(next.run(request).await)
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let text = format!("{self}\n");
+        let status = match self.reason {
+            Reason::Unauthenticated => {
+                return (
+                    StatusCode::UNAUTHORIZED,
+                    [(WWW_AUTHENTICATE, "Basic realm=\"runnel\"")],
+                    text,
+                )
+                    .into_response();
+            }
+            Reason::Invalid => StatusCode::BAD_REQUEST,
+            Reason::PermissionDenied => StatusCode::FORBIDDEN,
+            Reason::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        (status, text).into_response()
     }
 }
 
 async fn admit(
-    gate: &Gate,
+    door: &Door,
     link: &Link,
     audience: Audience,
     authorization: Option<&HeaderValue>,
@@ -88,30 +118,30 @@ async fn admit(
     if let Audience::Anyone = audience {
         return Ok(None);
     }
-    let caller = identify(gate, link, authorization).await?;
+    let caller = identify(door, link, authorization).await?;
     match audience {
         Audience::Anyone | Audience::Users => {}
-        Audience::Operator if gate.settings().is_managed => {
+        Audience::Operator if door.is_managed() => {
             return Err(error!(
                 PermissionDenied,
                 "only this cluster's operator may do that; change its resources with kubectl"
             ));
         }
-        Audience::System | Audience::Operator => gate.recent_rights(&caller)?.require_system()?,
+        Audience::System | Audience::Operator => door.recent_rights(&caller)?.require_system()?,
     }
     Ok(Some(caller))
 }
 
-async fn identify(gate: &Gate, link: &Link, authorization: Option<&HeaderValue>) -> Result<Caller> {
+async fn identify(door: &Door, link: &Link, authorization: Option<&HeaderValue>) -> Result<Caller> {
     // The comparison's timing is no secret from the connection that sent both.
     if let Some((proven, caller)) = &*link.login.lock()
         && proven.as_ref() == authorization
-        && gate.recent_rights(caller).is_ok()
+        && door.recent_rights(caller).is_ok()
     {
         return Ok(caller.clone());
     }
     let _held = link.hold_reading();
-    let caller = gate.log_in(link.source, authorization.map(credentials).transpose()?).await?;
+    let caller = door.log_in(link.source, authorization.map(credentials).transpose()?).await?;
     *link.login.lock() = Some((authorization.cloned(), caller.clone()));
     Ok(caller)
 }

@@ -7,13 +7,16 @@ mod cluster;
 mod connection;
 mod consumers;
 mod flight;
+mod forwarder;
 mod guard;
+mod http;
 mod resources;
 mod server;
 mod streams;
 
 use std::time::Instant;
 
+pub use forwarder::{ForwarderListeners, serve_forwarder};
 use futures::{
     Stream, StreamExt, TryStreamExt, future,
     stream::{self, BoxStream},
@@ -28,7 +31,7 @@ use crate::{
     Node,
     access::Caller,
     error::{Result, error},
-    write::{Write, WriteSession},
+    write::{Session, Write, WriteSession},
 };
 
 /// Writes that have arrived together share one look at the catalog.
@@ -39,37 +42,42 @@ const PIPELINED_WRITES: usize = 256;
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
+/// Stores `writes` in order, and gives each one's tag once it is durable. A failure comes after
+/// the tags of all the writes before it, and no write after it is submitted.
+fn acknowledge<T: Send + 'static>(
+    mut session: impl Session,
+    writes: Replies<(Write, T)>,
+) -> Replies<T> {
+    let mut writes = writes.ready_chunks(WRITES_PER_ARRIVAL).flat_map(|together| {
+        let arrived = Instant::now();
+        stream::iter(together).map(move |write| (write, arrived))
+    });
+    let (queue, submitted) = mpsc::channel(PIPELINED_WRITES);
+    tokio::spawn(async move {
+        while let Some((next, arrived)) = writes.next().await {
+            let submit = async {
+                let (write, tag) = next?;
+                Ok((session.submit(write, arrived).await?, tag))
+            };
+            let outcome: Result<_, Status> = submit.await;
+            let is_refused = outcome.is_err();
+            if queue.send(outcome).await.is_err() || is_refused {
+                break;
+            }
+        }
+    });
+    ReceiverStream::new(submitted)
+        .and_then(async |(durable, tag)| Ok(durable.await.map(|()| tag)?))
+        .boxed()
+}
+
 impl Node {
-    /// Stores `writes` in order, and gives each one's tag once it is durable. A failure comes after
-    /// the tags of all the writes before it, and no write after it is submitted.
     fn acknowledge<T: Send + 'static>(
         &self,
         caller: Caller,
-        writes: impl Stream<Item = Result<(Write, T), Status>> + Send + 'static,
+        writes: Replies<(Write, T)>,
     ) -> Replies<T> {
-        let mut session = WriteSession::new(self.clone(), caller);
-        let mut writes =
-            self.until_stopping(writes).ready_chunks(WRITES_PER_ARRIVAL).flat_map(|together| {
-                let arrived = Instant::now();
-                stream::iter(together).map(move |write| (write, arrived))
-            });
-        let (queue, submitted) = mpsc::channel(PIPELINED_WRITES);
-        tokio::spawn(async move {
-            while let Some((next, arrived)) = writes.next().await {
-                let submit = async {
-                    let (write, tag) = next?;
-                    Ok((session.submit(write, arrived).await?, tag))
-                };
-                let outcome: Result<_, Status> = submit.await;
-                let is_refused = outcome.is_err();
-                if queue.send(outcome).await.is_err() || is_refused {
-                    break;
-                }
-            }
-        });
-        ReceiverStream::new(submitted)
-            .and_then(async |(durable, tag)| Ok(durable.await.map(|()| tag)?))
-            .boxed()
+        acknowledge(WriteSession::new(self.clone(), caller), self.until_stopping(writes))
     }
 
     /// Ends a long answer once its caller has lost SYSTEM.

@@ -25,7 +25,8 @@ impl Resources for Node {
         let request = request.into_inner();
         let declaration =
             request.declaration.ok_or_else(|| error!(Invalid, "nothing is declared"))?;
-        Ok(Response::new(self.declare(&owner(request.owner)?, &declaration).await?))
+        let instead_of = request.instead_of.map(|it| owner(Some(it))).transpose()?;
+        Ok(Response::new(self.declare(&owner(request.owner)?, &declaration, instead_of).await?))
     }
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {

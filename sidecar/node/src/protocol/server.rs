@@ -8,7 +8,7 @@ use std::{
 };
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use axum::{Extension, Router, extract::Request, http::StatusCode, middleware, routing::get};
+use axum::{Extension, Router, extract::Request, middleware};
 use futures::{FutureExt, future};
 use runnel_model::limits;
 use runnel_proto::{
@@ -27,11 +27,12 @@ use tower::ServiceExt;
 
 use super::{
     connection::{Port, accept},
-    guard::{guard_grpc, guard_http},
+    guard::guard_grpc,
+    http,
 };
 use crate::{
     Error, Gate, Node,
-    access::Caller,
+    access::{Caller, Door},
     cluster::MESSAGE_BYTES,
     error::{Result, error},
 };
@@ -62,8 +63,10 @@ pub async fn serve(gate: Gate, listeners: Listeners, stop: impl Future<Output = 
         closing.clone(),
     )));
     let clients = clients.map(|joined| joined.map_err(|cause| failed(&cause))?);
-    let others =
-        future::try_join(serve_peers(&gate, listeners.peers), serve_probes(&gate, listeners.http));
+    let others = future::try_join(
+        serve_peers(&gate, listeners.peers),
+        http::serve_node(&gate, listeners.http),
+    );
     let failure = async {
         match gate.enter().await {
             Ok(node) => node.failure.wait().await.clone(),
@@ -97,23 +100,27 @@ async fn serve_clients(
     listener: TcpListener,
     closing: CancellationToken,
 ) -> Result<()> {
+    let always = standard_services()?.add_service(ClusterServer::new(gate.clone()));
+    let routes = once_member(always, &gate, member_routes)
+        .layer(middleware::from_fn_with_state(Door::Node(gate.clone()), guard_grpc));
+    let connections = accept(listener, Port::Clients, gate.settings().security.clone());
+    let served = server()
+        .add_routes(routes.into())
+        .serve_with_incoming_shutdown(connections, closing.cancelled());
+    served.await.map_err(|cause| failed(&cause))
+}
+
+/// Health and reflection.
+pub(super) fn standard_services() -> Result<Routes> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(runnel_proto::FILE_DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let health = HealthServer::new(HealthService::from_health_reporter(HealthReporter::new()));
-    let always = Routes::new(ClusterServer::new(gate.clone()))
-        .add_service(health.max_decoding_message_size(HEALTH_REQUEST_BYTES))
+    Ok(Routes::new(health.max_decoding_message_size(HEALTH_REQUEST_BYTES))
         .add_service(reflection().build_v1().map_err(|cause| failed(&cause))?)
-        .add_service(reflection().build_v1alpha().map_err(|cause| failed(&cause))?);
-    let routes = once_member(always, &gate, member_routes)
-        .layer(middleware::from_fn_with_state(gate.clone(), guard_grpc));
-    let connections = accept(listener, Port::Clients, gate.settings().security.clone());
-    let served = server()
-        .add_routes(routes.into())
-        .serve_with_incoming_shutdown(connections, closing.cancelled());
-    served.await.map_err(|cause| failed(&cause))
+        .add_service(reflection().build_v1alpha().map_err(|cause| failed(&cause))?))
 }
 
 /// Adds the services that need the node to be in a cluster.
@@ -155,30 +162,7 @@ async fn serve_peers(gate: &Gate, listener: Option<TcpListener>) -> Result<()> {
         .map_err(|cause| failed(&cause))
 }
 
-/// A node exits if it fails, so to answer is to be alive. Liveness must not depend on the others,
-/// or a cluster that starts from cold would have its first nodes killed while they wait.
-async fn serve_probes(gate: &Gate, listener: TcpListener) -> Result<()> {
-    let connections = accept(listener, Port::Clients, gate.settings().security.clone());
-    let gate = gate.clone();
-    let ready = async move || match gate.member().and_then(Node::check_ready) {
-        Ok(()) => (StatusCode::OK, "ok\n".into()),
-        Err(error) if gate.settings().security.is_open() => {
-            (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n"))
-        }
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n".into()),
-    };
-    let routes = Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(ready))
-        .layer(middleware::from_fn(guard_http));
-    let served = Server::builder()
-        .accept_http1(true)
-        .add_routes(routes.into())
-        .serve_with_incoming(connections);
-    served.await.map_err(|cause| failed(&cause))
-}
-
-fn server() -> Server {
+pub(super) fn server() -> Server {
     Server::builder()
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
@@ -186,6 +170,6 @@ fn server() -> Server {
         .http2_keepalive_interval(Some(KEEPALIVE))
 }
 
-fn failed(cause: &dyn Display) -> Error {
+pub(super) fn failed(cause: &dyn Display) -> Error {
     error!(Internal, "a listener failed: {cause}")
 }

@@ -6,7 +6,7 @@ use runnel_proto::{
     DescribeRequest, DescribeResponse, ExecuteRequest, ExecuteResponse, WriteRequest,
     WriteResponse, streams_server::Streams,
 };
-use tonic::{Request, Response, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{Replies, Reply, opened, uuid};
 use crate::{
@@ -24,12 +24,7 @@ impl Streams for Node {
 
     async fn write(&self, request: Request<Streaming<WriteRequest>>) -> Reply<Self::WriteStream> {
         let (caller, requests) = opened(request)?;
-        let writes = requests.map(|request| {
-            let write = write(request?)?;
-            let response = WriteResponse { sequence: write.sequence };
-            Ok((write, response))
-        });
-        Ok(Response::new(self.acknowledge(caller, writes)))
+        Ok(Response::new(self.acknowledge(caller, writes(requests))))
     }
 
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
@@ -46,6 +41,7 @@ impl Streams for Node {
                 .map(|stream| figures::columns(&stream.layout.schema))
                 .unwrap_or_default(),
             timestamp_precision: catalog.cluster().precision.to_string(),
+            refuses_new_columns: stream.is_some_and(|stream| stream.refuses_new_columns()),
         }))
     }
 
@@ -65,6 +61,24 @@ impl Streams for Node {
         });
         Ok(Response::new(self.until_stopping(outputs.try_flatten().err_into())))
     }
+}
+
+/// Each with its answer.
+pub(super) fn writes(requests: Streaming<WriteRequest>) -> Replies<(Write, WriteResponse)> {
+    let mut last = None;
+    let read = move |request: Result<_, Status>| {
+        let write = write(request?)?;
+        let (writer, before) =
+            last.replace((write.writer, write.sequence)).unwrap_or((write.writer, 0));
+        if write.writer != writer || write.sequence <= before {
+            return Err(
+                error!(Invalid, "a call has one writer, whose sequence rises from 1").into()
+            );
+        }
+        let response = WriteResponse { sequence: write.sequence };
+        Ok((write, response))
+    };
+    requests.map(read).boxed()
 }
 
 fn write(WriteRequest { stream, rows, writer, sequence, age_ms }: WriteRequest) -> Result<Write> {

@@ -46,6 +46,10 @@ impl Log {
         self.kept.position.max(self.start)
     }
 
+    pub(crate) fn kept_rows(&self) -> u64 {
+        self.end - self.kept.position
+    }
+
     pub(crate) fn kept_bytes(&self) -> u64 {
         self.end_bytes - self.kept.bytes_before
     }

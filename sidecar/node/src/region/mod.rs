@@ -29,7 +29,9 @@ pub(crate) use log::{Boundary, Log};
 pub(crate) use page::{PAGE_CELLS, Piece, Shape, pieces};
 use parking_lot::{Mutex, RwLock};
 pub(crate) use progress::{Progress, Sampling, count_rows};
-pub(crate) use remote::{ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable};
+pub(crate) use remote::{
+    ReadArrivals, ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable,
+};
 pub(crate) use replica::{RegionLeader, RegionReplica};
 pub(crate) use state::State;
 pub(crate) use table::{PageLimits, TablePage};

@@ -149,6 +149,28 @@ impl Ask for ReadBatches {
     }
 }
 
+/// When the rows at these positions arrived, for those that are still stored.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ReadArrivals {
+    pub(crate) region: usize,
+    pub(crate) positions: Vec<(PartitionId, u64)>,
+}
+
+impl Ask for ReadArrivals {
+    type Answer = Vec<Option<i64>>;
+
+    async fn answer(self, node: &Node) -> Result<Self::Answer> {
+        node.read_as_leader(self.region, move |replica| {
+            let batches = self
+                .positions
+                .into_iter()
+                .map(|(partition, position)| replica.batch_at(partition, position));
+            Ok(batches.map(|batch| batch.ok().map(|it| it.arrival_nanos)).collect())
+        })
+        .await
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ReadTable {
     pub(crate) region: usize,

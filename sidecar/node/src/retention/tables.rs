@@ -71,7 +71,7 @@ mod tests {
         Gate, Settings,
         access::Caller,
         statement::Script,
-        write::{Write, WriteSession},
+        write::{Session, Write, WriteSession},
     };
 
     #[tokio::test]

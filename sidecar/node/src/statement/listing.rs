@@ -122,6 +122,10 @@ fn users(catalog: &Catalog) -> Vec<NamedColumn> {
     vec![
         text("User", &users, |user| user.name.clone()),
         ("System", Arc::new(users.iter().map(|user| user.is_system).collect::<BooleanArray>())),
+        (
+            "Metrics",
+            Arc::new(users.iter().map(|user| user.sees_all_metrics).collect::<BooleanArray>()),
+        ),
         text("Grants", &users, |user| user.grants.iter().join("; ")),
         text("Owner", &users, |user| user.owner.clone()),
     ]

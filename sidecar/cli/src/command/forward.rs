@@ -1,0 +1,61 @@
+//! The flags that make `runnel serve` a forwarder.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Result, anyhow, ensure};
+use bytesize::ByteSize;
+use clap::Args;
+use runnel_model::{
+    limits::SMALLEST_BUFFER_BYTES,
+    time::{Precision, parse_duration},
+};
+use runnel_node::{ForwardSettings, Security};
+
+use super::Connection;
+
+#[derive(Args)]
+#[command(next_help_heading = "Forwarding")]
+pub(super) struct Forward {
+    /// Hold no streams: keep each write until the cluster at this URL has it, and pass all other calls
+    /// on. It logs in there with --credentials, or with --user, --password-file and --ca
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["join", "regions"])]
+    forward_to: Option<String>,
+    /// How much may wait for the cluster before writes are refused
+    #[arg(long, value_name = "SIZE", default_value = "1Gi", requires = "forward_to", value_parser = buffer_size)]
+    buffer_size: u64,
+    /// How long to go on forwarding after SIGTERM. If rows are left, the exit status is 1
+    #[arg(long, value_name = "DURATION", default_value = "30s", requires = "forward_to", value_parser = parse_duration)]
+    drain_timeout: Duration,
+    /// Also serve the buffer's /metrics here, with no TLS and no login
+    #[arg(long, value_name = "HOST:PORT", requires = "forward_to")]
+    pub(super) metrics: Option<String>,
+}
+
+impl Forward {
+    /// None for a storage node.
+    pub(super) fn settings(
+        &self,
+        data: PathBuf,
+        precision: Precision,
+        security: Security,
+        connection: &Connection,
+    ) -> Result<Option<ForwardSettings>> {
+        let Some(address) = &self.forward_to else { return Ok(None) };
+        let mut cluster = connection.options()?;
+        cluster.address.clone_from(address);
+        Ok(Some(ForwardSettings {
+            data,
+            cluster,
+            buffer_bytes: self.buffer_size,
+            precision,
+            drain_timeout: self.drain_timeout,
+            security,
+        }))
+    }
+}
+
+fn buffer_size(text: &str) -> Result<u64> {
+    let ByteSize(bytes) = text.parse().map_err(|_| anyhow!("give a size like 500Mi or 2Gi"))?;
+    ensure!(bytes >= SMALLEST_BUFFER_BYTES, "the least is 1Mi");
+    Ok(bytes)
+}

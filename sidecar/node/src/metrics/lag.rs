@@ -1,0 +1,56 @@
+//! Lag in seconds: how long ago the oldest row arrived that a reader has not finished.
+
+use std::collections::HashMap;
+
+use futures::future::join_all;
+use runnel_model::Id;
+use tokio::time::timeout;
+
+use crate::{Node, catalog::GroupId, region::ReadArrivals, view::View};
+
+/// By reader, for those that are behind. It is not a number if a region has not answered.
+pub(super) struct Lags(HashMap<Id, f64>);
+
+impl Lags {
+    pub(super) fn longest_of(&self, readers: impl IntoIterator<Item = Id>) -> f64 {
+        readers.into_iter().filter_map(|reader| self.0.get(&reader).copied()).fold(0.0, longer)
+    }
+}
+
+fn longer(one: f64, other: f64) -> f64 {
+    if one.is_nan() || other.is_nan() { f64::NAN } else { one.max(other) }
+}
+
+impl Node {
+    pub(super) async fn lags(&self, view: &View) -> Lags {
+        let regions =
+            join_all((0..view.regions.len()).map(|region| self.lags_in(region, view))).await;
+        let mut lags = HashMap::new();
+        for (reader, seconds) in regions.into_iter().flatten() {
+            lags.entry(reader).and_modify(|it| *it = longer(*it, seconds)).or_insert(seconds);
+        }
+        Lags(lags)
+    }
+
+    async fn lags_in(&self, region: usize, view: &View) -> Vec<(Id, f64)> {
+        let state = &view.regions[region];
+        let behind = view.catalog.feeds_in(region).iter().filter_map(|feed| {
+            let first = state.progress(feed)?.first_pending(state.log(feed.partition));
+            (first < state.log(feed.partition).end)
+                .then_some((feed.reader, (feed.partition, first)))
+        });
+        let (readers, positions): (Vec<_>, Vec<_>) = behind.unzip();
+        if readers.is_empty() {
+            return Vec::new();
+        }
+        let ask = ReadArrivals { region, positions };
+        let answer =
+            timeout(self.pace().beats(4), self.ask_leader_once(GroupId::Region(region), &ask))
+                .await;
+        let Ok(Ok(arrivals)) = answer else {
+            return readers.into_iter().map(|reader| (reader, f64::NAN)).collect();
+        };
+        let ages = arrivals.into_iter().map(|nanos| nanos.map_or(0.0, super::seconds_since));
+        readers.into_iter().zip(ages).collect()
+    }
+}
