@@ -159,21 +159,23 @@ spec:
               storage:
                 default:
                   size: 10Gi
-                description: 'Each node''s volume, as it is first claimed. Immutable: to grow one, edit its claim.'
+                description: Each node's volume.
                 properties:
                   className:
-                    description: The storage class. By default it is the Kubernetes cluster's default.
+                    description: The storage class. By default it is the Kubernetes cluster's default. Immutable.
+                    maxLength: 253
                     nullable: true
                     type: string
                   size:
                     default: 10Gi
-                    description: The size of the volume, like 10Gi.
+                    description: The size of the volume, like 10Gi. Raising it expands the claims, if their class allows that.
+                    maxLength: 20
                     pattern: ^[0-9]+(\.[0-9]+)?([MGTP]i?)$
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: storage cannot change; to grow a volume, edit its PersistentVolumeClaim
-                  rule: self == oldSelf
+                - message: className cannot change; make a new resource instead
+                  rule: has(self.className) == has(oldSelf.className) && (!has(self.className) || self.className == oldSelf.className)
               timestampPrecision:
                 default: ms
                 description: 'What a bare integer time means: ms, us or ns. Immutable.'
@@ -365,6 +367,11 @@ spec:
               selector:
                 description: The pods' labels, for the scale subresource.
                 type: string
+              storageSize:
+                description: The size that the smallest of the nodes' claims asks for.
+                maxLength: 40
+                nullable: true
+                type: string
               usedBytes:
                 description: The size of the rows that are kept, as they were written. Copies and tables are not counted.
                 format: int64
@@ -384,6 +391,9 @@ spec:
         x-kubernetes-validations:
         - message: 'metadata.name also names a Service and pods: start it with a letter, use no dots, and keep to 52 characters'
           rule: self.metadata.name.matches('^[a-z][a-z0-9-]{0,51}$')
+        - fieldPath: .spec.storage.size
+          message: storage.size cannot be less than the volumes have; to shrink them, restore a backup into a new cluster
+          rule: '!quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.spec.storage.size)) || has(oldSelf.status) && has(oldSelf.status.storageSize) && !quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.status.storageSize))'
     served: true
     storage: true
     subresources:
@@ -1511,6 +1521,10 @@ spec:
                   type: object
                 maxItems: 1000
                 type: array
+              metrics:
+                default: false
+                description: Whether the nodes' metrics show it all streams and groups, as Prometheus needs. It gives no access to rows.
+                type: boolean
               name:
                 description: The name that the user logs in with, if it is not metadata.name. It has no colon. Immutable.
                 maxLength: 255

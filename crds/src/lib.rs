@@ -8,7 +8,7 @@
 
 mod attached;
 mod consumer_group;
-mod definitions;
+mod generated;
 mod manifest;
 mod pipeline;
 mod retention;
@@ -21,7 +21,7 @@ mod yaml;
 
 pub use attached::{Attached, DeletionPolicy, Loss};
 pub use consumer_group::*;
-pub use definitions::generated_files;
+pub use generated::generated_files;
 pub use manifest::{Declared, Document, ManifestError, Secrets, read_manifest};
 pub use pipeline::*;
 pub use retention::Retention;

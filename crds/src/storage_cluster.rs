@@ -10,9 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     DeletionPolicy, Status,
-    attached::{SECRET_PATTERN, immutable},
+    attached::{SECRET_PATTERN, immutable, immutable_if_set},
     status::reported,
 };
+
+/// It may go back to what the claims have, or a size that their class has refused could never be undone.
+const NEVER_SHRINKS: &str = "!quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.spec.storage.size)) \
+    || has(oldSelf.status) && has(oldSelf.status.storageSize) \
+    && !quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.status.storageSize))";
 
 /// The storage nodes, and the volumes that hold their data.
 #[derive(Debug, Clone, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -27,6 +32,8 @@ use crate::{
 #[kube(status = "StorageClusterStatus")]
 #[kube(validation = Rule::new("self.metadata.name.matches('^[a-z][a-z0-9-]{0,51}$')")
     .message("metadata.name also names a Service and pods: start it with a letter, use no dots, and keep to 52 characters"))]
+#[kube(validation = Rule::new(NEVER_SHRINKS).field_path(".spec.storage.size")
+    .message("storage.size cannot be less than the volumes have; to shrink them, restore a backup into a new cluster"))]
 #[kube(scale(
     spec_replicas_path = ".spec.replicas",
     status_replicas_path = ".status.replicas",
@@ -69,8 +76,7 @@ pub struct StorageClusterSpec {
     #[x_kube(validation = immutable("timestampPrecision"))]
     #[serde(default)]
     pub timestamp_precision: TimestampPrecision,
-    /// Each node's volume, as it is first claimed. Immutable: to grow one, edit its claim.
-    #[x_kube(validation = Rule::new("self == oldSelf").message("storage cannot change; to grow a volume, edit its PersistentVolumeClaim"))]
+    /// Each node's volume.
     #[serde(default)]
     pub storage: Storage,
     /// The certificates. TLS is always on, and by default the operator issues and renews them all.
@@ -119,20 +125,27 @@ pub enum TimestampPrecision {
     Ns,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
+#[derive(Debug, Clone, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = immutable_if_set("className"))]
+#[serde(rename_all = "camelCase")]
 pub struct Storage {
-    /// The size of the volume, like 10Gi.
-    #[schemars(pattern(r"^[0-9]+(\.[0-9]+)?([MGTP]i?)$"))]
+    /// The size of the volume, like 10Gi. Raising it expands the claims, if their class allows that.
+    #[serde(default = "ten_gibibytes")]
+    #[schemars(length(max = 20), pattern(r"^[0-9]+(\.[0-9]+)?([MGTP]i?)$"))]
     pub size: String,
-    /// The storage class. By default it is the Kubernetes cluster's default.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The storage class. By default it is the Kubernetes cluster's default. Immutable.
+    #[schemars(length(max = 253))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub class_name: Option<String>,
+}
+
+fn ten_gibibytes() -> String {
+    "10Gi".into()
 }
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { size: "10Gi".into(), class_name: None }
+        Self { size: ten_gibibytes(), class_name: None }
     }
 }
 
@@ -172,6 +185,10 @@ pub struct ClusterFigures {
     /// The size of the rows that are kept, as they were written. Copies and tables are not counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used_bytes: Option<i64>,
+    /// The size that the smallest of the nodes' claims asks for.
+    #[schemars(length(max = 40))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage_size: Option<String>,
     /// Given when the cluster is founded. It changes only if every volume has been lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,

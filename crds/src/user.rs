@@ -33,6 +33,9 @@ pub struct UserSpec {
     /// Whether the user may read and write every stream, and see and change what SQL can.
     #[serde(default)]
     pub system: bool,
+    /// Whether the nodes' metrics show it all streams and groups, as Prometheus needs. It gives no access to rows.
+    #[serde(default)]
+    pub metrics: bool,
     /// What the user may read and write.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
@@ -108,6 +111,7 @@ impl User {
             name: self.login_name(),
             password,
             system: self.spec.system,
+            metrics: self.spec.metrics,
             grants: self.spec.grants.iter().map(grant).collect(),
         })
     }

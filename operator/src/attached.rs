@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use kube::{
     Resource, ResourceExt,
     api::{Patch, PatchParams},
@@ -13,6 +14,7 @@ use kube::{
     },
 };
 use runnel_crds::{Attached, DeletionPolicy};
+use runnel_model::StreamName;
 use runnel_proto::{
     self as proto, DeclareRequest, ReleaseRequest, ResourceStatus, declare_request::Declaration,
 };
@@ -20,33 +22,41 @@ use serde_json::json;
 use tonic::Status;
 
 use crate::{
-    controller::{self, ClusterName, Context, Error, Failure, Guarded, api_for},
+    controller::{self, Context, Error, Failure, Guarded, api_for, is_going, is_paused},
     events,
     links::{Connection, Event},
+    names::ClusterName,
     orphans,
-    status::{Problem, Reason},
+    scope::Scope,
+    status::{Problem, Reason, readiness},
 };
 
 /// Added just before the first declaration, so a resource that never reached a cluster has none.
 const FINALIZER: &str = "runnel.dev/release";
 
-pub(crate) async fn run<K: Attached>(context: &Arc<Context>) {
-    run_with(controller::new::<K>(&context.client), context, reconcile).await;
+pub(crate) async fn run<K: Attached>(scope: &Scope, context: &Arc<Context>) {
+    let controller = controller::new::<K>(&context.client, scope);
+    let peers = controller.store();
+    run_with(controller, scope, context, move |resource, context| {
+        reconcile(resource, peers.clone(), context)
+    })
+    .await;
 }
 
 pub(crate) async fn run_with<K, F>(
     controller: Controller<Guarded<K>>,
+    scope: &Scope,
     context: &Arc<Context>,
-    reconcile: fn(K, Arc<Context>) -> F,
+    reconcile: impl Fn(K, Arc<Context>) -> F + Clone + Send + 'static,
 ) where
     K: Attached,
     F: Future<Output = Result<Action, Error>> + Send + 'static,
 {
-    let (store, sweep) = (controller.store(), orphans::sweep(controller.store(), context));
+    let (store, sweep) = (controller.store(), orphans::sweep(controller.store(), scope, context));
     let triggers =
         context.links.events().flat_map(move |event| stream::iter(affected(&store, &event)));
     tokio::select! {
-        () = controller::run(controller.reconcile_on(triggers), context, reconcile) => {}
+        () = controller::run(controller.reconcile_on(triggers), context, cluster_of, reconcile) => {}
         () = sweep => {}
     }
 }
@@ -68,9 +78,13 @@ fn affected<K: Attached>(store: &Store<Guarded<K>>, event: &Event) -> Vec<Object
     }
 }
 
-async fn reconcile<K: Attached>(resource: K, context: Arc<Context>) -> Result<Action, Error> {
-    if resource.meta().deletion_timestamp.is_some() {
-        return finalize(&resource, &context).await;
+async fn reconcile<K: Attached>(
+    resource: K,
+    peers: Store<Guarded<K>>,
+    context: Arc<Context>,
+) -> Result<Action, Error> {
+    if is_going(&resource) {
+        return finalize(&resource, &heirs(&resource, &peers, &context), &context).await;
     }
     match declare(&resource, resource.declaration(), &context).await {
         Ok(status) => {
@@ -98,29 +112,70 @@ pub(crate) async fn declare<K: Attached>(
     let connection = admit(resource, context).and_then(|cluster| connect(&cluster, context));
     let mut node = connection.map_err(Failure::Refused)?.resources();
     set_finalizer(resource, context, true).await.map_err(Failure::Error)?;
-    let request = DeclareRequest { owner: Some(resource.owner()), declaration: Some(declaration) };
+    let request = DeclareRequest {
+        owner: Some(resource.owner()),
+        declaration: Some(declaration),
+        instead_of: None,
+    };
     let answer = node.declare(request).await;
     answer.map(tonic::Response::into_inner).map_err(|status| Failure::Refused(refusal(&status)))
 }
 
+/// The resources that may be waiting for a name that `leaving` has, the oldest first.
+fn heirs<K: Attached>(leaving: &K, peers: &Store<Guarded<K>>, context: &Context) -> Vec<K> {
+    let (cluster, declared) = (cluster_of(leaving), leaving.declaration());
+    let is_heir = |it: &K| {
+        readiness(it).is_none_or(|ready| ready.status != "True")
+            && !is_going(it)
+            && !is_paused(it)
+            && may_overlap(&it.declaration(), &declared)
+            && admit(it, context).is_ok_and(|it| it == cluster)
+    };
+    let found = peers.state_filter(|it| it.0.as_ref().is_ok_and(is_heir));
+    let found = found.iter().filter_map(|it| it.0.as_ref().ok().cloned());
+    found.sorted_by_key(ResourceExt::creation_timestamp).collect()
+}
+
+/// The node has the last word. This only spares it the questions that need not be asked.
+fn may_overlap(one: &Declaration, other: &Declaration) -> bool {
+    match (one, other) {
+        (Declaration::Topic(one), Declaration::Topic(other)) => one.name == other.name,
+        (Declaration::Group(one), Declaration::Group(other)) => one.name == other.name,
+        (Declaration::Stream(one), Declaration::Stream(other)) => {
+            StreamName::new(&one.database, &one.table).ok()
+                == StreamName::new(&other.database, &other.table).ok()
+        }
+        _ => true,
+    }
+}
+
+/// `heirs` are served first, so that what they take is neither deleted nor held to be in use.
 pub(crate) async fn finalize<K: Attached>(
     resource: &K,
+    heirs: &[K],
     context: &Context,
 ) -> Result<Action, Error> {
     let name = cluster_of(resource);
-    let cluster = context.clusters.get(&name.object());
-    let is_staying = cluster.is_some_and(|cluster| cluster.meta().deletion_timestamp.is_none());
+    let cluster = context.clusters.get(&name);
+    let is_staying = cluster.is_some_and(|cluster| !is_going(&*cluster));
     if is_staying && has_finalizer(resource) {
         // A namespace that is no longer allowed can let go of data, but not destroy it.
         let delete = resource.deletion_policy() == DeletionPolicy::Delete
             && admit(resource, context).is_ok();
+        for heir in heirs {
+            set_finalizer(heir, context, true).await?;
+        }
         let release = async {
-            let request = ReleaseRequest { owner: Some(resource.owner()), delete };
-            connect(&name, context)?
-                .resources()
-                .release(request)
-                .await
-                .map_err(|status| refusal(&status))
+            let (mut node, owner) = (connect(&name, context)?.resources(), Some(resource.owner()));
+            for heir in heirs {
+                let request = DeclareRequest {
+                    owner: Some(heir.owner()),
+                    declaration: Some(heir.declaration()),
+                    instead_of: owner.clone(),
+                };
+                node.declare(request).await.map_err(|status| refusal(&status))?;
+            }
+            node.release(ReleaseRequest { owner, delete }).await.map_err(|status| refusal(&status))
         };
         if let Err(problem) = release.await {
             return report(resource, context, problem).await;
@@ -144,7 +199,13 @@ pub(crate) fn admit<K: Attached>(resource: &K, context: &Context) -> Result<Clus
             format!("a {} must be in the namespace of StorageCluster {name}", K::kind(&()));
         return Err(Reason::NamespaceNotAllowed.because(message));
     }
-    let cluster = context.clusters.get(&name.object());
+    if !context.clusters.are_watched_in(&name.namespace) {
+        let message = format!(
+            "the operator does not watch the namespace of StorageCluster {name}; add it to watchNamespaces"
+        );
+        return Err(Reason::NamespaceNotAllowed.because(message));
+    }
+    let cluster = context.clusters.get(&name);
     let Some(Ok(cluster)) = cluster.as_ref().map(|cluster| &cluster.0) else {
         return Err(Reason::WaitingForCluster
             .because(format!("waiting for StorageCluster {name} to be created")));

@@ -6,22 +6,49 @@ use kube::{
 };
 use runnel_crds::Attached;
 
-use crate::controller::FIELD_MANAGER;
+use crate::names::FIELD_MANAGER;
 
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1_024;
 
-/// An Event that cannot be published is logged, since status says the same.
 pub(crate) async fn warn(
     client: &Client,
     resource: &impl Resource<DynamicType = ()>,
+    reason: &str,
+    action: &str,
+    note: String,
+) {
+    publish(client, resource, EventType::Warning, reason, action, note).await;
+}
+
+pub(crate) async fn tell_of_recovery(
+    client: &Client,
+    resource: &impl Resource<DynamicType = ()>,
+    from: &str,
+) {
+    publish(
+        client,
+        resource,
+        EventType::Normal,
+        "Recovered",
+        "Reconcile",
+        format!("{from} is over"),
+    )
+    .await;
+}
+
+/// An Event that cannot be published is logged, since status says the same.
+async fn publish(
+    client: &Client,
+    resource: &impl Resource<DynamicType = ()>,
+    type_: EventType,
     reason: &str,
     action: &str,
     mut note: String,
 ) {
     note.truncate(note.floor_char_boundary(NOTE_BYTES));
     let event = Event {
-        type_: EventType::Warning,
+        type_,
         reason: reason.into(),
         note: Some(note),
         action: action.into(),

@@ -15,7 +15,7 @@ use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{certificates::Authority, controller::ClusterName, secrets::Found};
+use crate::{certificates::Authority, names::ClusterName, secrets::Found};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 /// A deleted pod's address goes silent rather than refusing, so silence must be noticed.
@@ -166,7 +166,8 @@ impl Follower {
 
     async fn follow(&self, failing_since: &mut Option<Instant>) -> anyhow::Result<()> {
         let secret =
-            Found::read(&self.client, &self.cluster, &self.cluster.authority_secret()).await?;
+            Found::read(&self.client, &self.cluster.namespace, &self.cluster.authority_secret())
+                .await?;
         let channel = connect(self.cluster.peer_endpoint(), &secret.authority()?).await?;
         let mut changes = resources(channel.clone()).watch(WatchRequest {}).await?.into_inner();
         while let Some(change) = changes.message().await? {

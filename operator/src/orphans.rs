@@ -14,17 +14,20 @@ use runnel_proto::{Owner, ReleaseRequest};
 
 use crate::{
     attached::cluster_of,
-    controller::{ClusterName, Context, Guarded},
+    controller::{Context, Guarded},
+    names::ClusterName,
+    scope::Scope,
 };
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-pub(crate) async fn sweep<K: Attached>(store: Store<Guarded<K>>, context: &Context) {
+pub(crate) async fn sweep<K: Attached>(store: Store<Guarded<K>>, scope: &Scope, context: &Context) {
     while store.wait_until_ready().await.is_ok() {
         tokio::time::sleep(INTERVAL).await;
         for (cluster, owner) in context.links.owners_of_kind(&K::kind(&())) {
             let cached = store.get(&ObjectRef::new(&owner.name).within(&owner.namespace));
-            if !belongs(cached.as_deref(), &cluster)
+            if scope.covers(&owner.namespace)
+                && !belongs(cached.as_deref(), &cluster)
                 && let Err(error) = release::<K>(&cluster, &owner, context).await
             {
                 tracing::debug!(%cluster, %owner, %error, "cannot release what a deleted resource had");

@@ -1,9 +1,10 @@
 //! Reading Secrets, and keeping those that are the operator's own.
 
-use std::fmt::Display;
+use std::{collections::BTreeMap, fmt::Display};
 
 use k8s_openapi::{
     ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference,
+    jiff::Timestamp,
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -15,7 +16,8 @@ use runnel_model::{Invalid, Password};
 
 use crate::{
     certificates::{self, Authority, KeyPair},
-    controller::{CLUSTER_LABEL, ClusterName, FIELD_MANAGER, Failure, Guarded},
+    controller::{Failure, Guarded},
+    names::{self, CLUSTER_LABEL, ClusterName, FIELD_MANAGER},
     status::{Problem, Reason},
 };
 
@@ -27,13 +29,9 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    /// Always from the cluster's own namespace, so that no resource can reach another's Secrets.
-    pub(crate) async fn read(
-        client: &Client,
-        cluster: &ClusterName,
-        name: &str,
-    ) -> kube::Result<Self> {
-        let api = Api::namespaced(client.clone(), &cluster.namespace);
+    /// A resource's Secrets come from its cluster's namespace, so that none can reach another's.
+    pub(crate) async fn read(client: &Client, namespace: &str, name: &str) -> kube::Result<Self> {
+        let api = Api::namespaced(client.clone(), namespace);
         Ok(Self { secret: api.get_opt(name).await?, api, name: name.into() })
     }
 
@@ -83,7 +81,7 @@ impl Found {
 /// A Secret that the operator makes for a resource.
 pub(crate) struct Kept {
     pub(crate) found: Found,
-    cluster: ClusterName,
+    labels: BTreeMap<String, String>,
     owner: Option<OwnerReference>,
 }
 
@@ -94,13 +92,21 @@ impl Kept {
         name: &str,
         resource: &impl Resource<DynamicType = ()>,
     ) -> Result<Self, Failure> {
-        let (mut found, owner) =
-            (Found::read(client, cluster, name).await?, resource.controller_owner_ref(&()));
+        let found = Found::read(client, &cluster.namespace, name).await?;
+        Self::adopt(found, (CLUSTER_LABEL, &cluster.name), resource)
+    }
+
+    /// Refuses a Secret that exists without the label `mark`.
+    pub(crate) fn adopt(
+        mut found: Found,
+        mark: (&str, &str),
+        resource: &impl Resource<DynamicType = ()>,
+    ) -> Result<Self, Failure> {
+        let ((label, value), owner) = (mark, resource.controller_owner_ref(&()));
         if let Some(secret) = &mut found.secret {
-            if secret.labels().get(CLUSTER_LABEL) != Some(&cluster.name) {
+            if secret.labels().get(label).is_none_or(|it| it != value) {
                 return Err(Failure::Refused(Reason::NameConflict.because(format!(
-                    "Secret {name} exists and is not this cluster's; delete it, or label it {CLUSTER_LABEL}={} to have it adopted",
-                    cluster.name
+                    "Secret {} exists and is not {value}'s; delete it, or label it {label}={value} to have it adopted", found.name
                 ))));
             }
             // A resource that is made again must not inherit the password that went with the last.
@@ -111,7 +117,7 @@ impl Kept {
                 secret.data = None;
             }
         }
-        Ok(Self { found, cluster: cluster.clone(), owner })
+        Ok(Self { found, labels: names::labels(mark), owner })
     }
 
     /// The one in the Secret, which people may change, or a new one if they have removed it.
@@ -125,18 +131,44 @@ impl Kept {
     /// What an application needs to connect. Without `password`, the rest still follows the cluster.
     pub(crate) async fn write_credentials(
         self,
+        cluster: &ClusterName,
         user: &str,
         password: Option<&Password>,
         ca: &str,
         fate: Fate,
     ) -> Result<(), Failure> {
         if password.is_some() || self.found.get("password").is_some() {
-            let address = self.cluster.endpoint();
+            let address = cluster.endpoint();
             let mut values = vec![("address", &*address), ("username", user), ("ca.crt", ca)];
             values.extend(password.map(|password| ("password", password.expose())));
             self.write(&values, fate).await?;
         }
         Ok(())
+    }
+
+    /// The authority in the Secret. It is replaced when it is due, or when `renewal` is a new text.
+    pub(crate) async fn authority(
+        self,
+        renewal: Option<&str>,
+        fate: Fate,
+        now: Timestamp,
+    ) -> Result<Authority, Failure> {
+        let done = self.found.text("renewal");
+        let asked = renewal.filter(|it| !it.is_empty()).unwrap_or(&done);
+        let authority = match self.found.get("ca.key").map(|_| self.found.authority()).transpose() {
+            Ok(Some(current)) if asked == done && now < current.own.renewal_time() => current,
+            Ok(earlier) => Authority::new(earlier.as_ref(), now)?,
+            Err(unusable) => return Err(Failure::Refused(unusable)),
+        };
+        let values = [
+            ("ca.crt", &*authority.own.chain.concat()),
+            ("ca.key", &authority.own.key),
+            ("previous.crt", &authority.previous),
+            ("bridge.crt", &authority.bridge),
+            ("renewal", asked),
+        ];
+        self.write(&values, fate).await?;
+        Ok(authority)
     }
 
     /// Gives the Secret's version. It is replaced and not applied, so that a password which somebody
@@ -146,10 +178,10 @@ impl Kept {
         values: &[(&str, &str)],
         fate: Fate,
     ) -> Result<String, Failure> {
-        let Self { found: Found { api, name, secret: old }, cluster, owner } = self;
+        let Self { found: Found { api, name, secret: old }, labels, owner } = self;
         let mut new = old.clone().unwrap_or_default();
         new.metadata.name = Some(name.clone());
-        new.labels_mut().extend(cluster.labels());
+        new.labels_mut().extend(labels);
         let mut owners = new.owner_references().to_vec();
         owners.retain(|it| owner.as_ref().is_none_or(|own| it.kind != own.kind));
         owners.extend(owner.filter(|_| fate == Fate::GoesWithOwner));
@@ -185,11 +217,10 @@ pub(crate) enum Fate {
 /// metadata is watched, so the Secrets of others never enter the operator.
 pub(crate) fn follow<K: Reported>(
     controller: Controller<Guarded<K>>,
-    client: &Client,
+    secrets: Api<PartialObjectMeta<Secret>>,
     names: fn(&K) -> Vec<String>,
 ) -> Controller<Guarded<K>> {
-    let (store, secrets) =
-        (controller.store(), Api::<PartialObjectMeta<Secret>>::all(client.clone()));
+    let store = controller.store();
     controller.watches(secrets, watcher::Config::default(), move |secret| {
         let uses_it = |resource: &K| {
             resource.meta().namespace == secret.metadata.namespace

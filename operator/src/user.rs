@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 
-use kube::{Resource, ResourceExt, runtime::controller::Action};
+use kube::{ResourceExt, runtime::controller::Action};
 use runnel_crds::{PasswordSecret, User, UserFigures};
 use runnel_model::Password;
 
 use crate::{
     attached::{self, cluster_of},
-    controller::{self, ClusterName, Context, Error, Failure},
+    controller::{self, Context, Error, Failure, is_going},
+    names::ClusterName,
+    scope::Scope,
     secrets::{self, Fate, Found, Kept},
     status::Reason,
 };
 
-pub(crate) async fn run(context: &Arc<Context>) {
+pub(crate) async fn run(scope: &Scope, context: &Arc<Context>) {
+    let client = &context.client;
     let controller =
-        secrets::follow(controller::new(&context.client), &context.client, secret_names);
-    attached::run_with(controller, context, reconcile).await;
+        secrets::follow(controller::new(client, scope), scope.api(client), secret_names);
+    attached::run_with(controller, scope, context, reconcile).await;
 }
 
 fn secret_names(user: &User) -> Vec<String> {
@@ -29,8 +32,9 @@ fn credentials_name(user: &User) -> String {
 }
 
 async fn reconcile(user: User, context: Arc<Context>) -> Result<Action, Error> {
-    if user.meta().deletion_timestamp.is_some() {
-        return attached::finalize(&user, &context).await;
+    if is_going(&user) {
+        // An heir would get this one's password. It makes the user anew instead.
+        return attached::finalize(&user, &[], &context).await;
     }
     let cluster = match attached::admit(&user, &context) {
         Ok(cluster) => cluster,
@@ -67,15 +71,21 @@ async fn keep_credentials(
     let credentials = Kept::read(client, cluster, &credentials_name(user), user).await?;
     let password = match &user.spec.password_secret {
         Some(PasswordSecret { name, key }) => {
-            Found::read(client, cluster, name).await?.password(key)
+            Found::read(client, &cluster.namespace, name).await?.password(key)
         }
         None => credentials.password(),
     };
 
-    let root = Found::read(client, cluster, &cluster.root_secret()).await?;
+    let root = Found::read(client, &cluster.namespace, &cluster.root_secret()).await?;
     let ca = root.certificates("ca.crt").map_err(Failure::Refused)?;
     credentials
-        .write_credentials(&user.login_name(), password.as_ref().ok(), &ca, Fate::GoesWithOwner)
+        .write_credentials(
+            cluster,
+            &user.login_name(),
+            password.as_ref().ok(),
+            &ca,
+            Fate::GoesWithOwner,
+        )
         .await?;
     password.map_err(Failure::Refused)
 }

@@ -1,7 +1,8 @@
 use k8s_openapi::jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::{
-    crypto::ring::sign::any_supported_type,
+    ServerConfig,
+    crypto::ring::{self, sign::any_supported_type},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
@@ -59,6 +60,20 @@ impl KeyPair {
             key: key.into(),
             chain,
         })
+    }
+
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is what tonic and kube use"
+    )]
+    pub(crate) fn server_config(&self) -> Result<ServerConfig, Error> {
+        let chain = self.chain.iter().map(|pem| CertificateDer::from_pem_slice(pem.as_bytes()));
+        let chain =
+            chain.collect::<Result<_, _>>().map_err(|_| Error::NoCertificate("the chain"))?;
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).map_err(|_| Error::NoKey)?;
+        let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+            .with_safe_default_protocol_versions()?;
+        Ok(config.with_no_client_auth().with_single_cert(chain, key)?)
     }
 
     /// When a third of its life is left.

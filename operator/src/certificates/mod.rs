@@ -17,4 +17,6 @@ pub(crate) enum Error {
     WrongKey,
     #[error("cannot issue a certificate: {0}")]
     Issuing(#[from] rcgen::Error),
+    #[error("cannot serve with the certificate: {0}")]
+    Serving(#[from] rustls::Error),
 }

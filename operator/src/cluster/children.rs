@@ -6,7 +6,7 @@ use runnel_crds::StorageCluster;
 use runnel_proto::{GRPC_PORT, HTTP_PORT, PEER_PORT};
 use serde_json::{Result, Value, from_value, json};
 
-use crate::controller::{CLUSTER_LABEL, ClusterName};
+use crate::names::{CLUSTER_LABEL, ClusterName};
 
 pub(super) fn selector(cluster: &StorageCluster) -> Value {
     json!({ CLUSTER_LABEL: cluster.name_any() })
@@ -34,8 +34,11 @@ pub(super) fn client_service(cluster: &StorageCluster) -> Result<Service> {
 
 /// Lists pods that are not ready, since none can become so without finding the others.
 pub(super) fn headless_service(cluster: &StorageCluster) -> Result<Service> {
+    let mut metadata = metadata(cluster, &headless_name(cluster));
+    // By this a ServiceMonitor finds each node once.
+    metadata["labels"]["runnel.dev/headless"] = "true".into();
     from_value(json!({
-        "metadata": metadata(cluster, &headless_name(cluster)),
+        "metadata": metadata,
         "spec": { "clusterIP": "None", "publishNotReadyAddresses": true, "selector": selector(cluster), "ports": ports() },
     }))
 }

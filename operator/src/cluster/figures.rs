@@ -6,7 +6,7 @@ use runnel_crds::{ClusterFigures, NodeFigures, StorageCluster};
 use runnel_proto as proto;
 
 use super::security::Secured;
-use crate::controller::{CLUSTER_LABEL, ClusterName};
+use crate::names::{CLUSTER_LABEL, ClusterName};
 
 pub(super) fn last_written(cluster: &StorageCluster) -> Option<ClusterFigures> {
     cluster.status.as_ref()?.figures.clone()
@@ -17,6 +17,7 @@ pub(super) fn build(
     cluster: &StorageCluster,
     pods: &StatefulSet,
     secured: &Secured,
+    storage_size: Option<String>,
     reported: Option<proto::ClusterFigures>,
 ) -> ClusterFigures {
     let (name, status, old) = (
@@ -29,6 +30,7 @@ pub(super) fn build(
         ready_replicas: status.ready_replicas.unwrap_or(0),
         selector: format!("{CLUSTER_LABEL}={name}"),
         endpoint: ClusterName::of(cluster).endpoint(),
+        storage_size,
         certificate_expiry: Some(Time(secured.certificate_expiry)),
         authority_expiry: Some(Time(secured.authority.own.not_after)),
         ..old

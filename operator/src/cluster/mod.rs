@@ -1,34 +1,34 @@
 //! The StorageCluster controller: keep the Secrets, consult the nodes, build the children, apply them, and report.
 
+mod apply;
 mod children;
+mod claims;
 mod figures;
 mod nodes;
 mod rollout;
 mod security;
 mod stateful_set;
 
-use std::{collections::HashMap, fmt::Debug, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use apply::apply;
 use futures::{StreamExt, stream};
 use k8s_openapi::{
-    NamespaceResourceScope,
     api::{apps::v1::StatefulSet, core::v1::Service, policy::v1::PodDisruptionBudget},
     jiff::Timestamp,
 };
 use kube::{
     Api, Resource, ResourceExt,
-    api::{Patch, PatchParams},
     runtime::{Controller, controller::Action, reflector::ObjectRef, watcher},
 };
 use rollout::Rollout;
 use runnel_crds::StorageCluster;
-use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    controller::{
-        self, CLUSTER_LABEL, ClusterName, Context, Error, FIELD_MANAGER, Failure, Guarded,
-    },
+    controller::{self, Context, Error, Failure, Guarded, is_going},
     links::Event,
+    names::{CLUSTER_LABEL, ClusterName},
+    scope::Scope,
     secrets,
     status::Reason,
 };
@@ -39,7 +39,11 @@ const UNLINKED_INTERVAL: Duration = Duration::from_secs(1);
 /// A timer that is set for months would miss a change of the clock.
 const RENEWAL_CHECK_INTERVAL: Duration = Duration::from_hours(1);
 
-pub(crate) async fn run(controller: Controller<Guarded<StorageCluster>>, context: &Arc<Context>) {
+pub(crate) async fn run(
+    controller: Controller<Guarded<StorageCluster>>,
+    scope: &Scope,
+    context: &Arc<Context>,
+) {
     let (client, store) = (&context.client, controller.store());
     let triggers = context.links.events().flat_map(move |event| {
         stream::iter(match event {
@@ -51,24 +55,21 @@ pub(crate) async fn run(controller: Controller<Guarded<StorageCluster>>, context
         })
     });
     let children = watcher::Config::default().labels(CLUSTER_LABEL);
-    let controller = secrets::follow(controller, client, security::secret_names)
-        .owns(Api::<StatefulSet>::all(client.clone()), children.clone())
-        .owns(Api::<Service>::all(client.clone()), children.clone())
-        .owns(Api::<PodDisruptionBudget>::all(client.clone()), children)
+    let controller = secrets::follow(controller, scope.api(client), security::secret_names)
+        .owns(scope.api::<StatefulSet>(client), children.clone())
+        .owns(scope.api::<Service>(client), children.clone())
+        .owns(scope.api::<PodDisruptionBudget>(client), children)
         .reconcile_on(triggers);
-    tokio::select! {
-        () = controller::run(controller, context, reconcile) => {}
-        () = follow_cache(context) => {}
-    }
+    controller::run(controller, context, ClusterName::of, reconcile).await;
 }
 
 /// Tells attached resources when their cluster's spec changes or it goes. A controller is not
 /// called for a deleted object, so the cache is where that shows.
-async fn follow_cache(context: &Context) {
+pub(crate) async fn follow_cache(context: &Context) {
     let mut known = HashMap::new();
     loop {
         tokio::time::sleep(CACHE_CHECK_INTERVAL).await;
-        let clusters = context.clusters.state().into_iter();
+        let clusters = context.clusters.all();
         let present: HashMap<_, _> =
             clusters.map(|it| (ClusterName::of(&*it), it.meta().generation)).collect();
         context.links.retain(|cluster| present.contains_key(cluster));
@@ -80,7 +81,7 @@ async fn follow_cache(context: &Context) {
 }
 
 async fn reconcile(cluster: StorageCluster, context: Arc<Context>) -> Result<Action, Error> {
-    if cluster.meta().deletion_timestamp.is_some() {
+    if is_going(&cluster) {
         return Ok(Action::await_change());
     }
     match converge(&cluster, &context).await {
@@ -110,16 +111,25 @@ async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action,
         Some(existing) => rollout::guard(existing, client).await?,
         None => Rollout::Free,
     };
-    apply(children::client_service(cluster)?, context).await?;
-    apply(children::headless_service(cluster)?, context).await?;
-    apply(children::disruption_budget(cluster)?, context).await?;
-    let mut pods = stateful_set::build(cluster, findings.pods, rollout, &context.node_image)?;
+    apply(children::client_service(cluster)?, client).await?;
+    apply(children::headless_service(cluster)?, client).await?;
+    apply(children::disruption_budget(cluster)?, client).await?;
+    let mut pods = stateful_set::build(cluster, findings.pods, rollout, &context.settings)?;
     pods.annotations_mut().insert(security::VERSION_ANNOTATION.into(), secured.version.clone());
-    let pods = apply(pods, context).await?;
+    if let Some(existing) = &existing {
+        stateful_set::keep_claim_templates(&mut pods, existing);
+    }
+    let pods = apply(pods, client).await?;
+    let claims = claims::grow(cluster, findings.pods, client).await?;
 
     let is_linked = context.links.connection(&name).is_some();
     let waiting = |message| Reason::WaitingForNodes.because(message);
-    let problem = findings.problem().or(secured.problem.clone()).or_else(|| {
+    // A full disk may be why growth was asked for, so neither hides the other.
+    let problem = [findings.problem(), claims.refusal]
+        .into_iter()
+        .flatten()
+        .reduce(|first, next| first.and(&next));
+    let problem = problem.or(secured.problem.clone()).or_else(|| {
         if !stateful_set::is_rolled_out(&pods) {
             Some(waiting(format!(
                 "waiting for the pods labelled {CLUSTER_LABEL}={} to be up to date and ready",
@@ -130,7 +140,7 @@ async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action,
                 .then(|| waiting(format!("the operator cannot reach {}", name.peer_endpoint())))
         }
     });
-    let figures = figures::build(cluster, &pods, &secured, findings.figures);
+    let figures = figures::build(cluster, &pods, &secured, claims.size, findings.figures);
     let next = context.status.write(cluster, problem, Some(figures)).await?;
     Ok(if !is_linked {
         Action::requeue(UNLINKED_INTERVAL)
@@ -140,25 +150,4 @@ async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action,
     } else {
         next
     })
-}
-
-async fn apply<K>(child: K, context: &Context) -> Result<K, Failure>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + Debug
-        + Serialize
-        + DeserializeOwned,
-{
-    let api = Api::<K>::namespaced(context.client.clone(), &child.namespace().unwrap_or_default());
-    let name = child.name_any();
-    // Applying by force would take over whatever has the name.
-    if let Some(existing) = api.get_metadata_opt(&name).await?
-        && existing.labels().get(CLUSTER_LABEL) != child.labels().get(CLUSTER_LABEL)
-        && existing.owner_references() != child.owner_references()
-    {
-        let message = format!("{} {name} exists and is not this cluster's", K::kind(&()));
-        return Err(Failure::Refused(Reason::NameConflict.because(message)));
-    }
-    Ok(api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(child)).await?)
 }

@@ -13,9 +13,10 @@ use tonic::transport::Channel;
 
 use crate::{
     certificates::Authority,
-    controller::{ClusterName, Context},
+    controller::Context,
     events,
     links::connect,
+    names::ClusterName,
     status::{Problem, Reason},
 };
 

@@ -10,7 +10,7 @@ use kube::{
     api::{DeleteParams, ListParams, Preconditions},
 };
 
-use crate::controller::CLUSTER_LABEL;
+use crate::names::CLUSTER_LABEL;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Rollout {

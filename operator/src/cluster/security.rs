@@ -16,7 +16,8 @@ use serde_json::json;
 
 use crate::{
     certificates::{Authority, KeyPair},
-    controller::{CLUSTER_LABEL, ClusterName, Failure},
+    controller::Failure,
+    names::{CLUSTER_LABEL, ClusterName},
     secrets::{Fate, Found, Kept},
     status::{Problem, Reason},
 };
@@ -60,7 +61,10 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
         DeletionPolicy::Retain => Fate::Stays,
         DeletionPolicy::Delete => Fate::GoesWithOwner,
     };
-    let authority = keep_authority(kept(name.authority_secret()).await?, &tls, fate, now).await?;
+    let authority = kept(name.authority_secret())
+        .await?
+        .authority(tls.renew_authority.as_deref(), fate, now)
+        .await?;
 
     let of_nodes = kept(name.nodes_secret()).await?;
     let lifetime = lifetime(&tls).map_err(|it| problem = Some(it)).unwrap_or(DEFAULT_LIFETIME);
@@ -70,7 +74,7 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
         _ => authority.issue(&names, lifetime, now)?,
     };
     let supplied = match &tls.secret_name {
-        Some(secret) => supplied(&Found::read(client, &name, secret).await?, now)
+        Some(secret) => supplied(&Found::read(client, &name.namespace, secret).await?, now)
             .map_err(|it| problem = Some(it))
             .ok()
             .or_else(|| last_supplied(&of_nodes.found)),
@@ -82,7 +86,7 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
     // First, so that clients can come to trust a new authority no later than the nodes use it.
     let root = kept(name.root_secret()).await?;
     let (asked, trusted) = (root.password(), authority.trusted() + &shown.authorities);
-    root.write_credentials(ROOT_USER, asked.as_ref().ok(), &trusted, fate).await?;
+    root.write_credentials(&name, ROOT_USER, asked.as_ref().ok(), &trusted, fate).await?;
     let password = asked.map_err(|it| problem = Some(it)).or_else(|()| of_nodes.password());
     let password = password.unwrap_or_else(|_| Password::generate());
     let values = [
@@ -106,30 +110,6 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
         authority,
         problem,
     })
-}
-
-async fn keep_authority(
-    secret: Kept,
-    tls: &Tls,
-    fate: Fate,
-    now: Timestamp,
-) -> Result<Authority, Failure> {
-    let done = secret.found.text("renewal");
-    let asked = tls.renew_authority.as_deref().filter(|it| !it.is_empty()).unwrap_or(&done);
-    let authority = match secret.found.get("ca.key").map(|_| secret.found.authority()).transpose() {
-        Ok(Some(current)) if asked == done && now < current.own.renewal_time() => current,
-        Ok(earlier) => Authority::new(earlier.as_ref(), now)?,
-        Err(unusable) => return Err(Failure::Refused(unusable)),
-    };
-    let values = [
-        ("ca.crt", &*authority.own.chain.concat()),
-        ("ca.key", &authority.own.key),
-        ("previous.crt", &authority.previous),
-        ("bridge.crt", &authority.bridge),
-        ("renewal", asked),
-    ];
-    secret.write(&values, fate).await?;
-    Ok(authority)
 }
 
 fn lifetime(tls: &Tls) -> Result<Duration, Problem> {

@@ -2,14 +2,16 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
 use runnel_crds::StorageCluster;
 use runnel_proto::{GRPC_PORT, HTTP_PORT, PEER_PORT};
+use runnel_telemetry::LogFormat;
 use serde_json::{Result, Value, from_value, json};
 
 use super::{
     children::{headless_name, metadata, selector},
     rollout::Rollout,
 };
-use crate::controller::ClusterName;
+use crate::{Settings, names::ClusterName};
 
+pub(super) const VOLUME: &str = "data";
 const USER: i64 = 65_532;
 const DATA: &str = "/data";
 const SECRET: &str = "/etc/runnel";
@@ -19,7 +21,7 @@ pub(super) fn build(
     cluster: &StorageCluster,
     pods: i32,
     rollout: Rollout,
-    default_image: &str,
+    settings: &Settings,
 ) -> Result<StatefulSet> {
     let spec = &cluster.spec;
     from_value(json!({
@@ -32,9 +34,9 @@ pub(super) fn build(
             "updateStrategy": { "type": if rollout == Rollout::Held { "OnDelete" } else { "RollingUpdate" } },
             "selector": { "matchLabels": selector(cluster) },
             "persistentVolumeClaimRetentionPolicy": { "whenDeleted": spec.deletion_policy, "whenScaled": "Retain" },
-            "template": { "metadata": { "labels": ClusterName::of(cluster).labels() }, "spec": pod(cluster, default_image) },
+            "template": { "metadata": { "labels": ClusterName::of(cluster).labels() }, "spec": pod(cluster, settings) },
             "volumeClaimTemplates": [{
-                "metadata": { "name": "data" },
+                "metadata": { "name": VOLUME },
                 "spec": {
                     "accessModes": ["ReadWriteOnce"],
                     "storageClassName": spec.storage.class_name,
@@ -43,6 +45,13 @@ pub(super) fn build(
             }],
         },
     }))
+}
+
+/// A StatefulSet's claim templates cannot change, so growth is asked of the claims themselves.
+pub(super) fn keep_claim_templates(new: &mut StatefulSet, old: &StatefulSet) {
+    if let Some((new, old)) = new.spec.as_mut().zip(old.spec.as_ref()) {
+        new.volume_claim_templates.clone_from(&old.volume_claim_templates);
+    }
 }
 
 /// Whether every pod runs the present template, and is ready.
@@ -56,7 +65,7 @@ pub(super) fn is_rolled_out(nodes: &StatefulSet) -> bool {
 }
 
 /// Meets the `restricted` Pod Security Standard.
-fn pod(cluster: &StorageCluster, default_image: &str) -> Value {
+fn pod(cluster: &StorageCluster, settings: &Settings) -> Value {
     let spec = &cluster.spec;
     let siblings = json!({ "matchLabels": selector(cluster) });
     let secret =
@@ -87,12 +96,12 @@ fn pod(cluster: &StorageCluster, default_image: &str) -> Value {
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": { "type": "RuntimeDefault" },
         },
-        "containers": [container(cluster, default_image)],
+        "containers": [container(cluster, settings)],
         "volumes": [{ "name": "secret", "secret": secret }],
     })
 }
 
-fn container(cluster: &StorageCluster, default_image: &str) -> Value {
+fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
     let spec = &cluster.spec;
     let default_resources = json!({ "requests": { "cpu": "100m", "memory": "384Mi" } });
     // Without the namespace, so that copies of the volumes in another one never call the originals.
@@ -109,7 +118,7 @@ fn container(cluster: &StorageCluster, default_image: &str) -> Value {
     };
     json!({
         "name": "runnel",
-        "image": spec.image.as_deref().unwrap_or(default_image),
+        "image": spec.image.as_deref().unwrap_or(&settings.node_image),
         "command": ["runnel"],
         "args": [
             "serve", "--data", DATA, "--listen", format!("0.0.0.0:{GRPC_PORT}"), "--tls-cert", format!("{SECRET}/tls.crt"),
@@ -125,6 +134,7 @@ fn container(cluster: &StorageCluster, default_image: &str) -> Value {
         "env": [
             from_field("POD_NAME", "metadata.name"),
             from_field("POD_INDEX", "metadata.labels['apps.kubernetes.io/pod-index']"),
+            { "name": LogFormat::VARIABLE, "value": settings.log_format.name() },
             // For `kubectl exec`.
             { "name": "RUNNEL_CREDENTIALS", "value": SECRET },
         ],
@@ -134,7 +144,7 @@ fn container(cluster: &StorageCluster, default_image: &str) -> Value {
             { "name": "peers", "containerPort": PEER_PORT },
         ],
         "volumeMounts": [
-            { "name": "data", "mountPath": DATA },
+            { "name": VOLUME, "mountPath": DATA },
             { "name": "secret", "mountPath": SECRET, "readOnly": true },
         ],
         "resources": spec.resources.as_ref().map_or(default_resources, |resources| json!(resources)),
@@ -152,6 +162,8 @@ fn container(cluster: &StorageCluster, default_image: &str) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use clap::Parser;
+
     use super::*;
 
     fn built(spec: Value) -> Value {
@@ -162,7 +174,7 @@ mod tests {
                 &from_value(json!({ "metadata": metadata, "spec": spec })).unwrap(),
                 1,
                 Rollout::Free,
-                "runnel:1"
+                &Settings::parse_from(["operator", "--node-image=runnel:1", "--identity=a"])
             )
             .unwrap()
         )

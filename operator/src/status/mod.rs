@@ -1,9 +1,9 @@
 //! Conditions, and the one place that writes status.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+mod pace;
+mod problem;
+
+use std::{sync::Arc, time::Instant};
 
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time},
@@ -15,104 +15,29 @@ use kube::{
     core::error_boundary::InvalidObject,
     runtime::controller::Action,
 };
+use pace::Pace;
 use parking_lot::Mutex;
+pub(crate) use problem::{Problem, Reason};
 use runnel_crds::{API_VERSION, Reported, Status};
-use runnel_proto as proto;
+
 use serde_json::json;
 
-use crate::controller::{Error, FIELD_MANAGER, Guarded, RETRY};
-
-/// Figures that keep changing are written no more often than this. Conditions go at once.
-const FIGURES_INTERVAL: Duration = Duration::from_secs(5);
-const MESSAGE_BYTES: usize = 4_096;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reason {
-    WaitingForCluster,
-    WaitingForNodes,
-    WaitingForRestore,
-    WaitingForSecret,
-    WaitingForStream,
-    WaitingForTopic,
-    InUse,
-    InvalidSpec,
-    NameConflict,
-    NamespaceNotAllowed,
-    IncompatibleChange,
-    DiskFull,
-    Damaged,
-    QuorumLost,
-}
-
-/// Why a resource is not ready.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{message}")]
-pub(crate) struct Problem {
-    reason: Reason,
-    message: String,
-}
-
-impl Reason {
-    pub(crate) fn because(self, message: impl Into<String>) -> Problem {
-        let mut message = message.into();
-        message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
-        Problem { reason: self, message }
-    }
-
-    /// Whether someone has to change something, as against wait.
-    fn is_stalled(self) -> bool {
-        matches!(
-            self,
-            Self::InvalidSpec
-                | Self::NameConflict
-                | Self::NamespaceNotAllowed
-                | Self::IncompatibleChange
-                | Self::DiskFull
-                | Self::Damaged
-        )
-    }
-}
-
-impl Problem {
-    pub(crate) fn and(self, other: &Self) -> Self {
-        self.reason.because(format!("{}; {}", self.message, other.message))
-    }
-}
-
-impl From<proto::Problem> for Problem {
-    fn from(problem: proto::Problem) -> Self {
-        Reason::from(problem.reason()).because(problem.message)
-    }
-}
-
-impl From<proto::Reason> for Reason {
-    fn from(given: proto::Reason) -> Self {
-        match given {
-            proto::Reason::Invalid => Self::InvalidSpec,
-            proto::Reason::NameConflict => Self::NameConflict,
-            proto::Reason::IncompatibleChange => Self::IncompatibleChange,
-            proto::Reason::InUse => Self::InUse,
-            proto::Reason::WaitingForStream => Self::WaitingForStream,
-            proto::Reason::WaitingForTopic => Self::WaitingForTopic,
-            proto::Reason::WaitingForSecret => Self::WaitingForSecret,
-            proto::Reason::DiskFull => Self::DiskFull,
-            proto::Reason::Damaged => Self::Damaged,
-            proto::Reason::QuorumLost => Self::QuorumLost,
-            proto::Reason::WaitingForNodes => Self::WaitingForNodes,
-            _ => Self::WaitingForCluster,
-        }
-    }
-}
+use crate::{
+    controller::{Error, Guarded, RETRY},
+    events,
+    metrics::Metrics,
+    names::FIELD_MANAGER,
+};
 
 pub(crate) struct StatusWriter {
     client: Client,
-    /// By uid, and only for as long as it holds the next write back.
-    written: Mutex<HashMap<Option<String>, Instant>>,
+    metrics: Arc<Metrics>,
+    pace: Mutex<Pace>,
 }
 
 impl StatusWriter {
-    pub(crate) fn new(client: Client) -> Self {
-        Self { client, written: Mutex::default() }
+    pub(crate) fn new(client: Client, metrics: Arc<Metrics>) -> Self {
+        Self { client, metrics, pace: Mutex::default() }
     }
 
     /// Writes the status if it has changed, and says when to reconcile again.
@@ -141,11 +66,12 @@ impl StatusWriter {
             return Ok(next);
         }
         if status.conditions == old_conditions
-            && let Some(wait) = self.hold_back(meta)
+            && let Some(wait) = self.pace.lock().hold_back(uid(meta), Instant::now())
         {
             return Ok(Action::requeue(wait));
         }
         self.patch::<K>(meta, &status).await?;
+        self.tell_of_change(resource, problem).await;
         once_written.await;
         Ok(next)
     }
@@ -163,8 +89,21 @@ impl StatusWriter {
         self.patch::<K>(&object.metadata, &status).await.map(|()| Action::await_change())
     }
 
-    fn hold_back(&self, meta: &ObjectMeta) -> Option<Duration> {
-        FIGURES_INTERVAL.checked_sub(self.written.lock().get(&meta.uid)?.elapsed())
+    async fn tell_of_change<K: Reported>(&self, resource: &K, problem: Option<Problem>) {
+        let (old, new) = (readiness(resource), reason(problem.as_ref()));
+        let generation = resource.meta().generation;
+        match (old, problem) {
+            (Some(old), _) if old.reason == new && old.observed_generation == generation => {}
+            (_, Some(problem)) if Reason::is_news(&new) => {
+                events::warn(&self.client, resource, &new, "Reconcile", problem.message).await
+            }
+            // A cluster that is away hides the problem, and does not end it.
+            (_, Some(Problem { reason: Reason::WaitingForCluster, .. })) => {}
+            (Some(old), _) if Reason::is_news(&old.reason) => {
+                events::tell_of_recovery(&self.client, resource, &old.reason).await
+            }
+            _ => {}
+        }
     }
 
     async fn patch<K: Reported>(
@@ -184,11 +123,23 @@ impl StatusWriter {
         )
         .await?;
 
-        let mut written = self.written.lock();
-        written.retain(|_, at| at.elapsed() < FIGURES_INTERVAL);
-        written.insert(meta.uid.clone(), Instant::now());
+        self.pace.lock().note_write(uid(meta), Instant::now());
+        self.metrics.status_writes.with_label_values(&[K::kind(&())]).inc();
         Ok(())
     }
+}
+
+/// The resource's `Ready` condition.
+pub(crate) fn readiness(resource: &impl Reported) -> Option<&Condition> {
+    resource.status()?.conditions.iter().find(|condition| condition.type_ == "Ready")
+}
+
+fn uid(meta: &ObjectMeta) -> &str {
+    meta.uid.as_deref().unwrap_or_default()
+}
+
+fn reason(problem: Option<&Problem>) -> String {
+    problem.map_or_else(|| "Reconciled".into(), |problem| format!("{:?}", problem.reason))
 }
 
 fn status<F>(
@@ -205,8 +156,7 @@ fn status<F>(
         Condition {
             type_: type_.into(),
             status: status.into(),
-            reason: problem
-                .map_or_else(|| "Reconciled".into(), |problem| format!("{:?}", problem.reason)),
+            reason: reason(problem),
             message: problem
                 .filter(|_| is_explained)
                 .map(|problem| problem.message.clone())

@@ -1,0 +1,84 @@
+//! The values schema of `charts/runnel`. Without it Helm would drop a misspelt field in silence.
+
+use serde_json::{Map, Value, json};
+
+use super::{Kind, NOTICE, properties};
+
+/// Those that mean the same in JSON Schema as in a definition.
+const KEYWORDS: [&str; 9] = [
+    "type",
+    "enum",
+    "pattern",
+    "minimum",
+    "maximum",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+];
+
+pub(super) fn schema(kinds: &[Kind]) -> Value {
+    let (text, flag) = (json!({ "type": "string" }), json!({ "type": "boolean" }));
+    let (labels, peers) = (
+        json!({ "type": "object", "additionalProperties": text }),
+        json!({ "type": "array", "items": { "type": "object" } }),
+    );
+    let mut values = json!({
+        "global": { "type": "object" },
+        "clusterName": text,
+        "existingCluster": text,
+        "monitoring": closed(json!({
+            "labels": labels,
+            "serviceMonitor": closed(json!({ "enabled": flag, "interval": text })),
+            "alerts": closed(json!({ "enabled": flag, "lagSeconds": { "type": "integer", "minimum": 1 } })),
+            "dashboard": closed(json!({ "enabled": flag, "labels": labels })),
+        })),
+        "networkPolicy": closed(json!({ "enabled": flag, "from": peers })),
+        "test": closed(json!({ "image": text })),
+    });
+    for (kind, schema) in kinds {
+        let spec = translate(&schema["properties"]["spec"]);
+        if kind == "StorageCluster" {
+            values["cluster"] = spec;
+        } else {
+            let (initial, rest) = kind.split_at(1);
+            values[format!("{}{rest}s", initial.to_lowercase())] =
+                json!({ "type": "object", "additionalProperties": spec });
+        }
+    }
+    json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$comment": NOTICE,
+        "type": "object",
+        "additionalProperties": false,
+        "properties": values,
+    })
+}
+
+fn closed(properties: Value) -> Value {
+    json!({ "type": "object", "additionalProperties": false, "properties": properties })
+}
+
+/// The chart supplies `cluster`, so that is left out.
+fn translate(schema: &Value) -> Value {
+    let mut out: Value =
+        KEYWORDS.into_iter().filter_map(|key| Some((key, schema.get(key)?.clone()))).collect();
+    if schema["x-kubernetes-int-or-string"] == true {
+        out["type"] = json!(["integer", "string"]);
+    }
+    for key in ["items", "additionalProperties"].into_iter().filter(|key| schema[key].is_object()) {
+        out[key] = translate(&schema[key]);
+    }
+    if schema["properties"].is_object() {
+        let fields = properties(schema).filter(|(name, _)| *name != "cluster");
+        out["properties"] = fields
+            .map(|(name, field)| (name.clone(), translate(field)))
+            .collect::<Map<_, _>>()
+            .into();
+        out["additionalProperties"] = false.into();
+    }
+    if let Some(required) = schema["required"].as_array() {
+        out["required"] = required.iter().filter(|name| *name != "cluster").cloned().collect();
+    }
+    out
+}

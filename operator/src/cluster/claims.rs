@@ -1,0 +1,66 @@
+//! Growing the nodes' volumes.
+
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, Patch, PatchParams},
+};
+use runnel_crds::StorageCluster;
+use serde_json::json;
+
+use super::stateful_set::VOLUME;
+use crate::{
+    names::{CLUSTER_LABEL, ClusterName},
+    quantity::bytes_in,
+    status::{Problem, Reason},
+};
+
+#[derive(Default)]
+pub(super) struct Claims {
+    /// What the smallest asks for.
+    pub(super) size: Option<String>,
+    pub(super) refusal: Option<Problem>,
+}
+
+/// A claim that is larger than the spec is left as it is, and so is one whose pod has been scaled away.
+pub(super) async fn grow(
+    cluster: &StorageCluster,
+    pods: i32,
+    client: &Client,
+) -> kube::Result<Claims> {
+    let (ClusterName { namespace, name }, wanted) =
+        (ClusterName::of(cluster), &cluster.spec.storage.size);
+    let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &namespace);
+    let claims =
+        api.list(&ListParams::default().labels(&format!("{CLUSTER_LABEL}={name}"))).await?;
+    let in_use: Vec<_> = (0..pods).map(|ordinal| format!("{VOLUME}-{name}-{ordinal}")).collect();
+    let patch =
+        Patch::Merge(json!({ "spec": { "resources": { "requests": { "storage": wanted } } } }));
+
+    let (mut sizes, mut refusal) = (Vec::new(), None);
+    for claim in claims.iter().filter(|claim| in_use.contains(&claim.name_any())) {
+        let Some(mut size) = requested(claim) else { continue };
+        if is_bound(claim) && bytes_in(size) < bytes_in(wanted) {
+            match api.patch(&claim.name_any(), &PatchParams::default(), &patch).await {
+                Ok(_) => size = wanted,
+                Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_invalid() => {
+                    refusal = Some(Reason::InvalidSpec.because(format!(
+                        "cannot grow a volume to {wanted}: {}; allow that, or set storage.size back to {size}", status.message
+                    )));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        sizes.push(size);
+    }
+    Ok(Claims { size: sizes.into_iter().min_by_key(|size| bytes_in(size)).cloned(), refusal })
+}
+
+fn requested(claim: &PersistentVolumeClaim) -> Option<&String> {
+    Some(&claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")?.0)
+}
+
+/// Until then the API server refuses any change to it.
+fn is_bound(claim: &PersistentVolumeClaim) -> bool {
+    claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"))
+}
