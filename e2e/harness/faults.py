@@ -12,8 +12,14 @@ def require_own_cluster() -> None:
     assert "RUNNEL_TEST_CLUSTER" in os.environ, "this runs only under `e2e/cluster exec`"
 
 
-def container_of(namespace: Namespace, pod: str) -> str:
-    return str(namespace.status(f"pod/{pod}")["containerStatuses"][0]["containerID"]).removeprefix("containerd://")
+def container_of(namespace: Namespace, pod: str, among: str = "containerStatuses") -> str:
+    return str(namespace.status(f"pod/{pod}")[among][0]["containerID"]).removeprefix("containerd://")
+
+
+def kill_sidecar(namespace: Namespace, pod: str) -> None:
+    require_own_cluster()
+    sidecar = container_of(namespace, pod, "initContainerStatuses")
+    run("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", sidecar)
 
 
 def kill(namespace: Namespace, *pods: str) -> None:

@@ -9,6 +9,9 @@ from tempfile import TemporaryDirectory
 from .commands import PATIENCE_SECONDS, ROOT, Json, Runnel, await_value, first_line, run, running
 
 TIMEOUT = f"--timeout={PATIENCE_SECONDS - 10}s"
+OPERATOR_CHART = ROOT / "charts/runnel-operator"
+CHART = str(ROOT / "charts/runnel")
+OPERATOR_PODS = "app.kubernetes.io/name=runnel-operator"
 
 
 class Namespace:
@@ -16,11 +19,27 @@ class Namespace:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        run("kubectl", "create", "namespace", name)
-        run("kubectl", "label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted")
+        metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+        self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
 
     def kubectl(self, *arguments: str, stdin: str = "") -> str:
         return run("kubectl", "--namespace", self.name, *arguments, stdin=stdin)
+
+    def create(self, resource: Json) -> None:
+        self.kubectl("create", "--filename=-", stdin=json.dumps(resource))
+
+    def helm(self, *arguments: str, values: Json | None = None) -> str:
+        given = [] if values is None else ["--values=-"]
+        return run("helm", "--namespace", self.name, *arguments, *given, stdin=json.dumps(values))
+
+    def logs(self, selector: str) -> str:
+        return self.kubectl("logs", f"--selector={selector}", "--tail=-1")
+
+    def reasons_of_events(self, name: str) -> list[str]:
+        events = json.loads(
+            self.kubectl("get", "events", f"--field-selector=involvedObject.name={name}", "--output=json")
+        )
+        return sorted({event["reason"] for event in events["items"]})
 
     def get(self, resource: str) -> Json:
         found: Json = json.loads(self.kubectl("get", resource, "--output=json"))
@@ -88,8 +107,8 @@ class Namespace:
             yield folder
 
     @contextmanager
-    def forwarded_port(self, port: int) -> Iterator[str]:
-        with running("kubectl", "--namespace", self.name, "port-forward", "service/plant", f":{port}") as forward:
+    def forwarded_port(self, port: int, of: str = "service/plant") -> Iterator[str]:
+        with running("kubectl", "--namespace", self.name, "port-forward", of, f":{port}") as forward:
             yield first_line(forward).split()[2]
 
     @contextmanager
@@ -111,32 +130,60 @@ class Namespace:
         """A pod with `runnel serve`, and each Secret in a folder of its name."""
         volumes: list[Json] = [{"name": it, "secret": {"secretName": it}} for it in secrets]
         volumes.append({"name": "scratch", "emptyDir": {}})
-        container = {
-            "name": name,
-            "image": os.environ["RUNNEL_IMAGE"],
-            "command": ["runnel", "serve", "--data", "/scratch", *flags],
-            "volumeMounts": [{"name": it["name"], "mountPath": f"/{it['name']}"} for it in volumes],
-            "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-        }
-        spec = {
-            "containers": [container],
-            "volumes": volumes,
-            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        }
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
-        self.kubectl("apply", "--filename=-", stdin=json.dumps(pod))
+        mounts = [{"name": it["name"], "mountPath": f"/{it['name']}"} for it in volumes]
+        spec = pod_spec(["serve", "--data", "/scratch", *flags], volumes, mounts)
+        self.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
         self.await_ready(f"pod/{name}")
+
+    def start_app(self, secret: str, **annotations: str) -> Runnel:
+        """The command in the pod `app`, with nothing but what the webhook gives it."""
+        # A command that waits for its input keeps the pod alive.
+        spec = pod_spec(["write", "unused"], [], [])
+        spec["containers"][0]["stdin"] = True
+        metadata = {"name": "app"} | with_sidecar(secret, **annotations)
+        self.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        self.await_ready("pod/app")
+        return self.inside("app")
+
+
+def pod_spec(arguments: list[str], volumes: list[Json], mounts: list[Json]) -> Json:
+    """Runs `runnel` within the restricted standard."""
+    container = {
+        "name": "main",
+        "image": os.environ["RUNNEL_IMAGE"],
+        "command": ["runnel", *arguments],
+        "volumeMounts": mounts,
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    security = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    return {
+        "containers": [container],
+        "volumes": volumes,
+        "securityContext": security,
+        "terminationGracePeriodSeconds": 5,
+    }
+
+
+def with_sidecar(secret: str, **more: str) -> Json:
+    """A pod's metadata."""
+    annotations = {
+        f"runnel.dev/{key.replace('_', '-')}": value for key, value in {"credentials": secret, **more}.items()
+    }
+    return {"labels": {"runnel.dev/inject": "plant"}, "annotations": annotations}
+
+
+def install_operator(namespace: Namespace, chart: Path = OPERATOR_CHART, **values: object) -> None:
+    repository, _, tag = os.environ["RUNNEL_IMAGE"].rpartition(":")
+    values = {"image": {"repository": repository, "tag": tag}, "logFormat": "json"} | values
+    # The definitions outlive a release, so an earlier run may have left them.
+    flags = ["--install", "--wait", TIMEOUT, "--take-ownership"]
+    namespace.helm("upgrade", "runnel-operator", str(chart), *flags, values=values)
 
 
 @contextmanager
 def installed_operator(namespace: Namespace) -> Iterator[None]:
-    repository, _, tag = os.environ["RUNNEL_IMAGE"].rpartition(":")
-    release = ["runnel-operator", "--namespace", namespace.name]
-    image = ["--set", f"image.repository={repository}", "--set-string", f"image.tag={tag}"]
-    # The definitions outlive a release, so an earlier run may have left them.
-    flags = ["--wait", TIMEOUT, "--take-ownership"]
-    run("helm", "install", *release, str(ROOT / "charts/runnel-operator"), *image, *flags)
+    install_operator(namespace)
     try:
         yield
     finally:
-        run("helm", "uninstall", *release)
+        namespace.helm("uninstall", "runnel-operator")

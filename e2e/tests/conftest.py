@@ -3,7 +3,7 @@ import secrets
 import pytest
 
 from harness.commands import run, serving
-from harness.kubernetes import TIMEOUT, Namespace, installed_operator
+from harness.kubernetes import OPERATOR_PODS, TIMEOUT, Namespace, installed_operator
 
 
 @pytest.fixture(scope="session")
@@ -12,7 +12,7 @@ def operator():
     namespace = Namespace(f"runnel-e2e-operator-{secrets.token_hex(3)}")
     with installed_operator(namespace):
         yield namespace
-        print(namespace.kubectl("logs", "deployment/runnel-operator"))
+        print(namespace.logs(OPERATOR_PODS))
     run("kubectl", "delete", "namespace", namespace.name, TIMEOUT)
 
 
@@ -35,6 +35,12 @@ def namespace(new_namespace):
     yield namespace
     print(namespace.kubectl("get", "runnel,pods", "--output=wide"))
     run("kubectl", "delete", "namespace", namespace.name, "--wait=false")
+
+
+@pytest.fixture(scope="session")
+def unused_namespace(new_namespace):
+    """For requests that are refused, or only tried."""
+    return new_namespace()
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from pyarrow import flight
 
 from harness.commands import PATIENCE_SECONDS, await_value, failure, first_line, run
-from harness.kubernetes import TIMEOUT
+from harness.kubernetes import OPERATOR_PODS, TIMEOUT
 from harness.load import under_load
 
 READER = [{"privileges": ["SELECT"], "database": "default", "table": "rows"}]
@@ -56,8 +56,8 @@ def secrets_of(namespace):
 
 def check_nothing_shows(secrets, namespace, operator):
     shown = namespace.kubectl("get", "runnel,events,pods,statefulsets", "--output=json")
-    shown += operator.kubectl("logs", "deployment/runnel-operator")
-    shown += namespace.kubectl("logs", "--selector=runnel.dev/cluster", "--tail=-1")
+    shown += operator.logs(OPERATOR_PODS)
+    shown += namespace.logs("runnel.dev/cluster")
     assert "serving" in shown and len(secrets) >= 8
     assert [secret for secret in secrets if secret in shown] == []
 

@@ -1,7 +1,10 @@
+import json
+
 import pytest
 
 from harness.commands import Failed, await_value
-from harness.kubernetes import TIMEOUT
+from harness.faults import kill, require_own_cluster
+from harness.kubernetes import TIMEOUT, pod_spec, with_sidecar
 
 
 @pytest.mark.parametrize(
@@ -26,9 +29,9 @@ from harness.kubernetes import TIMEOUT
         ("StorageCluster", "has.dots", {}, "also names a Service"),
     ],
 )
-def test_the_schema_refuses_what_it_can_at_apply(namespace, kind, name, spec, message):
+def test_the_schema_refuses_what_it_can_at_apply(unused_namespace, kind, name, spec, message):
     with pytest.raises(Failed, match=message):
-        namespace.apply(kind, name, **spec)
+        unused_namespace.apply(kind, name, **spec)
 
 
 def test_an_invalid_resource_stalls_alone_and_recovers_when_it_is_fixed(plant):
@@ -45,6 +48,7 @@ def test_an_invalid_resource_stalls_alone_and_recovers_when_it_is_fixed(plant):
 
     plant.apply("Topic", "bad", table="rows")
     plant.await_ready("topic/bad")
+    await_value(lambda: plant.reasons_of_events("bad"), ["InvalidSpec", "Recovered"])
     with pytest.raises(Failed, match="partitions cannot change"):
         plant.apply("Stream", "rows", table="rows", partitions=2)
     plant.apply("Stream", "rows", table="rows", columns=[{"name": "temp", "type": "string"}])
@@ -66,26 +70,63 @@ def test_resources_applied_backwards_wait_and_then_converge(namespace):
     await_value(lambda: namespace.status("pipeline/p")["outputs"][0]["rowsOut"], 2)
 
 
-def test_deleting_waits_for_subscribers_and_loses_no_data(plant):
-    def declare():
-        plant.apply("Topic", "t", mode="incremental")
-        plant.apply("ConsumerGroup", "g", topics=["t"])
-        plant.await_ready("consumergroup/g")
+def test_two_resources_name_one_topic_and_deleting_either_loses_nothing(plant):
+    def declare(resource):
+        plant.apply("Topic", resource, name="t", mode="incremental", deletionPolicy="Delete")
 
-    declare()
-    plant.inside("plant-0")("write", "rows", stdin="n\n1\n2\n")
-    plant.apply("Topic", "rival", name="t")
-    assert f"Topic {plant.name}/t" in plant.await_problem("topic/rival", "Stalled", "NameConflict")
-    plant.kubectl("delete", "topic/rival", TIMEOUT)
+    def await_lag(rows):
+        await_value(lambda: [it["lagRows"] for it in plant.status("consumergroup/g")["subscriptions"]], [rows])
 
-    plant.kubectl("delete", "topic/t", "--wait=false")
-    assert "subscribed by g" in plant.await_problem("topic/t", "Reconciling", "InUse")
-    plant.kubectl("delete", "consumergroup/g", "topic/t", "--ignore-not-found", TIMEOUT)
-    plant.kubectl("delete", "storagecluster/plant", "--cascade=foreground", TIMEOUT)
+    declare("first")
+    plant.apply("ConsumerGroup", "g", topics=["t"])
+    plant.await_ready("consumergroup/g")
+    runnel = plant.inside("plant-0")
+    for n in range(3):
+        runnel("write", "rows", stdin=f"n\n{n}\n")
+    consume = ["consume", "--topic=t", "--group=g"]
+    assert [row["n"] for row in runnel(*consume, "--max-rows=1")] == [0]
 
-    plant.apply("StorageCluster", "plant")
-    declare()
-    await_value(lambda: plant.status("consumergroup/g")["lagRows"], 2)
+    for loser in ["second", "third"]:
+        declare(loser)
+        assert f"Topic {plant.name}/first" in plant.await_problem(f"topic/{loser}", "Stalled", "NameConflict")
+    plant.kubectl("delete", "topic/second", TIMEOUT)
+    await_lag(2)
+    plant.kubectl("delete", "topic/first", TIMEOUT)
+    plant.await_ready("topic/third")
+    assert [row["n"] for row in runnel(*consume, "--idle=0s")] == [1, 2]
+
+    plant.kubectl("delete", "topic/third", "--wait=false")
+    assert "subscribed by g" in plant.await_problem("topic/third", "Reconciling", "InUse")
+    plant.kubectl("delete", "consumergroup/g", "topic/third", "--ignore-not-found", TIMEOUT)
+
+
+def test_children_are_repaired_and_a_volume_grows_if_its_class_allows(plant):
+    def ports():
+        return plant.kubectl("get", "service/plant", "--ignore-not-found", "--output=jsonpath={.spec.ports[*].port}")
+
+    plant.kubectl("delete", "service/plant")
+    plant.kubectl("patch", "pdb/plant", '--patch={"spec": {"maxUnavailable": 3}}')
+    await_value(lambda: (ports(), plant.get("pdb/plant")["spec"]["maxUnavailable"]), ("7420 7421 7422", 1))
+
+    def allow_expansion(is_allowed):
+        name = plant.get("pvc/data-plant-0")["spec"]["storageClassName"]
+        plant.kubectl("patch", "storageclass", name, "--patch", json.dumps({"allowVolumeExpansion": is_allowed}))
+
+    require_own_cluster()
+    allow_expansion(False)
+    pods = plant.pod_ids()
+    plant.apply("StorageCluster", "plant", storage={"size": "30Gi"})
+    assert "back to 10Gi" in plant.await_problem("storagecluster/plant", "Stalled", "InvalidSpec")
+    plant.apply("StorageCluster", "plant", storage={"size": "10Gi"})
+    allow_expansion(True)
+    plant.apply("StorageCluster", "plant", storage={"size": "20Gi"})
+    await_value(lambda: plant.status("storagecluster/plant")["storageSize"], "20Gi")
+    assert plant.get("pvc/data-plant-0")["spec"]["resources"]["requests"]["storage"] == "20Gi"
+    with pytest.raises(Failed, match="storage.size cannot be less"):
+        plant.apply("StorageCluster", "plant", storage={"size": "20G"})
+    with pytest.raises(Failed, match="className cannot change"):
+        plant.apply("StorageCluster", "plant", storage={"size": "20Gi", "className": "other"})
+    assert plant.pod_ids() == pods
 
 
 def test_a_cluster_that_comes_back_empty_says_so_and_gets_its_definitions_again(plant):
@@ -134,3 +175,36 @@ def test_a_paused_resource_is_left_alone_until_it_is_deleted(plant):
 
     plant.kubectl("annotate", "topic/t", "runnel.dev/paused=true")
     plant.kubectl("delete", "topic/t", TIMEOUT)
+
+
+def test_data_flows_without_the_operator_and_another_replica_follows_a_killed_leader(plant, operator):
+    def leader():
+        return operator.get("lease/runnel-operator")["spec"].get("holderIdentity")
+
+    def scale(replicas):
+        operator.kubectl("scale", "deployment/runnel-operator", f"--replicas={replicas}")
+
+    def admit(metadata):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"} | metadata, "spec": pod_spec([], [], [])}
+        plant.kubectl("create", "--dry-run=server", "--filename=-", stdin=json.dumps(pod))
+
+    killed = leader()
+    kill(operator, killed)
+    plant.apply("Topic", "t", mode="incremental")
+    plant.apply("ConsumerGroup", "g", topics=["t"])
+    plant.await_ready("consumergroup/g")
+    assert leader() not in (killed, None)
+
+    scale(0)
+    try:
+        await_value(lambda: operator.get("pods")["items"], [])
+        runnel = plant.inside("plant-0")
+        runnel("write", "rows", stdin="n\n1\n2\n")
+        assert [row["n"] for row in runnel("consume", "--topic=t", "--group=g", "--idle=0s")] == [1, 2]
+        admit({})
+        with pytest.raises(Failed, match="inject.runnel.dev"):
+            admit(with_sidecar("plant-root"))
+    finally:
+        scale(2)
+        operator.kubectl("rollout", "status", "deployment/runnel-operator", TIMEOUT)
+    await_value(lambda: plant.status("consumergroup/g")["subscriptions"][0]["committedRows"], 2)

@@ -19,3 +19,31 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if not (kindIs "string" $tag) }}{{ $tag = int64 $tag | toString }}{{ end }}
 {{- printf "%s:%s" .Values.image.repository ($tag | default .Chart.AppVersion) }}
 {{- end }}
+
+{{- define "runnel-operator.metadata" -}}
+name: {{ include "runnel-operator.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "runnel-operator.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "runnel-operator.subjects" -}}
+- kind: ServiceAccount
+  name: {{ include "runnel-operator.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{/* With podSecurity, it meets the restricted Pod Security Standard. */}}
+{{- define "runnel-operator.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+{{- end }}
+
+{{- define "runnel-operator.podSecurity" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+seccompProfile:
+  type: RuntimeDefault
+{{- end }}

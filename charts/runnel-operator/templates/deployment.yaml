@@ -1,14 +1,8 @@
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: {{ include "runnel-operator.name" . }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "runnel-operator.labels" . | nindent 4 }}
+metadata: {{- include "runnel-operator.metadata" . | nindent 2 }}
 spec:
-  # The operator holds no lease, so only one may run at a time. Data keeps flowing between two.
-  replicas: 1
-  strategy:
-    type: Recreate
+  replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{- include "runnel-operator.selector" . | nindent 6 }}
   template:
@@ -26,31 +20,70 @@ spec:
       {{- with .Values.tolerations }}
       tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "runnel-operator.selector" . | nindent 14 }}
+      securityContext: {{- include "runnel-operator.podSecurity" . | nindent 8 }}
       containers:
         - name: operator
           image: {{ include "runnel-operator.image" . | quote }}
           command: [runnel-operator]
-          args: [--node-image, {{ include "runnel-operator.image" . | quote }}]
+          args:
+            - {{ printf "--node-image=%s" (include "runnel-operator.image" .) | quote }}
+            - --name={{ include "runnel-operator.name" . }}
+            - --log-format={{ .Values.logFormat }}
+            {{- with .Values.watchNamespaces }}
+            - --namespaces={{ join "," . }}
+            {{- end }}
+            {{- if .Values.sidecar.enabled }}
+            - --webhook=0.0.0.0:9443
+            - {{ printf "--sidecar-resources=%s" (toJson (.Values.sidecar.resources | default dict)) | quote }}
+            {{- end }}
           env:
             - name: RUST_LOG
               value: {{ .Values.logLevel | quote }}
           ports:
             - name: http
               containerPort: 8080
+            - name: webhook
+              containerPort: 9443
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
             timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # Time for the Service to stop sending it pods to admit.
+            preStop: {sleep: {seconds: 2}}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          securityContext: {{- include "runnel-operator.containerSecurity" . | nindent 12 }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "runnel-operator.metadata" . | nindent 2 }}
+spec:
+  selector: {{- include "runnel-operator.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+    - {name: webhook, port: 443, targetPort: webhook}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "runnel-operator.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "runnel-operator.selector" . | nindent 6 }}
+{{- end }}

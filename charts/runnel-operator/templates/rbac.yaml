@@ -1,19 +1,23 @@
+{{- $name := include "runnel-operator.name" . }}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: {{ include "runnel-operator.name" . }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "runnel-operator.labels" . | nindent 4 }}
+metadata: {{- include "runnel-operator.metadata" . | nindent 2 }}
+{{- /* An empty name stands for all namespaces. */}}
+{{- range .Values.watchNamespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $kind }}
 metadata:
-  name: {{ include "runnel-operator.name" . }}
-  labels: {{- include "runnel-operator.labels" . | nindent 4 }}
+  name: {{ $name }}
+  {{- with . }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "runnel-operator.labels" $ | nindent 4 }}
 rules:
   - apiGroups: [runnel.dev]
     resources: [storageclusters]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   # The patches are to finalizers. The operator never writes a spec.
   - apiGroups: [runnel.dev]
     resources: [streams, pipelines, topics, consumergroups, users]
@@ -32,6 +36,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, delete, patch]
+  # To grow the nodes' volumes.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, patch]
   # It lists and watches metadata only, and gets those that a StorageCluster or a User has or names.
   - apiGroups: [""]
     resources: [secrets]
@@ -44,15 +52,47 @@ rules:
     verbs: [get, list, watch, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: {{ $kind }}Binding
 metadata:
-  name: {{ include "runnel-operator.name" . }}
+  name: {{ $name }}
+  {{- with . }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "runnel-operator.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects: {{- include "runnel-operator.subjects" $ | nindent 2 }}
+{{- end }}
+---
+# What it needs in its own namespace. Kubernetes cannot limit `create` to a name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-own
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "runnel-operator.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "runnel-operator.name" . }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "runnel-operator.name" . }}
-    namespace: {{ .Release.Namespace | quote }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get, patch]
+  {{- if .Values.sidecar.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}-webhook]
+    verbs: [get, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-own
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "runnel-operator.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-own}
+subjects: {{- include "runnel-operator.subjects" . | nindent 2 }}

@@ -1,0 +1,80 @@
+# The chart fills in the labels of its own cluster, and the lag that it is given.
+groups:
+  - name: runnel
+    rules:
+      - alert: RunnelHasNoCoordinator
+        expr: absent(runnel_raft_leader{$CLUSTER, region="catalog"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A Runnel cluster has no majority, or cannot be scraped. kubectl get storageclusters -A -o wide tells which."
+      - alert: RunnelRegionsUnavailable
+        expr: max by (namespace, runnel_cluster) (runnel_regions_unavailable{$CLUSTER}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} regions of {{ $labels.namespace }}/{{ $labels.runnel_cluster }} cannot be read or written."
+      - alert: RunnelRegionsUnderReplicated
+        expr: max by (namespace, runnel_cluster) (runnel_regions_under_replicated{$CLUSTER}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} regions of {{ $labels.namespace }}/{{ $labels.runnel_cluster }} have too few copies."
+      - alert: RunnelDiskFilling
+        expr: runnel_disk_room_bytes{$CLUSTER} / runnel_disk_size_bytes{$CLUSTER} < 0.15
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.namespace }}/{{ $labels.pod }} has less than 15% left."
+      - alert: RunnelDiskFull
+        expr: runnel_disk_room_bytes{$CLUSTER} == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.namespace }}/{{ $labels.pod }} is full, so writes are refused."
+      - alert: RunnelSyncsSlow
+        expr: histogram_quantile(0.99, rate(runnel_sync_seconds_bucket{$CLUSTER}[5m])) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.namespace }}/{{ $labels.pod }} takes over 250 ms to sync."
+      - alert: RunnelConsumersLagging
+        expr: >-
+          max by (namespace, runnel_cluster, topic, group)
+          (runnel_subscription_lag_seconds{$CLUSTER} and runnel_subscription_consumers{$CLUSTER} > 0) > $LAG_SECONDS
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind on topic {{ $labels.topic }}."
+      - alert: RunnelSubscriptionLostRows
+        expr: sum by (namespace, runnel_cluster, topic, group) (increase(runnel_subscription_lost_rows_total{$CLUSTER}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Retention removed rows of topic {{ $labels.topic }} before group {{ $labels.group }} got them."
+      - alert: RunnelPipelineLagging
+        expr: max by (namespace, runnel_cluster, output) (runnel_pipeline_lag_seconds{$CLUSTER}) > $LAG_SECONDS
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Output {{ $labels.output }} is {{ $value | humanizeDuration }} behind."
+      - alert: RunnelPipelineFailingRows
+        expr: sum by (namespace, runnel_cluster, output) (increase(runnel_pipeline_failed_rows_total{$CLUSTER}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Output {{ $labels.output }} is leaving rows out. Its Pipeline's status has the error."
+      - alert: RunnelSidecarLagging
+        expr: runnel_buffer_lag_seconds{$CLUSTER} > $LAG_SECONDS
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sidecar of {{ $labels.namespace }}/{{ $labels.pod }} has rows that the cluster does not."
+      - alert: RunnelSidecarFilling
+        expr: runnel_buffer_used_bytes{$CLUSTER} / runnel_buffer_limit_bytes{$CLUSTER} > 0.8
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The sidecar of {{ $labels.namespace }}/{{ $labels.pod }} will soon refuse writes."
+      - alert: RunnelSidecarSetRowsAside
+        expr: runnel_buffer_set_aside_rows{$CLUSTER} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The cluster refused {{ $value }} rows from {{ $labels.namespace }}/{{ $labels.pod }}. See runnel buffer list."

@@ -1,0 +1,28 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- $cluster := include "runnel.cluster" . }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "runnel.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {runnel.dev/cluster: {{ quote $cluster }}}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: grpc, protocol: TCP}, {port: http, protocol: TCP}]
+      from:
+        - podSelector: {}
+        {{- with .Values.cluster.allowedNamespaces }}
+        - namespaceSelector:
+            matchExpressions:
+              - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+        {{- end }}
+        {{- with .Values.networkPolicy.from }}{{ toYaml . | nindent 8 }}{{ end }}
+    # This port also asks for a certificate.
+    - ports: [{port: peers, protocol: TCP}]
+      from:
+        - podSelector:
+            matchLabels: {runnel.dev/cluster: {{ quote $cluster }}}
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels: {app.kubernetes.io/name: runnel-operator}
+{{- end }}

@@ -1,0 +1,18 @@
+# With this, a name prefix or suffix also reaches the fields that refer to a resource.
+nameReference:
+  - group: runnel.dev
+    kind: StorageCluster
+    fieldSpecs:
+      - {group: runnel.dev, path: spec/cluster}
+  - group: runnel.dev
+    kind: Topic
+    fieldSpecs:
+      - {group: runnel.dev, kind: ConsumerGroup, path: spec/topics}
+  - group: runnel.dev
+    kind: User
+    fieldSpecs:
+      - {group: runnel.dev, kind: ConsumerGroup, path: spec/user}
+  - kind: Secret
+    fieldSpecs:
+      - {group: runnel.dev, kind: User, path: spec/passwordSecret/name}
+      - {group: runnel.dev, kind: StorageCluster, path: spec/tls/secretName}
