@@ -9,7 +9,7 @@ image:
 # One reconciles at a time. All of them serve the webhook.
 replicas: 2
 
-# Empty is all namespaces. With a list, the operator gets a Role in each in place of a ClusterRole.
+# Empty is all namespaces. With a list, the operator has no right to Secrets or workloads in any other.
 watchNamespaces: []
 
 crds:

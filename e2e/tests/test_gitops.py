@@ -106,7 +106,9 @@ def test_helm_waits_for_ready_and_then_nothing_is_written_or_drifts(namespace, o
     assert 'no column "m"' in namespace.await_problem("pipeline/bad", "Stalled", "InvalidSpec")
 
 
-def test_rows_and_progress_outlive_both_charts_and_an_upgrade_changes_a_definition(namespace, operator, tmp_path):
+def test_rows_and_progress_outlive_both_charts_and_an_upgrade_changes_a_definition(
+    namespace, new_namespace, operator, tmp_path
+):
     consume = ["consume", "--topic=rows", "--group=readers"]
     install(namespace)
     with namespace.forwarded("app-credentials") as app:
@@ -126,11 +128,16 @@ def test_rows_and_progress_outlive_both_charts_and_an_upgrade_changes_a_definiti
     operator.helm("uninstall", "runnel-operator", "--wait", TIMEOUT)
     try:
         await_value(lambda: namespace.get("runnel,pods")["items"] + operator.get("pods")["items"], [])
-        install_operator(operator, older, watchNamespaces=[namespace.name])
+        guest = new_namespace()
+        install_operator(operator, older, watchNamespaces=[namespace.name, guest.name])
         account = f"--as=system:serviceaccount:{operator.name}:runnel-operator"
         with pytest.raises(Failed, match="forbidden"):
             run("kubectl", "get", "secrets", "--namespace=default", account)
-        install(namespace)
+        install(namespace, VALUES | {"cluster": {"allowedNamespaces": [guest.name]}})
+        # Its Role goes before the finalizer has.
+        guest.apply("Topic", "guest", cluster=f"{namespace.name}/plant")
+        guest.await_ready("topic/guest")
+        run("kubectl", "delete", "namespace", guest.name, TIMEOUT)
         assert not knows_metrics()
     finally:
         install_operator(operator)

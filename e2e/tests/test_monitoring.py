@@ -22,7 +22,9 @@ def rendered(chart, release, values):
 
 
 def cluster_chart():
-    return rendered(CHART, "plant", VALUES | {"monitoring": SWITCHED_ON | {"dashboard": {"enabled": True}}})
+    return rendered(
+        CHART, "plant", VALUES | {"cluster": None, "monitoring": SWITCHED_ON | {"dashboard": {"enabled": True}}}
+    )
 
 
 def scrape(namespace, of, port, secret=None):

@@ -125,8 +125,9 @@ pub(crate) async fn declare<K: Attached>(
 fn heirs<K: Attached>(leaving: &K, peers: &Store<Guarded<K>>, context: &Context) -> Vec<K> {
     let (cluster, declared) = (cluster_of(leaving), leaving.declaration());
     let is_heir = |it: &K| {
-        readiness(it).is_none_or(|ready| ready.status != "True")
-            && !is_going(it)
+        readiness(it).is_none_or(|ready| {
+            ready.status != "True" || ready.observed_generation != it.meta().generation
+        }) && !is_going(it)
             && !is_paused(it)
             && may_overlap(&it.declaration(), &declared)
             && admit(it, context).is_ok_and(|it| it == cluster)

@@ -6,7 +6,7 @@ use kube::{Client, Config};
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder, Result};
 use tokio::time::{sleep, timeout};
 
-use crate::{Settings, names::FIELD_MANAGER};
+use crate::Settings;
 
 const LEASE_SECONDS: u64 = 15;
 /// The lease is renewed when this much of it is left.
@@ -68,7 +68,6 @@ impl Election {
             .with_identity(&self.identity)
             .with_duration(LEASE_SECONDS)
             .with_grace(MARGIN_SECONDS)
-            .with_field_manager(FIELD_MANAGER)
             .build()
             .await
     }

@@ -1,11 +1,17 @@
+//! Kubernetes quantities, which the API server rewrites in a form of its own: `0.5` as `500m`, `1024Mi` as `1Gi`.
+
 use bytesize::ByteSize;
 
-/// The bytes in a Kubernetes quantity. The API server rewrites one like `1.2Gi` in thousandths.
-pub(crate) fn bytes_in(quantity: &str) -> Option<u64> {
-    match quantity.strip_suffix('m') {
-        Some(thousandths) => thousandths.parse::<u64>().ok().map(|it| it.div_ceil(1_000)),
-        None => quantity.parse().ok().map(|ByteSize(bytes)| bytes),
+pub(crate) fn thousandths_in(quantity: &str) -> Option<u128> {
+    match (quantity.strip_suffix('m'), quantity.parse::<f64>()) {
+        (Some(thousandths), _) => thousandths.parse().ok(),
+        (None, Ok(number)) => Some((number * 1e3).round() as u128),
+        (None, Err(_)) => quantity.parse().ok().map(|ByteSize(bytes)| u128::from(bytes) * 1_000),
     }
+}
+
+pub(crate) fn bytes_in(quantity: &str) -> Option<u64> {
+    (thousandths_in(quantity)? / 1_000).try_into().ok()
 }
 
 #[cfg(test)]
@@ -16,7 +22,7 @@ mod tests {
     fn a_quantity_is_read_as_kubernetes_means_it() {
         assert_eq!(bytes_in("1.5Gi"), bytes_in("1536Mi"));
         assert_eq!(bytes_in("2G"), Some(2_000_000_000));
-        assert_eq!(bytes_in("1288490188800m"), Some(1_288_490_189));
+        assert_eq!(bytes_in("1288490188800m"), bytes_in("1.2Gi"));
         assert_eq!(bytes_in("lots"), None);
     }
 }

@@ -62,6 +62,30 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
 subjects: {{- include "runnel-operator.subjects" $ | nindent 2 }}
 {{- end }}
+{{- if .Values.watchNamespaces }}
+---
+# A namespace that is deleted takes its Role with it at once, and would then wait for ever on the finalizers.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-finalizers
+  labels: {{- include "runnel-operator.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [runnel.dev]
+    resources: [storageclusters]
+    verbs: [list, watch]
+  - apiGroups: [runnel.dev]
+    resources: [streams, pipelines, topics, consumergroups, users]
+    verbs: [list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-finalizers
+  labels: {{- include "runnel-operator.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-finalizers}
+subjects: {{- include "runnel-operator.subjects" . | nindent 2 }}
+{{- end }}
 ---
 # What it needs in its own namespace. Kubernetes cannot limit `create` to a name.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -11,7 +11,7 @@ spec:
     - ports: [{port: grpc, protocol: TCP}, {port: http, protocol: TCP}]
       from:
         - podSelector: {}
-        {{- with .Values.cluster.allowedNamespaces }}
+        {{- with (.Values.cluster).allowedNamespaces }}
         - namespaceSelector:
             matchExpressions:
               - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}

@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::{
     controller::Failure,
     names::{CLUSTER_LABEL, FIELD_MANAGER},
+    quantity::thousandths_in,
     status::Reason,
 };
 
@@ -49,7 +50,12 @@ where
 /// The API server adds defaults to an object, and leaves out what is empty.
 fn includes(live: &Value, wanted: &Value) -> bool {
     match wanted {
-        Value::Object(fields) => fields.iter().all(|(key, field)| includes(&live[key], field)),
+        Value::Object(fields) => fields.iter().all(|(key, field)| match (key.as_str(), field) {
+            ("requests" | "limits", Value::Object(amounts)) => {
+                amounts.iter().all(|(name, it)| amount(&live[key][name]) == amount(it))
+            }
+            _ => includes(&live[key], field),
+        }),
         Value::Array(items) => {
             let present = live.as_array().map_or(&[][..], Vec::as_slice);
             present.len() == items.len()
@@ -59,11 +65,22 @@ fn includes(live: &Value, wanted: &Value) -> bool {
     }
 }
 
+fn amount(quantity: &Value) -> Option<u128> {
+    thousandths_in(quantity.as_str()?)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_quantity_that_the_api_server_has_rewritten_needs_no_repair() {
+        let asks = |cpu, memory| json!({ "requests": { "cpu": cpu, "memory": memory } });
+        assert!(includes(&asks("500m", "1Gi"), &asks("0.5", "1024Mi")));
+        assert!(!includes(&asks("500m", "1Gi"), &asks("0.6", "1024Mi")));
+    }
 
     #[test]
     fn a_default_needs_no_repair_and_an_edit_does() {

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 use runnel_crds::StorageClusterSpec;
 use runnel_model::limits::SMALLEST_BUFFER_BYTES;
-use runnel_proto::GRPC_PORT;
+use runnel_proto::{GRPC_PORT, HTTP_PORT};
 use runnel_telemetry::LogFormat;
 use serde_json::{Value, json};
 
@@ -59,6 +59,8 @@ pub(super) fn patch(
             ensure!(name != CONTAINER, "it needs the container name {CONTAINER:?}; rename yours");
             if image.as_deref() == Some(SAME_IMAGE) {
                 edits.set(&format!("{list}/{index}/image"), sidecar["image"].clone());
+                // For want of a tag it has been given Always, and the sidecar has just pulled it.
+                edits.set(&format!("{list}/{index}/imagePullPolicy"), "IfNotPresent".into());
             }
             if !env.iter().flatten().any(|variable| variable.name == ADDRESS) {
                 edits.prepend(&format!("{list}/{index}/env"), env.as_deref(), [address.clone()]);
@@ -113,9 +115,12 @@ impl<'a> Asked<'a> {
             })
         };
         let port = |text: &str| {
-            let port = text.parse().ok().filter(|port| *port >= 1_024 && *port != GRPC_PORT);
+            let port = text
+                .parse()
+                .ok()
+                .filter(|port| *port >= 1_024 && ![GRPC_PORT, HTTP_PORT].contains(port));
             port.with_context(|| {
-                format!("{METRICS_PORT} {text:?} must be a port from 1024, other than {GRPC_PORT}")
+                format!("{METRICS_PORT} {text:?} must be a port from 1024, other than {GRPC_PORT} and {HTTP_PORT}")
             })
         };
         Ok(Self {
@@ -286,7 +291,7 @@ mod tests {
             (annotated(CREDENTIALS, Value::Null), "must name a User's Secret"),
             (annotated(VOLUME, "disk".into()), "no such volume"),
             (annotated(BUFFER_SIZE, "100m".into()), "a size from 1Mi"),
-            (annotated(METRICS_PORT, "7420".into()), "other than 7420"),
+            (annotated(METRICS_PORT, "7421".into()), "other than 7420 and 7421"),
         ] {
             let error = injected(pod(change)).unwrap_err().to_string();
             assert!(error.contains(message), "{error}");

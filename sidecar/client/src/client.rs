@@ -38,6 +38,8 @@ pub struct Description {
     pub precision: Precision,
     /// Whether a write is refused if it has any other column.
     pub refuses_new_columns: bool,
+    /// Whether a forwarder has answered, and so the stream may have more columns.
+    pub may_be_outdated: bool,
 }
 
 /// Some rows of a statement's result.
@@ -88,6 +90,7 @@ impl Client {
             columns: columns.collect::<Result<_, _>>()?,
             precision: described.timestamp_precision.parse()?,
             refuses_new_columns: described.refuses_new_columns,
+            may_be_outdated: described.may_be_outdated,
         })
     }
 

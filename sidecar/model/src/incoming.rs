@@ -8,7 +8,7 @@ use arrow::{
 
 use crate::{
     Category, Column, ColumnType, EVENT_TIME, Invalid, Name, Schema, convert::convert,
-    did_you_mean, invalid, limits, time::Precision,
+    did_you_mean, invalid, limits, text, time::Precision,
 };
 
 /// A batch as a user wrote it, within the limits but not yet matched to its stream.
@@ -22,6 +22,8 @@ pub struct Incoming {
 struct WrittenColumn {
     name: Name,
     category: Option<Category>,
+    /// Set if the values are text: see [`text::GUESS_KEY`].
+    guess: Option<String>,
     values: ArrayRef,
 }
 
@@ -37,8 +39,10 @@ impl Incoming {
             if !seen.insert(name.clone()) {
                 return Err(invalid!("column {name:?} appears twice"));
             }
+            let guess = field.metadata().get(text::GUESS_KEY).cloned();
             Ok(WrittenColumn {
                 name,
+                guess,
                 category: Category::stated_by(field)?,
                 values: values.clone(),
             })
@@ -49,14 +53,21 @@ impl Incoming {
     /// The columns that `schema` lacks. One of Arrow's null type says nothing, and is left out.
     pub fn new_columns(&self, schema: &Schema) -> Result<Vec<Column>, Invalid> {
         let unknown = self.columns.iter().filter(|column| {
-            schema.position(&column.name).is_none() && !column.values.data_type().is_null()
+            let has_no_type =
+                column.values.data_type().is_null() || column.guess.as_deref() == Some("");
+            schema.position(&column.name).is_none() && !has_no_type
         });
         unknown
-            .map(|WrittenColumn { name, category, values }| {
+            .map(|WrittenColumn { name, guess, category, values }| {
                 let arrow = values.data_type();
-                let kind = ColumnType::holding(arrow).ok_or_else(|| {
-                    invalid!("column {name:?} has Arrow type {arrow}, which cannot be stored")
-                })?;
+                let kind = match guess {
+                    Some(guess) => {
+                        guess.parse().map_err(|cause| invalid!("column {name:?}: {cause}"))?
+                    }
+                    None => ColumnType::holding(arrow).ok_or_else(|| {
+                        invalid!("column {name:?} has Arrow type {arrow}, which cannot be stored")
+                    })?,
+                };
                 Column::new(name.clone(), kind, category.unwrap_or_default())
             })
             .collect()
@@ -78,7 +89,9 @@ impl Incoming {
         now_nanos: i64,
     ) -> Result<Option<RecordBatch>, Invalid> {
         let time = self.columns.iter().position(|column| *column.name == *EVENT_TIME);
-        if time.is_some_and(|time| written.column(time).logical_null_count() == 0) {
+        let is_complete =
+            |it: &WrittenColumn| it.guess.is_none() && it.values.logical_null_count() == 0;
+        if time.is_some_and(|time| is_complete(&self.columns[time])) {
             return Ok(None);
         }
         let times = self.conform(&Schema::default(), precision, now_nanos)?;
@@ -139,6 +152,13 @@ impl WrittenColumn {
             Some(stated) if stated != *category => Err(invalid!(
                 "column {name:?} has the category {category}, but the batch says {stated}"
             )),
+            _ if self.guess.is_some()
+                && let Some(cells) = self.values.as_string_opt::<i32>() =>
+            {
+                text::parse(cells.iter(), *kind, precision).map_err(|(row, cause)| {
+                    invalid!("column {name:?}, in row {} of the batch: {cause}", row + 1)
+                })
+            }
             _ => convert(&self.values, *kind, precision)
                 .map_err(|cause| invalid!("column {name:?} is {kind}, but {cause}")),
         }

@@ -17,6 +17,7 @@ mod password;
 mod position;
 mod retention;
 mod schema;
+pub mod text;
 pub mod time;
 mod topic;
 mod watermark;

@@ -33,6 +33,6 @@ spec:
       env: [{name: RUNNEL_CREDENTIALS, value: /etc/runnel}]
       volumeMounts: [{name: root, mountPath: /etc/runnel}]
   volumes: [{name: root, secret: {secretName: {{ $cluster }}-root}}]
-  imagePullSecrets: {{ .Values.cluster.imagePullSecrets | default list | toJson }}
+  imagePullSecrets: {{ (.Values.cluster).imagePullSecrets | default list | toJson }}
   {{- end }}
 {{- end }}

@@ -34,7 +34,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(super) async fn open(&self) -> Result<Client> {
-        Client::connect_with(self.options()?).await.map_err(|error| match error {
+        Client::connect_with(self.options(self.address.as_ref())?).await.map_err(|error| match error {
             Error::Unreachable { .. } => {
                 anyhow!("{error}; start a node with `runnel serve`, or name another with --address or RUNNEL_ADDRESS")
             }
@@ -50,14 +50,16 @@ impl Connection {
         }
     }
 
-    pub(super) fn options(&self) -> Result<ConnectOptions> {
+    pub(super) fn options(&self, address: Option<&String>) -> Result<ConnectOptions> {
         let scheme = if self.ca.is_some() { "https" } else { "http" };
         let mut options = match &self.credentials {
             Some(folder) => ConnectOptions::from_credentials(folder)?,
             None => ConnectOptions::new(format!("{scheme}://127.0.0.1:{GRPC_PORT}")),
         };
-        options.address = self.address.clone().unwrap_or(options.address);
-        options.ca = self.ca.clone().or(options.ca);
+        options.address = address.cloned().unwrap_or(options.address);
+        // A pod's Secret is for the cluster, and its RUNNEL_ADDRESS may be its sidecar's.
+        let has_tls = !options.address.starts_with("http://");
+        options.ca = self.ca.clone().or(options.ca.filter(|_| has_tls));
         options.login = self.login(options.login)?;
         Ok(options)
     }

@@ -1,6 +1,6 @@
 //! The flags that make `runnel serve` a forwarder.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
@@ -32,6 +32,27 @@ pub(super) struct Forward {
 }
 
 impl Forward {
+    /// It would take each batch from itself again, for ever.
+    pub(super) fn check_not_to(&self, own: SocketAddr) -> Result<()> {
+        for url in self.forward_to.iter().flat_map(|all| all.split(',')) {
+            let place = url
+                .rsplit("://")
+                .next()
+                .unwrap_or(url)
+                .trim_end_matches('/')
+                .replace("localhost", "127.0.0.1");
+            let is_own = |it: SocketAddr| {
+                it == own
+                    || it.port() == own.port() && it.ip().is_loopback() && own.ip().is_unspecified()
+            };
+            ensure!(
+                !place.parse().is_ok_and(is_own),
+                "--forward-to {url} is this forwarder's own address; see --listen"
+            );
+        }
+        Ok(())
+    }
+
     /// None for a storage node.
     pub(super) fn settings(
         &self,
@@ -41,8 +62,7 @@ impl Forward {
         connection: &Connection,
     ) -> Result<Option<ForwardSettings>> {
         let Some(address) = &self.forward_to else { return Ok(None) };
-        let mut cluster = connection.options()?;
-        cluster.address.clone_from(address);
+        let cluster = connection.options(Some(address))?;
         Ok(Some(ForwardSettings {
             data,
             cluster,

@@ -123,6 +123,7 @@ impl Serve {
         self.log_format.install("warn,runnel=info,openraft=error,lsm_tree=error");
 
         let grpc = resolve(&self.listen).await?;
+        self.forward.check_not_to(grpc)?;
         let http = resolve_beside(grpc, self.http.as_deref(), 1).await?;
         let peers = resolve_beside(grpc, self.peer_listen.as_deref(), 2).await?;
         [grpc, http].into_iter().try_for_each(|address| self.access.check_client_port(address))?;

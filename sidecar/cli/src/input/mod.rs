@@ -5,9 +5,9 @@
 //! ```
 
 mod delimited;
+mod guess;
 mod json;
 mod typist;
-mod values;
 
 use std::{
     io::{BufRead, BufReader, Cursor, Read},

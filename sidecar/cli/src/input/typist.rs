@@ -1,24 +1,30 @@
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use arrow::{
-    array::{RecordBatch, RecordBatchOptions},
-    datatypes::Schema as ArrowSchema,
+    array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray},
+    datatypes::{DataType, Field, Schema as ArrowSchema},
 };
 use itertools::Itertools;
 use runnel_client::Description;
-use runnel_model::{Category, Column, ColumnType, EVENT_TIME, Name, did_you_mean, time::Precision};
-
-use super::{
-    Chunk,
-    values::{self, Fault},
+use runnel_model::{
+    Category, Column, ColumnType, EVENT_TIME, Name, did_you_mean,
+    text::{self, Fault},
+    time::Precision,
 };
+
+use super::{Cell, Chunk, guess};
 
 const USUAL_TIME_COLUMNS: [&str; 3] = [EVENT_TIME, "time", "timestamp"];
 
 /// Gives columns of text their types: the stream's, or for a new column what its first values suggest.
 pub(crate) struct Typist {
     known: HashMap<Name, Column>,
+    /// Set if the stream may have other columns than these, which must then be sent as text.
+    certain: Option<HashSet<Name>>,
     precision: Precision,
     time_column: Option<Name>,
     tags: Vec<Name>,
@@ -27,9 +33,19 @@ pub(crate) struct Typist {
 
 impl Typist {
     pub(crate) fn new(stream: Description, time_column: Option<Name>, tags: Vec<Name>) -> Self {
+        let certain = stream
+            .may_be_outdated
+            .then(|| stream.columns.iter().map(|it| it.name.clone()).collect());
         let known =
             stream.columns.into_iter().map(|column| (column.name.clone(), column)).collect();
-        Self { known, precision: stream.precision, time_column, tags, is_first_chunk: true }
+        Self {
+            known,
+            certain,
+            precision: stream.precision,
+            time_column,
+            tags,
+            is_first_chunk: true,
+        }
     }
 
     /// `remark` is told of each choice that is made for the user.
@@ -43,33 +59,48 @@ impl Typist {
                 );
             }
         }
-        let (mut fields, mut arrays, mut added) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut written, mut added) = (Vec::new(), Vec::new());
         for (name, cells) in &chunk.columns {
             let locate = |(row, cause): Fault| {
                 anyhow!("line {}, column {name:?}: {cause}", chunk.lines[row])
             };
-            let column = if Some(name) == time_column.as_ref() {
+            let is_time = Some(name) == time_column.as_ref();
+            let is_in_doubt =
+                !is_time && self.certain.as_ref().is_some_and(|it| !it.contains(name));
+            let column = if is_time {
                 Column::new(EVENT_TIME.parse()?, ColumnType::Timestamp, Category::Field)?
             } else if let Some(column) = self.known.get(name) {
                 column.clone()
             } else {
                 let (kind, category) = match self.tags.contains(name) {
                     true => (Some(ColumnType::String), Category::Tag),
-                    false => (values::infer(cells).map_err(locate)?, Category::Field),
+                    false => (guess::infer(cells).map_err(locate)?, Category::Field),
                 };
                 // A column with no value yet has no type yet, and reads null wherever it is missing.
-                let Some(kind) = kind else { continue };
+                let Some(kind) = kind else {
+                    written
+                        .extend(is_in_doubt.then(|| {
+                            as_text(Field::new(&**name, DataType::Null, true), "", cells)
+                        }));
+                    continue;
+                };
                 added.push(Column::new(name.clone(), kind, category)?);
                 added[added.len() - 1].clone()
             };
-            arrays.push(values::parse(cells, column.kind, self.precision).map_err(locate)?);
-            fields.push(column.arrow());
+            let values = text::parse(cells.iter().map(Cell::text), column.kind, self.precision)
+                .map_err(locate)?;
+            written.push(match is_in_doubt {
+                true => as_text(column.arrow(), &column.kind.to_string(), cells),
+                false => (column.arrow(), values),
+            });
         }
         if !added.is_empty() {
             let described = added.iter().map(|column| format!("{} {}", column.name, column.kind));
-            remark(&format!("new columns: {}", described.format(", ")));
+            let doubt = if self.certain.is_some() { ", unless the stream has them" } else { "" };
+            remark(&format!("new columns{doubt}: {}", described.format(", ")));
         }
         self.known.extend(added.into_iter().map(|column| (column.name.clone(), column)));
+        let (fields, arrays): (Vec<_>, _) = written.into_iter().unzip();
         let options = RecordBatchOptions::new().with_row_count(Some(chunk.lines.len()));
         Ok(RecordBatch::try_new_with_options(Arc::new(ArrowSchema::new(fields)), arrays, &options)?)
     }
@@ -103,4 +134,12 @@ impl Typist {
             None => Ok(()),
         }
     }
+}
+
+fn as_text(mut field: Field, guess: &str, cells: &[Cell]) -> (Field, ArrayRef) {
+    field.metadata_mut().insert(text::GUESS_KEY, guess);
+    (
+        field.with_data_type(DataType::Utf8),
+        Arc::new(cells.iter().map(Cell::text).collect::<StringArray>()),
+    )
 }

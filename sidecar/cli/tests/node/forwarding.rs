@@ -1,4 +1,4 @@
-use std::{fs, process::Command, sync::Arc};
+use std::{process::Command, sync::Arc};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use futures::{TryStreamExt, stream};
@@ -116,6 +116,27 @@ async fn the_write_command_needs_no_cluster_and_rows_keep_the_time_of_their_writ
     assert_eq!(status(&forwarder)["Problem"], Value::Null);
 }
 
+#[test]
+fn a_file_written_before_the_schema_is_known_is_read_in_the_streams_types() {
+    let mut cluster = TestNode::start();
+    let columns = "[{name: f, type: float}, {name: id, type: string, category: tag}, {name: word, type: string}]";
+    cluster
+        .apply("Stream", "rows", &format!("database: db, table: rows, columns: {columns}"))
+        .rows();
+    cluster.stop();
+    let (forwarder, file) =
+        (forwarder(&cluster, &[]), "time,f,id,word,new,none\n1,1.1,1.10,NA,2.5,\n");
+    forwarder.run(&["write", "db.rows"], file).rows();
+    cluster.restart();
+    await_drained(&forwarder);
+    cluster.run(&["write", "db.rows"], file).rows();
+    assert_eq!(
+        cluster.lines("(scan all from rows) -> (project f, id, word, new)"),
+        ["1,1.1,1.10,NA,2.5"; 2]
+    );
+    assert_eq!(cluster.sql("DESCRIBE rows").len(), 5);
+}
+
 #[tokio::test]
 async fn a_refused_batch_is_set_aside_while_later_ones_flow_and_can_be_sent_again() {
     let mut cluster = Secured::start();
@@ -181,7 +202,7 @@ async fn a_known_schema_refuses_a_bad_batch_at_once_also_after_a_restart_without
 }
 
 #[tokio::test]
-async fn a_full_buffer_refuses_writes_until_it_has_drained_and_gives_its_disk_back() {
+async fn a_full_buffer_refuses_writes_until_it_has_drained() {
     let mut cluster = TestNode::with_stream(1);
     cluster.stop();
     let forwarder = forwarder(&cluster, &["--buffer-size", "1Mi"]);
@@ -198,17 +219,33 @@ async fn a_full_buffer_refuses_writes_until_it_has_drained_and_gives_its_disk_ba
     );
 
     cluster.restart();
-    for _ in 0..4 {
-        await_drained(&forwarder);
-        try_write(&forwarder, &large).await.unwrap();
-    }
-    let keyspaces = || {
-        fs::read_dir(forwarder.folder().join("fjall/keyspaces"))
-            .unwrap()
-            .map(|it| it.unwrap().file_name())
+    await_drained(&forwarder);
+    try_write(&forwarder, &large).await.unwrap();
+}
+
+#[tokio::test]
+async fn forwarded_rows_give_their_disk_back_and_those_set_aside_among_them_stay() {
+    let mut cluster = TestNode::start();
+    cluster.declare_rows("allowNewColumns: false");
+    cluster.stop();
+    let forwarder = forwarder(&cluster, &[]);
+    let megabytes = || {
+        let du = Ran::of(
+            Command::new("du").arg("-sm").arg(forwarder.folder().join("fjall/keyspaces")),
+            "",
+        );
+        du.stdout.split_whitespace().next().unwrap().parse::<u64>().unwrap()
     };
-    // Those before it are fjall's own, the log and the state.
-    eventually(|| !keyspaces().any(|name| name == "3"));
+    forwarder.run(&["write", "db.rows"], "extra\n7\n").rows();
+    forwarder.run(&["bench", "--rows", "200000"], "").rows();
+    eventually(|| megabytes() > 10);
+    cluster.restart();
+    eventually(|| megabytes() < 3);
+
+    cluster.declare_rows("allowNewColumns: true");
+    forwarder.run(&["buffer", "resend", "--all"], "").rows();
+    await_drained(&forwarder);
+    assert_eq!(cluster.sql("(scan all from rows)")[0]["extra"], 7.0);
 }
 
 #[tokio::test]
@@ -240,6 +277,14 @@ async fn polls_and_queries_pass_through_as_the_forwarders_user_whose_password_ma
     let messages = poll(&mut consumer).await;
     consumer.commit(&messages).await.unwrap();
     assert_eq!(numbers_in(&messages), Vec::from_iter(0..10));
+    files.save("username", "app");
+    forwarder.run(&["sql", "SHOW TOPICS", "--credentials", &files.path("")], "").rows();
+    forwarder
+        .run(
+            &["sql", "SHOW TOPICS", "--user=other", "--password-file", &files.path("password")],
+            "",
+        )
+        .fails_with("acts as its own user");
     forwarder.try_sql("CREATE TOPIC mine").fails_with(r#"which user "app" lacks"#);
     eventually(|| forwarder.run(&["write", "db.other"], "n\n1\n").stderr.contains("lacks INSERT"));
 
@@ -305,6 +350,15 @@ fn a_nodes_folder_and_a_forwarders_are_not_taken_for_each_other() {
     Ran::of(cluster.serve_command().args(&forwarder.flags), "").fails_with("is a storage node's");
     forwarder.flags.clear();
     Ran::of(&mut forwarder.serve_command(), "").fails_with("is a forwarder's buffer");
-    Ran::of(Command::new(runnel()).args(["serve", "--data=unused", "--buffer-size=2Gi"]), "")
-        .fails_with("--forward-to");
+}
+
+#[test]
+fn flags_that_could_not_work_are_refused() {
+    for (flag, message) in [
+        ("--buffer-size=2Gi", "--forward-to"),
+        ("--forward-to=http://localhost:7420", "own address"),
+    ] {
+        Ran::of(Command::new(runnel()).args(["serve", "--data=unused", flag]), "")
+            .fails_with(message);
+    }
 }

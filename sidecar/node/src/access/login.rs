@@ -28,14 +28,18 @@ impl Credentials {
 pub(crate) enum Door {
     Node(Gate),
     /// It knows no user but root, since it must let callers in while its cluster is away.
-    Forwarder(Security),
+    Forwarder {
+        security: Security,
+        /// As whom it calls the cluster.
+        user: Option<String>,
+    },
 }
 
 impl Door {
     pub(crate) fn security(&self) -> &Security {
         match self {
             Self::Node(gate) => &gate.settings().security,
-            Self::Forwarder(security) => security,
+            Self::Forwarder { security, .. } => security,
         }
     }
 
@@ -53,6 +57,20 @@ impl Door {
             None if security.is_open() => Ok(Caller::trusted()),
             None => Err(error!(Unauthenticated, "this node wants a user and a password")),
             Some(given) if security.is_open() && *given.user == *ROOT_USER => Ok(Caller::trusted()),
+            Some(given)
+                if security.is_open()
+                    && let Self::Forwarder { user, .. } = self =>
+            {
+                match user.as_deref() {
+                    // An application may still mount the Secret that its sidecar has.
+                    Some(own) if *own == *given.user => Ok(Caller::trusted()),
+                    _ => Err(error!(
+                        Unauthenticated,
+                        "this forwarder acts as its own user, and not as {:?}; give it no login",
+                        given.user
+                    )),
+                }
+            }
             Some(given) => {
                 security.throttle.attempt(source, &given.user, self.check(source, &given)).await
             }

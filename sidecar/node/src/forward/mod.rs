@@ -27,7 +27,7 @@ use runnel_model::time::Precision;
 use runnel_proto::BufferFigures;
 use runnel_storage::{Folder, Options, Store};
 use schemas::Schemas;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use crate::{
@@ -37,6 +37,8 @@ use crate::{
     error::{Result, error},
     write::WriteBudget,
 };
+
+const DRAIN_REPORT_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct ForwardSettings {
     pub data: PathBuf,
@@ -102,7 +104,8 @@ impl Forwarder {
     }
 
     pub(crate) fn door(&self) -> Door {
-        Door::Forwarder(self.settings.security.clone())
+        let user = self.settings.cluster.login.as_ref().map(|login| login.user.clone());
+        Door::Forwarder { security: self.settings.security.clone(), user }
     }
 
     pub(crate) fn figures(&self) -> Result<BufferFigures> {
@@ -120,14 +123,26 @@ impl Forwarder {
 
     async fn drain(&self) -> Result<()> {
         self.buffer.close();
-        let _ = timeout(self.settings.drain_timeout, self.buffer.until_drained()).await;
-        let (figures, data) = (self.figures()?, &self.settings.data);
-        if let Some(set_aside) = figures.set_aside.filter(|it| it.batches > 0) {
-            tracing::warn!(
-                rows = set_aside.rows,
-                ?data,
-                "rows that the cluster refused are only in the data folder"
-            );
+        let (deadline, data) = (Instant::now() + self.settings.drain_timeout, &self.settings.data);
+        // Told as it goes, since SIGKILL may come before the deadline.
+        let mut figures = self.figures()?;
+        loop {
+            let [waiting, set_aside] =
+                [figures.waiting, figures.set_aside].map(|it| it.unwrap_or_default().rows);
+            if waiting + set_aside > 0 {
+                tracing::warn!(
+                    waiting,
+                    set_aside,
+                    ?data,
+                    "stopping, with rows that are only in the data folder"
+                );
+            }
+            let next = deadline.min(Instant::now() + DRAIN_REPORT_INTERVAL);
+            let is_drained = timeout_at(next, self.buffer.until_drained()).await.is_ok();
+            figures = self.figures()?;
+            if is_drained || next == deadline {
+                break;
+            }
         }
         match figures.waiting.filter(|it| it.batches > 0) {
             None => Ok(()),

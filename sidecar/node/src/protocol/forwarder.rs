@@ -124,6 +124,7 @@ async fn describe(State(forwarder): State<Forwarder>, request: HttpRequest) -> H
             Ok::<_, Status>(Response::new(DescribeResponse {
                 columns: known.as_ref().map(|it| figures::columns(&it.schema)).unwrap_or_default(),
                 timestamp_precision: schemas.precision().to_string(),
+                may_be_outdated: true,
                 refuses_new_columns: known.is_some_and(|it| it.refuses_new_columns),
             }))
         }

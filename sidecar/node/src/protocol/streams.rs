@@ -41,6 +41,7 @@ impl Streams for Node {
                 .map(|stream| figures::columns(&stream.layout.schema))
                 .unwrap_or_default(),
             timestamp_precision: catalog.cluster().precision.to_string(),
+            may_be_outdated: false,
             refuses_new_columns: stream.is_some_and(|stream| stream.refuses_new_columns()),
         }))
     }

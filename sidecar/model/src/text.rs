@@ -1,4 +1,4 @@
-//! From text to values: which type a new column has, and what each cell means in a type.
+//! What a cell of text means in each type.
 
 use std::sync::Arc;
 
@@ -12,80 +12,36 @@ use arrow::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::civil;
-use runnel_model::{
+
+use crate::{
     ColumnType, Invalid, invalid,
     time::{self, Precision},
 };
 
-use super::Cell;
-
+/// Marks a field of strings that is to be read in the stream's type, which its writer did not know.
+/// The value is the type for a column that is new, or empty if the cells suggest none.
+pub const GUESS_KEY: &str = "runnel.guess";
 /// The greatest integer below which a double holds every one.
 const EXACT_IN_A_DOUBLE: u128 = 1 << 53;
 const SECONDS_PER_DAY: i64 = 86_400;
 
 /// A cell that cannot be read: its row, and the cause.
-pub(super) type Fault = (usize, Invalid);
+pub type Fault = (usize, Invalid);
 
-/// None if no cell has a value.
-pub(super) fn infer(cells: &[Cell]) -> Result<Option<ColumnType>, Fault> {
-    let values: Vec<&str> = cells.iter().filter_map(value).collect();
-    let all = |test: &dyn Fn(&str) -> bool| values.iter().all(|text| test(text));
-    let is_plain =
-        !cells.iter().any(|cell| matches!(cell, Cell::Quoted(_)) && value(cell).is_some());
-
-    if values.is_empty() {
-        return Ok(None);
-    }
-    if is_plain && let Some(fault) = stray_among_numbers(cells) {
-        return Err(fault);
-    }
-    Ok(Some(
-        if is_plain && all(&|text| ["true", "false"].iter().any(|it| it.eq_ignore_ascii_case(text)))
-        {
-            ColumnType::Boolean
-        } else if is_plain && all(&|text| is_number(text) && double(text).is_ok()) {
-            ColumnType::Double
-        } else if is_plain && all(&|text| is_number(text) && text.parse::<i64>().is_ok()) {
-            ColumnType::Int64
-        } else if all(&|text| time::parse_date(text).is_ok()) {
-            ColumnType::Date
-        } else if all(&|text| time::parse_calendar(text).is_ok()) {
-            ColumnType::Timestamp
-        } else {
-            ColumnType::String
-        },
-    ))
-}
-
-/// One mistyped reading would otherwise make a column text for good. A leading zero does show that
-/// the column holds codes.
-fn stray_among_numbers(cells: &[Cell]) -> Option<Fault> {
-    let values = cells.iter().enumerate().filter_map(|(row, cell)| Some((row, value(cell)?)));
-    let (numbers, others): (Vec<_>, Vec<_>) = values.partition(|(_, text)| is_number(text));
-    let &(row, first) = others.first()?;
-    if others.iter().all(|(_, text)| is_grouped_number(text)) {
-        return Some((row, grouped(first)));
-    }
-    let has_codes = others.iter().any(|(_, text)| text.parse::<f64>().is_ok());
-    (numbers.len() > others.len() && !has_codes).then(|| {
-        (row, invalid!("{first:?} is not a number, as most of the column is; mend it, or declare the column as string"))
-    })
-}
-
-pub(super) fn parse(
-    cells: &[Cell],
+pub fn parse<'a>(
+    cells: impl Iterator<Item = Option<&'a str>>,
     kind: ColumnType,
     precision: Precision,
 ) -> Result<ArrayRef, Fault> {
-    fn each<T, A: FromIterator<Option<T>>>(
-        cells: &[Cell],
+    fn each<'a, T, A: FromIterator<Option<T>>>(
+        cells: impl Iterator<Item = Option<&'a str>>,
         parse: impl Fn(&str) -> Result<T, Invalid>,
     ) -> Result<A, Fault> {
         let cell = |(row, cell)| value(cell).map(&parse).transpose().map_err(|cause| (row, cause));
-        cells.iter().enumerate().map(cell).collect()
+        cells.enumerate().map(cell).collect()
     }
     Ok(match kind {
-        ColumnType::String => Arc::new(cells.iter().map(Cell::text).collect::<StringArray>()),
+        ColumnType::String => Arc::new(cells.collect::<StringArray>()),
         ColumnType::Boolean => Arc::new(each::<_, BooleanArray>(cells, boolean)?),
         ColumnType::Int32 => Arc::new(each::<i32, Int32Array>(cells, |text| integer(text, kind))?),
         ColumnType::Int64 => Arc::new(each::<i64, Int64Array>(cells, |text| integer(text, kind))?),
@@ -105,24 +61,17 @@ pub(super) fn parse(
 }
 
 /// The cell's text, unless it stands for null in a column that is not text.
-fn value(cell: &Cell) -> Option<&str> {
-    cell.text().filter(|text| !matches!(*text, "" | "NA" | "N/A" | "null" | "NULL"))
-}
-
-/// Digits with a leading zero are a code, like 007, and not a number.
-fn is_number(text: &str) -> bool {
-    let has_leading_zero =
-        matches!(text.trim_start_matches(['-', '+']).as_bytes(), [b'0', b'0'..=b'9', ..]);
-    !has_leading_zero && text.parse::<f64>().is_ok()
+pub fn value(cell: Option<&str>) -> Option<&str> {
+    cell.filter(|text| !matches!(*text, "" | "NA" | "N/A" | "null" | "NULL"))
 }
 
 /// Like 1,5 or 1,234.5 or 1.234,5.
-fn is_grouped_number(text: &str) -> bool {
+pub fn is_grouped_number(text: &str) -> bool {
     text.contains(',')
         && text.trim_start_matches('-').split([',', '.']).all(|part| part.parse::<u64>().is_ok())
 }
 
-fn grouped(text: &str) -> Invalid {
+pub fn grouped(text: &str) -> Invalid {
     invalid!(
         "{text:?} has a comma that could be decimal or mark thousands; write numbers like 1234.5, or declare the column as string"
     )
@@ -152,7 +101,7 @@ fn integer<T: TryFrom<i128>>(text: &str, kind: ColumnType) -> Result<T, Invalid>
     whole.and_then(|it| it.try_into().ok()).ok_or_else(|| mismatch(text, kind))
 }
 
-fn double(text: &str) -> Result<f64, Invalid> {
+pub fn double(text: &str) -> Result<f64, Invalid> {
     let is_too_long = || {
         let digits = text.trim_start_matches(['-', '+']);
         digits.bytes().all(|it| it.is_ascii_digit())

@@ -1,0 +1,66 @@
+//! Which type a new column has, by its first values.
+
+use runnel_model::{
+    ColumnType, invalid,
+    text::{self, Fault, double, grouped, is_grouped_number},
+    time,
+};
+
+use super::Cell;
+
+/// None if no cell has a value.
+pub(super) fn infer(cells: &[Cell]) -> Result<Option<ColumnType>, Fault> {
+    let values: Vec<&str> = cells.iter().filter_map(value).collect();
+    let all = |test: &dyn Fn(&str) -> bool| values.iter().all(|text| test(text));
+    let is_plain =
+        !cells.iter().any(|cell| matches!(cell, Cell::Quoted(_)) && value(cell).is_some());
+
+    if values.is_empty() {
+        return Ok(None);
+    }
+    if is_plain && let Some(fault) = stray_among_numbers(cells) {
+        return Err(fault);
+    }
+    Ok(Some(
+        if is_plain && all(&|text| ["true", "false"].iter().any(|it| it.eq_ignore_ascii_case(text)))
+        {
+            ColumnType::Boolean
+        } else if is_plain && all(&|text| is_number(text) && double(text).is_ok()) {
+            ColumnType::Double
+        } else if is_plain && all(&|text| is_number(text) && text.parse::<i64>().is_ok()) {
+            ColumnType::Int64
+        } else if all(&|text| time::parse_date(text).is_ok()) {
+            ColumnType::Date
+        } else if all(&|text| time::parse_calendar(text).is_ok()) {
+            ColumnType::Timestamp
+        } else {
+            ColumnType::String
+        },
+    ))
+}
+
+/// One mistyped reading would otherwise make a column text for good. A leading zero does show that
+/// the column holds codes.
+fn stray_among_numbers(cells: &[Cell]) -> Option<Fault> {
+    let values = cells.iter().enumerate().filter_map(|(row, cell)| Some((row, value(cell)?)));
+    let (numbers, others): (Vec<_>, Vec<_>) = values.partition(|(_, text)| is_number(text));
+    let &(row, first) = others.first()?;
+    if others.iter().all(|(_, text)| is_grouped_number(text)) {
+        return Some((row, grouped(first)));
+    }
+    let has_codes = others.iter().any(|(_, text)| text.parse::<f64>().is_ok());
+    (numbers.len() > others.len() && !has_codes).then(|| {
+        (row, invalid!("{first:?} is not a number, as most of the column is; mend it, or declare the column as string"))
+    })
+}
+
+fn value(cell: &Cell) -> Option<&str> {
+    text::value(cell.text())
+}
+
+/// Digits with a leading zero are a code, like 007, and not a number.
+fn is_number(text: &str) -> bool {
+    let has_leading_zero =
+        matches!(text.trim_start_matches(['-', '+']).as_bytes(), [b'0', b'0'..=b'9', ..]);
+    !has_leading_zero && text.parse::<f64>().is_ok()
+}
