@@ -1510,9 +1510,9 @@ spec:
                       minItems: 1
                       type: array
                     table:
-                      default: '*'
-                      description: Likewise.
+                      description: Likewise, and all if it is left out.
                       maxLength: 255
+                      nullable: true
                       pattern: ^(\*|[^*|\x00-\x1f]+)$
                       type: string
                   required:

@@ -64,14 +64,9 @@ pub struct Grant {
     /// A name in any case, or "*" for all. It is not a regex.
     #[schemars(length(max = 255), pattern(r"^(\*|[^*|.\x00-\x1f]+)$"))]
     pub database: String,
-    /// Likewise.
+    /// Likewise, and all if it is left out.
     #[schemars(length(max = 255), pattern(r"^(\*|[^*|\x00-\x1f]+)$"))]
-    #[serde(default = "all")]
-    pub table: String,
-}
-
-fn all() -> String {
-    "*".into()
+    pub table: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -105,7 +100,7 @@ impl User {
                 .map(|it| format!("{it:?}").to_uppercase())
                 .collect(),
             database: grant.database.clone(),
-            table: grant.table.clone(),
+            table: grant.table.clone().unwrap_or_else(|| "*".into()),
         };
         Declaration::User(proto::UserDeclaration {
             name: self.login_name(),

@@ -17,6 +17,23 @@ fn the_committed_definitions_are_current() {
     }
 }
 
+/// A list is applied as a whole, so a default inside one would differ from what is in Git.
+#[test]
+fn nothing_inside_a_list_has_a_default() {
+    let files = generated_files().unwrap();
+    let (_, definitions) = files.iter().find(|(path, _)| path.ends_with("dev.yaml")).unwrap();
+    let indentation = |line: &str| line.len() - line.trim_start().len();
+    let lines: Vec<_> = definitions.lines().collect();
+    let lists = lines.iter().enumerate().filter(|(_, line)| line.trim() == "items:");
+    let inside: Vec<_> = lists
+        .flat_map(|(at, list)| {
+            lines[at + 1..].iter().take_while(move |line| indentation(line) > indentation(list))
+        })
+        .collect();
+    assert!(inside.iter().any(|line| line.trim() == "privileges:"));
+    assert_eq!(inside.iter().find(|line| line.trim().starts_with("default:")), None);
+}
+
 #[test]
 fn a_topic_keeps_dates_and_large_integers_as_they_were_written() {
     let text = format!("{TOPIC}spec: {{startTime: 2013-07-01, endTime: 1732924800000}}");

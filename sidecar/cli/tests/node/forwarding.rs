@@ -347,7 +347,8 @@ fn a_nodes_folder_and_a_forwarders_are_not_taken_for_each_other() {
     cluster.run(&["buffer", "status"], "").fails_with("only a forwarder has a buffer");
     cluster.stop();
     forwarder.stop();
-    Ran::of(cluster.serve_command().args(&forwarder.flags), "").fails_with("is a storage node's");
+    Ran::of(cluster.serve_command().arg("--forward-to=http://127.0.0.1:1"), "")
+        .fails_with("is a storage node's");
     forwarder.flags.clear();
     Ran::of(&mut forwarder.serve_command(), "").fails_with("is a forwarder's buffer");
 }
