@@ -80,12 +80,14 @@ spec:
                   type: object
                 type: array
               kafka:
-                description: 'Reserved: this version of Runnel does not support this field.'
+                description: The listener for Kafka clients.
+                nullable: true
+                properties:
+                  enabled:
+                    default: false
+                    description: Serve `topic`, `kafka in` and `kafka out` streams on port 9092, with SASL/PLAIN over TLS. A change restarts the nodes in turn.
+                    type: boolean
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: this version of Runnel does not support this field
-                  rule: 'false'
               nodeSelector:
                 additionalProperties:
                   type: string

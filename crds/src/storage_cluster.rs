@@ -82,6 +82,9 @@ pub struct StorageClusterSpec {
     /// The certificates. TLS is always on, and by default the operator issues and renews them all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
+    /// The listener for Kafka clients.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<Kafka>,
     /// Other namespaces whose resources may attach to this cluster. They are trusted with all its data. Users cannot.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_namespaces: Vec<String>,
@@ -106,6 +109,12 @@ pub struct StorageClusterSpec {
     /// The priority class of the storage nodes' pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
+}
+
+impl StorageClusterSpec {
+    pub fn serves_kafka(&self) -> bool {
+        self.kafka.as_ref().is_some_and(|kafka| kafka.enabled)
+    }
 }
 
 fn one() -> i32 {
@@ -164,6 +173,13 @@ pub struct Tls {
     /// Any text. A new one has the cluster's authority replaced now, without breaking a client.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renew_authority: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Kafka {
+    /// Serve `topic`, `kafka in` and `kafka out` streams on port 9092, with SASL/PLAIN over TLS. A change restarts the nodes in turn.
+    #[serde(default)]
+    pub enabled: bool,
 }
 
 pub type StorageClusterStatus = Status<ClusterFigures>;

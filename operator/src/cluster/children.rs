@@ -3,7 +3,7 @@
 use k8s_openapi::api::{core::v1::Service, policy::v1::PodDisruptionBudget};
 use kube::{Resource, ResourceExt};
 use runnel_crds::StorageCluster;
-use runnel_proto::{GRPC_PORT, HTTP_PORT, PEER_PORT};
+use runnel_proto::{GRPC_PORT, HTTP_PORT, KAFKA_PORT, PEER_PORT};
 use serde_json::{Result, Value, from_value, json};
 
 use crate::names::{CLUSTER_LABEL, ClusterName};
@@ -28,7 +28,7 @@ pub(super) fn headless_name(cluster: &StorageCluster) -> String {
 pub(super) fn client_service(cluster: &StorageCluster) -> Result<Service> {
     from_value(json!({
         "metadata": metadata(cluster, &cluster.name_any()),
-        "spec": { "selector": selector(cluster), "ports": ports() },
+        "spec": { "selector": selector(cluster), "ports": service_ports(cluster) },
     }))
 }
 
@@ -39,7 +39,7 @@ pub(super) fn headless_service(cluster: &StorageCluster) -> Result<Service> {
     metadata["labels"]["runnel.dev/headless"] = "true".into();
     from_value(json!({
         "metadata": metadata,
-        "spec": { "clusterIP": "None", "publishNotReadyAddresses": true, "selector": selector(cluster), "ports": ports() },
+        "spec": { "clusterIP": "None", "publishNotReadyAddresses": true, "selector": selector(cluster), "ports": service_ports(cluster) },
     }))
 }
 
@@ -56,8 +56,14 @@ pub(super) fn disruption_budget(cluster: &StorageCluster) -> Result<PodDisruptio
     }))
 }
 
-/// The last is for nodes and the operator, and takes no client.
-fn ports() -> [Value; 3] {
-    [("grpc", GRPC_PORT), ("http", HTTP_PORT), ("peers", PEER_PORT)]
+/// `peers` is for nodes and the operator, and takes no client.
+pub(super) fn ports(cluster: &StorageCluster) -> impl Iterator<Item = (&'static str, u16)> {
+    let kafka = cluster.spec.serves_kafka().then_some(("kafka", KAFKA_PORT));
+    [("grpc", GRPC_PORT), ("http", HTTP_PORT), ("peers", PEER_PORT)].into_iter().chain(kafka)
+}
+
+fn service_ports(cluster: &StorageCluster) -> Vec<Value> {
+    ports(cluster)
         .map(|(name, port)| json!({ "name": name, "port": port, "targetPort": name }))
+        .collect()
 }

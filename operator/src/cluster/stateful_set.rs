@@ -1,12 +1,12 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
 use runnel_crds::StorageCluster;
-use runnel_proto::{GRPC_PORT, HTTP_PORT, PEER_PORT};
+use runnel_proto::{GRPC_PORT, KAFKA_PORT, PEER_PORT};
 use runnel_telemetry::LogFormat;
 use serde_json::{Result, Value, from_value, json};
 
 use super::{
-    children::{headless_name, metadata, selector},
+    children::{headless_name, metadata, ports, selector},
     rollout::Rollout,
 };
 use crate::{Settings, names::ClusterName};
@@ -116,7 +116,7 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
             "failureThreshold": failures,
         })
     };
-    json!({
+    let mut container = json!({
         "name": "runnel",
         "image": spec.image.as_deref().unwrap_or(&settings.node_image),
         "command": ["runnel"],
@@ -138,11 +138,7 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
             // For `kubectl exec`.
             { "name": "RUNNEL_CREDENTIALS", "value": SECRET },
         ],
-        "ports": [
-            { "name": "grpc", "containerPort": GRPC_PORT },
-            { "name": "http", "containerPort": HTTP_PORT },
-            { "name": "peers", "containerPort": PEER_PORT },
-        ],
+        "ports": ports(cluster).map(|(name, port)| json!({ "name": name, "containerPort": port })).collect::<Value>(),
         "volumeMounts": [
             { "name": VOLUME, "mountPath": DATA },
             { "name": "secret", "mountPath": SECRET, "readOnly": true },
@@ -157,7 +153,17 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
             "readOnlyRootFilesystem": true,
             "capabilities": { "drop": ["ALL"] },
         },
-    })
+    });
+    if let Some(args) = container["args"].as_array_mut().filter(|_| spec.serves_kafka()) {
+        let broker = format!(
+            "$(POD_NAME).{}.{}.svc",
+            headless_name(cluster),
+            cluster.namespace().unwrap_or_default()
+        );
+        args.push(format!("--kafka=0.0.0.0:{KAFKA_PORT}").into());
+        args.push(format!("--kafka-advertise={broker}:{KAFKA_PORT}").into());
+    }
+    container
 }
 
 #[cfg(test)]

@@ -15,7 +15,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Data subscription: a durable log of typed rows, with topics, consumer groups and pipelines.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "To begin:
+  runnel serve --data data &
+  runnel write plant.readings readings.csv --tags device
+  runnel sql 'CREATE TOPIC everything'
+  runnel consume --topic everything --group mine --idle 2s"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

@@ -14,9 +14,10 @@ use runnel_proto::{
     resources_client::ResourcesClient, streams_client::StreamsClient,
 };
 use tonic::{ConnectError, Response, Status};
+use uuid::Uuid;
 
 use crate::{
-    ConnectOptions, Consumer, ConsumerOptions, Error, Reason, Result, Writer,
+    Checkpoint, ConnectOptions, Consumer, ConsumerOptions, Error, Reason, Result, Writer,
     nodes::{Nodes, Transport},
     retry::Retry,
 };
@@ -72,7 +73,13 @@ impl Client {
     }
 
     pub fn writer(&self) -> Writer {
-        Writer::new(self.clone())
+        self.resume_writer(Checkpoint { writer: Uuid::new_v4().as_u128(), batches: 0 })
+    }
+
+    /// Goes on where a writer has stopped. Send again, within 7 days and exactly as they were, the batches
+    /// that it had sent after the checkpoint: none of their rows is then stored twice.
+    pub fn resume_writer(&self, checkpoint: Checkpoint) -> Writer {
+        Writer::new(self.clone(), checkpoint)
     }
 
     /// Joins a group, and returns once its start on each topic is fixed.

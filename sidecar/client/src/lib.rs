@@ -51,4 +51,4 @@ pub use options::{ConnectOptions, Login, PasswordSource};
 pub use relay::Relay;
 pub use runnel_model::{Category, Column, ColumnType, Format, Password, Position};
 pub use runnel_proto::{self as proto, Reason};
-pub use writer::Writer;
+pub use writer::{Checkpoint, Writer};

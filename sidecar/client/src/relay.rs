@@ -14,7 +14,7 @@ use tonic::{
     },
 };
 
-use crate::{Client, ConnectOptions, Description, Error, Reason, Result, nodes::Nodes};
+use crate::{Client, ConnectOptions, Description, Error, Output, Reason, Result, nodes::Nodes};
 
 /// A forwarder's way to its cluster. It tries each thing once, and is no part of the client's API.
 #[derive(Debug, Clone)]
@@ -28,6 +28,14 @@ impl Relay {
 
     pub async fn describe(&self, stream: &str) -> Result<Description> {
         self.0.describe(stream).await
+    }
+
+    pub async fn execute(
+        &self,
+        statements: &str,
+        database: &str,
+    ) -> Result<impl Stream<Item = Result<Output>> + use<>> {
+        self.0.execute(statements, Some(database)).await
     }
 
     pub async fn write(

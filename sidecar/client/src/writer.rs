@@ -21,12 +21,20 @@ const ENVELOPE_BYTES: usize = limits::REQUEST_BYTES - limits::ENCODED_BATCH_BYTE
 /// After a batch is refused no later one is stored, and every call returns that error.
 #[derive(Debug)]
 pub struct Writer {
-    id: Bytes,
+    id: Uuid,
     sent: u64,
     /// Unbounded here because `window` bounds it.
     queue: mpsc::UnboundedSender<Unanswered>,
     window: Arc<Semaphore>,
     progress: watch::Receiver<Progress>,
+}
+
+/// How far a writer is known to have come. See [`Client::resume_writer`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Checkpoint {
+    pub writer: u128,
+    /// The batches that are durable. Those after them may be stored wholly, partly or not at all.
+    pub batches: u64,
 }
 
 #[derive(Debug, Default)]
@@ -44,14 +52,20 @@ struct Unanswered {
 }
 
 impl Writer {
-    pub(crate) fn new(client: Client) -> Self {
+    pub(crate) fn new(client: Client, Checkpoint { writer, batches }: Checkpoint) -> Self {
         let (queue, incoming) = mpsc::unbounded_channel();
-        let (reporter, progress) = watch::channel(Progress::default());
+        let (reporter, progress) = watch::channel(Progress { batches, ..Progress::default() });
         let link =
             Link { retry: client.retry(), client, incoming, unanswered: VecDeque::new(), reporter };
         tokio::spawn(link.run());
-        let id = Bytes::copy_from_slice(Uuid::new_v4().as_bytes());
-        Self { id, sent: 0, queue, window: Arc::new(Semaphore::new(WINDOW_BYTES)), progress }
+
+        Self {
+            id: Uuid::from_u128(writer),
+            sent: batches,
+            queue,
+            window: Arc::new(Semaphore::new(WINDOW_BYTES)),
+            progress,
+        }
     }
 
     /// Queues a batch for `stream`, which is `database.table`. Waits while too much is unanswered.
@@ -60,7 +74,7 @@ impl Writer {
         let bytes = rows.len() + ENVELOPE_BYTES;
         if rows.len() > limits::ENCODED_BATCH_BYTES {
             return Err(invalid!(
-                "a batch of {} bytes is over the limit of 64 MiB a request",
+                "a batch of {} bytes is over the limit of 64 MiB a request; send smaller batches",
                 rows.len()
             )
             .into());
@@ -69,7 +83,7 @@ impl Writer {
         let request = WriteRequest {
             stream: stream.into(),
             rows,
-            writer: self.id.clone(),
+            writer: Bytes::copy_from_slice(self.id.as_bytes()),
             sequence: self.sent + 1,
             age_ms: 0,
         };
@@ -100,6 +114,10 @@ impl Writer {
     /// The rows that are known to be durable. They are the first that were sent.
     pub fn acknowledged_rows(&self) -> u64 {
         self.progress.borrow().rows
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { writer: self.id.as_u128(), batches: self.progress.borrow().batches }
     }
 
     fn failure(&self) -> Error {

@@ -29,6 +29,10 @@ pub enum Verdict {
     Applied,
     /// The command was built on a state that has since changed, and had no effect.
     Stale,
+    /// The command has been applied, now or earlier, and what it brought lies at this place.
+    Placed(u64),
+    /// The command follows one of which there is no record, and had no effect.
+    Unfounded,
 }
 
 /// What a machine has to hand while it applies one command.

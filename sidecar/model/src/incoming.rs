@@ -25,29 +25,52 @@ struct WrittenColumn {
     /// Set if the values are text: see [`text::GUESS_KEY`].
     guess: Option<String>,
     values: ArrayRef,
+    /// Of all its strings or blobs, spelt out.
+    text_bytes: usize,
 }
 
 impl Incoming {
     pub fn new(batch: &RecordBatch) -> Result<Self, Invalid> {
-        check_size(batch)?;
+        let text_bytes = measure(batch)?;
         let time_only = Schema::default();
         let mut seen = HashSet::new();
         let fields = batch.schema_ref().fields().iter();
-        let columns = fields.zip(batch.columns()).map(|(field, values)| {
-            let name: Name = field.name().parse()?;
-            let name = time_only.column(&name).map_or(name, |time| time.name.clone());
-            if !seen.insert(name.clone()) {
-                return Err(invalid!("column {name:?} appears twice"));
+        let columns =
+            fields.zip(batch.columns()).zip(text_bytes).map(|((field, values), text_bytes)| {
+                let name: Name = field.name().parse()?;
+                let name = time_only.column(&name).map_or(name, |time| time.name.clone());
+                if !seen.insert(name.clone()) {
+                    return Err(invalid!("column {name:?} appears twice"));
+                }
+                let guess = field.metadata().get(text::GUESS_KEY).cloned();
+                Ok(WrittenColumn {
+                    name,
+                    guess,
+                    category: Category::stated_by(field)?,
+                    values: values.clone(),
+                    text_bytes,
+                })
+            });
+        let incoming = Self { columns: columns.collect::<Result<_, _>>()?, rows: batch.num_rows() };
+        incoming.check_size(&time_only).map(|()| incoming)
+    }
+
+    /// What the columns take in the types of `schema`, which can be far more than on the wire.
+    pub fn stored_bytes(&self, schema: &Schema) -> usize {
+        let bytes = |written: &WrittenColumn| {
+            let known = schema.column(&written.name).map(|column| column.kind);
+            match known.or_else(|| ColumnType::holding(written.values.data_type())) {
+                Some(ColumnType::String | ColumnType::Blob) => {
+                    written.text_bytes + self.rows * size_of::<i32>()
+                }
+                kind => self.rows * kind.and_then(|it| it.arrow().primitive_width()).unwrap_or(0),
             }
-            let guess = field.metadata().get(text::GUESS_KEY).cloned();
-            Ok(WrittenColumn {
-                name,
-                guess,
-                category: Category::stated_by(field)?,
-                values: values.clone(),
-            })
-        });
-        Ok(Self { columns: columns.collect::<Result<_, _>>()?, rows: batch.num_rows() })
+        };
+        self.columns.iter().map(bytes).sum()
+    }
+
+    fn check_size(&self, schema: &Schema) -> Result<(), Invalid> {
+        (self.stored_bytes(schema) <= limits::REQUEST_BYTES).then_some(()).ok_or_else(too_large)
     }
 
     /// The columns that `schema` lacks. One of Arrow's null type says nothing, and is left out.
@@ -58,7 +81,7 @@ impl Incoming {
             schema.position(&column.name).is_none() && !has_no_type
         });
         unknown
-            .map(|WrittenColumn { name, guess, category, values }| {
+            .map(|WrittenColumn { name, guess, category, values, .. }| {
                 let arrow = values.data_type();
                 let kind = match guess {
                     Some(guess) => {
@@ -110,6 +133,7 @@ impl Incoming {
         precision: Precision,
         arrival_nanos: i64,
     ) -> Result<RecordBatch, Invalid> {
+        self.check_size(schema)?;
         let mut placed = Vec::with_capacity(self.columns.len() + 1);
         let mut times = None;
         for written in &self.columns {
@@ -165,29 +189,38 @@ impl WrittenColumn {
     }
 }
 
-/// Measures rows as they will be stored: a dictionary or a view can be far smaller on the wire.
-fn check_size(batch: &RecordBatch) -> Result<(), Invalid> {
+fn too_large() -> Invalid {
+    invalid!("the rows expand past the limit of 64 MiB a request; send smaller batches")
+}
+
+/// Checks each row's size, and gives the bytes of text in each column. A dictionary or a view can be
+/// far smaller on the wire.
+fn measure(batch: &RecordBatch) -> Result<Vec<usize>, Invalid> {
     let (rows, columns) = (batch.num_rows(), batch.num_columns());
     if rows > limits::BATCH_ROWS {
-        return Err(invalid!("{rows} rows are over the limit of {} a batch", limits::BATCH_ROWS));
+        return Err(invalid!(
+            "{rows} rows are over the limit of {} a batch; send smaller batches",
+            limits::BATCH_ROWS
+        ));
     }
     if columns > limits::COLUMNS {
         return Err(invalid!("{columns} columns are over the limit of {}", limits::COLUMNS));
     }
-    let too_large = || invalid!("the rows expand past the limit of 64 MiB a request");
+
     if rows * columns > limits::REQUEST_BYTES {
         return Err(too_large());
     }
 
     let mut row_bytes = vec![0; rows];
-    let mut fixed_bytes = 0;
-    for values in batch.columns() {
+    let (mut fixed_bytes, mut text_bytes) = (0, vec![0; columns]);
+    for (values, text_bytes) in batch.columns().iter().zip(&mut text_bytes) {
         match ColumnType::holding(values.data_type()) {
             Some(ColumnType::String | ColumnType::Blob) => {
                 let lengths = cast(&length(values)?, &DataType::UInt64)?;
                 for (total, bytes) in row_bytes.iter_mut().zip(lengths.as_primitive::<UInt64Type>())
                 {
                     *total += bytes.unwrap_or(0) as usize;
+                    *text_bytes += bytes.unwrap_or(0) as usize;
                 }
             }
             Some(kind) => fixed_bytes += kind.arrow().primitive_width().unwrap_or(0),
@@ -197,10 +230,7 @@ fn check_size(batch: &RecordBatch) -> Result<(), Invalid> {
     if let Some(row) = row_bytes.iter().position(|bytes| bytes + fixed_bytes > limits::ROW_BYTES) {
         return Err(invalid!("row {} of the batch is over the limit of 4 MiB a row", row + 1));
     }
-    if row_bytes.iter().sum::<usize>() + rows * fixed_bytes > limits::REQUEST_BYTES {
-        return Err(too_large());
-    }
-    Ok(())
+    Ok(text_bytes)
 }
 
 #[cfg(test)]

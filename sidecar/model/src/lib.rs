@@ -10,6 +10,7 @@ mod id;
 mod incoming;
 mod invalid;
 pub mod ipc;
+pub mod kafka;
 pub mod limits;
 mod name;
 mod partitioning;

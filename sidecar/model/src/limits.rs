@@ -29,6 +29,16 @@ pub const PARTITIONS: u16 = 1_024;
 pub const STREAMS: usize = 100_000;
 pub const REGIONS: u16 = 64;
 pub const NODES: u16 = 100;
+/// The connections of a node's or a forwarder's callers, on all its ports together.
+pub const CONNECTIONS: usize = 2_048;
+/// The dictionaries of one Flight call, which are kept for as long as it lasts.
+pub const DICTIONARY_BYTES: usize = 16 << 20;
+/// The topics, partitions or groups that one Kafka request may name.
+pub const KAFKA_ITEMS: usize = 100_000;
+pub const KAFKA_SUBSCRIPTIONS: usize = 100_000;
+pub const KAFKA_GROUP_MEMBERS: usize = 1_000;
+/// What a consumer may store beside an offset.
+pub const KAFKA_NOTE_BYTES: usize = 4 << 10;
 
 /// The years 1 to 9999, in days since 1970.
 pub const DATE_DAYS: RangeInclusive<i32> = -719_162..=2_932_896;

@@ -1,12 +1,13 @@
 //! The numbers that status and the `SHOW` statements report.
 
+use runnel_kafka::topic_name;
 use runnel_language::syntax::create_topic_statement;
 use runnel_model::{Mode, Schema};
 use runnel_proto::{Column, OutputFigures, StreamFigures, SubscriptionFigures, TopicFigures};
 
 use crate::{
-    catalog::{Definition, Origin, Stream, Subscription, Topic},
-    region::{Log, count_rows},
+    catalog::{Definition, KafkaSubscription, Origin, Stream, Subscription, Topic},
+    region::{Bookmarked, Log, count_rows},
     view::View,
 };
 
@@ -80,6 +81,36 @@ impl View {
             create_statement: create_topic_statement(&topic.name, topic.settings.parameters()),
             subscriptions: subscriptions.map(|it| self.subscription_figures(it, topic)).collect(),
         }
+    }
+
+    /// A Kafka consumer keeps to itself what it has in hand and what it reads again.
+    pub(crate) fn kafka_figures(
+        &self,
+        subscription: &KafkaSubscription,
+    ) -> Option<SubscriptionFigures> {
+        let (stream, consumers) = (
+            self.catalog.streams.get(subscription.stream)?,
+            self.activities.of(subscription.id).consumers,
+        );
+        let mut figures = SubscriptionFigures {
+            id: subscription.label.clone(),
+            topic: topic_name(&stream.name),
+            group: subscription.group.to_string(),
+            state: if consumers.is_empty() { "Idle" } else { "Active" }.into(),
+            consumers: consumers.iter().map(ToString::to_string).collect(),
+            ..SubscriptionFigures::default()
+        };
+        for partition in stream.partitions() {
+            let state = &self.regions[self.catalog.region_of(stream, partition.index)];
+            let (log, bookmarked) =
+                (state.log(partition), state.bookmark(subscription.id, partition));
+            figures.lag_rows += log.end - Bookmarked::first_pending(bookmarked, log);
+            let Some(bookmarked) = bookmarked else { continue };
+            figures.committed_rows += bookmarked.committed_rows;
+            figures.lost_rows += bookmarked.lost_rows(log);
+            figures.last_commit_nanos = figures.last_commit_nanos.max(Some(bookmarked.last.nanos));
+        }
+        Some(figures)
     }
 
     pub(crate) fn subscription_figures(

@@ -46,5 +46,5 @@ pub use cluster::Gate;
 pub use error::Error;
 pub use forward::{ForwardSettings, Forwarder};
 use node::Node;
-pub use protocol::{ForwarderListeners, Listeners, serve, serve_forwarder};
+pub use protocol::{Broker, ForwarderListeners, Listeners, serve, serve_forwarder};
 pub use settings::Settings;

@@ -35,6 +35,8 @@ pub(crate) struct Parts {
     pub(crate) coordination: Coordination,
     pub(crate) cuts: Cuts,
     pub(crate) write_budget: WriteBudget,
+    /// For writes that are being converted, which can make them far larger, and that wait for the other budget.
+    pub(crate) preparing_budget: WriteBudget,
     pub(crate) step_permits: Semaphore,
     pub(crate) health: Health,
     /// Why the node must exit.
@@ -77,6 +79,7 @@ impl Node {
             coordination: Coordination::default(),
             cuts: Cuts::default(),
             write_budget: WriteBudget::default(),
+            preparing_budget: WriteBudget::default(),
             step_permits: step_permits(),
             health: Health::default(),
             failure: SetOnce::new(),

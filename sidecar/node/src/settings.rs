@@ -6,7 +6,7 @@ use runnel_storage::Options;
 use uuid::Uuid;
 
 use crate::{
-    Security,
+    Broker, Security,
     catalog::Cluster,
     cluster::{GrpcNetwork, Network},
     error::{Result, error},
@@ -29,6 +29,8 @@ pub struct Settings {
     pub join: Vec<String>,
     /// Whether only the operator, on the peer port, may declare resources, found and scale.
     pub is_managed: bool,
+    /// Where Kafka clients are told to find this node, if it listens for them.
+    pub broker: Option<Broker>,
     pub(crate) security: Security,
     pub(crate) storage: Options,
     pub(crate) pace: Pace,
@@ -45,6 +47,7 @@ impl Settings {
             address: String::new(),
             join: Vec::new(),
             is_managed: false,
+            broker: None,
             security: Security::default(),
             storage: Options::default(),
             pace: Pace::default(),

@@ -144,7 +144,8 @@ impl RegionLeader {
         let is_gone = |&(reader, partition): &(Id, PartitionId)| {
             let Some(stream) = catalog.streams.get(partition.stream) else { return true };
             if catalog.subscriptions.get(reader).is_none() {
-                return catalog.streams.get(reader).is_none();
+                return catalog.streams.get(reader).is_none()
+                    && catalog.kafka_subscriptions.get(reader).is_none();
             }
             let mut feeds = readers.get(&partition).into_iter().flatten();
             stream.is_table()

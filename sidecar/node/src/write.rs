@@ -5,8 +5,12 @@ use std::{collections::HashMap, sync::Arc, time::Instant};
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use runnel_consensus::Verdict;
-use runnel_model::{Incoming, PartitionId, Privilege, StreamName, time};
+use ring::digest::{Context, SHA256};
+use runnel_consensus::{Proposal, Verdict};
+use runnel_model::{
+    Incoming, PartitionId, Privilege, Schema, StreamName,
+    time::{self, Precision},
+};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
@@ -15,7 +19,7 @@ use crate::{
     access::Caller,
     catalog::{Catalog, Draft, Stream},
     error::{Result, error, spawned},
-    region::{Routed, Stamp, Writer},
+    region::{Command, Outgoing, Routed, Stamp, Turn, Writer},
 };
 
 /// The rows that may be on their way to disk at once. Past this, writers wait.
@@ -35,6 +39,56 @@ pub(crate) struct Write {
 impl Write {
     pub(crate) fn refused(&self, cause: Error) -> Error {
         Error { message: format!("cannot write to {}: {cause}", self.stream), ..cause }
+    }
+}
+
+/// A writer's id for a protocol that has none of its own. With the user among the parts, no other can come by it.
+pub(crate) fn writer_named(parts: &[&[u8]]) -> Uuid {
+    let mut digest = Context::new(&SHA256);
+    for part in parts {
+        digest.update(&(part.len() as u64).to_be_bytes());
+        digest.update(part);
+    }
+    Uuid::from_bytes(digest.finish().as_ref().first_chunk().copied().unwrap_or_default())
+}
+
+/// What a writer may know of a stream before it writes.
+pub(crate) struct Prospect {
+    /// None if there is no such stream yet.
+    pub(crate) schema: Option<Schema>,
+    pub(crate) precision: Precision,
+    pub(crate) may_be_outdated: bool,
+    pub(crate) refuses_new_columns: bool,
+}
+
+/// A node or a forwarder.
+pub(crate) trait Destination: Clone + Send + Sync + 'static {
+    fn prospect(
+        &self,
+        caller: &Caller,
+        stream: &StreamName,
+    ) -> impl Future<Output = Result<Prospect>> + Send;
+
+    fn session(&self, caller: Caller) -> impl Session + use<Self>;
+}
+
+impl Destination for Node {
+    async fn prospect(&self, caller: &Caller, name: &StreamName) -> Result<Prospect> {
+        let catalog = self.current_catalog().await?;
+        let (rights, stream) = (self.rights(caller, &catalog)?, catalog.inlet(name));
+        if !rights.may_know_of(name) {
+            rights.require(Privilege::Insert, name)?;
+        }
+        Ok(Prospect {
+            schema: stream.map(|stream| stream.layout.schema.clone()),
+            precision: catalog.cluster().precision,
+            may_be_outdated: false,
+            refuses_new_columns: stream.is_some_and(|stream| stream.refuses_new_columns()),
+        })
+    }
+
+    fn session(&self, caller: Caller) -> impl Session + use<> {
+        WriteSession::new(self.clone(), caller)
     }
 }
 
@@ -88,7 +142,12 @@ impl Session for WriteSession {
         self.node.rights(&self.caller, &catalog)?.require(Privilege::Insert, &write.stream)?;
         self.node.check_room_since(arrived).await?;
         let now_nanos = time::now();
-        let (stream, conformed) = self.conform(&catalog, &write, now_nanos).await?;
+        let incoming = Incoming::new(&write.batch).map_err(|cause| write.refused(cause.into()))?;
+        let schema = catalog
+            .inlet(&write.stream)
+            .map_or_else(Schema::default, |it| it.layout.schema.clone());
+        let _preparing = self.node.preparing_budget.take(incoming.stored_bytes(&schema)).await?;
+        let (stream, conformed) = self.conform(&catalog, &write, incoming, now_nanos).await?;
         let Routed(outgoing) = self.route(&catalog, &stream, &conformed, write)?;
 
         let payloads = outgoing.values().flat_map(|outgoing| &outgoing.payloads);
@@ -113,6 +172,39 @@ impl Session for WriteSession {
     }
 }
 
+impl Node {
+    /// Queues a Kafka producer's batch for the partition that it has chosen.
+    pub(crate) async fn produce(
+        &self,
+        catalog: &Catalog,
+        inlet: &Stream,
+        index: u16,
+        turn: Turn,
+        rows: Incoming,
+    ) -> Result<BoxFuture<'static, Result<Verdict>>> {
+        let (schema, now_nanos) = (&inlet.layout.schema, time::now());
+        let permit = self.write_budget.take(rows.stored_bytes(schema)).await?;
+        let (rows, mut outgoing) =
+            (rows.conform(schema, catalog.cluster().precision, now_nanos)?, Outgoing::default());
+        outgoing.add(
+            PartitionId::new(inlet.id, index),
+            inlet.retention_class(),
+            None,
+            &rows.into(),
+            None,
+        )?;
+        let append = outgoing.appends.pop().ok_or_else(|| error!(Invalid, "the batch is empty"))?;
+        let proposal = Proposal {
+            command: Command::Produce { now_nanos, turn, append },
+            payloads: outgoing.payloads,
+        };
+        Ok(spawned(
+            self.submit(catalog.region_of(inlet, index), proposal)?.inspect(|_| drop(permit)),
+        )
+        .boxed())
+    }
+}
+
 impl WriteSession {
     pub(crate) fn new(node: Node, caller: Caller) -> Self {
         Self { node, caller, sent: HashMap::new() }
@@ -123,10 +215,10 @@ impl WriteSession {
         &self,
         catalog: &Catalog,
         write: &Write,
+        incoming: Incoming,
         now_nanos: i64,
     ) -> Result<(Arc<Stream>, RecordBatch)> {
         let attempt = async {
-            let incoming = Incoming::new(&write.batch)?;
             let conform = |stream: Arc<Stream>| {
                 let batch = incoming.conform(
                     &stream.layout.schema,

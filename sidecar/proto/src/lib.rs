@@ -22,6 +22,7 @@ pub const FILE_DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descrip
 pub const GRPC_PORT: u16 = 7420;
 pub const HTTP_PORT: u16 = 7421;
 pub const PEER_PORT: u16 = 7422;
+pub const KAFKA_PORT: u16 = 9092;
 
 const REASON_KEY: &str = "runnel-reason";
 

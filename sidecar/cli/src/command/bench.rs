@@ -23,7 +23,10 @@ const DISTINCT_BATCHES: usize = 16;
 
 #[derive(Args)]
 #[command(
-    after_help = "SIGINT ends it early, with its figures. The rows are random, and stay in the stream: remove them with runnel sql 'delete(bench.rows)'."
+    after_help = "SIGINT ends it early, with its figures. The rows are random, and stay in the stream: remove them with runnel sql 'delete(bench.rows)'.
+
+Example:
+  runnel bench"
 )]
 pub(crate) struct Bench {
     /// The stream to write to

@@ -15,8 +15,11 @@ const LEAST_WAIT_FOR_MORE: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 #[command(
-    after_help = "Exits when a snapshot ends. Only rows that have been printed or saved are committed.\n\
-    Example: runnel consume --topic readings --group dashboard --idle 2s"
+    after_help = "Exits when a snapshot ends. Only rows that have been printed or saved are committed.
+
+Examples:
+  runnel consume --topic readings --group dashboard --idle 2s
+  runnel consume --topic files --group archive --save-dir out"
 )]
 pub(crate) struct Consume {
     /// The topic. Repeat the flag for several

@@ -7,12 +7,16 @@ mod connection;
 mod consume;
 mod forward;
 mod prompt;
+mod resume;
 mod serve;
 mod sql;
 mod write;
 
+use std::io::{self, Write};
+
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{CommandFactory, Subcommand};
+use clap_complete::Shell;
 pub(crate) use connection::Connection;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -21,10 +25,14 @@ pub(crate) enum Command {
     /// Run a storage node, or with --forward-to a buffer in front of a cluster
     Serve(Box<serve::Serve>),
     /// Apply the manifests that kubectl takes to a node without Kubernetes
+    #[command(after_help = "Example:
+  runnel apply -f manifests/")]
     Apply(apply::Manifests),
     /// Undo `apply`. Data stays unless a resource's deletionPolicy is Delete
+    #[command(after_help = "Example:
+  runnel delete -f topic.yaml")]
     Delete(apply::Manifests),
-    /// Write a CSV or JSON Lines file to a stream
+    /// Write a CSV, JSON or Parquet file to a stream
     Write(write::Write),
     /// Print a topic's rows, or save its TsFiles, as a member of a group, and commit them
     Consume(consume::Consume),
@@ -32,16 +40,30 @@ pub(crate) enum Command {
     Sql(sql::Sql),
     /// Look at the nodes, or found or scale a cluster without Kubernetes
     #[command(subcommand)]
+    #[command(after_help = "Example:
+  runnel cluster status")]
     Cluster(cluster::Cluster),
     /// Look at the buffer of a sidecar or other forwarder, and deal with the batches that it has set aside
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  runnel buffer status
+  runnel buffer resend --all")]
     Buffer(buffer::Buffer),
     /// Save all that a running cluster holds: rows, tables, definitions and progress
+    #[command(after_help = "Example:
+  runnel backup plant.backup")]
     Backup(backup::BackupFile),
     /// Found a new cluster from a backup, on an empty node 0
+    #[command(after_help = "Example:
+  runnel restore plant.backup")]
     Restore(backup::BackupFile),
     /// Write rows of 100 bytes as fast as the node takes them
     Bench(bench::Bench),
+    /// Print a script that completes this command's words in a shell
+    #[command(after_help = "Examples:
+  source <(runnel completions bash)
+  runnel completions fish > ~/.config/fish/completions/runnel.fish")]
+    Completions { shell: Shell },
 }
 
 impl Command {
@@ -58,6 +80,17 @@ impl Command {
             Self::Backup(file) => file.save(connection).await,
             Self::Restore(file) => file.restore(connection).await,
             Self::Bench(bench) => bench.run(connection).await,
+            Self::Completions { shell } => {
+                // The generator panics if it cannot write.
+                let mut script = Vec::new();
+                clap_complete::generate(
+                    shell,
+                    &mut crate::Arguments::command(),
+                    "runnel",
+                    &mut script,
+                );
+                Ok(io::stdout().write_all(&script)?)
+            }
         }
     }
 }

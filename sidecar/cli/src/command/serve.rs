@@ -6,17 +6,24 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use futures::future::OptionFuture;
 use runnel_model::time::Precision;
 use runnel_node::{
-    Forwarder, ForwarderListeners, Gate, KeyPair, Listeners, Security, SecurityFiles, Settings,
+    Broker, Forwarder, ForwarderListeners, Gate, KeyPair, Listeners, Security, SecurityFiles,
+    Settings,
 };
 use runnel_telemetry::LogFormat;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, lookup_host};
 
 use super::{Connection, forward::Forward, stop_signal};
 
 #[derive(Args)]
-#[command(after_help = "Prints its address once it is listening. RUST_LOG sets what it logs.")]
+#[command(after_help = "Prints its address once it is listening. RUST_LOG sets what it logs.
+
+Examples:
+  runnel serve --data data --kafka 127.0.0.1:9092
+  runnel serve --data data --listen 0.0.0.0:7420 --tls-cert tls.crt --tls-key tls.key --root-password-file password")]
 pub(crate) struct Serve {
     /// The data folder, which is made if it does not exist
     #[arg(long, value_name = "DIR")]
@@ -24,9 +31,15 @@ pub(crate) struct Serve {
     /// Where gRPC and Flight listen. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7420")]
     listen: String,
-    /// Where /healthz, /readyz and /metrics listen [default: the port after --listen]
+    /// Where HTTP listens, for writes, statements, probes and metrics [default: the port after --listen]
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
+    /// Where Kafka clients connect [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "forward_to")]
+    kafka: Option<String>,
+    /// The address that Kafka clients are told to use for this node [default: --kafka]
+    #[arg(long, value_name = "HOST:PORT", requires = "kafka", value_parser = peer_address)]
+    kafka_advertise: Option<String>,
     /// The number of regions, which is fixed when the cluster is founded [default: 8]
     #[arg(long, value_name = "N")]
     regions: Option<u16>,
@@ -122,11 +135,16 @@ impl Serve {
         // lsm-tree warns of each file of a deleted keyspace that fjall has removed before it.
         self.log_format.install("warn,runnel=info,openraft=error,lsm_tree=error");
 
+        allow_all_descriptors();
         let grpc = resolve(&self.listen).await?;
         self.forward.check_not_to(grpc)?;
         let http = resolve_beside(grpc, self.http.as_deref(), 1).await?;
         let peers = resolve_beside(grpc, self.peer_listen.as_deref(), 2).await?;
-        [grpc, http].into_iter().try_for_each(|address| self.access.check_client_port(address))?;
+        let kafka = OptionFuture::from(self.kafka.as_deref().map(resolve)).await.transpose()?;
+        [grpc, http]
+            .into_iter()
+            .chain(kafka)
+            .try_for_each(|address| self.access.check_client_port(address))?;
         let peers = match self.join.is_empty() {
             true => None,
             false => {
@@ -140,10 +158,13 @@ impl Serve {
             self.forward.settings(self.data.clone(), precision, security.clone(), connection)?
         {
             let forwarder = Forwarder::open(settings)?;
-            let metrics = match &self.forward.metrics {
-                Some(address) => Some(bind(resolve(address).await?, "--metrics").await?),
-                None => None,
-            };
+            let metrics = OptionFuture::from(
+                self.forward
+                    .metrics
+                    .as_deref()
+                    .map(|it| async move { bind(resolve(it).await?, "--metrics").await }),
+            );
+            let metrics = metrics.await.transpose()?;
             let (grpc, http) = self.listen(grpc, http).await?;
             runnel_node::serve_forwarder(
                 forwarder,
@@ -152,9 +173,17 @@ impl Serve {
             )
             .await?;
         } else {
-            let gate = Gate::open(self.settings(peers.as_ref())?.secured(security)).await?;
+            let kafka = OptionFuture::from(kafka.map(|address| bind(address, "--kafka")))
+                .await
+                .transpose()?;
+            let mut settings = self.settings(peers.as_ref())?.secured(security);
+            settings.broker = kafka
+                .as_ref()
+                .map(|it| self.broker(it.local_addr()?, &settings.address))
+                .transpose()?;
+            let gate = Gate::open(settings).await?;
             let (grpc, http) = self.listen(grpc, http).await?;
-            runnel_node::serve(gate, Listeners { grpc, http, peers }, stop).await?;
+            runnel_node::serve(gate, Listeners { grpc, http, kafka, peers }, stop).await?;
         }
         tracing::info!("stopped");
         Ok(())
@@ -173,6 +202,23 @@ impl Serve {
         Ok(listeners)
     }
 
+    /// On all interfaces, a node of several goes by the host that its peers know it by.
+    fn broker(&self, bound: SocketAddr, peer_address: &str) -> Result<Broker> {
+        tracing::info!(kafka = %bound, "listening for Kafka clients");
+        let host_of =
+            |address: &str| Some(address.rsplit_once(':')?.0.trim_matches(['[', ']']).to_owned());
+        Ok(match &self.kafka_advertise {
+            Some(address) => Broker {
+                host: host_of(address),
+                port: address.rsplit(':').next().unwrap_or_default().parse()?,
+            },
+            None if bound.ip().is_unspecified() => {
+                Broker { host: host_of(peer_address), port: bound.port() }
+            }
+            None => Broker { host: Some(bound.ip().to_string()), port: bound.port() },
+        })
+    }
+
     fn settings(&self, peers: Option<&TcpListener>) -> Result<Settings> {
         let mut settings = Settings::new(&self.data);
         (settings.regions, settings.precision) = (self.regions, self.timestamp_precision);
@@ -188,6 +234,14 @@ impl Serve {
             settings.address = address.to_string();
         }
         Ok(settings)
+    }
+}
+
+/// The usual soft limit of 1,024 is below that of the connections.
+fn allow_all_descriptors() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
     }
 }
 

@@ -1,168 +1,149 @@
-//! Files as people save them, turned into batches.
-//!
-//! ```text
-//! bytes ──delimited, json──► records of text ──Chunks──► columns of text ──Typist──► a batch
-//! ```
+//! The input of `runnel write`, in pieces of bounded size. It is read on a thread of its own, since a
+//! pipe may block for any length of time.
 
-mod delimited;
-mod guess;
-mod json;
-mod typist;
+mod parquet;
+mod text;
 
 use std::{
-    io::{BufRead, BufReader, Cursor, Read},
+    fs::File,
+    io::{self, Cursor, Read},
+    os::fd::AsFd,
+    path::Path,
     sync::Arc,
     thread,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use arrow::array::RecordBatch;
 use clap::ValueEnum;
-use indexmap::IndexMap;
-use runnel_model::{Name, limits};
-use tokio::{sync::mpsc, time::Instant};
-pub(crate) use typist::Typist;
+use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
+use runnel_formats::read::{self, Chunk};
+use text::Cutter;
+use tokio::{sync::mpsc, time::timeout};
 
-const CHUNK_ROWS: usize = 8_192;
-const CHUNK_BYTES: usize = 1 << 20;
-/// How long a row waits for others, so that a slow pipe's rows are sent promptly.
+use crate::output::note;
+
+/// How long a pipe's row waits for others.
 const LINGER: Duration = Duration::from_millis(200);
-const QUEUED_RECORDS: usize = 256;
-const SAMPLE_BYTES: usize = 64 << 10;
+const PARQUET_MAGIC: &[u8] = b"PAR1";
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Format {
+    #[value(alias = "tsv")]
     Csv,
+    #[value(alias = "json")]
     Jsonl,
+    Parquet,
 }
 
-#[derive(Debug, Clone)]
-enum Cell {
-    Empty,
-    /// Text that may spell a value of any type.
-    Plain(String),
-    /// A JSON string, which is never taken for a number in a new column.
-    Quoted(String),
+pub(crate) enum Rows {
+    Text(Chunk),
+    Typed(RecordBatch),
 }
 
-struct Record {
-    line: u64,
-    names: Arc<[Name]>,
-    cells: Vec<Cell>,
+pub(crate) struct Piece {
+    pub(crate) rows: Rows,
+    pub(crate) row_count: u64,
+    /// Of the input up to the piece's end.
+    pub(crate) digest: u64,
 }
 
-/// Some records, by column.
-#[derive(Default)]
-pub(crate) struct Chunk {
-    lines: Vec<u64>,
-    columns: IndexMap<Name, Vec<Cell>>,
-    bytes: usize,
+/// None marks the end, so that a reader that has died is not taken for one that has finished.
+type Sender = mpsc::Sender<Result<Option<Piece>>>;
+
+pub(crate) struct Input {
+    pieces: mpsc::Receiver<Result<Option<Piece>>>,
+    cutter: Arc<Mutex<Cutter>>,
+    is_pipe: bool,
+    /// It draws only on a terminal.
+    pub(crate) progress: ProgressBar,
 }
 
-impl Chunk {
-    fn push(&mut self, Record { line, names, cells }: Record) -> Result<()> {
-        let row = self.lines.len();
-        for (name, cell) in names.iter().zip(cells) {
-            self.bytes += cell.text().map_or(0, str::len);
-            let column = self.columns.entry(name.clone()).or_default();
-            ensure!(column.len() <= row, "line {line}: column {name:?} appears twice");
-            column.resize(row, Cell::Empty);
-            column.push(cell);
-        }
+impl Input {
+    /// Pieces end after each of `cuts` rows. Between the first and the last of these, they end nowhere else.
+    pub(crate) fn open(
+        path: &Path,
+        format: Option<Format>,
+        delimiter: Option<u8>,
+        cuts: Vec<u64>,
+    ) -> Result<Self> {
         ensure!(
-            self.columns.len() <= limits::COLUMNS,
-            "line {line}: over the limit of {} columns",
-            limits::COLUMNS
+            delimiter.is_none() || matches!(format, None | Some(Format::Csv)),
+            "--delimiter is for CSV only"
         );
-        self.lines.push(line);
-        Ok(())
-    }
-}
+        let file = match path == Path::new("-") {
+            true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+            false => File::open(path),
+        };
+        let file = file.with_context(|| format!("cannot read {path:?}"))?;
+        let metadata = file.metadata()?;
+        ensure!(!metadata.is_dir(), "{path:?} is a folder; name one file");
+        let progress = match metadata.is_file() {
+            true => ProgressBar::new(metadata.len()).with_style(ProgressStyle::with_template(
+                "{wide_bar} {bytes}/{total_bytes}, {eta} left",
+            )?),
+            false => ProgressBar::no_length()
+                .with_style(ProgressStyle::with_template("{bytes} read, {bytes_per_sec}")?),
+        };
 
-impl Cell {
-    fn text(&self) -> Option<&str> {
-        match self {
-            Self::Empty => None,
-            Self::Plain(text) | Self::Quoted(text) => Some(text),
+        let (sender, pieces) = mpsc::channel(1);
+        let input = Self {
+            pieces,
+            cutter: Arc::new(Mutex::new(Cutter::new(cuts))),
+            is_pipe: !metadata.is_file(),
+            progress,
+        };
+        let (cutter, progress) = (input.cutter.clone(), input.progress.clone());
+        thread::spawn(move || {
+            let outcome = read(file, format, delimiter, &cutter, &progress, &sender);
+            let _ = sender.blocking_send(outcome.map(|()| None));
+        });
+        Ok(input)
+    }
+
+    /// While `is_wanted_early` says so, a slow pipe's rows come without waiting for a full piece.
+    pub(crate) async fn next(
+        &mut self,
+        is_wanted_early: impl Fn() -> bool,
+    ) -> Result<Option<Piece>> {
+        loop {
+            if let Ok(piece) = timeout(LINGER, self.pieces.recv()).await {
+                return piece.context("the input cannot be read: it is damaged")?;
+            }
+            // The reader sends under the lock, so nothing is overtaken.
+            if let Some(mut cutter) = self.cutter.try_lock()
+                && self.is_pipe
+                && self.pieces.is_empty()
+                && is_wanted_early()
+                && let Some(piece) = cutter.cut_early()
+            {
+                return Ok(Some(piece));
+            }
         }
     }
 }
 
-pub(crate) struct Chunks(mpsc::Receiver<Result<Record>>);
-
-impl Chunks {
-    pub(crate) async fn next(&mut self) -> Result<Option<Chunk>> {
-        let Some(first) = self.0.recv().await else { return Ok(None) };
-        let mut chunk = Chunk::default();
-        chunk.push(first?)?;
-        let deadline = Instant::now() + LINGER;
-        while chunk.lines.len() < CHUNK_ROWS && chunk.bytes < CHUNK_BYTES {
-            let Ok(Some(record)) = tokio::time::timeout_at(deadline, self.0.recv()).await else {
-                break;
-            };
-            chunk.push(record?)?;
-        }
-        chunk.columns.values_mut().for_each(|column| column.resize(chunk.lines.len(), Cell::Empty));
-        Ok(Some(chunk))
-    }
-}
-
-/// Reads on a thread of its own, since a pipe may block for any length of time.
-pub(crate) fn read(
-    source: impl Read + Send + 'static,
+fn read(
+    file: File,
     format: Option<Format>,
     delimiter: Option<u8>,
-) -> Chunks {
-    let (sender, receiver) = mpsc::channel(QUEUED_RECORDS);
-    thread::spawn(move || {
-        let emit = |record| sender.blocking_send(Ok(record)).ok().context("the write has ended");
-        if let Err(error) = parse(source, format, delimiter, emit) {
-            // If the write has ended, it has an error of its own.
-            let _ = sender.blocking_send(Err(error));
-        }
-    });
-    Chunks(receiver)
-}
-
-fn parse(
-    source: impl Read,
-    format: Option<Format>,
-    delimiter: Option<u8>,
-    emit: impl Fn(Record) -> Result<()>,
+    cutter: &Mutex<Cutter>,
+    progress: &ProgressBar,
+    sender: &Sender,
 ) -> Result<()> {
-    let mut source = BufReader::with_capacity(SAMPLE_BYTES, source);
-    let sample = sample(&mut source).context("cannot read the input")?;
-    let format = match (sample.trim_ascii_start(), format) {
-        ([0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, ..] | [0, ..], _) => {
-            bail!("the input is not UTF-8, but perhaps UTF-16; save it as UTF-8")
-        }
-        ([b'P', b'A', b'R', b'1', ..], _) => {
-            bail!("the input is Parquet; this version reads CSV and JSON Lines")
-        }
-        (_, Some(format)) => format,
-        ([b'{', ..], None) => Format::Jsonl,
-        ([b'[', rest @ ..], None) if rest.trim_ascii_start().starts_with(b"{") => Format::Jsonl,
-        (_, None) => Format::Csv,
+    let mut start = Vec::new();
+    (&file)
+        .take(PARQUET_MAGIC.len() as u64)
+        .read_to_end(&mut start)
+        .context("cannot read the input")?;
+    let format = match format.or(delimiter.map(|_| Format::Csv)) {
+        Some(Format::Csv) => Some(read::Format::Csv(delimiter)),
+        Some(Format::Jsonl) => Some(read::Format::Json),
+        None if start != PARQUET_MAGIC => None,
+        None | Some(Format::Parquet) => return parquet::read(&start, file, progress, sender),
     };
-    let delimiter = match format {
-        Format::Csv => Some(delimiter.unwrap_or_else(|| delimited::find_delimiter(&sample))),
-        Format::Jsonl if delimiter.is_some() => {
-            bail!("--delimiter is for CSV, and the input is JSON Lines")
-        }
-        Format::Jsonl => None,
-    };
-    let whole = Cursor::new(sample).chain(source);
-    match delimiter {
-        Some(delimiter) => delimited::parse(whole, delimiter, emit),
-        None => json::parse(whole, emit),
-    }
-}
-
-/// The first line, and whatever more has already arrived, without a byte-order mark.
-fn sample(source: &mut BufReader<impl Read>) -> std::io::Result<Vec<u8>> {
-    let mut sample = Vec::new();
-    source.take(SAMPLE_BYTES as u64).read_until(b'\n', &mut sample)?;
-    sample.extend(source.buffer());
-    source.consume(source.buffer().len());
-    Ok(sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&sample).to_vec())
+    let remark = |remark| progress.suspend(|| note(remark));
+    text::read(progress.wrap_read(Cursor::new(start).chain(file)), format, cutter, &remark, sender)
 }

@@ -1,6 +1,5 @@
 //! Rows on stdout, and notes on stderr.
 
-mod cell;
 mod save_dir;
 mod table;
 
@@ -11,8 +10,8 @@ use std::{
 
 use anyhow::Result;
 use arrow::array::RecordBatch;
-use cell::Cell;
 use clap::{Args, ValueEnum};
+use runnel_formats::write::Cells;
 pub(crate) use save_dir::SaveDir;
 use table::Table;
 
@@ -57,19 +56,16 @@ pub(crate) struct Printer {
 
 impl Printer {
     pub(crate) fn print(&mut self, batch: &RecordBatch) -> Result<()> {
-        let names: Vec<String> =
-            batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
-        let is_new = names != self.names;
+        let cells = Cells::of(batch)?;
+        let is_new = cells.names != self.names;
         if is_new {
             self.begin_result()?;
-            self.names = names;
+            self.names.clone_from(&cells.names);
         }
-        let columns = batch.columns().iter().map(cell::cells).collect::<Result<Vec<_>>>()?;
-        let rows = (0..batch.num_rows()).map(|row| columns.iter().map(move |cells| &cells[row]));
         match self.format {
-            Format::Jsonl => self.write_text(&json_lines(&self.names, rows)?),
-            Format::Csv => self.write_text(&csv_lines(is_new.then_some(&self.names), rows)?),
-            Format::Table => self.add_to_table(is_new, rows),
+            Format::Jsonl => self.write_text(&cells.json_lines()),
+            Format::Csv => self.write_text(&cells.csv_lines(is_new)?),
+            Format::Table => self.add_to_table(is_new, &cells),
         }
     }
 
@@ -84,15 +80,13 @@ impl Printer {
         Ok(self.out.flush()?)
     }
 
-    fn add_to_table<'a>(
-        &mut self,
-        is_new: bool,
-        rows: impl ExactSizeIterator<Item = impl Iterator<Item = &'a Cell>>,
-    ) -> Result<()> {
-        if self.table.line_count() == 0 && (is_new || rows.len() > 0) {
+    fn add_to_table(&mut self, is_new: bool, cells: &Cells) -> Result<()> {
+        if self.table.line_count() == 0 && (is_new || cells.row_count > 0) {
             self.table.push(self.names.iter().map(String::as_str));
         }
-        rows.for_each(|row| self.table.push(row.map(|cell| cell.text().unwrap_or("null"))));
+        for row in 0..cells.row_count {
+            self.table.push(cells.row(row).map(|cell| cell.text().unwrap_or("null")));
+        }
         if self.table.line_count() > TABLE_LINES {
             self.table.draw(&mut self.out)?;
         }
@@ -107,45 +101,12 @@ impl Printer {
     }
 }
 
-fn json_lines<'a>(
-    names: &[String],
-    rows: impl Iterator<Item = impl Iterator<Item = &'a Cell>>,
-) -> Result<String> {
-    let keys = names.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
-    let mut text = String::new();
-    for row in rows {
-        for (index, (key, cell)) in keys.iter().zip(row).enumerate() {
-            text.extend([if index == 0 { "{" } else { "," }, key, ":"]);
-            match cell {
-                Cell::Null => text += "null",
-                Cell::Bare(value) => text += value,
-                Cell::Text(value) => text += &serde_json::to_string(value)?,
-            }
-        }
-        text += "}\n";
-    }
-    Ok(text)
-}
-
-fn csv_lines<'a>(
-    header: Option<&Vec<String>>,
-    rows: impl Iterator<Item = impl Iterator<Item = &'a Cell>>,
-) -> Result<String> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    if let Some(names) = header {
-        writer.write_record(names)?;
-    }
-    for row in rows {
-        writer.write_record(row.map(|cell| cell.text().unwrap_or_default()))?;
-    }
-    Ok(String::from_utf8(writer.into_inner()?)?)
-}
-
-/// Spells out control characters, so that stored text cannot drive the terminal.
+/// Spells out control characters, so that stored text cannot drive the terminal or turn a line around.
 fn printable(text: &str, allowed: &[char]) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        match c.is_control() && !allowed.contains(&c) {
+        let sets_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        match (c.is_control() || sets_direction) && !allowed.contains(&c) {
             true => safe.extend(c.escape_default()),
             false => safe.push(c),
         }

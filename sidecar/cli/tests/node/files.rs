@@ -64,7 +64,7 @@ fn a_doubtful_file_is_refused_with_the_place_and_the_cause() {
         (b"site,temp\na,20,5\n", "line 2 has 3 cells, but the header has 2"),
         (b"a,20\nb,21\n", "looks like data"),
         (b"a,A\nx,y\n", r#"column "a" appears twice"#),
-        (b"[{\"a\": 1}]", "one whole JSON object"),
+        (b"[{\"a\": 1}, 2]", "an object for each row"),
     ] {
         load(&node, input).unwrap_err().fails_with(message);
     }

@@ -24,6 +24,7 @@ impl Planner {
             stages: Vec::new(),
             state_meaning: Vec::new(),
             retention: Retention::UNLIMITED,
+            serves_kafka: false,
             backfills: false,
         };
         let at = definition.head.at;
@@ -34,7 +35,7 @@ impl Planner {
             Head::Union(names) => return union(plan, names, parents, precision),
             Head::Join(tree) => return join(plan, tree, [&parents[0], &parents[1]], precision, at),
             Head::Topic { partitions, retention } => {
-                plan.retention = Retention::of_age(*retention);
+                (plan.retention, plan.serves_kafka) = (Retention::of_age(*retention), true);
                 (StreamKind::Stored, *partitions)
             }
             Head::KafkaIn { partitions } if definition.operators.is_empty() => {

@@ -49,6 +49,8 @@ pub struct Plan {
     pub state_meaning: Vec<String>,
     /// Of the output.
     pub retention: Retention,
+    /// Whether Kafka clients may read the output.
+    pub serves_kafka: bool,
     pub backfills: bool,
 }
 

@@ -68,7 +68,10 @@ impl Planner {
                 self.exchange(Partitioning { count: *count, key: self.columns(key)? })
             }
             Operator::Aggregate(grouping) => self.aggregate(grouping, *at)?,
-            Operator::StoreStream { retention } => self.store(StreamKind::Stored, *retention),
+            Operator::StoreStream { serves_kafka, retention } => {
+                self.plan.serves_kafka = *serves_kafka;
+                self.store(StreamKind::Stored, *retention);
+            }
             Operator::StoreTable { key, retention } => {
                 let key = self.columns(key)?;
                 if !key.is_empty() {

@@ -39,7 +39,8 @@ fn operator(input: &mut Input<'_>) -> Parsed<Operator> {
         ("aggregate", aggregate),
         ("store", store),
         ("kafka", |input| {
-            preceded(expect("\"out\"", keyword("out")), store_stream).parse_next(input)
+            expect("\"out\"", keyword("out")).parse_next(input)?;
+            store_stream(input, true)
         }),
         ("backfill", |_| Ok(Operator::Backfill)),
         ("sort", |input| preceded(by, list(sort_key)).map(Operator::Sort).parse_next(input)),
@@ -65,14 +66,14 @@ fn partition(input: &mut Input<'_>) -> Parsed<Operator> {
 
 fn store(input: &mut Input<'_>) -> Parsed<Operator> {
     if choice(&[("stream", true), ("table", false)]).parse_next(input)? {
-        return store_stream(input);
+        return store_stream(input, false);
     }
     let key = opt(preceded(keyword("by"), columns)).parse_next(input)?.unwrap_or_default();
     Ok(Operator::StoreTable { key, retention: retention(input)? })
 }
 
-fn store_stream(input: &mut Input<'_>) -> Parsed<Operator> {
-    Ok(Operator::StoreStream { retention: retention(input)? })
+fn store_stream(input: &mut Input<'_>, serves_kafka: bool) -> Parsed<Operator> {
+    Ok(Operator::StoreStream { serves_kafka, retention: retention(input)? })
 }
 
 fn sort_key(input: &mut Input<'_>) -> Parsed<SortKey> {

@@ -143,8 +143,9 @@ pub enum Operator {
         count: u16,
     },
     Aggregate(Grouping),
-    /// Also `kafka out`.
     StoreStream {
+        /// Whether it was written `kafka out`.
+        serves_kafka: bool,
         retention: Option<Duration>,
     },
     StoreTable {

@@ -117,11 +117,14 @@ impl Draft {
         parents: &[Arc<Stream>],
         plan: Plan,
     ) -> Result<bool> {
-        let retention = plan.retention;
+        let Plan { retention, serves_kafka, .. } = plan;
         let mut outputs = match &definition.binding {
             Some(binding) => self.widened_outputs(&definition.name, binding, plan)?,
             None => self.new_outputs(definition, parents, plan)?,
         };
+        if let Some(output) = outputs.last_mut() {
+            output.serves_kafka = serves_kafka;
+        }
         if let Some(output) = outputs.last_mut().filter(|it| it.retention != retention) {
             (output.expired_before_nanos, output.retention) =
                 (output.oldest_row_nanos(self.now_nanos), retention);

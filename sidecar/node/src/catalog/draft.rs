@@ -5,8 +5,8 @@ use runnel_model::Id;
 use uuid::Uuid;
 
 use super::{
-    Catalog, Cluster, Definition, Group, Header, Owner, Record, Reset, Roster, Stream,
-    Subscription, Tenancy, Topic, Topology, Transaction, User,
+    Catalog, Cluster, Definition, Group, Header, KafkaSubscription, Owner, Record, Reset, Roster,
+    Stream, Subscription, Tenancy, Topic, Topology, Transaction, User,
     index::{Index, Indexed},
 };
 use crate::error::{Error, Result, error};
@@ -122,6 +122,9 @@ impl Draft {
     }
 
     pub(super) fn remove(&mut self, id: Id) {
+        if self.streams.get(id).is_some() {
+            self.drop_kafka_subscriptions(|it| it.stream == id);
+        }
         self.record(id, None);
     }
 
@@ -169,6 +172,7 @@ stored!(
     Topic in topics,
     Group in groups,
     Subscription in subscriptions,
+    KafkaSubscription in kafka_subscriptions,
     Reset in resets,
     Roster in rosters,
     Tenancy in tenancies,

@@ -4,7 +4,10 @@ use imbl::{OrdMap, OrdSet};
 
 use runnel_model::{Id, Label, StreamName};
 
-use super::{Definition, Group, Owner, Reset, Roster, Stream, Subscription, Tenancy, Topic, User};
+use super::{
+    Definition, Group, KafkaSubscription, Owner, Reset, Roster, Stream, Subscription, Tenancy,
+    Topic, User,
+};
 
 pub(crate) trait Indexed {
     type Key: Ord + Clone;
@@ -88,6 +91,12 @@ impl Index<Subscription> {
     }
 }
 
+impl Index<KafkaSubscription> {
+    pub(crate) fn of_group(&self, group: &Label) -> impl Iterator<Item = &Arc<KafkaSubscription>> {
+        self.by_key.range((group.clone(), Id(0))..=(group.clone(), Id(u64::MAX))).map(|(_, it)| it)
+    }
+}
+
 macro_rules! indexed {
     ($type:ty, $key_type:ty, |$it:ident| $key:expr $(, $owner:expr)?) => {
         impl Indexed for $type {
@@ -121,6 +130,7 @@ indexed!(Topic, Label, |it| Some(it.name.clone()), it.owner.as_ref());
 indexed!(Group, Label, |it| Some(it.name.clone()), Some(&it.owner));
 
 indexed!(Reset, (Label, Label), |it| Some((it.group.clone(), it.name.clone())));
+indexed!(KafkaSubscription, (Label, Id), |it| Some((it.group.clone(), it.stream)));
 indexed!(Roster, Label, |it| Some(it.group.clone()));
 indexed!(Tenancy, Label, |it| Some(it.group.clone()));
 indexed!(User, Label, |it| Some(it.name.clone()), Some(&it.owner));

@@ -5,13 +5,36 @@ use std::{
     sync::Arc,
 };
 
+use imbl::OrdSet;
 use runnel_model::{Id, Invalid, StreamName, invalid, limits};
 
 use super::{Catalog, Definition};
 
+/// Each parent with the name of a child. That is optional only to give a parent's children a least entry.
+#[derive(Clone, Default)]
+pub(super) struct Lineage(OrdSet<(StreamName, Option<StreamName>)>);
+
+impl Lineage {
+    pub(super) fn add(&mut self, child: &Definition) {
+        self.0
+            .extend(child.parents.iter().map(|parent| (parent.clone(), Some(child.name.clone()))));
+    }
+
+    pub(super) fn remove(&mut self, child: &Definition) {
+        for parent in &child.parents {
+            self.0.remove(&(parent.clone(), Some(child.name.clone())));
+        }
+    }
+}
+
 impl Catalog {
     pub(crate) fn children_of(&self, name: &StreamName) -> impl Iterator<Item = &Arc<Definition>> {
-        self.definitions.iter().filter(move |definition| definition.parents.contains(name))
+        let entries = self
+            .lineage
+            .0
+            .range((name.clone(), None)..)
+            .take_while(move |(parent, _)| parent == name);
+        entries.filter_map(|(_, child)| self.definitions.find(child.as_ref()?))
     }
 
     /// The streams that definitions will read once they have stopped waiting.

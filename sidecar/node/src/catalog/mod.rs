@@ -8,6 +8,7 @@ mod binding;
 mod draft;
 mod groups;
 mod index;
+mod kafka;
 mod lineage;
 mod pipelines;
 mod readers;
@@ -28,6 +29,8 @@ use std::sync::Arc;
 pub(crate) use access::{CatalogAccess, ReadLatest};
 pub(crate) use draft::Draft;
 use index::Index;
+pub(crate) use kafka::KafkaTopic;
+use lineage::Lineage;
 pub(crate) use readers::{Extent, Feed, Tap};
 pub(crate) use records::*;
 use runnel_consensus::{Applying, Machine, Verdict};
@@ -48,10 +51,12 @@ pub(crate) struct Catalog {
     pub(crate) topology: Arc<Topology>,
     pub(crate) streams: Index<Stream>,
     pub(crate) definitions: Index<Definition>,
+    lineage: Lineage,
     /// Retired ones too: see [`Self::topic`].
     topics: Index<Topic>,
     pub(crate) groups: Index<Group>,
     pub(crate) subscriptions: Index<Subscription>,
+    pub(crate) kafka_subscriptions: Index<KafkaSubscription>,
     resets: Index<Reset>,
     pub(crate) rosters: Index<Roster>,
     tenancies: Index<Tenancy>,
@@ -80,6 +85,7 @@ enum Record {
     Roster(Roster),
     Tenancy(Tenancy),
     User(User),
+    KafkaSubscription(KafkaSubscription),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -113,9 +119,13 @@ impl Catalog {
         if !matches!(record, Some(Record::Roster(_))) && self.rosters.get(id).is_none() {
             self.derived = Arc::default();
         }
+        self.definitions.get(id).into_iter().for_each(|old| self.lineage.remove(old));
         match record {
             Some(Record::Stream(stream)) => self.streams.put(stream),
-            Some(Record::Definition(definition)) => self.definitions.put(definition),
+            Some(Record::Definition(definition)) => {
+                self.lineage.add(&definition);
+                self.definitions.put(definition);
+            }
             Some(Record::Topic(topic)) => self.topics.put(topic),
             Some(Record::Group(group)) => self.groups.put(group),
             Some(Record::Subscription(subscription)) => self.subscriptions.put(subscription),
@@ -123,12 +133,16 @@ impl Catalog {
             Some(Record::Roster(roster)) => self.rosters.put(roster),
             Some(Record::Tenancy(tenancy)) => self.tenancies.put(tenancy),
             Some(Record::User(user)) => self.users.put(user),
+            Some(Record::KafkaSubscription(subscription)) => {
+                self.kafka_subscriptions.put(subscription)
+            }
             None => {
                 self.streams.remove(id);
                 self.definitions.remove(id);
                 self.topics.remove(id);
                 self.groups.remove(id);
                 self.subscriptions.remove(id);
+                self.kafka_subscriptions.remove(id);
                 self.rosters.remove(id);
                 self.tenancies.remove(id);
                 self.users.remove(id);

@@ -49,6 +49,8 @@ pub(crate) struct Stream {
     /// For a table: its rows from before this had expired when its retention was last changed.
     pub(crate) expired_before_nanos: i64,
     pub(crate) watermark: WatermarkRules,
+    /// Whether it is a `topic` or `kafka out`, which Kafka clients may read.
+    pub(crate) serves_kafka: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -239,6 +241,16 @@ pub(crate) struct Subscription {
     pub(crate) samples: Option<Id>,
     /// For a snapshot: when it last had a consumer, to within an hour.
     pub(crate) attended_nanos: i64,
+}
+
+/// A Kafka group's reading of one stream, under which its offsets are kept. It holds no row back.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KafkaSubscription {
+    pub(crate) id: Id,
+    pub(crate) group: Label,
+    pub(crate) stream: Id,
+    /// As for a [`Subscription`].
+    pub(crate) label: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

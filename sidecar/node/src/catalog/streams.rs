@@ -185,6 +185,7 @@ impl Draft {
             retention: Retention::UNLIMITED,
             expired_before_nanos: i64::MIN,
             watermark: WatermarkRules::default(),
+            serves_kafka: false,
         })
     }
 

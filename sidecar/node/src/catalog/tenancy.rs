@@ -9,6 +9,18 @@ use crate::{
 };
 
 impl Catalog {
+    /// Whose the group is, or would be if `user` took it. None is every user with SYSTEM.
+    pub(crate) fn tenant(&self, group: &Label, user: &Label) -> Option<Label> {
+        self.tenancies
+            .find(group)
+            .map_or_else(|| Some(user.clone()), |tenancy| tenancy.user.clone())
+    }
+
+    /// For looking at a group or dropping it, which an administrator may do to any.
+    pub(crate) fn check_overseer(&self, group: &Label, rights: &Rights) -> Result<()> {
+        if rights.is_system() { Ok(()) } else { self.check_tenant(group, rights) }
+    }
+
     /// SYSTEM makes no exception, or an administrator's look would take another's messages.
     pub(crate) fn check_tenant(&self, group: &Label, rights: &Rights) -> Result<()> {
         if self.tenancies.find(group).is_none_or(|tenancy| tenancy.admits(rights)) {
@@ -64,6 +76,7 @@ impl Draft {
     pub(super) fn unbind_unused(&mut self, groups: impl IntoIterator<Item = Label>) {
         for group in groups {
             if self.groups.find(&group).is_none()
+                && self.kafka_subscriptions.of_group(&group).next().is_none()
                 && !self.subscriptions.iter().any(|subscription| subscription.group == group)
                 && let Some(id) = self.tenancies.find(&group).map(|tenancy| tenancy.id)
             {

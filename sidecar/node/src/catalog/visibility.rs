@@ -25,6 +25,9 @@ impl Catalog {
                 visible.subscriptions.put((**subscription).clone());
             }
         }
+        for subscription in self.kafka_subscriptions.iter().filter(|it| is_tenant(&it.group)) {
+            visible.kafka_subscriptions.put((**subscription).clone());
+        }
         for user in self.users.iter().filter(|user| *user.name == *rights.user()) {
             visible.users.put((**user).clone());
         }

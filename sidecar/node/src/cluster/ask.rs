@@ -8,7 +8,7 @@ use super::{peers, route, scale, survey};
 use crate::{
     Node, backup, catalog, consume,
     error::{Result, error},
-    pipeline, region, start,
+    pipeline, protocol, region, start,
 };
 
 /// An answer can be lost, so every ask must be safe to repeat.
@@ -41,9 +41,11 @@ macro_rules! asks {
 asks! {
     backup::{Cut},
     catalog::{ReadLatest},
-    consume::{AwaitRows, Claims, Coordinate, Offers, ReadActivities, Sample},
+    consume::{AwaitRows, Claims, Coordinate, CoordinateKafka, Offers, ReadActivities, Sample},
     peers::{Deliver, Introduce},
     pipeline::{TakeReadings},
+    protocol::{ReadBroker},
+    region::{AwaitGrowth, Locate, LocateTime, PutBookmarks},
     region::{ReadArrivals, ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable},
     route::{Propose},
     scale::{Admit, Readdress},

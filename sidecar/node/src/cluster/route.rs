@@ -47,6 +47,16 @@ impl Node {
         Ok(leadership)
     }
 
+    /// The node that leads the group, as far as this one knows without asking.
+    pub(crate) fn likely_leader(&self, group: GroupId) -> Option<NodeId> {
+        let (leader, seats) = (
+            self.member(group).and_then(|member| member.leader()),
+            self.catalog.state().topology.seats(group),
+        );
+        let known = seats.iter().find(|seat| Some(seat.id) == leader).map(|seat| seat.node);
+        known.or_else(|| self.leader_hints.0.lock().get(&group).copied())
+    }
+
     /// Boxed, since one ask's answer is often made of others.
     pub(crate) fn ask_node<A: Ask + 'static>(
         &self,

@@ -83,6 +83,15 @@ impl Ask for ReadActivities {
             };
             (activity != Activity::default()).then_some((subscription.id, activity))
         });
-        Ok(Activities { by_subscription: activities.collect(), catalog_version: catalog.version() })
+        let of_kafka = catalog.kafka_subscriptions.iter().filter_map(|subscription| {
+            let stream = &catalog.streams.get(subscription.stream)?.name;
+            let consumers = consumers.kafka.lock().consuming(&catalog, &subscription.group, stream);
+            (!consumers.is_empty())
+                .then(|| (subscription.id, Activity { consumers, ..Activity::default() }))
+        });
+        Ok(Activities {
+            by_subscription: activities.chain(of_kafka).collect(),
+            catalog_version: catalog.version(),
+        })
     }
 }

@@ -8,7 +8,7 @@ use runnel_consensus::Leadership;
 use runnel_model::{Id, Label};
 use tokio::sync::Notify;
 
-use super::{leases::Leases, members::Members};
+use super::{kafka::KafkaGroups, leases::Leases, members::Members};
 use crate::{
     Node,
     catalog::{Draft, GroupId, Subscription},
@@ -25,6 +25,7 @@ pub(crate) struct Coordination(Mutex<(u64, Arc<Consumers>)>);
 #[derive(Default)]
 pub(super) struct Consumers {
     pub(super) members: Mutex<Members>,
+    pub(super) kafka: Mutex<KafkaGroups>,
     subscriptions: Mutex<HashMap<Id, Arc<Shared>>>,
     /// Wakes the polls that wait for what another consumer held.
     pub(super) freed: Notify,
@@ -71,8 +72,13 @@ impl Node {
         let mut latest = self.coordination.0.lock();
         leadership.check()?;
         if latest.0 != leadership.term() {
-            let members = Mutex::new(Members::awaited(&self.catalog.state(), Instant::now()));
-            *latest = (leadership.term(), Arc::new(Consumers { members, ..Consumers::default() }));
+            let (catalog, now) = (self.catalog.state(), Instant::now());
+            let (members, kafka) = (
+                Members::awaited(&catalog, now).into(),
+                KafkaGroups::awaited(&catalog, now).into(),
+            );
+            *latest =
+                (leadership.term(), Arc::new(Consumers { members, kafka, ..Consumers::default() }));
         }
         Ok(Coordinator { node: self.clone(), leadership, consumers: latest.1.clone() })
     }
@@ -82,7 +88,8 @@ impl Node {
         loop {
             tokio::time::sleep(self.pace().beats(TENDING_BEATS)).await;
             self.forget_dropped();
-            if self.catalog.state().rosters.count() > 0 {
+            let catalog = self.catalog.state();
+            if catalog.rosters.count() + catalog.kafka_subscriptions.count() > 0 {
                 log_failure(async { self.coordinator().await?.call_roll().await }.await);
             }
         }
@@ -91,6 +98,7 @@ impl Node {
     fn forget_dropped(&self) {
         let consumers = self.coordination.0.lock().1.clone();
         consumers.members.lock().forget_silent(Instant::now());
+        consumers.kafka.lock().tick(Instant::now());
         // Read under the lock, the catalog has every subscription that has leases and still exists.
         let mut subscriptions = consumers.subscriptions.lock();
         let catalog = self.catalog.state();

@@ -74,6 +74,7 @@ impl Machine {
             let listeners = Listeners {
                 grpc: bind(grpc).await,
                 http: bind(http).await,
+                kafka: None,
                 peers: Some(bind(peers).await),
             };
             *opened.lock() = Some(gate.clone());

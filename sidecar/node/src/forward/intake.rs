@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use runnel_model::{Incoming, ipc, limits, time};
+use runnel_model::{Incoming, StreamName, ipc, limits, time};
 
 use super::{
     Forwarder,
@@ -13,19 +13,31 @@ use super::{
 use crate::{
     access::Caller,
     error::{Result, error, spawned},
-    write::{Session, Write},
+    write::{Destination, Prospect, Session, Write},
 };
 
-pub(crate) struct Intake {
+struct Intake {
     forwarder: Forwarder,
     caller: Caller,
 }
 
-impl Intake {
-    pub(crate) fn new(forwarder: Forwarder, caller: Caller) -> Self {
-        Self { forwarder, caller }
+impl Destination for Forwarder {
+    async fn prospect(&self, _: &Caller, stream: &StreamName) -> Result<Prospect> {
+        let known = self.schemas.latest(stream).await?;
+        Ok(Prospect {
+            refuses_new_columns: known.as_ref().is_some_and(|it| it.refuses_new_columns),
+            schema: known.map(|it| it.schema),
+            precision: self.schemas.precision(),
+            may_be_outdated: true,
+        })
     }
 
+    fn session(&self, caller: Caller) -> impl Session + use<> {
+        Intake { forwarder: self.clone(), caller }
+    }
+}
+
+impl Intake {
     /// The rows as they will be sent. Those without a time get it now, and not when an outage ends.
     async fn prepare(&self, write: &Write) -> Result<Bytes> {
         let (schemas, incoming) = (&self.forwarder.schemas, Incoming::new(&write.batch)?);

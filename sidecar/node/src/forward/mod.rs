@@ -20,7 +20,6 @@ mod upkeep;
 use std::{ops::Deref, path::PathBuf, sync::Arc, time::Duration};
 
 use buffer::Buffer;
-pub(crate) use intake::Intake;
 use parking_lot::Mutex;
 use runnel_client::{ConnectOptions, Relay};
 use runnel_model::time::Precision;

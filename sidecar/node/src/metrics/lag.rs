@@ -6,7 +6,12 @@ use futures::future::join_all;
 use runnel_model::Id;
 use tokio::time::timeout;
 
-use crate::{Node, catalog::GroupId, region::ReadArrivals, view::View};
+use crate::{
+    Node,
+    catalog::GroupId,
+    region::{Bookmarked, ReadArrivals},
+    view::View,
+};
 
 /// By reader, for those that are behind. It is not a number if a region has not answered.
 pub(super) struct Lags(HashMap<Id, f64>);
@@ -34,11 +39,35 @@ impl Node {
 
     async fn lags_in(&self, region: usize, view: &View) -> Vec<(Id, f64)> {
         let state = &view.regions[region];
-        let behind = view.catalog.feeds_in(region).iter().filter_map(|feed| {
-            let first = state.progress(feed)?.first_pending(state.log(feed.partition));
-            (first < state.log(feed.partition).end)
-                .then_some((feed.reader, (feed.partition, first)))
+        let fed = view.catalog.feeds_in(region).iter().filter_map(|feed| {
+            Some((
+                feed.reader,
+                (feed.partition, state.progress(feed)?.first_pending(state.log(feed.partition))),
+            ))
         });
+        let of_kafka = view.catalog.kafka_subscriptions.iter().flat_map(|subscription| {
+            let partitions = view
+                .catalog
+                .streams
+                .get(subscription.stream)
+                .into_iter()
+                .flat_map(|it| it.partitions());
+            partitions.map(|it| {
+                (
+                    subscription.id,
+                    (
+                        it,
+                        Bookmarked::first_pending(
+                            state.bookmark(subscription.id, it),
+                            state.log(it),
+                        ),
+                    ),
+                )
+            })
+        });
+        let behind = fed
+            .chain(of_kafka)
+            .filter(|(_, (partition, first))| *first < state.log(*partition).end);
         let (readers, positions): (Vec<_>, Vec<_>) = behind.unzip();
         if readers.is_empty() {
             return Vec::new();

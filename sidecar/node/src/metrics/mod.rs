@@ -31,7 +31,7 @@ struct Table<T, const LABELS: usize> {
 }
 
 impl<T, const LABELS: usize> Table<T, LABELS> {
-    /// A value that is not a number is left out.
+    /// A value that is not a number is left out, and so is an empty label.
     fn show(&self, page: &mut Page, measures: &[Measure<T>]) {
         for (name, help, value_of) in measures {
             let mut series = if name.ends_with("_total") {
@@ -45,7 +45,8 @@ impl<T, const LABELS: usize> Table<T, LABELS> {
                 .map(|(names, it)| (names, value_of(it)))
                 .filter(|(_, it)| !it.is_nan())
             {
-                let labels: [_; LABELS] = std::array::from_fn(|at| (self.labels[at], &*names[at]));
+                let labels = self.labels.into_iter().zip(names.iter().map(String::as_str));
+                let labels: Vec<_> = labels.filter(|(_, name)| !name.is_empty()).collect();
                 series.add(&labels, value);
             }
         }

@@ -13,9 +13,19 @@ pub(super) fn show_subscriptions(view: &View, visible: &Catalog, lags: &Lags, pa
         let figures = view.subscription_figures(subscription, topic);
         let readers =
             view.catalog.feeds(subscription).iter().map(|feed| feed.reader).collect::<Vec<_>>();
-        ([figures.topic.clone(), figures.group.clone()], (figures, lags.longest_of(readers)))
+        (
+            [figures.topic.clone(), figures.group.clone(), String::new()],
+            (figures, lags.longest_of(readers)),
+        )
     });
-    Table { labels: ["topic", "group"], rows: rows.collect() }.show(
+    let of_kafka = visible.kafka_subscriptions.iter().filter_map(|subscription| {
+        let figures = view.kafka_figures(subscription)?;
+        Some((
+            [figures.topic.clone(), figures.group.clone(), "kafka".into()],
+            (figures, lags.longest_of([subscription.id])),
+        ))
+    });
+    Table { labels: ["topic", "group", "protocol"], rows: rows.chain(of_kafka).collect() }.show(
         page,
         &[
             (

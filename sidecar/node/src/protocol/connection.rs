@@ -1,29 +1,33 @@
-//! Accepting connections, and what is known of each.
+//! Accepting connections.
 
 use std::{
     io::{self, IoSlice},
-    net::IpAddr,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use axum::http::HeaderValue;
 use futures::{FutureExt, Stream, StreamExt, future, future::BoxFuture};
-use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
-    sync::watch,
     time::{sleep, timeout},
 };
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tonic::transport::server::{Connected, TcpIncoming};
 
-use crate::{Security, access::Caller};
+use super::{
+    capacity::{Capacity, Ticket},
+    link::Link,
+};
+use crate::Security;
 
+/// Lets the kernel find the connections whose other end has vanished.
+const KEEPALIVE: Duration = Duration::from_mins(1);
+/// Accepting fails at once and for ever while the process has no descriptor left.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The first byte of every TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -38,27 +42,11 @@ pub(super) enum Port {
     Peers,
 }
 
-/// What the requests of one connection share.
-pub(super) struct Link {
-    pub(super) source: IpAddr,
-    /// It came without TLS to a port that has it, and is kept only to be told so.
-    pub(super) lacks_tls: bool,
-    /// The last `authorization` that was right, which spares later calls the throttle.
-    pub(super) login: Mutex<Option<(Option<HeaderValue>, Caller)>>,
-    /// Has a receiver for each login under way.
-    logins: watch::Sender<()>,
-}
-
-impl Link {
-    /// While the result lives, a stranger's connection gets no further ration.
-    pub(super) fn hold_reading(&self) -> impl Send + use<> {
-        self.logins.subscribe()
-    }
-}
-
 pub(super) struct Connection {
     socket: Either<TcpStream, Box<TlsStream<TcpStream>>>,
-    link: Arc<Link>,
+    pub(super) link: Arc<Link>,
+    /// Gone once it has ended.
+    evicted: Option<BoxFuture<'static, ()>>,
     /// None once somebody has logged in, or if nobody needs to.
     ration: Option<Ration>,
 }
@@ -73,29 +61,45 @@ pub(super) fn accept(
     listener: TcpListener,
     port: Port,
     security: Security,
+    capacity: Arc<Capacity>,
 ) -> impl Stream<Item = io::Result<Connection>> {
+    let pause_after_failure = async |socket: io::Result<TcpStream>| {
+        if let Err(error) = &socket {
+            tracing::warn!(%error, "cannot accept a connection");
+            sleep(PAUSE_AFTER_FAILURE).await;
+        }
+        socket
+    };
     let open = move |socket: io::Result<TcpStream>| {
-        let security = security.clone();
+        let (security, ticket) = (security.clone(), Ticket::of_stranger(capacity.clone()));
         async move {
-            let socket = socket?;
-            let source = socket.peer_addr()?.ip().to_canonical();
-            let opening = Connection::open(socket, source, port, &security);
-            timeout(HANDSHAKE_TIMEOUT, opening).await?.inspect_err(|error| {
-                tracing::debug!(%source, %error, "a TLS handshake failed");
-            })
+            let opening = ticket
+                .evicted
+                .clone()
+                .run_until_cancelled_owned(Connection::open(socket?, ticket, port, &security));
+            let opened = timeout(HANDSHAKE_TIMEOUT, opening)
+                .await?
+                .ok_or(io::ErrorKind::ConnectionAborted)?;
+            opened.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed"))
         }
     };
-    let sockets = TcpIncoming::from(listener).with_nodelay(Some(true));
-    sockets.map(open).buffer_unordered(usize::MAX).filter(|it| future::ready(it.is_ok()))
+    let sockets =
+        TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE));
+    sockets
+        .then(pause_after_failure)
+        .map(open)
+        .buffer_unordered(usize::MAX)
+        .filter(|it| future::ready(it.is_ok()))
 }
 
 impl Connection {
     async fn open(
         socket: TcpStream,
-        source: IpAddr,
+        ticket: Ticket,
         port: Port,
         security: &Security,
     ) -> io::Result<Self> {
+        let (source, local) = (socket.peer_addr()?.ip().to_canonical(), socket.local_addr()?);
         let wants_tls = port == Port::Clients && security.has_tls();
         let socket = match &security.peer_tls {
             Some(tls) if port == Port::Peers => {
@@ -106,16 +110,16 @@ impl Connection {
             }
             _ => Either::Left(socket),
         };
-        let link = Link {
-            source,
-            lacks_tls: wants_tls && matches!(socket, Either::Left(_)),
-            login: Mutex::default(),
-            logins: watch::Sender::default(),
-        };
+        if port == Port::Peers {
+            ticket.leave_strangers();
+        }
+        let evicted = Some(ticket.evicted.clone().cancelled_owned().boxed());
+        let link = Link::new(ticket, source, local, wants_tls && matches!(socket, Either::Left(_)));
         let is_stranger = port == Port::Clients && !security.is_open();
         Ok(Self {
             socket,
             link: link.into(),
+            evicted,
             ration: is_stranger.then_some(Ration::Left(RATION_BYTES)),
         })
     }
@@ -157,6 +161,10 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        self.evicted.take_if(|evicted| evicted.poll_unpin(context).is_ready());
+        if self.evicted.is_none() {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
         ready!(self.poll_ration(context));
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?;

@@ -1,6 +1,12 @@
 //! Arrow Flight: `DoPut` writes to the path `[database, table]`, and `DoGet` runs its ticket.
 
-use arrow::{array::RecordBatch, buffer::Buffer, ipc::reader::StreamDecoder};
+use std::collections::HashMap;
+
+use arrow::{
+    array::RecordBatch,
+    buffer::Buffer,
+    ipc::{reader::StreamDecoder, root_as_message},
+};
 use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
@@ -8,11 +14,11 @@ use arrow_flight::{
 };
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use runnel_model::{StreamName, ipc};
+use runnel_model::{StreamName, ipc, limits};
 use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
-use super::{Replies, Reply, opened};
+use super::{Replies, Reply, Writes, messages::opened_write, opened, room::Share};
 use crate::{
     Node,
     error::{Result, error},
@@ -31,7 +37,7 @@ impl FlightService for Node {
     type ListActionsStream = Replies<ActionType>;
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        let (caller, messages) = opened(request)?;
+        let (caller, messages) = opened_write(request)?;
         Ok(Response::new(self.acknowledge(caller, writes(messages))))
     }
 
@@ -105,13 +111,12 @@ pub(super) async fn handshake(
     Ok(response)
 }
 
-/// Each with its answer.
-pub(super) fn writes(messages: Streaming<FlightData>) -> Replies<(Write, PutResult)> {
-    let mut upload =
-        Upload { writer: Uuid::new_v4(), stream: None, batches: 0, decoder: StreamDecoder::new() };
-    messages
-        .try_filter_map(move |data| future::ready(upload.read(data).map_err(Status::from)))
-        .boxed()
+pub(super) fn writes(messages: Replies<(FlightData, Share)>) -> Writes<PutResult> {
+    let mut upload = Upload { writer: Uuid::new_v4(), ..Upload::default() };
+    let mut read = move |data, share| {
+        Ok::<_, Status>(upload.read(data)?.map(|(write, answer)| (write, share, answer)))
+    };
+    messages.try_filter_map(move |(data, share)| future::ready(read(data, share))).boxed()
 }
 
 fn unsupported() -> Status {
@@ -119,11 +124,14 @@ fn unsupported() -> Status {
 }
 
 /// One `DoPut` call. It is a writer of its own, since Flight has no way to name one.
+#[derive(Default)]
 struct Upload {
     writer: Uuid,
     stream: Option<StreamName>,
     batches: u64,
     decoder: StreamDecoder,
+    /// What the decoder keeps, by id.
+    dictionary_bytes: HashMap<i64, usize>,
 }
 
 impl Upload {
@@ -145,11 +153,27 @@ impl Upload {
         Ok(Some((write, PutResult { app_metadata: data.app_metadata })))
     }
 
+    fn count_dictionary(&mut self, header: &[u8], body_bytes: usize) -> Result<()> {
+        // The decoder says what is wrong with it.
+        let Ok(message) = root_as_message(header) else { return Ok(()) };
+        let Some(dictionary) = message.header_as_dictionary_batch() else { return Ok(()) };
+        let bytes = self.dictionary_bytes.entry(dictionary.id()).or_default();
+        *bytes = header.len() + body_bytes + if dictionary.isDelta() { *bytes } else { 0 };
+        match self.dictionary_bytes.values().sum::<usize>() > limits::DICTIONARY_BYTES {
+            true => Err(error!(
+                Invalid,
+                "the dictionaries are over the limit of 16 MiB a call; send their values plain"
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// Flight's messages are those of an IPC stream without their length, so that is put back.
     fn decode(&mut self, header: Bytes, body: Bytes) -> Result<Option<RecordBatch>> {
         if header.is_empty() {
             return Ok(None);
         }
+        self.count_dictionary(&header, body.len())?;
         let length = Bytes::from_iter((header.len() as u32).to_le_bytes());
         let decoder = &mut self.decoder;
         Ok(ipc::guarded(|| {

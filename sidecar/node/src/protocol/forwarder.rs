@@ -1,5 +1,7 @@
 //! A forwarder's listeners. It answers what a write needs itself, and passes all else to its cluster.
 
+use std::sync::Arc;
+
 use axum::{
     extract::{Request as HttpRequest, State},
     middleware,
@@ -7,32 +9,34 @@ use axum::{
     routing::post,
 };
 use futures::future::{self, try_join3};
-use runnel_model::{StreamName, limits};
+use runnel_model::limits;
 use runnel_proto::{
     BufferFigures, DescribeRequest, DescribeResponse, InspectRequest, ListSetAsideRequest,
     ListSetAsideResponse, Selection, Tally,
     buffer_server::{Buffer, BufferServer},
 };
 use tokio::net::TcpListener;
-use tonic::{Request, Response, Status, Streaming, body::Body, codec::Codec, server::Grpc};
+use tonic::{Request, Response, Status, body::Body, codec::Codec, server::Grpc};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use super::{
-    Replies, Reply, acknowledge,
+    Replies, Reply, Writes, acknowledge,
+    capacity::Capacity,
     connection::{Port, accept},
     flight,
     guard::guard_grpc,
-    http, opened,
+    http,
+    messages::{DO_PUT, WRITE, opened_write},
+    opened,
+    room::Share,
     server::{failed, server, standard_services},
     streams,
 };
 use crate::{
     Error, Forwarder,
     error::{Result, error, spawned},
-    figures,
-    forward::Intake,
-    write::Write,
+    write::Destination,
 };
 
 pub struct ForwarderListeners {
@@ -49,10 +53,11 @@ pub async fn serve_forwarder(
     listeners: ForwarderListeners,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
+    let capacity = Arc::new(Capacity::default());
     let served = try_join3(
-        serve_clients(&forwarder, listeners.grpc),
-        http::serve_forwarder(&forwarder, listeners.http),
-        http::serve_metrics(&forwarder, listeners.metrics),
+        serve_clients(&forwarder, listeners.grpc, capacity.clone()),
+        http::serve_forwarder(&forwarder, listeners.http, capacity.clone()),
+        http::serve_metrics(&forwarder, listeners.metrics, capacity),
     );
     tokio::select! {
         served = served => served.map(drop),
@@ -60,17 +65,15 @@ pub async fn serve_forwarder(
     }
 }
 
-async fn serve_clients(forwarder: &Forwarder, listener: TcpListener) -> Result<()> {
+async fn serve_clients(
+    forwarder: &Forwarder,
+    listener: TcpListener,
+    capacity: Arc<Capacity>,
+) -> Result<()> {
     let own = axum::Router::new()
         .route("/runnel.v1.Streams/Describe", post(describe))
-        .route(
-            "/runnel.v1.Streams/Write",
-            post(|State(it), request| take_writes(it, request, streams::writes)),
-        )
-        .route(
-            "/arrow.flight.protocol.FlightService/DoPut",
-            post(|State(it), request| take_writes(it, request, flight::writes)),
-        )
+        .route(WRITE, post(|State(it), request| take_writes(it, request, streams::writes)))
+        .route(DO_PUT, post(|State(it), request| take_writes(it, request, flight::writes)))
         .route("/arrow.flight.protocol.FlightService/Handshake", post(handshake))
         .with_state(forwarder.clone());
     let routes = standard_services()?
@@ -79,7 +82,8 @@ async fn serve_clients(forwarder: &Forwarder, listener: TcpListener) -> Result<(
         .merge(own)
         .fallback_service(post(pass).with_state(forwarder.clone()))
         .layer(middleware::from_fn_with_state(forwarder.door(), guard_grpc));
-    let connections = accept(listener, Port::Clients, forwarder.door().security().clone());
+    let connections =
+        accept(listener, Port::Clients, forwarder.door().security().clone(), capacity);
     server()
         .add_routes(routes.into())
         .serve_with_incoming(connections)
@@ -98,15 +102,16 @@ where
 async fn take_writes<In, Out>(
     forwarder: Forwarder,
     request: HttpRequest,
-    writes: fn(Streaming<In>) -> Replies<(Write, Out)>,
+    writes: fn(Replies<(In, Share)>) -> Writes<Out>,
 ) -> HttpResponse<Body>
 where
+    In: prost::Message + Default + 'static,
     Out: Send + 'static,
     ProstCodec<Out, In>: Codec<Encode = Out, Decode = In>,
 {
     let take = |request| {
-        let (caller, messages) = opened(request)?;
-        Ok(Response::new(acknowledge(Intake::new(forwarder.clone(), caller), writes(messages))))
+        let (caller, messages) = opened_write(request)?;
+        Ok(Response::new(acknowledge(forwarder.session(caller), writes(messages))))
     };
     method::<In, Out>().streaming(service_fn(|request| future::ready(take(request))), request).await
 }
@@ -117,16 +122,12 @@ async fn handshake(request: HttpRequest) -> HttpResponse<Body> {
 
 async fn describe(State(forwarder): State<Forwarder>, request: HttpRequest) -> HttpResponse<Body> {
     let answer = |request: Request<DescribeRequest>| {
-        let schemas = forwarder.schemas.clone();
+        let forwarder = forwarder.clone();
         async move {
-            let name: StreamName = request.into_inner().stream.parse().map_err(Error::from)?;
-            let known = schemas.latest(&name).await?;
-            Ok::<_, Status>(Response::new(DescribeResponse {
-                columns: known.as_ref().map(|it| figures::columns(&it.schema)).unwrap_or_default(),
-                timestamp_precision: schemas.precision().to_string(),
-                may_be_outdated: true,
-                refuses_new_columns: known.is_some_and(|it| it.refuses_new_columns),
-            }))
+            let (caller, DescribeRequest { stream }) = opened(request)?;
+            let prospect =
+                forwarder.prospect(&caller, &stream.parse().map_err(Error::from)?).await?;
+            Ok::<_, Status>(Response::new(DescribeResponse::from(prospect)))
         }
     };
     method().unary(service_fn(answer), request).await

@@ -5,19 +5,17 @@ use std::sync::Arc;
 use axum::{
     extract::{Extension, Request, State},
     http::{
-        HeaderValue, StatusCode,
-        header::{AUTHORIZATION, WWW_AUTHENTICATE},
+        HeaderMap, HeaderValue,
+        header::{AUTHORIZATION, ORIGIN},
     },
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
-use runnel_proto::Reason;
 use tonic::Status;
 
-use super::connection::Link;
+use super::{link::Link, messages::meter};
 use crate::{
-    Error,
     access::{Caller, Credentials, Door},
     error::{Result, error},
 };
@@ -61,10 +59,11 @@ pub(super) async fn guard_grpc(
     next: Next,
 ) -> Response {
     let audience = Audience::of(request.uri().path());
-    match admit(&door, &link, audience, request.headers().get(AUTHORIZATION)).await {
-        Ok(caller) => {
-            caller.map(|caller| request.extensions_mut().insert(caller));
-            next.run(request).await
+    match admit(&door, &link, audience, request.headers()).await {
+        Ok(None) => next.run(request).await,
+        Ok(Some(caller)) => {
+            request.extensions_mut().insert(caller);
+            next.run(meter(request, link)).await
         }
         Err(refusal) => Status::from(refusal).into_http(),
     }
@@ -80,37 +79,16 @@ pub(super) async fn guard_http(
         "/healthz" | "/readyz" => Audience::Anyone,
         _ => Audience::Users,
     };
-    let caller = admit(&door, &link, audience, request.headers().get(AUTHORIZATION)).await?;
+    let caller = admit(&door, &link, audience, request.headers()).await?;
     caller.map(|caller| request.extensions_mut().insert(caller));
     Ok(next.run(request).await)
-}
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let text = format!("{self}\n");
-        let status = match self.reason {
-            Reason::Unauthenticated => {
-                return (
-                    StatusCode::UNAUTHORIZED,
-                    [(WWW_AUTHENTICATE, "Basic realm=\"runnel\"")],
-                    text,
-                )
-                    .into_response();
-            }
-            Reason::Invalid => StatusCode::BAD_REQUEST,
-            Reason::PermissionDenied => StatusCode::FORBIDDEN,
-            Reason::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        (status, text).into_response()
-    }
 }
 
 async fn admit(
     door: &Door,
     link: &Link,
     audience: Audience,
-    authorization: Option<&HeaderValue>,
+    headers: &HeaderMap,
 ) -> Result<Option<Caller>> {
     if link.lacks_tls {
         return Err(error!(Invalid, "{LACKS_TLS}"));
@@ -118,7 +96,14 @@ async fn admit(
     if let Audience::Anyone = audience {
         return Ok(None);
     }
-    let caller = identify(door, link, authorization).await?;
+    // Browsers name the page behind each request that could change something, and no page is served from here.
+    if headers.contains_key(ORIGIN) {
+        return Err(error!(
+            PermissionDenied,
+            "requests from web pages are refused; this one has an Origin header"
+        ));
+    }
+    let caller = identify(door, link, headers.get(AUTHORIZATION)).await?;
     match audience {
         Audience::Anyone | Audience::Users => {}
         Audience::Operator if door.is_managed() => {
@@ -142,7 +127,7 @@ async fn identify(door: &Door, link: &Link, authorization: Option<&HeaderValue>)
     }
     let _held = link.hold_reading();
     let caller = door.log_in(link.source, authorization.map(credentials).transpose()?).await?;
-    *link.login.lock() = Some((authorization.cloned(), caller.clone()));
+    link.admit(authorization, &caller)?;
     Ok(caller)
 }
 

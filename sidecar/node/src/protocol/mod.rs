@@ -3,6 +3,7 @@
 //! A stream of replies is not polled while its client is not reading. Work that takes a lock or a
 //! share of a budget therefore runs on a task of its own, never inside such a stream.
 
+mod capacity;
 mod cluster;
 mod connection;
 mod consumers;
@@ -10,7 +11,11 @@ mod flight;
 mod forwarder;
 mod guard;
 mod http;
+mod kafka;
+mod link;
+mod messages;
 mod resources;
+mod room;
 mod server;
 mod streams;
 
@@ -21,6 +26,9 @@ use futures::{
     Stream, StreamExt, TryStreamExt, future,
     stream::{self, BoxStream},
 };
+pub use kafka::Broker;
+pub(crate) use kafka::ReadBroker;
+use room::Share;
 pub use server::{Listeners, serve};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -42,12 +50,12 @@ const PIPELINED_WRITES: usize = 256;
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
+/// A write, the room that it takes, and what to answer once it is durable.
+type Writes<T> = Replies<(Write, Share, T)>;
+
 /// Stores `writes` in order, and gives each one's tag once it is durable. A failure comes after
 /// the tags of all the writes before it, and no write after it is submitted.
-fn acknowledge<T: Send + 'static>(
-    mut session: impl Session,
-    writes: Replies<(Write, T)>,
-) -> Replies<T> {
+fn acknowledge<T: Send + 'static>(mut session: impl Session, writes: Writes<T>) -> Replies<T> {
     let mut writes = writes.ready_chunks(WRITES_PER_ARRIVAL).flat_map(|together| {
         let arrived = Instant::now();
         stream::iter(together).map(move |write| (write, arrived))
@@ -56,8 +64,8 @@ fn acknowledge<T: Send + 'static>(
     tokio::spawn(async move {
         while let Some((next, arrived)) = writes.next().await {
             let submit = async {
-                let (write, tag) = next?;
-                Ok((session.submit(write, arrived).await?, tag))
+                let (write, share, tag) = next?;
+                Ok((share.keep_until(session.submit(write, arrived).await?), tag))
             };
             let outcome: Result<_, Status> = submit.await;
             let is_refused = outcome.is_err();
@@ -72,11 +80,7 @@ fn acknowledge<T: Send + 'static>(
 }
 
 impl Node {
-    fn acknowledge<T: Send + 'static>(
-        &self,
-        caller: Caller,
-        writes: Replies<(Write, T)>,
-    ) -> Replies<T> {
+    fn acknowledge<T: Send + 'static>(&self, caller: Caller, writes: Writes<T>) -> Replies<T> {
         acknowledge(WriteSession::new(self.clone(), caller), self.until_stopping(writes))
     }
 

@@ -26,9 +26,10 @@ use tonic_health::{
 use tower::ServiceExt;
 
 use super::{
+    capacity::Capacity,
     connection::{Port, accept},
     guard::guard_grpc,
-    http,
+    http, kafka,
 };
 use crate::{
     Error, Gate, Node,
@@ -42,6 +43,8 @@ const GRACE: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(20);
 /// The default of 64 KiB would stall a writer after every batch.
 const WINDOW_BYTES: u32 = 4 << 20;
+/// A call that waits for room has this much in memory all the same.
+const CALL_WINDOW_BYTES: u32 = WINDOW_BYTES / 4;
 const FRAME_BYTES: u32 = 1 << 20;
 /// Anyone may send one.
 const HEALTH_REQUEST_BYTES: usize = 1 << 10;
@@ -50,22 +53,26 @@ pub struct Listeners {
     /// For gRPC and Flight.
     pub grpc: TcpListener,
     pub http: TcpListener,
+    /// It takes [`Settings::broker`](crate::Settings::broker) for its address.
+    pub kafka: Option<TcpListener>,
     /// For the other nodes and the operator, if there may be any.
     pub peers: Option<TcpListener>,
 }
 
 /// Serves until `stop` ends, and then stops the node. Fails if the node does, as when its disk fails.
 pub async fn serve(gate: Gate, listeners: Listeners, stop: impl Future<Output = ()>) -> Result<()> {
-    let closing = CancellationToken::new();
+    let (closing, capacity) = (CancellationToken::new(), Arc::new(Capacity::default()));
     let clients = AbortOnDropHandle::new(tokio::spawn(serve_clients(
         gate.clone(),
         listeners.grpc,
+        capacity.clone(),
         closing.clone(),
     )));
     let clients = clients.map(|joined| joined.map_err(|cause| failed(&cause))?);
-    let others = future::try_join(
-        serve_peers(&gate, listeners.peers),
-        http::serve_node(&gate, listeners.http),
+    let others = future::try_join3(
+        serve_peers(&gate, listeners.peers, capacity.clone()),
+        http::serve_node(&gate, listeners.http, capacity.clone()),
+        kafka::serve(&gate, listeners.kafka, capacity),
     );
     let failure = async {
         match gate.enter().await {
@@ -98,12 +105,13 @@ pub async fn serve(gate: Gate, listeners: Listeners, stop: impl Future<Output = 
 async fn serve_clients(
     gate: Gate,
     listener: TcpListener,
+    capacity: Arc<Capacity>,
     closing: CancellationToken,
 ) -> Result<()> {
     let always = standard_services()?.add_service(ClusterServer::new(gate.clone()));
     let routes = once_member(always, &gate, member_routes)
         .layer(middleware::from_fn_with_state(Door::Node(gate.clone()), guard_grpc));
-    let connections = accept(listener, Port::Clients, gate.settings().security.clone());
+    let connections = accept(listener, Port::Clients, gate.settings().security.clone(), capacity);
     let served = server()
         .add_routes(routes.into())
         .serve_with_incoming_shutdown(connections, closing.cancelled());
@@ -144,15 +152,20 @@ fn member_routes(node: &Node) -> Routes {
 }
 
 /// The handshake is this port's only guard.
-async fn serve_peers(gate: &Gate, listener: Option<TcpListener>) -> Result<()> {
+async fn serve_peers(
+    gate: &Gate,
+    listener: Option<TcpListener>,
+    capacity: Arc<Capacity>,
+) -> Result<()> {
     let Some(listener) = listener else { return Ok(()) };
     let peers = PeersServer::new(gate.clone()).max_decoding_message_size(MESSAGE_BYTES);
     let always = Routes::new(peers).add_service(ClusterServer::new(gate.clone()));
     let routes = once_member(always, gate, |node| Routes::new(ResourcesServer::new(node.clone())))
         .layer(Extension(Caller::trusted()));
-    let connections = accept(listener, Port::Peers, gate.settings().security.clone());
+    let connections = accept(listener, Port::Peers, gate.settings().security.clone(), capacity);
     // One connection carries every group's messages, and a heartbeat must not wait behind rows.
     let mut server = server()
+        .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES * 4)
         .max_concurrent_streams(u32::MAX >> 1);
     server
@@ -164,7 +177,7 @@ async fn serve_peers(gate: &Gate, listener: Option<TcpListener>) -> Result<()> {
 
 pub(super) fn server() -> Server {
     Server::builder()
-        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_stream_window_size(CALL_WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
         .http2_keepalive_interval(Some(KEEPALIVE))

@@ -1,20 +1,20 @@
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, future, stream};
-use runnel_model::{Privilege, StreamName, ipc, limits};
+use futures::{StreamExt, TryStreamExt, future};
+use runnel_model::{ipc, limits};
 use runnel_proto::{
     DescribeRequest, DescribeResponse, ExecuteRequest, ExecuteResponse, WriteRequest,
     WriteResponse, streams_server::Streams,
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Replies, Reply, opened, uuid};
+use super::{Replies, Reply, Writes, messages::opened_write, opened, room::Share, uuid};
 use crate::{
     Error, Node,
-    error::{Result, error, spawned},
+    error::{Result, error},
     figures,
     statement::Script,
-    write::Write,
+    write::{Destination, Prospect, Write},
 };
 
 #[tonic::async_trait]
@@ -23,52 +23,51 @@ impl Streams for Node {
     type ExecuteStream = Replies<ExecuteResponse>;
 
     async fn write(&self, request: Request<Streaming<WriteRequest>>) -> Reply<Self::WriteStream> {
-        let (caller, requests) = opened(request)?;
+        let (caller, requests) = opened_write(request)?;
         Ok(Response::new(self.acknowledge(caller, writes(requests))))
     }
 
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
         let (caller, DescribeRequest { stream }) = opened(request)?;
-        let name: StreamName = stream.parse().map_err(Error::from)?;
-        let catalog = self.current_catalog().await?;
-        let rights = self.rights(&caller, &catalog)?;
-        if !rights.may_know_of(&name) {
-            rights.require(Privilege::Insert, &name)?;
-        }
-        let stream = catalog.inlet(&name);
-        Ok(Response::new(DescribeResponse {
-            columns: stream
-                .map(|stream| figures::columns(&stream.layout.schema))
-                .unwrap_or_default(),
-            timestamp_precision: catalog.cluster().precision.to_string(),
-            may_be_outdated: false,
-            refuses_new_columns: stream.is_some_and(|stream| stream.refuses_new_columns()),
-        }))
+        Ok(Response::new(
+            self.prospect(&caller, &stream.parse().map_err(Error::from)?).await?.into(),
+        ))
     }
 
     async fn execute(&self, request: Request<ExecuteRequest>) -> Reply<Self::ExecuteStream> {
         let (caller, ExecuteRequest { statements, database }) = opened(request)?;
-        let (node, script) = (self.clone(), Arc::new(Script::parse(statements, database)?));
-        let outputs = stream::iter(0..script.statements.len()).then(move |index| {
-            let (node, caller, script) = (node.clone(), caller.clone(), script.clone());
-            async move {
-                let batches =
-                    spawned(async move { node.execute(&caller, &script, index).await }).await?;
-                let respond = move |rows| ExecuteResponse { statement: index as u32, rows };
-                Ok::<_, Error>(batches.and_then(move |batch| {
-                    future::ready(ipc::encode(&batch).map(respond).map_err(Error::from))
-                }))
-            }
-        });
-        Ok(Response::new(self.until_stopping(outputs.try_flatten().err_into())))
+        let outputs = self.execute_all(caller, Script::parse(statements, database)?).and_then(
+            |(statement, batch)| {
+                future::ready(
+                    ipc::encode(&batch)
+                        .map(|rows| ExecuteResponse { statement, rows })
+                        .map_err(Error::from),
+                )
+            },
+        );
+        Ok(Response::new(self.until_stopping(outputs.err_into())))
     }
 }
 
-/// Each with its answer.
-pub(super) fn writes(requests: Streaming<WriteRequest>) -> Replies<(Write, WriteResponse)> {
+impl From<Prospect> for DescribeResponse {
+    fn from(
+        Prospect { schema, precision, may_be_outdated, refuses_new_columns }: Prospect,
+    ) -> Self {
+        let columns = schema.as_ref().map(figures::columns).unwrap_or_default();
+        Self {
+            columns,
+            timestamp_precision: precision.to_string(),
+            may_be_outdated,
+            refuses_new_columns,
+        }
+    }
+}
+
+pub(super) fn writes(requests: Replies<(WriteRequest, Share)>) -> Writes<WriteResponse> {
     let mut last = None;
     let read = move |request: Result<_, Status>| {
-        let write = write(request?)?;
+        let (request, share) = request?;
+        let write = write(request)?;
         let (writer, before) =
             last.replace((write.writer, write.sequence)).unwrap_or((write.writer, 0));
         if write.writer != writer || write.sequence <= before {
@@ -77,7 +76,7 @@ pub(super) fn writes(requests: Streaming<WriteRequest>) -> Replies<(Write, Write
             );
         }
         let response = WriteResponse { sequence: write.sequence };
-        Ok((write, response))
+        Ok((write, share, response))
     };
     requests.map(read).boxed()
 }

@@ -9,8 +9,8 @@ use runnel_model::{Id, PartitionId};
 use runnel_storage::{PayloadKey, Records, Result, codec};
 
 use super::{
-    Append, Batch, Boundary, Clock, Command, Commit, Effects, Log, Marker, Order, Progress,
-    SampleStep, Stamp, State, Step,
+    Append, Batch, Bookmark, Bookmarked, Boundary, Clock, Command, Commit, Effects, Log, Marker,
+    Order, Progress, SampleStep, Stamp, State, Step, Turn, Writer,
     batch::Arrival,
     keys,
     state::Mark,
@@ -25,6 +25,9 @@ impl Machine for State {
             catalog_version: records.read(keys::CATALOG_VERSION)?.unwrap_or(0),
             logs: records.values::<(PartitionId, Log)>(keys::LOGS).collect::<Result<_>>()?,
             clocks: records.values::<(PartitionId, Clock)>(keys::CLOCKS).collect::<Result<_>>()?,
+            bookmarks: records
+                .values::<((Id, PartitionId), Arc<Bookmarked>)>(keys::BOOKMARKS)
+                .collect::<Result<_>>()?,
             progress: records
                 .values::<((Id, PartitionId), Arc<Progress>)>(keys::PROGRESS)
                 .collect::<Result<_>>()?,
@@ -47,6 +50,12 @@ impl Machine for State {
             Command::Append { now_nanos, appends } => return change.append_all(appends, now_nanos),
             Command::Step { now_nanos, step } => return change.step(*step, now_nanos),
             Command::Sample { now_nanos, step } => return change.sample(*step, now_nanos),
+            Command::Produce { now_nanos, turn, append } => {
+                return change.produce(turn, append, now_nanos);
+            }
+            Command::Bookmark(bookmarks) => {
+                bookmarks.into_iter().try_for_each(|it| change.bookmark(it))?
+            }
             Command::Advance(clocks) => clocks
                 .into_iter()
                 .try_for_each(|(partition, clock)| change.advance(partition, clock))?,
@@ -121,19 +130,60 @@ impl Change<'_, '_> {
             if stamp.sequence <= self.last_sequence(partition, &stamp)? {
                 return Ok(());
             }
-            let mark = Mark { sequence: stamp.sequence, seen_nanos: now_nanos };
+            let mark = Mark { sequence: stamp.sequence, seen_nanos: now_nanos, producer: None };
             self.applying.changes.write(keys::mark(partition, stamp.writer), &mark)?;
         }
         let mut log = self.state.log(partition);
         for (slot, summary) in batches {
             let arrival = Arrival { entry: self.applying.entry, slot };
-            let Boundary { position: start, bytes_before, arrival_nanos } =
+            let Boundary { position: start, bytes_before, offset: offset_before, arrival_nanos } =
                 log.next_boundary(now_nanos);
-            let batch = Batch { start, bytes_before, class, arrival, arrival_nanos, summary };
+            let greatest_time_so_far =
+                log.greatest_time.unwrap_or(i64::MIN).max(*summary.times.end());
+            let batch = Batch {
+                start,
+                bytes_before,
+                offset_before,
+                greatest_time_so_far,
+                class,
+                arrival,
+                arrival_nanos,
+                summary,
+            };
             log.push(&batch);
             self.applying.changes.write(keys::batch(partition, log.end), &batch)?;
         }
         self.put_log(partition, log)
+    }
+
+    fn produce(&mut self, turn: Turn, append: Append, now_nanos: i64) -> Result<Verdict> {
+        let (key, position) = (
+            keys::mark(append.partition, Writer::Client(turn.writer)),
+            self.state.log(append.partition).end,
+        );
+        let mut mark =
+            Mark { seen_nanos: now_nanos, ..self.applying.read(&key)?.unwrap_or_default() };
+        if let Err(verdict) = mark.producer.get_or_insert_default().admit(turn, position) {
+            return Ok(verdict);
+        }
+        self.applying.changes.write(key, &mark)?;
+        self.append(append, now_nanos).map(|()| Verdict::Placed(position))
+    }
+
+    fn bookmark(
+        &mut self,
+        (reader, partition, bookmark): (Id, PartitionId, Bookmark),
+    ) -> Result<()> {
+        let moved = Bookmarked::after(
+            self.state.bookmark(reader, partition),
+            bookmark,
+            self.state.log(partition),
+        );
+        self.applying
+            .changes
+            .write(keys::bookmark(reader, partition), &((reader, partition), &moved))?;
+        self.state.bookmarks.insert((reader, partition), Arc::new(moved));
+        Ok(())
     }
 
     fn last_sequence(&self, partition: PartitionId, stamp: &Stamp) -> Result<u64> {
@@ -230,6 +280,9 @@ impl Change<'_, '_> {
     }
 
     fn forget(&mut self, reader: Id, partition: PartitionId) -> Option<Arc<Progress>> {
+        if self.state.bookmarks.remove(&(reader, partition)).is_some() {
+            self.applying.changes.remove(keys::bookmark(reader, partition));
+        }
         self.applying.changes.remove(keys::progress(reader, partition));
         self.state.progress.remove(&(reader, partition))
     }

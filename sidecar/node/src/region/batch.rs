@@ -36,6 +36,9 @@ pub(crate) struct Arrival {
 pub(crate) struct Batch {
     pub(crate) start: u64,
     pub(super) bytes_before: u64,
+    pub(super) offset_before: u64,
+    /// In this batch or an earlier one. Unlike the times themselves, it can be searched.
+    pub(super) greatest_time_so_far: i64,
     pub(crate) class: RetentionClass,
     pub(crate) arrival: Arrival,
     pub(crate) arrival_nanos: i64,
@@ -64,6 +67,7 @@ impl Batch {
         Boundary {
             position: self.start,
             bytes_before: self.bytes_before,
+            offset: self.offset_before,
             arrival_nanos: self.arrival_nanos,
         }
     }
@@ -90,6 +94,12 @@ impl Batch {
             (positions.end - positions.start) as usize,
         );
         Ok(Rows { batch: schema.align(&rows.batch)?, ..rows })
+    }
+
+    /// The offset after its last row's.
+    pub(crate) fn end_offset(&self) -> u64 {
+        let inherited = |steps: &Vec<i64>| steps.iter().sum::<i64>().cast_unsigned() + 1;
+        self.summary.offset_steps.as_ref().map_or(self.positions().end, inherited)
     }
 
     pub(crate) fn offsets(&self) -> Int64Array {

@@ -7,7 +7,7 @@ use runnel_storage::RetentionClass;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Boundary, Clock, Sampling, batch::Summary};
+use super::{Bookmark, Boundary, Clock, Sampling, Turn, batch::Summary};
 use crate::catalog::Epoch;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,6 +48,14 @@ pub(crate) enum Command {
         now_nanos: i64,
         commits: Vec<Commit>,
     },
+    /// A Kafka producer's batch. It is placed once, and only in its turn.
+    Produce {
+        now_nanos: i64,
+        turn: Turn,
+        append: Append,
+    },
+    /// A Kafka group's commit.
+    Bookmark(Vec<(Id, PartitionId, Bookmark)>),
     /// Hides the rows before these places from queries and from new readers.
     Expire(Vec<(PartitionId, Boundary)>),
     /// Drops a partition's first batches, which end at these positions.

@@ -5,6 +5,7 @@
 //! l partition              Log
 //! k partition              Clock
 //! r reader partition       Progress
+//! b reader partition       Bookmark of a Kafka group
 //! w partition client       Mark, until the retry window has passed
 //! p partition b end        Batch, under the position after its last row
 //! p partition s key        the state of the stage that writes the partition
@@ -16,6 +17,7 @@ use runnel_model::{Id, PartitionId};
 
 use super::Writer;
 
+pub(super) const BOOKMARKS: &[u8] = b"b";
 pub(super) const CATALOG_VERSION: &[u8] = b"c";
 pub(super) const CLOCKS: &[u8] = b"k";
 pub(super) const LOGS: &[u8] = b"l";
@@ -32,6 +34,10 @@ pub(super) fn clock(partition: PartitionId) -> Vec<u8> {
 
 pub(super) fn progress(reader: Id, partition: PartitionId) -> Vec<u8> {
     [PROGRESS, &reader.0.to_be_bytes(), &partition.to_bytes()].concat()
+}
+
+pub(super) fn bookmark(reader: Id, partition: PartitionId) -> Vec<u8> {
+    [BOOKMARKS, &reader.0.to_be_bytes(), &partition.to_bytes()].concat()
 }
 
 /// The prefix of all that goes when the partition does.

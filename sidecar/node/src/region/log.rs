@@ -18,16 +18,22 @@ pub(crate) struct Log {
     pub(crate) kept: Boundary,
     /// Of all that was ever appended.
     end_bytes: u64,
+    /// The offset after the last row's.
+    pub(crate) end_offset: u64,
+    /// Of all that was ever appended.
+    pub(super) greatest_time: Option<i64>,
     pub(crate) last_arrival_nanos: i64,
     /// The last batch that was trimmed. Its payload, and every earlier one, is dead.
     pub(super) trimmed: Option<Arrival>,
 }
 
-/// A place between two batches. All three figures rise along a partition.
+/// A place between two batches. All its figures rise along a partition.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Boundary {
     pub(crate) position: u64,
     pub(crate) bytes_before: u64,
+    /// The offset after that of the row before it.
+    pub(crate) offset: u64,
     /// No row after it arrived earlier.
     pub(crate) arrival_nanos: i64,
 }
@@ -37,6 +43,7 @@ impl Log {
         Boundary {
             position: self.end,
             bytes_before: self.end_bytes,
+            offset: self.end_offset,
             arrival_nanos: self.last_arrival_nanos,
         }
     }
@@ -69,6 +76,8 @@ impl Log {
             self.kept = batch.boundary();
         }
         (self.end, self.last_arrival_nanos) = (batch.positions().end, batch.arrival_nanos);
+        (self.end_offset, self.greatest_time) =
+            (batch.end_offset(), Some(batch.greatest_time_so_far));
         self.bytes += batch.summary.bytes;
         self.end_bytes += batch.summary.bytes;
     }

@@ -6,12 +6,15 @@
 
 mod apply;
 mod batch;
+mod bookmark;
 mod clock;
 mod command;
 mod keys;
 mod lane;
 mod log;
+mod offsets;
 mod page;
+mod producer;
 mod progress;
 mod read;
 mod remote;
@@ -23,11 +26,14 @@ mod trail;
 use std::sync::Arc;
 
 pub(crate) use batch::{Batch, Outgoing, Routed};
+pub(crate) use bookmark::{Bookmark, Bookmarked, PutBookmarks};
 pub(crate) use clock::Clock;
 pub(crate) use command::*;
 pub(crate) use log::{Boundary, Log};
+pub(crate) use offsets::{AwaitGrowth, Locate, LocateTime, Sought};
 pub(crate) use page::{PAGE_CELLS, Piece, Shape, pieces};
 use parking_lot::{Mutex, RwLock};
+pub(crate) use producer::Turn;
 pub(crate) use progress::{Progress, Sampling, count_rows};
 pub(crate) use remote::{
     ReadArrivals, ReadBatches, ReadEnd, ReadLogs, ReadPayloads, ReadState, ReadTable,

@@ -121,7 +121,7 @@ impl RegionReplica {
         marks.filter_map(Result::transpose).take(PAGE_RECORDS).collect()
     }
 
-    fn batches_from(
+    pub(super) fn batches_from(
         &self,
         partition: PartitionId,
         position: u64,

@@ -5,7 +5,9 @@ use runnel_model::{Id, PartitionId};
 use runnel_storage::PayloadKey;
 use serde::{Deserialize, Serialize};
 
-use super::{Clock, Log, Progress, batch::Arrival, trail::Trail};
+use super::{
+    Clock, Log, Progress, batch::Arrival, bookmark::Bookmarked, producer::Producer, trail::Trail,
+};
 use crate::catalog::{Extent, Tap};
 
 /// The part of a region that is kept in memory. Batches and tables are read from the store.
@@ -16,6 +18,7 @@ pub(crate) struct State {
     pub(super) logs: OrdMap<PartitionId, Log>,
     pub(super) clocks: OrdMap<PartitionId, Clock>,
     pub(super) progress: OrdMap<(Id, PartitionId), Arc<Progress>>,
+    pub(super) bookmarks: OrdMap<(Id, PartitionId), Arc<Bookmarked>>,
 }
 
 /// The last that a partition has seen of a writer.
@@ -23,6 +26,8 @@ pub(crate) struct State {
 pub(super) struct Mark {
     pub(super) sequence: u64,
     pub(super) seen_nanos: i64,
+    /// In place of the sequence, for a Kafka producer.
+    pub(super) producer: Option<Producer>,
 }
 
 impl State {
@@ -50,7 +55,11 @@ impl State {
     }
 
     pub(crate) fn readers(&self) -> impl Iterator<Item = (Id, PartitionId)> {
-        self.progress.keys().copied()
+        self.progress.keys().chain(self.bookmarks.keys()).copied()
+    }
+
+    pub(crate) fn bookmark(&self, reader: Id, partition: PartitionId) -> Option<&Bookmarked> {
+        self.bookmarks.get(&(reader, partition)).map(Arc::as_ref)
     }
 
     /// In every partition, also those that the reader no longer reads.

@@ -81,8 +81,18 @@ impl View {
         topic: Option<&Label>,
         details: bool,
     ) -> Result<Vec<NamedColumn>> {
+        let of_kafka = visible.kafka_subscriptions.iter().filter_map(|it| self.kafka_figures(it));
+        let of_kafka =
+            of_kafka.filter(|it| topic.is_none_or(|topic| it.topic == **topic)).collect_vec();
+        let is_kafka_topic = |name: &Label| {
+            name.parse()
+                .is_ok_and(|name| visible.streams.find(&name).is_some_and(|it| it.serves_kafka))
+        };
+        let topics = topics(visible, topic).or_else(|missing| {
+            if topic.is_some_and(is_kafka_topic) { Ok(Vec::new()) } else { Err(missing) }
+        })?;
         let mut rows = Vec::new();
-        for topic in topics(visible, topic)? {
+        for topic in topics {
             for subscription in visible.subscriptions.of_topic(topic.id) {
                 let figures = self.subscription_figures(subscription, topic);
                 if details
@@ -93,6 +103,7 @@ impl View {
                 }
             }
         }
+        rows.extend(of_kafka.into_iter().filter(|it| details || !it.consumers.is_empty()));
         let mut columns = vec![
             text("SubscriptionID", &rows, |row| row.id.clone()),
             text("TopicName", &rows, |row| row.topic.clone()),

@@ -8,7 +8,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use arrow::array::RecordBatch;
 use futures::{
-    StreamExt,
+    StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use runnel_language::{
@@ -22,7 +22,7 @@ use crate::{
     access::Caller,
     catalog::{Catalog, Draft, Stream},
     consume::Activities,
-    error::{Error, Result, error},
+    error::{Error, Result, error, spawned},
 };
 
 /// A statement's result: no batch if it has none, and otherwise at least one.
@@ -63,6 +63,25 @@ impl Script {
 }
 
 impl Node {
+    /// Runs each statement when the one before has been read to its end. Batches come with their statement's place.
+    pub(crate) fn execute_all(
+        &self,
+        caller: Caller,
+        script: Script,
+    ) -> BoxStream<'static, Result<(u32, RecordBatch)>> {
+        let (node, script) = (self.clone(), Arc::new(script));
+        let outputs = stream::iter(0..script.statements.len()).then(move |index| {
+            let (node, caller, script) = (node.clone(), caller.clone(), script.clone());
+            spawned(async move {
+                Ok(node
+                    .execute(&caller, &script, index)
+                    .await?
+                    .map_ok(move |batch| (index as u32, batch)))
+            })
+        });
+        outputs.try_flatten().boxed()
+    }
+
     pub(crate) async fn execute(
         &self,
         caller: &Caller,
@@ -150,7 +169,11 @@ fn drop_subscription(draft: &mut Draft, id: &str, if_exists: bool) -> Result<()>
     let found = draft.subscriptions.iter().find(|subscription| subscription.label == id).cloned();
     match found {
         Some(subscription) => draft.drop_subscription(&subscription),
-        None if if_exists => Ok(()),
+        None if draft.drop_kafka_subscriptions(|subscription| subscription.label == id)
+            || if_exists =>
+        {
+            Ok(())
+        }
         None => Err(error!(
             NotFound,
             "there is no subscription {id:?}; SHOW SUBSCRIPTIONS DETAILS lists them"

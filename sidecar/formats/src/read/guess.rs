@@ -1,20 +1,21 @@
 //! Which type a new column has, by its first values.
 
+use arrow::array::StringArray;
 use runnel_model::{
     ColumnType, invalid,
     text::{self, Fault, double, grouped, is_grouped_number},
     time,
 };
 
-use super::Cell;
+use super::chunk::Texts;
 
 /// None if no cell has a value.
-pub(super) fn infer(cells: &[Cell]) -> Result<Option<ColumnType>, Fault> {
-    let values: Vec<&str> = cells.iter().filter_map(value).collect();
+pub(super) fn infer(
+    Texts { cells, has_quoted }: &Texts<StringArray>,
+) -> Result<Option<ColumnType>, Fault> {
+    let values: Vec<&str> = cells.iter().filter_map(text::value).collect();
     let all = |test: &dyn Fn(&str) -> bool| values.iter().all(|text| test(text));
-    let is_plain =
-        !cells.iter().any(|cell| matches!(cell, Cell::Quoted(_)) && value(cell).is_some());
-
+    let is_plain = !has_quoted;
     if values.is_empty() {
         return Ok(None);
     }
@@ -41,8 +42,8 @@ pub(super) fn infer(cells: &[Cell]) -> Result<Option<ColumnType>, Fault> {
 
 /// One mistyped reading would otherwise make a column text for good. A leading zero does show that
 /// the column holds codes.
-fn stray_among_numbers(cells: &[Cell]) -> Option<Fault> {
-    let values = cells.iter().enumerate().filter_map(|(row, cell)| Some((row, value(cell)?)));
+fn stray_among_numbers(cells: &StringArray) -> Option<Fault> {
+    let values = cells.iter().enumerate().filter_map(|(row, cell)| Some((row, text::value(cell)?)));
     let (numbers, others): (Vec<_>, Vec<_>) = values.partition(|(_, text)| is_number(text));
     let &(row, first) = others.first()?;
     if others.iter().all(|(_, text)| is_grouped_number(text)) {
@@ -52,10 +53,6 @@ fn stray_among_numbers(cells: &[Cell]) -> Option<Fault> {
     (numbers.len() > others.len() && !has_codes).then(|| {
         (row, invalid!("{first:?} is not a number, as most of the column is; mend it, or declare the column as string"))
     })
-}
-
-fn value(cell: &Cell) -> Option<&str> {
-    text::value(cell.text())
 }
 
 /// Digits with a leading zero are a code, like 007, and not a number.

@@ -1,15 +1,14 @@
 //! Values as text, the same in every format.
 
-use anyhow::Result;
 use arrow::{
     array::{ArrayRef, AsArray},
     datatypes::{DataType, Float32Type, Float64Type, TimestampNanosecondType},
     util::display::{ArrayFormatter, FormatOptions},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use runnel_model::time;
+use runnel_model::{Invalid, time};
 
-pub(super) enum Cell {
+pub enum Cell {
     Null,
     /// A number or boolean, which JSON takes without quotes.
     Bare(String),
@@ -17,7 +16,7 @@ pub(super) enum Cell {
 }
 
 impl Cell {
-    pub(super) fn text(&self) -> Option<&str> {
+    pub fn text(&self) -> Option<&str> {
         match self {
             Self::Null => None,
             Self::Bare(text) | Self::Text(text) => Some(text),
@@ -25,7 +24,7 @@ impl Cell {
     }
 }
 
-pub(super) fn cells(column: &ArrayRef) -> Result<Vec<Cell>> {
+pub(super) fn cells(column: &ArrayRef) -> Result<Vec<Cell>, Invalid> {
     fn each<T>(values: impl IntoIterator<Item = Option<T>>, cell: impl Fn(T) -> Cell) -> Vec<Cell> {
         values.into_iter().map(|value| value.map_or(Cell::Null, &cell)).collect()
     }

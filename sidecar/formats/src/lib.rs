@@ -1,0 +1,4 @@
+//! Rows from and to text, the same for the command line, HTTP and Kafka.
+
+pub mod read;
+pub mod write;

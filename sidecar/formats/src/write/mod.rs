@@ -1,0 +1,69 @@
+//! Batches as JSON Lines and CSV.
+
+mod cell;
+
+use arrow::array::RecordBatch;
+pub use cell::Cell;
+use runnel_model::{Invalid, invalid};
+use serde_json::Value;
+
+/// A batch whose values have been spelt out.
+pub struct Cells {
+    pub names: Vec<String>,
+    /// The names as JSON strings.
+    keys: Vec<String>,
+    columns: Vec<Vec<Cell>>,
+    pub row_count: usize,
+}
+
+impl Cells {
+    pub fn of(batch: &RecordBatch) -> Result<Self, Invalid> {
+        let names: Vec<_> =
+            batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
+        Ok(Self {
+            keys: names.iter().map(|name| quoted(name)).collect(),
+            names,
+            columns: batch.columns().iter().map(cell::cells).collect::<Result<_, _>>()?,
+            row_count: batch.num_rows(),
+        })
+    }
+
+    pub fn row(&self, row: usize) -> impl Iterator<Item = &Cell> {
+        self.columns.iter().map(move |cells| &cells[row])
+    }
+
+    pub fn json_object(&self, row: usize) -> String {
+        let mut text = String::from("{");
+        for (index, (key, cell)) in self.keys.iter().zip(self.row(row)).enumerate() {
+            text.extend([if index == 0 { "" } else { "," }, key, ":"]);
+            match cell {
+                Cell::Null => text += "null",
+                Cell::Bare(value) => text += value,
+                Cell::Text(value) => text += &quoted(value),
+            }
+        }
+        text + "}"
+    }
+
+    pub fn json_lines(&self) -> String {
+        (0..self.row_count).map(|row| self.json_object(row) + "\n").collect()
+    }
+
+    pub fn csv_lines(&self, with_header: bool) -> Result<String, Invalid> {
+        let write = || {
+            let mut writer = csv::Writer::from_writer(Vec::new());
+            if with_header {
+                writer.write_record(&self.names)?;
+            }
+            for row in 0..self.row_count {
+                writer.write_record(self.row(row).map(|cell| cell.text().unwrap_or_default()))?;
+            }
+            Ok(String::from_utf8(writer.into_inner()?)?)
+        };
+        write().map_err(|cause: Box<dyn std::error::Error>| invalid!("cannot write CSV: {cause}"))
+    }
+}
+
+fn quoted(text: &str) -> String {
+    Value::from(text).to_string()
+}
