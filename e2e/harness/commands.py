@@ -1,9 +1,10 @@
 import json
 import os
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,6 +33,12 @@ def running(*command: str, stdout: int | IO[str] = subprocess.PIPE) -> Iterator[
             yield process
         finally:
             process.kill()
+
+
+def free_addresses(count: int) -> list[str]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{it.getsockname()[1]}" for it in sockets]
 
 
 def first_line(process: subprocess.Popen[str]) -> str:

@@ -1,29 +1,45 @@
 """Nodes without Kubernetes, and the disk that they take."""
 
 import os
-import socket
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from .commands import Runnel, serving
+from .commands import Runnel, free_addresses, serving
+
+
+@dataclass
+class Node:
+    """One node, with all its listeners."""
+
+    runnel: Runnel
+    grpc: str
+    http: str
+    kafka: str
+
+
+@contextmanager
+def listening(data: Path) -> Iterator[Node]:
+    http, kafka = free_addresses(2)
+    with serving(data, "--http", http, "--kafka", kafka) as (address, _):
+        yield Node(Runnel.at(address), address.removeprefix("http://"), f"http://{http}", kafka)
 
 
 class Nodes:
     """Nodes on loopback, each of which can be killed and started again."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
-        with ExitStack() as stack:
-            sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in folders]
-            self.peers = [f"127.0.0.1:{it.getsockname()[1]}" for it in sockets]
+        addresses = free_addresses(2 * len(folders))
+        self.peers, self.brokers = addresses[::2], addresses[1::2]
         self.folders = folders
         self.running: dict[int, tuple[str, ExitStack]] = {}
 
     def start(self, ordinal: int) -> None:
         flags = "--join", ",".join(self.peers), "--peer-listen", self.peers[ordinal], f"--ordinal={ordinal}"
         stack = ExitStack()
-        address, _ = stack.enter_context(serving(self.folders[ordinal], *flags))
+        address, _ = stack.enter_context(serving(self.folders[ordinal], "--kafka", self.brokers[ordinal], *flags))
         self.running[ordinal] = address, stack
 
     def kill(self, ordinal: int) -> None:

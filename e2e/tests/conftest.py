@@ -4,6 +4,7 @@ import pytest
 
 from harness.commands import run, serving
 from harness.kubernetes import OPERATOR_PODS, TIMEOUT, Namespace, installed_operator
+from harness.nodes import listening
 
 
 @pytest.fixture(scope="session")
@@ -62,3 +63,9 @@ def three_nodes(namespace):
 def node_address(tmp_path):
     with serving(tmp_path / "data") as (address, _):
         yield address
+
+
+@pytest.fixture
+def node(tmp_path):
+    with listening(tmp_path / "data") as node:
+        yield node

@@ -1,8 +1,17 @@
-import datetime
+"""Python's own libraries, and grpcurl."""
 
+import datetime
+import decimal
+import json
+import sys
+
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
-from pyarrow import flight
+from pyarrow import flight, parquet
+
+from harness.commands import ROOT, run
 
 NOON = datetime.datetime(2024, 3, 1, 12, tzinfo=datetime.UTC)
 
@@ -34,3 +43,92 @@ def test_pyarrow_writes_and_queries_with_no_code_of_ours(node_address):
         {"offset": 0, "event_time": NOON, "sensor": "a", "level": 3},
         {"offset": 1, "event_time": NOON, "sensor": "b", "level": None},
     ]
+
+
+def every_type():
+    """Each column ends in a null. The times are in the stream's own unit and zone."""
+    times = pd.to_datetime(["2024-03-01T12:00:00.000000001Z", "1969-12-31T23:59:59.000000000Z", None], utc=True)
+    return pd.DataFrame(
+        {
+            "event_time": times.fillna(NOON),
+            "a_boolean": pd.array([True, False, None], "boolean"),
+            "an_int32": pd.array([-(2**31), 2**31 - 1, None], "Int32"),
+            "an_int64": pd.array([-(2**63), 2**63 - 1, None], "Int64"),
+            "a_float": pd.array([0.1, float("inf"), None], "Float32"),
+            "a_double": pd.array([0.1, 5e-324, None], "Float64"),
+            "a_string": pd.array(["é\0", "", None], "str"),
+            "a_blob": [b"\xff", b"", None],
+            "a_timestamp": times,
+            "a_date": [datetime.date(1, 1, 1), datetime.date(9999, 12, 31), None],
+            "a_decimal": [decimal.Decimal("-12345678901234567890.12"), decimal.Decimal("0.01"), None],
+        }
+    )
+
+
+def stored(client):
+    return client.do_get(flight.Ticket("(scan all from plant.readings)")).read_all().drop_columns("offset")
+
+
+NULLABLE = {
+    pa.bool_(): pd.BooleanDtype(),
+    pa.int32(): pd.Int32Dtype(),
+    pa.int64(): pd.Int64Dtype(),
+    pa.float32(): pd.Float32Dtype(),
+    pa.float64(): pd.Float64Dtype(),
+}
+
+
+def test_a_pandas_frame_of_every_type_reads_back_equal(node):
+    client = flight.connect(f"grpc://{node.grpc}")
+    put(client, pa.Table.from_pandas(every_type()))
+    pd.testing.assert_frame_equal(stored(client).to_pandas(types_mapper=NULLABLE.get), every_type())
+
+
+@pytest.mark.parametrize("compression", ["snappy", "gzip", "zstd", "lz4", "none"])
+def test_the_same_frame_goes_through_parquet(node, tmp_path, compression):
+    parquet.write_table(pa.Table.from_pandas(every_type()), tmp_path / "frame", compression=compression)
+    node.runnel("write", "plant.readings", str(tmp_path / "frame"))
+    frame = stored(flight.connect(f"grpc://{node.grpc}")).to_pandas(types_mapper=NULLABLE.get)
+    pd.testing.assert_frame_equal(frame, every_type())
+
+
+@pytest.mark.parametrize("level", [pl.CompatLevel.oldest(), pl.CompatLevel.newest()])
+def test_what_polars_makes_is_accepted(node, level):
+    columns = {
+        "time": pl.Series([NOON.replace(tzinfo=None)], dtype=pl.Datetime("ms")),
+        "zoned": pl.Series([NOON]).dt.convert_time_zone("Asia/Tokyo"),
+        "text": ["longer than a view holds by itself"],
+        "bytes": [b"\xff"],
+        "category": pl.Series(["a"], dtype=pl.Categorical),
+        "choice": pl.Series(["b"], dtype=pl.Enum(["a", "b"])),
+        **{
+            f"n{n}": pl.Series([7], dtype=it)
+            for n, it in enumerate([pl.Int8, pl.Int16, pl.UInt8, pl.UInt32, pl.UInt64])
+        },
+    }
+    client = flight.connect(f"grpc://{node.grpc}")
+    put(client, pl.DataFrame(columns).to_arrow(compat_level=level))
+    assert pl.from_arrow(stored(client)).rows() == [(NOON, NOON, columns["text"][0], b"\xff", "a", "b", 7, 7, 7, 7, 7)]
+
+
+def test_the_python_example_consumes_and_commits_with_a_users_secret(plant, tmp_path):
+    outputs = [f"--python_out={tmp_path}", f"--grpc_python_out={tmp_path}"]
+    run(sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT}/sidecar/proto", *outputs, "runnel/v1/consumers.proto")
+    plant.apply("Topic", "rows", mode="live")
+    plant.await_ready("topic/rows")
+    with plant.saved("plant-root") as secret:
+        example = ["env", f"PYTHONPATH={tmp_path}", sys.executable, f"{ROOT}/docs/examples/python/consume.py"]
+        for word in ["first", "second"]:
+            plant.inside("plant-0")("write", "rows", stdin=f"word\n{word}\n")
+            [row] = run(*example, f"plant.{plant.name}.svc:7420", "rows", "python", secret).splitlines()
+            assert f"'word': '{word}'" in row
+
+
+def test_grpcurl_lists_the_services_and_calls_them(node):
+    def grpcurl(*arguments, request="{}"):
+        return run("grpcurl", "-plaintext", "-d", request, node.grpc, *arguments)
+
+    assert {"runnel.v1.Streams", "runnel.v1.Consumers", "grpc.health.v1.Health"} <= set(grpcurl("list").split())
+    assert json.loads(grpcurl("grpc.health.v1.Health/Check")) == {"status": "SERVING"}
+    node.runnel("write", "rows", stdin="n\n1\n")
+    assert json.loads(grpcurl("runnel.v1.Streams/Describe", request='{"stream": "rows"}'))["columns"][1]["name"] == "n"

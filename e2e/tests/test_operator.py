@@ -16,7 +16,6 @@ from harness.kubernetes import TIMEOUT, pod_spec, with_sidecar
         ("Topic", "t", {"retention": {"ms": 5}}, "a snapshot topic takes no retention"),
         ("Stream", "s", {"table": "s", "retention": {"bytes": 0}}, "bytes must be positive"),
         ("Topic", "t", {"tabel": "weather"}, 'unknown field "spec.tabel"'),
-        ("StorageCluster", "c", {"kafka": {"enabled": True}}, "spec.kafka: .*does not support this field"),
         ("StorageCluster", "c", {"tls": {"secretName": "../../kube-system/secrets/x"}}, "spec.tls.secretName"),
         ("User", "u", {"grants": [{"privileges": ["SELECT"], "database": "nyc.*"}]}, r"spec.grants\[0\].database"),
         ("User", "u", {"passwordSecret": {"name": "other/secret"}}, "spec.passwordSecret.name"),

@@ -1,0 +1,184 @@
+"""Kafka clients against one node."""
+
+import json
+import random
+import socket
+import struct
+import time
+
+import pytest
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+
+from harness.commands import PATIENCE_SECONDS, Failed, await_value, run
+from harness.kafka import Confluent, KafkaPython, Kcat, Read, take
+
+HOT = """
+readings := (topic partitions = 2)
+hot := readings -> (project json_string("sensor", val) as sensor, json_int("temp", val) as temp)
+    -> (filter by temp % 3 == 0) -> (kafka out)
+"""
+
+
+def pinned(*version):
+    """Older clients use older versions of each request."""
+    return pytest.param(lambda brokers: KafkaPython(brokers, {"api_version": version}), id=f"as-of-{version}")
+
+
+@pytest.mark.parametrize("connect", [Kcat, Confluent, KafkaPython, pinned(0, 11), pinned(1, 1), pinned(2, 0)])
+def test_json_is_produced_parsed_filtered_and_consumed_across_the_gaps(node, connect):
+    node.runnel("sql", HOT)
+    client = connect(node.kafka)
+
+    def flow(temps):
+        client.produce("readings", [json.dumps({"sensor": "a", "temp": temp}) for temp in temps])
+        kept = [temp for temp in temps if temp % 3 == 0]
+        read = client.consume("hot", "cooling", len(kept))
+        assert [(it.offset, json.loads(it.value)["temp"]) for it in read] == [(temp, temp) for temp in kept]
+
+    flow(range(200))
+    flow(range(200, 250))
+    [shown] = node.runnel("sql", "SHOW SUBSCRIPTIONS DETAILS ON hot")
+    assert (shown["ConsumerGroupName"], shown["LagRows"], shown["CommittedRows"]) == ("cooling", 0, 84)
+
+
+@pytest.mark.parametrize("connect", [Kcat, Confluent, KafkaPython])
+def test_the_usual_compressions_are_read(node, connect):
+    node.runnel("sql", "packed := (topic partitions = 1)")
+    codecs = ["gzip", "snappy", "lz4", "zstd"]
+    values = {codec: [f"{codec} {n} " * 50 for n in range(200)] for codec in codecs}
+    for codec in codecs:
+        connect(node.kafka).produce("packed", values[codec], codec)
+    assert [it.value for it in Kcat(node.kafka).consume("packed", "g", 800)] == [
+        it for codec in codecs for it in values[codec]
+    ]
+
+
+def test_keys_headers_times_and_null_against_empty_survive(node):
+    node.runnel("sql", "db.raw := (topic partitions = 1)")
+    records = [
+        {"key": None, "value": None, "headers": None, "timestamp": 1},
+        {"key": b"", "value": b"", "headers": [("a", b"1"), ("a", b""), ("b", None)], "timestamp": 1_700_000_000_123},
+        {"key": b"\xff\x00", "value": b"\x00", "headers": [("é", b"\xfe")], "timestamp": 1_600_000_000_000},
+    ]
+    client = Confluent(node.kafka)
+    assert [it.offset() for it in client.send("db.raw", records)] == [0, 1, 2]
+    with client.consumer("g") as consumer:
+        consumer.assign([TopicPartition("db.raw", 0)])
+        read = take(consumer, 3)
+    assert [
+        {"key": it.key(), "value": it.value(), "headers": it.headers(), "timestamp": it.timestamp()[1]} for it in read
+    ] == records
+    assert [
+        row["h"] for row in node.runnel("sql", '(scan all from db.raw) -> (project kafka_header("a", hdrs) as h)')
+    ] == [None, "", None]
+
+
+def test_offsets_are_found_by_time_and_retention_moves_the_first(node):
+    node.runnel("sql", "timed := (topic partitions = 1); brief := (topic partitions = 1 retention = 1s)")
+    client = Confluent(node.kafka)
+    for times in [[10, 30], [20, 50, 40], [45]]:
+        client.send("timed", [{"value": "x", "timestamp": it} for it in times])
+    client.produce("brief", ["old", "old"])
+    with client.consumer("g") as consumer:
+        found = [consumer.offsets_for_times([TopicPartition("timed", 0, it)])[0].offset for it in [0, 11, 31, 50, 51]]
+        assert found == [0, 1, 3, 3, -1]
+        assert consumer.get_watermark_offsets(TopicPartition("timed", 0)) == (0, 6)
+        await_value(lambda: consumer.get_watermark_offsets(TopicPartition("brief", 0)), (2, 2))
+    with client.consumer("g", auto_offset_reset="error") as consumer:
+        consumer.assign([TopicPartition("brief", 0, 0)])
+        assert "Offset out of range" in consumer.poll(PATIENCE_SECONDS).error().str()
+
+
+def test_typed_rows_go_out_as_json_keyed_by_their_tags(node):
+    node.runnel("write", "typed", "--tags=site", stdin="time,site,temp\n2024-03-01,a,0.5\n")
+    node.runnel("sql", "out := typed -> (backfill) -> (kafka out)")
+    value = '{"event_time":"2024-03-01T00:00:00Z","site":"a","temp":0.5}'
+    assert Kcat(node.kafka).consume("out", "g", 1) == [Read(0, 0, '{"site":"a"}', value)]
+
+
+def test_one_name_has_both_halves_with_other_partitions_and_the_rest_is_refused(node):
+    node.runnel("write", "plain", stdin="n\n1\n")
+    node.runnel(
+        "sql",
+        "both := (kafka in partitions 1) -> (partition by key partitions 3) -> (kafka out); out := plain -> (kafka out)",
+    )
+    client = Confluent(node.kafka)
+    reports = client.send("both", [{"key": str(n), "value": str(n)} for n in range(60)], enable_idempotence=True)
+    assert [it.error() for it in reports] == [None] * 60
+    assert sorted(int(it.value) for it in client.consume("both", "g", 60)) == list(range(60))
+
+    assert sorted(AdminClient(client.configured()).list_topics(timeout=PATIENCE_SECONDS).topics) == ["both", "out"]
+    assert client.send("out", [{"value": "x"}])[0].error().code() == KafkaError.TOPIC_EXCEPTION
+    with pytest.raises(Failed, match="Unknown topic"):
+        Kcat(node.kafka)("-C", "-t", "plain", "-e")
+    with pytest.raises(KafkaException, match="TRANSACTIONAL_ID_AUTHORIZATION_FAILED|UNSUPPORTED_FEATURE"):
+        Producer(client.configured(transactional_id="t")).init_transactions(PATIENCE_SECONDS)
+
+
+@pytest.mark.parametrize("strategy", ["range", "cooperative-sticky"])
+def test_two_consumers_rebalance_and_show_in_sql_metrics_and_the_admin_client(node, strategy):
+    node.runnel("sql", "work := (topic partitions = 4)")
+    client, admin = Confluent(node.kafka), AdminClient({"bootstrap.servers": node.kafka})
+
+    def shares(*consumers):
+        for consumer in consumers:
+            assert consumer.poll(0.05) is None
+        return [len(it.assignment()) for it in consumers]
+
+    with client.consumer("crew", partition_assignment_strategy=strategy, client_id="one") as one:
+        one.subscribe(["work"])
+        await_value(lambda: shares(one), [4])
+        with client.consumer("crew", partition_assignment_strategy=strategy, client_id="two") as two:
+            two.subscribe(["work"])
+            await_value(lambda: shares(one, two), [2, 2])
+            client.send("work", [{"value": str(n), "partition": n % 4} for n in range(40)])
+            assert sorted(int(it.value()) for it in take(one, 20) + take(two, 20)) == list(range(40))
+            two.commit(asynchronous=False)
+
+            [shown] = node.runnel("sql", "SHOW SUBSCRIPTIONS DETAILS")
+            assert (shown["TopicName"], shown["State"], shown["LagRows"]) == ("work", "Active", 20)
+            assert sorted(it[:3] for it in shown["SubscribedConsumers"][1:-1].split(", ")) == ["one", "two"]
+            metrics = run("curl", "-sS", f"{node.http}/metrics")
+            assert 'runnel_subscription_lag_rows{topic="work",group="crew",protocol="kafka"} 20' in metrics
+            described = admin.describe_consumer_groups(["crew"])["crew"].result()
+            assert [len(it.assignment.topic_partitions) for it in described.members] == [2, 2]
+            with pytest.raises(KafkaException, match="NON_EMPTY_GROUP"):
+                admin.delete_consumer_groups(["crew"])["crew"].result()
+            one.commit(asynchronous=False)
+        await_value(lambda: shares(one), [4])
+
+    assert [it.group_id for it in admin.list_consumer_groups().result().valid] == ["crew"]
+    admin.delete_consumer_groups(["crew"])["crew"].result()
+    assert node.runnel("sql", "SHOW SUBSCRIPTIONS DETAILS") == []
+
+
+def test_a_waiting_fetch_gets_a_record_as_soon_as_it_is_stored(node):
+    node.runnel("sql", "live := (topic partitions = 1)")
+    client = Confluent(node.kafka)
+    with client.consumer("g", fetch_wait_max_ms=30_000) as consumer:
+        consumer.assign([TopicPartition("live", 0, 0)])
+        began = time.monotonic()
+        for n in range(7):
+            client.produce("live", [str(n)])
+            assert take(consumer, 1)[0].value() == str(n).encode()
+        assert time.monotonic() - began < PATIENCE_SECONDS, "each fetch waited its time out"
+
+
+def test_a_malformed_frame_costs_only_its_connection(node):
+    node.runnel("sql", "sound := (topic partitions = 1)")
+    host, port = node.kafka.split(":")
+    chance = random.Random(1)
+    bodies = [b"", b"\0", struct.pack(">hhihi", 3, 1, 1, -1, 2**31 - 1), struct.pack(">hhih", 99, 0, 1, -1)]
+    bodies += [
+        struct.pack(">hhih", key, 3, 1, -1) + b"\x7f" + chance.randbytes(40)
+        for key in [0, 2, 3, 8, 9, 11]
+        for _ in range(20)
+    ]
+    for frame in [struct.pack(">i", len(body)) + body for body in bodies] + [b"GET / HTTP/1.1\r\n\r\n"]:
+        with socket.create_connection((host, int(port)), PATIENCE_SECONDS) as connection:
+            connection.sendall(frame)
+            connection.shutdown(socket.SHUT_WR)
+            assert connection.recv(1) == b""
+    Kcat(node.kafka).produce("sound", ["still here"])
+    assert Kcat(node.kafka).consume("sound", "g", 1)[0].value == "still here"
