@@ -394,3 +394,25 @@ async fn the_http_port_has_the_probes_for_anyone_and_the_metrics_for_users() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_http_routes_admit_exactly_those_they_are_for() {
+    let scene = scene(&[]).await;
+    for (path, body, least) in [
+        ("/v1/write/db/rows", "n\n1\n", Who::Granted),
+        ("/v1/write/db/new", "n\n1\n", Who::System),
+        ("/v1/sql", "SHOW STREAMS", Who::Ungranted),
+        ("/v1/sql", "(scan all from db.rows)", Who::Granted),
+        ("/v1/sql", "CREATE TOPIC made", Who::System),
+    ] {
+        for who in Who::CLIENTS {
+            let expected = match who.expects(least, Code::Ok) {
+                Code::Ok => 200,
+                Code::Unauthenticated => 401,
+                _ => 403,
+            };
+            let (status, answer) = post_csv(&scene.probes, path, body, who.authorization()).await;
+            assert_eq!(status, expected, "{body:?} to {path} as {who:?}: {answer}");
+        }
+    }
+}

@@ -119,3 +119,20 @@ fn every_type_prints_in_each_format_and_reads_back() {
     assert_eq!(scan("csv"), csv);
     assert!(scan("table").contains(r"|\u{1b}[2J,é|AP8=|1969-12-31|1.50|"), "{}", scan("table"));
 }
+
+#[test]
+fn a_table_shows_what_would_turn_a_terminals_text_around() {
+    let node = TestNode::start();
+    node.run(&["write", "db.rows"], "file\nreport\u{202e}fdp.exe\n").rows();
+    let table = node.run(&["sql", "-o", "table", "(scan all from db.rows)"], "").stdout;
+    assert!(table.contains(r"report\u{202e}fdp.exe"), "{table}");
+}
+
+#[test]
+fn bash_completes_the_flags_of_a_command() {
+    let script = r#"source <("$0" completions bash)
+        COMP_WORDS=(runnel write --res) COMP_CWORD=2
+        _runnel runnel --res write && echo "${COMPREPLY[@]}""#;
+    let ran = Ran::of(Command::new("bash").args(["-c", script]).arg(runnel()), "");
+    assert_eq!(ran.stdout, "--resume\n", "{ran:?}");
+}

@@ -21,6 +21,7 @@ mod pipelines;
 mod privileges;
 mod processors;
 mod resources;
+mod resuming;
 mod retention;
 mod secured;
 mod seeks;

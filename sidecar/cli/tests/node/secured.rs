@@ -249,8 +249,25 @@ pub(crate) async fn get(
     path: &str,
     authorization: Option<String>,
 ) -> (u16, String) {
-    let (mut channel, mut request) =
-        (channel.clone(), http::Request::get(path).body(Body::empty()).unwrap());
+    send(channel, http::Request::get(path).body(Body::empty()).unwrap(), authorization).await
+}
+
+pub(crate) async fn post_csv(
+    channel: &Channel,
+    path: &str,
+    text: &str,
+    authorization: Option<String>,
+) -> (u16, String) {
+    let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "text/csv");
+    send(channel, request.body(Body::new(text.to_owned())).unwrap(), authorization).await
+}
+
+async fn send(
+    channel: &Channel,
+    mut request: http::Request<Body>,
+    authorization: Option<String>,
+) -> (u16, String) {
+    let mut channel = channel.clone();
     request
         .headers_mut()
         .extend(authorization.map(|it| (http::header::AUTHORIZATION, it.parse().unwrap())));

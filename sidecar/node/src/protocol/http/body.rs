@@ -95,7 +95,7 @@ impl Packed {
     /// Ends one byte past `limit_bytes`, so that no limit left means too large.
     pub(super) fn reader(&self, limit_bytes: usize) -> Take<Box<dyn Read + '_>> {
         let reader: Box<dyn Read> = match self.is_gzip {
-            true => Box::new(MultiGzDecoder::new(&self.bytes[..])),
+            true => Box::new(Unzipped(MultiGzDecoder::new(&self.bytes[..]))),
             false => Box::new(&self.bytes[..]),
         };
         reader.take(limit_bytes as u64 + 1)
@@ -104,5 +104,14 @@ impl Packed {
     /// A guess at what its rows take.
     pub(super) fn likely_bytes(&self) -> usize {
         self.bytes.len() * if self.is_gzip { 16 } else { 2 }
+    }
+}
+
+/// The decoder's own errors do not all say what it was reading.
+struct Unzipped<'a>(MultiGzDecoder<&'a [u8]>);
+
+impl Read for Unzipped<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|cause| io::Error::other(format!("bad gzip: {cause}")))
     }
 }
