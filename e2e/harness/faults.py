@@ -22,6 +22,12 @@ def kill_sidecar(namespace: Namespace, pod: str) -> None:
     run("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", sidecar)
 
 
+def pid_of(namespace: Namespace, pod: str) -> int:
+    """In the cluster's own namespace, whose /proc is the one mounted here."""
+    tasks = [line.split() for line in run("ctr", "--namespace=k8s.io", "tasks", "list").splitlines()]
+    return int({container: pid for container, pid, _ in tasks}[container_of(namespace, pod)])
+
+
 def kill(namespace: Namespace, *pods: str) -> None:
     """Sends SIGKILL, and then deletes the pods, so that they come back at other addresses."""
     require_own_cluster()

@@ -17,10 +17,11 @@ OPERATOR_PODS = "app.kubernetes.io/name=runnel-operator"
 class Namespace:
     """A namespace that enforces the restricted Pod Security Standard."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, exists: bool = False) -> None:
         self.name = name
         metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
-        self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        if not exists:
+            self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
 
     def kubectl(self, *arguments: str, stdin: str = "") -> str:
         return run("kubectl", "--namespace", self.name, *arguments, stdin=stdin)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .commands import Runnel, free_addresses, serving
+from .commands import Runnel, await_value, failure, free_addresses, serving
 
 
 @dataclass
@@ -21,9 +21,9 @@ class Node:
 
 
 @contextmanager
-def listening(data: Path) -> Iterator[Node]:
+def listening(data: Path, *flags: str) -> Iterator[Node]:
     http, kafka = free_addresses(2)
-    with serving(data, "--http", http, "--kafka", kafka) as (address, _):
+    with serving(data, "--http", http, "--kafka", kafka, *flags) as (address, _):
         yield Node(Runnel.at(address), address.removeprefix("http://"), f"http://{http}", kafka)
 
 
@@ -71,6 +71,16 @@ def founded(folders: Sequence[Path]) -> Iterator[Runnel]:
         yield Runnel.at(nodes.address)
 
 
+@contextmanager
+def scaled(folders: Sequence[Path]) -> Iterator[Nodes]:
+    """A cluster with a node in each folder."""
+    with started(folders) as nodes:
+        runnel = Runnel.at(nodes.address)
+        runnel("cluster", "scale", str(len(folders)))
+        await_value(lambda: failure(runnel, "cluster", "status"), "")
+        yield nodes
+
+
 def megabytes(folder: Path) -> float:
     """The blocks that the files take, which may come and go meanwhile."""
     blocks = 0
@@ -81,9 +91,12 @@ def megabytes(folder: Path) -> float:
     return blocks * 512 / 1e6
 
 
+def resident_megabytes(pid: int, field: str = "VmRSS") -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+
+
 def peak_megabytes(pid: int) -> float:
-    """The most resident memory that the process has had."""
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return resident_megabytes(pid, "VmHWM")
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import os
 import secrets
 
 import pytest
@@ -5,6 +6,9 @@ import pytest
 from harness.commands import run, serving
 from harness.kubernetes import OPERATOR_PODS, TIMEOUT, Namespace, installed_operator
 from harness.nodes import listening
+
+# gRPC's own resolver gives up when a name without its search domain is refused, as the test cluster's DNS does.
+os.environ["GRPC_DNS_RESOLVER"] = "native"
 
 
 @pytest.fixture(scope="session")

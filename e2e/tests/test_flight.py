@@ -84,12 +84,24 @@ def test_a_pandas_frame_of_every_type_reads_back_equal(node):
     pd.testing.assert_frame_equal(stored(client).to_pandas(types_mapper=NULLABLE.get), every_type())
 
 
-@pytest.mark.parametrize("compression", ["snappy", "gzip", "zstd", "lz4", "none"])
+@pytest.mark.parametrize("compression", ["snappy", "gzip", "zstd", "lz4", "brotli", "none"])
 def test_the_same_frame_goes_through_parquet(node, tmp_path, compression):
     parquet.write_table(pa.Table.from_pandas(every_type()), tmp_path / "frame", compression=compression)
     node.runnel("write", "plant.readings", str(tmp_path / "frame"))
     frame = stored(flight.connect(f"grpc://{node.grpc}")).to_pandas(types_mapper=NULLABLE.get)
     pd.testing.assert_frame_equal(frame, every_type())
+
+
+def test_parquet_that_a_dictionary_has_made_small_is_sent_in_pieces(node, tmp_path):
+    parquet.write_table(pa.table({"text": ["x" * 20_000] * 4_000}), tmp_path / "frame")
+    node.runnel("write", "plant.readings", str(tmp_path / "frame"))
+    assert node.runnel("sql", "SHOW STREAMS")[0]["Rows"] == 4_000
+
+
+def test_parquet_is_read_from_a_pipe(node, tmp_path):
+    parquet.write_table(pa.table({"n": [1, 2]}), tmp_path / "frame")
+    run("sh", "-c", 'cat "$0" | "$@"', str(tmp_path / "frame"), *node.runnel.prefix, "write", "plant.readings")
+    assert stored(flight.connect(f"grpc://{node.grpc}"))["n"].to_pylist() == [1, 2]
 
 
 @pytest.mark.parametrize("level", [pl.CompatLevel.oldest(), pl.CompatLevel.newest()])

@@ -38,11 +38,14 @@ def test_csv_and_json_are_written_and_queried(node, tmp_path):
     ]
 
 
-def test_a_retry_with_the_same_key_adds_no_duplicates(node):
+def test_a_retry_with_the_same_key_adds_no_duplicates(node, tmp_path):
     def send(key, body):
         return post(f"{node.http}/v1/write/db/rows", body, "text/csv", f"-HIdempotency-Key: {key}").json["rows"]
 
     assert [send("a", "n\n1\n"), send("a", "n\n1\n"), send("b", "n\n1\n"), send("a", "n\n2\n")] == [1] * 4
+    (tmp_path / "packed").write_bytes(gzip.compress(b"n\n1\n"))
+    headers = ["-HContent-Type: text/csv", "-HContent-Encoding: gzip", "-HIdempotency-Key: a"]
+    assert curl(f"{node.http}/v1/write/db/rows", "--data-binary", f"@{tmp_path}/packed", *headers).status == 200
     assert [row["n"] for row in node.runnel("sql", "(scan all from db.rows)")] == [1, 1, 2]
 
 

@@ -153,6 +153,28 @@ def test_two_consumers_rebalance_and_show_in_sql_metrics_and_the_admin_client(no
     assert node.runnel("sql", "SHOW SUBSCRIPTIONS DETAILS") == []
 
 
+def test_what_clients_can_make_a_node_hold_is_bounded(node):
+    node.runnel("sql", " ".join(f"wide{n:02} := (topic partitions = 1024)" for n in range(98)))
+    topics = AdminClient({"bootstrap.servers": node.kafka}).list_topics(timeout=PATIENCE_SECONDS).topics
+    assert {name: it.error.code() for name, it in topics.items() if it.error} == {"wide97": KafkaError.POLICY_VIOLATION}
+
+    def commit(group, partitions, note=""):
+        with Confluent(node.kafka).consumer(group) as consumer:
+            consumer.commit(offsets=[TopicPartition(*it, 0, note) for it in partitions], asynchronous=False)
+
+    # These all lie in one of the eight regions.
+    partitions = [("wide00", index) for index in range(0, 1024, 8)]
+    for group in "abcdefgh":
+        commit(group, partitions, "x" * 4_095)
+    with pytest.raises(KafkaException, match="INVALID_COMMIT_OFFSET_SIZE"):
+        commit("i", partitions, "x" * 4_095)
+    commit("a", partitions, "y" * 4_095)
+
+    commit("j", [(f"wide{n:02}", 0) for n in range(88)])
+    with pytest.raises(KafkaException, match="INVALID_COMMIT_OFFSET_SIZE"):
+        commit("j", [("wide88", 0)])
+
+
 def test_a_waiting_fetch_gets_a_record_as_soon_as_it_is_stored(node):
     node.runnel("sql", "live := (topic partitions = 1)")
     client = Confluent(node.kafka)

@@ -7,9 +7,9 @@ import os
 import resource
 import socket
 import ssl
-import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -17,10 +17,9 @@ import pytest
 from confluent_kafka import KafkaError, TopicPartition
 from pyarrow import flight
 
-from harness.commands import PATIENCE_SECONDS, Runnel, await_value, failure
+from harness.commands import PATIENCE_SECONDS, Runnel, await_value, failure, run
 from harness.curl import curl, post
 from harness.kafka import Confluent, take
-from harness.nodes import peak_megabytes
 
 KIB, MIB = 1 << 10, 1 << 20
 # What a request's framing may take of its limit.
@@ -65,7 +64,10 @@ class Capped:
 
     def post_gzip(self, table_name, body, folder):
         (folder / "body").write_bytes(gzip.compress(body.encode(), 1))
-        flags = ["--data-binary", f"@{folder}/body", "-HContent-Type: text/csv", "-HContent-Encoding: gzip"]
+        return self.post_packed(table_name, folder / "body")
+
+    def post_packed(self, table_name, file):
+        flags = ["--data-binary", f"@{file}", "-HContent-Type: text/csv", "-HContent-Encoding: gzip"]
         return curl(f"https://{self.host}:7421/v1/write/default/{table_name}", *self.curl_flags, *flags)
 
     def sql(self, statements):
@@ -133,6 +135,10 @@ def test_a_request_over_http(capped, tmp_path):
     assert capped.post_gzip("posted", text_of(600 * MIB, 600), tmp_path).refuses(413, "limit of 64 MiB")
     assert capped.rows("posted") == 3 * 64
 
+    (tmp_path / "body").write_bytes(gzip.compress(b"a,b\n1,2" + b"," * 8_000_000))
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda _: capped.post_packed("padded", tmp_path / "body").status, range(8))) == [200] * 8
+
 
 @pytest.mark.parametrize("codec", ["none", "zstd"])
 def test_a_request_over_kafka(capped, codec):
@@ -199,7 +205,7 @@ def test_statements_nesting_partitions_and_windows(capped):
     capped.runnel("write", "source", stdin="n\n1\n")
     for statement, limit, cause in [
         (lambda n: "SHOW TOPICS".ljust(n), MIB, "1 MiB"),
-        (lambda n: f"(scan all from source) -> (filter by {'(' * (n - 2)}n{')' * (n - 2)} > 0)", 100, "100"),
+        (lambda n: f"(scan all from source) -> (filter by {'(' * n}n{')' * n} > 0)", 100, "100"),
         (lambda n: f"wide := (topic partitions = {n})", 1_024, "1024"),
         (lambda n: f"hops := source -> (aggregate count(n) size = {n}s hop = 1s)", 1_000, "1000"),
         (lambda n: f"{'t' * n} := (topic partitions = 1)", 255, "255 bytes"),
@@ -230,6 +236,7 @@ def test_connections(capped):
     def connect(stack):
         """The answer to a user's first request, on a connection that stays open."""
         plain = socket.create_connection(address, PATIENCE_SECONDS)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         connection = stack.enter_context(context.wrap_socket(plain, server_hostname=capped.host))
         connection.sendall(f"POST /v1/sql HTTP/1.1\r\nHost: a\r\nAuthorization: {capped.login}\r\n\r\n".encode())
         return connection.recv(4 * KIB).decode()
@@ -248,16 +255,12 @@ def test_a_file_of_two_gigabytes_loads_in_constant_memory(capped, tmp_path):
         file.write("text,site,temp\n")
         file.writelines(line * 1_000 for _ in range(500))
         assert file.tell() > 2e9
-    with subprocess.Popen([*capped.runnel.prefix, "write", "large", file.name]) as write:
-        peak = 0
-        # What wait4 reports would count this process, of which the command starts as a copy.
-        while write.poll() is None:
-            with suppress(OSError, IndexError, subprocess.TimeoutExpired):
-                peak = peak_megabytes(write.pid)
-                write.wait(0.1)
+    # A command starts as a copy of its parent, which must therefore be smaller than this process.
+    measure = "import os, sys; print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+    peak_kibibytes = run(sys.executable, "-c", measure, *capped.runnel.prefix, "write", "large", file.name)
     os.remove(file.name)
-    assert (write.returncode, capped.rows("large")) == (0, 500_000)
-    assert 0 < peak < 100
+    assert capped.rows("large") == 500_000
+    assert int(peak_kibibytes) * KIB < 100e6
     capped.runnel("sql", "delete(large)")
 
 

@@ -207,6 +207,7 @@ mod tests {
             "nodeSelector": { "disk": "ssd" },
             "tolerations": [{ "key": "storage-only" }],
             "priorityClassName": "high",
+            "kafka": { "enabled": true },
         }));
         for value in [
             "31",
@@ -220,6 +221,8 @@ mod tests {
             "ssd",
             "storage-only",
             "high",
+            "kafka",
+            "--kafka=0.0.0.0:9092",
         ] {
             assert!(nodes.to_string().contains(&format!("{value:?}")), "{value}");
         }

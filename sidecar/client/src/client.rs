@@ -7,7 +7,7 @@ use std::{
 
 use arrow::array::RecordBatch;
 use futures::{Stream, StreamExt, TryStreamExt};
-use runnel_model::{Column, ipc, time::Precision};
+use runnel_model::{Column, Schema, ipc, time::Precision};
 use runnel_proto::{
     DeclareRequest, DescribeRequest, ExecuteRequest, Owner, ReleaseRequest, ResourceStatus,
     consumers_client::ConsumersClient, declare_request::Declaration,
@@ -17,7 +17,8 @@ use tonic::{ConnectError, Response, Status};
 use uuid::Uuid;
 
 use crate::{
-    Checkpoint, ConnectOptions, Consumer, ConsumerOptions, Error, Reason, Result, Writer,
+    Checkpoint, ConnectOptions, Consumer, ConsumerOptions, Error, Reason, Result, RowWriter,
+    Writer,
     nodes::{Nodes, Transport},
     retry::Retry,
 };
@@ -74,6 +75,15 @@ impl Client {
 
     pub fn writer(&self) -> Writer {
         self.resume_writer(Checkpoint { writer: Uuid::new_v4().as_u128(), batches: 0 })
+    }
+
+    /// For `stream`, which is `database.table`. Each row has an event time, and then these columns.
+    pub fn row_writer(
+        &self,
+        stream: &str,
+        columns: impl IntoIterator<Item = Column>,
+    ) -> Result<RowWriter> {
+        Ok(RowWriter::new(self.writer(), stream.into(), Schema::new(columns)?))
     }
 
     /// Goes on where a writer has stopped. Send again, within 7 days and exactly as they were, the batches

@@ -38,7 +38,9 @@ mod nodes;
 mod options;
 mod relay;
 mod retry;
+mod row_writer;
 mod session;
+mod value;
 mod writer;
 
 pub use arrow;
@@ -49,6 +51,8 @@ pub use message::{Gap, Message, Polled};
 pub use options::{ConnectOptions, Login, PasswordSource};
 #[doc(hidden)]
 pub use relay::Relay;
+pub use row_writer::RowWriter;
 pub use runnel_model::{Category, Column, ColumnType, Format, Password, Position};
 pub use runnel_proto::{self as proto, Reason};
+pub use value::Value;
 pub use writer::{Checkpoint, Writer};

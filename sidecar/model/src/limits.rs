@@ -35,10 +35,14 @@ pub const CONNECTIONS: usize = 2_048;
 pub const DICTIONARY_BYTES: usize = 16 << 20;
 /// The topics, partitions or groups that one Kafka request may name.
 pub const KAFKA_ITEMS: usize = 100_000;
-pub const KAFKA_SUBSCRIPTIONS: usize = 100_000;
+/// The partitions of each topic that a Kafka group has committed in, over all groups.
+pub const KAFKA_BOOKMARKS: usize = 100_000;
 pub const KAFKA_GROUP_MEMBERS: usize = 1_000;
 /// What a consumer may store beside an offset.
 pub const KAFKA_NOTE_BYTES: usize = 4 << 10;
+/// Longer notes than this share a budget, since all are kept in memory.
+pub const KAFKA_SHORT_NOTE_BYTES: usize = 128;
+pub const KAFKA_LONG_NOTES_BYTES: usize = 32 << 20;
 
 /// The years 1 to 9999, in days since 1970.
 pub const DATE_DAYS: RangeInclusive<i32> = -719_162..=2_932_896;

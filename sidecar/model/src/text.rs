@@ -62,19 +62,22 @@ pub fn parse<'a>(
 
 /// The cell's text, unless it stands for null in a column that is not text.
 pub fn value(cell: Option<&str>) -> Option<&str> {
-    cell.filter(|text| !matches!(*text, "" | "NA" | "N/A" | "null" | "NULL"))
+    cell.filter(|text| !matches!(*text, "" | "NA" | "N/A" | "n/a" | "#N/A" | "null" | "NULL"))
 }
 
-/// Like 1,5 or 1,234.5 or 1.234,5.
+/// Like 1,5 or 1,234.5 or 1.234,5 or 1 234.
 pub fn is_grouped_number(text: &str) -> bool {
-    text.contains(',')
-        && text.trim_start_matches('-').split([',', '.']).all(|part| part.parse::<u64>().is_ok())
+    let marks = [',', '.', ' ', '\u{a0}', '\u{202f}', '\''];
+    text.contains(|it| it != '.' && marks.contains(&it))
+        && text.trim_start_matches('-').split(marks).all(|part| part.parse::<u64>().is_ok())
 }
 
 pub fn grouped(text: &str) -> Invalid {
-    invalid!(
-        "{text:?} has a comma that could be decimal or mark thousands; write numbers like 1234.5, or declare the column as string"
-    )
+    let cause = match text.contains(',') {
+        true => "a comma that could be decimal or mark thousands",
+        false => "its digits in groups",
+    };
+    invalid!("{text:?} has {cause}; write numbers like 1234.5, or declare the column as string")
 }
 
 fn mismatch(text: &str, kind: ColumnType) -> Invalid {

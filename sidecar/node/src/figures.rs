@@ -76,6 +76,7 @@ impl View {
             matched_streams: self
                 .catalog
                 .streams_covered_by(topic)
+                .iter()
                 .map(|it| it.name.to_string())
                 .collect(),
             create_statement: create_topic_statement(&topic.name, topic.settings.parameters()),

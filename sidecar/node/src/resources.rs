@@ -15,7 +15,7 @@ use runnel_proto::{
 use crate::{
     Error, Node,
     access::PasswordHash,
-    catalog::{Catalog, Delivery, Draft, Feed, Owner},
+    catalog::{Catalog, Delivery, Draft, Owner},
     error::{Result, error},
     view::View,
 };
@@ -41,10 +41,11 @@ impl Node {
         if let (Some(_), Declaration::Pipeline(pipeline)) = (&refusal, declaration) {
             self.refusal_of(|draft| draft.await_columns(owner, pipeline)).await?;
         }
-        self.start_readers(&subscribed_feeds(&self.catalog.state(), owner)).await?;
+        let catalog = self.catalog.state();
+        self.start_readers(&catalog.feeds_of_all(catalog.subscriptions_of(owner))).await?;
         self.start_definitions(&before, |definition| definition.owner.as_ref() == Some(owner))
             .await?;
-        let mut status = self.recent_view().await?.status(owner);
+        let mut status = self.recent_view_for(Some(owner)).await?.status(owner);
         status.problem = refusal.map(Problem::from).or(status.problem);
         Ok(status)
     }
@@ -71,7 +72,7 @@ impl Node {
     }
 
     pub(crate) async fn release(&self, owner: &Owner, delete: bool) -> Result<()> {
-        let activities = self.activities().await?;
+        let activities = self.activities(Some(owner)).await?;
         let release = |draft: &mut Draft| {
             if let Some(topic) = draft.topic_owned_by(owner) {
                 draft.check_unsubscribed(topic, activities.groups_consuming(draft, topic))?;
@@ -95,10 +96,8 @@ impl View {
                 group.topics.iter().filter(|topic| catalog.find_topic(topic).is_none()).join(", ");
             waiting = (!missing.is_empty())
                 .then(|| error!(WaitingForTopic, "waiting for topic {missing}"));
-            let subscriptions = group.topics.iter().filter_map(|topic| {
-                let topic = catalog.find_topic(topic)?;
-                let subscription = catalog.subscriptions.of_group(topic.id, &group.name)?;
-                Some(self.subscription_figures(subscription, topic))
+            let subscriptions = catalog.subscriptions_of(owner).filter_map(|subscription| {
+                Some(self.subscription_figures(subscription, catalog.topic_of(subscription.id)?))
             });
             figures = Some(Figures::Group(GroupFigures { subscriptions: subscriptions.collect() }));
         } else if let Some(user) = catalog.users.owned_by(owner).next() {
@@ -203,17 +202,4 @@ fn delivery(group: &GroupDeclaration) -> Result<Delivery> {
             })?;
     }
     Ok(delivery)
-}
-
-/// The feeds of the subscriptions that a resource's declaration can bring about.
-fn subscribed_feeds(catalog: &Catalog, owner: &Owner) -> Vec<Feed> {
-    let of_topic = catalog
-        .topic_owned_by(owner)
-        .into_iter()
-        .flat_map(|it| catalog.subscriptions.of_topic(it.id));
-    let of_group = catalog.groups.owned_by(owner).flat_map(|group| {
-        let topics = group.topics.iter().filter_map(|topic| catalog.find_topic(topic));
-        topics.filter_map(|topic| catalog.subscriptions.of_group(topic.id, &group.name))
-    });
-    of_topic.chain(of_group).flat_map(|subscription| catalog.feeds(subscription).to_vec()).collect()
 }

@@ -41,8 +41,7 @@ impl Node {
     pub(crate) async fn start_subscriptions(&self, topic: &Label) -> Result<()> {
         let catalog = self.catalog.state();
         let subscriptions = catalog.subscriptions.of_topic(catalog.topic(topic)?.id);
-        self.start_readers(&subscriptions.flat_map(|it| catalog.feeds(it).to_vec()).collect_vec())
-            .await
+        self.start_readers(&catalog.feeds_of_all(subscriptions)).await
     }
 
     /// Starts the definitions that `is_wanted` accepts, and all that were bound after `before`, since one

@@ -20,13 +20,20 @@ pub(super) struct Token {
     /// The rows in those batches, and the input's digest after them.
     pub(super) rows: u64,
     pub(super) digest: u64,
-    /// The rows in each later batch that may have been stored, which must be sent as it was.
-    in_doubt: VecDeque<u64>,
+    /// Each later batch that may have been stored, which must be sent as it was.
+    in_doubt: VecDeque<Sent>,
     /// When the last of these was first sent.
     nanos: i64,
-    /// The input's digest after each of these that this process has sent.
+    /// How many of these this process has sent.
     #[serde(skip)]
-    sent: VecDeque<u64>,
+    sent: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Sent {
+    rows: u64,
+    /// Of the input up to its end.
+    digest: u64,
 }
 
 impl Token {
@@ -40,7 +47,7 @@ impl Token {
             digest: 0,
             in_doubt: VecDeque::new(),
             nanos,
-            sent: VecDeque::new(),
+            sent: 0,
         }
     }
 
@@ -65,7 +72,7 @@ impl Token {
 
     /// The rows before the end of what is stored, and before the end of each batch that is in doubt.
     pub(super) fn cuts(&self) -> Vec<u64> {
-        let ends = iter::once(self.rows).chain(self.in_doubt.iter().copied()).scan(
+        let ends = iter::once(self.rows).chain(self.in_doubt.iter().map(|it| it.rows)).scan(
             0,
             |end: &mut u64, rows| {
                 *end = end.saturating_add(rows);
@@ -81,27 +88,44 @@ impl Token {
 
     /// Of this process's batches, once the writer has reached `checkpoint`.
     pub(super) fn unanswered(&self, checkpoint: Checkpoint) -> usize {
-        self.sent.len() - (checkpoint.batches - self.batches) as usize
+        self.sent - (checkpoint.batches - self.batches) as usize
     }
 
-    pub(super) fn note_sending(&mut self, rows: u64, digest: u64) {
-        match self.in_doubt.get_mut(self.sent.len()) {
-            Some(earlier) => *earlier = rows,
+    /// Whether an earlier process has sent the next batch too.
+    pub(super) fn is_repeating(&self) -> bool {
+        self.sent < self.in_doubt.len()
+    }
+
+    /// Says whether the batch may be sent, which it may not in place of a different one.
+    pub(super) fn note_sending(&mut self, rows: u64, digest: u64) -> bool {
+        if !self.is_repeating() {
+            self.in_doubt.push_back(Sent { rows, digest });
             // The oldest is then minutes older at the most, which the nodes' margin past the 7 days covers.
-            None => {
-                self.in_doubt.push_back(rows);
-                self.nanos = time::now();
-            }
+            self.nanos = time::now();
         }
-        self.sent.push_back(digest);
+        let is_same = self.in_doubt[self.sent] == Sent { rows, digest };
+        self.sent += usize::from(is_same);
+        is_same
     }
 
     pub(super) fn advance(&mut self, checkpoint: Checkpoint) {
         while self.batches < checkpoint.batches
-            && let Some((rows, digest)) = self.in_doubt.pop_front().zip(self.sent.pop_front())
+            && let Some(Sent { rows, digest }) = self.in_doubt.pop_front()
         {
             (self.batches, self.rows, self.digest) = (self.batches + 1, self.rows + rows, digest);
+            self.sent -= 1;
         }
+    }
+
+    /// Once nothing is in doubt, moves past the numbers that an earlier use of this token may have given
+    /// to other batches. The cluster would drop new ones as repeats of those.
+    pub(super) fn skip_used_numbers(&mut self) {
+        self.batches = self.batches.max((time::now() / 1_000).cast_unsigned());
+    }
+
+    /// Nothing of an invalid batch is stored, nor of any after it, so their rows may be mended.
+    pub(super) fn note_refusal(&mut self) {
+        self.in_doubt.clear();
     }
 }
 
@@ -138,16 +162,16 @@ mod tests {
         let (stream, at) =
             ("db.rows".parse().unwrap(), |batches| Checkpoint { writer: 7, batches });
         let mut token = Token::new(&stream, at(0));
-        [10, 20, 30, 40].into_iter().for_each(|rows| token.note_sending(rows, rows));
+        [10, 20, 30, 40].into_iter().for_each(|rows| assert!(token.note_sending(rows, rows)));
         token.advance(at(1));
 
         let mut token: Token = token.to_string().parse().unwrap();
         assert_eq!((token.cuts(), token.digest), (vec![10, 30, 60, 100], 10));
-        token.note_sending(20, 99);
+        assert!(!token.note_sending(20, 99) && token.note_sending(20, 20));
         token.advance(at(2));
         assert_eq!(
             (token.cuts(), token.digest, token.checkpoint()),
-            (vec![30, 60, 100], 99, at(2))
+            (vec![30, 60, 100], 20, at(2))
         );
         assert!(token.check(&"db.other".parse().unwrap()).is_err());
     }

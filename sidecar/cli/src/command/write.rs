@@ -2,7 +2,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use runnel_client::{Description, Writer};
+use runnel_client::{Client, Description, Reason, Writer};
 use runnel_formats::read::{Roles, Target, Typist};
 use runnel_model::{Name, StreamName};
 use tokio::time::timeout;
@@ -17,6 +17,7 @@ use crate::{
 const EARLY_BATCHES: usize = 8;
 /// For the answers that are on their way when it is interrupted.
 const LAST_WAIT: Duration = Duration::from_secs(1);
+const DIFFERS: &str = "the input's first rows are not those that the --resume token was made for";
 
 #[derive(Args)]
 #[command(after_help = "Exits with 0 only when every row is stored.
@@ -43,7 +44,7 @@ pub(crate) struct Write {
     /// What separates CSV cells: one character, or "tab" [default: whichever of , ; tab | fits]
     #[arg(long, value_name = "C", value_parser = delimiter)]
     delimiter: Option<u8>,
-    /// Go on with the same input where a write that failed has stopped. That write has printed the token
+    /// Go on with the same input where a write that failed has stopped. That write has printed the token, which is for one use
     #[arg(long, value_name = "TOKEN")]
     resume: Option<Token>,
 }
@@ -72,7 +73,7 @@ impl Write {
         let mut load = Load { input, typist, writer, token, stream };
 
         let outcome = tokio::select! {
-            outcome = load.run() => outcome,
+            outcome = load.run(&client) => outcome,
             () = stop_signal()? => {
                 let _ = timeout(LAST_WAIT, load.writer.flush()).await;
                 Err(anyhow!("interrupted"))
@@ -104,46 +105,64 @@ struct Load {
 }
 
 impl Load {
-    async fn run(&mut self) -> Result<()> {
-        self.pass_over_stored().await?;
-        let sent = self.send_all().await;
+    async fn run(&mut self, client: &Client) -> Result<()> {
+        if !self.token.is_at_start() {
+            self.pass_over_stored().await?;
+            self.repeat_those_in_doubt().await?;
+            self.token.skip_used_numbers();
+            self.writer = client.resume_writer(self.token.checkpoint());
+        }
+        let sent = self.send_rest().await;
         // Even after a fault in the input, what was sent before it should be known to be stored.
-        self.writer.flush().await.map_err(anyhow::Error::from).and(sent)
+        let flushed = self.writer.flush().await;
+        self.token.advance(self.writer.checkpoint());
+        if flushed.as_ref().is_err_and(|error| error.reason() == Reason::Invalid) {
+            self.token.note_refusal();
+        }
+        flushed.map_err(anyhow::Error::from).and(sent)
     }
 
     async fn pass_over_stored(&mut self) -> Result<()> {
         let (mut rows, mut digest) = (0, 0);
-        let differs = || {
-            format!(
-                "the input's first {} rows are not those that the --resume token was made for",
-                self.token.rows
-            )
-        };
         while rows < self.token.rows {
-            let piece = self.input.next(|| false).await?.with_context(differs)?;
+            let piece = self.input.next(|| false).await?.context(DIFFERS)?;
             (rows, digest) = (rows + piece.row_count, piece.digest);
         }
-        ensure!((rows, digest) == (self.token.rows, self.token.digest), differs());
+        ensure!((rows, digest) == (self.token.rows, self.token.digest), DIFFERS);
         Ok(())
     }
 
-    async fn send_all(&mut self) -> Result<()> {
-        let Self { input, typist, writer, token, stream } = self;
-        loop {
-            let piece = tokio::select! {
-                piece = input.next(|| token.unanswered(writer.checkpoint()) < EARLY_BATCHES) => piece?,
-                failure = writer.failed() => return Err(failure.into()),
-            };
-            let Some(Piece { rows, row_count, digest }) = piece else { return Ok(()) };
-            let remark = |remark| input.progress.suspend(|| note(remark));
-            let batch = match rows {
-                Rows::Text(chunk) => typist.batch(&chunk, &remark)?,
-                Rows::Typed(batch) => typist.cast(&batch, &remark)?,
-            };
-            token.advance(writer.checkpoint());
-            token.note_sending(row_count, digest);
-            writer.send(stream, &batch).await?;
+    async fn repeat_those_in_doubt(&mut self) -> Result<()> {
+        while self.token.is_repeating() {
+            ensure!(self.send_next().await?, DIFFERS);
         }
+        self.writer.flush().await?;
+        self.token.advance(self.writer.checkpoint());
+        Ok(())
+    }
+
+    async fn send_rest(&mut self) -> Result<()> {
+        while self.send_next().await? {}
+        Ok(())
+    }
+
+    /// Says whether there was a next piece.
+    async fn send_next(&mut self) -> Result<bool> {
+        let Self { input, typist, writer, token, stream } = self;
+        let piece = tokio::select! {
+            piece = input.next(|| token.unanswered(writer.checkpoint()) < EARLY_BATCHES) => piece?,
+            failure = writer.failed() => return Err(failure.into()),
+        };
+        let Some(Piece { rows, row_count, digest }) = piece else { return Ok(false) };
+        let remark = |remark| input.progress.suspend(|| note(remark));
+        let batch = match rows {
+            Rows::Text(chunk) => typist.batch(&chunk, &remark)?,
+            Rows::Typed(batch) => typist.cast(&batch, &remark)?,
+        };
+        token.advance(writer.checkpoint());
+        ensure!(token.note_sending(row_count, digest), DIFFERS);
+        writer.send(stream, &batch).await?;
+        Ok(true)
     }
 }
 

@@ -7,13 +7,15 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::ProgressBar;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::{
+    arrow::arrow_reader::ParquetRecordBatchReaderBuilder, file::metadata::RowGroupMetaData,
+};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Piece, Rows, Sender};
 
 const PIECE_BYTES: i64 = 1 << 20;
-/// Few, since a dictionary hides how large they are.
+/// Few, since in an older file a dictionary hides how large they are.
 const PIECE_ROWS: i64 = 4_096;
 
 /// `start` has been read from `file` already.
@@ -31,10 +33,7 @@ pub(super) fn read(
     let file_bytes = file.metadata()?.len();
     let reader = ParquetRecordBatchReaderBuilder::try_new(file).map_err(unreadable)?;
     let groups = reader.metadata().row_groups();
-    let row_bytes = groups
-        .iter()
-        .map(|group| group.total_byte_size() / group.num_rows().max(1))
-        .fold(1, i64::max);
+    let row_bytes = groups.iter().map(row_bytes).fold(1, i64::max);
     let (all_rows, mut rows) = (reader.metadata().file_metadata().num_rows().max(1) as f64, 0);
     // The size and the statistics stand for the values.
     let digest = groups.iter().fold(file_bytes, |digest, group| {
@@ -64,6 +63,13 @@ pub(super) fn read(
             .context("the writer has stopped")?;
     }
     Ok(())
+}
+
+fn row_bytes(group: &RowGroupMetaData) -> i64 {
+    let columns = group.columns().iter();
+    let bytes = columns
+        .map(|it| it.uncompressed_size().max(it.unencoded_byte_array_data_bytes().unwrap_or(0)));
+    bytes.fold(0, i64::saturating_add) / group.num_rows().max(1)
 }
 
 /// What describes the rows comes after them.

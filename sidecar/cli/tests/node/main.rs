@@ -25,6 +25,7 @@ mod resuming;
 mod retention;
 mod secured;
 mod seeks;
+mod single_rows;
 mod sql;
 mod support;
 mod tables;

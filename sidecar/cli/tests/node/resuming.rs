@@ -21,15 +21,18 @@ fn a_mended_file_goes_on_where_it_failed_and_another_is_refused() {
     let node = TestNode::with_stream(3);
     let file = |last: &str| format!("device,n\n{}{last}\n", lines(0..20_000));
     let failed = node.run(&["write", "db.rows"], file("a,many"));
-    let resume = |stream, input| node.run(&["write", stream, "--resume", token_in(&failed.stderr)], input);
+    let resume =
+        |stream, input| node.run(&["write", stream, "--resume", token_in(&failed.stderr)], input);
 
     resume("db.other", file("a,20000")).fails_with("token is not for db.other");
     resume("db.rows", file("a,20000").replacen("d1,1\n", "d1,2\n", 1)).fails_with("are not those");
     resume("db.rows", "device,n\nd0,0\n".into()).fails_with("are not those");
-    for _ in 0..2 {
-        resume("db.rows", file("a,20000")).rows();
-        assert_eq!(sorted(node.stored()), sorted(0..=20_000));
-    }
+    resume("db.rows", file("a,20000")).rows();
+    assert_eq!(sorted(node.stored()), sorted(0..=20_000));
+
+    // A second use of the token must not be taken for a repeat of the first.
+    resume("db.rows", file("a,20000\na,20001")).rows();
+    assert!(node.stored().contains(&20_001));
 }
 
 #[test]
@@ -54,6 +57,8 @@ fn batches_that_were_stored_but_never_answered_are_not_stored_again() {
     assert!(stderr.contains("interrupted\nthe first 10 rows were written"), "{stderr}");
 
     let whole = format!("device,n\n{}", lines(0..70_000));
-    node.run(&["write", "db.rows", "--resume", token_in(&stderr)], whole).rows();
+    let resume = |input| node.run(&["write", "db.rows", "--resume", token_in(&stderr)], input);
+    resume(whole.replacen(",11\n", ",-1\n", 1)).fails_with("are not those");
+    resume(whole).rows();
     assert_eq!(sorted(node.stored()), sorted(0..70_000));
 }

@@ -54,6 +54,26 @@ async fn an_empty_snapshot_ends() {
 }
 
 #[tokio::test]
+async fn passing_over_whole_spans_of_other_times_misses_no_row_that_came_out_of_order() {
+    let node = TestNode::with_stream(1);
+    let late = [500, 505];
+    node.write((0..1_000).map(|n| {
+        numbers([if n == 127 {
+            late[0]
+        } else if n == 896 {
+            late[1]
+        } else {
+            n
+        }])
+    }))
+    .await;
+    node.sql("CREATE TOPIC few WITH ('start-time' = '500', 'end-time' = '505')");
+    let mut consumer = node.consumer("g", "few").await;
+    assert_eq!(numbers_in(&drain(&mut consumer).await), [500, 500, 501, 502, 503, 504, 505, 505]);
+    assert_eq!(node.subscription("g")["State"], "Completed");
+}
+
+#[tokio::test]
 async fn filters_pick_streams_columns_and_times() {
     let node = TestNode::with_stream(1);
     node.write(tens(10)).await;

@@ -1,114 +1,55 @@
 //! CSV and its relatives.
 
-use std::{borrow::Cow, io::Read, iter, sync::Arc};
+use std::{borrow::Cow, io::BufReader, iter, sync::Arc};
 
-use csv::{ByteRecord, ReaderBuilder, Terminator};
 use itertools::Itertools;
-use runnel_model::{Invalid, Name, invalid, limits, time};
+use runnel_model::{Invalid, Name, invalid, time};
 
-use super::{Cell, Record, Remark, Source};
+use super::{
+    Cell, Emit, Record, Remark, Source,
+    split::{Split, Splitter},
+};
 
 const SAMPLE_RECORDS: usize = 20;
-/// Put after the input as a last line. The parser lets the end close a quote, and then this is in a cell.
-const END: &[u8] = b"\n\0end\0";
 
 pub(super) fn parse(
-    source: Source<impl Read>,
+    source: Source<'_>,
     delimiter: Option<u8>,
     remark: Remark<'_>,
-    mut emit: impl FnMut(Record<'_>) -> Result<(), Invalid>,
+    emit: Emit<'_>,
 ) -> Result<(), Invalid> {
     let delimiter = delimiter.unwrap_or_else(|| find_delimiter(source.sample()));
-    let place = source.place.clone();
-    let mut reader = reader(delimiter).from_reader(source.chain(END));
-    let (mut record, mut rows) =
-        (ByteRecord::new(), Rows { names: None, leading: Vec::new(), remark });
-    let unreadable = |cause| invalid!("cannot read line {}: {cause}", place.record_line());
-    while reader.read_byte_record(&mut record).map_err(unreadable)?
-        && record.as_slice() != &END[1..]
-    {
-        let inner_lines = record.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
-        let after = reader.position().line() - inner_lines;
-        if record.as_slice().ends_with(END) {
-            return Err(invalid!(
-                "line {after}, column {}: the quote is never closed",
-                record.len()
-            ));
-        }
-        let line = after - 1;
-        place.end_record(line + inner_lines);
-        rows.take(line, cells(&record, delimiter, line)?, &mut emit)?;
+    let (place, mut splitter) =
+        (source.place.clone(), Splitter::new(BufReader::new(source), delimiter));
+    let mut rows = Rows { names: None, leading: Vec::new(), bare_header: None, remark };
+    while let Some(Split { first_line, last_line, cells }) = splitter.next_record()? {
+        place.end_record(last_line);
+        rows.take(first_line, cells, emit)?;
     }
-    rows.release_leading(&mut emit)
+    rows.release_leading(emit)?;
+    rows.bare_header.map_or(Ok(()), |line| {
+        Err(invalid!("line {line} has more cells than the lines above, and no row follows it; quote a cell that holds the delimiter"))
+    })
 }
 
-/// The delimiter that cuts the most lines of `sample` into the same number of cells, and failing
-/// that into the most cells. Excel's first line `sep=;` overrules that.
+/// The delimiter that cuts the most lines of `sample` into the same number of cells. Excel's first
+/// line `sep=;` overrules that.
 fn find_delimiter(sample: &[u8]) -> u8 {
     if let [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] = sample {
         return *delimiter;
     }
-    let fit = |delimiter: &u8| {
-        let records = reader(*delimiter).from_reader(sample).into_byte_records();
-        let widths = records
-            .flatten()
-            .take(SAMPLE_RECORDS)
-            .map(|record| record.len())
-            .filter(|width| *width > 1);
-        widths.counts().into_iter().map(|(width, lines)| (lines, width)).max()
+    let fit = |&delimiter: &u8| {
+        let mut splitter = Splitter::new(sample, delimiter);
+        let widths = iter::from_fn(|| Some(splitter.next_record().ok()??.cells.len()));
+        let widths = widths.filter(|width| *width > 1).take(SAMPLE_RECORDS).counts();
+        // Text and numbers often have commas, so another that fits every line as well is the likelier.
+        widths
+            .into_iter()
+            .map(|(width, lines)| (lines, lines > 1 && delimiter != b',', width))
+            .max()
     };
     // Of equals, the last wins.
     b"|\t;,".iter().copied().max_by_key(fit).unwrap_or(b',')
-}
-
-/// A carriage return is trimmed like a space. As a terminator, it would spoil the count of lines.
-fn reader(delimiter: u8) -> ReaderBuilder {
-    let mut builder = ReaderBuilder::new();
-    builder
-        .delimiter(delimiter)
-        .terminator(Terminator::Any(b'\n'))
-        .has_headers(false)
-        .flexible(true);
-    builder
-}
-
-fn cells(record: &ByteRecord, delimiter: u8, line: u64) -> Result<Vec<Cow<'_, str>>, Invalid> {
-    let mut fields = record.iter().zip(1..).map(|(field, column)| {
-        str::from_utf8(field).map_err(|_| {
-            invalid!("line {line}, column {column} is not UTF-8; save the file as UTF-8")
-        })
-    });
-    let mut cells = Vec::new();
-    while let Some(field) = fields.next().transpose()? {
-        if cells.len() > 2 * limits::COLUMNS && field.trim().is_empty() {
-            continue;
-        } else if cells.len() > 2 * limits::COLUMNS {
-            return Err(invalid!("line {line} is over the limit of {} columns", limits::COLUMNS));
-        }
-        let Some(opened) =
-            field.strip_prefix([' ', '\t']).and_then(|it| it.trim_start().strip_prefix('"'))
-        else {
-            cells.push(field.trim().into());
-            continue;
-        };
-        // To the parser, a quote after a space is text, so it has cut this cell at each delimiter.
-        let (mut text, mut quotes) = (opened.to_owned(), opened.matches('"').count());
-        while quotes % 2 == 0
-            && let Some(more) = fields.next().transpose()?
-        {
-            text.extend(iter::once(char::from(delimiter)).chain(more.chars()));
-            quotes += more.matches('"').count();
-        }
-        let inside =
-            text.trim_end().strip_suffix('"').filter(|_| quotes % 2 == 1).ok_or_else(|| {
-                invalid!(
-                    "line {line}, column {}: the quote does not close at the cell's end",
-                    cells.len() + 1
-                )
-            })?;
-        cells.push(inside.trim().replace("\"\"", "\"").into());
-    }
-    Ok(cells)
 }
 
 /// Tells titles, the header and data apart.
@@ -116,10 +57,10 @@ struct Rows<'a> {
     names: Option<Arc<[Name]>>,
     /// Lines of one cell. Above a line of several they are a title, and otherwise the file has one column.
     leading: Vec<(u64, Vec<Cow<'static, str>>)>,
+    /// The line of a header that has titles and no row yet, and so may be a row of one column.
+    bare_header: Option<u64>,
     remark: Remark<'a>,
 }
-
-type Emit<'a> = &'a mut dyn FnMut(Record<'_>) -> Result<(), Invalid>;
 
 impl Rows<'_> {
     fn take(&mut self, line: u64, cells: Vec<Cow<'_, str>>, emit: Emit<'_>) -> Result<(), Invalid> {
@@ -127,15 +68,17 @@ impl Rows<'_> {
         if filled == 0 {
             return Ok(());
         }
-        if self.names.is_none() && filled == 1 {
+        let names_only_the_second = cells.len() == 2 && cells[0].is_empty();
+        if self.names.is_none() && filled == 1 && !names_only_the_second {
+            let is_data = !self.leading.is_empty() && cells[0].parse::<f64>().is_ok();
             self.leading
                 .push((line, cells.into_iter().map(|cell| cell.into_owned().into()).collect()));
-            return if self.leading.len() < SAMPLE_RECORDS {
-                Ok(())
-            } else {
-                self.release_leading(emit)
+            return match is_data || self.leading.len() == SAMPLE_RECORDS {
+                true => self.release_leading(emit),
+                false => Ok(()),
             };
         }
+        self.bare_header = (self.leading.len() > 1).then_some(line);
         for (title, _) in self.leading.drain(..) {
             (self.remark)(format!("line {title} is taken for a title"));
         }
@@ -187,7 +130,7 @@ fn header(line: u64, cells: &[Cow<'_, str>]) -> Result<Arc<[Name]>, Invalid> {
     };
     if let Some(value) = cells.iter().find(is_value) {
         return Err(invalid!(
-            "line {line} holds {value:?}, so it looks like data; the first line must name the columns"
+            "line {line} holds {value:?}, so it looks like data; the first line must name the columns, with no name that is a number or a time"
         ));
     }
     let width = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);

@@ -46,7 +46,9 @@ fn stray_among_numbers(cells: &StringArray) -> Option<Fault> {
     let values = cells.iter().enumerate().filter_map(|(row, cell)| Some((row, text::value(cell)?)));
     let (numbers, others): (Vec<_>, Vec<_>) = values.partition(|(_, text)| is_number(text));
     let &(row, first) = others.first()?;
-    if others.iter().all(|(_, text)| is_grouped_number(text)) {
+    // Groups of digits and nothing else are as likely to be telephone numbers.
+    let are_amounts = !numbers.is_empty() || others.iter().any(|(_, text)| text.contains(','));
+    if are_amounts && others.iter().all(|(_, text)| is_grouped_number(text)) {
         return Some((row, grouped(first)));
     }
     let has_codes = others.iter().any(|(_, text)| text.parse::<f64>().is_ok());
@@ -55,9 +57,23 @@ fn stray_among_numbers(cells: &StringArray) -> Option<Fault> {
     })
 }
 
-/// Digits with a leading zero are a code, like 007, and not a number.
+/// The first code in a column that its earlier values have made one of numbers.
+pub(super) fn late_code(cells: &StringArray) -> Option<Fault> {
+    let row = cells.iter().position(|cell| cell.is_some_and(is_code))?;
+    Some((
+        row,
+        invalid!(
+            "{:?} has a leading zero, which a number would lose, but the values before it have made this a column of numbers; declare it as string in a new stream",
+            cells.value(row)
+        ),
+    ))
+}
+
+/// Digits with a leading zero, like 007.
+fn is_code(text: &str) -> bool {
+    matches!(text.trim_start_matches(['-', '+']).as_bytes(), [b'0', b'0'..=b'9', ..])
+}
+
 fn is_number(text: &str) -> bool {
-    let has_leading_zero =
-        matches!(text.trim_start_matches(['-', '+']).as_bytes(), [b'0', b'0'..=b'9', ..]);
-    !has_leading_zero && text.parse::<f64>().is_ok()
+    !is_code(text) && text.parse::<f64>().is_ok()
 }

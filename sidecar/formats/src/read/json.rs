@@ -1,6 +1,6 @@
 //! JSON objects: one after another, as in JSON Lines, or in an array.
 
-use std::{fmt, io::Read, rc::Rc, sync::Arc};
+use std::{fmt, rc::Rc, sync::Arc};
 
 use runnel_model::{Invalid, Name, invalid, limits};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -9,7 +9,7 @@ use serde_json::{error::Category, value::RawValue};
 use super::{Cell, Record, Source, source::Place};
 
 pub(super) fn parse(
-    source: Source<impl Read>,
+    source: Source<'_>,
     emit: impl FnMut(Record<'_>) -> Result<(), Invalid>,
 ) -> Result<(), Invalid> {
     let place = source.place.clone();

@@ -9,6 +9,7 @@ mod delimited;
 mod guess;
 mod json;
 mod source;
+mod split;
 #[cfg(test)]
 mod tests;
 mod typist;
@@ -32,6 +33,8 @@ pub enum Format {
     /// Objects one after another, or an array of them.
     Json,
 }
+
+type Emit<'a> = &'a mut dyn FnMut(Record<'_>) -> Result<(), Invalid>;
 
 pub struct Record<'a> {
     line: u64,
@@ -59,10 +62,20 @@ impl Cell<'_> {
 
 /// Hands each record to `emit` as soon as it has arrived. Without a `format`, the first bytes decide.
 pub fn parse(
-    input: impl Read,
+    mut input: impl Read,
     format: Option<Format>,
     remark: Remark<'_>,
-    emit: impl FnMut(Record<'_>) -> Result<(), Invalid>,
+    mut emit: impl FnMut(Record<'_>) -> Result<(), Invalid>,
+) -> Result<(), Invalid> {
+    parse_erased(&mut input, format, remark, &mut emit)
+}
+
+/// Not generic, so that the parsers are compiled once, and here.
+fn parse_erased(
+    input: &mut dyn Read,
+    format: Option<Format>,
+    remark: Remark<'_>,
+    emit: Emit<'_>,
 ) -> Result<(), Invalid> {
     let source = Source::open(input).map_err(|cause| invalid!("cannot read the input: {cause}"))?;
     let sample = source.sample().trim_ascii_start();
@@ -71,6 +84,8 @@ pub fn parse(
     }
     let is_json = match sample {
         [b'[', rest @ ..] => matches!(rest.trim_ascii_start(), [] | [b'{' | b']', ..]),
+        // Read as CSV, JSON under a comment would be refused for its quotes, and not for the comment.
+        [b'#' | b'/' | b'`', rest @ ..] => rest.windows(3).any(|it| it == b"\n{\""),
         _ => sample.starts_with(b"{"),
     };
     match format.unwrap_or(if is_json { Format::Json } else { Format::Csv(None) }) {

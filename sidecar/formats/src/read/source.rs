@@ -8,13 +8,14 @@ use std::{
 
 use runnel_model::limits;
 
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const SAMPLE_BYTES: usize = 64 << 10;
 /// Room for the largest row in Base64, or with some of it escaped.
 const RECORD_BYTES: usize = 2 * limits::ROW_BYTES;
 
 /// Has no byte-order mark, and ends its lines with a line feed.
-pub(super) struct Source<R> {
-    bytes: Chain<Cursor<Vec<u8>>, BufReader<R>>,
+pub(super) struct Source<'a> {
+    bytes: Chain<Cursor<Vec<u8>>, BufReader<&'a mut dyn Read>>,
     ends_lines_with_return: bool,
     pub(super) place: Rc<Place>,
 }
@@ -44,13 +45,24 @@ impl Place {
     }
 }
 
-impl<R: Read> Source<R> {
-    pub(super) fn open(input: R) -> io::Result<Self> {
+impl<'a> Source<'a> {
+    pub(super) fn open(input: &'a mut dyn Read) -> io::Result<Self> {
         let (mut rest, mut sample) = (BufReader::with_capacity(SAMPLE_BYTES, input), Vec::new());
-        rest.by_ref().take(SAMPLE_BYTES as u64).read_until(b'\n', &mut sample)?;
+        let (mut start, mut filled_lines) = (rest.by_ref().take(SAMPLE_BYTES as u64), 0);
+        // The first may be a title, unless it is JSON, whose first row must not wait for the second.
+        while filled_lines < 2
+            && let length @ 1.. = start.read_until(b'\n', &mut sample)?
+        {
+            let line = &sample[sample.len() - length..];
+            filled_lines += match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii() {
+                [] => 0,
+                [b'{' | b'[', ..] => 2,
+                _ => 1,
+            };
+        }
         sample.extend(rest.buffer());
         rest.consume(rest.buffer().len());
-        let mut sample = sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&sample).to_vec();
+        let mut sample = sample.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&sample).to_vec();
         let count = |wanted: u8| sample.iter().filter(|byte| **byte == wanted).count();
         let ends_lines_with_return =
             count(b'\r') > 0 && (count(b'\n') == 0 || count(b'\r') > 2 * count(b'\n') + 1);
@@ -64,13 +76,13 @@ impl<R: Read> Source<R> {
         })
     }
 
-    /// The first line, and whatever more had already arrived.
+    /// The first lines, and whatever more had already arrived.
     pub(super) fn sample(&self) -> &[u8] {
         self.bytes.get_ref().0.get_ref()
     }
 }
 
-impl<R: Read> Read for Source<R> {
+impl Read for Source<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Place { line_feeds, record_bytes, .. } = &*self.place;
         if record_bytes.get() > RECORD_BYTES {
@@ -83,8 +95,7 @@ impl<R: Read> Read for Source<R> {
         if self.ends_lines_with_return {
             feed_lines(read);
         }
-        line_feeds
-            .update(|before| before + read.iter().filter(|byte| **byte == b'\n').count() as u64);
+        line_feeds.update(|before| before + memchr::memchr_iter(b'\n', read).count() as u64);
         record_bytes.update(|before| before + count);
         Ok(count)
     }

@@ -20,6 +20,8 @@ fn each_way_of_saving_gives_the_same_rows() {
         "site,temp\r\n\"a, \"\"b\"\"\",\"20.5\"\r\n\r\nc,\r\n",
         "site, temp\n \"a, \"\"b\"\"\" , \"20.5\"\nc, \n",
         "sep=;\nsite;temp\n\"a, \"\"b\"\"\";20.5\nc;\n",
+        "site,temp\n\"a, \"\"b\"\"\",20.5\nc,n/a\n",
+        "site,temp\n\"a, \"\"b\"\"\",20.5\nc,#N/A\n",
         "site,temp\n\"a, \"\"b\"\"\",20.5\n\u{feff}Site,Temp\nc,\n",
         "[\n  {\n    \"site\": \"a, \\\"b\\\"\",\n    \"temp\": 20.5\n  },\n  {\"site\": \"c\"}\n]\n",
         "{\n \"site\": \"a, \\\"b\\\"\",\n \"temp\": 20.5\n}{\"temp\": \"NA\", \"site\": \"c\"}",
@@ -34,7 +36,14 @@ fn a_fault_has_the_line_that_an_editor_shows() {
         for (input, message) in [
             ("a,n\n\n\"x\ny\",1\n\nz,2\nz,?\n", "line 7, column \"n\""),
             ("n,a\n1,x\n2,\"y\n3,z\n", "line 3, column 2: the quote is never closed"),
-            ("n,a\n1, \"x\n", "line 2, column 2: the quote does not close"),
+            ("n,a\n1, \"x\n", "line 2, column 2: the quote is never closed"),
+            ("a\tb\n1\t\"big\n2\t\"small\n", "line 2, column 2: the quote does not close"),
+            ("name\nann\nbob\nsmith, jo\n", "line 4 has more cells than the lines above"),
+            (",name\nr1,x\nr2,y\n", "line 1, column 1 has no name"),
+            (
+                "site;Temp, C;Wet, %\na;20,5;1,5\n",
+                "line 2, column \"temp, c\": \"20,5\" has a comma",
+            ),
             ("2024-03-01,a\n2024-03-02,b\n", "line 1 holds \"2024-03-01\", so it looks like data"),
             (",a,b\n0,x,y\n", "index=False"),
             ("{\"n\":1}\n\n{\"n\":2,\"n\":3}\n", "line 3: column \"n\" appears twice"),
@@ -46,6 +55,48 @@ fn a_fault_has_the_line_that_an_editor_shows() {
             let error = read(input.replace('\n', ending)).unwrap_err();
             assert!(error.contains(message), "{input:?} with {ending:?}: {error}");
         }
+    }
+}
+
+#[test]
+fn digits_in_groups_are_refused_among_numbers_and_are_otherwise_text() {
+    for input in ["n;a\n1 021,5;x\n", "n\n1\u{a0}200\n7\n", "n\n1'200.5\n7\n"] {
+        assert!(read(input).unwrap_err().contains("write numbers like 1234.5"), "{input:?}");
+    }
+    assert_eq!(read("phone\n555 0100\n").unwrap(), "{\"phone\":\"555 0100\"}\n");
+}
+
+#[test]
+fn json_under_a_comment_is_refused_as_json() {
+    let error = parse(&b"// rows\n{\"n\":1}\n"[..], None, &drop, |_| Ok(())).unwrap_err();
+    assert!(error.0.starts_with("line 1, column 1: bad JSON"), "{error}");
+}
+
+#[test]
+fn quotes_that_are_text_stay() {
+    let rows = read("a,b\n\"Hi\" he said,\" \"\"hi\"\"\"\n").unwrap();
+    assert_eq!(rows.trim(), r#"{"a":"\"Hi\" he said","b":"\"hi\""}"#);
+}
+
+#[test]
+fn a_code_in_a_later_chunk_is_not_made_a_number() {
+    let error = read(format!("zip\n{}01234\n", "90210\n".repeat(9_000))).unwrap_err();
+    assert!(error.starts_with(r#"line 9002, column "zip": "01234" has a leading zero"#), "{error}");
+}
+
+#[test]
+fn what_arrives_before_the_header_does_not_decide_the_format() {
+    for [first, rest] in
+        [["\n", "a;b\n1;2\n"], ["Title\n", "a;b\n1;2\n"], ["\r\n", "{\"a\":1,\"b\":2}"]]
+    {
+        let mut widths = Vec::new();
+        let input = first.as_bytes().chain(rest.as_bytes());
+        parse(input, None, &drop, |record| {
+            widths.push(record.cells.len());
+            Ok(())
+        })
+        .unwrap();
+        assert_eq!(widths, [2], "{first:?}");
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Roles {
 
 pub struct Typist {
     known: HashMap<Name, Column>,
+    /// Those that this input has made columns of numbers.
+    guessed_numbers: HashSet<Name>,
     /// Set if the stream may have other columns than these.
     certain: Option<HashSet<Name>>,
     precision: Precision,
@@ -52,7 +54,7 @@ impl Typist {
     pub fn new(Target { columns, precision, may_be_outdated }: Target, roles: Roles) -> Self {
         let certain = may_be_outdated.then(|| columns.iter().map(|it| it.name.clone()).collect());
         let known = columns.into_iter().map(|column| (column.name.clone(), column)).collect();
-        Self { known, certain, precision, roles, is_first: true }
+        Self { known, guessed_numbers: HashSet::new(), certain, precision, roles, is_first: true }
     }
 
     pub fn batch(&mut self, chunk: &Chunk, remark: Remark<'_>) -> Result<RecordBatch, Invalid> {
@@ -70,6 +72,11 @@ impl Typist {
                 is_first.then(|| self.doubt_unit(cells, remark));
                 event_time()?
             } else if let Some(column) = self.known.get(name) {
+                if self.guessed_numbers.contains(name)
+                    && let Some(fault) = guess::late_code(cells)
+                {
+                    return Err(locate(fault));
+                }
                 column.clone()
             } else {
                 let (kind, category) = match self.roles.tags.contains(name) {
@@ -97,6 +104,8 @@ impl Typist {
             let doubt = if self.certain.is_some() { ", unless the stream has them" } else { "" };
             remark(format!("new columns{doubt}: {}", described.format(", ")));
         }
+        let numbers = added.iter().filter(|it| it.kind.is_number() && self.certain.is_none());
+        self.guessed_numbers.extend(numbers.map(|it| it.name.clone()));
         self.known.extend(added.into_iter().map(|column| (column.name.clone(), column)));
         let batch = assemble(written, chunk.row_count())?;
         check_last_row(&batch, chunk).map(|()| batch)
@@ -175,13 +184,16 @@ impl Typist {
         }
     }
 
-    /// Ten digits are a time of today in seconds, and one in January 1970 in any precision.
+    /// Eight digits are a date, and ten a time in seconds. In any precision, both are in January 1970.
     fn doubt_unit(&self, times: &StringArray, remark: Remark<'_>) {
-        if let Some(time) =
-            times.iter().flatten().next().filter(|it| it.len() == 10 && it.parse::<u64>().is_ok())
+        if let Some(time) = times
+            .iter()
+            .flatten()
+            .next()
+            .filter(|it| matches!(it.len(), 8 | 10) && it.parse::<u64>().is_ok())
         {
             remark(format!(
-                "warning: the time {time} is read in {}, and so is in 1970; is it in seconds?",
+                "warning: the time {time} is read in {}, and so is in 1970; is it a date, or in seconds?",
                 self.precision
             ));
         }

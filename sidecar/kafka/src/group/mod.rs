@@ -22,6 +22,8 @@ use serde::{Deserialize, Serialize};
 
 /// Lets consumers that start together share one rebalance.
 const GATHERING: Duration = Duration::from_millis(300);
+/// Clients know a handful, and finding a common one takes the square of their number.
+const MOST_PROTOCOLS: usize = 16;
 
 pub type Outcome<T> = Result<T, ResponseError>;
 
@@ -103,7 +105,8 @@ impl Group {
         let others =
             || self.members.iter().filter(|(other, _)| *other != id).map(|(_, it)| &it.applicant);
         let is_common = |name: &str| others().all(|other| other.wants(name).is_some());
-        if others().any(|other| other.protocol_type != applicant.protocol_type)
+        if applicant.protocols.len() > MOST_PROTOCOLS
+            || others().any(|other| other.protocol_type != applicant.protocol_type)
             || !applicant.protocols.iter().any(|(name, _)| is_common(name))
         {
             return Err(ResponseError::InconsistentGroupProtocol);

@@ -39,6 +39,12 @@ fn stable(now: Instant) -> Group {
 }
 
 #[test]
+fn a_member_that_lists_too_many_protocols_is_refused() {
+    let join = |count| Group::new(None).join("a", applicant(&vec!["range"; count]), Instant::now());
+    assert!(join(MOST_PROTOCOLS).is_ok() && join(MOST_PROTOCOLS + 1).is_err());
+}
+
+#[test]
 fn a_silent_member_is_dropped_and_can_no_longer_commit() {
     let now = Instant::now();
     let mut group = stable(now);

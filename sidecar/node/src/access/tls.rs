@@ -47,7 +47,7 @@ impl ServerTls {
             }
             cause => error!(Invalid, "{cause}"),
         })?;
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        config.alpn_protocols = vec![b"h2".into()];
         // A resumed session would let in a peer whose authority has since been dropped.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         Ok(Self { certificate, config: Arc::new(config) })
@@ -108,6 +108,7 @@ impl Security {
     pub(crate) async fn accept_client(
         &self,
         socket: TcpStream,
+        protocol: Option<&str>,
     ) -> io::Result<TlsStream<TcpStream>> {
         let address = ServerName::from(socket.local_addr()?.ip().to_canonical());
         let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
@@ -118,7 +119,9 @@ impl Security {
         let peers = self.peer_tls.as_ref().map(|tls| tls.current());
         let mut choices = [&*own].into_iter().chain(peers.as_ref().map(|tls| &tls.for_clients));
         let chosen = choices.find(|tls| bears(&tls.certificate, &name)).unwrap_or(&own);
-        start.into_stream(chosen.config.clone()).await
+        let mut config = ServerConfig::clone(&chosen.config);
+        config.alpn_protocols = protocol.into_iter().map(Vec::from).collect();
+        start.into_stream(config.into()).await
     }
 }
 

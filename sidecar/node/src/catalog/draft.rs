@@ -32,7 +32,8 @@ impl Deref for Draft {
 impl Draft {
     pub(crate) fn new(catalog: &Catalog, now_nanos: i64) -> Self {
         Self {
-            catalog: catalog.clone(),
+            // What it derives must not outlive it, since its ids will be given out again.
+            catalog: Catalog { derived: Default::default(), ..catalog.clone() },
             base: catalog.clone(),
             changes: Vec::new(),
             now_nanos,

@@ -53,6 +53,11 @@ impl Draft {
     ) -> Result<()> {
         let rights = self.rights_of(caller)?;
         self.check_tenant(group, &rights)?;
+        let partitions_of = |catalog: &Catalog, stream| {
+            catalog.streams.get(stream).map_or(0, |it| usize::from(it.layout.partitioning.count))
+        };
+        let subscribed = self.kafka_subscriptions.iter().map(|it| partitions_of(self, it.stream));
+        let mut bookmarks: usize = subscribed.sum();
         for &stream in streams {
             let Some(name) = self.streams.get(stream).map(|it| topic_name(&it.name)) else {
                 continue;
@@ -60,11 +65,12 @@ impl Draft {
             if self.kafka_subscription(group, stream).is_some() {
                 continue;
             }
-            if self.kafka_subscriptions.count() >= limits::KAFKA_SUBSCRIPTIONS {
+            bookmarks += partitions_of(self, stream);
+            if bookmarks > limits::KAFKA_BOOKMARKS {
                 return Err(error!(
                     Invalid,
-                    "the cluster is at its limit of {} Kafka subscriptions",
-                    limits::KAFKA_SUBSCRIPTIONS
+                    "Kafka groups are at their limit of {} partitions in all; delete some groups",
+                    limits::KAFKA_BOOKMARKS
                 ));
             }
             self.occupy_group(group, &caller.user, &rights);

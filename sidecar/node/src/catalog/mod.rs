@@ -5,6 +5,7 @@
 
 mod access;
 mod binding;
+mod derived;
 mod draft;
 mod groups;
 mod index;
@@ -61,7 +62,7 @@ pub(crate) struct Catalog {
     pub(crate) rosters: Index<Roster>,
     tenancies: Index<Tenancy>,
     pub(crate) users: Index<User>,
-    derived: Arc<readers::Derived>,
+    derived: derived::Derived,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -115,10 +116,7 @@ impl Catalog {
     }
 
     fn change(&mut self, id: Id, record: Option<Record>) {
-        // Consumers come and go often, and nothing is derived from them.
-        if !matches!(record, Some(Record::Roster(_))) && self.rosters.get(id).is_none() {
-            self.derived = Arc::default();
-        }
+        self.forget_derived(id, record.as_ref());
         self.definitions.get(id).into_iter().for_each(|old| self.lineage.remove(old));
         match record {
             Some(Record::Stream(stream)) => self.streams.put(stream),

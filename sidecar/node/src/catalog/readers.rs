@@ -1,17 +1,12 @@
 //! Who reads what: the partitions behind each subscription, and behind each stage of a pipeline.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, OnceLock},
-};
+use std::sync::Arc;
 
 use itertools::Itertools;
-use parking_lot::Mutex;
-
 use runnel_model::{Id, Mode, PartitionId};
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Epoch, Seek, Stream, Subscription, Task, Topic};
+use super::{Catalog, Epoch, Seek, Stream, Subscription, Topic};
 
 /// One partition, as one subscription or stage reads it.
 #[derive(Debug, Clone)]
@@ -62,27 +57,26 @@ pub(crate) enum Extent {
     Future,
 }
 
-/// What follows from one version of the catalog, worked out when it is first asked for.
-#[derive(Default)]
-pub(super) struct Derived {
-    pub(super) tasks: OnceLock<Vec<Task>>,
-    feeds: Mutex<HashMap<Id, Arc<[Feed]>>>,
-    feeds_by_region: OnceLock<HashMap<usize, Vec<Feed>>>,
-}
-
 impl Catalog {
     pub(crate) fn feeds(&self, subscription: &Subscription) -> Arc<[Feed]> {
         let compute = || {
             let topic = self.topics.get(subscription.topic).into_iter();
             topic.flat_map(|topic| self.feeds_of(subscription, topic)).collect()
         };
-        self.derived.feeds.lock().entry(subscription.id).or_insert_with(compute).clone()
+        self.derived.feeds_by_subscription.of(subscription.id, compute)
+    }
+
+    pub(crate) fn feeds_of_all<'a>(
+        &self,
+        subscriptions: impl Iterator<Item = &'a Arc<Subscription>>,
+    ) -> Vec<Feed> {
+        subscriptions.flat_map(|it| self.feeds(it).to_vec()).collect()
     }
 
     /// The feeds of every subscription and stage that lie in the region.
     pub(crate) fn feeds_in(&self, region: usize) -> &[Feed] {
         let by_region = self.derived.feeds_by_region.get_or_init(|| {
-            let subscribed = self.subscriptions.iter().flat_map(|it| self.feeds(it).to_vec());
+            let subscribed = self.feeds_of_all(self.subscriptions.iter()).into_iter();
             let staged = self.tasks().iter().map(|task| task.input.clone());
             subscribed.chain(staged).into_group_map_by(|feed| feed.region)
         });
@@ -102,8 +96,10 @@ impl Catalog {
 
     fn feeds_of(&self, subscription: &Subscription, topic: &Topic) -> Vec<Feed> {
         let streams = self.streams_covered_by(topic);
-        let mut feeds =
-            streams.flat_map(|stream| self.stream_feeds(subscription, topic, stream)).collect_vec();
+        let mut feeds = streams
+            .iter()
+            .flat_map(|stream| self.stream_feeds(subscription, topic, stream))
+            .collect_vec();
         let Some(samples) = subscription.samples else { return feeds };
         for feed in &mut feeds {
             feed.sampled_into = Some(feed.partition.copy_for(samples));

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use runnel_model::{Id, Label, Mode, PartitionId, Position, Processor};
 
-use super::{Catalog, Draft, Seek, Subscription, Topic};
+use super::{Catalog, Draft, Owner, Seek, Subscription, Topic};
 use crate::error::{Result, error};
 
 /// A snapshot stops holding its rows when it has had no consumer for so long.
@@ -31,6 +31,19 @@ impl Catalog {
     /// A table's copy is named after its subscription, and samples are not.
     pub(crate) fn holds_samples(&self, partition: PartitionId) -> bool {
         partition.copy_for.is_some_and(|id| self.subscriptions.get(id).is_none())
+    }
+
+    /// Those to a resource's topic, or of its group.
+    pub(crate) fn subscriptions_of(
+        &self,
+        owner: &Owner,
+    ) -> impl Iterator<Item = &Arc<Subscription>> {
+        let topics = self.topics.owned_by(owner);
+        let of_group = self.groups.owned_by(owner).flat_map(|group| {
+            let topics = group.topics.iter().filter_map(|topic| self.find_topic(topic));
+            topics.filter_map(|topic| self.subscriptions.of_group(topic.id, &group.name))
+        });
+        topics.flat_map(|topic| self.subscriptions.of_topic(topic.id)).chain(of_group)
     }
 
     /// For a consumer that has joined, and so knows that there was one.

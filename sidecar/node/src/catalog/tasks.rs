@@ -6,7 +6,7 @@ use itertools::Itertools;
 use runnel_language::{Source, Stage, StreamKind};
 use runnel_model::{Id, PartitionId};
 
-use super::{Catalog, Definition, Extent, Feed, Origin, Start, Stream};
+use super::{Binding, Catalog, Definition, Extent, Feed, Origin, Start, Stream};
 use crate::error::{Result, error};
 
 /// A stage of a definition, at work on one partition.
@@ -50,8 +50,10 @@ impl Catalog {
     }
 
     fn tasks_of(&self, definition: &Arc<Definition>) -> Result<Vec<Task>> {
-        let Some(binding) = definition.binding.as_ref().filter(|_| !definition.is_detached())
-        else {
+        // A `topic` has no stage, and a cluster may have too many of them to plan each for nothing.
+        let has_stages = |it: &&Binding| !it.parents.is_empty() || it.outputs.len() > 1;
+        let binding = definition.binding.as_ref().filter(has_stages);
+        let Some(binding) = binding.filter(|_| !definition.is_detached()) else {
             return Ok(Vec::new());
         };
         let stream = |id: Id| {

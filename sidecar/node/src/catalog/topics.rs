@@ -30,10 +30,10 @@ impl Catalog {
         self.topics.owned_by(owner).next()
     }
 
-    pub(crate) fn streams_covered_by(&self, topic: &Topic) -> impl Iterator<Item = &Arc<Stream>> {
-        self.streams
-            .iter()
-            .filter(|stream| stream.is_stored() && topic.settings.covers(&stream.name))
+    pub(crate) fn streams_covered_by(&self, topic: &Topic) -> Arc<[Arc<Stream>]> {
+        let is_covered = |it: &&Arc<Stream>| it.is_stored() && topic.settings.covers(&it.name);
+        let find = || self.streams.iter().filter(is_covered).cloned().collect();
+        self.derived.streams_by_topic.of(topic.id, find)
     }
 
     /// Refuses if a declared group lists the topic, or if any group is `consuming` it.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Node,
-    catalog::{Catalog, GroupId, Topic},
+    catalog::{Catalog, GroupId, Owner, Topic},
     cluster::Ask,
     error::Result,
 };
@@ -60,20 +60,27 @@ impl Activities {
 }
 
 impl Node {
-    pub(crate) async fn activities(&self) -> Result<Activities> {
-        self.ask_leader(GroupId::Catalog, ReadActivities).await
+    /// Of the subscriptions that a resource's status shows, or else of all.
+    pub(crate) async fn activities(&self, of: Option<&Owner>) -> Result<Activities> {
+        self.ask_leader(GroupId::Catalog, ReadActivities { of: of.cloned() }).await
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct ReadActivities;
+pub(crate) struct ReadActivities {
+    of: Option<Owner>,
+}
 
 impl Ask for ReadActivities {
     type Answer = Activities;
 
     async fn answer(self, node: &Node) -> Result<Activities> {
         let (consumers, catalog) = (node.coordinator().await?.consumers, node.catalog.state());
-        let activities = catalog.subscriptions.iter().filter_map(|subscription| {
+        let subscriptions: Vec<_> = match &self.of {
+            Some(owner) => catalog.subscriptions_of(owner).collect(),
+            None => catalog.subscriptions.iter().collect(),
+        };
+        let activities = subscriptions.into_iter().filter_map(|subscription| {
             let shared = consumers.subscription(subscription.id);
             let (mut leases, topic) = (shared.leases.lock(), catalog.topic_of(subscription.id)?);
             let activity = Activity {
@@ -83,7 +90,8 @@ impl Ask for ReadActivities {
             };
             (activity != Activity::default()).then_some((subscription.id, activity))
         });
-        let of_kafka = catalog.kafka_subscriptions.iter().filter_map(|subscription| {
+        let of_kafka = catalog.kafka_subscriptions.iter().take_while(|_| self.of.is_none());
+        let of_kafka = of_kafka.filter_map(|subscription| {
             let stream = &catalog.streams.get(subscription.stream)?.name;
             let consumers = consumers.kafka.lock().consuming(&catalog, &subscription.group, stream);
             (!consumers.is_empty())

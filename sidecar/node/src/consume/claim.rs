@@ -28,7 +28,7 @@ pub(super) struct Claim {
     pub(super) parts: Vec<Part>,
 }
 
-/// Rows of one stored batch.
+/// Rows of one stored batch or, if none is to be read, of several that begin with it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Part {
     pub(super) batch: Batch,

@@ -208,12 +208,21 @@ struct Cursor<'a> {
 }
 
 impl Cursor<'_> {
-    /// As many of the next rows as lie in one batch and make a message of bounded size.
+    /// As many of the next rows as lie in one batch and make a message of bounded size, or as the
+    /// topic surely does not show.
     fn next_part(&mut self) -> Result<Option<Part>> {
         let Some(start) = self.free.front().map(|run| run.start) else { return Ok(None) };
         let batch = self.replica.batch_at(self.want.tap.partition, start)?;
         let missing = self.want.columns.saturating_sub(batch.summary.columns) as u64;
-        let end = batch.positions().end.min(start + PAGE_CELLS as u64 / missing.max(1));
+        let is_shown = time::overlap(&batch.summary.times, self.times);
+        let end = match is_shown {
+            true => batch.positions().end.min(start + PAGE_CELLS as u64 / missing.max(1)),
+            false => self.replica.pass_over(
+                self.want.tap.partition,
+                batch.positions().end,
+                self.times,
+            )?,
+        };
         let mut runs = Vec::new();
         while let Some(run) = self.free.pop_front_if(|run| run.start < end) {
             runs.push(run.start..run.end.min(end));
@@ -223,11 +232,7 @@ impl Cursor<'_> {
         }
         let bytes =
             batch.summary.bytes + missing * (NULL_COLUMN_BYTES + (end - start) * NULL_BYTES);
-        Ok(Some(Part {
-            bytes: if time::overlap(&batch.summary.times, self.times) { bytes } else { 0 },
-            batch,
-            runs,
-        }))
+        Ok(Some(Part { bytes: if is_shown { bytes } else { 0 }, batch, runs }))
     }
 
     /// Adds to `parts` until they fill a file, and says whether they do.

@@ -38,8 +38,21 @@ const RATION_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Port {
-    Clients,
+    Grpc,
+    Http,
+    Kafka,
     Peers,
+}
+
+impl Port {
+    fn alpn_protocol(self) -> Option<&'static str> {
+        match self {
+            Self::Grpc | Self::Peers => Some("h2"),
+            // Over HTTP/2, curl 7 drops an answer that comes before it has sent its whole body.
+            Self::Http => Some("http/1.1"),
+            Self::Kafka => None,
+        }
+    }
 }
 
 pub(super) struct Connection {
@@ -100,13 +113,13 @@ impl Connection {
         security: &Security,
     ) -> io::Result<Self> {
         let (source, local) = (socket.peer_addr()?.ip().to_canonical(), socket.local_addr()?);
-        let wants_tls = port == Port::Clients && security.has_tls();
+        let wants_tls = port != Port::Peers && security.has_tls();
         let socket = match &security.peer_tls {
             Some(tls) if port == Port::Peers => {
                 Either::Right(tls.current().accept(socket).await?.into())
             }
             _ if wants_tls && speaks_tls(&socket).await? => {
-                Either::Right(security.accept_client(socket).await?.into())
+                Either::Right(security.accept_client(socket, port.alpn_protocol()).await?.into())
             }
             _ => Either::Left(socket),
         };
@@ -115,7 +128,7 @@ impl Connection {
         }
         let evicted = Some(ticket.evicted.clone().cancelled_owned().boxed());
         let link = Link::new(ticket, source, local, wants_tls && matches!(socket, Either::Left(_)));
-        let is_stranger = port == Port::Clients && !security.is_open();
+        let is_stranger = port != Port::Peers && !security.is_open();
         Ok(Self {
             socket,
             link: link.into(),

@@ -82,8 +82,7 @@ async fn serve_clients(
         .merge(own)
         .fallback_service(post(pass).with_state(forwarder.clone()))
         .layer(middleware::from_fn_with_state(forwarder.door(), guard_grpc));
-    let connections =
-        accept(listener, Port::Clients, forwarder.door().security().clone(), capacity);
+    let connections = accept(listener, Port::Grpc, forwarder.door().security().clone(), capacity);
     server()
         .add_routes(routes.into())
         .serve_with_incoming(connections)

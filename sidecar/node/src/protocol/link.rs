@@ -15,7 +15,7 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt},
     sync::{Semaphore, watch},
     task::unconstrained,
-    time::timeout,
+    time::{Instant, timeout_at},
 };
 
 use super::{
@@ -27,8 +27,9 @@ use crate::{
     error::{Result, error},
 };
 
-/// How long a caller that has a share of the room may neither send nor read.
+/// How long a caller that has a share of the room may take to send or read so much.
 pub(super) const STALL: Duration = Duration::from_secs(30);
+pub(super) const STALL_BYTES: usize = 64 << 10;
 /// Each fills a quarter of its connection's HTTP/2 window, and the rest is for those that have room.
 const WAITING_REQUESTS: usize = 3;
 
@@ -111,10 +112,14 @@ pub(super) async fn read_up_to(
 ) -> Result<bool> {
     message.reserve_exact(length - message.len());
     let mut input = input.take((length - message.len()) as u64);
+    let (mut deadline, mut due_bytes) = (Instant::now(), 0);
     while message.len() < length {
-        let read = timeout(STALL, input.read_buf(message)).await;
+        if message.len() >= due_bytes {
+            (deadline, due_bytes) = (Instant::now() + STALL, message.len() + STALL_BYTES);
+        }
+        let read = timeout_at(deadline, input.read_buf(message)).await;
         let read = read.map_err(|_| {
-            error!(Unavailable, "the rest of the request did not come in {STALL:?}")
+            error!(Unavailable, "the request came too slowly: under 64 KiB in {STALL:?}")
         })?;
         if read.map_err(broken)? == 0 {
             return Ok(false);

@@ -111,7 +111,7 @@ async fn serve_clients(
     let always = standard_services()?.add_service(ClusterServer::new(gate.clone()));
     let routes = once_member(always, &gate, member_routes)
         .layer(middleware::from_fn_with_state(Door::Node(gate.clone()), guard_grpc));
-    let connections = accept(listener, Port::Clients, gate.settings().security.clone(), capacity);
+    let connections = accept(listener, Port::Grpc, gate.settings().security.clone(), capacity);
     let served = server()
         .add_routes(routes.into())
         .serve_with_incoming_shutdown(connections, closing.cancelled());

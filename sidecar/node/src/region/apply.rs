@@ -152,6 +152,9 @@ impl Change<'_, '_> {
             };
             log.push(&batch);
             self.applying.changes.write(keys::batch(partition, log.end), &batch)?;
+            if let Some(full) = log.open_span.push(&batch) {
+                self.applying.changes.write(keys::span(partition, log.end), &full)?;
+            }
         }
         self.put_log(partition, log)
     }
@@ -311,6 +314,10 @@ impl Change<'_, '_> {
                 log.bytes -= batch.summary.bytes;
                 log.trimmed = Some(batch.arrival);
                 self.applying.changes.remove(key);
+                let span = keys::span(partition, log.start);
+                if self.applying.get(&span)?.is_some() {
+                    self.applying.changes.remove(span);
+                }
             }
         }
         self.put_log(partition, log)

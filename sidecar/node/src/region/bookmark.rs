@@ -1,14 +1,14 @@
 //! How far a Kafka group has come in a partition.
 
 use itertools::Itertools;
-use runnel_model::{Id, PartitionId, time};
+use runnel_model::{Id, PartitionId, limits, time};
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Log, RegionReplica};
+use super::{Command, Log, RegionReplica, State};
 use crate::{
     Node,
     cluster::Ask,
-    error::{Result, blocking},
+    error::{Result, blocking, error},
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -67,6 +67,7 @@ impl Ask for PutBookmarks {
     async fn answer(self, node: &Node) -> Result<()> {
         node.catalog_at(self.catalog_version).await?;
         let (leader, nanos) = (node.region_leader(self.region).await?, time::now());
+        self.check_notes(&leader.state(), limits::KAFKA_LONG_NOTES_BYTES / node.regions.len())?;
         let replica = RegionReplica::clone(&leader);
         let bookmark = move |(reader, partition, offset, note): (_, _, i64, _)| {
             let position = replica.position_of(partition, offset.max(0).cast_unsigned())?;
@@ -75,5 +76,24 @@ impl Ask for PutBookmarks {
         let bookmarks =
             blocking(move || self.commits.into_iter().map(bookmark).try_collect()).await?;
         leader.run(Command::Bookmark(bookmarks)).await
+    }
+}
+
+impl PutBookmarks {
+    fn check_notes(&self, state: &State, budget_bytes: usize) -> Result<()> {
+        let cost = |note: &str| note.len().saturating_sub(limits::KAFKA_SHORT_NOTE_BYTES);
+        let (mut added, mut replaced) = (0, 0);
+        for (reader, partition, _, note) in self.commits.iter().rev().unique_by(|it| (it.0, it.1)) {
+            added += cost(note);
+            replaced += state.bookmark(*reader, *partition).map_or(0, |it| cost(&it.last.note));
+        }
+        let held = || state.bookmarks.values().map(|it| cost(&it.last.note)).sum::<usize>();
+        match added > replaced && held() + added - replaced > budget_bytes {
+            true => Err(error!(
+                Invalid,
+                "the long metadata of Kafka commits is at its limit of 32 MiB in all"
+            )),
+            false => Ok(()),
+        }
     }
 }

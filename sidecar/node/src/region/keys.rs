@@ -11,6 +11,7 @@
 //! p partition s key        the state of the stage that writes the partition
 //! p partition t key        a table's row, or what a processor remembers of a device
 //! p partition w source     Mark of a stage that sends rows here
+//! p partition z end        Span, under the position after its last row
 //! ```
 
 use runnel_model::{Id, PartitionId};
@@ -51,6 +52,14 @@ pub(super) fn batches(partition: PartitionId) -> Vec<u8> {
 
 pub(super) fn batch(partition: PartitionId, end: u64) -> Vec<u8> {
     [&batches(partition)[..], &end.to_be_bytes()].concat()
+}
+
+pub(super) fn spans(partition: PartitionId) -> Vec<u8> {
+    [&contents(partition)[..], b"z"].concat()
+}
+
+pub(super) fn span(partition: PartitionId, end: u64) -> Vec<u8> {
+    [&spans(partition)[..], &end.to_be_bytes()].concat()
 }
 
 /// The partition, if this is the key of a batch.

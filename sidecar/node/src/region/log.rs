@@ -6,7 +6,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::batch::{Arrival, Batch};
+use super::{
+    batch::{Arrival, Batch},
+    span::Span,
+};
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Log {
@@ -25,6 +28,8 @@ pub(crate) struct Log {
     pub(crate) last_arrival_nanos: i64,
     /// The last batch that was trimmed. Its payload, and every earlier one, is dead.
     pub(super) trimmed: Option<Arrival>,
+    /// The batches since the last span that was stored.
+    pub(super) open_span: Span,
 }
 
 /// A place between two batches. All its figures rise along a partition.

@@ -19,6 +19,7 @@ mod progress;
 mod read;
 mod remote;
 mod replica;
+mod span;
 mod state;
 mod table;
 mod trail;

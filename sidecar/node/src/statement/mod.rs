@@ -121,7 +121,7 @@ impl Node {
                 self.start_subscriptions(name).await?;
             }
             Statement::DropTopic { name, if_exists } => {
-                let activities = self.activities().await?;
+                let activities = self.activities(None).await?;
                 self.transact(|draft| drop_topic(draft, name, *if_exists, &activities)).await?;
             }
             Statement::DropSubscription { id, if_exists } => {

@@ -78,13 +78,18 @@ impl Packed {
                 return Err(Problem::too_large());
             }
             Some(length) => vec![length as usize],
-            None => vec![FREE_BYTES, LARGE_BYTES, limits::REQUEST_BYTES],
+            None => vec![
+                FREE_BYTES,
+                LARGE_BYTES / 64,
+                LARGE_BYTES / 8,
+                LARGE_BYTES,
+                limits::REQUEST_BYTES,
+            ],
         };
         let (mut input, mut bytes) =
             (StreamReader::new(body.into_data_stream().map_err(io::Error::other)), Vec::new());
-        let mut held;
         for size in sizes {
-            held = link.room_for_request(size).await?;
+            let held = link.room_for_request(size).await?;
             if !read_up_to(&mut input, &mut bytes, size + 1).await? {
                 return Ok((Self { bytes: bytes.into(), is_gzip }, held));
             }

@@ -130,7 +130,7 @@ async fn listen(
     listener: TcpListener,
     capacity: Arc<Capacity>,
 ) -> Result<()> {
-    let connections = accept(listener, Port::Clients, security, capacity);
+    let connections = accept(listener, Port::Http, security, capacity);
     let served =
         server().accept_http1(true).add_routes(routes.into()).serve_with_incoming(connections);
     served.await.map_err(|cause| failed(&cause))

@@ -1,6 +1,10 @@
 //! `POST /v1/write/{database}/{table}`.
 
-use std::{cell::RefCell, time::Instant};
+use std::{
+    cell::RefCell,
+    io::{self, Read},
+    time::Instant,
+};
 
 use axum::{
     extract::{FromRequestParts, Path, Request},
@@ -9,10 +13,11 @@ use axum::{
 };
 use itertools::Itertools;
 use runnel_formats::read::{Format, Roles, Target, Typist, whole};
-use runnel_model::{StreamName, limits};
+use runnel_model::StreamName;
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::{
     Problem,
@@ -50,9 +55,11 @@ pub(super) async fn answer(
     let target =
         Target { columns: schema.map(Vec::from).unwrap_or_default(), precision, may_be_outdated };
     let (packed, received) = Packed::receive(&parts, body, &link).await?;
-    let (writer, likely_bytes) = (writer(&parts, &caller, &stream, &packed), packed.likely_bytes());
+    let likely_bytes = packed.likely_bytes();
     let read = move |limit_bytes| {
-        let (mut text, notes) = (packed.reader(limits::REQUEST_BYTES), RefCell::new(Vec::new()));
+        // A parser holds a line whole, so the text counts against the share as its rows do.
+        let mut text = Digesting { text: packed.reader(limit_bytes), digest: Xxh3::new() };
+        let notes = RefCell::new(Vec::new());
         let remark = |note| {
             let mut notes = notes.borrow_mut();
             notes.push(note);
@@ -65,13 +72,15 @@ pub(super) async fn answer(
             limit_bytes,
             &remark,
         );
-        Ok(if text.limit() == 0 { None } else { batch?.map(|batch| (batch, notes.take())) })
+        let batch = if text.text.limit() == 0 { None } else { batch? };
+        Ok(batch.map(|batch| (batch, notes.take(), text.digest.digest128())))
     };
     let unpacked = link.room().unpack(likely_bytes, &received, read).await?;
-    let ((batch, notes), unpacked) = unpacked.ok_or_else(Problem::too_large)?;
+    let ((batch, notes, digest), unpacked) = unpacked.ok_or_else(Problem::too_large)?;
 
     let rows = batch.num_rows();
     if rows > 0 {
+        let writer = writer(&parts, &caller, &stream, digest);
         let write = Write { stream, writer, sequence: 1, batch, encoded: None };
         let durable = destination.session(caller).submit(write, Instant::now()).await?;
         received.keep_until(unpacked.keep_until(durable)).await?;
@@ -120,12 +129,24 @@ fn roles(Options { time_column, tags }: Options) -> Result<Roles> {
 
 /// A retry is the same writer's first batch again. The body is part of who that is, so that a key
 /// which is used twice by mistake loses no rows.
-fn writer(parts: &Parts, caller: &Caller, stream: &StreamName, body: &Packed) -> Uuid {
+fn writer(parts: &Parts, caller: &Caller, stream: &StreamName, body_digest: u128) -> Uuid {
     let Some(key) = parts.headers.get("idempotency-key") else { return Uuid::new_v4() };
     writer_named(&[
         caller.user.as_bytes(),
         stream.to_string().as_bytes(),
         key.as_bytes(),
-        &body.bytes,
+        &body_digest.to_be_bytes(),
     ])
+}
+
+/// Of the text, since gzip packs the same text differently each second.
+struct Digesting<R> {
+    text: R,
+    digest: Xxh3,
+}
+
+impl<R: Read> Read for Digesting<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.text.read(buffer).inspect(|count| self.digest.update(&buffer[..*count]))
+    }
 }

@@ -15,13 +15,10 @@ use tokio::{
 use crate::{
     error::{Result, error},
     protocol::{
-        link::{Link, STALL, broken},
+        link::{Link, STALL, STALL_BYTES, broken},
         room::{FREE_BYTES, Share, too_large},
     },
 };
-
-/// Each must go out within [`STALL`].
-const WRITE_BYTES: usize = 64 << 10;
 
 pub(super) enum Frame {
     Whole(Bytes, Share),
@@ -88,7 +85,7 @@ impl Answer {
     }
 
     pub(super) async fn send(self, output: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
-        for part in self.frame.chunks(WRITE_BYTES) {
+        for part in self.frame.chunks(STALL_BYTES) {
             let write = async { output.write_all(part).await.and(output.flush().await) };
             timeout(STALL, write)
                 .await

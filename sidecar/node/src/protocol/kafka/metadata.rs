@@ -16,13 +16,22 @@ use runnel_kafka::{
     request::{Request, SERVED},
     topic_name,
 };
-use runnel_model::StreamName;
+use runnel_model::{StreamName, limits};
 
-use super::{Answer, Call, Topics, brokers::Listed, refusal::code, text};
+use super::{
+    Answer, Call, Topics,
+    brokers::Listed,
+    refusal::{Outcome, code},
+    text,
+};
 use crate::{
     catalog::{GroupId, KafkaTopic},
     error::Result,
+    protocol::room::{Share, Use},
 };
+
+/// About what a topic or a partition takes in an answer, before and after it is encoded.
+const ITEM_BYTES: usize = 200;
 
 /// A client that asks in a newer version is told in the oldest which to use.
 pub(super) fn api_versions(request: &Request) -> Result<Answer> {
@@ -50,7 +59,8 @@ impl Call<'_> {
         self,
         request: MetadataRequest,
         version: i16,
-    ) -> Result<MetadataResponse> {
+        held: &Share,
+    ) -> Result<(MetadataResponse, Share)> {
         let (topics, brokers) =
             tokio::join!(self.topics(), self.brokers.list(self.node, self.link));
         let topics = topics?;
@@ -73,8 +83,22 @@ impl Call<'_> {
         let leaders = (0..self.node.regions.len())
             .map(|region| brokers.serving(self.node, GroupId::Region(region)).id.into())
             .collect_vec();
-        let describe = |name: String| {
-            let topic = topics.find(&name, None);
+        let mut partition_count = 0;
+        let found = names.into_iter().map(|name| {
+            let topic = topics.find(&name, None).and_then(|topic| {
+                let count = partition_count + usize::from(topic.partition_count());
+                if count > limits::KAFKA_ITEMS {
+                    return Err(ResponseError::PolicyViolation);
+                }
+                partition_count = count;
+                Ok(topic)
+            });
+            (name, topic)
+        });
+        let found = found.collect_vec();
+        let bytes = (found.len() + partition_count) * ITEM_BYTES;
+        let share = self.link.room().take(Use::Reply, bytes, held).await?;
+        let describe = |(name, topic): (String, Outcome<KafkaTopic<'_>>)| {
             MetadataResponseTopic::default()
                 .with_error_code(code(&topic))
                 .with_partitions(
@@ -88,11 +112,12 @@ impl Call<'_> {
                 .with_host(text(host))
                 .with_port(*port)
         };
-        Ok(MetadataResponse::default()
+        let response = MetadataResponse::default()
             .with_cluster_id(Some(text(self.node.membership.cluster.id)))
             .with_controller_id(brokers.serving(self.node, GroupId::Catalog).id.into())
             .with_brokers(brokers.0.iter().map(broker).collect())
-            .with_topics(names.into_iter().map(describe).collect()))
+            .with_topics(found.into_iter().map(describe).collect());
+        Ok((response, share))
     }
 
     pub(super) async fn find_coordinator(

@@ -50,7 +50,7 @@ pub(super) async fn serve(
 ) -> Result<()> {
     let Some(listener) = listener else { return Ok(()) };
     let mut connections =
-        pin!(accept(listener, Port::Clients, gate.settings().security.clone(), capacity));
+        pin!(accept(listener, Port::Kafka, gate.settings().security.clone(), capacity));
     let (brokers, mut sessions) = (Arc::new(Brokers::default()), JoinSet::new());
     while let Some(Ok(connection)) = connections.next().await {
         while sessions.try_join_next().is_some() {}
@@ -166,7 +166,9 @@ impl<'a> Call<'a> {
     async fn answer(self, request: &Request, share: &Share) -> Result<Answer> {
         match request.key {
             ApiKey::Metadata => {
-                Answer::to(request, &self.metadata(request.message()?, request.version).await?)
+                let (response, share) =
+                    self.metadata(request.message()?, request.version, share).await?;
+                Ok(Answer::to(request, &response)?.keeping(share))
             }
             ApiKey::FindCoordinator => {
                 Answer::to(request, &self.find_coordinator(&request.message()?).await)

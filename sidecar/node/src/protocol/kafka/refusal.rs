@@ -30,6 +30,11 @@ pub(super) fn of_group(error: Error) -> ResponseError {
         Reason::PermissionDenied | Reason::Unauthenticated => {
             ResponseError::GroupAuthorizationFailed
         }
+        // Only a commit can be, and only for a limit.
+        Reason::Invalid => {
+            tracing::warn!(%error, "refused a Kafka commit");
+            ResponseError::InvalidCommitOffsetSize
+        }
         _ => unexplained(&error),
     }
 }

@@ -1,0 +1,1 @@
+"""Each benchmark is a function that takes one turn, and gives its figures by their labels."""

@@ -1,0 +1,93 @@
+"""Runs benchmarks in turns, and prints each figure's median and range. Leave the machine otherwise idle.
+
+A ratio is taken within each turn, since a disk's speed drifts.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.commands import ROOT, run
+from harness.kubernetes import Namespace, installed_operator
+
+from . import chart, failover, node, peers, resources, retention, table
+from .load import Figures, Settings
+
+Benchmarks = dict[str, Callable[[Settings], Figures]]
+
+USUAL: Benchmarks = {
+    "batches": peers.batches,
+    "rows": peers.rows,
+    "latency": peers.latency,
+    "pipelines": node.pipelines,
+    "replicas": node.replicas,
+    "selection": node.selection,
+    "memory": node.memory_and_restart,
+    "sidecar": node.sidecar,
+    "catalog": resources.catalog,
+}
+LONG: Benchmarks = {"table": table.measure, "retention": retention.measure}
+ON_KUBERNETES: Benchmarks = {"operator": resources.operator, "failover": failover.measure}
+ALL = USUAL | LONG | ON_KUBERNETES
+
+
+def spelt(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def measure(name: str, settings: Settings, turns: int) -> Figures:
+    print(f"\n{name}", flush=True)
+    taken, medians = [ALL[name](settings) for _ in range(turns)], {}
+    for label in taken[0]:
+        values = [figures[label] for figures in taken]
+        medians[label] = statistics.median(values)
+        print(f"  {label:<64} {spelt(medians[label]):>11}  ({spelt(min(values))} to {spelt(max(values))})", flush=True)
+    return medians
+
+
+def on_kubernetes(names: list[str], settings: Settings, turns: int) -> None:
+    if "RUNNEL_TEST_CLUSTER" in os.environ:
+        with installed_operator(Namespace("operator")):
+            for name in names:
+                measure(name, settings, turns)
+        return
+    cluster, runnel = str(ROOT / "e2e/cluster"), os.environ["RUNNEL"]
+    image = os.environ["RUNNEL_IMAGE"] = "local.test/runnel:benchmark"
+    try:
+        run(cluster, "down")
+        run(cluster, "up")
+        run(cluster, "image", image, runnel, f"{runnel}-operator")
+        subprocess.run([cluster, "exec", sys.executable, "-m", "benchmarks", f"--turns={turns}", *names], check=True)
+    finally:
+        run(cluster, "down")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("e2e/benchmark", description=__doc__)
+    others = ", ".join(LONG | ON_KUBERNETES)
+    parser.add_argument("names", nargs="*", default=USUAL, help=f"by default {', '.join(USUAL)}; or {others}")
+    parser.add_argument("--turns", type=int, default=3, help="(default: %(default)s)")
+    parser.add_argument("--gigabytes", type=float, default=5, help="of an ingest run (default: %(default)s)")
+    parser.add_argument("--folder", type=Path, default=ROOT / "target", help="on the disk to measure")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw batches, rows and latency in")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(ALL):
+        parser.error(f"there is no benchmark {', '.join(unknown)}")
+    if arguments.chart and not {"batches", "rows", "latency"} <= set(arguments.names):
+        parser.error("a chart needs batches, rows and latency")
+    settings = Settings(arguments.folder.resolve(), round(arguments.gigabytes * 1_000) * 10_000)
+
+    medians: Figures = {}
+    for name in (it for it in arguments.names if it not in ON_KUBERNETES):
+        medians |= measure(name, settings, arguments.turns)
+    if arguments.chart:
+        chart.draw(medians, arguments.chart)
+    if names := [it for it in arguments.names if it in ON_KUBERNETES]:
+        on_kubernetes(names, settings, arguments.turns)
+
+
+main()

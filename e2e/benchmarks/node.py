@@ -1,0 +1,122 @@
+"""Runnel beside itself: what pipelines, replicas and other streams' rows cost, and a node's memory."""
+
+import os
+import time
+from pathlib import Path
+
+from harness.commands import Runnel, await_value, running, serving
+from harness.nodes import peak_megabytes, resident_megabytes, scaled
+
+from .load import LIVE_TOPIC, Figures, Server, Settings, fresh, runnel_in
+
+PIPELINES = """
+    hot := readings -> (filter by temperature > 30) -> (store stream)
+    latest := readings -> (store table by device)
+    minutes := readings -> (aggregate avg(temperature), max(vibration), count(counter) by device size = 1m hop = 1m)
+        -> (store stream)
+"""
+DAY_ROWS = 100_000
+DAY_NANOS = 86_400 * 10**9
+
+
+def bare_rate(settings: Settings, rows: int) -> float:
+    with fresh(settings) as server:
+        return server.rate("batches", rows)
+
+
+def pipelines(settings: Settings) -> Figures:
+    """Until the pipelines have read the last row, so that falling behind gains nothing."""
+    rows = settings.rows // 2
+    with fresh(settings) as server:
+        server.load("batches", 1_000)
+        server.runnel("sql", PIPELINES)
+        seconds, written = server.load("batches", rows)["seconds"], time.perf_counter()
+        while any(it["LagRows"] for it in server.runnel("sql", "SHOW STREAMS")):
+            time.sleep(0.1)
+        rate = rows / (seconds + time.perf_counter() - written)
+        assert server.runnel("sql", "show(latest)")[0]["RowsIn"] == rows
+        peak = peak_megabytes(server.pid)
+    ratio = rate / bare_rate(settings, rows)
+    return {"with a filter, a table and an aggregate, rows/s": rate, "over bare ingest": ratio, "peak MB": peak}
+
+
+def replicas(settings: Settings) -> Figures:
+    rows = settings.rows // 2
+    with settings.scratch() as folder, scaled([folder / name for name in "abc"]) as nodes:
+        rate = Server("Runnel", nodes.address).rate("batches", rows)
+    return {"three replicas, rows/s": rate, "over one node": rate / bare_rate(settings, rows)}
+
+
+def selection(settings: Settings) -> Figures:
+    def milliseconds(server: Server, topic: str, rows: int) -> float:
+        return server.load("consume", rows, f"--stream={topic}")["seconds"] * 1_000
+
+    def narrow(other_rows: int) -> float:
+        with fresh(settings) as server:
+            server.runnel("sql", LIVE_TOPIC.format("narrow"))
+            for _ in range(10):
+                server.load("batches", DAY_ROWS, "--stream=narrow")
+                server.load("batches", other_rows // 10)
+            return milliseconds(server, "narrow", 10 * DAY_ROWS)
+
+    def day_of(days: int) -> float:
+        start = 1_735_689_600_000 + days // 2 * DAY_NANOS // 10**6
+        with fresh(settings) as server:
+            server.load("batches", days * DAY_ROWS, f"--step-nanos={DAY_NANOS // DAY_ROWS}")
+            bounds = f"'start-time' = '{start}', 'end-time' = '{start + DAY_NANOS // 10**6 - 1}'"
+            server.runnel("sql", f"CREATE TOPIC day WITH ('mode' = 'snapshot', {bounds})")
+            return milliseconds(server, "day", DAY_ROWS)
+
+    return {
+        "a topic's million rows on a node with no others, ms": narrow(0),
+        "the same among 20 million others, ms": narrow(20_000_000),
+        "a day's 100,000 rows from a stream of that day, ms": day_of(1),
+        "the same from a stream of a year, ms": day_of(365),
+    }
+
+
+def forget_cached(folder: Path) -> None:
+    os.sync()
+    for path in (it for it in folder.rglob("*") if it.is_file()):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def memory_and_restart(settings: Settings) -> Figures:
+    """Nobody reads the consumer's output, so it stalls with rows in hand. The node ends by SIGKILL."""
+    figures, rows = {}, 2 * settings.rows
+    with settings.scratch() as folder:
+        with (
+            runnel_in(folder) as server,
+            running(*server.runnel.prefix, "consume", "--topic=readings", "--group=stalled"),
+        ):
+            for share, label in [(1, "a tenth"), (9, "all")]:
+                server.load("batches", rows // 10 * share)
+                figures[f"peak MB after {label} of {rows / 1e7:g} GB, with a stalled consumer"] = peak_megabytes(
+                    server.pid
+                )
+            assert server.runnel("sql", "SHOW SUBSCRIPTIONS DETAILS")[0]["InFlightRows"] > 0
+        forget_cached(folder)
+        started = time.perf_counter()
+        with serving(folder) as (address, process):
+            assert Runnel.at(address)("sql", "SHOW STREAMS")[0]["Rows"] == rows
+            Runnel.at(address)("write", "readings", stdin="counter\n1\n")
+            figures["from a restart to a stored write, s"] = time.perf_counter() - started
+            figures["peak MB in that restart"] = peak_megabytes(process.pid)
+    return figures
+
+
+def sidecar(settings: Settings) -> Figures:
+    with (
+        fresh(settings) as server,
+        settings.scratch() as folder,
+        serving(folder, "--forward-to", server.address) as (address, process),
+    ):
+        Runnel.at(address)("write", "first", stdin="n\n1\n")
+        time.sleep(10)
+        figures = {"an idle sidecar, MB": resident_megabytes(process.pid)}
+        figures["rows/s into it"] = Server("Runnel", address).rate("batches", 5_000_000)
+        await_value(lambda: sum(it["Rows"] for it in server.runnel("sql", "SHOW STREAMS")), 5_000_001)
+        figures["its peak MB meanwhile"] = peak_megabytes(process.pid)
+        time.sleep(10)
+        return figures | {"idle again, MB": resident_megabytes(process.pid)}

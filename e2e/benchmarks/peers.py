@@ -1,0 +1,111 @@
+"""Runnel beside Valkey Streams, NATS JetStream and a plain file."""
+
+import os
+import time
+from functools import cache
+from itertools import product
+
+from harness.commands import run, serving
+
+from .load import ROW_BYTES, Figures, Server, Settings, fresh
+
+SYSTEMS = ["Runnel", "Valkey", "NATS"]
+INGEST, CONSUME = "batches of 1,000, rows/s written", "batches of 1,000, rows/s consumed and committed"
+SINGLY, LATENCY = "one row a call, rows/s written", "10,000 rows/s, write to consumer, p99 ms"
+ROWS_PER_SYNC = 10_000
+TRIAL_ROWS = {"batches": 3_000_000, "rows": 300_000}
+DEPTHS = {"batches": [4, 16, 64], "rows": [100, 1_000, 10_000]}
+
+
+@cache
+def best_writing(settings: Settings, system: str, work: str) -> list[str]:
+    """The flag of the pipelining that does best in a short trial. Runnel's client has no such setting."""
+
+    def trial(flag: str) -> float:
+        with fresh(settings, system) as server:
+            return server.rate(work, TRIAL_ROWS[work], flag)
+
+    if system == "Runnel":
+        return []
+    best = max((f"--depth={depth}" for depth in DEPTHS[work]), key=trial)
+    print(f"  ({system} writes with {best})")
+    return [best]
+
+
+@cache
+def best_reading(settings: Settings, system: str) -> list[str]:
+    rows = 2 * TRIAL_ROWS["batches"]
+    choices = [[f"--depth={depth}", f"--consumers={count}"] for depth, count in product(DEPTHS["batches"], [1, 2, 4])]
+    with fresh(settings, system) as server:
+        server.load("batches", rows)
+        best = max(choices, key=lambda it: server.rate("consume", rows, *it, f"--group=g{choices.index(it)}"))
+    print(f"  ({system} consumes with {' '.join(best)})")
+    return best
+
+
+def plain_file(settings: Settings) -> float:
+    chunk, syncs = os.urandom(ROW_BYTES * ROWS_PER_SYNC), settings.rows // ROWS_PER_SYNC
+    with settings.scratch() as folder, (folder / "plain").open("wb", buffering=0) as file:
+        started = time.perf_counter()
+        for _ in range(syncs):
+            file.write(chunk)
+            os.fdatasync(file.fileno())
+        return settings.rows / (time.perf_counter() - started)
+
+
+def with_tls(settings: Settings) -> float:
+    with settings.scratch() as folder:
+        certificate, key, password = (str(folder / name) for name in ("ca.crt", "tls.key", "password"))
+        extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+        run("openssl", "req", "-x509", "-nodes", "-subj", "/CN=node", *extensions, "-out", certificate, "-keyout", key)
+        (folder / "password").write_text(os.urandom(16).hex())
+        flags = ["--tls-cert", certificate, "--tls-key", key, "--root-password-file", password]
+        with serving(folder / "data", *flags) as (address, _):
+            (folder / "address").write_text(address)
+            (folder / "username").write_text("root")
+            return Server("Runnel", address).rate("batches", settings.rows, f"--credentials={folder}")
+
+
+def compared(work: str, values: dict[str, float]) -> Figures:
+    ratios = {
+        f"{work}: Runnel over {other}": values["Runnel"] / it for other, it in values.items() if other != "Runnel"
+    }
+    return {f"{work}: {system}": value for system, value in values.items()} | ratios
+
+
+def batches(settings: Settings) -> Figures:
+    written, consumed, noise = {}, {}, {}
+    for system in SYSTEMS:
+        writing, reading = best_writing(settings, system, "batches"), best_reading(settings, system)
+        with fresh(settings, system) as server:
+            written[system] = server.rate("batches", settings.rows, *writing)
+            # NATS has left its writes to the kernel, which would do them during the next part.
+            os.sync()
+            consumed[system] = server.rate("consume", settings.rows, *reading)
+        with fresh(settings, system) as server:
+            noise[system] = server.rate("batches", settings.rows, *writing, "--noise")
+    written["a plain file"] = plain_file(settings)
+    secured = {"the same with TLS and a password: Runnel": with_tls(settings)}
+    return (
+        compared(INGEST, written) | secured | compared("the same of random values", noise) | compared(CONSUME, consumed)
+    )
+
+
+def rows(settings: Settings) -> Figures:
+    def rate(system: str) -> float:
+        writing = best_writing(settings, system, "rows")
+        with fresh(settings, system) as server:
+            # Each then runs for some seconds.
+            return server.rate("rows", settings.rows // (4 if system == "Runnel" else 40), *writing)
+
+    return compared(SINGLY, {system: rate(system) for system in SYSTEMS})
+
+
+def latency(settings: Settings) -> Figures:
+    def percentiles(system: str) -> Figures:
+        with fresh(settings, system) as server:
+            return server.load("latency", 100_000, f"--depth={16 if system == 'Runnel' else 1_000}")
+
+    found = {system: percentiles(system) for system in SYSTEMS}
+    medians = {f"the same, median ms: {system}": it["p50_ms"] for system, it in found.items()}
+    return compared(LATENCY, {system: it["p99_ms"] for system, it in found.items()}) | medians

@@ -1,0 +1,107 @@
+//! NATS JetStream: a stream in files, and a durable pull consumer.
+
+use std::collections::VecDeque;
+
+use anyhow::{Context, Result, anyhow};
+use async_nats::{
+    Subject,
+    jetstream::{
+        self,
+        consumer::{AckPolicy, pull},
+        context::{ContextBuilder, PublishAckFuture},
+        stream::{self, StorageType},
+    },
+};
+use bytes::Bytes;
+use futures::{StreamExt, stream::ReadyChunks};
+
+use crate::{
+    Target,
+    peer::{Inlet, Outlet, Peer},
+    system::{Consumer, Producer, System},
+};
+
+pub(crate) struct Nats(pub(crate) Target);
+
+impl Nats {
+    async fn connect(&self) -> Result<(jetstream::Context, stream::Stream)> {
+        let client = async_nats::connect(&self.0.address).await?;
+        let context = ContextBuilder::new().max_ack_inflight(self.0.depth + 1).build(client);
+        let config = stream::Config {
+            name: self.0.stream.clone(),
+            storage: StorageType::File,
+            ..Default::default()
+        };
+        let stream = context.get_or_create_stream(config).await?;
+        Ok((context, stream))
+    }
+}
+
+impl System for Nats {
+    async fn producer(&self) -> Result<impl Producer> {
+        let (context, subject) = (self.connect().await?.0, self.0.stream.clone().into());
+        Ok(Peer(Publisher { context, subject, depth: self.0.depth, unanswered: VecDeque::new() }))
+    }
+
+    async fn consumer(&self) -> Result<impl Consumer> {
+        let config = pull::Config {
+            durable_name: Some(self.0.group.clone()),
+            // The cheapest: one answer commits all before it.
+            ack_policy: AckPolicy::All,
+            max_ack_pending: -1,
+            ..Default::default()
+        };
+        let consumer =
+            self.connect().await?.1.get_or_create_consumer(&self.0.group, config).await?;
+        let messages = consumer.stream().max_messages_per_batch(self.0.depth).messages().await?;
+        Ok(Peer(Puller { messages: messages.ready_chunks(self.0.depth), last: None }))
+    }
+}
+
+struct Publisher {
+    context: jetstream::Context,
+    subject: Subject,
+    depth: usize,
+    unanswered: VecDeque<PublishAckFuture>,
+}
+
+impl Outlet for Publisher {
+    async fn send(&mut self, message: Bytes) -> Result<()> {
+        if self.unanswered.len() == self.depth
+            && let Some(oldest) = self.unanswered.pop_front()
+        {
+            oldest.await?;
+        }
+        self.unanswered.push_back(self.context.publish(self.subject.clone(), message).await?);
+        Ok(())
+    }
+
+    async fn finish(self) -> Result<()> {
+        for answer in self.unanswered {
+            answer.await?;
+        }
+        Ok(())
+    }
+}
+
+struct Puller {
+    messages: ReadyChunks<pull::Stream>,
+    last: Option<jetstream::Message>,
+}
+
+impl Inlet for Puller {
+    async fn receive(&mut self) -> Result<Vec<Bytes>> {
+        let messages = self.messages.next().await.context("the consumer has ended")?;
+        let mut messages = messages.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let payloads = messages.iter().map(|message| message.payload.clone()).collect();
+        if let Some(last) = messages.pop() {
+            self.last.insert(last).ack().await.map_err(|cause| anyhow!(cause))?;
+        }
+        Ok(payloads)
+    }
+
+    async fn finish(self) -> Result<()> {
+        let Some(last) = self.last else { return Ok(()) };
+        last.double_ack().await.map_err(|cause| anyhow!(cause))
+    }
+}

@@ -1,0 +1,153 @@
+"""Every release must open what every earlier one has stored.
+
+`formats/N.tar.xz` has a node's folder, a forwarder's folder and a backup in format N. None may ever be made again
+once it is released. For a new format: RUNNEL_NEW_FORMAT=formats/2.tar.xz e2e/run tests/test_formats.py
+"""
+
+import json
+import os
+import tarfile
+
+import pytest
+
+from harness.commands import ROOT, Runnel, await_value, failure, first_line, free_addresses, running, serving
+from harness.curl import post
+from harness.kafka import Confluent
+from harness.nodes import declare_stream, listening
+
+FORMATS = ROOT / "e2e/formats"
+RESOURCES = str(FORMATS / "resources.yaml")
+EVERY_TYPE = {
+    "boolean": True,
+    "int32": -1,
+    "int64": 2**63 - 1,
+    "float": 0.5,
+    "double": 0.1,
+    "string": "é",
+    "blob": "/w==",
+    "timestamp": "2024-03-01T00:00:00.000000001Z",
+    "date": "2024-03-01",
+    "decimal(4,2)": 12.25,
+}
+
+
+def as_reader(node):
+    return Runnel(["env", "RUNNEL_USER=reader", "RUNNEL_PASSWORD=not-a-secret", *node.runnel.prefix])
+
+
+def consumed(runnel, topic, group, *flags):
+    return [row["n"] for row in runnel("consume", "--topic", topic, "--group", group, "--idle=1s", *flags)]
+
+
+def stored(runnel, name):
+    return sorted(row["n"] for row in runnel("sql", f"(scan all from {name})"))
+
+
+def post_once(node):
+    assert post(f"{node.http}/v1/write/default/once", "n\n1\n", "text/csv", "-HIdempotency-Key: k").status == 200
+
+
+def fill(folder):
+    with listening(folder / "node") as node:
+        node.runnel("apply", "-f", RESOURCES)
+        columns = [{"name": kind, "type": kind} for kind in EVERY_TYPE]
+        declare_stream(node.runnel, "types", f"columns: {columns}")
+        node.runnel("sql", "types_kept := types -> (store table by int32)")
+        node.runnel("write", "types", stdin=json.dumps(EVERY_TYPE))
+        node.runnel("write", "readings", stdin="sensor,n\na,1\na,2\nb,3\n")
+        node.runnel("write", "ticks", stdin="time,n\n0,101\n1000,2\n")
+        node.runnel("bench", "--stream=spans", "--rows=130", "--batch-rows=1")
+        Confluent(node.kafka).produce("events", ["first"])
+        assert [it.value for it in Confluent(node.kafka).consume("events", "kafka", 1)] == ["first"]
+
+    # The start has moved the above from the journal into tables. What follows stays in the journal.
+    with listening(folder / "node") as node:
+        node.runnel("sql", "CREATE TOPIC lossy WITH ('mode' = 'live', 'table' = 'brief', 'retention.bytes' = '1')")
+        assert consumed(node.runnel, "lossy", "slow") == []
+        for n in range(4):
+            node.runnel("write", "brief", stdin=f"n\n{n}\n")
+        await_value(lambda: lost_rows(node.runnel), 2)
+        assert sorted(consumed(as_reader(node), "all", "declared")) == [1, 2, 3]
+        assert len(consumed(node.runnel, "current", "copying", "--max-rows=1")) == 1
+        assert consumed(node.runnel, "thinned", "sampling") == [101]
+        node.runnel("write", "readings", stdin="sensor,n\nb,4\n")
+        Confluent(node.kafka).produce("events", ["second"])
+        post_once(node)
+
+        with serving(folder / "forwarder", "--forward-to", f"http://{node.grpc}") as (address, _):
+            Runnel.at(address)("write", "once", stdin="n\n2\n")
+            await_value(lambda: stored(node.runnel, "once"), [1, 2])
+            Runnel.at(address)("bench", "--stream=events", "--rows=1")
+            await_value(lambda: len(Runnel.at(address)("buffer", "list")), 1)
+        await_value(lambda: stored(node.runnel, "total"), [10])
+        node.runnel("backup", str(folder / "backup"))
+
+        # It is still a member when the node is killed.
+        with running(*node.runnel.prefix, "consume", "--topic=all", "--group=member") as member:
+            first_line(member)
+
+    with serving(folder / "forwarder", "--forward-to", f"http://{node.grpc}") as (address, _):
+        Runnel.at(address)("write", "once", stdin="n\n3\n")
+
+
+def lost_rows(runnel):
+    return sum(it["LostRows"] for it in runnel("sql", "SHOW SUBSCRIPTIONS DETAILS"))
+
+
+def check(node):
+    """Each kind of state shows in what the node does next."""
+    runnel = node.runnel
+    for name in ["types", "types_kept"]:
+        assert runnel("sql", f"(scan all from {name})")[0].items() >= EVERY_TYPE.items()
+    assert (stored(runnel, "brief"), lost_rows(runnel)) == ([3], 2)
+    assert len(runnel("sql", "(scan all from spans)")) == 130
+    runnel("sql", "CREATE TOPIC past WITH ('table' = 'spans', 'end-time' = '2000-01-01')")
+    assert consumed(runnel, "past", "new") == []
+
+    # The reset has run, and does not run again.
+    runnel("apply", "-f", RESOURCES)
+    assert consumed(as_reader(node), "all", "declared") == [4]
+    assert len(consumed(runnel, "current", "copying")) == 2
+    assert [it.value for it in Confluent(node.kafka).consume("events", "kafka", 1)] == ["second"]
+    post_once(node)
+    assert stored(runnel, "once") == [1, 2]
+
+    runnel("write", "readings", stdin="sensor,n\nc,5\n")
+    runnel("write", "ticks", stdin="time,n\n2000,101\n61000,7\n")
+    runnel("write", "later", stdin="n\n9\n")
+    expected = {"latest": [2, 4, 5], "total": [15], "minutes": [204], "pairs": [101] * 4, "waiting": [9]}
+    await_value(lambda: {name: stored(runnel, name) for name in expected}, expected)
+    assert consumed(runnel, "thinned", "sampling") == [7]
+
+
+def check_all(folder):
+    with listening(folder / "node") as node:
+        assert failure(as_reader(node), "sql", "(scan all from readings)") == ""
+        assert "SELECT" in failure(as_reader(node), "sql", "(scan all from ticks)")
+        check(node)
+        with serving(folder / "forwarder", "--forward-to", f"http://{node.grpc}") as (address, _):
+            assert len(Runnel.at(address)("buffer", "list")) == 1
+            await_value(lambda: stored(node.runnel, "once"), [1, 2, 3])
+
+    [peers] = free_addresses(1)
+    with listening(folder / "restored", "--join", peers, "--peer-listen", peers) as node:
+        node.runnel("restore", str(folder / "backup"))
+        check(node)
+
+
+@pytest.mark.parametrize("version", [1])
+def test_what_a_release_stored_opens_whole(version, tmp_path):
+    with tarfile.open(FORMATS / f"{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert (tmp_path / "node/format").read_text() == f"{version}\n"
+    check_all(tmp_path)
+
+
+def test_what_this_version_stores_passes_the_same_checks(tmp_path):
+    fill(tmp_path)
+    if name := os.environ.get("RUNNEL_NEW_FORMAT"):
+        with tarfile.open(name, "x:xz") as archive:
+            for path in sorted(tmp_path.iterdir()):
+                archive.add(path, path.name)
+    assert (FORMATS / f"{int((tmp_path / 'node/format').read_text())}.tar.xz").exists()
+    check_all(tmp_path)
