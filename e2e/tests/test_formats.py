@@ -29,6 +29,7 @@ EVERY_TYPE = {
     "date": "2024-03-01",
     "decimal(4,2)": 12.25,
 }
+TYPED_ROW = {f"a {kind}": value for kind, value in EVERY_TYPE.items()}
 
 
 def as_reader(node):
@@ -50,10 +51,10 @@ def post_once(node):
 def fill(folder):
     with listening(folder / "node") as node:
         node.runnel("apply", "-f", RESOURCES)
-        columns = [{"name": kind, "type": kind} for kind in EVERY_TYPE]
+        columns = [{"name": f"a {kind}", "type": kind} for kind in EVERY_TYPE]
         declare_stream(node.runnel, "types", f"columns: {columns}")
-        node.runnel("sql", "types_kept := types -> (store table by int32)")
-        node.runnel("write", "types", stdin=json.dumps(EVERY_TYPE))
+        node.runnel("sql", "types_kept := types -> (store table by `a int32`)")
+        node.runnel("write", "types", stdin=json.dumps(TYPED_ROW))
         node.runnel("write", "readings", stdin="sensor,n\na,1\na,2\nb,3\n")
         node.runnel("write", "ticks", stdin="time,n\n0,101\n1000,2\n")
         node.runnel("bench", "--stream=spans", "--rows=130", "--batch-rows=1")
@@ -98,7 +99,7 @@ def check(node):
     """Each kind of state shows in what the node does next."""
     runnel = node.runnel
     for name in ["types", "types_kept"]:
-        assert runnel("sql", f"(scan all from {name})")[0].items() >= EVERY_TYPE.items()
+        assert runnel("sql", f"(scan all from {name})")[0].items() >= TYPED_ROW.items()
     assert (stored(runnel, "brief"), lost_rows(runnel)) == ([3], 2)
     assert len(runnel("sql", "(scan all from spans)")) == 130
     runnel("sql", "CREATE TOPIC past WITH ('table' = 'spans', 'end-time' = '2000-01-01')")

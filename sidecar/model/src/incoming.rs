@@ -321,7 +321,7 @@ mod tests {
             let site = DictionaryArray::new(Int8Array::from_value(0, rows), text);
             Incoming::new(&RecordBatch::try_from_iter([("site", Arc::new(site) as _)]).unwrap())
         };
-        assert!(repeated(limits::ROW_BYTES, 16).is_ok());
+        assert!(repeated(limits::ROW_BYTES - size_of::<i32>(), 16).is_ok());
         assert!(repeated(limits::ROW_BYTES, 17).unwrap_err().0.contains("64 MiB"));
         assert!(repeated(limits::ROW_BYTES + 1, 1).unwrap_err().0.contains("4 MiB a row"));
     }

@@ -108,7 +108,7 @@ impl Security {
     pub(crate) async fn accept_client(
         &self,
         socket: TcpStream,
-        protocol: Option<&str>,
+        protocols: &[&str],
     ) -> io::Result<TlsStream<TcpStream>> {
         let address = ServerName::from(socket.local_addr()?.ip().to_canonical());
         let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
@@ -120,7 +120,7 @@ impl Security {
         let mut choices = [&*own].into_iter().chain(peers.as_ref().map(|tls| &tls.for_clients));
         let chosen = choices.find(|tls| bears(&tls.certificate, &name)).unwrap_or(&own);
         let mut config = ServerConfig::clone(&chosen.config);
-        config.alpn_protocols = protocol.into_iter().map(Vec::from).collect();
+        config.alpn_protocols = protocols.iter().copied().map(Vec::from).collect();
         start.into_stream(config.into()).await
     }
 }

@@ -45,12 +45,13 @@ pub(super) enum Port {
 }
 
 impl Port {
-    fn alpn_protocol(self) -> Option<&'static str> {
+    /// The first that a caller offers is chosen.
+    fn alpn_protocols(self) -> &'static [&'static str] {
         match self {
-            Self::Grpc | Self::Peers => Some("h2"),
+            Self::Grpc | Self::Peers => &["h2"],
             // Over HTTP/2, curl 7 drops an answer that comes before it has sent its whole body.
-            Self::Http => Some("http/1.1"),
-            Self::Kafka => None,
+            Self::Http => &["http/1.1", "h2"],
+            Self::Kafka => &[],
         }
     }
 }
@@ -119,7 +120,7 @@ impl Connection {
                 Either::Right(tls.current().accept(socket).await?.into())
             }
             _ if wants_tls && speaks_tls(&socket).await? => {
-                Either::Right(security.accept_client(socket, port.alpn_protocol()).await?.into())
+                Either::Right(security.accept_client(socket, port.alpn_protocols()).await?.into())
             }
             _ => Either::Left(socket),
         };
