@@ -9,8 +9,9 @@ import socket
 import ssl
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from http.client import HTTPSConnection
 
 import pyarrow as pa
 import pytest
@@ -231,21 +232,29 @@ def test_a_tables_key_and_a_sort(capped):
 def test_connections(capped):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     context = ssl.create_default_context(cafile=capped.ca)
-    address = socket.gethostbyname(capped.host), 7421
+    address = capped.host, 7421
 
     def connect(stack):
-        """The answer to a user's first request, on a connection that stays open."""
-        plain = socket.create_connection(address, PATIENCE_SECONDS)
-        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        connection = stack.enter_context(context.wrap_socket(plain, server_hostname=capped.host))
-        connection.sendall(f"POST /v1/sql HTTP/1.1\r\nHost: a\r\nAuthorization: {capped.login}\r\n\r\n".encode())
-        return connection.recv(4 * KIB).decode()
+        connection = stack.enter_context(closing(HTTPSConnection(*address, timeout=PATIENCE_SECONDS, context=context)))
+        # Or one that the node has closed would be opened again in silence.
+        connection.connect()
+        connection.auto_open = False
+        return connection
 
-    with ExitStack() as users, ExitStack() as strangers:
-        silent = [strangers.enter_context(socket.create_connection(address, PATIENCE_SECONDS)) for _ in range(1_100)]
+    def ask(connection):
+        connection.request("POST", "/v1/sql", headers={"Authorization": capped.login})
+        answer = connection.getresponse()
+        return answer.status, answer.read().decode()
+
+    with ExitStack() as stack:
+        silent = [stack.enter_context(socket.create_connection(address, PATIENCE_SECONDS)) for _ in range(1_100)]
         assert silent[0].recv(1) == b""
-        assert {connect(users)[:12] for _ in range(2_048)} == {"HTTP/1.1 200"}
-        assert "limit of 2048 connections" in connect(users)
+        users = []
+        for _ in range(4):
+            # The earlier ones ask again, since a connection that is idle for 30 s is closed.
+            users += [connect(stack) for _ in range(512)]
+            assert {ask(user)[0] for user in users} == {200}
+        assert "limit of 2048 connections" in ask(connect(stack))[1]
     await_value(lambda: capped.post("sql", "").status, 200)
 
 
