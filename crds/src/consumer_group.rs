@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Attached, DeletionPolicy, Loss, Status, TimeBound,
     attached::{CLUSTER_PATTERN, immutable, immutable_if_set},
-    status::{capped, reported, signed},
+    status::{capped, capped_keeping_losses, reported, signed},
     user::USER_PATTERN,
 };
 
@@ -179,7 +179,7 @@ impl Attached for ConsumerGroup {
             lag_rows: total_lag(&subscriptions),
             consumers: signed(consumers.len()),
             subscription_count: signed(subscriptions.len()),
-            subscriptions: capped(subscriptions),
+            subscriptions: capped_keeping_losses(subscriptions, |it| it.lost_rows),
         })
     }
 }

@@ -117,7 +117,7 @@ fn read_document(value: Value) -> Result<Document, ManifestError> {
 
 /// Refuses unknown fields, as kubectl does.
 fn read_resource<K: Attached>(mut value: Value) -> Result<Document, String> {
-    // There is only the one node, so `cluster` may be left out, and with it the whole spec.
+    // The command's address names the cluster, so `cluster` may be left out, and with it the whole spec.
     if value["spec"].is_null() || value["spec"].is_object() {
         value["spec"]["cluster"] = "".into();
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Attached, Column, DeletionPolicy, Loss, Status,
     attached::{CLUSTER_PATTERN, immutable},
-    status::{capped, reported, signed},
+    status::{capped, capped_keeping_losses, reported, signed},
     stream::default_database,
 };
 
@@ -146,7 +146,7 @@ impl Attached for Pipeline {
             lag_rows: signed(outputs.iter().map(|output| output.lag_rows).sum::<u64>()),
             failed_rows: signed(outputs.iter().map(|output| output.failed_rows).sum::<u64>()),
             output_count: signed(outputs.len()),
-            outputs: capped(outputs),
+            outputs: capped_keeping_losses(outputs, |it| it.lost_rows),
         })
     }
 }

@@ -54,7 +54,29 @@ pub(crate) fn capped<T: Into<U>, U>(items: Vec<T>) -> Vec<U> {
     items.into_iter().take(LIST_LIMIT).map(Into::into).collect()
 }
 
+/// If some must be left out, those that have lost rows stay, since Events are raised from the list.
+pub(crate) fn capped_keeping_losses<T: Into<U>, U>(
+    mut items: Vec<T>,
+    lost_rows: impl Fn(&T) -> u64,
+) -> Vec<U> {
+    if items.len() > LIST_LIMIT {
+        items.sort_by_key(|item| lost_rows(item) == 0);
+    }
+    capped(items)
+}
+
 /// Kubernetes has no unsigned integers.
 pub(crate) fn signed(count: impl TryInto<i64>) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loss_is_not_cut_from_a_long_list() {
+        let lost_rows = [vec![0; LIST_LIMIT], vec![7]].concat();
+        assert!(capped_keeping_losses::<u64, u64>(lost_rows, |it| *it).contains(&7));
+    }
 }

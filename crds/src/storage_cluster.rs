@@ -162,7 +162,7 @@ impl Default for Storage {
 #[serde(rename_all = "camelCase")]
 pub struct Tls {
     /// A Secret in this namespace with tls.crt, tls.key and perhaps ca.crt, as cert-manager makes.
-    /// Clients are shown it, unless only the operator's certificate bears the name they ask for.
+    /// A client that asks for a name which it lacks is shown the operator's certificate, if that has the name.
     #[schemars(pattern(SECRET_PATTERN))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_name: Option<String>,

@@ -10,7 +10,7 @@ use crate::{
     Attached, DeletionPolicy, Loss, Retention, Status,
     attached::{CLUSTER_PATTERN, immutable, immutable_if_set},
     consumer_group::total_lag,
-    status::{capped, reported, signed},
+    status::{capped, capped_keeping_losses, reported, signed},
 };
 
 /// Which rows the topic shows. Filters may be edited, and apply to rows not yet handed out.
@@ -48,6 +48,7 @@ pub struct TopicSpec {
     pub column: Option<String>,
     /// snapshot (the default) shows the rows stored when a group first subscribes; incremental
     /// (or consensus) those that arrive after; live (or initial) both. Immutable.
+    // Spelling out the default is no change, so the node judges a mode that is added or removed.
     #[x_kube(validation = immutable("mode"))]
     pub mode: Option<Mode>,
     /// The first event time shown: a time, a date, an integer in the cluster's precision, or "now",
@@ -283,7 +284,7 @@ impl Attached for Topic {
             create_statement: topic.create_statement,
             groups: signed(topic.subscriptions.len()),
             lag_rows: total_lag(&topic.subscriptions),
-            subscriptions: capped(topic.subscriptions),
+            subscriptions: capped_keeping_losses(topic.subscriptions, |it| it.lost_rows),
         })
     }
 }

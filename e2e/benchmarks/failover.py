@@ -48,7 +48,7 @@ def longest_wait(namespace: Namespace, fault: Callable[[], object]) -> int:
         time.sleep(WATCH_SECONDS)
         writer.send_signal(signal.SIGINT)
         figures = json.loads(writer.communicate(timeout=PATIENCE_SECONDS)[0])
-    return int(figures["longest_wait_milliseconds"])
+    return int(figures["LongestWaitMilliseconds"])
 
 
 def measure(_: Settings) -> Figures:

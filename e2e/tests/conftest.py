@@ -11,6 +11,12 @@ from harness.nodes import listening
 os.environ["GRPC_DNS_RESOLVER"] = "native"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in (it for it in items if "operator" in it.fixturenames):
+        item.add_marker("kubernetes")
+
+
 @pytest.fixture(scope="session")
 def operator():
     """The chart, installed. Yields its namespace."""

@@ -21,12 +21,10 @@ mod events;
 mod links;
 mod metrics;
 mod names;
-mod orphans;
 mod quantity;
 mod scope;
 mod secrets;
 mod status;
-mod user;
 mod webhook;
 
 use std::{net::SocketAddr, sync::Arc};
@@ -124,7 +122,7 @@ async fn reconcile(client: &Client, settings: &Arc<Settings>, metrics: &Arc<Metr
             attached::run::<Pipeline>(scope, context),
             attached::run::<Topic>(scope, context),
             attached::run::<ConsumerGroup>(scope, context),
-            user::run(scope, context),
+            attached::user::run(scope, context),
         );
     });
     tokio::join!(join_all(of_clusters), join_all(of_attached), cluster::follow_cache(context));

@@ -21,6 +21,11 @@ pub(crate) fn labels(mark: (&str, &str)) -> BTreeMap<String, String> {
     labels.map(|(key, value)| (key.into(), value.into())).into()
 }
 
+/// Of a cluster's pods and claims.
+pub(crate) fn selector(cluster: &str) -> String {
+    format!("{CLUSTER_LABEL}={cluster}")
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct ClusterName {
     pub(crate) namespace: String,

@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .bytes(".")
         .btree_map(".")
+        .enum_attribute(".runnel.v1.Reason", "#[non_exhaustive]")
         .skip_debug([".runnel.v1.UserDeclaration"])
         .compile_fds(descriptors)?;
 

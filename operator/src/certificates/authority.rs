@@ -69,6 +69,11 @@ impl Authority {
         KeyPair::parse(chain.as_bytes(), key.serialize_pem().as_bytes())
     }
 
+    /// The lifetime that a pair was issued with.
+    pub(crate) fn lifetime_of(pair: &KeyPair) -> Duration {
+        (pair.not_after.duration_since(pair.not_before) - BACKDATING).unsigned_abs()
+    }
+
     /// Whether `pair` is what [`Self::issue`] gives for these arguments, and is not yet due.
     pub(crate) fn stands_by(
         &self,
@@ -78,10 +83,9 @@ impl Authority {
         now: Timestamp,
     ) -> bool {
         let dns_names = names.iter().filter(|name| name.parse::<IpAddr>().is_err());
-        let span = pair.not_after.duration_since(pair.not_before) - BACKDATING;
         pair.issuer == self.own.subject
             && dns_names.eq(&pair.dns_names)
-            && span.as_secs().unsigned_abs() == lifetime.as_secs()
+            && Self::lifetime_of(pair).as_secs() == lifetime.as_secs()
             && now < pair.renewal_time()
     }
 

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::stateful_set::VOLUME;
 use crate::{
-    names::{CLUSTER_LABEL, ClusterName},
+    names::{self, ClusterName},
     quantity::bytes_in,
     status::{Problem, Reason},
 };
@@ -31,8 +31,7 @@ pub(super) async fn grow(
     let (ClusterName { namespace, name }, wanted) =
         (ClusterName::of(cluster), &cluster.spec.storage.size);
     let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &namespace);
-    let claims =
-        api.list(&ListParams::default().labels(&format!("{CLUSTER_LABEL}={name}"))).await?;
+    let claims = api.list(&ListParams::default().labels(&names::selector(&name))).await?;
     let in_use: Vec<_> = (0..pods).map(|ordinal| format!("{VOLUME}-{name}-{ordinal}")).collect();
     let patch =
         Patch::Merge(json!({ "spec": { "resources": { "requests": { "storage": wanted } } } }));

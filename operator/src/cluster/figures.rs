@@ -6,7 +6,7 @@ use runnel_crds::{ClusterFigures, NodeFigures, StorageCluster};
 use runnel_proto as proto;
 
 use super::security::Secured;
-use crate::names::{CLUSTER_LABEL, ClusterName};
+use crate::names::{self, ClusterName};
 
 pub(super) fn last_written(cluster: &StorageCluster) -> Option<ClusterFigures> {
     cluster.status.as_ref()?.figures.clone()
@@ -28,7 +28,7 @@ pub(super) fn build(
     let figures = ClusterFigures {
         replicas: status.replicas,
         ready_replicas: status.ready_replicas.unwrap_or(0),
-        selector: format!("{CLUSTER_LABEL}={name}"),
+        selector: names::selector(&name),
         endpoint: ClusterName::of(cluster).endpoint(),
         storage_size,
         certificate_expiry: Some(Time(secured.certificate_expiry)),

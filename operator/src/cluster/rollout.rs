@@ -10,7 +10,7 @@ use kube::{
     api::{DeleteParams, ListParams, Preconditions},
 };
 
-use crate::names::CLUSTER_LABEL;
+use crate::names;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Rollout {
@@ -33,10 +33,8 @@ pub(super) async fn guard(set: &StatefulSet, client: &Client) -> kube::Result<Ro
         return Ok(Rollout::Free);
     }
     let api = Api::<Pod>::namespaced(client.clone(), &set.namespace().unwrap_or_default());
-    let pods = api
-        .list(&ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", set.name_any())))
-        .await?
-        .items;
+    let pods =
+        api.list(&ListParams::default().labels(&names::selector(&set.name_any()))).await?.items;
     let pods: Vec<_> = (0..count)
         .map(|ordinal| {
             pods.iter().find(|it| it.name_any() == format!("{}-{ordinal}", set.name_any()))

@@ -17,7 +17,7 @@ use serde_json::json;
 use crate::{
     certificates::{Authority, KeyPair},
     controller::Failure,
-    names::{CLUSTER_LABEL, ClusterName},
+    names::{self, ClusterName},
     secrets::{Fate, Found, Kept},
     status::{Problem, Reason},
 };
@@ -55,7 +55,7 @@ pub(super) fn secret_names(cluster: &StorageCluster) -> Vec<String> {
 
 pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result<Secured, Failure> {
     let (name, now) = (ClusterName::of(cluster), Timestamp::now());
-    let (tls, mut problem) = (cluster.spec.tls.clone().unwrap_or_default(), None);
+    let (tls, mut problems) = (cluster.spec.tls.clone().unwrap_or_default(), Vec::new());
     let kept = async |secret: String| Kept::read(client, &name, &secret, cluster).await;
     let fate = match cluster.spec.deletion_policy {
         DeletionPolicy::Retain => Fate::Stays,
@@ -67,15 +67,18 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
         .await?;
 
     let of_nodes = kept(name.nodes_secret()).await?;
-    let lifetime = lifetime(&tls).map_err(|it| problem = Some(it)).unwrap_or(DEFAULT_LIFETIME);
+    let last = of_nodes.found.key_pair("peer.crt", "peer.key");
+    let lifetime = lifetime(&tls)
+        .map_err(|it| problems.push(it))
+        .unwrap_or_else(|()| last.as_ref().map_or(DEFAULT_LIFETIME, Authority::lifetime_of));
     let names = node_names(&name);
-    let own = match of_nodes.found.key_pair("peer.crt", "peer.key") {
+    let own = match last {
         Ok(pair) if authority.stands_by(&pair, &names, lifetime, now) => pair,
         _ => authority.issue(&names, lifetime, now)?,
     };
     let supplied = match &tls.secret_name {
         Some(secret) => supplied(&Found::read(client, &name.namespace, secret).await?, now)
-            .map_err(|it| problem = Some(it))
+            .map_err(|it| problems.push(it))
             .ok()
             .or_else(|| last_supplied(&of_nodes.found)),
         None => None,
@@ -87,7 +90,7 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
     let root = kept(name.root_secret()).await?;
     let (asked, trusted) = (root.password(), authority.trusted() + &shown.authorities);
     root.write_credentials(&name, ROOT_USER, asked.as_ref().ok(), &trusted, fate).await?;
-    let password = asked.map_err(|it| problem = Some(it)).or_else(|()| of_nodes.password());
+    let password = asked.map_err(|it| problems.push(it)).or_else(|()| of_nodes.password());
     let password = password.unwrap_or_else(|_| Password::generate());
     let values = [
         ("peer.crt", &*own.chain.concat()),
@@ -108,7 +111,7 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
         certificate_expiry: own.not_after.min(shown.pair.not_after),
         next_renewal: own.renewal_time().min(authority.own.renewal_time()),
         authority,
-        problem,
+        problem: problems.into_iter().reduce(|all, next| all.and(&next)),
     })
 }
 
@@ -165,7 +168,7 @@ pub(super) async fn hasten(
     client: &Client,
 ) -> kube::Result<()> {
     let api = Api::<Pod>::namespaced(client.clone(), &cluster.namespace);
-    let of_cluster = ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", cluster.name));
+    let of_cluster = ListParams::default().labels(&names::selector(&cluster.name));
     let patch =
         Patch::Merge(json!({ "metadata": { "annotations": { VERSION_ANNOTATION: version } } }));
     for pod in api.list_metadata(&of_cluster).await? {

@@ -129,7 +129,7 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
             "--peer-ca", format!("{SECRET}/peer-ca.crt"),
             "--managed",
             "--regions", spec.regions.to_string(), "--timestamp-precision", spec.timestamp_precision,
-            "--ordinal", "$(POD_INDEX)", "--advertise", format!("$(POD_NAME).{nodes}"), "--join", nodes,
+            "--ordinal", "$(POD_INDEX)", "--peer-advertise", format!("$(POD_NAME).{nodes}"), "--join", nodes,
         ],
         "env": [
             from_field("POD_NAME", "metadata.name"),

@@ -6,7 +6,7 @@ mod output;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 use command::{Command, Connection};
 
 /// Batches are allocated on one thread and freed on another, which glibc's allocator does slowly.
@@ -30,9 +30,26 @@ struct Arguments {
     connection: Connection,
 }
 
+impl Arguments {
+    /// clap cannot tie a global flag to a subcommand's, nor tell it from its variable, which a node's pod sets.
+    fn parse_or_exit() -> Self {
+        let matches = Self::command().get_matches();
+        if let Some(("serve", serve)) = matches.subcommand()
+            && !serve.contains_id("forward_to")
+            && let Some(flag) = Connection::any_flag_in(serve)
+        {
+            let message = format!(
+                "--{flag} is for connecting to a node, and needs --forward-to; a node has --listen, --root-password-file and --tls-cert"
+            );
+            Self::command().error(ErrorKind::ArgumentConflict, message).exit()
+        }
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+}
+
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Arguments { command, connection } = Arguments::parse();
+    let Arguments { command, connection } = Arguments::parse_or_exit();
     match command.run(&connection).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,

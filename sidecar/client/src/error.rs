@@ -26,19 +26,18 @@ impl Error {
     }
 
     pub(crate) fn from_status(address: &str, status: &Status) -> Self {
-        let is_transport = matches!(
-            status.code(),
+        let unexplained = match status.code() {
             Code::Unavailable
-                | Code::Unknown
-                | Code::Cancelled
-                | Code::Internal
-                | Code::DeadlineExceeded
-        );
-        match Reason::of(status).unwrap_or(if is_transport {
-            Reason::Unavailable
-        } else {
-            Reason::Invalid
-        }) {
+            | Code::Unknown
+            | Code::Cancelled
+            | Code::Internal
+            | Code::DeadlineExceeded => Reason::Unavailable,
+            // tonic's answer to a message that is too large to be read.
+            Code::OutOfRange => Reason::Invalid,
+            // From a proxy or a newer node. Callers take `Invalid` for proof that nothing was stored.
+            _ => Reason::Unspecified,
+        };
+        match Reason::of(status).unwrap_or(unexplained) {
             Reason::Unavailable => Self::Unreachable {
                 address: address.into(),
                 cause: status.source().map_or_else(|| status.message().into(), root_cause),
@@ -51,5 +50,18 @@ impl Error {
 impl From<Invalid> for Error {
     fn from(Invalid(message): Invalid) -> Self {
         Self::Refused { reason: Reason::Invalid, message }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_without_a_reason_is_not_taken_for_invalid_input() {
+        let reason = |status| Error::from_status("node", &status).reason();
+        assert_eq!(reason(Status::permission_denied("by a proxy")), Reason::Unspecified);
+        assert_eq!(reason(Status::unavailable("closed")), Reason::Unavailable);
+        assert_eq!(reason(Reason::Invalid.into_status("no")), Reason::Invalid);
     }
 }

@@ -25,6 +25,9 @@
 //! consumer.close().await
 //! # }
 //! ```
+//!
+//! Later versions add variants to enums, and fields to the messages in [`proto`]. So match with a
+//! wildcard, and build messages with `..Default::default()`.
 
 mod authorization;
 mod buffer;
@@ -44,6 +47,7 @@ mod value;
 mod writer;
 
 pub use arrow;
+pub use bytes::Bytes;
 pub use client::{Client, Description, Output};
 pub use consumer::{Consumer, ConsumerOptions};
 pub use error::{Error, Result};
@@ -52,7 +56,9 @@ pub use options::{ConnectOptions, Login, PasswordSource};
 #[doc(hidden)]
 pub use relay::Relay;
 pub use row_writer::RowWriter;
-pub use runnel_model::{Category, Column, ColumnType, Format, Password, Position};
+pub use runnel_model::{
+    Category, Column, ColumnType, Format, Invalid, Name, Password, Position, time::Precision,
+};
 pub use runnel_proto::{self as proto, Reason};
 pub use value::Value;
 pub use writer::{Checkpoint, Writer};

@@ -100,15 +100,14 @@ impl Session {
         }
     }
 
-    /// Runs until the consumer is refused for good. Its own next call then learns why.
+    /// Runs until another consumer has taken this one's place. Its own next call then learns why.
     pub(crate) async fn keep_alive(self) {
         loop {
             tokio::time::sleep(LONGEST_SILENCE.min(self.timeout / 4)).await;
             let beat = self.call(|mut node: Node, member| async move {
                 node.heartbeat(HeartbeatRequest { member }).await
             });
-            let may_pass = [Reason::Unavailable, Reason::PermissionDenied];
-            if beat.await.is_err_and(|error| !may_pass.contains(&error.reason())) {
+            if beat.await.is_err_and(|error| error.reason() == Reason::Stale) {
                 return;
             }
         }

@@ -19,7 +19,7 @@ impl fmt::Display for Id {
 pub struct PartitionId {
     pub stream: Id,
     pub index: u16,
-    /// Set on a partition that serves one subscription: the copy of a table that is its history, or
+    /// Set on a partition that serves one reader: the copy of a table that is its history, or
     /// the rows that its processor has kept.
     pub copy_for: Option<Id>,
 }
@@ -31,8 +31,8 @@ impl PartitionId {
         Self { stream, index, copy_for: None }
     }
 
-    pub fn copy_for(self, subscription: Id) -> Self {
-        Self { copy_for: Some(subscription), ..self }
+    pub fn copy_for(self, reader: Id) -> Self {
+        Self { copy_for: Some(reader), ..self }
     }
 
     /// The form used in storage keys. No id is zero, so zero stands for "not a copy".

@@ -35,7 +35,7 @@ pub const CONNECTIONS: usize = 2_048;
 pub const DICTIONARY_BYTES: usize = 16 << 20;
 /// The topics, partitions or groups that one Kafka request may name.
 pub const KAFKA_ITEMS: usize = 100_000;
-/// The partitions of each topic that a Kafka group has committed in, over all groups.
+/// The partitions of each topic that a Kafka group has joined or committed in, over all groups.
 pub const KAFKA_BOOKMARKS: usize = 100_000;
 pub const KAFKA_GROUP_MEMBERS: usize = 1_000;
 /// What a consumer may store beside an offset.
@@ -48,6 +48,8 @@ pub const KAFKA_LONG_NOTES_BYTES: usize = 32 << 20;
 pub const DATE_DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
 /// How long after its first attempt a write can be retried without storing it twice.
 pub const RETRY_WINDOW: Duration = Duration::from_hours(7 * 24);
+/// How long a silent writer is remembered: a day more, in case clocks disagree.
+pub const WRITER_MEMORY: Duration = RETRY_WINDOW.saturating_add(Duration::from_hours(24));
 
 /// The least that a forwarder may be given for its buffer.
 pub const SMALLEST_BUFFER_BYTES: u64 = 1 << 20;

@@ -1,4 +1,6 @@
-use futures::FutureExt;
+use std::fmt::Display;
+
+use futures::{FutureExt, future::BoxFuture};
 use runnel_model::Invalid;
 use runnel_proto::{Problem, Reason};
 use serde::{Deserialize, Serialize};
@@ -92,4 +94,23 @@ pub(crate) fn spawned<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
     tokio::spawn(work).map(|joined| joined.map_err(|cause| error!(Unavailable, "{cause}"))?)
+}
+
+/// Keeps `permit` until `work` ends. That is on a task of its own, so that a client that stops reading
+/// its answers keeps nothing.
+pub(crate) fn holding<T: Send + 'static>(
+    permit: impl Send + 'static,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> BoxFuture<'static, Result<T>> {
+    spawned(work.inspect(|_| drop(permit))).boxed()
+}
+
+/// For work in the background. A leader that is changing is no news.
+pub(crate) fn log_failure(work: impl Display, outcome: Result<()>) {
+    match outcome {
+        Err(error) if error.reason != Reason::Unavailable => {
+            tracing::error!(%error, "cannot {work}")
+        }
+        _ => {}
+    }
 }

@@ -11,7 +11,8 @@
 //!
 //! A forwarder has none of these. Its protocols lead to `forward`, which buffers writes for a cluster.
 //!
-//! A protocol only finds out who is calling. What the caller may do is decided by `access`.
+//! A protocol finds out who is calling, and keeps whole services from users. What the caller may do
+//! with data is decided by `access`.
 //!
 //! Something enters the catalog before any region hears of it, but a node's copy of the catalog can
 //! lag. So a region's state names the version of the catalog that explains it, and code that needs

@@ -71,6 +71,7 @@ impl Folder {
 
     /// Deletes all that a store has written here. None may be open.
     pub fn discard_data(&self) -> Result<()> {
+        absent_is_fine(fs::remove_file(self.path.join(DAMAGE)))?;
         absent_is_fine(fs::remove_file(self.path.join(HIGH_WATER)))?;
         absent_is_fine(fs::remove_dir_all(self.path.join(DATABASE)))?;
         Ok(File::open(&self.path)?.sync_all()?)

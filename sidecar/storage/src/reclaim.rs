@@ -11,8 +11,10 @@ use crate::{
     generations::Generation, writer::Callback,
 };
 
-/// Copying one part in so many is cheap, and one in so many of a full generation is worth freeing.
-const SMALL_PART: u64 = 16;
+/// Copying one part in so many of a generation is cheap.
+const CHEAP_PART: u64 = 16;
+/// Less than one part in so many of a full generation is not worth freeing.
+const WORTHWHILE_PART: u64 = 16;
 const BYTES_PER_COMMIT: usize = 1 << 20;
 
 /// What is to become of a payload.
@@ -40,7 +42,7 @@ impl Estimate {
     }
 
     fn is_cheap(&self) -> bool {
-        self.live_bytes * SMALL_PART <= self.bytes()
+        self.live_bytes * CHEAP_PART <= self.bytes()
     }
 }
 
@@ -88,7 +90,7 @@ impl Store {
             let has_excess = costly.map(|it| it.dead_bytes).sum::<u64>() > allowed_bytes;
             wasteful.extend(estimates.into_iter().filter(|it| {
                 let is_slight = self.generations().is_open(&it.generation)
-                    && it.dead_bytes * SMALL_PART < least_bytes;
+                    && it.dead_bytes * WORTHWHILE_PART < least_bytes;
                 (it.is_cheap() || has_excess && it.dead_bytes * parts >= it.bytes()) && !is_slight
             }));
         }

@@ -190,6 +190,15 @@ fn a_newer_format_is_refused_and_left_alone() {
 }
 
 #[test]
+fn a_note_of_damage_goes_with_the_data() {
+    let path = tempfile::tempdir().unwrap();
+    fs::write(path.path().join("damage"), "a bad block").unwrap();
+    let folder = Folder::open(path.path()).unwrap();
+    folder.discard_data().unwrap();
+    assert_eq!(folder.take_earlier_damage().unwrap(), None);
+}
+
+#[test]
 fn a_creation_that_was_cut_short_starts_again() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("fjall.new")).unwrap();

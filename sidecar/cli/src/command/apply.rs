@@ -1,6 +1,6 @@
 use std::{
     fs,
-    io::{self, Write},
+    io::{self},
     mem,
     path::{Path, PathBuf},
 };
@@ -14,7 +14,7 @@ use runnel_proto::{UserDeclaration, declare_request::Declaration};
 use serde_json::json;
 
 use super::Connection;
-use crate::output::note;
+use crate::output::{self, note};
 
 #[derive(Args)]
 pub(crate) struct Manifests {
@@ -125,7 +125,7 @@ impl Manifests {
 async fn generate_password(client: &Client, resource: &Declared) -> Result<()> {
     let Declaration::User(user) = &resource.declaration else { return Ok(()) };
     let password = Password::generate().expose().to_owned();
-    writeln!(io::stdout(), "{}", json!({ "username": user.name, "password": password }))?;
+    output::print_vital(json!({ "username": user.name, "password": password }))?;
     let user = UserDeclaration { password: Some(password), ..user.clone() };
     Ok(client.declare(&resource.owner, &Declaration::User(user)).await.map(drop)?)
 }

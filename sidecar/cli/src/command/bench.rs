@@ -12,7 +12,7 @@ use clap::{Args, value_parser};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use runnel_model::{Column, ColumnType, Schema, StreamName, time};
 
-use super::{Connection, consume::duration, stop_signal};
+use super::{Connection, stop_signal};
 use crate::output::OutputFlag;
 
 /// The time, a device's name, four readings and the noise make up the values of a row.
@@ -39,7 +39,7 @@ pub(crate) struct Bench {
     #[arg(long, value_name = "N", default_value_t = 1_000, value_parser = value_parser!(u64).range(1..=100_000))]
     batch_rows: u64,
     /// Wait for each batch's acknowledgement and then this long, like 10ms, and report the longest wait
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     interval: Option<Duration>,
     #[command(flatten)]
     output: OutputFlag,
@@ -82,14 +82,14 @@ impl Bench {
         let count = |value: u64| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
         let mut printer = self.output.printer();
         let figures = [
-            ("rows", count(rows)),
-            ("row_bytes", count(ROW_BYTES)),
-            ("milliseconds", count((seconds * 1e3) as u64)),
-            ("rows_per_second", count((rows as f64 / seconds) as u64)),
+            ("Rows", count(rows)),
+            ("RowBytes", count(ROW_BYTES)),
+            ("Milliseconds", count((seconds * 1e3) as u64)),
+            ("RowsPerSecond", count((rows as f64 / seconds) as u64)),
         ];
         let longest_wait = self
             .interval
-            .map(|_| ("longest_wait_milliseconds", count(longest_wait.as_millis() as u64)));
+            .map(|_| ("LongestWaitMilliseconds", count(longest_wait.as_millis() as u64)));
         printer.print(&RecordBatch::try_from_iter(figures.into_iter().chain(longest_wait))?)?;
         printer.flush()
     }

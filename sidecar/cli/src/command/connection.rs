@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use clap::Args;
+use clap::{ArgMatches, Args, Command, parser::ValueSource};
 use runnel_client::{Client, ConnectOptions, Error, Login, Password, PasswordSource, Reason};
 use runnel_model::ROOT_USER;
 use runnel_proto::GRPC_PORT;
@@ -33,6 +33,15 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
+    /// One of these flags that is on the command line.
+    pub(crate) fn any_flag_in(matches: &ArgMatches) -> Option<String> {
+        let flags = Self::augment_args(Command::default());
+        let mut given = flags.get_arguments().filter(|it| {
+            matches.value_source(it.get_id().as_str()) == Some(ValueSource::CommandLine)
+        });
+        Some(given.next()?.get_long()?.into())
+    }
+
     pub(super) async fn open(&self) -> Result<Client> {
         Client::connect_with(self.options(self.address.as_ref())?).await.map_err(|error| match error {
             Error::Unreachable { .. } => {

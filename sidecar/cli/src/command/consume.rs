@@ -3,9 +3,8 @@ use std::{iter, path::PathBuf, pin::pin, sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array};
 use clap::Args;
-use jiff::SignedDuration;
 use runnel_client::{Consumer, ConsumerOptions, Format, Gap, Message, Position, Reason};
-use runnel_model::time::Precision;
+use runnel_model::time::{Precision, parse_duration};
 
 use super::{Connection, stop_signal};
 use crate::output::{OutputFlag, Printer, SaveDir, note};
@@ -35,7 +34,7 @@ pub(crate) struct Consume {
     #[arg(long, value_name = "N")]
     max_rows: Option<usize>,
     /// Exit once there have been no rows for this long, like 500ms or 2s
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     idle: Option<Duration>,
     /// Leave the group's progress as it is
     #[arg(long)]
@@ -170,8 +169,4 @@ fn with_origin(message: &Message) -> Result<RecordBatch> {
 fn position(text: &str) -> Result<String> {
     Position::parse(text, Precision::Nanoseconds)?;
     Ok(text.into())
-}
-
-pub(super) fn duration(text: &str) -> Result<Duration> {
-    Ok(text.parse::<SignedDuration>()?.try_into()?)
 }

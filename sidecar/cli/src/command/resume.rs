@@ -100,7 +100,7 @@ impl Token {
     pub(super) fn note_sending(&mut self, rows: u64, digest: u64) -> bool {
         if !self.is_repeating() {
             self.in_doubt.push_back(Sent { rows, digest });
-            // The oldest is then minutes older at the most, which the nodes' margin past the 7 days covers.
+            // Dated by the newest batch. The nodes' margin past the 7 days covers the older ones.
             self.nanos = time::now();
         }
         let is_same = self.in_doubt[self.sent] == Sent { rows, digest };

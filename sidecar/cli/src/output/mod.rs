@@ -8,7 +8,7 @@ use std::{
     io::{self, BufWriter, IsTerminal, Stdout, Write},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use arrow::array::RecordBatch;
 use clap::{Args, ValueEnum};
 use runnel_formats::write::Cells;
@@ -122,4 +122,9 @@ pub(crate) fn note(message: impl Display) {
 /// Whether the reader of stdout has gone, as `head` does, which is no failure.
 pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// For a line after which there is more to do, so that a closed pipe is a failure.
+pub(crate) fn print_vital(line: impl Display) -> Result<()> {
+    writeln!(io::stdout(), "{line}").map_err(|cause| anyhow!("cannot write to stdout: {cause}"))
 }

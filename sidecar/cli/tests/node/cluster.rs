@@ -203,6 +203,39 @@ async fn an_empty_folder_does_not_replace_one_that_holds_an_only_copy() {
 }
 
 #[tokio::test]
+async fn a_pipeline_that_sends_to_a_lost_region_holds_up_no_other_and_then_goes_on() {
+    let mut nodes = strangers::<3>();
+    nodes[0].run(&["cluster", "found"], "").rows();
+    nodes[0].run(&["cluster", "scale", "3", "--replication-factor", "1"], "").rows();
+    await_health(&nodes[0]);
+    nodes[0].apply("Stream", "rows", "database: db, table: rows, partitions: 1").rows();
+    nodes[0].write(tens(1)).await;
+    nodes[0].sql(
+        "copied := db.rows -> (backfill) -> (store stream)
+        spread := db.rows -> (backfill) -> (partition by n partitions = 8) -> (store stream)",
+    );
+    let count = |node: &TestNode, stream| node.sql(&format!("(scan all from {stream})")).len();
+    eventually(|| count(&nodes[0], "spread") == 10);
+
+    // A table is in the region of its source, so a node that takes that along shows itself.
+    nodes[2].stop();
+    if !nodes[0].run(&["sql", "(scan all from copied)"], "").succeeded {
+        nodes[2].restart();
+        await_health(&nodes[0]);
+        nodes[1].stop();
+    }
+    // At one step for each wait for the lost region, these would take minutes.
+    for written in 2..=40 {
+        nodes[0].write([numbers(written * 10 - 10..written * 10)]).await;
+        eventually(|| count(&nodes[0], "copied") == written as usize * 10);
+    }
+    nodes[1].restart();
+    nodes[2].restart();
+    await_health(&nodes[0]);
+    eventually(|| count(&nodes[0], "spread") == 400);
+}
+
+#[tokio::test]
 async fn a_truncated_journal_is_rebuilt_from_peers_but_kept_if_they_cannot_do_without_it() {
     let mut nodes = three_nodes();
     nodes[0].write(tens(10)).await;

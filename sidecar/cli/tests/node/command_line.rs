@@ -1,6 +1,6 @@
 use std::{
     fs,
-    io::{BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Write},
     path::Path,
     process::{Command, Stdio},
 };
@@ -37,6 +37,23 @@ fn serve_refuses_a_folder_that_it_must_not_open() {
     fs::write(node.folder().join("format"), "2").unwrap();
     serve(node.folder(), &[]).fails_with("has format 2, and this version reads up to format 1");
     serve(node.folder(), &["--listen", "0.0.0.0:0"]).fails_with("pass --insecure");
+}
+
+#[test]
+fn serve_refuses_the_flags_of_a_client() {
+    let folder = tempfile::tempdir().unwrap();
+    serve(folder.path(), &["--password-file", "secret"]).fails_with("--root-password-file");
+}
+
+#[test]
+fn serve_fails_if_it_cannot_print_its_address() {
+    let (folder, (reader, writer)) = (tempfile::tempdir().unwrap(), io::pipe().unwrap());
+    drop(reader);
+    let mut serve = Command::new(runnel());
+    serve.args(["serve", "--listen=127.0.0.1:0", "--data"]).arg(folder.path()).stdout(writer);
+    let output = serve.output().unwrap();
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write to stdout"));
 }
 
 #[test]

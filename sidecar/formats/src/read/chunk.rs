@@ -17,7 +17,7 @@ const CHUNK_CELLS: usize = 1 << 18;
 pub struct Chunk {
     pub(super) lines: Vec<u64>,
     pub(super) columns: IndexMap<Name, Texts<StringArray>>,
-    /// Of every cell up to the chunk's end, however the input was cut.
+    /// Of every cell and its column's name up to the chunk's end, however the input was cut.
     pub digest: u64,
 }
 
@@ -63,7 +63,9 @@ impl Chunker {
             column.cells.append_option(text);
             column.has_quoted |= matches!(cell, Cell::Quoted(_)) && text::value(text).is_some();
             self.bytes += text.map_or(0, str::len);
-            self.digest = xxh3_64_with_seed(text.unwrap_or_default().as_bytes(), self.digest);
+            for part in [name, text.unwrap_or_default()] {
+                self.digest = xxh3_64_with_seed(part.as_bytes(), self.digest);
+            }
         }
         self.lines.push(line);
         self.places = Some((names.clone(), places));
@@ -99,5 +101,22 @@ impl Chunker {
             has_quoted: false,
         });
         place
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_digest_tells_columns_apart() {
+        let digest = |names: [&str; 2]| {
+            let (mut chunker, names) =
+                (Chunker::default(), names.map(|it| it.parse().unwrap()).into());
+            let cells = &["1", "2"].map(|it| Cell::Plain(it.into()));
+            chunker.push(Record { line: 1, names: &names, cells }).unwrap();
+            chunker.digest
+        };
+        assert_ne!(digest(["a", "b"]), digest(["b", "a"]));
     }
 }

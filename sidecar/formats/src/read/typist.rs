@@ -184,7 +184,7 @@ impl Typist {
         }
     }
 
-    /// Eight digits are a date, and ten a time in seconds. In any precision, both are in January 1970.
+    /// Eight digits are a date, and ten a time in seconds. In any precision, both are in 1970.
     fn doubt_unit(&self, times: &StringArray, remark: Remark<'_>) {
         if let Some(time) = times
             .iter()

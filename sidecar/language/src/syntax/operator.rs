@@ -53,7 +53,7 @@ pub(super) fn by(input: &mut Input<'_>) -> Parsed<()> {
     expect("\"by\"", keyword("by")).parse_next(input)
 }
 
-/// A doubled `by` is accepted, because published examples of the language have one.
+/// A doubled `by` is a common slip, and can mean only one thing.
 fn filter(input: &mut Input<'_>) -> Parsed<Operator> {
     preceded((by, opt(keyword("by"))), expression).map(Operator::Filter).parse_next(input)
 }
@@ -101,8 +101,12 @@ pub(super) fn column(input: &mut Input<'_>) -> Parsed<Located<Name>> {
 
 /// Drops the spaces, comments and capitals that are outside quotes.
 pub(super) fn compact(text: &str) -> String {
-    let mut closer = None;
+    let (mut closer, mut is_escaped) = (None, false);
     let significant = |c: char| match (closer, c) {
+        (Some('"' | '\''), _) if is_escaped || c == '\\' => {
+            is_escaped = !is_escaped;
+            Some(c)
+        }
         (Some(end), _) => {
             closer = closer.filter(|_| c != end);
             (end != '\n').then_some(c)
@@ -117,4 +121,16 @@ pub(super) fn compact(text: &str) -> String {
         }
     };
     text.chars().filter_map(significant).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::compact;
+
+    #[test]
+    fn compacting_changes_nothing_inside_quotes() {
+        for quoted in [r#""a\"B c""#, r"'a\'# B'", r#""A\\""#, r#""A"" B""#, r"`A \`"] {
+            assert_eq!(compact(&format!("F( {quoted} , X) # 'Y")), format!("f({quoted},x)"));
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The one place that decides what a user may do.
+//! What a user may do.
 
 use std::sync::Arc;
 

@@ -28,7 +28,8 @@ impl Subscription {
 }
 
 impl Catalog {
-    /// A table's copy is named after its subscription, and samples are not.
+    /// A subscription's copy of a table is named after it, and samples are not. A stage's copy counts as
+    /// samples do: neither would be made again.
     pub(crate) fn holds_samples(&self, partition: PartitionId) -> bool {
         partition.copy_for.is_some_and(|id| self.subscriptions.get(id).is_none())
     }

@@ -29,6 +29,9 @@ macro_rules! asks {
             const NAME: &str = stringify!($ask);
         })*)*
 
+        #[cfg(test)]
+        const NAMES: &[&str] = &[$($(stringify!($ask),)*)*];
+
         pub(super) async fn dispatch(node: &Node, name: &str, body: &[u8]) -> Result<Bytes> {
             match name {
                 $($(stringify!($ask) => Box::pin(answer::<$module::$ask>(node, body)).await,)*)*
@@ -63,4 +66,19 @@ pub(super) fn encode(message: &impl Serialize) -> Result<Bytes> {
 
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     codec::decode(bytes).map_err(|_| error!(Internal, "a message between nodes cannot be read"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_ask_of_a_release_keeps_its_name() {
+        let released = "Cut ReadLatest AwaitRows Claims Coordinate CoordinateKafka Offers
+            ReadActivities Sample Deliver Introduce TakeReadings ReadBroker AwaitGrowth
+            Locate LocateTime PutBookmarks ReadArrivals ReadBatches ReadEnd ReadLogs
+            ReadPayloads ReadState ReadTable Propose Admit Readdress StartReaders
+            CheckRebuild SendReport";
+        for name in released.split_whitespace() {
+            assert!(super::NAMES.contains(&name), "{name}");
+        }
+    }
 }

@@ -8,6 +8,7 @@
 mod ask;
 mod comeback;
 mod duties;
+mod figures;
 mod founding;
 mod gate;
 mod health;

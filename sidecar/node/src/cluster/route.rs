@@ -104,6 +104,21 @@ impl Node {
         }
     }
 
+    /// For a caller that would rather go without this region than wait for it.
+    pub(crate) async fn ask_region_within<A: Ask + 'static>(
+        &self,
+        beats: u32,
+        region: usize,
+        ask: &A,
+    ) -> Result<A::Answer> {
+        let group = GroupId::Region(region);
+        let answer =
+            tokio::time::timeout(self.pace().beats(beats), self.ask_leader_once(group, ask)).await;
+        answer.map_err(|_| {
+            error!(Unavailable, "{group} is unavailable: its leader does not answer")
+        })?
+    }
+
     pub(crate) async fn ask_leader_once<A: Ask + 'static>(
         &self,
         group: GroupId,

@@ -8,7 +8,6 @@ use std::{
 use futures::future::join_all;
 use itertools::Itertools;
 use runnel_consensus::SeatId;
-use runnel_proto::{ClusterFigures, NodeFigures, NodeState};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
@@ -19,7 +18,7 @@ use crate::{
     error::{Result, error},
 };
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SendReport {
@@ -29,11 +28,11 @@ pub(super) struct SendReport {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Report {
-    is_ready: bool,
-    version: String,
+    pub(super) is_ready: bool,
+    pub(super) version: String,
     pub(super) room_bytes: u64,
-    problem: Option<Error>,
-    led: BTreeMap<GroupId, Led>,
+    pub(super) problem: Option<Error>,
+    pub(super) led: BTreeMap<GroupId, Led>,
 }
 
 /// A group, as a leader that a majority follows sees it.
@@ -88,14 +87,14 @@ impl Ask for CheckRebuild {
 
     async fn answer(self, node: &Node) -> Result<()> {
         let mut survey = node.survey(node.current_catalog().await?.topology.clone()).await;
-        // A node that knows of damage may be about to empty its folder too.
+        // A node that knows of damage may be about to empty its folder too, and a full one takes no copy.
         survey.reports.retain(|id, it| *id == self.node || it.problem.is_none());
         survey.check_dispensable(self.node)
     }
 }
 
 pub(super) struct Survey {
-    topology: Arc<Topology>,
+    pub(super) topology: Arc<Topology>,
     /// Of the nodes that answered.
     pub(super) reports: BTreeMap<NodeId, Report>,
 }
@@ -109,34 +108,6 @@ impl Node {
         let reports =
             topology.members.keys().map(async |node| Some((*node, self.report_of(*node).await?)));
         Survey { reports: join_all(reports).await.into_iter().flatten().collect(), topology }
-    }
-
-    /// Needs no majority, so that it can report the loss of one.
-    pub(crate) async fn cluster_figures(&self) -> ClusterFigures {
-        let survey = self.survey(self.catalog.state().topology.clone()).await;
-        let topology = &survey.topology;
-        let (available, unavailable): (Vec<_>, Vec<_>) =
-            (0..self.regions.len()).partition(|it| survey.leader(GroupId::Region(*it)).is_some());
-        let is_short = |region: &&usize| {
-            survey.copies(GroupId::Region(**region)).count() < topology.replication_factor.into()
-        };
-        let mut figures = ClusterFigures {
-            id: self.membership.cluster.id.to_string(),
-            version: VERSION.into(),
-            used_bytes: topology
-                .regions()
-                .filter_map(|(group, _)| Some(survey.leader(group)?.bytes))
-                .sum(),
-            replication_factor: topology.replication_factor.into(),
-            regions_unavailable: unavailable.len() as u32,
-            regions_under_replicated: available.iter().filter(is_short).count() as u32,
-            regions_moving: topology.regions().filter(|(_, it)| !it.is_settled).count() as u32,
-            nodes_needed: topology.nodes_needed().into(),
-            nodes: survey.nodes(),
-            problem: None,
-        };
-        figures.problem = survey.problem(&figures, &unavailable).map(Into::into);
-        figures
     }
 }
 
@@ -162,7 +133,7 @@ impl Survey {
     }
 
     /// The seats that vote and are up to date, on nodes that answer.
-    fn copies(&self, group: GroupId) -> impl Iterator<Item = Seat> {
+    pub(super) fn copies(&self, group: GroupId) -> impl Iterator<Item = Seat> {
         let is_current = move |seat| {
             self.leader(group).is_some_and(|led| {
                 led.voters.iter().any(|it| it.contains(&seat)) && led.in_sync.contains(&seat)
@@ -170,80 +141,5 @@ impl Survey {
         };
         let seats = self.topology.seats(group).into_iter();
         seats.filter(move |seat| is_current(seat.id) && self.reports.contains_key(&seat.node))
-    }
-
-    fn nodes(&self) -> Vec<NodeFigures> {
-        let topology = &self.topology;
-        let absent = |ordinal: u16| NodeFigures {
-            ordinal: ordinal.into(),
-            state: NodeState::NotJoined.into(),
-            ..NodeFigures::default()
-        };
-        let mut nodes: BTreeMap<_, _> =
-            (0..topology.size).map(|ordinal| (ordinal, absent(ordinal))).collect();
-        for (id, member) in &topology.members {
-            let report = self.reports.get(id);
-            let state = match report {
-                None if topology.is_spare(*id) => continue,
-                None => NodeState::Unreachable,
-                Some(_) if topology.is_spare(*id) => NodeState::Spare,
-                Some(_) if member.ordinal >= topology.size => NodeState::Draining,
-                Some(report) if report.is_ready => NodeState::Ready,
-                Some(_) => NodeState::CatchingUp,
-            };
-            let leads = |group| report.is_some_and(|it| it.led.contains_key(&group));
-            let figures = NodeFigures {
-                ordinal: member.ordinal.into(),
-                state: state.into(),
-                regions: topology.regions().filter(|(_, it)| it.seat_on(*id).is_some()).count()
-                    as u32,
-                leaders: topology.regions().filter(|(group, _)| leads(*group)).count() as u32,
-                is_coordinator: leads(GroupId::Catalog),
-                version: report.map(|it| it.version.clone()),
-                problem: report.and_then(|it| it.problem.clone()).map(Into::into),
-            };
-            nodes.insert(member.ordinal, figures);
-        }
-        nodes.into_values().collect()
-    }
-
-    fn problem(&self, figures: &ClusterFigures, unavailable: &[usize]) -> Option<Error> {
-        let unready = figures
-            .nodes
-            .iter()
-            .filter(|it| ![NodeState::Ready, NodeState::Spare].contains(&it.state()));
-        let unready =
-            unready.map(|it| format!("; node {} is {:?}", it.ordinal, it.state())).join("");
-        let troubled = figures.nodes.iter().find_map(|it| Some((it.ordinal, it.problem.as_ref()?)));
-        let ClusterFigures { regions_moving: moving, regions_under_replicated: short, .. } =
-            figures;
-        if self.leader(GroupId::Catalog).is_none() {
-            Some(error!(
-                QuorumLost,
-                "the catalog has no majority, so no request is served{unready}"
-            ))
-        } else if !unavailable.is_empty() {
-            Some(error!(
-                QuorumLost,
-                "there is no majority for region {}{unready}",
-                unavailable.iter().join(", ")
-            ))
-        } else if let Some((ordinal, problem)) = troubled {
-            Some(Error {
-                reason: problem.reason(),
-                message: format!("node {ordinal}: {}", problem.message),
-            })
-        } else if *moving > 0
-            || *short > 0
-            || !unready.is_empty()
-            || self.topology.placements.values().any(|it| !it.is_settled)
-        {
-            Some(error!(
-                WaitingForNodes,
-                "{moving} regions are moving, and {short} are under-replicated{unready}"
-            ))
-        } else {
-            None
-        }
     }
 }

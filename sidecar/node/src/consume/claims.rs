@@ -25,7 +25,7 @@ use crate::{
     access::Rights,
     catalog::{Catalog, Feed, GroupId},
     cluster::Ask,
-    error::{Result, error},
+    error::Result,
     region::Commit,
 };
 
@@ -164,13 +164,20 @@ impl Coordinator {
         let (mut asks, changes) = self.asks(poll, &source, round);
         let region_count = asks.len().max(1);
         asks.rotate_left(turn % region_count);
-        let answers = join_all(asks.iter().map(|ask| self.ask_region(ask.region, ask))).await;
+        let answers = join_all(
+            asks.iter().map(|ask| self.node.ask_region_within(OFFER_BEATS, ask.region, ask)),
+        )
+        .await;
         self.consumers.members.lock().check_poll(member, poll.call, Instant::now())?;
 
         round.claimed.has_ended &= source.topic.settings.mode() == Mode::Snapshot;
         let samples =
             round.lease(poll, &source, &mut shared.leases.lock(), asks.into_iter().zip(answers));
-        for outcome in join_all(samples.iter().map(|ask| self.ask_region(ask.region, ask))).await {
+        for outcome in join_all(
+            samples.iter().map(|ask| self.node.ask_region_within(OFFER_BEATS, ask.region, ask)),
+        )
+        .await
+        {
             match outcome {
                 Ok(()) => round.has_prepared = true,
                 Err(error) => round.fail(error),
@@ -218,16 +225,6 @@ impl Coordinator {
                 }
             });
         (asks.collect(), leases.changes)
-    }
-
-    async fn ask_region<A: Ask + 'static>(&self, region: usize, ask: &A) -> Result<A::Answer> {
-        let group = GroupId::Region(region);
-        let answer =
-            timeout(self.node.pace().beats(OFFER_BEATS), self.node.ask_leader_once(group, ask))
-                .await;
-        answer.map_err(|_| {
-            error!(Unavailable, "{group} is unavailable: its leader does not answer")
-        })?
     }
 
     async fn await_change(&self, poll: &Poll, round: &Round) -> Result<()> {

@@ -12,8 +12,7 @@ use super::{kafka::KafkaGroups, leases::Leases, members::Members};
 use crate::{
     Node,
     catalog::{Draft, GroupId, Subscription},
-    error::Result,
-    upkeep::log_failure,
+    error::{Result, log_failure},
 };
 
 const TENDING_BEATS: u32 = 4;
@@ -90,7 +89,10 @@ impl Node {
             self.forget_dropped();
             let catalog = self.catalog.state();
             if catalog.rosters.count() + catalog.kafka_subscriptions.count() > 0 {
-                log_failure(async { self.coordinator().await?.call_roll().await }.await);
+                log_failure(
+                    "call the roll of consumers",
+                    async { self.coordinator().await?.call_roll().await }.await,
+                );
             }
         }
     }

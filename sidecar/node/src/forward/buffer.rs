@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use runnel_model::{StreamName, time};
 use runnel_proto::BufferFigures;
 use runnel_storage::{Changes, Durability, Records, Space, Store, codec};
@@ -73,15 +73,21 @@ impl Buffer {
         })
     }
 
+    /// Drops the marks that the records show by now.
+    fn lock_with_pending_marks(&self) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.state.lock();
+        let committed_end = self.committed()?.next_sequence;
+        state.marks.retain(|_, (_, own_sequence)| *own_sequence >= committed_end);
+        Ok(state)
+    }
+
     /// A batch that it has already taken is not taken again.
     pub(super) fn append(
         &self,
         Arrival { writer, sequence, stream, row_count, rows }: Arrival,
     ) -> Result<Done> {
         let (mark_key, now_nanos) = ([MARKS, writer.as_bytes()].concat(), time::now());
-        let mut state = self.state.lock();
-        let committed_end = self.committed()?.next_sequence;
-        state.marks.retain(|_, (_, own_sequence)| *own_sequence >= committed_end);
+        let mut state = self.lock_with_pending_marks()?;
         let mark = match state.marks.get(&writer) {
             Some((mark, _)) => Some(*mark),
             None => self.records.read(&mark_key)?,
@@ -250,7 +256,7 @@ impl Buffer {
         is_old: impl Fn(&[u8]) -> bool,
     ) -> Result<()> {
         let done = {
-            let mut state = self.state.lock();
+            let mut state = self.lock_with_pending_marks()?;
             let mut keys = Vec::new();
             for writer in writers
                 .iter()
@@ -289,4 +295,26 @@ pub(super) fn dequeue(entry: &Entry, ledger: &mut Ledger, changes: &mut Changes)
     ledger.head = entry.sequence + 1;
     ledger.waiting -= entry.size;
     changes.remove(key(WAITING, entry.sequence));
+}
+
+#[cfg(test)]
+mod tests {
+    use runnel_storage::{Folder, Options};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_last_writer_can_be_forgotten() {
+        let (folder, writer) = (tempfile::tempdir().unwrap(), Uuid::new_v4());
+        let store = Store::open(Folder::open(folder.path()).unwrap(), Options::default()).unwrap();
+        let buffer = Buffer::open(store, 1 << 20).unwrap();
+        let (stream, rows) = ("db.rows".parse().unwrap(), Bytes::from_static(b"rows"));
+        buffer
+            .append(Arrival { writer, sequence: 1, stream, row_count: 1, rows })
+            .unwrap()
+            .await
+            .unwrap();
+        buffer.forget(&[Bytes::copy_from_slice(writer.as_bytes())], |_| true).await.unwrap();
+        assert_eq!(buffer.records.scan(MARKS, ..).count(), 0);
+    }
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     access::Caller,
-    error::{Result, error, spawned},
+    error::{Result, error, holding},
     write::{Destination, Prospect, Session, Write},
 };
 
@@ -74,7 +74,6 @@ impl Session for Intake {
             row_count: batch.num_rows(),
             rows,
         })?;
-        // On its own task, so that a client that stops reading its answers keeps none of the budget.
-        Ok(spawned(durable.inspect(|_| drop(permit))).boxed())
+        Ok(holding(permit, durable))
     }
 }

@@ -4,7 +4,10 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -41,13 +44,22 @@ pub(crate) struct Schemas {
     precision: Mutex<Precision>,
     /// Each with when the cluster was last asked.
     recent: Mutex<HashMap<StreamName, (Verdict, Instant)>>,
+    /// Since it last kept a caller waiting in vain, the cluster has answered nothing.
+    is_silent: AtomicBool,
 }
 
 impl Schemas {
     pub(super) fn open(store: Store, relay: Relay, precision: Precision) -> Result<Self> {
         let records = store.records(SHELF, Space::Log);
         let precision = Mutex::new(records.read(PRECISION)?.unwrap_or(precision));
-        Ok(Self { store, records, relay, precision, recent: Mutex::default() })
+        Ok(Self {
+            store,
+            records,
+            relay,
+            precision,
+            recent: Mutex::default(),
+            is_silent: false.into(),
+        })
     }
 
     pub(crate) fn precision(&self) -> Precision {
@@ -68,7 +80,11 @@ impl Schemas {
 
     /// The cluster's word if it comes in a moment, and otherwise its last.
     pub(crate) async fn latest(self: &Arc<Self>, stream: &StreamName) -> Verdict {
-        let _ = timeout(PATIENCE, tokio::spawn(self.clone().refresh(stream.clone()))).await;
+        if !self.is_silent.load(Ordering::Relaxed) {
+            let answered =
+                timeout(PATIENCE, tokio::spawn(self.clone().refresh(stream.clone()))).await;
+            self.is_silent.store(answered.is_err(), Ordering::Relaxed);
+        }
         self.remembered(stream)
     }
 
@@ -118,6 +134,7 @@ impl Schemas {
                 }
                 _ => return Ok(()),
             };
+        self.is_silent.store(false, Ordering::Relaxed);
         let (refuses_new_columns, precision) = (described.refuses_new_columns, described.precision);
         let known = Some(described.columns)
             .filter(|it| !it.is_empty())

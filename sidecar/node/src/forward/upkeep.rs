@@ -27,7 +27,7 @@ impl Buffer {
             let reclaim = move || Ok(buffer.store.reclaim(|_, key| buffer.fate(key, head))?);
             let reclaimed = blocking(reclaim)
                 .await
-                .inspect_err(|error| tracing::error!(%error, "upkeep failed"));
+                .inspect_err(|error| tracing::error!(%error, "cannot give disk space back"));
             if forgot_writers.is_none_or(|at| at.elapsed() >= FORGETTING_WRITERS_INTERVAL) {
                 self.forget_writers().await?;
                 forgot_writers = Some(Instant::now());
@@ -51,7 +51,7 @@ impl Buffer {
 
     /// A retry that is older than the window is refused, so its mark is not needed.
     async fn forget_writers(self: &Arc<Self>) -> Result<()> {
-        let before_nanos = time::now() - 2 * time::nanos(limits::RETRY_WINDOW);
+        let before_nanos = time::now() - time::nanos(limits::WRITER_MEMORY);
         let is_old = move |mark: &[u8]| {
             codec::decode::<Mark>(mark).is_ok_and(|it| it.seen_nanos < before_nanos)
         };

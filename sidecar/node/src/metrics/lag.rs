@@ -4,11 +4,9 @@ use std::collections::HashMap;
 
 use futures::future::join_all;
 use runnel_model::Id;
-use tokio::time::timeout;
 
 use crate::{
     Node,
-    catalog::GroupId,
     region::{Bookmarked, ReadArrivals},
     view::View,
 };
@@ -73,10 +71,7 @@ impl Node {
             return Vec::new();
         }
         let ask = ReadArrivals { region, positions };
-        let answer =
-            timeout(self.pace().beats(4), self.ask_leader_once(GroupId::Region(region), &ask))
-                .await;
-        let Ok(Ok(arrivals)) = answer else {
+        let Ok(arrivals) = self.ask_region_within(4, region, &ask).await else {
             return readers.into_iter().map(|reader| (reader, f64::NAN)).collect();
         };
         let ages = arrivals.into_iter().map(|nanos| nanos.map_or(0.0, super::seconds_since));

@@ -12,8 +12,8 @@ use crate::{
     Node,
     catalog::{Catalog, Task},
     error::Result,
+    error::log_failure,
     region::{Clock, Command, RegionLeader},
-    upkeep::log_failure,
 };
 
 impl RegionLeader {
@@ -92,7 +92,7 @@ impl Keeper<'_> {
             if outcome.is_err() {
                 self.watched_since_nanos = time::now();
             }
-            log_failure(outcome);
+            log_failure(format_args!("move the clocks of {}", tasks[0].definition.name), outcome);
             change.await;
         }
     }

@@ -10,24 +10,26 @@
 mod front;
 mod keeper;
 mod reading;
+mod resting;
 mod step;
 mod upstream;
 
-use std::{sync::Arc, thread};
+use std::thread;
 
 use futures::{StreamExt, future::try_join_all, stream};
 pub(crate) use reading::TakeReadings;
+use resting::Resting;
 use runnel_model::time;
-use runnel_proto::Reason;
 use step::{Due, Prepared};
 use tokio::sync::Semaphore;
 
 use crate::{
-    error::{Result, blocking},
+    catalog::Task,
+    error::{Result, blocking, log_failure},
     region::RegionLeader,
 };
 
-/// In one region.
+/// The steps that one region works on at once.
 const CONCURRENT_STEPS: usize = 4;
 /// A step with more records than this takes much memory until it has been applied.
 const LIGHT_STEP_RECORDS: usize = 1_024;
@@ -39,51 +41,52 @@ pub(crate) fn step_permits() -> Semaphore {
 
 impl RegionLeader {
     pub(crate) async fn run_pipelines(&self) {
-        let (mut states, mut catalogs) = (self.watch(), self.node.catalog.watch());
+        let (mut states, mut catalogs, mut resting) =
+            (self.watch(), self.node.catalog.watch(), Resting::default());
         loop {
             states.mark_unchanged();
             catalogs.mark_unchanged();
-            match self.step_each().await {
-                Ok(()) => tokio::select! {
-                    Ok(()) = states.changed() => {}
-                    Ok(()) = catalogs.changed() => {}
-                    else => return,
-                },
-                Err(()) => tokio::time::sleep(self.node.pace().beats(1)).await,
+            if let Err(error) = self.step_each(&mut resting).await {
+                tracing::debug!(region = self.index, %error, "pipelines must wait");
+                tokio::time::sleep(self.node.pace().beats(1)).await;
+                continue;
+            }
+            tokio::select! {
+                Some(()) = resting.release_one() => {}
+                Ok(()) = states.changed() => {}
+                Ok(()) = catalogs.changed() => {}
+                else => return,
             }
         }
     }
 
-    /// Takes one step in each stage that has work. A stage that fails does not hold up the others.
-    async fn step_each(&self) -> Result<(), ()> {
-        let _turn = self.hold_steps().await.map_err(drop)?;
+    /// Takes one step in each stage that has work.
+    async fn step_each(&self, resting: &mut Resting) -> Result<()> {
+        let _turn = self.hold_steps().await?;
         let state = self.state();
-        let catalog = self.node.catalog_at(state.catalog_version).await.map_err(drop)?;
-        let tasks = catalog
-            .tasks()
-            .iter()
-            .filter(|task| task.input.region == self.index && !task.definition.is_stopped);
-        let ready: Vec<_> =
-            tasks.filter_map(|task| Some(self.step_or_log(Due::of(task, &state)?))).collect();
-        let outcomes: Vec<bool> =
-            stream::iter(ready).buffer_unordered(CONCURRENT_STEPS).collect().await;
-        if outcomes.is_empty() || outcomes.contains(&true) { Ok(()) } else { Err(()) }
+        let catalog = self.node.catalog_at(state.catalog_version).await?;
+        let tasks = catalog.tasks().iter().filter(|task| {
+            task.input.region == self.index && !task.definition.is_stopped && !resting.has(task)
+        });
+        let steps: Vec<_> =
+            tasks.filter_map(|task| Some(self.task_if_failed(Due::of(task, &state)?))).collect();
+        if !steps.is_empty() {
+            self.node.check_room().await?;
+        }
+        let failed: Vec<_> = stream::iter(steps).buffer_unordered(CONCURRENT_STEPS).collect().await;
+        failed.into_iter().flatten().for_each(|task| resting.add(&self.node, &catalog, &task));
+        Ok(())
     }
 
-    async fn step_or_log(&self, due: Due) -> bool {
-        let definition = Arc::clone(&due.task.definition);
-        match self.step(due).await {
-            Ok(()) => return true,
-            Err(error) if error.reason == Reason::Unavailable => {
-                tracing::debug!(definition = %definition.name, %error, "a step must wait")
-            }
-            Err(error) => tracing::error!(definition = %definition.name, %error, "a step failed"),
-        }
-        false
+    async fn task_if_failed(&self, due: Due) -> Option<Task> {
+        let task = due.task.clone();
+        let outcome = self.step(due).await;
+        let has_failed = outcome.is_err();
+        log_failure(format_args!("take a step of {}", task.definition.name), outcome);
+        has_failed.then_some(task)
     }
 
     async fn step(&self, due: Due) -> Result<()> {
-        self.node.check_room().await?;
         let (leader, permit) = (self.clone(), self.node.step_permits.acquire().await);
         let Prepared { exchanged, step, records } = blocking(move || due.prepare(&leader)).await?;
         let _permit = (records > LIGHT_STEP_RECORDS).then_some(permit);

@@ -39,7 +39,7 @@ use crate::{
     Node,
     access::Caller,
     error::{Result, error},
-    write::{Session, Write, WriteSession},
+    write::{Destination, Session, Write},
 };
 
 /// Writes that have arrived together share one look at the catalog.
@@ -81,7 +81,7 @@ fn acknowledge<T: Send + 'static>(mut session: impl Session, writes: Writes<T>) 
 
 impl Node {
     fn acknowledge<T: Send + 'static>(&self, caller: Caller, writes: Writes<T>) -> Replies<T> {
-        acknowledge(WriteSession::new(self.clone(), caller), self.until_stopping(writes))
+        acknowledge(self.session(caller), self.until_stopping(writes))
     }
 
     /// Ends a long answer once its caller has lost SYSTEM.

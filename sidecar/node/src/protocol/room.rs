@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::{
     Error,
-    error::{Result, blocking, error, spawned},
+    error::{Result, blocking, error, holding},
 };
 
 /// So much needs no share, so that commits and heartbeats never wait behind rows.
@@ -86,13 +86,12 @@ impl Room {
 }
 
 impl Share {
-    /// On a task of its own, so that a client that stops reading its answers keeps no room.
     pub(super) fn keep_until<T: Send + 'static>(
         self,
         work: BoxFuture<'static, Result<T>>,
     ) -> BoxFuture<'static, Result<T>> {
         match self.permit {
-            Some(permit) => spawned(work.inspect(|_| drop(permit))).boxed(),
+            Some(permit) => holding(permit, work),
             None => work,
         }
     }

@@ -1,28 +1,18 @@
-use std::{
-    collections::BTreeMap,
-    ops::{Range, RangeInclusive},
-};
+use std::ops::{Range, RangeInclusive};
 
 use arrow::{
-    array::{AsArray, Int64Array, RecordBatch},
+    array::{AsArray, Int64Array},
     compute::{max, min},
     datatypes::TimestampNanosecondType,
 };
 use bytes::Bytes;
-use runnel_consensus::{Payload, Proposal};
 use runnel_language::Rows;
 use runnel_model::{PartitionId, Schema, ipc};
 use runnel_storage::{PayloadKey, RetentionClass};
 use serde::{Deserialize, Serialize};
 
-use super::{Append, Boundary, Command, Stamp};
-use crate::{
-    catalog::{Catalog, Stream},
-    error::{Result, error},
-};
-
-/// A stored batch is what a consumer gets as one message, so larger ones are cut to about this.
-const BATCH_BYTES: usize = 1 << 20;
+use super::Boundary;
+use crate::error::{Result, error};
 
 /// Where a batch stands in its region's log. This orders batches across partitions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -114,7 +104,7 @@ impl Batch {
 }
 
 impl Summary {
-    fn of(rows: &Rows, encoded: &Bytes) -> Self {
+    pub(super) fn of(rows: &Rows, encoded: &Bytes) -> Self {
         let times = rows.batch.column(0).as_primitive::<TimestampNanosecondType>();
         let offset_steps = rows.offsets.as_ref().map(|offsets| {
             let previous = [0].iter().chain(offsets.values());
@@ -132,81 +122,5 @@ impl Summary {
             times: min(times).unwrap_or(i64::MIN)..=max(times).unwrap_or(i64::MAX),
             offset_steps,
         }
-    }
-}
-
-/// The rows of one proposal to one region, as they are gathered.
-#[derive(Default)]
-pub(crate) struct Outgoing {
-    pub(crate) appends: Vec<Append>,
-    pub(crate) payloads: Vec<Payload>,
-}
-
-impl Outgoing {
-    /// `encoded` spares the encoding if it is `rows` already.
-    pub(crate) fn add(
-        &mut self,
-        partition: PartitionId,
-        class: RetentionClass,
-        stamp: Option<Stamp>,
-        rows: &Rows,
-        encoded: Option<Bytes>,
-    ) -> Result<()> {
-        if rows.count() == 0 {
-            return Ok(());
-        }
-        let bytes = encoded.as_ref().map_or_else(|| ipc::data_bytes(&rows.batch), Bytes::len);
-        let rows_per_batch = rows.count().div_ceil((bytes / BATCH_BYTES).max(1));
-        let mut batches = Vec::new();
-        for start in (0..rows.count()).step_by(rows_per_batch) {
-            let part = rows.slice(start, rows_per_batch.min(rows.count() - start));
-            let encoded = match &encoded {
-                Some(whole) if part.count() == rows.count() => whole.clone(),
-                _ => ipc::encode(&part.batch)?,
-            };
-            batches.push((self.payloads.len() as u32, Summary::of(&part, &encoded)));
-            self.payloads.push(Payload { class, partition, rows: encoded });
-        }
-        self.appends.push(Append { partition, class, stamp, batches });
-        Ok(())
-    }
-
-    pub(crate) fn into_proposal(self, now_nanos: i64) -> Proposal<Command> {
-        Proposal {
-            command: Command::Append { now_nanos, appends: self.appends },
-            payloads: self.payloads,
-        }
-    }
-}
-
-/// Rows on their way to the regions of their partitions.
-#[derive(Default)]
-pub(crate) struct Routed(pub(crate) BTreeMap<usize, Outgoing>);
-
-impl Routed {
-    /// Rows of a stream with no key go where `affinity` takes them. `encoded` is as in [`Outgoing::add`].
-    pub(crate) fn add(
-        &mut self,
-        catalog: &Catalog,
-        stream: &Stream,
-        batch: &RecordBatch,
-        affinity: &[u8],
-        encoded: Option<Bytes>,
-        mut stamp: impl FnMut(PartitionId) -> Stamp,
-    ) -> Result<()> {
-        let layout = &stream.layout;
-        for (index, rows) in layout.partitioning.split(&layout.schema, batch, affinity)? {
-            let partition = PartitionId::new(stream.id, index);
-            let encoded = encoded.clone().filter(|_| rows.num_rows() == batch.num_rows());
-            let region = self.0.entry(catalog.region_of(stream, index)).or_default();
-            region.add(
-                partition,
-                stream.retention_class(),
-                Some(stamp(partition)),
-                &rows.into(),
-                encoded,
-            )?;
-        }
-        Ok(())
     }
 }

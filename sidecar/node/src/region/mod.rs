@@ -13,6 +13,7 @@ mod keys;
 mod lane;
 mod log;
 mod offsets;
+mod outgoing;
 mod page;
 mod producer;
 mod progress;
@@ -23,15 +24,17 @@ mod span;
 mod state;
 mod table;
 mod trail;
+mod upkeep;
 
 use std::sync::Arc;
 
-pub(crate) use batch::{Batch, Outgoing, Routed};
+pub(crate) use batch::Batch;
 pub(crate) use bookmark::{Bookmark, Bookmarked, PutBookmarks};
 pub(crate) use clock::Clock;
 pub(crate) use command::*;
 pub(crate) use log::{Boundary, Log};
 pub(crate) use offsets::{AwaitGrowth, Locate, LocateTime, Sought};
+pub(crate) use outgoing::{Outgoing, Routed};
 pub(crate) use page::{PAGE_CELLS, Piece, Shape, pieces};
 use parking_lot::{Mutex, RwLock};
 pub(crate) use producer::Turn;

@@ -14,7 +14,7 @@ pub(super) const PAGE_BYTES: u64 = 1 << 20;
 pub(super) const PAGE_RECORDS: usize = 4_096;
 /// Bytes alone are no bound, because rows read null in every column that they were written without.
 pub(crate) const PAGE_CELLS: usize = 1 << 20;
-/// What a stage takes whole.
+/// A piece is the unit that a stage reads.
 const PIECE_ROWS: u64 = CHUNK_ROWS as u64;
 /// A row stamped further ahead of its arrival is taken for a fault of its sender's clock.
 const PLAUSIBLE_LEAD_NANOS: i64 = 3_600_000_000_000;

@@ -7,7 +7,6 @@ use runnel_language::KeyRange;
 use runnel_model::PartitionId;
 use runnel_storage::PayloadKey;
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
 
 use super::{Batch, Log, PageLimits, RegionReplica, State, TablePage};
 use crate::{
@@ -32,11 +31,8 @@ impl Node {
             return replica.state();
         }
         let (known_end, known) = self.known_state(region);
-        let ask = ReadState { region, known_end };
-        match timeout(self.pace().beats(2), self.ask_leader_once(GroupId::Region(region), &ask))
-            .await
-        {
-            Ok(Ok(Some(newer))) => self.remember(region, newer),
+        match self.ask_region_within(2, region, &ReadState { region, known_end }).await {
+            Ok(Some(newer)) => self.remember(region, newer),
             _ => known,
         }
     }

@@ -35,7 +35,7 @@ impl State {
         self.find_log(partition).unwrap_or_default()
     }
 
-    /// None before the partition's first row, and once it is erased.
+    /// None before any command has named the partition, and once it is erased.
     pub(crate) fn find_log(&self, partition: PartitionId) -> Option<Log> {
         self.logs.get(&partition).copied()
     }

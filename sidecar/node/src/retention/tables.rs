@@ -11,7 +11,6 @@ use runnel_model::{PartitionId, time};
 use crate::{
     error::{Result, blocking},
     region::{Command, PageLimits, RegionLeader, Shape},
-    upkeep::log_failure,
 };
 
 const INTERVAL_BEATS: u32 = 4;
@@ -36,7 +35,7 @@ impl RegionLeader {
                         .is_none_or(|last| last.elapsed() >= kept / SWEEPS_PER_RETENTION)
                 {
                     swept.insert(partition, Instant::now());
-                    log_failure(self.sweep(partition).await);
+                    self.log_failure("expire a table's rows", self.sweep(partition).await);
                 }
             }
         }
@@ -71,7 +70,7 @@ mod tests {
         Gate, Settings,
         access::Caller,
         statement::Script,
-        write::{Session, Write, WriteSession},
+        write::{Destination, Session, Write},
     };
 
     #[tokio::test]
@@ -87,12 +86,7 @@ mod tests {
             batch,
             encoded: None,
         };
-        WriteSession::new(node.clone(), Caller::trusted())
-            .submit(write, Instant::now())
-            .await
-            .unwrap()
-            .await
-            .unwrap();
+        node.session(Caller::trusted()).submit(write, Instant::now()).await.unwrap().await.unwrap();
         let text = "lasting := rows -> (backfill) -> (store table by n retention 1d)
             brief := rows -> (backfill) -> (store table by n retention 1ms)";
         drop(

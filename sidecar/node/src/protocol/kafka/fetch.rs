@@ -33,7 +33,7 @@ const ANSWER_BYTES: usize = 4 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// A region that is down must not hold up the others for long.
 const PATIENCE_BEATS: u32 = 4;
-/// So many are spelt out at a time.
+/// The cells that are made into Kafka records at a time.
 const SLICE_CELLS: usize = 1 << 15;
 /// About how much larger rows are as JSON.
 const GROWTH: usize = 4;

@@ -157,7 +157,10 @@ impl Call<'_> {
         let topics = self.topics().await.map_err(refusal::of_group)?;
         let streams = subscribed_topics(&applicant)
             .filter_map(|topic| Some(topics.find(topic, Some(Privilege::Select)).ok()?.outlet?.id));
-        self.subscribe(&topics, &group, streams.collect()).await?;
+        self.subscribe(&topics, &group, streams.collect()).await.map_err(|code| match code {
+            ResponseError::InvalidCommitOffsetSize => ResponseError::GroupMaxSizeReached,
+            other => other,
+        })?;
         match self.coordinate(&group, member, Move::Join(applicant)).await? {
             Moved::Joined(generation) => Ok(generation),
             _ => Err(ResponseError::UnknownServerError),

@@ -4,6 +4,7 @@
 //! failure for which the protocol has no code ends the connection, and the client makes another.
 
 mod brokers;
+mod commits;
 mod fetch;
 mod frames;
 mod groups;

@@ -41,6 +41,17 @@ impl Unnamed {
     pub(super) fn new() -> Self {
         Self { writer: Uuid::new_v4(), sequences: HashMap::new() }
     }
+
+    /// A partition forgets a quiet writer. The client knows of no sequence, but a new connection starts afresh.
+    fn check(verdict: Verdict) -> Result<Verdict> {
+        match verdict {
+            Verdict::Placed(_) => Ok(verdict),
+            _ => Err(error!(
+                Unavailable,
+                "the partition has lost track of this connection's batches"
+            )),
+        }
+    }
 }
 
 enum Failure {
@@ -188,10 +199,11 @@ impl Call<'_> {
         };
         let verdict =
             self.node.produce(&topics.catalog, inlet, stored_index, turn, incoming).await?;
-        if producer.is_none() {
-            *next = turn.next_sequence();
+        if producer.is_some() {
+            return Ok(share.keep_until(verdict));
         }
-        Ok(share.keep_until(verdict))
+        *next = turn.next_sequence();
+        Ok(share.keep_until(verdict.map(|it| it.and_then(Unnamed::check)).boxed()))
     }
 }
 
@@ -245,5 +257,16 @@ pub(super) fn init_producer_id(request: &InitProducerIdRequest) -> InitProducerI
             .with_error_code(ResponseError::TransactionalIdAuthorizationFailed.code()),
         None => InitProducerIdResponse::default()
             .with_producer_id(((high ^ low) >> 1).cast_signed().into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forgotten_stand_in_ends_its_connection() {
+        let failure = Failure::from(Unnamed::check(Verdict::Unfounded).unwrap_err());
+        assert!(partition_response(0, Err(failure), true).is_err());
     }
 }

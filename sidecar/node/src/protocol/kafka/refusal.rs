@@ -30,9 +30,9 @@ pub(super) fn of_group(error: Error) -> ResponseError {
         Reason::PermissionDenied | Reason::Unauthenticated => {
             ResponseError::GroupAuthorizationFailed
         }
-        // Only a commit can be, and only for a limit.
+        // Only a commit or a join can be, and only for a limit.
         Reason::Invalid => {
-            tracing::warn!(%error, "refused a Kafka commit");
+            tracing::warn!(%error, "a Kafka group is over a limit");
             ResponseError::InvalidCommitOffsetSize
         }
         _ => unexplained(&error),

@@ -6,8 +6,8 @@ use kube::{ResourceExt, runtime::controller::Action};
 use runnel_crds::{PasswordSecret, User, UserFigures};
 use runnel_model::Password;
 
+use super::{admit, cluster_of, declare, finalize, report, run_with};
 use crate::{
-    attached::{self, cluster_of},
     controller::{self, Context, Error, Failure, is_going},
     names::ClusterName,
     scope::Scope,
@@ -19,7 +19,7 @@ pub(crate) async fn run(scope: &Scope, context: &Arc<Context>) {
     let client = &context.client;
     let controller =
         secrets::follow(controller::new(client, scope), scope.api(client), secret_names);
-    attached::run_with(controller, scope, context, reconcile).await;
+    run_with(controller, scope, context, reconcile).await;
 }
 
 fn secret_names(user: &User) -> Vec<String> {
@@ -34,11 +34,11 @@ fn credentials_name(user: &User) -> String {
 async fn reconcile(user: User, context: Arc<Context>) -> Result<Action, Error> {
     if is_going(&user) {
         // An heir would get this one's password. It makes the user anew instead.
-        return attached::finalize(&user, &[], &context).await;
+        return finalize(&user, &[], &context).await;
     }
-    let cluster = match attached::admit(&user, &context) {
+    let cluster = match admit(&user, &context) {
         Ok(cluster) => cluster,
-        Err(problem) => return attached::report(&user, &context, problem).await,
+        Err(problem) => return report(&user, &context, problem).await,
     };
     // Trouble with a Secret must not hold up a revocation, so the grants are declared regardless.
     let (password, trouble) = match keep_credentials(&user, &cluster, &context).await {
@@ -50,7 +50,7 @@ async fn reconcile(user: User, context: Arc<Context>) -> Result<Action, Error> {
         Some(_) => Some(UserFigures { secret_name: credentials_name(&user) }),
         None => user.status.as_ref().and_then(|status| status.figures.clone()),
     };
-    let problem = match attached::declare(&user, user.declaration_with(password), &context).await {
+    let problem = match declare(&user, user.declaration_with(password), &context).await {
         Ok(status) => status
             .problem
             .filter(|it| Reason::from(it.reason()) != Reason::WaitingForSecret)

@@ -3,74 +3,21 @@
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use arrow::array::RecordBatch;
-use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use ring::digest::{Context, SHA256};
-use runnel_consensus::{Proposal, Verdict};
+use runnel_consensus::Verdict;
 use runnel_model::{
     Incoming, PartitionId, Privilege, Schema, StreamName,
-    time::{self, Precision},
+    time::{self},
 };
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use uuid::Uuid;
 
+use super::{Destination, Prospect, Session, Write};
 use crate::{
-    Error, Node,
+    Node,
     access::Caller,
     catalog::{Catalog, Draft, Stream},
-    error::{Result, error, spawned},
-    region::{Command, Outgoing, Routed, Stamp, Turn, Writer},
+    error::{Result, error, holding},
+    region::{Routed, Stamp, Writer},
 };
-
-/// The rows that may be on their way to disk at once. Past this, writers wait.
-const WRITE_BUDGET_BYTES: usize = 16 << 20;
-/// What a write costs beside its rows, so that tiny writes are bounded too.
-const WRITE_OVERHEAD_BYTES: usize = 4 << 10;
-
-pub(crate) struct Write {
-    pub(crate) stream: StreamName,
-    pub(crate) writer: Uuid,
-    pub(crate) sequence: u64,
-    pub(crate) batch: RecordBatch,
-    /// The batch as an Arrow IPC stream, if it came as one.
-    pub(crate) encoded: Option<Bytes>,
-}
-
-impl Write {
-    pub(crate) fn refused(&self, cause: Error) -> Error {
-        Error { message: format!("cannot write to {}: {cause}", self.stream), ..cause }
-    }
-}
-
-/// A writer's id for a protocol that has none of its own. With the user among the parts, no other can come by it.
-pub(crate) fn writer_named(parts: &[&[u8]]) -> Uuid {
-    let mut digest = Context::new(&SHA256);
-    for part in parts {
-        digest.update(&(part.len() as u64).to_be_bytes());
-        digest.update(part);
-    }
-    Uuid::from_bytes(digest.finish().as_ref().first_chunk().copied().unwrap_or_default())
-}
-
-/// What a writer may know of a stream before it writes.
-pub(crate) struct Prospect {
-    /// None if there is no such stream yet.
-    pub(crate) schema: Option<Schema>,
-    pub(crate) precision: Precision,
-    pub(crate) may_be_outdated: bool,
-    pub(crate) refuses_new_columns: bool,
-}
-
-/// A node or a forwarder.
-pub(crate) trait Destination: Clone + Send + Sync + 'static {
-    fn prospect(
-        &self,
-        caller: &Caller,
-        stream: &StreamName,
-    ) -> impl Future<Output = Result<Prospect>> + Send;
-
-    fn session(&self, caller: Caller) -> impl Session + use<Self>;
-}
 
 impl Destination for Node {
     async fn prospect(&self, caller: &Caller, name: &StreamName) -> Result<Prospect> {
@@ -88,45 +35,13 @@ impl Destination for Node {
     }
 
     fn session(&self, caller: Caller) -> impl Session + use<> {
-        WriteSession::new(self.clone(), caller)
+        WriteSession { node: self.clone(), caller, sent: HashMap::new() }
     }
 }
 
-/// One call's writes, which are stored in the order of their submission.
-pub(crate) trait Session: Send + 'static {
-    /// Checks the write as a whole, and queues it. The future that it returns ends once it is durable.
-    fn submit(
-        &mut self,
-        write: Write,
-        arrived: Instant,
-    ) -> impl Future<Output = Result<BoxFuture<'static, Result<()>>>> + Send;
-}
-
-/// Bounds the memory of the writes that are on their way to disk. Cheap to clone.
-#[derive(Clone)]
-pub(crate) struct WriteBudget(Arc<Semaphore>);
-
-impl Default for WriteBudget {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(WRITE_BUDGET_BYTES)))
-    }
-}
-
-impl WriteBudget {
-    pub(crate) async fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        let share = (bytes + WRITE_OVERHEAD_BYTES).min(WRITE_BUDGET_BYTES) as u32;
-        self.0
-            .clone()
-            .acquire_many_owned(share)
-            .await
-            .map_err(|cause| error!(Unavailable, "{cause}"))
-    }
-}
-
-pub(crate) struct WriteSession {
+struct WriteSession {
     node: Node,
     caller: Caller,
-
     /// The last sequence that this connection sent to each partition.
     sent: HashMap<PartitionId, u64>,
 }
@@ -158,58 +73,18 @@ impl Session for WriteSession {
         for (region, outgoing) in outgoing {
             verdicts.push(self.node.submit(region, outgoing.into_proposal(now_nanos))?);
         }
-        // On its own task, so that a client that stops reading its answers keeps none of the budget.
-        let durable = spawned(async move {
-            let _permit = permit;
+        Ok(holding(permit, async move {
             for verdict in verdicts {
                 if verdict.await? == Verdict::Stale {
                     return Err(error!(Unavailable, "an earlier batch was not stored"));
                 }
             }
             Ok(())
-        });
-        Ok(durable.boxed())
-    }
-}
-
-impl Node {
-    /// Queues a Kafka producer's batch for the partition that it has chosen.
-    pub(crate) async fn produce(
-        &self,
-        catalog: &Catalog,
-        inlet: &Stream,
-        index: u16,
-        turn: Turn,
-        rows: Incoming,
-    ) -> Result<BoxFuture<'static, Result<Verdict>>> {
-        let (schema, now_nanos) = (&inlet.layout.schema, time::now());
-        let permit = self.write_budget.take(rows.stored_bytes(schema)).await?;
-        let (rows, mut outgoing) =
-            (rows.conform(schema, catalog.cluster().precision, now_nanos)?, Outgoing::default());
-        outgoing.add(
-            PartitionId::new(inlet.id, index),
-            inlet.retention_class(),
-            None,
-            &rows.into(),
-            None,
-        )?;
-        let append = outgoing.appends.pop().ok_or_else(|| error!(Invalid, "the batch is empty"))?;
-        let proposal = Proposal {
-            command: Command::Produce { now_nanos, turn, append },
-            payloads: outgoing.payloads,
-        };
-        Ok(spawned(
-            self.submit(catalog.region_of(inlet, index), proposal)?.inspect(|_| drop(permit)),
-        )
-        .boxed())
+        }))
     }
 }
 
 impl WriteSession {
-    pub(crate) fn new(node: Node, caller: Caller) -> Self {
-        Self { node, caller, sent: HashMap::new() }
-    }
-
     /// A batch that does not fit changes nothing, not even the schema.
     async fn conform(
         &self,

@@ -12,8 +12,8 @@ use kube::{
 use runnel_crds::Attached;
 use runnel_proto::{Owner, ReleaseRequest};
 
+use super::cluster_of;
 use crate::{
-    attached::cluster_of,
     controller::{Context, Guarded},
     names::ClusterName,
     scope::Scope,

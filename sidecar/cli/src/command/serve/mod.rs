@@ -1,22 +1,21 @@
-use std::{
-    io::{self, Write},
-    net::SocketAddr,
-    path::PathBuf,
-};
+mod access;
+mod address;
 
-use anyhow::{Context, Result, ensure};
+use std::{net::SocketAddr, path::PathBuf};
+
+use access::Access;
+use address::{bind, peer_address, resolve, resolve_beside};
+use anyhow::{Result, ensure};
 use clap::Args;
 use futures::future::OptionFuture;
 use runnel_model::time::Precision;
-use runnel_node::{
-    Broker, Forwarder, ForwarderListeners, Gate, KeyPair, Listeners, Security, SecurityFiles,
-    Settings,
-};
+use runnel_node::{Broker, Forwarder, ForwarderListeners, Gate, Listeners, Security, Settings};
 use runnel_telemetry::LogFormat;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, lookup_host};
+use tokio::net::TcpListener;
 
 use super::{Connection, forward::Forward, stop_signal};
+use crate::output;
 
 #[derive(Args)]
 #[command(after_help = "Prints its address once it is listening. RUST_LOG sets what it logs.
@@ -58,7 +57,7 @@ pub(crate) struct Serve {
     peer_listen: Option<String>,
     /// The address by which the other nodes know this one [default: --peer-listen]
     #[arg(long, value_name = "HOST:PORT", requires = "join", value_parser = peer_address)]
-    advertise: Option<String>,
+    peer_advertise: Option<String>,
     /// The form of the logs
     #[arg(long, env = LogFormat::VARIABLE, value_enum, default_value_t)]
     log_format: LogFormat,
@@ -66,68 +65,6 @@ pub(crate) struct Serve {
     access: Access,
     #[command(flatten)]
     forward: Forward,
-}
-
-/// The files are read again when they change.
-#[derive(Args)]
-#[command(next_help_heading = "Access")]
-struct Access {
-    /// The PEM chain that clients are shown
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// Its PEM private key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// A file with the password of the user root. Without it, whoever gives no user is root
-    #[arg(long, value_name = "FILE")]
-    root_password_file: Option<PathBuf>,
-    /// The PEM chain that other nodes are shown, for the name runnel-peer
-    #[arg(long, value_name = "FILE", requires_all = ["peer_key", "peer_ca", "join"])]
-    peer_cert: Option<PathBuf>,
-    /// Its PEM private key
-    #[arg(long, value_name = "FILE", requires = "peer_cert")]
-    peer_key: Option<PathBuf>,
-    /// The authorities that sign for this cluster's nodes, and for no other's
-    #[arg(long, value_name = "FILE", requires = "peer_cert")]
-    peer_ca: Option<PathBuf>,
-    /// Take resources, founding and scaling from the operator only, on the peer port
-    #[arg(long, requires = "peer_cert")]
-    managed: bool,
-    /// Listen beyond loopback, although anyone who can connect can then read and change everything
-    #[arg(long, conflicts_with_all = ["tls_cert", "root_password_file", "peer_cert"])]
-    insecure: bool,
-}
-
-impl Access {
-    fn check_client_port(&self, address: SocketAddr) -> Result<()> {
-        let is_secure = self.tls_cert.is_some() && self.root_password_file.is_some();
-        ensure!(
-            is_secure || self.insecure || address.ip().is_loopback(),
-            "{address} is not a loopback address; give --tls-cert, --tls-key and --root-password-file, or pass --insecure to listen there without them"
-        );
-        Ok(())
-    }
-
-    /// Whoever can use the peer port needs no password, and so loopback is not enough beside one.
-    fn check_peer_port(&self, address: SocketAddr) -> Result<()> {
-        let is_local = address.ip().is_loopback() && self.root_password_file.is_none();
-        ensure!(
-            self.peer_cert.is_some() || self.insecure || is_local,
-            "whoever reaches the peer port {address} could read and change everything; give --peer-cert, --peer-key and --peer-ca, or pass --insecure in place of all TLS and passwords"
-        );
-        Ok(())
-    }
-
-    fn files(&self) -> SecurityFiles {
-        let pair = |chain: &Option<PathBuf>, key: &Option<PathBuf>| {
-            Some(KeyPair { chain: chain.clone()?, key: key.clone()? })
-        };
-        SecurityFiles {
-            tls: pair(&self.tls_cert, &self.tls_key),
-            peer_tls: pair(&self.peer_cert, &self.peer_key).zip(self.peer_ca.clone()),
-            root_password: self.root_password_file.clone(),
-        }
-    }
 }
 
 impl Serve {
@@ -197,8 +134,8 @@ impl Serve {
         let listeners = (bind(grpc, "--listen").await?, bind(http, "--http").await?);
         let (grpc, http) = (listeners.0.local_addr()?, listeners.1.local_addr()?);
         tracing::info!(%grpc, %http, data = ?self.data, "serving");
-        let scheme = if self.access.tls_cert.is_some() { "https" } else { "http" };
-        writeln!(io::stdout(), "{scheme}://{grpc}")?;
+        let scheme = if self.access.has_tls() { "https" } else { "http" };
+        output::print_vital(format_args!("{scheme}://{grpc}"))?;
         Ok(listeners)
     }
 
@@ -224,12 +161,12 @@ impl Serve {
         (settings.regions, settings.precision) = (self.regions, self.timestamp_precision);
         (settings.ordinal, settings.join) = (self.ordinal, self.join.clone());
         settings.is_managed = self.access.managed;
-        if let Some(address) = &self.advertise {
+        if let Some(address) = &self.peer_advertise {
             settings.address.clone_from(address);
         } else if let Some(address) = peers.map(TcpListener::local_addr).transpose()? {
             ensure!(
                 !address.ip().is_unspecified(),
-                "other nodes cannot connect to {address}; give --advertise"
+                "other nodes cannot connect to {address}; give --peer-advertise"
             );
             settings.address = address.to_string();
         }
@@ -243,35 +180,4 @@ fn allow_all_descriptors() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-}
-
-/// The address that was given, or else the one so many ports after `grpc`.
-async fn resolve_beside(grpc: SocketAddr, given: Option<&str>, ports: u16) -> Result<SocketAddr> {
-    match given {
-        Some(address) => resolve(address).await,
-        None if grpc.port() == 0 => Ok(grpc),
-        None => Ok(SocketAddr::new(grpc.ip(), grpc.port().wrapping_add(ports))),
-    }
-}
-
-async fn resolve(text: &str) -> Result<SocketAddr> {
-    let unusable = || format!("cannot listen on {text:?}; give it as HOST:PORT");
-    lookup_host(text).await.with_context(unusable)?.next().with_context(unusable)
-}
-
-fn peer_address(text: &str) -> Result<String> {
-    let is_sound = |(host, port): (&str, &str)| {
-        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
-    };
-    ensure!(
-        text.rsplit_once(':').is_some_and(is_sound),
-        "give it as HOST:PORT, like 10.0.0.1:7422"
-    );
-    Ok(text.into())
-}
-
-async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address} (see {flag})"))
 }

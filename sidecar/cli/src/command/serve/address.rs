@@ -1,0 +1,41 @@
+//! From HOST:PORT to a listener.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::{TcpListener, lookup_host};
+
+/// The address that was given, or else the one so many ports after `grpc`.
+pub(super) async fn resolve_beside(
+    grpc: SocketAddr,
+    given: Option<&str>,
+    ports: u16,
+) -> Result<SocketAddr> {
+    match given {
+        Some(address) => resolve(address).await,
+        None if grpc.port() == 0 => Ok(grpc),
+        None => Ok(SocketAddr::new(grpc.ip(), grpc.port().wrapping_add(ports))),
+    }
+}
+
+pub(super) async fn resolve(text: &str) -> Result<SocketAddr> {
+    let unusable = || format!("cannot listen on {text:?}; give it as HOST:PORT");
+    lookup_host(text).await.with_context(unusable)?.next().with_context(unusable)
+}
+
+pub(super) fn peer_address(text: &str) -> Result<String> {
+    let is_sound = |(host, port): (&str, &str)| {
+        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+    };
+    ensure!(
+        text.rsplit_once(':').is_some_and(is_sound),
+        "give it as HOST:PORT, like 10.0.0.1:7422"
+    );
+    Ok(text.into())
+}
+
+pub(super) async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} (see {flag})"))
+}
