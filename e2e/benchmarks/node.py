@@ -13,7 +13,6 @@ PIPELINES = """
     hot := readings -> (filter by temperature > 30) -> (store stream)
     latest := readings -> (store table by device)
     minutes := readings -> (aggregate avg(temperature), max(vibration), count(counter) by device size = 1m hop = 1m)
-        -> (store stream)
 """
 DAY_ROWS = 100_000
 DAY_NANOS = 86_400 * 10**9

@@ -9,8 +9,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(files, ["."])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure()
-        .bytes(".")
+    let builder = || tonic_prost_build::configure().bytes(".").codec_path("crate::codec::Codec");
+    builder()
         .btree_map(".")
         .enum_attribute(".runnel.v1.Reason", "#[non_exhaustive]")
         .skip_debug([".runnel.v1.UserDeclaration"])
@@ -19,6 +19,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Apart, so that reflection does not show it to clients.
     let peers = protox::compile(["runnel/peers/v1/peers.proto"], ["."])?;
     fs::write(out.join("peers.bin"), peers.encode_to_vec())?;
-    tonic_prost_build::configure().bytes(".").compile_fds(peers)?;
+    builder().compile_fds(peers)?;
     Ok(())
 }

@@ -1,8 +1,6 @@
 //! Which cluster a resource belongs to, and whether that takes it.
 
-use futures::StreamExt;
-use itertools::Itertools;
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use runnel_crds::Attached;
 
 use crate::{

@@ -9,13 +9,10 @@ use std::sync::Arc;
 
 use admission::{admit, cluster_of, connect};
 use futures::{StreamExt, stream};
-use kube::{
-    Resource, ResourceExt,
-    runtime::{
-        Controller,
-        controller::Action,
-        reflector::{ObjectRef, Store},
-    },
+use kube::runtime::{
+    Controller,
+    controller::Action,
+    reflector::{ObjectRef, Store},
 };
 use release::{finalize, heirs, set_finalizer};
 use runnel_crds::Attached;

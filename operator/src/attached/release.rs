@@ -1,6 +1,5 @@
 //! Letting go of what a deleted resource has declared.
 
-use futures::StreamExt;
 use itertools::Itertools;
 use kube::{
     Resource, ResourceExt,

@@ -19,6 +19,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// Short, since a Service may still lead to a dead pod, and the next attempt to another.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const WINDOW_BYTES: u32 = 4 << 20;
+/// The default of 16 KiB would make 64 frames, and as many wake-ups, of each megabyte.
+const FRAME_BYTES: u32 = 1 << 20;
 
 pub(crate) fn endpoint(address: &str, options: &ConnectOptions) -> Result<Endpoint> {
     let not_a_url = || invalid!("the address {address:?} must be a URL like http://127.0.0.1:7420");
@@ -38,6 +40,7 @@ pub(crate) fn endpoint(address: &str, options: &ConnectOptions) -> Result<Endpoi
         .connect_timeout(RECONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(SILENCE)
+        .max_frame_size(FRAME_BYTES)
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES))
 }

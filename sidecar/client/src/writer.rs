@@ -12,7 +12,7 @@ use uuid::Uuid;
 use crate::{Client, Error, Result, retry::Retry};
 
 /// How much may be sent and not yet acknowledged.
-const WINDOW_BYTES: usize = 16 << 20;
+const WINDOW_BYTES: usize = 8 << 20;
 /// What a request takes beside its rows, at the most.
 const ENVELOPE_BYTES: usize = limits::REQUEST_BYTES - limits::ENCODED_BATCH_BYTES;
 

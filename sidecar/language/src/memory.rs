@@ -44,6 +44,10 @@ impl<'a> Memory<'a> {
         self.changes.get(key).map_or_else(|| self.stored.get(key), |value| Ok(value.clone()))
     }
 
+    pub(crate) fn change_count(&self) -> usize {
+        self.changes.len()
+    }
+
     pub(crate) fn put(&mut self, key: Bytes, value: Bytes) {
         self.bytes += key.len() + value.len();
         self.changes.insert(key, Some(value));

@@ -133,6 +133,17 @@ impl<'a> Run<'a> {
         self.rows_bytes + self.table.bytes + self.work.state.bytes >= RUN_BYTES
     }
 
+    /// How many records it has changed so far.
+    pub fn record_count(&self) -> usize {
+        self.table.change_count() + self.work.state.change_count()
+    }
+
+    /// Drops the rows made so far, for an output that nobody reads, and says how many they were.
+    pub fn discard_rows(&mut self) -> usize {
+        self.rows_bytes = 0;
+        self.rows.drain(..).map(|rows| rows.count()).sum()
+    }
+
     /// Lets go of the state before `horizon`, and says whether that was all of it.
     pub fn close(&mut self, horizon: i64) -> Result<bool, Invalid> {
         let (output, is_all) = match &self.stage.operator {
@@ -167,7 +178,7 @@ impl<'a> Run<'a> {
     /// Stores the last row of each key, and returns every row whose key fits.
     fn keep_last(&mut self, key: &[Name], batch: RecordBatch) -> Result<Rows, Invalid> {
         let keys = table::keys(&batch, key)?;
-        let mut last_rows = HashMap::new();
+        let mut last_rows = HashMap::with_hasher(ahash::RandomState::new());
         let fits = (0_u32..).zip(&keys).map(|(row, key)| {
             let outcome = table::check_key(key).map(|()| last_rows.insert(key, row));
             outcome.map_err(|cause| self.work.tally.fail(cause)).is_ok()

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use itertools::Itertools;
 use runnel_consensus::SeatId;
 use runnel_storage::{Fate, PayloadKey, Shelf};
 use tokio::{sync::watch, time::timeout};

@@ -1,5 +1,7 @@
 //! The gRPC contract, `runnel.v1`, generated from the `.proto` files beside this crate.
 
+mod codec;
+
 use std::{error::Error, fmt};
 
 use tonic::{Code, Status, metadata::MetadataValue};

@@ -46,7 +46,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            memtable_bytes: 24 << 20,
+            memtable_bytes: 16 << 20,
             cache_bytes: 16 << 20,
             generation_bytes: 128 << 20,
             reserve_bytes: 256 << 20,

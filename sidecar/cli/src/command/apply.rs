@@ -1,7 +1,5 @@
 use std::{
-    fs,
-    io::{self},
-    mem,
+    fs, io, mem,
     path::{Path, PathBuf},
 };
 

@@ -10,7 +10,7 @@ use crate::memory::Memory;
 
 /// The groups that a batch touches, in the order of their first rows.
 pub(super) struct Groups<K> {
-    numbers: HashMap<K, usize>,
+    numbers: HashMap<K, usize, ahash::RandomState>,
     /// Where each is stored, and what is stored there.
     pub(super) keys: Vec<Bytes>,
     pub(super) stored: Vec<Option<Bytes>>,
@@ -28,7 +28,7 @@ pub(super) struct Groups<K> {
 impl<K: Hash + Eq> Groups<K> {
     pub(super) fn new(record_bytes: usize, text_bytes: Vec<usize>) -> Self {
         Self {
-            numbers: HashMap::new(),
+            numbers: HashMap::default(),
             keys: Vec::new(),
             stored: Vec::new(),
             first_rows: Vec::new(),

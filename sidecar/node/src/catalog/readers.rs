@@ -83,6 +83,12 @@ impl Catalog {
         by_region.get(&region).map_or(&[], Vec::as_slice)
     }
 
+    /// Counts a definition that still waits for another parent.
+    pub(crate) fn has_readers(&self, partition: PartitionId, region: usize) -> bool {
+        self.feeds_in(region).iter().any(|feed| feed.partition == partition)
+            || self.awaited_streams().contains(&partition.stream)
+    }
+
     pub(crate) fn feeds_read_by(&self, reader: Id) -> Vec<Feed> {
         match self.subscriptions.get(reader) {
             Some(subscription) => self.feeds(subscription).to_vec(),

@@ -6,7 +6,6 @@ use std::{
 };
 
 use futures::future::join_all;
-use itertools::Itertools;
 use runnel_consensus::SeatId;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;

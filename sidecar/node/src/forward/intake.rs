@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use runnel_model::{Incoming, StreamName, ipc, limits, time};
 
 use super::{

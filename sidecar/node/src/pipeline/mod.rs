@@ -68,8 +68,9 @@ impl RegionLeader {
         let tasks = catalog.tasks().iter().filter(|task| {
             task.input.region == self.index && !task.definition.is_stopped && !resting.has(task)
         });
-        let steps: Vec<_> =
-            tasks.filter_map(|task| Some(self.task_if_failed(Due::of(task, &state)?))).collect();
+        let steps: Vec<_> = tasks
+            .filter_map(|task| Some(self.task_if_failed(Due::of(task, &state, &catalog)?)))
+            .collect();
         if !steps.is_empty() {
             self.node.check_room().await?;
         }

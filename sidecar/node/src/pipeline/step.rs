@@ -1,13 +1,17 @@
 //! Working out one step of one task. All of it blocks.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use runnel_consensus::Proposal;
 use runnel_language::{Produced, Rows, Run, StreamKind, Surroundings, Tally};
 use runnel_model::{PartitionId, ipc, time};
 
 use crate::{
-    catalog::{Stream, Task},
+    catalog::{Catalog, Stream, Task},
     error::Result,
     region::{
         Clock, Command, Effects, Outgoing, Piece, Progress, RegionLeader, Routed, Shape, Stamp,
@@ -15,8 +19,12 @@ use crate::{
     },
 };
 
-/// A step takes no further batch once it has so many rows, each of which may become a record.
-const STEP_ROWS: u64 = 8_192;
+/// A page takes no further batch once it has so many rows, each of which may become a record.
+const PAGE_ROWS: u64 = 8_192;
+/// A step's commit queues behind the writers' rows, so a stage that is behind reads on for this long,
+/// or until it has changed so many records.
+const STEP_TIME: Duration = Duration::from_millis(100);
+const STEP_RECORDS: usize = 4_096;
 /// A step takes no further piece for an exchange once it has made so much.
 const EXCHANGED_BYTES: usize = 4 << 20;
 
@@ -26,6 +34,8 @@ pub(super) struct Due {
     progress: Arc<Progress>,
     clock: Clock,
     pending: Range<u64>,
+    /// Whether the output is a table whose changes would be removed unread.
+    is_unread: bool,
 }
 
 /// A step that has been computed but not committed.
@@ -37,7 +47,7 @@ pub(super) struct Prepared {
 }
 
 impl Due {
-    pub(super) fn of(task: &Task, state: &State) -> Option<Self> {
+    pub(super) fn of(task: &Task, state: &State, catalog: &Catalog) -> Option<Self> {
         let (input, progress, clock) =
             (&task.input, state.progress(&task.input)?, state.clock(task.home()));
         // A table's changes come after its copy.
@@ -60,14 +70,12 @@ impl Due {
             progress,
             clock,
             pending,
+            is_unread: task.output.is_table() && !catalog.has_readers(task.home(), input.region),
         })
     }
 
     pub(super) fn prepare(&self, leader: &RegionLeader) -> Result<Prepared> {
-        let Task { input, output, stage, joined, .. } = &self.task;
-        let shape =
-            Shape { schema: &input.stream.layout.schema, added_cells: stage.cells_per_row() };
-        let pieces = leader.page(input.partition, &self.positions(leader)?, shape)?;
+        let Task { input, output, joined, .. } = &self.task;
         let mut step = Step {
             reader: input.reader,
             input: input.partition,
@@ -94,10 +102,8 @@ impl Due {
             joined: joined.as_ref().map(|it| it as _),
         };
         let (exchanged, payloads) = match output.layout.kind {
-            StreamKind::Exchange => {
-                (self.exchange(leader, &pieces, surroundings, &mut step)?, Vec::new())
-            }
-            _ => (Routed::default(), self.work(&pieces, surroundings, &mut step)?.payloads),
+            StreamKind::Exchange => (self.exchange(leader, surroundings, &mut step)?, Vec::new()),
+            _ => (Routed::default(), self.work(leader, surroundings, &mut step)?.payloads),
         };
         let records = step.effects.as_ref().map_or(0, |it| it.table.len() + it.state.len());
         Ok(Prepared {
@@ -107,24 +113,21 @@ impl Due {
         })
     }
 
-    fn positions(&self, leader: &RegionLeader) -> Result<Range<u64>> {
-        let Range { start, end } = self.pending;
-        match start + STEP_ROWS < end {
-            true => Ok(start
-                ..leader
-                    .batch_at(self.task.input.partition, start + STEP_ROWS - 1)?
-                    .positions()
-                    .end
-                    .min(end)),
-            false => Ok(start..end),
+    /// The next of the pending rows.
+    fn page(&self, leader: &RegionLeader, start: u64) -> Result<Vec<Piece>> {
+        let (Task { input, stage, .. }, mut end) = (&self.task, self.pending.end);
+        if start + PAGE_ROWS < end {
+            end = end.min(leader.batch_at(input.partition, start + PAGE_ROWS - 1)?.positions().end);
         }
+        let shape =
+            Shape { schema: &input.stream.layout.schema, added_cells: stage.cells_per_row() };
+        leader.page(input.partition, &(start..end), shape)
     }
 
     /// One piece at a time, since a repeat must have the same rows under the same stamp.
     fn exchange(
         &self,
         leader: &RegionLeader,
-        pieces: &[Piece],
         surroundings: Surroundings<'_>,
         step: &mut Step,
     ) -> Result<Routed> {
@@ -134,7 +137,7 @@ impl Due {
         let origin = PartitionId::new(source.stream, source.index).to_bytes();
         let affinity = if self.task.stage.spreads_sources { &origin[..] } else { &[] };
         let mut bytes = 0;
-        for piece in pieces.chunks(1) {
+        for piece in self.page(leader, step.positions.end)?.chunks(1) {
             let mut run = Run::new(&self.task.stage, surroundings);
             self.feed(&mut run, piece, step)?;
             let Produced { rows, .. } = finish(run, step)?;
@@ -151,22 +154,16 @@ impl Due {
 
     fn work(
         &self,
-        pieces: &[Piece],
+        leader: &RegionLeader,
         surroundings: Surroundings<'_>,
         step: &mut Step,
     ) -> Result<Outgoing> {
-        let mut run = Run::new(&self.task.stage, surroundings);
-        let mut greatest_time = step.greatest_time;
-        // Rows go in together, unless the ones before them may have made some of them late.
-        let are_judged_alike = |earlier: &Piece, later: &Piece| {
-            greatest_time = greatest_time.max(earlier.reaches);
-            earlier.reaches.is_none() || later.least_time >= self.own_horizon(greatest_time)
-        };
-        for pieces in pieces.chunk_by(are_judged_alike) {
-            if !self.feed(&mut run, pieces, step)? || run.is_full() {
-                break;
-            }
-        }
+        let (mut run, started) = (Run::new(&self.task.stage, surroundings), Instant::now());
+        while self.feed_page(&mut run, &self.page(leader, step.positions.end)?, step)?
+            && step.positions.end < self.pending.end
+            && run.record_count() < STEP_RECORDS
+            && started.elapsed() < STEP_TIME
+        {}
         let horizon = self.horizon(step);
         let closed = if horizon > self.clock.closed && run.close(horizon)? {
             horizon
@@ -180,6 +177,26 @@ impl Due {
         step.effects =
             Some(Effects { partition, rows: outgoing.appends.pop(), table, state, clock });
         Ok(outgoing)
+    }
+
+    /// Says whether the run could take more.
+    fn feed_page(&self, run: &mut Run<'_>, page: &[Piece], step: &mut Step) -> Result<bool> {
+        let mut greatest_time = step.greatest_time;
+        // Rows go in together, unless the ones before them may have made some of them late.
+        let are_judged_alike = |earlier: &Piece, later: &Piece| {
+            greatest_time = greatest_time.max(earlier.reaches);
+            earlier.reaches.is_none() || later.least_time >= self.own_horizon(greatest_time)
+        };
+        for pieces in page.chunk_by(are_judged_alike) {
+            let took_all = self.feed(run, pieces, step)?;
+            if self.is_unread {
+                step.rows_out += run.discard_rows() as u64;
+            }
+            if !took_all || run.is_full() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Says whether the run took all of `pieces`.

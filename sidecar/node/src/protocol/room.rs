@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use runnel_model::limits;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},

@@ -1,9 +1,6 @@
 use futures::future::BoxFuture;
 use runnel_consensus::{Proposal, Verdict};
-use runnel_model::{
-    Incoming, PartitionId,
-    time::{self},
-};
+use runnel_model::{Incoming, PartitionId, time};
 
 use crate::{
     Node,

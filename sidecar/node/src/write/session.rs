@@ -3,12 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use arrow::array::RecordBatch;
-use futures::{FutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use runnel_consensus::Verdict;
-use runnel_model::{
-    Incoming, PartitionId, Privilege, Schema, StreamName,
-    time::{self},
-};
+use runnel_model::{Incoming, PartitionId, Privilege, Schema, StreamName, time};
 
 use super::{Destination, Prospect, Session, Write};
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use futures::{StreamExt, future::try_join_all};
+use futures::future::try_join_all;
 use itertools::Itertools;
 use kafka_protocol::{
     ResponseError,
