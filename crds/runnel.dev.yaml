@@ -206,7 +206,7 @@ spec:
                   secretName:
                     description: |-
                       A Secret in this namespace with tls.crt, tls.key and perhaps ca.crt, as cert-manager makes.
-                      Clients are shown it, unless only the operator's certificate bears the name they ask for.
+                      A client that asks for a name which it lacks is shown the operator's certificate, if that has the name.
                     nullable: true
                     pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
                     type: string

@@ -107,7 +107,9 @@ mod tests {
                 node.region_replica(catalog.region_of(table, 0)).unwrap(),
                 PartitionId::new(table.id, 0),
             );
-            let written = replica.state().log(partition).end;
+            let (state, task) = (replica.state(), &catalog.stage(table.id)[0]);
+            let written = state.progress(&task.input).map_or(0, |it| it.rows_out);
+            assert_eq!(state.log(partition).end, 0, "changes that nobody reads are not logged");
             let page = replica
                 .table(partition, None)
                 .page(&KeyRange::ALL, PageLimits { rows: 9, bytes: 999 });
