@@ -81,6 +81,7 @@ def main() -> None:
         parser.error("a chart needs batches, rows and latency")
     settings = Settings(arguments.folder.resolve(), round(arguments.gigabytes * 1_000) * 10_000)
 
+    print("Runnel and Valkey sync each write before they answer. NATS does not.")
     medians: Figures = {}
     for name in (it for it in arguments.names if it not in ON_KUBERNETES):
         medians |= measure(name, settings, arguments.turns)

@@ -25,18 +25,23 @@ def bare_rate(settings: Settings, rows: int) -> float:
 
 def pipelines(settings: Settings) -> Figures:
     """Until the pipelines have read the last row, so that falling behind gains nothing."""
-    rows = settings.rows // 2
-    with fresh(settings) as server:
-        server.load("batches", 1_000)
-        server.runnel("sql", PIPELINES)
-        seconds, written = server.load("batches", rows)["seconds"], time.perf_counter()
-        while any(it["LagRows"] for it in server.runnel("sql", "SHOW STREAMS")):
-            time.sleep(0.1)
-        rate = rows / (seconds + time.perf_counter() - written)
-        assert server.runnel("sql", "show(latest)")[0]["RowsIn"] == rows
-        peak = peak_megabytes(server.pid)
-    ratio = rate / bare_rate(settings, rows)
-    return {"with a filter, a table and an aggregate, rows/s": rate, "over bare ingest": ratio, "peak MB": peak}
+    rows, figures = settings.rows // 2, {}
+    bare = bare_rate(settings, rows)
+    for label, has_group in [("a filter, a table and an aggregate", False), ("with a group on the table", True)]:
+        with fresh(settings) as server:
+            server.load("batches", 1_000)
+            server.runnel("sql", PIPELINES)
+            if has_group:
+                server.runnel("sql", LIVE_TOPIC.format("latest"))
+                server.runnel("consume", "--topic=latest", "--group=g", "--idle=0s")
+            seconds, written = server.load("batches", rows)["seconds"], time.perf_counter()
+            while any(it["LagRows"] for it in server.runnel("sql", "SHOW STREAMS")):
+                time.sleep(0.1)
+            rate = rows / (seconds + time.perf_counter() - written)
+            assert server.runnel("sql", "show(latest)")[0]["RowsIn"] == rows
+            peak = peak_megabytes(server.pid)
+        figures |= {f"{label}: rows/s": rate, f"{label}: over bare ingest": rate / bare, f"{label}: peak MB": peak}
+    return figures
 
 
 def replicas(settings: Settings) -> Figures:

@@ -110,7 +110,7 @@ impl Work {
         Ok(started.elapsed())
     }
 
-    /// A row counts from when it was handed to the client, which never has cause to hold the sender up.
+    /// A row counts from when it was handed to the client. A peer's holds the sender up after `depth` rows.
     async fn latency(&self, system: &impl System, readings: &[Reading]) -> Result<Value> {
         let (mut producer, mut consumer) = (system.producer().await?, system.consumer().await?);
         let rows = WARMING_ROWS + self.rows;

@@ -108,9 +108,10 @@ pub(crate) fn holding<T: Send + 'static>(
 /// For work in the background. A leader that is changing is no news.
 pub(crate) fn log_failure(work: impl Display, outcome: Result<()>) {
     match outcome {
-        Err(error) if error.reason != Reason::Unavailable => {
-            tracing::error!(%error, "cannot {work}")
+        Ok(()) => {}
+        Err(error) if error.reason == Reason::Unavailable => {
+            tracing::debug!(%error, "cannot {work} yet")
         }
-        _ => {}
+        Err(error) => tracing::error!(%error, "cannot {work}"),
     }
 }

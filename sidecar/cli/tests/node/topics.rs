@@ -243,3 +243,19 @@ async fn a_table_that_an_edit_takes_out_and_brings_back_loses_no_current_row() {
     node.apply("Topic", "t", "mode: live, table: latest").rows();
     assert_eq!(numbers_in(&drain(&mut consumer).await), [1, 2]);
 }
+
+#[tokio::test]
+async fn a_table_that_an_edit_brings_back_at_once_loses_no_change() {
+    let node = TestNode::with_stream(1);
+    node.sql("latest := rows -> (store table by n)");
+    node.apply("Topic", "t", "mode: live, table: latest").rows();
+    let mut consumer = node.consumer("g", "t").await;
+    for n in 0..3 {
+        node.apply("Topic", "t", "mode: live, table: mistyped").rows();
+        node.write([numbers([n])]).await;
+        node.await_pipelines();
+        node.apply("Topic", "t", "mode: live, table: latest").rows();
+        // If upkeep has come between the edits, the row is in a copy that it has yet to make.
+        while !numbers_in(&poll(&mut consumer).await).contains(&n) {}
+    }
+}

@@ -4,10 +4,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -44,8 +41,8 @@ pub(crate) struct Schemas {
     precision: Mutex<Precision>,
     /// Each with when the cluster was last asked.
     recent: Mutex<HashMap<StreamName, (Verdict, Instant)>>,
-    /// Since it last kept a caller waiting in vain, the cluster has answered nothing.
-    is_silent: AtomicBool,
+    /// When the cluster kept a caller waiting in vain, if it has answered nothing since.
+    silent_since: Mutex<Option<Instant>>,
 }
 
 impl Schemas {
@@ -58,7 +55,7 @@ impl Schemas {
             relay,
             precision,
             recent: Mutex::default(),
-            is_silent: false.into(),
+            silent_since: Mutex::default(),
         })
     }
 
@@ -80,10 +77,10 @@ impl Schemas {
 
     /// The cluster's word if it comes in a moment, and otherwise its last.
     pub(crate) async fn latest(self: &Arc<Self>, stream: &StreamName) -> Verdict {
-        if !self.is_silent.load(Ordering::Relaxed) {
+        if self.silent_since.lock().is_none_or(|since| since.elapsed() >= REFRESH_INTERVAL) {
             let answered =
                 timeout(PATIENCE, tokio::spawn(self.clone().refresh(stream.clone()))).await;
-            self.is_silent.store(answered.is_err(), Ordering::Relaxed);
+            *self.silent_since.lock() = answered.is_err().then(Instant::now);
         }
         self.remembered(stream)
     }
@@ -134,7 +131,7 @@ impl Schemas {
                 }
                 _ => return Ok(()),
             };
-        self.is_silent.store(false, Ordering::Relaxed);
+        *self.silent_since.lock() = None;
         let (refuses_new_columns, precision) = (described.refuses_new_columns, described.precision);
         let known = Some(described.columns)
             .filter(|it| !it.is_empty())

@@ -64,13 +64,19 @@ impl Due {
         if task.joined.is_some() {
             pending.end = pending.end.min(clock.released).max(pending.start);
         }
+        // A reader that an edit has taken away goes on from its progress if it is back before that is forgotten.
+        let is_unread = || {
+            task.output.is_table()
+                && !state.readers().any(|(_, partition)| partition == task.home())
+                && !catalog.has_readers(task.home(), input.region)
+        };
         let must_close = clock.closed < clock.horizon && copy != input.partition;
         (!pending.is_empty() || must_close).then(|| Self {
             task: task.clone(),
             progress,
             clock,
             pending,
-            is_unread: task.output.is_table() && !catalog.has_readers(task.home(), input.region),
+            is_unread: is_unread(),
         })
     }
 
