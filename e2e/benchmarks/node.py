@@ -25,7 +25,8 @@ def bare_rate(settings: Settings, rows: int) -> float:
 
 def pipelines(settings: Settings) -> Figures:
     """Until the pipelines have read the last row, so that falling behind gains nothing."""
-    rows, figures = settings.rows // 2, {}
+    figures: Figures = {}
+    rows = settings.rows // 2
     bare = bare_rate(settings, rows)
     for label, has_group in [("a filter, a table and an aggregate", False), ("with a group on the table", True)]:
         with fresh(settings) as server:
