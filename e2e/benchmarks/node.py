@@ -100,7 +100,9 @@ def memory_and_restart(settings: Settings) -> Figures:
                 figures[f"peak MB after {label} of {rows / 1e7:g} GB, with a stalled consumer"] = peak_megabytes(
                     server.pid
                 )
-            assert server.runnel("sql", "SHOW SUBSCRIPTIONS DETAILS")[0]["InFlightRows"] > 0
+            # Its rows are no longer in flight if that has taken over a minute.
+            [stalled] = server.runnel("sql", "SHOW SUBSCRIPTIONS DETAILS")
+            assert stalled["SubscribedConsumers"] != "[]" and stalled["LagRows"] == rows, stalled
         forget_cached(folder)
         started = time.perf_counter()
         with serving(folder) as (address, process):
