@@ -53,7 +53,7 @@ pub(super) fn by(input: &mut Input<'_>) -> Parsed<()> {
     expect("\"by\"", keyword("by")).parse_next(input)
 }
 
-/// A doubled `by` is a common slip, and can mean only one thing.
+/// A doubled `by` is accepted, because published examples of the language have one.
 fn filter(input: &mut Input<'_>) -> Parsed<Operator> {
     preceded((by, opt(keyword("by"))), expression).map(Operator::Filter).parse_next(input)
 }

@@ -11,8 +11,7 @@ use super::{reading::Look, upstream::Upstream};
 use crate::{
     Node,
     catalog::{Catalog, Task},
-    error::Result,
-    error::log_failure,
+    error::{Result, log_failure},
     region::{Clock, Command, RegionLeader},
 };
 
