@@ -14,7 +14,7 @@ from pathlib import Path
 from harness.commands import ROOT, run
 from harness.kubernetes import Namespace, installed_operator
 
-from . import chart, failover, node, peers, resources, retention, table
+from . import chart, failover, node, peers, resources, retention, sidecar, table
 from .load import Figures, Settings
 
 Benchmarks = dict[str, Callable[[Settings], Figures]]
@@ -27,11 +27,11 @@ USUAL: Benchmarks = {
     "replicas": node.replicas,
     "selection": node.selection,
     "memory": node.memory_and_restart,
-    "sidecar": node.sidecar,
+    "sidecar": sidecar.on_loopback,
     "catalog": resources.catalog,
 }
 LONG: Benchmarks = {"table": table.measure, "retention": retention.measure}
-ON_KUBERNETES: Benchmarks = {"operator": resources.operator, "failover": failover.measure}
+ON_KUBERNETES: Benchmarks = {"operator": resources.operator, "injected": sidecar.injected, "failover": failover.measure}
 ALL = USUAL | LONG | ON_KUBERNETES
 
 
@@ -81,7 +81,8 @@ def main() -> None:
         parser.error("a chart needs batches, rows and latency")
     settings = Settings(arguments.folder.resolve(), round(arguments.gigabytes * 1_000) * 10_000)
 
-    print("Runnel and Valkey sync each write before they answer. NATS does not.")
+    if {"batches", "rows", "latency"} & set(arguments.names):
+        print("Runnel and Valkey sync each write before they answer. NATS does not.")
     medians: Figures = {}
     for name in (it for it in arguments.names if it not in ON_KUBERNETES):
         medians |= measure(name, settings, arguments.turns)

@@ -36,6 +36,7 @@ class Server:
     system: str
     address: str
     pid: int = 0
+    folder: Path = Path()
 
     @property
     def runnel(self) -> Runnel:
@@ -53,7 +54,7 @@ class Server:
 @contextmanager
 def runnel_in(folder: Path) -> Iterator[Server]:
     with serving(folder) as (address, process):
-        server = Server("Runnel", address, process.pid)
+        server = Server("Runnel", address, process.pid, folder)
         server.runnel("sql", LIVE_TOPIC.format("readings"))
         yield server
 
@@ -75,7 +76,7 @@ def peer_in(folder: Path, system: str) -> Iterator[Server]:
 
     with running(*command[system], stdout=DEVNULL) as process:
         await_value(is_listening, True)
-        yield Server(system, address, process.pid)
+        yield Server(system, address, process.pid, folder)
 
 
 @contextmanager

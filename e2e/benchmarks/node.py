@@ -4,8 +4,8 @@ import os
 import time
 from pathlib import Path
 
-from harness.commands import Runnel, await_value, running, serving
-from harness.nodes import peak_megabytes, resident_megabytes, scaled
+from harness.commands import Runnel, running, serving
+from harness.nodes import peak_megabytes, scaled
 
 from .load import LIVE_TOPIC, Figures, Server, Settings, fresh, runnel_in
 
@@ -53,16 +53,21 @@ def replicas(settings: Settings) -> Figures:
 
 
 def selection(settings: Settings) -> Figures:
-    def milliseconds(server: Server, topic: str, rows: int) -> float:
-        return server.load("consume", rows, f"--stream={topic}")["seconds"] * 1_000
+    def milliseconds(server: Server, topic: str, rows: int, *flags: str) -> float:
+        return server.load("consume", rows, f"--stream={topic}", *flags)["seconds"] * 1_000
 
-    def narrow(other_rows: int) -> float:
+    def narrow(other_rows: int) -> tuple[float, float]:
         with fresh(settings) as server:
             server.runnel("sql", LIVE_TOPIC.format("narrow"))
             for _ in range(10):
                 server.load("batches", DAY_ROWS, "--stream=narrow")
                 server.load("batches", other_rows // 10)
-            return milliseconds(server, "narrow", 10 * DAY_ROWS)
+            at_rest = milliseconds(server, "narrow", 10 * DAY_ROWS)
+            with running(*server.runnel.prefix, "bench", f"--rows={settings.rows}") as writer:
+                time.sleep(1)
+                busy = milliseconds(server, "narrow", 10 * DAY_ROWS, "--group=again")
+                assert writer.poll() is None, "the writer ended too soon"
+            return at_rest, busy
 
     def day_of(days: int) -> float:
         start = 1_735_689_600_000 + days // 2 * DAY_NANOS // 10**6
@@ -72,9 +77,12 @@ def selection(settings: Settings) -> Figures:
             server.runnel("sql", f"CREATE TOPIC day WITH ('mode' = 'snapshot', {bounds})")
             return milliseconds(server, "day", DAY_ROWS)
 
+    (alone, beside_writer), (among, among_and_beside_writer) = narrow(0), narrow(20_000_000)
     return {
-        "a topic's million rows on a node with no others, ms": narrow(0),
-        "the same among 20 million others, ms": narrow(20_000_000),
+        "a topic's million rows on a node with no others, ms": alone,
+        "the same among 20 million others, ms": among,
+        "the first again, beside a writer at full speed, ms": beside_writer,
+        "the second again, beside that writer, ms": among_and_beside_writer,
         "a day's 100,000 rows from a stream of that day, ms": day_of(1),
         "the same from a stream of a year, ms": day_of(365),
     }
@@ -111,19 +119,3 @@ def memory_and_restart(settings: Settings) -> Figures:
             figures["from a restart to a stored write, s"] = time.perf_counter() - started
             figures["peak MB in that restart"] = peak_megabytes(process.pid)
     return figures
-
-
-def sidecar(settings: Settings) -> Figures:
-    with (
-        fresh(settings) as server,
-        settings.scratch() as folder,
-        serving(folder, "--forward-to", server.address) as (address, process),
-    ):
-        Runnel.at(address)("write", "first", stdin="n\n1\n")
-        time.sleep(10)
-        figures = {"an idle sidecar, MB": resident_megabytes(process.pid)}
-        figures["rows/s into it"] = Server("Runnel", address).rate("batches", 5_000_000)
-        await_value(lambda: sum(it["Rows"] for it in server.runnel("sql", "SHOW STREAMS")), 5_000_001)
-        figures["its peak MB meanwhile"] = peak_megabytes(process.pid)
-        time.sleep(10)
-        return figures | {"idle again, MB": resident_megabytes(process.pid)}

@@ -1,11 +1,12 @@
 """Runnel beside Valkey Streams, NATS JetStream and a plain file."""
 
+import itertools
 import os
 import time
 from functools import cache
-from itertools import product
 
 from harness.commands import run, serving
+from harness.nodes import megabytes
 
 from .load import ROW_BYTES, Figures, Server, Settings, fresh
 
@@ -13,17 +14,17 @@ SYSTEMS = ["Runnel", "Valkey", "NATS"]
 INGEST, CONSUME = "batches of 1,000, rows/s written", "batches of 1,000, rows/s consumed and committed"
 SINGLY, LATENCY = "one row a call, rows/s written", "10,000 rows/s, write to consumer, p99 ms"
 ROWS_PER_SYNC = 10_000
-TRIAL_ROWS = {"batches": 3_000_000, "rows": 300_000}
+TRIALS, TRIAL_ROWS = 2, {"batches": 3_000_000, "rows": 200_000}
 DEPTHS = {"batches": [4, 16, 64], "rows": [100, 1_000, 10_000]}
 
 
 @cache
 def best_writing(settings: Settings, system: str, work: str) -> list[str]:
-    """The flag of the pipelining that does best in a short trial. Runnel's client has no such setting."""
+    """The flag of the pipelining that does best in short trials. Runnel's client has no such setting."""
 
     def trial(flag: str) -> float:
         with fresh(settings, system) as server:
-            return server.rate(work, TRIAL_ROWS[work], flag)
+            return max(server.rate(work, TRIAL_ROWS[work], flag) for _ in range(TRIALS))
 
     if system == "Runnel":
         return []
@@ -35,10 +36,11 @@ def best_writing(settings: Settings, system: str, work: str) -> list[str]:
 @cache
 def best_reading(settings: Settings, system: str) -> list[str]:
     rows = 2 * TRIAL_ROWS["batches"]
-    choices = [[f"--depth={depth}", f"--consumers={count}"] for depth, count in product(DEPTHS["batches"], [1, 2, 4])]
+    choices = [[f"--depth={depth}", f"--consumers={count}"] for depth in DEPTHS["batches"] for count in [1, 2, 4]]
     with fresh(settings, system) as server:
         server.load("batches", rows)
-        best = max(choices, key=lambda it: server.rate("consume", rows, *it, f"--group=g{choices.index(it)}"))
+        groups = (f"--group=g{n}" for n in itertools.count())
+        best = max(choices * TRIALS, key=lambda it: server.rate("consume", rows, *it, next(groups)))
     print(f"  ({system} consumes with {' '.join(best)})")
     return best
 
@@ -73,21 +75,33 @@ def compared(work: str, values: dict[str, float]) -> Figures:
     return {f"{work}: {system}": value for system, value in values.items()} | ratios
 
 
+def write_and_consume(settings: Settings, system: str, *flags: str) -> tuple[float, float, float]:
+    """The two rates, and the bytes that a row then takes on disk."""
+    writing, reading = best_writing(settings, system, "batches"), best_reading(settings, system)
+    with fresh(settings, system) as server:
+        written = server.rate("batches", settings.rows, *writing, *flags)
+        # NATS has left its writes to the kernel, which would do them during the next part.
+        os.sync()
+        consumed = server.rate("consume", settings.rows, *reading, *flags)
+        return written, consumed, megabytes(server.folder) * 1e6 / settings.rows
+
+
 def batches(settings: Settings) -> Figures:
-    written, consumed, noise = {}, {}, {}
-    for system in SYSTEMS:
-        writing, reading = best_writing(settings, system, "batches"), best_reading(settings, system)
-        with fresh(settings, system) as server:
-            written[system] = server.rate("batches", settings.rows, *writing)
-            # NATS has left its writes to the kernel, which would do them during the next part.
-            os.sync()
-            consumed[system] = server.rate("consume", settings.rows, *reading)
-        with fresh(settings, system) as server:
-            noise[system] = server.rate("batches", settings.rows, *writing, "--noise")
-    written["a plain file"] = plain_file(settings)
-    secured = {"the same with TLS and a password: Runnel": with_tls(settings)}
+    """A Runnel node compresses what it is sent. A peer's users could do that themselves, so one is tried that way."""
+    readings = {system: write_and_consume(settings, system) for system in SYSTEMS}
+    readings["Valkey, sent LZ4"] = write_and_consume(settings, "Valkey", "--lz4")
+    noise = {system: write_and_consume(settings, system, "--noise") for system in SYSTEMS}
+    (written, consumed, stored), (noise_written, noise_consumed, _) = (
+        [{system: figures[n] for system, figures in runs.items()} for n in range(3)] for runs in [readings, noise]
+    )
+    written["a plain file"] = noise_written["a plain file"] = plain_file(settings)
     return (
-        compared(INGEST, written) | secured | compared("the same of random values", noise) | compared(CONSUME, consumed)
+        compared(INGEST, written)
+        | {"the same with TLS and a password: Runnel": with_tls(settings)}
+        | compared("random values, rows/s written", noise_written)
+        | compared(CONSUME, consumed)
+        | compared("random values, rows/s consumed", noise_consumed)
+        | {f"bytes on disk for a row: {system}": it for system, it in stored.items()}
     )
 
 

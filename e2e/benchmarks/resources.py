@@ -85,6 +85,6 @@ def apply_and_await(namespace: Namespace, text: str, topics: int, groups: int) -
         with running(*kubectl, "get", kind, "--watch", states) as watch:
             ready: set[str] = set()
             while len(ready) < count:
-                name, *state = first_line(watch).split()
-                ready |= {name} if state == ["True"] else set()
+                name, _, state = first_line(watch).partition(" ")
+                ready |= {name} if state == "True" else set()
     return applied, time.perf_counter() - started

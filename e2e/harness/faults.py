@@ -22,10 +22,10 @@ def kill_sidecar(namespace: Namespace, pod: str) -> None:
     run("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", sidecar)
 
 
-def pid_of(namespace: Namespace, pod: str) -> int:
+def pid_of(namespace: Namespace, pod: str, among: str = "containerStatuses") -> int:
     """In the cluster's own namespace, whose /proc is the one mounted here."""
     tasks = [line.split() for line in run("ctr", "--namespace=k8s.io", "tasks", "list").splitlines()]
-    return int({container: pid for container, pid, _ in tasks}[container_of(namespace, pod)])
+    return int({container: pid for container, pid, _ in tasks}[container_of(namespace, pod, among)])
 
 
 def kill(namespace: Namespace, *pods: str) -> None:

@@ -117,6 +117,11 @@ def test_passwords_certificates_and_the_authority_rotate_under_load(three_nodes,
         assert second["issuer"] == first["issuer"] and second["notAfter"] != first["notAfter"]
         load.await_flow()
 
+        issued = plant.secret("plant-nodes")["peer.crt"]
+        plant.apply("StorageCluster", "plant", replicas=3, tls={"certificateLifetime": "2 dais"})
+        await_value(lambda: "must be a duration" in json.dumps(plant.status("storagecluster/plant")), True)
+        assert plant.secret("plant-nodes")["peer.crt"] == issued
+
         # The second renewal ends all trust in the first authority.
         for renewal in ["1", "2"]:
             tls["renewAuthority"] = renewal

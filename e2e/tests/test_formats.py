@@ -4,6 +4,8 @@
 once it is released. For a new format: RUNNEL_NEW_FORMAT=formats/2.tar.xz e2e/run tests/test_formats.py
 """
 
+import base64
+import hashlib
 import json
 import os
 import tarfile
@@ -30,6 +32,7 @@ EVERY_TYPE = {
     "decimal(4,2)": 12.25,
 }
 TYPED_ROW = {f"a {kind}": value for kind, value in EVERY_TYPE.items()}
+NOISE = base64.b64encode(hashlib.shake_128().digest(9_000)).decode()
 
 
 def as_reader(node):
@@ -58,6 +61,7 @@ def fill(folder):
         node.runnel("write", "readings", stdin="sensor,n\na,1\na,2\nb,3\n")
         node.runnel("write", "ticks", stdin="time,n\n0,101\n1000,2\n")
         node.runnel("bench", "--stream=spans", "--rows=130", "--batch-rows=1")
+        node.runnel("write", "uncompressed", stdin=f"text\n{NOISE}\n")
         Confluent(node.kafka).produce("events", ["first"])
         assert [it.value for it in Confluent(node.kafka).consume("events", "kafka", 1)] == ["first"]
 
@@ -102,6 +106,7 @@ def check(node):
         assert runnel("sql", f"(scan all from {name})")[0].items() >= TYPED_ROW.items()
     assert (stored(runnel, "brief"), lost_rows(runnel)) == ([3], 2)
     assert len(runnel("sql", "(scan all from spans)")) == 130
+    assert runnel("sql", "(scan all from uncompressed)")[0]["text"] == NOISE
     runnel("sql", "CREATE TOPIC past WITH ('table' = 'spans', 'end-time' = '2000-01-01')")
     assert consumed(runnel, "past", "new") == []
 

@@ -173,6 +173,9 @@ def test_what_clients_can_make_a_node_hold_is_bounded(node):
     commit("j", [(f"wide{n:02}", 0) for n in range(88)])
     with pytest.raises(KafkaException, match="INVALID_COMMIT_OFFSET_SIZE"):
         commit("j", [("wide88", 0)])
+    with Confluent(node.kafka).consumer("k") as consumer:
+        consumer.subscribe(["wide00"])
+        assert consumer.poll(PATIENCE_SECONDS).error().code() == KafkaError.GROUP_MAX_SIZE_REACHED
 
 
 def test_a_waiting_fetch_gets_a_record_as_soon_as_it_is_stored(node):

@@ -10,6 +10,10 @@ use crate::controller::Guarded;
 
 pub(crate) const FIELD_MANAGER: &str = "runnel-operator";
 pub(crate) const CLUSTER_LABEL: &str = "runnel.dev/cluster";
+/// Where a node or a sidecar finds its Secret.
+pub(crate) const SECRET_FOLDER: &str = "/etc/runnel";
+/// The user that the image runs as.
+pub(crate) const IMAGE_USER: i64 = 65_532;
 
 /// The labels of a child. None is its owner's: a GitOps tool would take a child that had those for its own.
 pub(crate) fn labels(mark: (&str, &str)) -> BTreeMap<String, String> {

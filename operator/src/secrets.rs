@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, fmt::Display};
 
 use k8s_openapi::{
     ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference,
-    jiff::Timestamp,
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -12,10 +11,10 @@ use kube::{
     runtime::{Controller, reflector::ObjectRef, watcher},
 };
 use runnel_crds::Reported;
-use runnel_model::{Invalid, Password};
+use runnel_model::{Invalid, Password, credentials};
 
 use crate::{
-    certificates::{self, Authority, KeyPair},
+    certificates::{self, KeyPair},
     controller::{Failure, Guarded},
     names::{self, CLUSTER_LABEL, ClusterName, FIELD_MANAGER},
     status::{Problem, Reason},
@@ -68,11 +67,6 @@ impl Found {
         found.ok_or_else(|| self.unusable(certificates::Error::NoCertificate(key)))
     }
 
-    pub(crate) fn authority(&self) -> Result<Authority, Problem> {
-        let own = self.key_pair("ca.crt", "ca.key")?;
-        Ok(Authority { own, previous: self.text("previous.crt"), bridge: self.text("bridge.crt") })
-    }
-
     pub(crate) fn unusable(&self, cause: impl Display) -> Problem {
         Reason::InvalidSpec.because(format!("cannot use Secret {}: {cause}", self.name))
     }
@@ -122,8 +116,8 @@ impl Kept {
 
     /// The one in the Secret, which people may change, or a new one if they have removed it.
     pub(crate) fn password(&self) -> Result<Password, Problem> {
-        match self.found.get("password") {
-            Some(_) => self.found.password("password"),
+        match self.found.get(credentials::PASSWORD) {
+            Some(_) => self.found.password(credentials::PASSWORD),
             None => Ok(Password::generate()),
         }
     }
@@ -137,38 +131,17 @@ impl Kept {
         ca: &str,
         fate: Fate,
     ) -> Result<(), Failure> {
-        if password.is_some() || self.found.get("password").is_some() {
+        if password.is_some() || self.found.get(credentials::PASSWORD).is_some() {
             let address = cluster.endpoint();
-            let mut values = vec![("address", &*address), ("username", user), ("ca.crt", ca)];
-            values.extend(password.map(|password| ("password", password.expose())));
+            let mut values = vec![
+                (credentials::ADDRESS, &*address),
+                (credentials::USERNAME, user),
+                (credentials::CA, ca),
+            ];
+            values.extend(password.map(|password| (credentials::PASSWORD, password.expose())));
             self.write(&values, fate).await?;
         }
         Ok(())
-    }
-
-    /// The authority in the Secret. It is replaced when it is due, or when `renewal` is a new text.
-    pub(crate) async fn authority(
-        self,
-        renewal: Option<&str>,
-        fate: Fate,
-        now: Timestamp,
-    ) -> Result<Authority, Failure> {
-        let done = self.found.text("renewal");
-        let asked = renewal.filter(|it| !it.is_empty()).unwrap_or(&done);
-        let authority = match self.found.get("ca.key").map(|_| self.found.authority()).transpose() {
-            Ok(Some(current)) if asked == done && now < current.own.renewal_time() => current,
-            Ok(earlier) => Authority::new(earlier.as_ref(), now)?,
-            Err(unusable) => return Err(Failure::Refused(unusable)),
-        };
-        let values = [
-            ("ca.crt", &*authority.own.chain.concat()),
-            ("ca.key", &authority.own.key),
-            ("previous.crt", &authority.previous),
-            ("bridge.crt", &authority.bridge),
-            ("renewal", asked),
-        ];
-        self.write(&values, fate).await?;
-        Ok(authority)
     }
 
     /// Gives the Secret's version. It is replaced and not applied, so that a password which somebody

@@ -49,6 +49,9 @@ struct Target {
     /// How many messages a peer's pipeline holds, or a consumer of any system asks for
     #[arg(long, default_value_t = 16)]
     depth: usize,
+    /// For a peer: the application compresses each batch, as a Runnel node does
+    #[arg(long)]
+    lz4: bool,
     /// For Runnel with TLS: a folder like a User's Secret
     #[arg(long)]
     credentials: Option<PathBuf>,

@@ -40,7 +40,10 @@ impl Nats {
 impl System for Nats {
     async fn producer(&self) -> Result<impl Producer> {
         let (context, subject) = (self.connect().await?.0, self.0.stream.clone().into());
-        Ok(Peer(Publisher { context, subject, depth: self.0.depth, unanswered: VecDeque::new() }))
+        Ok(Peer {
+            end: Publisher { context, subject, depth: self.0.depth, unanswered: VecDeque::new() },
+            lz4: self.0.lz4,
+        })
     }
 
     async fn consumer(&self) -> Result<impl Consumer> {
@@ -54,7 +57,10 @@ impl System for Nats {
         let consumer =
             self.connect().await?.1.get_or_create_consumer(&self.0.group, config).await?;
         let messages = consumer.stream().max_messages_per_batch(self.0.depth).messages().await?;
-        Ok(Peer(Puller { messages: messages.ready_chunks(self.0.depth), last: None }))
+        Ok(Peer {
+            end: Puller { messages: messages.ready_chunks(self.0.depth), last: None },
+            lz4: self.0.lz4,
+        })
     }
 }
 

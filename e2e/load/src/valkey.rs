@@ -43,7 +43,7 @@ impl System for Valkey {
                 async move { pipeline.exec_async(&mut connection).await }
             });
         let sending = tokio::spawn(pipelines.buffered(PIPELINES).try_collect());
-        Ok(Peer(Adder { messages, sending }))
+        Ok(Peer { end: Adder { messages, sending }, lz4: self.0.lz4 })
     }
 
     async fn consumer(&self) -> Result<impl Consumer> {
@@ -61,13 +61,14 @@ impl System for Valkey {
         let mut commit = cmd("XACK");
         commit.arg(stream).arg(group);
         // Commits go apart, or they would wait behind a read that blocks.
-        Ok(Peer(Reader {
+        let end = Reader {
             reads,
             read,
             commits: self.connect().await?,
             commit,
             under_way: VecDeque::new(),
-        }))
+        };
+        Ok(Peer { end, lz4: self.0.lz4 })
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::{ResourceExt, runtime::controller::Action};
 use runnel_crds::{PasswordSecret, User, UserFigures};
-use runnel_model::Password;
+use runnel_model::{Password, credentials};
 
 use super::{admit, cluster_of, declare, finalize, report, run_with};
 use crate::{
@@ -77,7 +77,7 @@ async fn keep_credentials(
     };
 
     let root = Found::read(client, &cluster.namespace, &cluster.root_secret()).await?;
-    let ca = root.certificates("ca.crt").map_err(Failure::Refused)?;
+    let ca = root.certificates(credentials::CA).map_err(Failure::Refused)?;
     credentials
         .write_credentials(
             cluster,

@@ -1,7 +1,8 @@
-//! Issuing and reading certificates. No I/O.
+//! Issuing and reading certificates. Only `secret` does I/O.
 
 mod authority;
 mod key_pair;
+mod secret;
 
 pub(crate) use authority::Authority;
 pub(crate) use key_pair::{KeyPair, certificates_in};

@@ -10,7 +10,7 @@ use kube::{
     api::{ListParams, Patch, PatchParams},
 };
 use runnel_crds::{DeletionPolicy, StorageCluster, Tls};
-use runnel_model::{Password, ROOT_USER, time::parse_duration};
+use runnel_model::{Password, ROOT_USER, credentials, time::parse_duration};
 use runnel_proto::{GRPC_PORT, peers::CERTIFICATE_NAME};
 use serde_json::json;
 
@@ -100,10 +100,10 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
         ("tls.key", &shown.pair.key),
         ("tls-ca.crt", &shown.authorities),
         // They are also the credentials of `kubectl exec`.
-        ("address", &format!("https://127.0.0.1:{GRPC_PORT}")),
-        ("username", ROOT_USER),
-        ("password", password.expose()),
-        ("ca.crt", &trusted),
+        (credentials::ADDRESS, &format!("https://127.0.0.1:{GRPC_PORT}")),
+        (credentials::USERNAME, ROOT_USER),
+        (credentials::PASSWORD, password.expose()),
+        (credentials::CA, &trusted),
     ];
 
     Ok(Secured {

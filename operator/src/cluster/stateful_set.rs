@@ -9,12 +9,13 @@ use super::{
     children::{headless_name, metadata, ports, selector},
     rollout::Rollout,
 };
-use crate::{Settings, names::ClusterName};
+use crate::{
+    Settings,
+    names::{ClusterName, IMAGE_USER, SECRET_FOLDER},
+};
 
 pub(super) const VOLUME: &str = "data";
-const USER: i64 = 65_532;
 const DATA: &str = "/data";
-const SECRET: &str = "/etc/runnel";
 
 /// The template does not depend on `pods`, so scaling restarts none.
 pub(super) fn build(
@@ -90,9 +91,9 @@ fn pod(cluster: &StorageCluster, settings: &Settings) -> Value {
         }],
         "securityContext": {
             "runAsNonRoot": true,
-            "runAsUser": USER,
-            "runAsGroup": USER,
-            "fsGroup": USER,
+            "runAsUser": IMAGE_USER,
+            "runAsGroup": IMAGE_USER,
+            "fsGroup": IMAGE_USER,
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": { "type": "RuntimeDefault" },
         },
@@ -121,12 +122,12 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
         "image": spec.image.as_deref().unwrap_or(&settings.node_image),
         "command": ["runnel"],
         "args": [
-            "serve", "--data", DATA, "--listen", format!("0.0.0.0:{GRPC_PORT}"), "--tls-cert", format!("{SECRET}/tls.crt"),
-            "--tls-key", format!("{SECRET}/tls.key"),
-            "--root-password-file", format!("{SECRET}/password"),
-            "--peer-cert", format!("{SECRET}/peer.crt"),
-            "--peer-key", format!("{SECRET}/peer.key"),
-            "--peer-ca", format!("{SECRET}/peer-ca.crt"),
+            "serve", "--data", DATA, "--listen", format!("0.0.0.0:{GRPC_PORT}"), "--tls-cert", format!("{SECRET_FOLDER}/tls.crt"),
+            "--tls-key", format!("{SECRET_FOLDER}/tls.key"),
+            "--root-password-file", format!("{SECRET_FOLDER}/password"),
+            "--peer-cert", format!("{SECRET_FOLDER}/peer.crt"),
+            "--peer-key", format!("{SECRET_FOLDER}/peer.key"),
+            "--peer-ca", format!("{SECRET_FOLDER}/peer-ca.crt"),
             "--managed",
             "--regions", spec.regions.to_string(), "--timestamp-precision", spec.timestamp_precision,
             "--ordinal", "$(POD_INDEX)", "--peer-advertise", format!("$(POD_NAME).{nodes}"), "--join", nodes,
@@ -136,12 +137,12 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
             from_field("POD_INDEX", "metadata.labels['apps.kubernetes.io/pod-index']"),
             { "name": LogFormat::VARIABLE, "value": settings.log_format.name() },
             // For `kubectl exec`.
-            { "name": "RUNNEL_CREDENTIALS", "value": SECRET },
+            { "name": "RUNNEL_CREDENTIALS", "value": SECRET_FOLDER },
         ],
         "ports": ports(cluster).map(|(name, port)| json!({ "name": name, "containerPort": port })).collect::<Value>(),
         "volumeMounts": [
             { "name": VOLUME, "mountPath": DATA },
-            { "name": "secret", "mountPath": SECRET, "readOnly": true },
+            { "name": "secret", "mountPath": SECRET_FOLDER, "readOnly": true },
         ],
         "resources": spec.resources.as_ref().map_or(default_resources, |resources| json!(resources)),
         "startupProbe": probe("/healthz", 1, 600),

@@ -5,12 +5,16 @@ use json_patch::Patch;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 use runnel_crds::StorageClusterSpec;
-use runnel_model::limits::SMALLEST_BUFFER_BYTES;
+use runnel_model::{credentials, limits::SMALLEST_BUFFER_BYTES};
 use runnel_proto::{GRPC_PORT, HTTP_PORT};
 use runnel_telemetry::LogFormat;
 use serde_json::{Value, json};
 
-use crate::{Settings, quantity::bytes_in};
+use crate::{
+    Settings,
+    names::{IMAGE_USER, SECRET_FOLDER},
+    quantity::bytes_in,
+};
 
 const INJECT: &str = "runnel.dev/inject";
 const CREDENTIALS: &str = "runnel.dev/credentials";
@@ -24,7 +28,6 @@ const CREDENTIALS_VOLUME: &str = "runnel-sidecar-credentials";
 const ADDRESS: &str = "RUNNEL_ADDRESS";
 /// A container with this image gets the sidecar's, so that it has the `runnel` command.
 const SAME_IMAGE: &str = "runnel.invalid/sidecar";
-const USER: i64 = 65_532;
 /// Left of the pod's grace period, for the sidecar to say what it could not send.
 const LAST_WORDS_SECONDS: i64 = 2;
 
@@ -148,7 +151,7 @@ fn container(
         json!("serve"),
         json!("--data=/data/runnel"),
         json!("--forward-to=$(FORWARD_TO)"),
-        json!("--credentials=/etc/runnel"),
+        json!(format!("--credentials={SECRET_FOLDER}")),
         json!(format!("--listen=127.0.0.1:{GRPC_PORT}")),
         json!(format!("--drain-timeout={drain_seconds}s")),
     ];
@@ -171,13 +174,13 @@ fn container(
         "command": ["runnel"],
         "args": args,
         "env": [
-            { "name": "FORWARD_TO", "valueFrom": { "secretKeyRef": { "name": asked.credentials, "key": "address" } } },
+            { "name": "FORWARD_TO", "valueFrom": { "secretKeyRef": { "name": asked.credentials, "key": credentials::ADDRESS } } },
             { "name": LogFormat::VARIABLE, "value": settings.log_format.name() },
         ],
         "ports": ports.as_slice(),
         "volumeMounts": [
             { "name": asked.volume.unwrap_or(BUFFER_VOLUME), "mountPath": "/data" },
-            { "name": CREDENTIALS_VOLUME, "mountPath": "/etc/runnel", "readOnly": true },
+            { "name": CREDENTIALS_VOLUME, "mountPath": SECRET_FOLDER, "readOnly": true },
         ],
         "resources": settings.sidecar_resources,
         // The kubelet cannot reach a pod's loopback.
@@ -190,7 +193,7 @@ fn container(
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "runAsNonRoot": true,
-            "runAsUser": user.unwrap_or(USER),
+            "runAsUser": user.unwrap_or(IMAGE_USER),
             "allowPrivilegeEscalation": false,
             "readOnlyRootFilesystem": true,
             "capabilities": { "drop": ["ALL"] },

@@ -52,7 +52,7 @@ async fn main() -> ExitCode {
     let Arguments { command, connection } = Arguments::parse_or_exit();
     match command.run(&connection).await {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if output::stdout::has_reader_gone(&error) => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("error: {error:#}{}", Connection::advice(&error)));
             ExitCode::FAILURE

@@ -125,7 +125,8 @@ impl Consumer {
             let (wait_ms, max_bytes, number) =
                 (turn.as_millis() as u32, self.max_poll_bytes, self.answered_polls + 1);
             let poll = |mut node: Node, member| async move {
-                node.poll(PollRequest { member, wait_ms, max_bytes, number }).await
+                node.poll(PollRequest { member, wait_ms, max_bytes, number, accepts_lz4: true })
+                    .await
             };
             let answer = self.session.call(poll).await?;
             self.answered_polls = number;

@@ -96,6 +96,9 @@ impl Message {
             .ok_or_else(|| invalid!("topic {topic:?} has a format that this client cannot read"))?
         {
             proto::message::Body::Rows(rows) => Body::Rows(ipc::decode(rows)?),
+            proto::message::Body::Lz4Rows(rows) => {
+                Body::Rows(ipc::decode(ipc::decompress(&rows)?)?)
+            }
             proto::message::Body::Tsfile(file) => Body::TsFile(file),
         };
         Ok(Self {

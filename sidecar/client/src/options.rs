@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use runnel_model::{Password, invalid};
+use runnel_model::{Password, credentials, invalid};
 
 use crate::Result;
 
@@ -44,11 +44,11 @@ impl ConnectOptions {
     pub fn from_credentials(folder: impl AsRef<Path>) -> Result<Self> {
         let file = |key| folder.as_ref().join(key);
         let line = |key| read_text(&file(key)).map(|text| text.trim().to_owned());
-        let password = PasswordSource::File(file("password"));
+        let password = PasswordSource::File(file(credentials::PASSWORD));
         Ok(Self {
-            address: line("address")?,
-            ca: Some(file("ca.crt")).filter(|ca| ca.exists()),
-            login: Some(Login { user: line("username")?, password }),
+            address: line(credentials::ADDRESS)?,
+            ca: Some(file(credentials::CA)).filter(|ca| ca.exists()),
+            login: Some(Login { user: line(credentials::USERNAME)?, password }),
         })
     }
 

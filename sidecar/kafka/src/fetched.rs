@@ -145,7 +145,7 @@ fn record_columns(rows: &RecordBatch) -> Option<[Option<&BinaryArray>; 3]> {
             .filter(|it| *it.data_type() == DataType::Binary)
             .map(AsArray::as_binary)
     };
-    let columns = ["key", "hdrs", "val"].map(blob);
+    let columns = wire::COLUMNS.map(blob);
     (columns[2].is_some() && columns.iter().flatten().count() + 1 == rows.num_columns())
         .then_some(columns)
 }

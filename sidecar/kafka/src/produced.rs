@@ -92,12 +92,9 @@ impl Produced {
         if !rest.is_empty() {
             return Err(invalid!("the batch holds more records than it says"));
         }
-        let columns: [(_, ArrayRef); 4] = [
-            (EVENT_TIME, Arc::new(times.finish())),
-            ("key", Arc::new(keys.finish())),
-            ("hdrs", Arc::new(headers.finish())),
-            ("val", Arc::new(values.finish())),
-        ];
+        let blobs = [keys, headers, values].map(|mut it| Arc::new(it.finish()) as ArrayRef);
+        let times = (EVENT_TIME, Arc::new(times.finish()) as ArrayRef);
+        let columns = [times].into_iter().chain(wire::COLUMNS.into_iter().zip(blobs));
         Ok(Some(RecordBatch::try_from_iter(columns)?))
     }
 }

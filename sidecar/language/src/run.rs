@@ -179,15 +179,15 @@ impl<'a> Run<'a> {
     fn keep_last(&mut self, key: &[Name], batch: RecordBatch) -> Result<Rows, Invalid> {
         let keys = table::keys(&batch, key)?;
         let mut last_rows = HashMap::with_hasher(ahash::RandomState::new());
-        let fits = (0_u32..).zip(&keys).map(|(row, key)| {
+        let fits = (0_u32..).zip(keys.iter()).map(|(row, key)| {
             let outcome = table::check_key(key).map(|()| last_rows.insert(key, row));
             outcome.map_err(|cause| self.work.tally.fail(cause)).is_ok()
         });
         let fits: BooleanArray = fits.collect();
-        let (keys, rows): (Vec<&Bytes>, Vec<u32>) = last_rows.into_iter().unzip();
+        let (keys, rows): (Vec<&[u8]>, Vec<u32>) = last_rows.into_iter().unzip();
         let last = take_record_batch(&batch, &UInt32Array::from(rows))?;
         for (key, value) in keys.into_iter().zip(table::values(&last, &[], self.work.now_nanos)?) {
-            self.table.put(key.clone(), value);
+            self.table.put(Bytes::copy_from_slice(key), value);
         }
         Rows::from(batch).filter(&fits)
     }

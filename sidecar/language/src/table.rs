@@ -2,7 +2,7 @@
 //! row's bytes are its columns' bytes one after another.
 
 use arrow::{
-    array::{ArrayRef, RecordBatch, new_null_array},
+    array::{ArrayRef, BinaryArray, RecordBatch, new_null_array},
     datatypes::DataType,
     row::{RowConverter, SortField},
 };
@@ -11,8 +11,31 @@ use runnel_model::{ColumnType, Invalid, Name, Schema, invalid, limits, unsigned_
 
 const HEADER_BYTES: usize = 14;
 
+/// The bytes of each row, in one buffer. Borrowing them spares each row an atomic count.
+pub(crate) struct Encoded(BinaryArray);
+
+impl Encoded {
+    fn of(columns: &[ArrayRef], rows: usize) -> Result<Self, Invalid> {
+        if columns.is_empty() {
+            return Ok(Self(BinaryArray::from_iter_values((0..rows).map(|_| b""))));
+        }
+        let converter = converter(columns.iter().map(|it| it.data_type().clone()))?;
+        Ok(Self(converter.convert_columns(columns)?.try_into_binary()?))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().flatten()
+    }
+
+    pub(crate) fn into_shared(self) -> Vec<Bytes> {
+        let (offsets, buffer, _) = self.0.into_parts();
+        let buffer = Bytes::from(buffer);
+        offsets.windows(2).map(|ends| buffer.slice(ends[0] as usize..ends[1] as usize)).collect()
+    }
+}
+
 /// The key of each row of `batch`.
-pub(crate) fn keys(batch: &RecordBatch, key: &[Name]) -> Result<Vec<Bytes>, Invalid> {
+pub(crate) fn keys(batch: &RecordBatch, key: &[Name]) -> Result<Encoded, Invalid> {
     let column = |name: &Name| {
         batch.column_by_name(name).cloned().ok_or_else(|| invalid!("no key {name:?}"))
     };
@@ -83,20 +106,12 @@ pub(crate) fn split(value: &[u8]) -> Result<(usize, &[u8], &[u8]), Invalid> {
     parse().ok_or_else(|| invalid!("a stored table row is cut short"))
 }
 
-pub(crate) fn encode_keys(columns: &[ArrayRef], rows: usize) -> Result<Vec<Bytes>, Invalid> {
-    encode(&columns.iter().map(unsigned_zero).collect::<Vec<_>>(), rows)
+pub(crate) fn encode_keys(columns: &[ArrayRef], rows: usize) -> Result<Encoded, Invalid> {
+    Encoded::of(&columns.iter().map(unsigned_zero).collect::<Vec<_>>(), rows)
 }
 
 pub(crate) fn encode(columns: &[ArrayRef], rows: usize) -> Result<Vec<Bytes>, Invalid> {
-    if columns.is_empty() {
-        return Ok(vec![Bytes::new(); rows]);
-    }
-    let (offsets, buffer, _) = converter(columns.iter().map(|it| it.data_type().clone()))?
-        .convert_columns(columns)?
-        .try_into_binary()?
-        .into_parts();
-    let buffer = Bytes::from(buffer);
-    Ok(offsets.windows(2).map(|ends| buffer.slice(ends[0] as usize..ends[1] as usize)).collect())
+    Ok(Encoded::of(columns, rows)?.into_shared())
 }
 
 pub(crate) fn decode(

@@ -1,4 +1,4 @@
-//! Rows as bytes: an Arrow IPC stream, the same on the wire and on disk.
+//! Rows as bytes: an Arrow IPC stream, the same on the wire and on disk, where it may be compressed.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -39,6 +39,19 @@ pub fn decode(bytes: Bytes) -> Result<RecordBatch, Invalid> {
     })
 }
 
+/// One LZ4 block, after the stream's length in four bytes. None if that would save less than an eighth.
+pub fn compress(stream: &[u8]) -> Option<Bytes> {
+    let block = lz4_flex::compress_prepend_size(stream);
+    // A copy, since the block has room for the worst case, and stays in memory until it is flushed.
+    (block.len() <= stream.len() - stream.len() / 8).then(|| Bytes::copy_from_slice(&block))
+}
+
+/// For a node's own blocks only: the length is believed.
+pub fn decompress(block: &[u8]) -> Result<Bytes, Invalid> {
+    let stream = lz4_flex::decompress_size_prepended(block);
+    stream.map(Bytes::from).map_err(|cause| invalid!("the rows are not valid LZ4: {cause}"))
+}
+
 /// Runs an Arrow decoder on a user's bytes. Some malformed messages make Arrow panic.
 pub fn guarded<T>(decode: impl FnOnce() -> Result<T, ArrowError>) -> Result<T, Invalid> {
     match catch_unwind(AssertUnwindSafe(decode)) {
@@ -72,6 +85,16 @@ mod tests {
         for batch in [sample(), sample().slice(1, 1), sample().slice(0, 0)] {
             assert_eq!(decode(encode(&batch).unwrap()), Ok(batch));
         }
+    }
+
+    #[test]
+    fn only_what_shrinks_is_compressed() {
+        let repeats = b"sensor-1".repeat(100);
+        let block = compress(&repeats).unwrap();
+        assert!(block.len() < 100);
+        assert_eq!(decompress(&block).unwrap(), repeats);
+        assert!(decompress(&block[..block.len() - 1]).is_err());
+        assert_eq!(compress(&(0..=255).collect::<Vec<u8>>()), None);
     }
 
     proptest! {

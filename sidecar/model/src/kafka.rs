@@ -3,6 +3,9 @@
 
 use integer_encoding::VarInt;
 
+/// The blobs that a record becomes: its key, its headers and its value.
+pub const COLUMNS: [&str; 3] = ["key", "hdrs", "val"];
+
 pub fn number(input: &mut &[u8]) -> Option<i64> {
     let (number, length) = i64::decode_var(input)?;
     input.split_off(..length).map(|_| number)

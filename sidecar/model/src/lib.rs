@@ -5,6 +5,7 @@
 
 mod column;
 mod convert;
+pub mod credentials;
 mod grant;
 mod id;
 mod incoming;

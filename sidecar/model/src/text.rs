@@ -97,7 +97,7 @@ fn boolean(text: &str) -> Result<bool, Invalid> {
 }
 
 /// A whole number may be written with a fraction, like 3.0.
-fn integer<T: TryFrom<i128>>(text: &str, kind: ColumnType) -> Result<T, Invalid> {
+pub fn integer<T: TryFrom<i128>>(text: &str, kind: ColumnType) -> Result<T, Invalid> {
     let is_whole = |it: &f64| it.fract() == 0.0 && it.abs() < EXACT_IN_A_DOUBLE as f64;
     let whole =
         text.parse().ok().or_else(|| text.parse().ok().filter(is_whole).map(|it: f64| it as i128));

@@ -92,8 +92,9 @@ impl Store {
     pub fn open(folder: Arc<Folder>, options: Options) -> Result<Self> {
         let database = Database::builder(folder.database()?)
             .cache_size(options.cache_bytes)
-            // fjall keeps the first worker for flushes only if there is a second for compactions.
-            .worker_threads(2)
+            // fjall keeps the first worker for flushes, and that one spins on a compaction until another
+            // is free to take it. The second may be busy with a flush, so there is a third.
+            .worker_threads(3)
             .open()?;
         let keyspaces = Arc::new(Keyspaces {
             generations: Generations::open(database.clone(), options.generation_bytes)?,

@@ -123,7 +123,7 @@ impl Manifests {
 async fn generate_password(client: &Client, resource: &Declared) -> Result<()> {
     let Declaration::User(user) = &resource.declaration else { return Ok(()) };
     let password = Password::generate().expose().to_owned();
-    output::print_vital(json!({ "username": user.name, "password": password }))?;
+    output::stdout::print_line(json!({ "username": user.name, "password": password }))?;
     let user = UserDeclaration { password: Some(password), ..user.clone() };
     Ok(client.declare(&resource.owner, &Declaration::User(user)).await.map(drop)?)
 }

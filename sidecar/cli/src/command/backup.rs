@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures::{TryStreamExt, stream};
 use runnel_client::Client;
@@ -83,12 +83,11 @@ impl BackupFile {
 }
 
 async fn copy_backup(client: &Client, output: &mut impl Write) -> Result<u64> {
-    // As text, since other commands take a closed pipe for success.
-    let unwritable = |cause: io::Error| anyhow!("cannot write the backup: {cause}");
+    let unwritable = "cannot write the backup";
     let (mut chunks, mut bytes) = (pin!(client.backup().await?), 0);
     while let Some(chunk) = chunks.try_next().await? {
-        output.write_all(&chunk).map_err(unwritable)?;
+        output.write_all(&chunk).context(unwritable)?;
         bytes += chunk.len() as u64;
     }
-    output.flush().map_err(unwritable).map(|()| bytes)
+    output.flush().context(unwritable).map(|()| bytes)
 }

@@ -4,16 +4,16 @@ use std::{
 };
 
 use anyhow::Result;
-use arrow::array::{
-    ArrayRef, BinaryArray, Float64Array, RecordBatch, StringArray, TimestampNanosecondArray,
-    UInt64Array,
-};
+use arrow::array::{ArrayRef, BinaryArray, Float64Array, RecordBatch, StringArray};
 use clap::{Args, value_parser};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
-use runnel_model::{Column, ColumnType, Schema, StreamName, time};
+use runnel_model::{Column, Schema, StreamName, time};
 
 use super::{Connection, stop_signal};
-use crate::output::OutputFlag;
+use crate::output::{
+    OutputFlag,
+    columns::{numbers, times},
+};
 
 /// The time, a device's name, four readings and the noise make up the values of a row.
 const ROW_BYTES: u64 = 8 + 12 + 4 * 8 + NOISE_BYTES as u64;
@@ -79,19 +79,16 @@ impl Bench {
         writer.flush().await?;
         let (seconds, rows) = (started.elapsed().as_secs_f64(), writer.acknowledged_rows());
 
-        let count = |value: u64| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
-        let mut printer = self.output.printer();
         let figures = [
-            ("Rows", count(rows)),
-            ("RowBytes", count(ROW_BYTES)),
-            ("Milliseconds", count((seconds * 1e3) as u64)),
-            ("RowsPerSecond", count((rows as f64 / seconds) as u64)),
+            ("Rows", rows),
+            ("RowBytes", ROW_BYTES),
+            ("Milliseconds", (seconds * 1e3) as u64),
+            ("RowsPerSecond", (rows as f64 / seconds) as u64),
         ];
-        let longest_wait = self
-            .interval
-            .map(|_| ("LongestWaitMilliseconds", count(longest_wait.as_millis() as u64)));
-        printer.print(&RecordBatch::try_from_iter(figures.into_iter().chain(longest_wait))?)?;
-        printer.flush()
+        let longest_wait =
+            self.interval.map(|_| ("LongestWaitMilliseconds", longest_wait.as_millis() as u64));
+        let figures = figures.into_iter().chain(longest_wait);
+        self.output.report(figures.map(|(name, figure)| (name, numbers([figure]))))
     }
 }
 
@@ -102,10 +99,9 @@ fn batch(rows: usize, random: &mut SmallRng) -> Result<RecordBatch> {
     let columns = columns.map(|(name, kind, category)| Column::parse(name, kind, category));
     let schema = Schema::new(columns.collect::<Result<Vec<_>, _>>()?)?;
 
-    let times = TimestampNanosecondArray::from_iter_values((time::now()..).take(rows));
     let devices = (0..rows).map(|_| format!("sensor-{:05}", random.random_range(0..10_000)));
     let mut columns: Vec<ArrayRef> = vec![
-        Arc::new(times.with_data_type(ColumnType::Timestamp.arrow())),
+        times((time::now()..).take(rows).map(Some)),
         Arc::new(StringArray::from_iter_values(devices)),
         Arc::new(BinaryArray::from_iter_values(
             (0..rows).map(|_| random.random::<[u8; NOISE_BYTES]>()),

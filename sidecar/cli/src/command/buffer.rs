@@ -1,15 +1,14 @@
-use std::sync::Arc;
-
 use anyhow::Result;
-use arrow::array::{
-    ArrayRef, BooleanArray, RecordBatch, StringArray, TimestampNanosecondArray, UInt64Array,
-};
+use arrow::array::RecordBatch;
 use clap::{Args, Subcommand};
-use runnel_model::ColumnType;
 use runnel_proto::{BufferFigures, Selection, SetAsideBatch, Tally};
 
 use super::Connection;
-use crate::output::{OutputFlag, note};
+use crate::output::{
+    OutputFlag,
+    columns::{flags, numbers, texts, times},
+    note,
+};
 
 #[derive(Subcommand)]
 pub(crate) enum Buffer {
@@ -38,11 +37,7 @@ impl Buffer {
     pub(crate) async fn run(self, connection: &Connection) -> Result<()> {
         let client = connection.open().await?;
         match self {
-            Self::Status(output) => {
-                let mut printer = output.printer();
-                printer.print(&status(client.inspect_buffer().await?)?)?;
-                printer.flush()?;
-            }
+            Self::Status(output) => status(client.inspect_buffer().await?, &output)?,
             Self::List(output) => {
                 let (mut printer, mut after) = (output.printer(), Some(0));
                 while let Some(id) = after {
@@ -65,43 +60,27 @@ impl Buffer {
     }
 }
 
-fn status(figures: BufferFigures) -> Result<RecordBatch> {
+fn status(figures: BufferFigures, output: &OutputFlag) -> Result<()> {
     let [waiting, set_aside, forwarded] =
         [figures.waiting, figures.set_aside, figures.forwarded].map(Option::unwrap_or_default);
-    Ok(RecordBatch::try_from_iter([
+    output.report([
         ("WaitingRows", numbers([waiting.rows])),
         ("WaitingSince", times([figures.oldest_nanos])),
         ("SetAsideRows", numbers([set_aside.rows])),
         ("ForwardedRows", numbers([forwarded.rows])),
         ("UsedBytes", numbers([waiting.bytes + set_aside.bytes])),
         ("LimitBytes", numbers([figures.limit_bytes])),
-        ("Problem", Arc::new(StringArray::from(vec![figures.problem]))),
-    ])?)
+        ("Problem", texts([figures.problem])),
+    ])
 }
 
 fn listing(batches: &[SetAsideBatch]) -> Result<RecordBatch> {
-    let text = |cell: fn(&SetAsideBatch) -> &str| -> ArrayRef {
-        Arc::new(StringArray::from_iter_values(batches.iter().map(cell)))
-    };
     Ok(RecordBatch::try_from_iter([
         ("Id", numbers(batches.iter().map(|it| it.id))),
-        ("Stream", text(|it| &it.stream)),
+        ("Stream", texts(batches.iter().map(|it| Some(&it.stream)))),
         ("Rows", numbers(batches.iter().map(|it| it.rows))),
         ("Received", times(batches.iter().map(|it| Some(it.received_nanos)))),
-        (
-            "MayBeStored",
-            Arc::new(batches.iter().map(|it| it.may_be_stored).collect::<BooleanArray>()),
-        ),
-        ("Refusal", text(|it| &it.refusal)),
+        ("MayBeStored", flags(batches.iter().map(|it| it.may_be_stored))),
+        ("Refusal", texts(batches.iter().map(|it| Some(&it.refusal)))),
     ])?)
-}
-
-fn numbers(values: impl IntoIterator<Item = u64>) -> ArrayRef {
-    Arc::new(UInt64Array::from_iter_values(values))
-}
-
-fn times(nanos: impl IntoIterator<Item = Option<i64>>) -> ArrayRef {
-    Arc::new(
-        TimestampNanosecondArray::from_iter(nanos).with_data_type(ColumnType::Timestamp.arrow()),
-    )
 }

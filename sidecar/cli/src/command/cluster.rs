@@ -1,12 +1,13 @@
-use std::sync::Arc;
-
 use anyhow::{Context, Result, bail};
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray, UInt32Array};
 use clap::Subcommand;
-use runnel_proto::{ClusterFigures, NodeFigures};
+use runnel_proto::ClusterFigures;
 
 use super::Connection;
-use crate::output::{OutputFlag, note};
+use crate::output::{
+    OutputFlag,
+    columns::{flags, numbers, texts},
+    note,
+};
 
 #[derive(Subcommand)]
 pub(crate) enum Cluster {
@@ -47,24 +48,15 @@ impl Cluster {
 
 fn status(figures: &ClusterFigures, output: &OutputFlag) -> Result<()> {
     let nodes = || figures.nodes.iter();
-    let number = |cell: fn(&NodeFigures) -> u32| -> ArrayRef {
-        Arc::new(nodes().map(cell).collect::<UInt32Array>())
-    };
-    let text = |cell: fn(&NodeFigures) -> Option<String>| -> ArrayRef {
-        Arc::new(nodes().map(cell).collect::<StringArray>())
-    };
-    let coordinators: BooleanArray = nodes().map(|node| Some(node.is_coordinator)).collect();
-    let mut printer = output.printer();
-    printer.print(&RecordBatch::try_from_iter([
-        ("Node", number(|node| node.ordinal)),
-        ("State", text(|node| Some(format!("{:?}", node.state())))),
-        ("Regions", number(|node| node.regions)),
-        ("Leaders", number(|node| node.leaders)),
-        ("Coordinator", Arc::new(coordinators)),
-        ("Version", text(|node| node.version.clone())),
-        ("Problem", text(|node| node.problem.as_ref().map(|problem| problem.message.clone()))),
-    ])?)?;
-    printer.flush()?;
+    output.report([
+        ("Node", numbers(nodes().map(|it| it.ordinal))),
+        ("State", texts(nodes().map(|it| Some(format!("{:?}", it.state()))))),
+        ("Regions", numbers(nodes().map(|it| it.regions))),
+        ("Leaders", numbers(nodes().map(|it| it.leaders))),
+        ("Coordinator", flags(nodes().map(|it| it.is_coordinator))),
+        ("Version", texts(nodes().map(|it| it.version.as_ref()))),
+        ("Problem", texts(nodes().map(|it| Some(&it.problem.as_ref()?.message)))),
+    ])?;
     match &figures.problem {
         Some(problem) => bail!("{}", problem.message),
         None => Ok(()),

@@ -12,13 +12,15 @@ mod serve;
 mod sql;
 mod write;
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::Result;
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 pub(crate) use connection::Connection;
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::output::stdout;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -89,7 +91,7 @@ impl Command {
                     "runnel",
                     &mut script,
                 );
-                Ok(io::stdout().write_all(&script)?)
+                Ok(stdout::Optional.write_all(&script)?)
             }
         }
     }

@@ -11,7 +11,7 @@ use runnel_client::Client;
 use tokio::{signal::ctrl_c, task::block_in_place};
 
 use super::{Connection, prompt::Prompt};
-use crate::output::{OutputFlag, is_closed_pipe, note};
+use crate::output::{OutputFlag, note, stdout};
 
 #[derive(Args)]
 #[command(
@@ -47,7 +47,7 @@ impl Sql {
             }
             tokio::select! {
                 outcome = self.execute(client, &statements) => match outcome {
-                    Err(error) if !is_closed_pipe(&error) => note(format_args!("error: {error:#}")),
+                    Err(error) if !stdout::has_reader_gone(&error) => note(format_args!("error: {error:#}")),
                     outcome => outcome?,
                 },
                 _ = ctrl_c() => note("interrupted; a change that was under way may still take effect"),

@@ -1,15 +1,17 @@
 //! Rows on stdout, and notes on stderr.
 
+pub(crate) mod columns;
 mod save_dir;
+pub(crate) mod stdout;
 mod table;
 
 use std::{
     fmt::Display,
-    io::{self, BufWriter, IsTerminal, Stdout, Write},
+    io::{self, BufWriter, IsTerminal, Write},
 };
 
-use anyhow::{Result, anyhow};
-use arrow::array::RecordBatch;
+use anyhow::Result;
+use arrow::array::{ArrayRef, RecordBatch};
 use clap::{Args, ValueEnum};
 use runnel_formats::write::Cells;
 pub(crate) use save_dir::SaveDir;
@@ -33,12 +35,22 @@ pub(crate) struct OutputFlag {
 }
 
 impl OutputFlag {
+    /// A result of one batch.
+    pub(crate) fn report<'a>(
+        &self,
+        columns: impl IntoIterator<Item = (&'a str, ArrayRef)>,
+    ) -> Result<()> {
+        let mut printer = self.printer();
+        printer.print(&RecordBatch::try_from_iter(columns)?)?;
+        printer.flush()
+    }
+
     pub(crate) fn printer(&self) -> Printer {
         let is_terminal = io::stdout().is_terminal();
         Printer {
             format: self.output.unwrap_or(if is_terminal { Format::Table } else { Format::Jsonl }),
             is_terminal,
-            out: BufWriter::new(io::stdout()),
+            out: BufWriter::new(stdout::Optional),
             names: Vec::new(),
             table: Table::default(),
         }
@@ -48,7 +60,7 @@ impl OutputFlag {
 pub(crate) struct Printer {
     format: Format,
     is_terminal: bool,
-    out: BufWriter<Stdout>,
+    out: BufWriter<stdout::Optional>,
     /// The columns of the last header. When they change, there is a new one.
     names: Vec<String>,
     table: Table,
@@ -117,14 +129,4 @@ fn printable(text: &str, allowed: &[char]) -> String {
 pub(crate) fn note(message: impl Display) {
     // With stderr closed there is nobody to tell.
     let _ = writeln!(io::stderr(), "{}", printable(&message.to_string(), &['\n']));
-}
-
-/// Whether the reader of stdout has gone, as `head` does, which is no failure.
-pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// For a line after which there is more to do, so that a closed pipe is a failure.
-pub(crate) fn print_vital(line: impl Display) -> Result<()> {
-    writeln!(io::stdout(), "{line}").map_err(|cause| anyhow!("cannot write to stdout: {cause}"))
 }

@@ -57,6 +57,23 @@ fn serve_fails_if_it_cannot_print_its_address() {
 }
 
 #[test]
+fn a_reader_may_leave_rows_unread_but_not_a_backup() {
+    let (node, (reader, writer)) = (TestNode::start(), io::pipe().unwrap());
+    node.sql("CREATE TOPIC t");
+    drop(reader);
+    let succeeds = |arguments: &[&str]| {
+        node.command(arguments)
+            .stdout(writer.try_clone().unwrap())
+            .output()
+            .unwrap()
+            .status
+            .success()
+    };
+    assert!(succeeds(&["sql", "SHOW TOPICS"]) && succeeds(&["completions", "bash"]));
+    assert!(!succeeds(&["backup", "-"]));
+}
+
+#[test]
 fn an_unreachable_node_is_named_with_the_way_to_change_it() {
     let node = TestNode::start();
     let (mut command, address) = (node.command(&["sql", "SHOW TOPICS"]), node.address.clone());

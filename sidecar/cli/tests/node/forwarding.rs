@@ -1,4 +1,4 @@
-use std::{process::Command, sync::Arc};
+use std::{net::TcpListener, process::Command, sync::Arc};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use futures::{TryStreamExt, stream};
@@ -362,4 +362,19 @@ fn flags_that_could_not_work_are_refused() {
         Ran::of(Command::new(runnel()).args(["serve", "--data=unused", flag]), "")
             .fails_with(message);
     }
+}
+
+#[tokio::test]
+async fn a_silent_cluster_is_not_waited_for_by_every_caller() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let flag = format!("--forward-to=http://{}", silent.local_addr().unwrap());
+    let forwarder = TestNode::start_with(vec![flag]);
+    let client = forwarder.client().await;
+    // Each would otherwise take a second.
+    let describe_all = async {
+        for _ in 0..2 * PATIENCE.as_secs() {
+            client.describe("db.rows").await.ok();
+        }
+    };
+    tokio::time::timeout(PATIENCE, describe_all).await.unwrap();
 }

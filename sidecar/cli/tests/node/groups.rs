@@ -3,8 +3,9 @@ use std::{sync::Arc, time::Duration};
 use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 use runnel_client::{
     Consumer, ConsumerOptions, Reason,
-    proto::{JoinRequest, Member, PollRequest, consumers_client::ConsumersClient},
+    proto::{JoinRequest, Member, PollRequest, consumers_client::ConsumersClient, message::Body},
 };
+use runnel_model::ipc;
 use tonic::transport::Channel;
 
 use crate::support::*;
@@ -280,4 +281,21 @@ async fn a_poll_that_is_left_waiting_ends_when_its_member_polls_again() {
         ended = second.poll(request) => ended,
     };
     assert!(ended.unwrap_err().message().contains("a later poll"));
+}
+
+#[tokio::test]
+async fn stored_lz4_goes_only_to_a_poll_that_accepts_it() {
+    let mut bodies = Vec::new();
+    for accepts_lz4 in [false, true] {
+        let node = TestNode::with_stream(1);
+        let (mut client, member) = joined_without_heartbeats(&node, 600_000).await;
+        node.write([numbers([7; 1_000])]).await;
+        let request = PollRequest { member, wait_ms: 60_000, accepts_lz4, ..Default::default() };
+        bodies.extend(client.poll(request).await.unwrap().into_inner().messages.remove(0).body);
+    }
+    let [Body::Rows(plain), Body::Lz4Rows(block)] = &bodies[..] else { panic!("{bodies:?}") };
+    assert!(block.len() < plain.len() / 2);
+    for stream in [plain.clone(), ipc::decompress(block).unwrap()] {
+        assert_eq!(ipc::decode(stream).unwrap()["n"], numbers([7; 1_000])["n"]);
+    }
 }

@@ -238,3 +238,19 @@ fn a_restored_cluster_has_no_user_until_one_is_declared_again() {
     restored.user("ada", "");
     restored.sql_as("ada", "SHOW TOPICS").rows();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn heartbeats_go_on_once_a_wrong_password_is_right_again() {
+    let (_, node) = secured();
+    node.user("ada", "system: true");
+    node.sql("CREATE TOPIC t");
+    let mut options = ConsumerOptions::new("g", ["t"]);
+    options.session_timeout = Duration::from_secs(2);
+    let _idle = node.client_as("ada").await.consumer(options).await.unwrap();
+    let is_member = || node.subscription("g")["SubscribedConsumers"] != "[]";
+
+    node.run(&["apply", "-f", "-"], user_manifest("ada", "another", "system: true")).rows();
+    eventually(|| !is_member());
+    node.user("ada", "system: true");
+    eventually(is_member);
+}

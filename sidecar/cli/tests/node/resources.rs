@@ -50,6 +50,7 @@ async fn an_edited_filter_applies_to_rows_not_yet_handed_out() {
     node.apply("Topic", "t", "mode: live, table: rows, endTime: 3").rows();
     assert_eq!(numbers_in(&drain(&mut consumer).await), [0, 1, 2, 3]);
     node.apply("Topic", "t", "mode: snapshot").fails_with("is live, and cannot become snapshot");
+    node.apply("Topic", "t", "table: rows").fails_with("is live, and cannot become snapshot");
 }
 
 #[tokio::test]

@@ -67,7 +67,7 @@ impl Aggregation {
         let (keys, mut groups) = (self.keys(input)?, self.no_groups(input)?);
         for (row, key) in keys.iter().enumerate() {
             match table::check_key(key) {
-                Ok(()) => groups.add(row, key, memory, || key.clone())?,
+                Ok(()) => groups.add(row, key, memory, || Bytes::copy_from_slice(key))?,
                 Err(cause) => tally.fail(cause),
             }
             if groups.bytes > most_bytes {
@@ -100,7 +100,7 @@ impl Aggregation {
         &input.columns()[1..=self.key.len()]
     }
 
-    fn keys(&self, input: &RecordBatch) -> Result<Vec<Bytes>, Invalid> {
+    fn keys(&self, input: &RecordBatch) -> Result<table::Encoded, Invalid> {
         table::encode_keys(self.key_columns(input), input.num_rows())
     }
 

@@ -21,7 +21,8 @@ use crate::table;
 fn keys(batch: &RecordBatch, positions: &[usize]) -> Result<Vec<Option<Bytes>>, Invalid> {
     let columns: Vec<ArrayRef> = positions.iter().map(|it| batch.column(*it).clone()).collect();
     let nulls = columns.iter().fold(None, |all, it| NullBuffer::union(all.as_ref(), it.nulls()));
-    let keys = table::encode_keys(&columns, batch.num_rows())?.into_iter().enumerate();
+    let keys =
+        table::encode_keys(&columns, batch.num_rows())?.into_shared().into_iter().enumerate();
     Ok(keys
         .map(|(row, key)| nulls.as_ref().is_none_or(|it| it.is_valid(row)).then_some(key))
         .collect())

@@ -1,7 +1,7 @@
 //! The logs and stages that bring a definition's rows to its first operator.
 
 use itertools::Itertools;
-use runnel_model::{Column, Invalid, Partitioning, Retention, Schema, time::Precision};
+use runnel_model::{Column, Invalid, Partitioning, Retention, Schema, kafka, time::Precision};
 
 use super::{Parent, Plan, PlannedLog, Planner, Source};
 use crate::{
@@ -54,7 +54,7 @@ impl Planner {
 }
 
 fn kafka_schema() -> Result<Schema, Invalid> {
-    let columns = ["key", "hdrs", "val"].map(|name| Column::parse(name, "blob", ""));
+    let columns = kafka::COLUMNS.map(|name| Column::parse(name, "blob", ""));
     Schema::new(columns.into_iter().collect::<Result<Vec<_>, _>>()?)
 }
 

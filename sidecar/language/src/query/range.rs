@@ -98,7 +98,7 @@ pub(super) fn select(
 
 /// The store panics on a very long key, and what is cut off here cannot change a comparison.
 fn encoded(values: &[ArrayRef], suffix: &[u8], at: usize) -> Result<Bytes, Diagnostic> {
-    let mut bytes = [&table::encode_keys(values, 1).at(at)?[0][..], suffix].concat();
+    let mut bytes = [&table::encode_keys(values, 1).at(at)?.into_shared()[0][..], suffix].concat();
     bytes.truncate(limits::TABLE_KEY_BYTES + 1);
     Ok(bytes.into())
 }

@@ -2,12 +2,12 @@
 //! later versions until a change outdates it.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, OnceLock},
 };
 
 use parking_lot::Mutex;
-use runnel_model::Id;
+use runnel_model::{Id, PartitionId};
 
 use super::{Catalog, Feed, Record, Stream, Task};
 
@@ -17,6 +17,7 @@ pub(super) struct Derived {
     pub(super) streams_by_topic: Arc<Lists<Arc<Stream>>>,
     pub(super) feeds_by_subscription: Arc<Lists<Feed>>,
     pub(super) feeds_by_region: Arc<OnceLock<HashMap<usize, Vec<Feed>>>>,
+    pub(super) read_partitions: Arc<OnceLock<HashSet<PartitionId>>>,
 }
 
 pub(super) struct Lists<T>(Mutex<HashMap<Id, Arc<[T]>>>);

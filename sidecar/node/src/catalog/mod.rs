@@ -141,6 +141,7 @@ impl Catalog {
                 self.groups.remove(id);
                 self.subscriptions.remove(id);
                 self.kafka_subscriptions.remove(id);
+                self.resets.remove(id);
                 self.rosters.remove(id);
                 self.tenancies.remove(id);
                 self.users.remove(id);

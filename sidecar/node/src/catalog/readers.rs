@@ -84,9 +84,13 @@ impl Catalog {
     }
 
     /// Counts a definition that still waits for another parent.
-    pub(crate) fn has_readers(&self, partition: PartitionId, region: usize) -> bool {
-        self.feeds_in(region).iter().any(|feed| feed.partition == partition)
-            || self.awaited_streams().contains(&partition.stream)
+    pub(crate) fn has_readers(&self, partition: PartitionId) -> bool {
+        let all = self.derived.read_partitions.get_or_init(|| {
+            let feeds = (0..self.cluster().regions).flat_map(|region| self.feeds_in(region.into()));
+            let awaited = self.awaited_streams().into_iter().filter_map(|id| self.streams.get(id));
+            feeds.map(|feed| feed.partition).chain(awaited.flat_map(|it| it.partitions())).collect()
+        });
+        all.contains(&partition)
     }
 
     pub(crate) fn feeds_read_by(&self, reader: Id) -> Vec<Feed> {

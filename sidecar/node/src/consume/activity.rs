@@ -81,13 +81,13 @@ impl Ask for ReadActivities {
             None => catalog.subscriptions.iter().collect(),
         };
         let activities = subscriptions.into_iter().filter_map(|subscription| {
-            let shared = consumers.subscription(subscription.id);
-            let (mut leases, topic) = (shared.leases.lock(), catalog.topic_of(subscription.id)?);
-            let activity = Activity {
-                consumers: consumers.expire(&mut leases, subscription, &topic.name),
-                in_flight: leases.in_flight(),
-                redelivered_rows: leases.redelivered_rows,
-            };
+            let topic = &catalog.topic_of(subscription.id)?.name;
+            let activity =
+                consumers.with_live_leases(subscription, topic, |leases, consumers| Activity {
+                    consumers,
+                    in_flight: leases.in_flight(),
+                    redelivered_rows: leases.redelivered_rows,
+                });
             (activity != Activity::default()).then_some((subscription.id, activity))
         });
         let of_kafka = catalog.kafka_subscriptions.iter().take_while(|_| self.of.is_none());

@@ -135,8 +135,7 @@ impl Coordinator {
         for (topic, subscription) in
             earlier.iter().flat_map(|topic| catalog.subscription(&member.group, topic))
         {
-            let shared = self.consumers.subscription(subscription.id);
-            self.consumers.expire(&mut shared.leases.lock(), subscription, &topic.name);
+            self.consumers.with_live_leases(subscription, &topic.name, |_, _| ());
         }
         self.record_members(slice::from_ref(&member.group)).await
     }

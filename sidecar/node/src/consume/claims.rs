@@ -16,6 +16,7 @@ use super::{
     MemberId, Poll,
     claim::Claim,
     coordinator::Coordinator,
+    leases::Leases,
     offers::{AwaitRows, Budget, Offers, Want},
     poll::OVERTIME,
     round::{Round, Source},
@@ -189,11 +190,13 @@ impl Coordinator {
 
     /// What to ask of each region, and how often the leases had changed by then.
     fn asks(&self, poll: &Poll, source: &Source, round: &Round) -> (Vec<Offers>, u64) {
-        let (Source { topic, subscription }, member) = (source, &poll.member);
-        let shared = self.consumers.subscription(subscription.id);
-        let mut leases = shared.leases.lock();
-        self.consumers.expire(&mut leases, subscription, &topic.name);
+        self.consumers.with_live_leases(&source.subscription, &source.topic.name, |leases, _| {
+            (Self::offers(poll, source, round, leases), leases.changes)
+        })
+    }
 
+    fn offers(poll: &Poll, source: &Source, round: &Round, leases: &Leases) -> Vec<Offers> {
+        let (Source { topic, subscription }, member) = (source, &poll.member);
         let is_ordered = round.catalog.delivery_for(&member.group).is_ordered;
         let is_at_limit = leases.count() >= LEASES_PER_SUBSCRIPTION;
         let want = |feed: &Feed| {
@@ -224,7 +227,7 @@ impl Coordinator {
                     is_snapshot: topic.settings.mode() == Mode::Snapshot,
                 }
             });
-        (asks.collect(), leases.changes)
+        asks.collect()
     }
 
     async fn await_change(&self, poll: &Poll, round: &Round) -> Result<()> {
@@ -236,10 +239,8 @@ impl Coordinator {
             let freed = self.consumers.freed.notified();
             self.consumers.members.lock().check_poll(&poll.member, poll.call, Instant::now())?;
             for (Source { topic, subscription }, changes) in &round.lease_changes {
-                let shared = self.consumers.subscription(subscription.id);
-                let mut leases = shared.leases.lock();
-                self.consumers.expire(&mut leases, subscription, &topic.name);
-                if leases.changes != *changes {
+                let has_changed = |leases: &Leases, _| leases.changes != *changes;
+                if self.consumers.with_live_leases(subscription, &topic.name, has_changed) {
                     return Ok(());
                 }
             }

@@ -43,19 +43,21 @@ impl Consumers {
         self.subscriptions.lock().entry(id).or_default().clone()
     }
 
-    /// Frees what has run out or is held by members that have gone, and names those that remain.
-    pub(super) fn expire(
+    /// Frees what has run out or is held by members that have gone. `look` then gets the leases and
+    /// the members that remain.
+    pub(super) fn with_live_leases<T>(
         &self,
-        leases: &mut Leases,
         subscription: &Subscription,
         topic: &Label,
-    ) -> Vec<Label> {
-        let now = Instant::now();
+        look: impl FnOnce(&Leases, Vec<Label>) -> T,
+    ) -> T {
+        let shared = self.subscription(subscription.id);
+        let (mut leases, now) = (shared.leases.lock(), Instant::now());
         let (names, instances): (_, Vec<_>) =
             self.members.lock().consuming(&subscription.group, topic, now).into_iter().unzip();
         leases.enter(subscription.epoch());
         leases.expire(&instances, now);
-        names
+        look(&leases, names)
     }
 }
 

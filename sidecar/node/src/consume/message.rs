@@ -44,6 +44,7 @@ pub(super) struct Packer<'a> {
     pub(super) topic: &'a Topic,
     pub(super) stream: &'a Stream,
     pub(super) precision: Precision,
+    pub(super) accepts_lz4: bool,
 }
 
 impl Packer<'_> {
@@ -60,11 +61,11 @@ impl Packer<'_> {
             && self.is_unfiltered(part, &schema)
         {
             let commit = Commit { delivered: part.runs.clone(), ..self.claim.commit_of_nothing() };
-            packed.messages.push(self.message(
-                Body::Rows(payload.clone()),
-                part.batch.offsets().values(),
-                &commit,
-            )?);
+            let body = match self.accepts_lz4 && part.batch.summary.is_compressed {
+                true => Body::Lz4Rows(payload.clone()),
+                false => Body::Rows(part.batch.unpack(payload.clone())?),
+            };
+            packed.messages.push(self.message(body, part.batch.offsets().values(), &commit)?);
             return Ok(());
         }
 

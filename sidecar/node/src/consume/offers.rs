@@ -109,7 +109,7 @@ impl Offers {
     fn read(&self, replica: &RegionReplica) -> Result<Offered> {
         let (applied_end, state) = (replica.applied_end(), replica.state());
         let holds_rows_back = |want: &Want| {
-            self.is_snapshot && state.progress(want.tap).is_some_and(|it| it.sampling.held_rows > 0)
+            state.progress(want.tap).is_some_and(|it| it.sampling.must_release(self.is_snapshot))
         };
         // Rows that went out before the topic had its processor must first be settled, or come back.
         let unsampled = |want: &Want| {

@@ -53,7 +53,7 @@ impl Call {
 }
 
 impl Node {
-    pub(crate) async fn poll(&self, poll: Poll) -> Result<PollResponse> {
+    pub(crate) async fn poll(&self, poll: Poll, accepts_lz4: bool) -> Result<PollResponse> {
         let (deadline, mut attempt, mut is_first) = (Instant::now() + poll.wait, 0, true);
         loop {
             let ask = || {
@@ -71,7 +71,7 @@ impl Node {
             // The coordinator cannot tell if root's password has changed during the wait.
             self.rights(&poll.member.caller, &catalog)?;
             let Packed { messages, passed, unused, .. } =
-                self.read_claims(claims, catalog.clone()).await?;
+                self.read_claims(claims, catalog.clone(), accepts_lz4).await?;
             let gaps: Vec<Gap> =
                 gaps.iter().filter_map(|gap| report(gap, &catalog)).try_collect()?;
             let is_empty = messages.is_empty() && gaps.is_empty();
@@ -93,7 +93,12 @@ impl Node {
         }
     }
 
-    async fn read_claims(&self, claims: Vec<Claim>, catalog: Arc<Catalog>) -> Result<Packed> {
+    async fn read_claims(
+        &self,
+        claims: Vec<Claim>,
+        catalog: Arc<Catalog>,
+        accepts_lz4: bool,
+    ) -> Result<Packed> {
         let by_region = claims.into_iter().into_group_map_by(|claim| claim.region).into_iter();
         let read = by_region.map(async |(region, claims)| {
             match self.payloads(region, claims.iter().flat_map(Claim::payload_keys).collect()).await
@@ -117,7 +122,8 @@ impl Node {
                     if let Some(topic) = catalog.topic_of(claim.reader)
                         && let Some(stream) = catalog.streams.get(claim.partition.stream)
                     {
-                        Packer { claim, topic, stream, precision }.pack(payloads, &mut packed)?;
+                        Packer { claim, topic, stream, precision, accepts_lz4 }
+                            .pack(payloads, &mut packed)?;
                     }
                 }
             }

@@ -47,7 +47,7 @@ impl Ask for Sample {
             let log = state.log(input.partition);
             let pending = progress.pending(log).into_iter().next();
             let is_due = pending.is_some()
-                || topic.settings.mode() == Mode::Snapshot && progress.sampling.held_rows > 0;
+                || progress.sampling.must_release(topic.settings.mode() == Mode::Snapshot);
             let (leader, topic, sampling) =
                 (leader.clone(), topic.clone(), progress.sampling.clone());
             is_due.then_some(Step {

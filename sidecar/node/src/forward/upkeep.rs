@@ -1,38 +1,34 @@
 //! Giving the buffer's space back.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
-use runnel_model::{limits, time};
 use runnel_storage::{Fate, PayloadKey, codec};
 
 use super::{
     Buffer,
     records::{Ledger, MARKS, Mark, SET_ASIDE, key},
 };
-use crate::error::{Result, blocking};
+use crate::{
+    error::{Result, blocking, log_failure},
+    write::Forgetting,
+};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-const FORGETTING_WRITERS_INTERVAL: Duration = Duration::from_hours(1);
 const MARKS_PER_COMMIT: usize = 1_000;
 
 impl Buffer {
     /// Ends only with a failure of the disk.
     pub(super) async fn run_upkeep(self: Arc<Self>) -> Result<()> {
-        let mut forgot_writers: Option<Instant> = None;
+        let mut forgetting = Forgetting::default();
         loop {
             let (buffer, Ledger { head, version, .. }) = (self.clone(), self.committed()?);
             let reclaim = move || Ok(buffer.store.reclaim(|_, key| buffer.fate(key, head))?);
-            let reclaimed = blocking(reclaim)
-                .await
-                .inspect_err(|error| tracing::error!(%error, "cannot give disk space back"));
-            if forgot_writers.is_none_or(|at| at.elapsed() >= FORGETTING_WRITERS_INTERVAL) {
-                self.forget_writers().await?;
-                forgot_writers = Some(Instant::now());
+            let reclaimed = blocking(reclaim).await;
+            if let Some(before_nanos) = forgetting.take_turn() {
+                self.forget_writers(before_nanos).await?;
             }
             if !matches!(reclaimed, Ok(1..)) {
+                log_failure("give disk space back", reclaimed.map(drop));
                 self.until(|ledger| ledger.version > version).await?;
                 tokio::time::sleep(UPKEEP_INTERVAL).await;
             }
@@ -49,9 +45,7 @@ impl Buffer {
         }
     }
 
-    /// A retry that is older than the window is refused, so its mark is not needed.
-    async fn forget_writers(self: &Arc<Self>) -> Result<()> {
-        let before_nanos = time::now() - time::nanos(limits::WRITER_MEMORY);
+    async fn forget_writers(self: &Arc<Self>, before_nanos: i64) -> Result<()> {
         let is_old = move |mark: &[u8]| {
             codec::decode::<Mark>(mark).is_ok_and(|it| it.seen_nanos < before_nanos)
         };

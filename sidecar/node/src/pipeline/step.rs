@@ -68,7 +68,7 @@ impl Due {
         let is_unread = || {
             task.output.is_table()
                 && !state.readers().any(|(_, partition)| partition == task.home())
-                && !catalog.has_readers(task.home(), input.region)
+                && !catalog.has_readers(task.home())
         };
         let must_close = clock.closed < clock.horizon && copy != input.partition;
         (!pending.is_empty() || must_close).then(|| Self {

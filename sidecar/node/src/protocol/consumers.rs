@@ -45,12 +45,13 @@ impl Consumers for Node {
     }
 
     async fn poll(&self, request: Request<PollRequest>) -> Reply<PollResponse> {
-        let (caller, PollRequest { member, wait_ms, max_bytes, number }) = opened(request)?;
+        let (caller, PollRequest { member, wait_ms, max_bytes, number, accepts_lz4 }) =
+            opened(request)?;
         let max_bytes = or_default(max_bytes, DEFAULT_POLL_BYTES).min(MOST_POLL_BYTES).into();
         let wait = millis(wait_ms.min(LONGEST_WAIT_MS));
         let poll =
             Poll { member: member_id(caller, member)?, wait, max_bytes, number, call: Call::new() };
-        let answer = self.stopping.run_until_cancelled(self.poll(poll)).await;
+        let answer = self.stopping.run_until_cancelled(self.poll(poll, accepts_lz4)).await;
         Ok(Response::new(answer.ok_or_else(|| error!(Unavailable, "the node is stopping"))??))
     }
 

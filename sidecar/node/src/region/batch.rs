@@ -7,12 +7,12 @@ use arrow::{
 };
 use bytes::Bytes;
 use runnel_language::Rows;
-use runnel_model::{PartitionId, Schema, ipc};
+use runnel_model::{Invalid, PartitionId, Schema, ipc};
 use runnel_storage::{PayloadKey, RetentionClass};
 use serde::{Deserialize, Serialize};
 
 use super::Boundary;
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 
 /// Where a batch stands in its region's log. This orders batches across partitions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,7 +39,9 @@ pub(crate) struct Batch {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Summary {
     rows: u64,
+    /// Before compression, so that limits and lags do not depend on it.
     pub(crate) bytes: u64,
+    pub(crate) is_compressed: bool,
     /// Columns are stored in the stream's order, so as many as the stream has are all of them.
     pub(crate) columns: usize,
     pub(crate) times: RangeInclusive<i64>,
@@ -67,8 +69,16 @@ impl Batch {
         PayloadKey { class: self.class, entry, slot, partition }
     }
 
+    /// Its payload as an Arrow IPC stream.
+    pub(crate) fn unpack(&self, payload: Bytes) -> Result<Bytes> {
+        match self.summary.is_compressed {
+            true => ipc::decompress(&payload).map_err(damaged),
+            false => Ok(payload),
+        }
+    }
+
     pub(crate) fn decode(&self, payload: Bytes) -> Result<Rows> {
-        let batch = ipc::decode(payload).map_err(|cause| error!(Damaged, "{cause}"))?;
+        let batch = ipc::decode(self.unpack(payload)?).map_err(damaged)?;
         Ok(Rows { batch, offsets: Some(self.offsets()) })
     }
 
@@ -104,7 +114,7 @@ impl Batch {
 }
 
 impl Summary {
-    pub(super) fn of(rows: &Rows, encoded: &Bytes) -> Self {
+    pub(super) fn of(rows: &Rows, encoded: &Bytes, is_compressed: bool) -> Self {
         let times = rows.batch.column(0).as_primitive::<TimestampNanosecondType>();
         let offset_steps = rows.offsets.as_ref().map(|offsets| {
             let previous = [0].iter().chain(offsets.values());
@@ -118,9 +128,14 @@ impl Summary {
         Self {
             rows: rows.count() as u64,
             bytes: encoded.len() as u64,
+            is_compressed,
             columns: rows.batch.num_columns(),
             times: min(times).unwrap_or(i64::MIN)..=max(times).unwrap_or(i64::MAX),
             offset_steps,
         }
     }
+}
+
+fn damaged(cause: Invalid) -> Error {
+    error!(Damaged, "{cause}")
 }

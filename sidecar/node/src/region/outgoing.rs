@@ -47,8 +47,11 @@ impl Outgoing {
                 Some(whole) if part.count() == rows.count() => whole.clone(),
                 _ => ipc::encode(&part.batch)?,
             };
-            batches.push((self.payloads.len() as u32, Summary::of(&part, &encoded)));
-            self.payloads.push(Payload { class, partition, rows: encoded });
+            // Here and only here, so that the journal, the blobs, the followers and consumers all gain.
+            let compressed = ipc::compress(&encoded);
+            let summary = Summary::of(&part, &encoded, compressed.is_some());
+            batches.push((self.payloads.len() as u32, summary));
+            self.payloads.push(Payload { class, partition, rows: compressed.unwrap_or(encoded) });
         }
         self.appends.push(Append { partition, class, stamp, batches });
         Ok(())

@@ -44,6 +44,13 @@ pub(crate) struct Sampling {
     pub(crate) last_released: Option<Bytes>,
 }
 
+impl Sampling {
+    /// Whether the processor has work when no rows are pending. On a live topic, held rows wait on.
+    pub(crate) fn must_release(&self, is_snapshot: bool) -> bool {
+        is_snapshot && self.held_rows > 0
+    }
+}
+
 impl Progress {
     /// `earlier` is that of an epoch that is over.
     pub(super) fn at_marker(earlier: Option<Self>, marker: &Marker, log: Log) -> Self {

@@ -1,31 +1,26 @@
 //! A leader's removal of what its region no longer needs. All of it can be cut short and done again.
 
-use std::{
-    collections::HashSet,
-    time::{Duration, Instant},
-};
+use std::collections::HashSet;
 
 use itertools::Itertools;
-use runnel_model::{Id, PartitionId, limits, time};
+use runnel_model::{Id, PartitionId};
 
 use super::{Command, RegionLeader, State};
 use crate::{
     catalog::Catalog,
     error::{self, Result, blocking},
     retention::Readers,
+    write::Forgetting,
 };
-
-const FORGETTING_CLIENTS_INTERVAL: Duration = Duration::from_hours(1);
 
 impl RegionLeader {
     pub(crate) async fn run_upkeep(&self) {
-        let (mut written_bytes, mut forgot_clients) =
-            (self.node.store.written_bytes(), None::<Instant>);
+        let (mut written_bytes, mut forgetting) =
+            (self.node.store.written_bytes(), Forgetting::default());
         loop {
             self.log_failure("remove what is not needed", self.upkeep().await);
-            if forgot_clients.is_none_or(|at| at.elapsed() >= FORGETTING_CLIENTS_INTERVAL) {
-                self.log_failure("forget old writers", self.forget_clients().await);
-                forgot_clients = Some(Instant::now());
+            if let Some(before_nanos) = forgetting.take_turn() {
+                self.log_failure("forget old writers", self.forget_clients(before_nanos).await);
             }
             self.node.pause_upkeep(&mut written_bytes).await;
         }
@@ -106,8 +101,7 @@ impl RegionLeader {
         }
     }
 
-    async fn forget_clients(&self) -> Result<()> {
-        let before_nanos = time::now() - time::nanos(limits::WRITER_MEMORY);
+    async fn forget_clients(&self, before_nanos: i64) -> Result<()> {
         loop {
             let leader = self.clone();
             let keys = blocking(move || leader.clients_seen_before(before_nanos)).await?;

@@ -1,6 +1,7 @@
 //! What every protocol hands its rows to, be that a node or a forwarder.
 
 mod budget;
+mod forgetting;
 mod produce;
 mod session;
 
@@ -9,6 +10,7 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 pub(crate) use budget::WriteBudget;
 use bytes::Bytes;
+pub(crate) use forgetting::Forgetting;
 use futures::future::BoxFuture;
 use ring::digest::{Context, SHA256};
 use runnel_model::{Schema, StreamName, time::Precision};

@@ -135,7 +135,7 @@ impl Serve {
         let (grpc, http) = (listeners.0.local_addr()?, listeners.1.local_addr()?);
         tracing::info!(%grpc, %http, data = ?self.data, "serving");
         let scheme = if self.access.has_tls() { "https" } else { "http" };
-        output::print_vital(format_args!("{scheme}://{grpc}"))?;
+        output::stdout::print_line(format_args!("{scheme}://{grpc}"))?;
         Ok(listeners)
     }
 

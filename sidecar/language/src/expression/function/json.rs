@@ -3,22 +3,14 @@
 use std::{collections::HashMap, sync::Arc};
 
 use arrow::array::{Array, AsArray, BooleanArray, Float64Array, Int64Array, StringArray};
-use runnel_model::{ColumnType, Invalid, invalid, limits};
+use runnel_model::{ColumnType, Invalid, invalid, limits, text::integer};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Call, Checked};
 
-/// Up to here, a double holds every integer.
-const EXACT_IN_A_DOUBLE: f64 = (1_u64 << 53) as f64;
-
 pub(super) fn int(call: &Call<'_>) -> Checked {
-    scalar::<Int64Array, _>(call, ColumnType::Int64, |text| {
-        let whole = || {
-            text.parse().ok().filter(|it: &f64| it.fract() == 0.0 && it.abs() < EXACT_IN_A_DOUBLE)
-        };
-        text.parse().ok().or_else(|| whole().map(|it| it as i64))
-    })
+    scalar::<Int64Array, _>(call, ColumnType::Int64, |text| integer(text, ColumnType::Int64).ok())
 }
 
 pub(super) fn float(call: &Call<'_>) -> Checked {

@@ -59,9 +59,9 @@ impl Call<'_> {
         let asked = asked
             .filter_map(|(topic, it)| Some((committable(&topics, topic, it).ok()?, it)))
             .collect_vec();
-        let catalog = self
-            .subscribe(&topics, &group, asked.iter().map(|(place, _)| place.stream.id).collect())
-            .await?;
+        let refuse = refusal::of_group_or(ResponseError::InvalidCommitOffsetSize);
+        let streams = asked.iter().map(|(place, _)| place.stream.id).collect();
+        let catalog = self.subscribe(&topics, &group, streams).await.map_err(&refuse)?;
 
         let commits = asked.iter().filter_map(|(Place { stream, partition, region }, it)| {
             let note = it.committed_metadata.as_deref().unwrap_or_default().to_owned();
@@ -81,7 +81,7 @@ impl Call<'_> {
                 PutBookmarks { region, commits, catalog_version: catalog.version() },
             )
         });
-        try_join_all(asks.collect_vec()).await.map_err(refusal::of_group).map(|_| topics)
+        try_join_all(asks.collect_vec()).await.map_err(refuse).map(|_| topics)
     }
 
     pub(super) async fn fetch_offsets(

@@ -76,22 +76,17 @@ impl Call<'_> {
         topics: &Topics,
         group: &Label,
         mut streams: Vec<Id>,
-    ) -> Outcome<Arc<Catalog>> {
+    ) -> Result<Arc<Catalog>> {
         streams.retain(|stream| topics.catalog.kafka_subscription(group, *stream).is_none());
         if streams.is_empty() {
             return topics
                 .catalog
                 .check_tenant(group, &topics.rights)
-                .map(|()| topics.catalog.clone())
-                .map_err(refusal::of_group);
+                .map(|()| topics.catalog.clone());
         }
         let subscribe =
             |draft: &mut Draft| draft.subscribe_kafka_group(self.caller, group, &streams);
-        self.node
-            .transact(subscribe)
-            .await
-            .map(|()| self.node.catalog.state())
-            .map_err(refusal::of_group)
+        self.node.transact(subscribe).await.map(|()| self.node.catalog.state())
     }
 
     pub(super) async fn join(
@@ -157,10 +152,9 @@ impl Call<'_> {
         let topics = self.topics().await.map_err(refusal::of_group)?;
         let streams = subscribed_topics(&applicant)
             .filter_map(|topic| Some(topics.find(topic, Some(Privilege::Select)).ok()?.outlet?.id));
-        self.subscribe(&topics, &group, streams.collect()).await.map_err(|code| match code {
-            ResponseError::InvalidCommitOffsetSize => ResponseError::GroupMaxSizeReached,
-            other => other,
-        })?;
+        self.subscribe(&topics, &group, streams.collect())
+            .await
+            .map_err(refusal::of_group_or(ResponseError::GroupMaxSizeReached))?;
         match self.coordinate(&group, member, Move::Join(applicant)).await? {
             Moved::Joined(generation) => Ok(generation),
             _ => Err(ResponseError::UnknownServerError),

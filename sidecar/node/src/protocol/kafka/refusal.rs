@@ -30,12 +30,18 @@ pub(super) fn of_group(error: Error) -> ResponseError {
         Reason::PermissionDenied | Reason::Unauthenticated => {
             ResponseError::GroupAuthorizationFailed
         }
-        // Only a commit or a join can be, and only for a limit.
+        _ => unexplained(&error),
+    }
+}
+
+/// For a join or a commit, which can be invalid only for a limit. Each has its own code for that.
+pub(super) fn of_group_or(over_limit: ResponseError) -> impl Fn(Error) -> ResponseError {
+    move |error| match error.reason {
         Reason::Invalid => {
             tracing::warn!(%error, "a Kafka group is over a limit");
-            ResponseError::InvalidCommitOffsetSize
+            over_limit
         }
-        _ => unexplained(&error),
+        _ => of_group(error),
     }
 }
 
