@@ -198,7 +198,7 @@ pub struct ClusterFigures {
     /// The version of Runnel that the nodes run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// The size of the rows that are kept, as they were written. Copies and tables are not counted.
+    /// The size of the rows that are kept, once compressed. Copies and tables are not counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used_bytes: Option<i64>,
     /// The size that the smallest of the nodes' claims asks for.

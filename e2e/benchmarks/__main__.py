@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from harness.commands import ROOT, run
@@ -31,7 +32,12 @@ USUAL: Benchmarks = {
     "catalog": resources.catalog,
 }
 LONG: Benchmarks = {"table": table.measure, "retention": retention.measure}
-ON_KUBERNETES: Benchmarks = {"operator": resources.operator, "injected": sidecar.injected, "failover": failover.measure}
+ON_KUBERNETES: Benchmarks = {
+    "operator": resources.operator,
+    "operator-10000": partial(resources.operator, topics=10_000, groups=1_000),
+    "injected": sidecar.injected,
+    "failover": failover.measure,
+}
 ALL = USUAL | LONG | ON_KUBERNETES
 
 

@@ -5,23 +5,31 @@ from pathlib import Path
 from matplotlib import pyplot
 
 from .load import Figures
-from .peers import CONSUME, INGEST, LATENCY, SINGLY, SYSTEMS
+from .peers import CONSUME, INGEST, LATENCY, SINGLY
 
 PANELS = {
     INGEST: ("Batches written (million rows/s)", 1e6),
-    SINGLY: ("Single rows written (million rows/s)", 1e6),
     CONSUME: ("Batches consumed and committed (million rows/s)", 1e6),
+    SINGLY: ("Single rows written (million rows/s)", 1e6),
     LATENCY: ("Write to consumer, p99 (ms; less is better)", 1),
 }
-NAMES = ["Runnel", "Valkey", "NATS, no sync"]
+RUNNEL, SYNCED, UNSYNCED = "#1f6feb", "#8c959f", "#c9d1d9"
+BARS = {
+    "Runnel": ("Runnel", RUNNEL),
+    "Valkey": ("Valkey", SYNCED),
+    "Valkey, sent LZ4": ("Valkey, sent LZ4", SYNCED),
+    "NATS": ("NATS, no sync", UNSYNCED),
+    "NATS, sent LZ4": ("the same, sent LZ4", UNSYNCED),
+}
 
 
 def draw(medians: Figures, path: Path) -> None:
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "runnel", "font.size": 9}
-    figure, panels = pyplot.subplots(2, 2, figsize=(9, 3.4), layout="constrained")
+    figure, panels = pyplot.subplots(2, 2, figsize=(9, 3.8), height_ratios=[5, 3], layout="constrained")
     for panel, (work, (title, unit)) in zip(panels.flat, PANELS.items(), strict=True):
-        values = [medians[f"{work}: {system}"] / unit for system in SYSTEMS]
-        panel.bar_label(panel.barh(NAMES, values, color=["#1f6feb", "#8c959f", "#c9d1d9"]), fmt="%.2f", padding=3)
+        bars = {bar: medians[label] / unit for system, bar in BARS.items() if (label := f"{work}: {system}") in medians}
+        (names, colours), values = zip(*bars, strict=True), list(bars.values())
+        panel.bar_label(panel.barh(names, values, color=colours), fmt="%.2f", padding=3)
         panel.set(xticks=[], xlim=(0, max(values) * 1.15))
         panel.set_title(title, loc="left")
         panel.invert_yaxis()

@@ -96,7 +96,10 @@ def forget_cached(folder: Path) -> None:
 
 
 def memory_and_restart(settings: Settings) -> Figures:
-    """Nobody reads the consumer's output, so it stalls with rows in hand. The node ends by SIGKILL."""
+    """Nobody reads the consumer's output, so it stalls with rows in hand. The node ends by SIGKILL.
+
+    The rows are random, so that they take their full size on disk.
+    """
     figures, rows = {}, 2 * settings.rows
     with settings.scratch() as folder:
         with (
@@ -104,7 +107,7 @@ def memory_and_restart(settings: Settings) -> Figures:
             running(*server.runnel.prefix, "consume", "--topic=readings", "--group=stalled"),
         ):
             for share, label in [(1, "a tenth"), (9, "all")]:
-                server.load("batches", rows // 10 * share)
+                server.load("batches", rows // 10 * share, "--noise")
                 figures[f"peak MB after {label} of {rows / 1e7:g} GB, with a stalled consumer"] = peak_megabytes(
                     server.pid
                 )

@@ -11,6 +11,7 @@ from harness.nodes import megabytes
 from .load import ROW_BYTES, Figures, Server, Settings, fresh
 
 SYSTEMS = ["Runnel", "Valkey", "NATS"]
+SENT_LZ4 = {"Valkey, sent LZ4": "Valkey", "NATS, sent LZ4": "NATS"}
 INGEST, CONSUME = "batches of 1,000, rows/s written", "batches of 1,000, rows/s consumed and committed"
 SINGLY, LATENCY = "one row a call, rows/s written", "10,000 rows/s, write to consumer, p99 ms"
 ROWS_PER_SYNC = 10_000
@@ -19,29 +20,29 @@ DEPTHS = {"batches": [4, 16, 64], "rows": [100, 1_000, 10_000]}
 
 
 @cache
-def best_writing(settings: Settings, system: str, work: str) -> list[str]:
+def best_writing(settings: Settings, system: str, work: str, *flags: str) -> list[str]:
     """The flag of the pipelining that does best in short trials. Runnel's client has no such setting."""
 
-    def trial(flag: str) -> float:
+    def trial(depth: str) -> float:
         with fresh(settings, system) as server:
-            return max(server.rate(work, TRIAL_ROWS[work], flag) for _ in range(TRIALS))
+            return max(server.rate(work, TRIAL_ROWS[work], depth, *flags) for _ in range(TRIALS))
 
     if system == "Runnel":
         return []
     best = max((f"--depth={depth}" for depth in DEPTHS[work]), key=trial)
-    print(f"  ({system} writes with {best})")
+    print(f"  ({system} writes with {' '.join([best, *flags])})")
     return [best]
 
 
 @cache
-def best_reading(settings: Settings, system: str) -> list[str]:
+def best_reading(settings: Settings, system: str, *flags: str) -> list[str]:
     rows = 2 * TRIAL_ROWS["batches"]
     choices = [[f"--depth={depth}", f"--consumers={count}"] for depth in DEPTHS["batches"] for count in [1, 2, 4]]
     with fresh(settings, system) as server:
-        server.load("batches", rows)
+        server.load("batches", rows, *flags)
         groups = (f"--group=g{n}" for n in itertools.count())
-        best = max(choices * TRIALS, key=lambda it: server.rate("consume", rows, *it, next(groups)))
-    print(f"  ({system} consumes with {' '.join(best)})")
+        best = max(choices * TRIALS, key=lambda it: server.rate("consume", rows, *it, *flags, next(groups)))
+    print(f"  ({system} consumes with {' '.join([*best, *flags])})")
     return best
 
 
@@ -77,7 +78,9 @@ def compared(work: str, values: dict[str, float]) -> Figures:
 
 def write_and_consume(settings: Settings, system: str, *flags: str) -> tuple[float, float, float]:
     """The two rates, and the bytes that a row then takes on disk."""
-    writing, reading = best_writing(settings, system, "batches"), best_reading(settings, system)
+    # Random values make messages of the same size as plain ones, so the same trials serve.
+    packing = [it for it in flags if it == "--lz4"]
+    writing, reading = best_writing(settings, system, "batches", *packing), best_reading(settings, system, *packing)
     with fresh(settings, system) as server:
         written = server.rate("batches", settings.rows, *writing, *flags)
         # NATS has left its writes to the kernel, which would do them during the next part.
@@ -87,9 +90,9 @@ def write_and_consume(settings: Settings, system: str, *flags: str) -> tuple[flo
 
 
 def batches(settings: Settings) -> Figures:
-    """A Runnel node compresses what it is sent. A peer's users could do that themselves, so one is tried that way."""
+    """A Runnel node compresses what it is sent. A peer's users could do that themselves, so each is also tried that way."""
     readings = {system: write_and_consume(settings, system) for system in SYSTEMS}
-    readings["Valkey, sent LZ4"] = write_and_consume(settings, "Valkey", "--lz4")
+    readings |= {name: write_and_consume(settings, system, "--lz4") for name, system in SENT_LZ4.items()}
     noise = {system: write_and_consume(settings, system, "--noise") for system in SYSTEMS}
     (written, consumed, stored), (noise_written, noise_consumed, _) = (
         [{system: figures[n] for system, figures in runs.items()} for n in range(3)] for runs in [readings, noise]

@@ -47,30 +47,26 @@ def catalog(settings: Settings) -> Figures:
     return figures | {"ingest beside those, over bare ingest": rate / bare_rate(settings, rows)}
 
 
-def operator(_: Settings) -> Figures:
-    figures: Figures = {}
-    for topics, groups in [(1_000, 0), (10_000, 1_000)]:
-        namespace, home = Namespace(f"many-{secrets.token_hex(3)}"), Namespace("operator", exists=True)
-        home.kubectl("rollout", "restart", "deployment/runnel-operator")
-        home.kubectl("rollout", "status", "deployment/runnel-operator")
-        namespace.apply("StorageCluster", "plant")
-        namespace.await_ready("storagecluster/plant")
-        applied, ready = apply_and_await(namespace, manifests(topics, groups), topics, groups)
-        pods = home.kubectl("get", "pods", f"--selector={OPERATOR_PODS}", "--output=jsonpath={.items[*].metadata.name}")
-        label = f"{topics:,} Topics and {groups:,} groups"
-        figures |= {
-            f"{label}: kubectl apply, s": applied,
-            f"{label}: all Ready, s": ready,
-            f"{label}: Ready over apply": ready / applied,
-            f"{label}: the operator's peak MB": max(peak_megabytes(faults.pid_of(home, it)) for it in pods.split()),
-            f"{label}: the node's peak MB": peak_megabytes(faults.pid_of(namespace, "plant-0")),
-        }
-        started = time.perf_counter()
-        namespace.kubectl("delete", "namespace", namespace.name, "--wait=false")
-        while namespace.kubectl("get", "namespace", namespace.name, "--ignore-not-found"):
-            time.sleep(1)
-        figures[f"{label}: deleting their namespace, s"] = time.perf_counter() - started
-    return figures
+def operator(_: Settings, topics: int = 1_000, groups: int = 0) -> Figures:
+    namespace, home = Namespace(f"many-{secrets.token_hex(3)}"), Namespace("operator", exists=True)
+    home.kubectl("rollout", "restart", "deployment/runnel-operator")
+    home.kubectl("rollout", "status", "deployment/runnel-operator")
+    namespace.apply("StorageCluster", "plant")
+    namespace.await_ready("storagecluster/plant")
+    applied, ready = apply_and_await(namespace, manifests(topics, groups), topics, groups)
+    pods = home.kubectl("get", "pods", f"--selector={OPERATOR_PODS}", "--output=jsonpath={.items[*].metadata.name}")
+    figures = {
+        f"kubectl apply of {topics:,} Topics and {groups:,} groups, s": applied,
+        "all Ready, s": ready,
+        "Ready over apply": ready / applied,
+        "the operator's peak MB": max(peak_megabytes(faults.pid_of(home, it)) for it in pods.split()),
+        "the node's peak MB": peak_megabytes(faults.pid_of(namespace, "plant-0")),
+    }
+    started = time.perf_counter()
+    namespace.kubectl("delete", "namespace", namespace.name, "--wait=false")
+    while namespace.kubectl("get", "namespace", namespace.name, "--ignore-not-found"):
+        time.sleep(1)
+    return figures | {"deleting their namespace, s": time.perf_counter() - started}
 
 
 def apply_and_await(namespace: Namespace, text: str, topics: int, groups: int) -> tuple[float, float]:
@@ -82,7 +78,8 @@ def apply_and_await(namespace: Namespace, text: str, topics: int, groups: int) -
         assert apply.returncode == 0
     applied = time.perf_counter() - started
     for kind, count in [("topics", topics), ("consumergroups", groups)]:
-        with running(*kubectl, "get", kind, "--watch", states) as watch:
+        # In chunks, kubectl would apply the path to each list and not to its items.
+        with running(*kubectl, "get", kind, "--watch", "--chunk-size=0", states) as watch:
             ready: set[str] = set()
             while len(ready) < count:
                 name, _, state = first_line(watch).partition(" ")

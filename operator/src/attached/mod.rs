@@ -77,7 +77,7 @@ async fn reconcile<K: Attached>(
     context: Arc<Context>,
 ) -> Result<Action, Error> {
     if is_going(&resource) {
-        return finalize(&resource, &heirs(&resource, &peers, &context), &context).await;
+        return finalize(&resource, || heirs(&resource, &peers, &context), &context).await;
     }
     match declare(&resource, resource.declaration(), &context).await {
         Ok(status) => {

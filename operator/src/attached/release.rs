@@ -54,9 +54,10 @@ fn may_overlap(one: &Declaration, other: &Declaration) -> bool {
 }
 
 /// `heirs` are served first, so that what they take is neither deleted nor held to be in use.
+/// They are sought only if a node can be told, since without one every resource is a candidate.
 pub(super) async fn finalize<K: Attached>(
     resource: &K,
-    heirs: &[K],
+    heirs: impl FnOnce() -> Vec<K>,
     context: &Context,
 ) -> Result<Action, Error> {
     let name = cluster_of(resource);
@@ -66,23 +67,28 @@ pub(super) async fn finalize<K: Attached>(
         // A namespace that is no longer allowed can let go of data, but not destroy it.
         let delete = resource.deletion_policy() == DeletionPolicy::Delete
             && admit(resource, context).is_ok();
-        for heir in heirs {
+        let mut node = match connect(&name, context) {
+            Ok(connection) => connection.resources(),
+            Err(problem) => return report(resource, context, problem).await,
+        };
+        let heirs = heirs();
+        for heir in &heirs {
             set_finalizer(heir, context, true).await?;
         }
         let release = async {
-            let (mut node, owner) = (connect(&name, context)?.resources(), Some(resource.owner()));
-            for heir in heirs {
+            let owner = Some(resource.owner());
+            for heir in &heirs {
                 let request = DeclareRequest {
                     owner: Some(heir.owner()),
                     declaration: Some(heir.declaration()),
                     instead_of: owner.clone(),
                 };
-                node.declare(request).await.map_err(|status| refusal(&status))?;
+                node.declare(request).await?;
             }
-            node.release(ReleaseRequest { owner, delete }).await.map_err(|status| refusal(&status))
+            node.release(ReleaseRequest { owner, delete }).await
         };
-        if let Err(problem) = release.await {
-            return report(resource, context, problem).await;
+        if let Err(status) = release.await {
+            return report(resource, context, refusal(&status)).await;
         }
     }
     set_finalizer(resource, context, false).await.map(|()| Action::await_change())

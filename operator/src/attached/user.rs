@@ -34,7 +34,7 @@ fn credentials_name(user: &User) -> String {
 async fn reconcile(user: User, context: Arc<Context>) -> Result<Action, Error> {
     if is_going(&user) {
         // An heir would get this one's password. It makes the user anew instead.
-        return finalize(&user, &[], &context).await;
+        return finalize(&user, Vec::new, &context).await;
     }
     let cluster = match admit(&user, &context) {
         Ok(cluster) => cluster,

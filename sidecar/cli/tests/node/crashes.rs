@@ -11,10 +11,7 @@ use std::{
     time::Duration,
 };
 
-use arrow::{
-    array::{AsArray, BinaryArray, RecordBatch},
-    datatypes::Int64Type,
-};
+use arrow::{array::AsArray, datatypes::Int64Type};
 use itertools::Itertools;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use runnel_client::{Client, Consumer};
@@ -74,8 +71,7 @@ async fn write_numbers(
 
 /// Writes enough bytes that crashes also meet flushes, journal rotation and new generations.
 async fn write_ballast(client: Client, stop: Arc<AtomicBool>) -> u64 {
-    let blob = BinaryArray::from_iter_values([vec![7; 500_000]]);
-    let batch = RecordBatch::try_from_iter([("blob", Arc::new(blob) as _)]).unwrap();
+    let batch = ballast(500_000);
     let mut writer = client.writer();
     while !stop.load(Ordering::Relaxed) {
         writer.send("other.ballast", &batch).await.unwrap();
@@ -124,7 +120,7 @@ async fn nothing_acknowledged_is_lost_and_pipelines_count_each_row_once() {
     let (client, stop_writing, stop_reading) =
         (node.client().await, Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
     let consumer = task::spawn(consume(node.consumer("g", "t").await, stop_reading.clone()));
-    let ballast = task::spawn(write_ballast(client.clone(), stop_writing.clone()));
+    let ballasting = task::spawn(write_ballast(client.clone(), stop_writing.clone()));
     let acknowledged = Arc::<Notify>::default();
     let writer = |number| {
         write_numbers(
@@ -153,7 +149,7 @@ async fn nothing_acknowledged_is_lost_and_pipelines_count_each_row_once() {
 
     stop_writing.store(true, Ordering::Relaxed);
     let written = futures::future::try_join_all(writers).await.unwrap().concat();
-    let ballast_rows = ballast.await.unwrap();
+    let ballast_rows = ballasting.await.unwrap();
     stop_reading.store(true, Ordering::Relaxed);
     eprintln!(
         "seed {seed}: {crashes} crashes, {} rows, {} MB of ballast",

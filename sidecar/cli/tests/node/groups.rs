@@ -1,6 +1,6 @@
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
+use arrow::array::Int64Array;
 use runnel_client::{
     Consumer, ConsumerOptions, Reason,
     proto::{JoinRequest, Member, PollRequest, consumers_client::ConsumersClient, message::Body},
@@ -143,8 +143,7 @@ async fn the_messages_behind_a_stuck_one_do_not_stay_in_memory() {
     node.apply("ConsumerGroup", "g", "topics: [t], redeliverAfter: 1h").rows();
     poll(&mut stuck).await;
 
-    let megabyte: ArrayRef = Arc::new(BinaryArray::from_iter_values([vec![7; 1 << 20]]));
-    let row = RecordBatch::try_from_iter([("filler", megabyte)]).unwrap();
+    let row = ballast(1 << 20);
     let mut peaks = Vec::new();
     for _ in 0..2 {
         for _ in 0..20 {
@@ -296,6 +295,6 @@ async fn stored_lz4_goes_only_to_a_poll_that_accepts_it() {
     let [Body::Rows(plain), Body::Lz4Rows(block)] = &bodies[..] else { panic!("{bodies:?}") };
     assert!(block.len() < plain.len() / 2);
     for stream in [plain.clone(), ipc::decompress(block).unwrap()] {
-        assert_eq!(ipc::decode(stream).unwrap()["n"], numbers([7; 1_000])["n"]);
+        assert_eq!(&ipc::decode(stream).unwrap()["n"], &numbers([7; 1_000])["n"]);
     }
 }

@@ -15,9 +15,10 @@ use std::{
 };
 
 use arrow::{
-    array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray},
+    array::{ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch, StringArray},
     datatypes::{Int64Type, Schema},
 };
+use rand::{Rng, SeedableRng, rngs::SmallRng};
 use runnel_client::{Client, Column, ConnectOptions, Consumer, ConsumerOptions, Message, Polled};
 use runnel_model::time;
 use serde_json::Value;
@@ -238,6 +239,10 @@ impl TestNode {
         self.client().await.consumer(options).await.unwrap()
     }
 
+    pub(crate) async fn used_bytes(&self) -> u64 {
+        self.client().await.survey().await.unwrap().unwrap().used_bytes
+    }
+
     /// The row of `SHOW SUBSCRIPTIONS DETAILS` for a group that has one subscription.
     pub(crate) fn subscription(&self, group: &str) -> Value {
         self.sql("SHOW SUBSCRIPTIONS DETAILS")
@@ -372,6 +377,14 @@ pub(crate) fn numbers(range: impl IntoIterator<Item = i64>) -> RecordBatch {
         columns.map(|(name, kind, category)| Column::parse(name, kind, category).unwrap().arrow());
     let columns: Vec<ArrayRef> = vec![Arc::new(n.clone()), Arc::new(devices), Arc::new(n)];
     RecordBatch::try_new(Arc::new(Schema::new(fields.to_vec())), columns).unwrap()
+}
+
+/// One row that takes so many bytes wherever it goes, since it does not compress.
+pub(crate) fn ballast(bytes: usize) -> RecordBatch {
+    let mut noise = vec![0_u8; bytes];
+    SmallRng::seed_from_u64(0).fill(&mut noise[..]);
+    let blob: ArrayRef = Arc::new(BinaryArray::from_iter_values([noise]));
+    RecordBatch::try_from_iter([("ballast", blob)]).unwrap()
 }
 
 /// [`numbers`] from 0, ten in a batch.

@@ -235,7 +235,9 @@ async fn a_table_that_an_edit_takes_out_and_brings_back_loses_no_current_row() {
     node.write([numbers([2])]).await;
     node.await_pipelines();
     // Only the rows of the stream itself count once the table's changes have been trimmed.
-    let rows_bytes = node.sql("SHOW STREAMS")[1]["Bytes"].as_u64();
+    let without_table = TestNode::with_stream(1);
+    without_table.write([numbers([1]), numbers([2])]).await;
+    let rows_bytes = Some(without_table.used_bytes().await);
     let mut client = ResourcesClient::connect(node.address.clone()).await.unwrap();
     let mut changes = client.watch(WatchRequest {}).await.unwrap().into_inner();
     while changes.message().await.unwrap().unwrap().cluster.map(|it| it.used_bytes) != rows_bytes {}

@@ -110,3 +110,12 @@ async fn narrow_rows_in_a_wide_stream_are_read_a_little_at_a_time() {
     node.await_pipelines();
     assert_eq!(column(&node.sql("(scan all from count)"), "n"), [20_001]);
 }
+
+#[tokio::test]
+async fn a_cluster_counts_the_bytes_that_it_stores_and_a_stream_those_that_were_written() {
+    let node = TestNode::with_stream(1);
+    node.write([numbers([7; 10_000])]).await;
+    let written = node.sql("SHOW STREAMS")[0]["Bytes"].as_u64().unwrap();
+    let stored = node.used_bytes().await;
+    assert!(written > 160_000 && (1..written / 2).contains(&stored), "{stored} of {written}");
+}

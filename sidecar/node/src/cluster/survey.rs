@@ -41,6 +41,7 @@ pub(super) struct Led {
     /// Two sets while one is taking over from the other. Each needs its own majority.
     voters: Vec<BTreeSet<SeatId>>,
     in_sync: BTreeSet<SeatId>,
+    /// Of one copy of its rows, as stored.
     pub(super) bytes: u64,
 }
 
@@ -55,9 +56,12 @@ impl Ask for SendReport {
             let leadership = member.leadership().ok().filter(|_| member.has_majority())?;
             let bytes = match group {
                 GroupId::Catalog => 0,
-                GroupId::Region(region) => {
-                    node.regions[region].replica()?.state().logs().map(|(_, log)| log.bytes).sum()
-                }
+                GroupId::Region(region) => node.regions[region]
+                    .replica()?
+                    .state()
+                    .logs()
+                    .map(|(_, log)| log.stored_bytes)
+                    .sum(),
             };
             let in_sync = leadership.in_sync().await;
             Some((

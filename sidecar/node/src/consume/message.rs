@@ -61,7 +61,7 @@ impl Packer<'_> {
             && self.is_unfiltered(part, &schema)
         {
             let commit = Commit { delivered: part.runs.clone(), ..self.claim.commit_of_nothing() };
-            let body = match self.accepts_lz4 && part.batch.summary.is_compressed {
+            let body = match self.accepts_lz4 && part.batch.summary.is_compressed() {
                 true => Body::Lz4Rows(payload.clone()),
                 false => Body::Rows(part.batch.unpack(payload.clone())?),
             };

@@ -249,7 +249,7 @@ impl World {
             ..Settings::new(self.machines[machine].folder.path())
         };
         // Small enough that a short run meets flushes, and generations that close and die.
-        (settings.storage.memtable_bytes, settings.storage.generation_bytes) = (1 << 20, 200 << 10);
+        (settings.storage.memtable_bytes, settings.storage.generation_bytes) = (1 << 20, 100 << 10);
         self.machines[machine]
             .start(settings, Duration::from_millis(self.random.random_range(0..8)));
     }

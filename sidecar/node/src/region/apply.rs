@@ -310,9 +310,7 @@ impl Change<'_, '_> {
             if let Some(batch) = self.applying.read::<Batch>(&key)?
                 && batch.start == log.start
             {
-                log.start = batch.positions().end;
-                log.bytes -= batch.summary.bytes;
-                log.trimmed = Some(batch.arrival);
+                log.trim(&batch);
                 self.applying.changes.remove(key);
                 let span = keys::span(partition, log.start);
                 if self.applying.get(&span)?.is_some() {

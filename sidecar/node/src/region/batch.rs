@@ -41,7 +41,8 @@ pub(crate) struct Summary {
     rows: u64,
     /// Before compression, so that limits and lags do not depend on it.
     pub(crate) bytes: u64,
-    pub(crate) is_compressed: bool,
+    /// The payload's length, which is less only if it is compressed.
+    pub(super) stored_bytes: u64,
     /// Columns are stored in the stream's order, so as many as the stream has are all of them.
     pub(crate) columns: usize,
     pub(crate) times: RangeInclusive<i64>,
@@ -71,7 +72,7 @@ impl Batch {
 
     /// Its payload as an Arrow IPC stream.
     pub(crate) fn unpack(&self, payload: Bytes) -> Result<Bytes> {
-        match self.summary.is_compressed {
+        match self.summary.is_compressed() {
             true => ipc::decompress(&payload).map_err(damaged),
             false => Ok(payload),
         }
@@ -114,7 +115,11 @@ impl Batch {
 }
 
 impl Summary {
-    pub(super) fn of(rows: &Rows, encoded: &Bytes, is_compressed: bool) -> Self {
+    pub(crate) fn is_compressed(&self) -> bool {
+        self.stored_bytes < self.bytes
+    }
+
+    pub(super) fn of(rows: &Rows, encoded: &Bytes, stored: &Bytes) -> Self {
         let times = rows.batch.column(0).as_primitive::<TimestampNanosecondType>();
         let offset_steps = rows.offsets.as_ref().map(|offsets| {
             let previous = [0].iter().chain(offsets.values());
@@ -128,7 +133,7 @@ impl Summary {
         Self {
             rows: rows.count() as u64,
             bytes: encoded.len() as u64,
-            is_compressed,
+            stored_bytes: stored.len() as u64,
             columns: rows.batch.num_columns(),
             times: min(times).unwrap_or(i64::MIN)..=max(times).unwrap_or(i64::MAX),
             offset_steps,

@@ -17,6 +17,8 @@ pub(crate) struct Log {
     pub(crate) end: u64,
     /// Of all that is stored, whether expired or not.
     pub(crate) bytes: u64,
+    /// The same, once compressed.
+    pub(crate) stored_bytes: u64,
     /// It stays at 0 in a partition that keeps rows only for its readers.
     pub(crate) kept: Boundary,
     /// Of all that was ever appended.
@@ -84,6 +86,14 @@ impl Log {
         (self.end_offset, self.greatest_time) =
             (batch.end_offset(), Some(batch.greatest_time_so_far));
         self.bytes += batch.summary.bytes;
+        self.stored_bytes += batch.summary.stored_bytes;
         self.end_bytes += batch.summary.bytes;
+    }
+
+    /// `batch` must be its first.
+    pub(super) fn trim(&mut self, batch: &Batch) {
+        (self.start, self.trimmed) = (batch.positions().end, Some(batch.arrival));
+        self.bytes -= batch.summary.bytes;
+        self.stored_bytes -= batch.summary.stored_bytes;
     }
 }

@@ -48,10 +48,9 @@ impl Outgoing {
                 _ => ipc::encode(&part.batch)?,
             };
             // Here and only here, so that the journal, the blobs, the followers and consumers all gain.
-            let compressed = ipc::compress(&encoded);
-            let summary = Summary::of(&part, &encoded, compressed.is_some());
-            batches.push((self.payloads.len() as u32, summary));
-            self.payloads.push(Payload { class, partition, rows: compressed.unwrap_or(encoded) });
+            let stored = ipc::compress(&encoded).unwrap_or_else(|| encoded.clone());
+            batches.push((self.payloads.len() as u32, Summary::of(&part, &encoded, &stored)));
+            self.payloads.push(Payload { class, partition, rows: stored });
         }
         self.appends.push(Append { partition, class, stamp, batches });
         Ok(())
