@@ -375,7 +375,7 @@ spec:
                 nullable: true
                 type: string
               usedBytes:
-                description: The size of the rows that are kept, as they were written. Copies and tables are not counted.
+                description: The size of the rows that are kept, once compressed. Copies and tables are not counted.
                 format: int64
                 nullable: true
                 type: integer
