@@ -5,7 +5,8 @@ import time
 from pathlib import Path
 
 from harness.commands import Runnel, running, serving
-from harness.nodes import peak_megabytes, scaled
+from harness.nodes import scaled
+from harness.usage import peak_megabytes
 
 from .load import LIVE_TOPIC, Figures, Server, Settings, fresh, runnel_in
 

@@ -6,7 +6,7 @@ import time
 from functools import cache
 
 from harness.commands import run, serving
-from harness.nodes import megabytes
+from harness.usage import megabytes
 
 from .load import ROW_BYTES, Figures, Server, Settings, fresh
 

@@ -8,7 +8,7 @@ import yaml
 from harness import faults
 from harness.commands import first_line, running
 from harness.kubernetes import OPERATOR_PODS, Namespace
-from harness.nodes import peak_megabytes
+from harness.usage import peak_megabytes
 
 from .load import Figures, Settings, fresh
 from .node import bare_rate

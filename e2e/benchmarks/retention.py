@@ -4,7 +4,8 @@ import time
 from pathlib import Path
 
 from harness.commands import Runnel
-from harness.nodes import declare_stream, megabytes, scaled, watched
+from harness.nodes import declare_stream, scaled
+from harness.usage import megabytes, watched
 
 from .load import Figures, Settings
 

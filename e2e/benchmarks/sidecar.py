@@ -6,7 +6,7 @@ import time
 from harness import faults
 from harness.commands import Runnel, await_value, serving
 from harness.kubernetes import Namespace
-from harness.nodes import peak_megabytes, resident_megabytes
+from harness.usage import peak_megabytes, resident_megabytes
 
 from .load import Figures, Server, Settings, fresh
 

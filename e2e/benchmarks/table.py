@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import flight
 
-from harness.nodes import declare_stream, peak_megabytes
+from harness.nodes import declare_stream
+from harness.usage import peak_megabytes
 
 from .load import Figures, Settings, fresh
 

@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from harness.commands import PATIENCE_SECONDS, Failed, Runnel, await_value, failure, run, running, serving
-from harness.nodes import declare_stream, founded, megabytes, watched
+from harness.nodes import declare_stream, founded
+from harness.usage import megabytes, watched
 
 
 @pytest.fixture
