@@ -3,12 +3,14 @@
 //! Each concept is defined here once: a topic from YAML and a topic from SQL become the same
 //! [`TopicSettings`], and a batch from any protocol passes through the same [`Incoming`].
 
+pub mod calendar;
 mod column;
 mod convert;
 pub mod credentials;
 mod grant;
 mod id;
 mod incoming;
+mod input;
 mod invalid;
 pub mod ipc;
 pub mod kafka;
@@ -29,6 +31,7 @@ pub use convert::{convert, strict_cast, unsigned_zero};
 pub use grant::{Grant, Privilege};
 pub use id::{Id, PartitionId};
 pub use incoming::Incoming;
+pub use input::{DecimalMark, InputSettings, TimeColumn, TimeFormat, Zone};
 pub use invalid::{Invalid, did_you_mean};
 pub use name::{Label, Name, ROOT_USER, StreamName};
 pub use partitioning::Partitioning;

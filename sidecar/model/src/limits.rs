@@ -12,6 +12,7 @@ pub const ROW_GROWTH_FACTOR: usize = 8;
 pub const ROW_GROWTH_BYTES: usize = 32 << 10;
 pub const COLUMNS: usize = 2_000;
 pub const NAME_BYTES: usize = 255;
+pub const NULL_WORDS: usize = 100;
 pub const PASSWORD_BYTES: usize = 1_024;
 pub const GRANTS: usize = 1_000;
 pub const TABLE_KEY_BYTES: usize = 16 << 10;

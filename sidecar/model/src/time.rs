@@ -5,7 +5,45 @@ use std::{fmt, ops::RangeInclusive, str::FromStr, time::Duration};
 use jiff::{Span, SpanRelativeTo, Timestamp, civil, tz::Offset};
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, invalid, invalid::choose, limits};
+use crate::{
+    Invalid,
+    calendar::{self, DateOrder, LocalTime, Spelt, SpeltDate, SpeltZone},
+    invalid,
+    invalid::choose,
+    limits,
+};
+
+/// What a time since 1970 is counted in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    Seconds,
+    Milliseconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+impl Unit {
+    pub const ALL: [Self; 4] =
+        [Self::Seconds, Self::Milliseconds, Self::Microseconds, Self::Nanoseconds];
+
+    pub fn nanos(self) -> i64 {
+        match self {
+            Self::Seconds => 1_000_000_000,
+            Self::Milliseconds => 1_000_000,
+            Self::Microseconds => 1_000,
+            Self::Nanoseconds => 1,
+        }
+    }
+
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Seconds => "s",
+            Self::Milliseconds => "ms",
+            Self::Microseconds => "us",
+            Self::Nanoseconds => "ns",
+        }
+    }
+}
 
 /// What a bare integer time means in a cluster.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,12 +55,16 @@ pub enum Precision {
 }
 
 impl Precision {
-    pub fn nanos_per_tick(self) -> i64 {
+    pub fn unit(self) -> Unit {
         match self {
-            Self::Milliseconds => 1_000_000,
-            Self::Microseconds => 1_000,
-            Self::Nanoseconds => 1,
+            Self::Milliseconds => Unit::Milliseconds,
+            Self::Microseconds => Unit::Microseconds,
+            Self::Nanoseconds => Unit::Nanoseconds,
         }
+    }
+
+    pub fn nanos_per_tick(self) -> i64 {
+        self.unit().nanos()
     }
 }
 
@@ -38,11 +80,7 @@ impl FromStr for Precision {
 
 impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Milliseconds => "ms",
-            Self::Microseconds => "us",
-            Self::Nanoseconds => "ns",
-        })
+        f.write_str(self.unit().symbol())
     }
 }
 
@@ -56,62 +94,55 @@ pub fn parse(text: &str, precision: Precision) -> Result<i64, Invalid> {
     }
 }
 
-/// Reads a year-first date with an optional time. Without an offset, the time is UTC.
+/// Reads a date with an optional clock, unless its day and month could change places. Without an
+/// offset, the time is UTC.
 pub fn parse_calendar(text: &str) -> Result<i64, Invalid> {
     let unreadable = |cause: &dyn fmt::Display| invalid!("{text:?} is not a time: {cause}");
-    let (date, clock) = date_and_clock(text);
-    let date = parse_date(date).map_err(|cause| unreadable(&cause))?;
-    let outside = || unreadable(&"it is outside 1678 to 2261");
-    if beyond_range(date).is_some() {
-        return Err(outside());
-    }
-
-    let clock = clock.trim();
-    let clock = clock.strip_suffix("UTC").map_or(clock, str::trim_end).replace(' ', "");
-    let padding = if clock.find(':') == Some(1) { "0" } else { "" };
-    let iso = format!("{date}T{padding}{clock}");
-    let instant = if clock.contains(['Z', 'z', '+', '-']) {
-        iso.parse::<Timestamp>()
-    } else {
-        iso.parse::<civil::DateTime>().and_then(|local| Offset::UTC.to_timestamp(local))
+    let spelt =
+        calendar::scan(text).ok_or_else(|| unreadable(&"write it like 2013-07-01T14:30:00Z"))?;
+    let date = only_date(spelt.date).map_err(|cause| unreadable(&cause))?;
+    let offset = match spelt.zone() {
+        SpeltZone::Unstated => Offset::UTC,
+        SpeltZone::Offset(offset) => offset,
+        SpeltZone::Ambiguous(name) => {
+            return Err(unreadable(&format_args!("{name} is the name of several zones")));
+        }
     };
-    let instant = instant.map_err(|_| unreadable(&"write it like 2013-07-01T14:30:00Z"))?;
-    instant.as_nanosecond().try_into().map_err(|_| outside())
+    let local = LocalTime::new(date, spelt.clock.map_or(0, |clock| clock.nanos));
+    local.nanos_at(offset).ok_or_else(|| unreadable(&"it is outside 1678 to 2261"))
 }
 
 /// Like [`parse`], but a date like 9999-12-31 stands for that end of the range.
 pub(crate) fn parse_bound(text: &str, precision: Precision) -> Result<i64, Invalid> {
     parse(text, precision).or_else(|cause| {
-        parse_date(date_and_clock(text).0).ok().and_then(beyond_range).ok_or(cause)
+        let date = calendar::scan(text).and_then(|spelt| only_date(spelt.date).ok());
+        match date.map(civil::Date::year) {
+            Some(..1677) => Ok(i64::MIN),
+            Some(2263..) => Ok(i64::MAX),
+            _ => Err(cause),
+        }
     })
 }
 
-fn date_and_clock(text: &str) -> (&str, &str) {
-    text.trim().split_once(['T', 't', ' ']).unwrap_or((text.trim(), "00:00"))
-}
-
-/// The end of the range that `date` is past, if its whole year is.
-fn beyond_range(date: civil::Date) -> Option<i64> {
-    match date.year() {
-        ..1677 => Some(i64::MIN),
-        2263.. => Some(i64::MAX),
-        _ => None,
+/// Reads a date with no clock, unless its day and month could change places.
+pub fn parse_date(text: &str) -> Result<civil::Date, Invalid> {
+    match calendar::scan(text) {
+        Some(Spelt { date: SpeltDate::Month { .. }, .. } | Spelt { clock: Some(_), .. }) | None => {
+            Err(invalid!("write the date like 2013-07-01"))
+        }
+        Some(Spelt { date, .. }) => only_date(date),
     }
 }
 
-/// Reads a year-first date whose parts are joined by `-`, `/` or `.`.
-pub fn parse_date(text: &str) -> Result<civil::Date, Invalid> {
-    let parts: Vec<&str> = text.split(['-', '/', '.']).collect();
-    let numeric = parts.iter().all(|part| part.parse::<u16>().is_ok());
-    match parts[..] {
-        [year, month, day] if numeric && year.len() == 4 => {
-            let date = format!("{year}-{month:0>2}-{day:0>2}");
-            date.parse().map_err(|_| invalid!("the calendar has no {date}"))
-        }
-        [_, _, _] if numeric => Err(invalid!(
+/// One value cannot show an order of day and month that the next would keep to, so none is taken.
+fn only_date(spelt: SpeltDate) -> Result<civil::Date, Invalid> {
+    match spelt {
+        SpeltDate::Open { .. } => Err(invalid!(
             "it could have the day or the month first; put the year first, like 2013-07-01"
         )),
-        _ => Err(invalid!("write the date like 2013-07-01")),
+        _ => {
+            spelt.read(DateOrder::YearFirst).ok_or_else(|| invalid!("the calendar has no such day"))
+        }
     }
 }
 
@@ -173,8 +204,8 @@ mod tests {
     fn doubtful_times_are_refused_with_the_cause() {
         for (text, cause) in [
             ("01/07/2013", "day or the month first"),
-            ("2013-02-30", "no 2013-02-30"),
-            ("2013-07-01 2:30 PM", "write it like"),
+            ("2013-02-30", "no such day"),
+            ("2013-07-01 2:30 CST", "several zones"),
             ("9999-12-31", "outside"),
             ("1372636800000000000", "outside"),
         ] {

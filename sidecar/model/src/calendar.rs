@@ -1,0 +1,570 @@
+//! Dates and clocks, as people and devices spell them.
+//!
+//! [`scan`] reads the text. What the text leaves open, which is the order of day and month and the
+//! time zone, is then given to [`Spelt::local`] and [`LocalTime::nanos_at`].
+
+use jiff::{civil, tz::Offset};
+
+const NANOS_PER_SECOND: i64 = 1_000_000_000;
+/// Two-digit years from here on are in the 1900s, as in POSIX.
+const CENTURY_PIVOT: u32 = 69;
+/// Digits with no separators are a date only in these years.
+const COMPACT_YEARS: std::ops::RangeInclusive<u32> = 1900..=2100;
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+const WEEKDAYS: [&str; 7] =
+    ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+/// Only those that mean one offset everywhere, in hours. CST, IST and BST each mean several.
+const ZONE_ABBREVIATIONS: [(&str, i8); 21] = [
+    ("z", 0),
+    ("ut", 0),
+    ("utc", 0),
+    ("gmt", 0),
+    ("wet", 0),
+    ("west", 1),
+    ("cet", 1),
+    ("cest", 2),
+    ("eet", 2),
+    ("eest", 3),
+    ("jst", 9),
+    ("kst", 9),
+    ("aest", 10),
+    ("aedt", 11),
+    ("nzst", 12),
+    ("nzdt", 13),
+    ("est", -5),
+    ("edt", -4),
+    ("mst", -7),
+    ("mdt", -6),
+    ("pdt", -7),
+];
+
+/// Which part comes first in a date such as 01/02/03.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DateOrder {
+    DayFirst,
+    MonthFirst,
+    YearFirst,
+}
+
+/// A date with an optional clock, as far as its own text tells.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Spelt<'a> {
+    pub date: SpeltDate,
+    pub clock: Option<Clock<'a>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum SpeltDate {
+    /// The year is first, or the month is named.
+    Plain { year: u32, month: u32, day: u32 },
+    /// A year and a month, with no day.
+    Month { year: u32, month: u32 },
+    /// Three numbers that need a [`DateOrder`]. The last has two digits or four.
+    Open { parts: [u32; 3], has_full_year: bool, separator: u8 },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Clock<'a> {
+    /// Since midnight. 24:00 is a whole day.
+    pub nanos: i64,
+    pub zone: SpeltZone<'a>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum SpeltZone<'a> {
+    Unstated,
+    Offset(Offset),
+    /// An abbreviation that means different offsets in different places.
+    Ambiguous(&'a str),
+}
+
+/// What a wall clock shows, in nanoseconds since it showed 1970. Wide enough for any year.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LocalTime(i128);
+
+impl LocalTime {
+    /// None outside the years 1678 to 2261, which is what 64 bits hold.
+    pub fn nanos_at(self, offset: Offset) -> Option<i64> {
+        (self.0 - i128::from(offset.seconds()) * i128::from(NANOS_PER_SECOND)).try_into().ok()
+    }
+
+    pub fn civil(self) -> Option<civil::DateTime> {
+        jiff::Timestamp::from_nanosecond(self.0).ok().map(|time| Offset::UTC.to_datetime(time))
+    }
+
+    pub fn from_nanos(nanos: i64) -> Self {
+        Self(nanos.into())
+    }
+
+    pub fn new(date: civil::Date, clock_nanos: i64) -> Self {
+        Self(date.duration_since(civil::date(1970, 1, 1)).as_nanos() + i128::from(clock_nanos))
+    }
+}
+
+impl SpeltDate {
+    /// None if the calendar has no such day. `order` matters only to an open date.
+    pub fn read(self, order: DateOrder) -> Option<civil::Date> {
+        let (year, month, day) = match self {
+            Self::Plain { year, month, day } => (year, month, day),
+            Self::Month { year, month } => (year, month, 1),
+            Self::Open { parts: [first, second, third], has_full_year, .. } => {
+                let last_as_year = if has_full_year { third } else { full_year(third) };
+                match order {
+                    DateOrder::DayFirst => (last_as_year, second, first),
+                    DateOrder::MonthFirst => (last_as_year, first, second),
+                    DateOrder::YearFirst if has_full_year => return None,
+                    DateOrder::YearFirst => (full_year(first), second, third),
+                }
+            }
+        };
+        civil::Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok()
+    }
+}
+
+impl<'a> Spelt<'a> {
+    pub fn local(&self, order: DateOrder) -> Option<LocalTime> {
+        Some(LocalTime::new(self.date.read(order)?, self.clock.map_or(0, |clock| clock.nanos)))
+    }
+
+    pub fn zone(&self) -> SpeltZone<'a> {
+        self.clock.map_or(SpeltZone::Unstated, |clock| clock.zone)
+    }
+}
+
+/// None if `text` does not have the shape of a time. Whether its day exists is not checked.
+pub fn scan(text: &str) -> Option<Spelt<'_>> {
+    let mut cursor = Cursor { text: text.trim_ascii(), at: 0 };
+    if !cursor.peek()?.is_ascii_digit() {
+        cursor.attempt(|cursor| cursor.name_among(&WEEKDAYS).map(|_| cursor.skip(b"., ")));
+        if let Some(spelt) = cursor.attempt(Cursor::year_after_clock) {
+            return Some(spelt);
+        }
+    }
+    if let Some(spelt) = cursor.attempt(Cursor::compact) {
+        return Some(spelt);
+    }
+    let date = cursor.date()?;
+    if cursor.is_at_end() {
+        return Some(Spelt { date, clock: None });
+    }
+    cursor.one_of(b"Tt ,_:-")?;
+    cursor.skip(b" -");
+    cursor.attempt(|cursor| cursor.word().filter(|word| *word == "at").map(|_| cursor.skip(b" ")));
+    let clock = cursor.attempt(Cursor::clock_to_end).or_else(|| cursor.zone_alone())?;
+    (!matches!(date, SpeltDate::Month { .. })).then_some(Spelt { date, clock: Some(clock) })
+}
+
+/// Reads a time of day with no date, such as 9:30 PM. Bare digits are not one.
+pub fn scan_clock(text: &str) -> Option<Clock<'_>> {
+    let text = text.trim_ascii();
+    text.contains([':', 'm', 'M']).then(|| Cursor { text, at: 0 }.clock_to_end())?
+}
+
+/// Reads the likes of `+02:00`, `-0500`, `UTC+2` and `CEST`.
+pub fn parse_offset(text: &str) -> Option<Offset> {
+    let mut cursor = Cursor { text: text.trim_ascii(), at: 0 };
+    match cursor.zone()? {
+        SpeltZone::Offset(offset) if cursor.is_at_end() => Some(offset),
+        _ => None,
+    }
+}
+
+fn full_year(two_digits: u32) -> u32 {
+    two_digits + if two_digits >= CENTURY_PIVOT { 1900 } else { 2000 }
+}
+
+#[derive(Clone, Copy)]
+struct Cursor<'a> {
+    text: &'a str,
+    at: usize,
+}
+
+/// The grammar.
+impl<'a> Cursor<'a> {
+    fn date(&mut self) -> Option<SpeltDate> {
+        if let Some(month) = self.attempt(Self::month_name) {
+            return self.after_month_name(month);
+        }
+        let (first, first_digits) = self.number(4)?;
+        if let Some(date) = self.attempt(|cursor| cursor.numeric_date(first, first_digits)) {
+            return Some(date);
+        }
+        self.skip_ordinal();
+        self.skip(b" -/.");
+        let month = self.month_name()?;
+        self.skip(b" -/.,");
+        match (first_digits, self.number(4)?) {
+            (4, (day, 1..=2)) => Some(SpeltDate::Plain { year: first, month, day }),
+            (1..=2, (year, 4)) => Some(SpeltDate::Plain { year, month, day: first }),
+            (1..=2, (year, 2)) => {
+                Some(SpeltDate::Plain { year: full_year(year), month, day: first })
+            }
+            _ => None,
+        }
+    }
+
+    fn numeric_date(&mut self, first: u32, first_digits: usize) -> Option<SpeltDate> {
+        let separator = self.one_of(b"-/.")?;
+        let (second, second_digits) = self.number(4)?;
+        if self.is_at_end() && separator != b'.' {
+            return match (first_digits, second_digits) {
+                (4, 1..=2) => Some(SpeltDate::Month { year: first, month: second }),
+                (1..=2, 4) => Some(SpeltDate::Month { year: second, month: first }),
+                _ => None,
+            };
+        }
+        self.one_of(&[separator])?;
+        let (third, third_digits) = self.number(4)?;
+        match (first_digits, second_digits, third_digits) {
+            (4, 1..=2, 1..=2) => Some(SpeltDate::Plain { year: first, month: second, day: third }),
+            (1..=2, 1..=2, 2 | 4) => Some(SpeltDate::Open {
+                parts: [first, second, third],
+                has_full_year: third_digits == 4,
+                separator,
+            }),
+            _ => None,
+        }
+    }
+
+    /// `May 1, 2024` or `May 2024`.
+    fn after_month_name(&mut self, month: u32) -> Option<SpeltDate> {
+        self.skip(b" -/.");
+        let (day, digits) = self.number(4)?;
+        if digits == 4 {
+            return Some(SpeltDate::Month { year: day, month });
+        }
+        self.skip_ordinal();
+        self.skip(b" -/,");
+        match self.number(4)? {
+            (year, 4) => Some(SpeltDate::Plain { year, month, day }),
+            (year, 2) if self.peek() != Some(b':') => {
+                Some(SpeltDate::Plain { year: full_year(year), month, day })
+            }
+            _ => None,
+        }
+    }
+
+    /// `May  1 10:00:00 UTC 2024`, as C and `date` write it.
+    fn year_after_clock(&mut self) -> Option<Spelt<'a>> {
+        let month = self.month_name()?;
+        self.skip(b" ");
+        let (day, _) = self.number(2)?;
+        self.skip(b" ");
+        let clock = self.clock()?;
+        self.skip(b" ");
+        let year = self.digits(4)?;
+        let date = SpeltDate::Plain { year, month, day };
+        self.is_at_end().then_some(Spelt { date, clock: Some(clock) })
+    }
+
+    /// `20240501`, `202405011000` or `20240501T100000Z`.
+    fn compact(&mut self) -> Option<Spelt<'a>> {
+        let year = self.digits(4).filter(|year| COMPACT_YEARS.contains(year))?;
+        let date = SpeltDate::Plain { year, month: self.digits(2)?, day: self.digits(2)? };
+        // A number whose digits are no day is just a number.
+        date.read(DateOrder::YearFirst)?;
+        if self.is_at_end() {
+            return Some(Spelt { date, clock: None });
+        }
+        let is_separated = self.one_of(b"Tt _-:").is_some();
+        let has_minutes = matches!(self.digits_ahead(), 4 | 6);
+        (is_separated || has_minutes).then_some(())?;
+        Some(Spelt { date, clock: Some(self.clock_to_end()?) })
+    }
+
+    fn clock_to_end(&mut self) -> Option<Clock<'a>> {
+        let clock = self.clock()?;
+        // A zone's name in brackets only repeats the offset before it.
+        let rest = self.text[self.at..].trim_ascii_start();
+        let is_annotation = matches!(clock.zone, SpeltZone::Offset(_))
+            && matches!(rest.as_bytes(), [b'(', .., b')'] | [b'[', .., b']']);
+        (rest.is_empty() || is_annotation).then_some(clock)
+    }
+
+    fn clock(&mut self) -> Option<Clock<'a>> {
+        let (mut hour, minute, second) = self.hour_minute_second()?;
+        let fraction = second.and_then(|_| self.attempt(Self::fraction)).unwrap_or(0);
+        if let Some(is_afternoon) = self.attempt(Self::half_of_day) {
+            (hour <= 12).then_some(())?;
+            hour = hour % 12 + if is_afternoon { 12 } else { 0 };
+        }
+        let whole = |second| i64::from((hour * 60 + minute) * 60 + second) * NANOS_PER_SECOND;
+        let nanos = match (hour, minute, second.unwrap_or(0)) {
+            (0..=23, 0..=59, second @ 0..=59) => whole(second) + fraction,
+            // A leap second is the last instant of its minute, so that rows stay in order.
+            (0..=23, 0..=59, 60) => whole(60) - 1,
+            (24, 0, 0) if fraction == 0 => whole(0),
+            _ => return None,
+        };
+        Some(Clock { nanos, zone: self.attempt(Self::zone).unwrap_or(SpeltZone::Unstated) })
+    }
+
+    fn hour_minute_second(&mut self) -> Option<(u32, u32, Option<u32>)> {
+        if let 4 | 6 = self.digits_ahead() {
+            return Some((self.digits(2)?, self.digits(2)?, self.attempt(|rest| rest.digits(2))));
+        }
+        let (hour, _) = self.number(2)?;
+        // With a dot or a dash, two parts could be a fraction of an hour, or an hour and an offset.
+        let with_other_marks = |cursor: &mut Self| {
+            let mark = cursor.one_of(b".-")?;
+            let minute = cursor.digits(2)?;
+            cursor.one_of(&[mark])?;
+            Some((hour, minute, Some(cursor.digits(2)?)))
+        };
+        if self.one_of(b":").is_none() {
+            return self.attempt(with_other_marks).or(Some((hour, 0, None)));
+        }
+        let (minute, _) = self.number(2)?;
+        let second = self.attempt(|cursor| cursor.one_of(b":").and_then(|_| cursor.number(2)));
+        Some((hour, minute, second.map(|(second, _)| second)))
+    }
+
+    /// In nanoseconds. Finer digits are dropped.
+    fn fraction(&mut self) -> Option<i64> {
+        self.one_of(b".,")?;
+        let count = self.digits_ahead();
+        let kept = count.min(9);
+        let nanos = i64::from(self.digits(kept)?) * 10_i64.pow(9 - kept as u32);
+        self.at += count - kept;
+        (count > 0).then_some(nanos)
+    }
+
+    /// Whether it says PM.
+    fn half_of_day(&mut self) -> Option<bool> {
+        // Current versions of Unicode's locale data put a narrow space here.
+        let rest = self.text[self.at..].trim_start();
+        self.at = self.text.len() - rest.len();
+        let letter = self.one_of(b"AaPp")?;
+        self.skip(b". ");
+        self.one_of(b"Mm")?;
+        self.skip(b".");
+        (!self.peek().is_some_and(|next| next.is_ascii_alphabetic()))
+            .then_some(letter.eq_ignore_ascii_case(&b'p'))
+    }
+
+    /// A date and a zone with no clock between them stand for midnight there.
+    fn zone_alone(&mut self) -> Option<Clock<'a>> {
+        let zone = self.zone().filter(|zone| matches!(zone, SpeltZone::Offset(_)))?;
+        self.is_at_end().then_some(Clock { nanos: 0, zone })
+    }
+
+    fn zone(&mut self) -> Option<SpeltZone<'a>> {
+        self.skip(b" ");
+        if let Some(offset) = self.attempt(Self::signed_offset) {
+            // Go repeats the offset by its name.
+            self.attempt(|cursor| cursor.one_of(b" ").and_then(|_| cursor.abbreviation()));
+            return Some(SpeltZone::Offset(offset));
+        }
+        let word = self.abbreviation()?;
+        let known = ZONE_ABBREVIATIONS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
+        Some(match known {
+            Some((_, 0)) => {
+                let shifted = |cursor: &mut Self| {
+                    cursor.skip(b" ");
+                    cursor.signed_offset()
+                };
+                SpeltZone::Offset(self.attempt(shifted).unwrap_or(Offset::UTC))
+            }
+            Some((_, hours)) => SpeltZone::Offset(Offset::from_hours(*hours).ok()?),
+            None if word.ends_with('T') && word.len() >= 3 => SpeltZone::Ambiguous(word),
+            None => return None,
+        })
+    }
+
+    fn signed_offset(&mut self) -> Option<Offset> {
+        let sign = if self.one_of(b"+-")? == b'-' { -1 } else { 1 };
+        let (hours, minutes) = match self.digits_ahead() {
+            4 => (self.digits(2)?, self.digits(2)?),
+            _ => (self.number(2)?.0, self.sixtieths()),
+        };
+        let seconds = (hours * 60 + minutes) * 60 + self.sixtieths();
+        (hours < 24 && minutes < 60).then_some(())?;
+        Offset::from_seconds(sign * seconds.cast_signed()).ok()
+    }
+
+    fn sixtieths(&mut self) -> u32 {
+        self.attempt(|cursor| cursor.one_of(b":").and_then(|_| cursor.digits(2))).unwrap_or(0)
+    }
+
+    fn abbreviation(&mut self) -> Option<&'a str> {
+        self.word().filter(|word| word.len() <= 5)
+    }
+
+    fn month_name(&mut self) -> Option<u32> {
+        self.name_among(&MONTHS).map(|index| index as u32 + 1)
+    }
+
+    fn skip_ordinal(&mut self) {
+        self.attempt(|rest| rest.word().filter(|word| ["st", "nd", "rd", "th"].contains(word)));
+    }
+}
+
+/// The tokens.
+impl<'a> Cursor<'a> {
+    /// Moves on only if `read` succeeds.
+    fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let start = self.at;
+        let found = read(self);
+        if found.is_none() {
+            self.at = start;
+        }
+        found
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        &self.text.as_bytes()[self.at..]
+    }
+
+    fn peek(&self) -> Option<u8> {
+        self.rest().first().copied()
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.rest().is_empty()
+    }
+
+    fn one_of(&mut self, bytes: &[u8]) -> Option<u8> {
+        let found = self.peek().filter(|next| bytes.iter().any(|byte| byte == next))?;
+        self.at += 1;
+        Some(found)
+    }
+
+    fn skip(&mut self, bytes: &[u8]) {
+        while self.one_of(bytes).is_some() {}
+    }
+
+    fn digits_ahead(&self) -> usize {
+        self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count()
+    }
+
+    /// Exactly `count` digits, which is at most nine.
+    fn digits(&mut self, count: usize) -> Option<u32> {
+        let add = |sum, byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + u32::from(byte - b'0'));
+        let value = self.rest().get(..count)?.iter().try_fold(0, add)?;
+        self.at += count;
+        Some(value)
+    }
+
+    /// All the digits ahead and their count, if there are from one to `max_digits`.
+    fn number(&mut self, max_digits: usize) -> Option<(u32, usize)> {
+        let count = self.digits_ahead();
+        (1..=max_digits).contains(&count).then(|| Some((self.digits(count)?, count)))?
+    }
+
+    fn word(&mut self) -> Option<&'a str> {
+        let length = self.rest().iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+        self.at += length;
+        (length > 0).then(|| &self.text[self.at - length..self.at])
+    }
+
+    /// A name, or three or more of its first letters.
+    fn name_among(&mut self, names: &[&str]) -> Option<usize> {
+        let word = self.word().filter(|word| word.len() >= 3)?;
+        let starts_so = |start: &str| start.eq_ignore_ascii_case(word);
+        names.iter().position(|name| name.get(..word.len()).is_some_and(starts_so))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::time;
+
+    fn read(text: &str, order: DateOrder) -> Option<String> {
+        let spelt = scan(text)?;
+        let offset = match spelt.zone() {
+            SpeltZone::Unstated => Offset::UTC,
+            SpeltZone::Offset(offset) => offset,
+            SpeltZone::Ambiguous(_) => return None,
+        };
+        Some(time::format(spelt.local(order)?.nanos_at(offset)?).to_string())
+    }
+
+    #[test]
+    fn every_spelling_gives_the_same_instant() {
+        for text in [
+            "2024-05-21T13:30:00Z",
+            "2024/5/21 13:30",
+            "2024.05.21 13.30.00",
+            "2024-05-21_13-30-00",
+            "2024-05-21 15:30:00,000 +02:00",
+            "2024-05-21 15:30:00 +0200 CEST",
+            "2024-05-21T15:30+02[Europe/Berlin]",
+            "2024-05-21 15:30 UTC+2",
+            "2024-05-21 09:30 EDT",
+            "20240521T133000Z",
+            "202405211330",
+            "20240521133000",
+            "21.05.2024 13:30:00",
+            "21/5/24, 1:30 pm",
+            "21-May-24 1:30:00\u{202f}P.M.",
+            "21/May/2024:13:30:00 +0000",
+            "21st May 2024 at 13:30",
+            "May 21, 2024 1:30PM",
+            "Tue, 21 May 2024 13:30:00 GMT",
+            "Tue May 21 13:30:00 UTC 2024",
+            "Tue May 21 2024 15:30:00 GMT+0200 (Central European Summer Time)",
+        ] {
+            assert_eq!(read(text, DateOrder::DayFirst).unwrap(), "2024-05-21T13:30:00Z", "{text}");
+        }
+    }
+
+    #[test]
+    fn the_edges_of_the_clock_and_the_calendar() {
+        for (text, expected) in [
+            ("2024-05", "2024-05-01T00:00:00Z"),
+            ("May 2024", "2024-05-01T00:00:00Z"),
+            ("2024-12-31 24:00", "2025-01-01T00:00:00Z"),
+            ("5/1/2024 12:00 AM", "2024-05-01T00:00:00Z"),
+            ("5/1/69 12 PM", "1969-05-01T12:00:00Z"),
+            ("2016-12-31T23:59:60.5Z", "2016-12-31T23:59:59.999999999Z"),
+            ("2024-05-01 10:00:00.1234567891", "2024-05-01T10:00:00.123456789Z"),
+        ] {
+            assert_eq!(read(text, DateOrder::MonthFirst).unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn other_text_is_no_time() {
+        for text in [
+            "",
+            "2024.05",
+            "1.2.3",
+            "10.0.0.1",
+            "20241301",
+            "1714557600",
+            "2024-02-30",
+            "9999-12-31",
+            "2024-05-01 24:01",
+            "2024-05-01 13:00 PM",
+            "2024-05-01 10.5",
+            "2024-05-01 10:00 CST",
+            "2024-05-01 10:00 sharp",
+            "May 1 10:00:00",
+        ] {
+            assert_eq!(read(text, DateOrder::DayFirst), None, "{text}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn no_text_panics(text in "[0-9]{0,9}([-/.: T+,]|May|PM|Z|é|[0-9]{1,4}){0,12}") {
+            let _ = (read(&text, DateOrder::YearFirst), scan_clock(&text), parse_offset(&text));
+        }
+    }
+}
