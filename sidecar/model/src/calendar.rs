@@ -105,6 +105,10 @@ impl LocalTime {
         jiff::Timestamp::from_nanosecond(self.0).ok().map(|time| Offset::UTC.to_datetime(time))
     }
 
+    pub fn plus(self, nanos: i128) -> Self {
+        Self(self.0 + nanos)
+    }
+
     pub fn from_nanos(nanos: i64) -> Self {
         Self(nanos.into())
     }

@@ -13,6 +13,12 @@ pub const ROW_GROWTH_BYTES: usize = 32 << 10;
 pub const COLUMNS: usize = 2_000;
 pub const NAME_BYTES: usize = 255;
 pub const NULL_WORDS: usize = 100;
+/// A nested value stays JSON text if it would add more columns than this, or lies deeper than this.
+pub const FLATTENED_COLUMNS: usize = 100;
+pub const FLATTENED_DEPTH: usize = 10;
+/// What is held of a pipe, and for how long, while later rows may settle how to read it.
+pub const LOOKAHEAD_BYTES: usize = 32 << 20;
+pub const LOOKAHEAD_TIME: Duration = Duration::from_secs(10);
 pub const PASSWORD_BYTES: usize = 1_024;
 pub const GRANTS: usize = 1_000;
 pub const TABLE_KEY_BYTES: usize = 16 << 10;

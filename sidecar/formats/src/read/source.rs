@@ -1,103 +1,105 @@
 //! The input's bytes, on their way to a parser.
 
-use std::{
-    cell::Cell,
-    io::{self, BufRead, BufReader, Chain, Cursor, Read},
-    rc::Rc,
-};
+use std::io::{self, BufRead, Read};
 
-use runnel_model::limits;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use runnel_model::{Invalid, invalid, limits};
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-const SAMPLE_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 64 << 10;
 /// Room for the largest row in Base64, or with some of it escaped.
-const RECORD_BYTES: usize = 2 * limits::ROW_BYTES;
+pub(super) const RECORD_BYTES: usize = 2 * limits::ROW_BYTES;
 
-/// Has no byte-order mark, and ends its lines with a line feed.
+/// Has no byte-order mark, and ends its lines with a line feed. Its start can be looked at before it is read.
 pub(super) struct Source<'a> {
-    bytes: Chain<Cursor<Vec<u8>>, BufReader<&'a mut dyn Read>>,
+    input: Box<dyn Read + 'a>,
+    /// Whether more may be long in coming, so that what has arrived must not wait for it.
+    is_live: bool,
+    buffer: Vec<u8>,
+    consumed: usize,
+    is_complete: bool,
     ends_lines_with_return: bool,
-    pub(super) place: Rc<Place>,
-}
-
-/// How far a source has been read.
-#[derive(Default)]
-pub(super) struct Place {
-    line_feeds: Cell<u64>,
-    record_bytes: Cell<usize>,
-    /// The line feeds before the record.
-    record_start: Cell<u64>,
-}
-
-impl Place {
-    pub(super) fn line(&self) -> u64 {
-        self.line_feeds.get() + 1
-    }
-
-    pub(super) fn record_line(&self) -> u64 {
-        self.record_start.get() + 1
-    }
-
-    /// A parser holds a record whole, so the source fails if this is not called for too long.
-    pub(super) fn end_record(&self, line: u64) {
-        self.record_bytes.set(0);
-        self.record_start.set(line);
-    }
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn open(input: &'a mut dyn Read) -> io::Result<Self> {
-        let (mut rest, mut sample) = (BufReader::with_capacity(SAMPLE_BYTES, input), Vec::new());
-        let (mut start, mut filled_lines) = (rest.by_ref().take(SAMPLE_BYTES as u64), 0);
-        // The first may be a title, unless it is JSON, whose first row must not wait for the second.
-        while filled_lines < 2
-            && let length @ 1.. = start.read_until(b'\n', &mut sample)?
-        {
-            let line = &sample[sample.len() - length..];
-            filled_lines += match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii() {
-                [] => 0,
-                [b'{' | b'[', ..] => 2,
-                _ => 1,
-            };
+    pub(super) fn open(input: &'a mut dyn Read, is_live: bool) -> Result<Self, Invalid> {
+        let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        let mut source = Self {
+            input: Box::new(decoded),
+            is_live,
+            buffer: Vec::new(),
+            consumed: 0,
+            is_complete: false,
+            ends_lines_with_return: false,
+        };
+        let count = |bytes: &[u8], wanted| memchr::memchr_iter(wanted, bytes).count();
+        // One return at the end may be half of CR LF.
+        while source.look_further()?
+            && count(&source.buffer, b'\n') == 0
+            && count(&source.buffer, b'\r') < 2
+        {}
+        let returns = count(&source.buffer, b'\r');
+        let feeds = count(&source.buffer, b'\n');
+        if returns > 0 && (feeds == 0 || returns > 2 * feeds + 1) {
+            source.ends_lines_with_return = true;
+            feed_lines(&mut source.buffer);
         }
-        sample.extend(rest.buffer());
-        rest.consume(rest.buffer().len());
-        let mut sample = sample.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&sample).to_vec();
-        let count = |wanted: u8| sample.iter().filter(|byte| **byte == wanted).count();
-        let ends_lines_with_return =
-            count(b'\r') > 0 && (count(b'\n') == 0 || count(b'\r') > 2 * count(b'\n') + 1);
-        if ends_lines_with_return {
-            feed_lines(&mut sample);
-        }
-        Ok(Self {
-            bytes: Cursor::new(sample).chain(rest),
-            ends_lines_with_return,
-            place: Rc::default(),
-        })
+        Ok(source)
     }
 
-    /// The first lines, and whatever more had already arrived.
-    pub(super) fn sample(&self) -> &[u8] {
-        self.bytes.get_ref().0.get_ref()
+    /// The start of the input.
+    pub(super) fn head(&self) -> &[u8] {
+        &self.buffer
+    }
+
+    /// Whether the head is all of the input.
+    pub(super) fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    /// Makes the head longer. False if it cannot be, at the input's end or at the limit.
+    pub(super) fn look_further(&mut self) -> Result<bool, Invalid> {
+        let before = self.buffer.len();
+        let wanted = if self.is_live { before + 1 } else { (2 * before).max(READ_BYTES) };
+        while !self.is_complete && self.buffer.len() < wanted.min(2 * RECORD_BYTES) {
+            let room = if self.is_live { READ_BYTES } else { wanted - self.buffer.len() };
+            self.read_more(room).map_err(|cause| invalid!("cannot read the input: {cause}"))?;
+        }
+        Ok(self.buffer.len() > before)
+    }
+
+    fn read_more(&mut self, room: usize) -> io::Result<()> {
+        let start = self.buffer.len();
+        self.buffer.resize(start + room, 0);
+        let read = self.input.read(&mut self.buffer[start..]);
+        self.buffer.truncate(start + read.as_ref().map_or(0, |count| *count));
+        self.is_complete = read? == 0;
+        if self.ends_lines_with_return {
+            feed_lines(&mut self.buffer[start..]);
+        }
+        Ok(())
     }
 }
 
 impl Read for Source<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Place { line_feeds, record_bytes, .. } = &*self.place;
-        if record_bytes.get() > RECORD_BYTES {
-            return Err(io::Error::other(
-                "it is over the limit of 4 MiB a row, or has a quote that is never closed",
-            ));
-        }
-        let count = self.bytes.read(buffer)?;
-        let read = &mut buffer[..count];
-        if self.ends_lines_with_return {
-            feed_lines(read);
-        }
-        line_feeds.update(|before| before + memchr::memchr_iter(b'\n', read).count() as u64);
-        record_bytes.update(|before| before + count);
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
         Ok(count)
+    }
+}
+
+impl BufRead for Source<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.consumed == self.buffer.len() && !self.is_complete {
+            self.buffer.clear();
+            self.consumed = 0;
+            self.read_more(READ_BYTES)?;
+        }
+        Ok(&self.buffer[self.consumed..])
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.consumed += count;
     }
 }
 

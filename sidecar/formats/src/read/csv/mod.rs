@@ -1,0 +1,119 @@
+//! CSV and its relatives.
+
+mod layout;
+mod line;
+mod split;
+mod table;
+
+use layout::Layout;
+use line::Line;
+use runnel_model::{Invalid, invalid};
+use split::{Delimiter, Split, Splitter};
+use table::{Role, Table};
+
+use super::{Emit, Record, Remark, Rules, excerpt, source::Source};
+
+/// Further lines that are left out are only counted.
+const MAX_SKIP_REMARKS: u64 = 8;
+
+pub(super) fn parse(
+    mut source: Source<'_>,
+    delimiter: Option<u8>,
+    rules: &Rules,
+    remark: Remark<'_>,
+    emit: Emit<'_>,
+) -> Result<(), Invalid> {
+    let Some(layout) = find_layout(&mut source, delimiter, rules)? else {
+        return without_header(source, delimiter, rules);
+    };
+    let header_line = layout.header().number;
+    let mut splitter = Splitter::new(source, layout.delimiter);
+    check_preamble(&layout, &mut splitter, rules)?;
+    layout.check(rules)?;
+    let mut table = Table::new(&layout, rules)?;
+    match (layout.above().is_empty() && rules.options.header_line.is_none(), header_line) {
+        (true, _) | (_, 1) => {}
+        (_, 2) => remark("line 1 is above the header, and is left out".into()),
+        _ => remark(format!("lines 1 to {} are above the header, and are left out", header_line - 1)),
+    }
+
+    let mut skipped = 0;
+    while let Some(split) = splitter.next_record()? {
+        let Split { line, text, spans } = split;
+        match table.role(split, rules)? {
+            Role::Row => {
+                table.has_rows = true;
+                emit(Record { line, headings: &table.headings, text, spans })?;
+            }
+            Role::Blank => {}
+            Role::NewHeader => table = table.under(&Line::new(split, rules))?,
+            Role::Skipped(reason) => {
+                skipped += 1;
+                if skipped <= MAX_SKIP_REMARKS {
+                    remark(format!("line {line} {reason}, and is left out: {:?}", excerpt(text)));
+                }
+            }
+        }
+    }
+    if skipped > MAX_SKIP_REMARKS {
+        remark(format!("{} more lines are not rows, and are left out", skipped - MAX_SKIP_REMARKS));
+    }
+    Ok(())
+}
+
+/// Looks at no more of the input than it takes to see a header with a row beneath it.
+fn find_layout(
+    source: &mut Source<'_>,
+    delimiter: Option<u8>,
+    rules: &Rules,
+) -> Result<Option<Layout>, Invalid> {
+    loop {
+        let head = source.head();
+        let was_complete = source.is_complete();
+        let whole_lines = match was_complete {
+            true => head,
+            false => &head[..memchr::memrchr(b'\n', head).map_or(0, |last| last + 1)],
+        };
+        let layout = Layout::find(whole_lines, delimiter, rules);
+        if was_complete || layout.as_ref().is_some_and(Layout::has_rows) {
+            return Ok(layout);
+        }
+        if !source.look_further()? && !source.is_complete() {
+            return Ok(layout);
+        }
+    }
+}
+
+/// Reads up to the end of the header. A line that cannot be split is refused unless the header is
+/// sure without it, since it may have been the header itself.
+fn check_preamble(
+    layout: &Layout,
+    splitter: &mut Splitter<Source<'_>>,
+    rules: &Rules,
+) -> Result<(), Invalid> {
+    let header = layout.header();
+    let is_sure = rules.options.header_line.is_some() || layout.is_timed();
+    if is_sure {
+        (1..header.number).try_for_each(|_| splitter.skip_line().map(drop))?;
+    }
+    while splitter.next_record()?.is_some_and(|split| split.line < header.number) {}
+    Ok(())
+}
+
+/// An input with no header is empty, or holds only comments, or has a fault in its first line.
+fn without_header(source: Source<'_>, delimiter: Option<u8>, rules: &Rules) -> Result<(), Invalid> {
+    if let Some(line) = rules.options.header_line {
+        return Err(invalid!("--header-line: line {line} has no names"));
+    }
+    let mut splitter = Splitter::new(source, Delimiter::Byte(delimiter.unwrap_or(b',')));
+    while let Some(split) = splitter.next_record()? {
+        let line = Line::new(split, rules);
+        if line.width() > 0 && !line.is_comment && !line.is_rule() && !split.text.starts_with("sep=") {
+            return Err(invalid!(
+                "no header is found above line {}; give its number with --header-line",
+                line.number
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,209 @@
+//! Turns an object into a row, with a column for each nested value.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use itertools::Itertools;
+use runnel_model::{Invalid, invalid, limits};
+
+use super::object::{Object, unquoted};
+use crate::read::{
+    Rules,
+    chunk::{Heading, Quoting, Span},
+};
+
+/// No name holds a control character, so these can join keys into paths, and paths into a list.
+const KEY_END: char = '\u{1f}';
+const PATH_END: char = '\u{1e}';
+
+/// The objects that stay JSON text, because their members would make too many columns or bad ones.
+#[derive(Default)]
+pub(in crate::read) struct Unflattened {
+    paths: HashSet<String>,
+    /// Whether one of them had been flattened in earlier rows.
+    pub(super) has_changed_late: bool,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Row {
+    pub(super) headings: Arc<[Heading]>,
+    pub(super) text: String,
+    pub(super) spans: Vec<Span>,
+}
+
+pub(super) struct Flattener<'a> {
+    rules: &'a Rules,
+    pub(super) unflattened: &'a mut Unflattened,
+    pub(super) row: Row,
+    /// Of the row's cells.
+    paths: String,
+    /// Those that the row's headings were made for.
+    last_paths: String,
+    /// The nested values that have added a column, and how many each object has added so.
+    added: HashSet<String>,
+    added_by: HashMap<String, usize>,
+}
+
+impl<'a> Flattener<'a> {
+    pub(super) fn new(rules: &'a Rules, unflattened: &'a mut Unflattened) -> Self {
+        Self {
+            rules,
+            unflattened,
+            row: Row::default(),
+            paths: String::new(),
+            last_paths: String::new(),
+            added: HashSet::new(),
+            added_by: HashMap::new(),
+        }
+    }
+
+    /// Fills `row`. `left_out` is a value that gives no column, and is known by its address.
+    pub(super) fn flatten(
+        &mut self,
+        object: &Object<'_>,
+        left_out: Option<&str>,
+        line: u64,
+    ) -> Result<(), Invalid> {
+        loop {
+            self.row.text.clear();
+            self.row.spans.clear();
+            self.paths.clear();
+            self.add_members(object, &mut String::new(), left_out)
+                .map_err(|cause| invalid!("line {line}{cause}"))?;
+            if self.paths == self.last_paths {
+                return Ok(());
+            }
+            match self.headings().map_err(|cause| invalid!("line {line}: {cause}"))? {
+                Some(headings) => {
+                    self.row.headings = headings.into();
+                    self.last_paths.clone_from(&self.paths);
+                    return Ok(());
+                }
+                None => continue,
+            }
+        }
+    }
+
+    /// An error continues a sentence that starts with the line.
+    fn add_members(
+        &mut self,
+        object: &Object<'_>,
+        path: &mut String,
+        left_out: Option<&str>,
+    ) -> Result<(), Invalid> {
+        let parent_length = path.len();
+        for (key, value) in &object.members {
+            if left_out.is_some_and(|left_out| std::ptr::eq(left_out, *value)) {
+                continue;
+            }
+            if key.contains([KEY_END, PATH_END]) {
+                return Err(invalid!(": the name {key:?} holds a control character"));
+            }
+            path.truncate(parent_length);
+            path.push_str(key.trim());
+            let holds_left_out = left_out.is_some_and(|inner| value.as_bytes().as_ptr_range().contains(&inner.as_ptr()));
+            let is_split = value.starts_with('{') && (holds_left_out || self.may_flatten(path));
+            match is_split.then(|| Object::nested(value)).flatten() {
+                Some(nested) => {
+                    path.push(KEY_END);
+                    self.add_members(&nested, path, left_out)?;
+                }
+                None => self.add_cell(path, value)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn may_flatten(&self, path: &str) -> bool {
+        let is_too_deep = path.matches(KEY_END).count() >= limits::FLATTENED_DEPTH;
+        let name = path.to_lowercase().replace(KEY_END, "_");
+        !is_too_deep
+            && name.len() < limits::NAME_BYTES
+            && !self.unflattened.paths.contains(path)
+            && !self.rules.holds_as_text(&name)
+    }
+
+    fn add_cell(&mut self, path: &str, value: &str) -> Result<(), Invalid> {
+        let text = &mut self.row.text;
+        let span = match value.as_bytes() {
+            b"null" => Span::default(),
+            [b'{' | b'[', ..] => Span::appended(text, value, Quoting::Text),
+            [b'"', ..] => match unquoted(value) {
+                Some(string) => Span::appended(text, &string, Quoting::Text),
+                None => {
+                    let name = path.replace(KEY_END, ".");
+                    return Err(invalid!(", column {name:?}: the text has half of a surrogate pair"));
+                }
+            },
+            _ => Span::appended(text, value, Quoting::Literal),
+        };
+        // Keeps the cells apart in the digest.
+        text.push(',');
+        self.row.spans.push(span);
+        self.paths.push_str(path);
+        self.paths.push(PATH_END);
+        Ok(())
+    }
+
+    /// None if some objects turn out to stay text, so that the row must be made again.
+    fn headings(&mut self) -> Result<Option<Vec<Heading>>, Invalid> {
+        let paths = self.paths.split_terminator(PATH_END).collect_vec();
+        let mut headings = Vec::with_capacity(paths.len());
+        let mut first_with_name = HashMap::new();
+        let mut to_stay_text = Vec::new();
+        for path in &paths {
+            match Heading::nested(&path.split(KEY_END).collect_vec()) {
+                Ok(heading) => {
+                    let first = *first_with_name.entry(heading.name.clone()).or_insert(headings.len());
+                    if let Some((other, _)) = headings.get(first) {
+                        to_stay_text.extend([*other, *path].into_iter().filter_map(parent));
+                    }
+                    headings.push((*path, heading));
+                }
+                Err(cause) => to_stay_text.push(parent(path).ok_or(cause)?),
+            }
+        }
+
+        let is_new = |(path, heading): &&(&str, Heading)| {
+            heading.depth > 0 && self.rules.held(&heading.name).is_none() && !self.added.contains(*path)
+        };
+        let new_paths = headings.iter().filter(is_new).map(|(path, _)| *path).collect_vec();
+        let counts = new_paths.iter().flat_map(|path| ancestors(path)).counts();
+        let total = |object: &str| counts[object] + self.added_by.get(object).unwrap_or(&0);
+        let too_wide = counts.keys().copied().filter(|object| total(object) > limits::FLATTENED_COLUMNS);
+        // The innermost first, since the objects around those may then fit.
+        to_stay_text.extend(too_wide.max_set_by_key(|object| object.matches(KEY_END).count()));
+
+        if to_stay_text.is_empty() {
+            self.added.extend(new_paths.iter().map(|path| (*path).to_owned()));
+            for (object, count) in counts {
+                *self.added_by.entry(object.to_owned()).or_default() += count;
+            }
+            return Ok(Some(headings.into_iter().map(|(_, heading)| heading).collect()));
+        }
+        let mut has_changed = false;
+        for object in to_stay_text {
+            has_changed |= self.unflattened.paths.insert(object.to_owned());
+            if let Some(count) = self.added_by.remove(object) {
+                self.unflattened.has_changed_late = true;
+                for outer in ancestors(object) {
+                    self.added_by.entry(outer.to_owned()).and_modify(|added| *added = added.saturating_sub(count));
+                }
+            }
+        }
+        match has_changed {
+            true => Ok(None),
+            false => Err(invalid!("the values around the records cannot be made columns; leave the records in an array of their own")),
+        }
+    }
+}
+
+fn parent(path: &str) -> Option<&str> {
+    path.rsplit_once(KEY_END).map(|(parent, _)| parent)
+}
+
+fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(parent(path), |path| parent(path))
+}

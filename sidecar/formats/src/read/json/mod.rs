@@ -1,0 +1,198 @@
+//! JSON objects: one after another as in JSON Lines, in an array, or in an object that wraps them.
+
+mod flatten;
+mod frame;
+mod object;
+mod spool;
+mod wrapper;
+
+use std::{
+    collections::HashSet,
+    io::{BufRead, Read},
+    sync::Arc,
+};
+
+pub(super) use flatten::Unflattened;
+use flatten::{Flattener, Row};
+use frame::{Framer, Position};
+use object::Object;
+use runnel_model::{Invalid, Name, invalid, limits};
+use spool::Spooled;
+
+use super::{
+    Emit, Pass, Record, Remark, Rules,
+    chunk::{Heading, Origin, Quoting},
+    source::{RECORD_BYTES, Source},
+};
+
+pub(super) fn parse(
+    source: Source<'_>,
+    rules: &Rules,
+    unflattened: &mut Unflattened,
+    remark: Remark<'_>,
+    emit: Emit<'_>,
+) -> Result<Pass, Invalid> {
+    unflattened.has_changed_late = false;
+    let flattener = Flattener::new(rules, unflattened);
+    let mut reader = Reader { rules, flattener, remark, has_remarked: false, emit };
+    let mut framer = Framer { input: source, position: Position::START };
+    let mut scope = Scope { records_path: rules.settings.records.as_deref(), ..Scope::default() };
+    if framer.peek()? == Some(b'[') {
+        reader.array(&mut framer, &mut scope)?;
+        if let Some(byte) = framer.peek()? {
+            return Err(framer.position.unexpected(byte, "trailing characters"));
+        }
+    }
+    let mut text = Vec::new();
+    while framer.peek()?.is_some() {
+        reader.next_object(&mut framer, &mut text, &mut scope)?;
+    }
+    Ok(if reader.flattener.unflattened.has_changed_late { Pass::Revised } else { Pass::Final })
+}
+
+/// What the objects at one level have in common.
+#[derive(Default)]
+struct Scope<'a> {
+    /// Where the user has said their records are. Empty if they are the records.
+    records_path: Option<&'a str>,
+    depth: usize,
+    /// The values of the wrappers around them.
+    outer: Row,
+    /// The last record's own headings, and those with the wrappers' after them.
+    last_headings: Option<[Arc<[Heading]>; 2]>,
+}
+
+impl Scope<'_> {
+    /// Appends the wrappers' values to `row`, and gives the headings for all of it.
+    fn complete(&mut self, row: &mut Row) -> Result<Arc<[Heading]>, Invalid> {
+        if self.outer.spans.is_empty() {
+            return Ok(row.headings.clone());
+        }
+        row.spans.extend(self.outer.spans.iter().map(|span| span.shifted(row.text.len())));
+        row.text.push_str(&self.outer.text);
+        if let Some([own, all]) = &self.last_headings
+            && Arc::ptr_eq(own, &row.headings)
+        {
+            return Ok(all.clone());
+        }
+        let mut all = row.headings.to_vec();
+        let mut taken: HashSet<Name> = all.iter().map(|heading| heading.name.clone()).collect();
+        for heading in self.outer.headings.iter() {
+            let mut heading = Heading { origin: Origin::Wrapper, ..heading.clone() };
+            while !taken.insert(heading.name.clone()) {
+                heading.name = format!("outer_{}", heading.name).parse()?;
+                heading.path = format!("outer_{}", heading.path).parse()?;
+            }
+            all.push(heading);
+        }
+        Ok(self.last_headings.insert([row.headings.clone(), all.into()])[1].clone())
+    }
+}
+
+struct Reader<'a> {
+    rules: &'a Rules,
+    flattener: Flattener<'a>,
+    remark: Remark<'a>,
+    has_remarked: bool,
+    emit: Emit<'a>,
+}
+
+impl Reader<'_> {
+    fn array(&mut self, framer: &mut Framer<impl BufRead>, scope: &mut Scope<'_>) -> Result<(), Invalid> {
+        let mut text = Vec::new();
+        framer.array(|framer| self.next_object(framer, &mut text, scope))
+    }
+
+    /// `text` is only lent for its allocation.
+    fn next_object(
+        &mut self,
+        framer: &mut Framer<impl BufRead>,
+        text: &mut Vec<u8>,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Invalid> {
+        let next = framer.peek()?;
+        let start = framer.position;
+        match next {
+            Some(b'{') => {}
+            Some(byte) => return Err(start.unexpected(byte, "expected an object for each row")),
+            None => return Err(start.cut_short()),
+        }
+        text.clear();
+        if framer.value(text, RECORD_BYTES)? {
+            return Object::parse(text, start, |object, text| self.object(&object, text, start, scope));
+        }
+        let mut again = Framer { input: text.as_slice().chain(&mut framer.input), position: start };
+        let spooled = Spooled::read(&mut again)?;
+        framer.position = again.position;
+        self.spooled(spooled, start, scope)
+    }
+
+    fn object(
+        &mut self,
+        object: &Object<'_>,
+        text: &str,
+        start: Position,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Invalid> {
+        let Some((array, mut inner)) = self.records_in(object, start, scope)? else {
+            self.flattener.flatten(object, None, start.line)?;
+            let headings = &scope.complete(&mut self.flattener.row)?;
+            let Row { text, spans, .. } = &self.flattener.row;
+            return (self.emit)(Record { line: start.line, headings, text, spans });
+        };
+        let position = start.after(&text.as_bytes()[..offset_in(text, array)]);
+        self.array(&mut Framer { input: array.as_bytes(), position }, &mut inner)
+    }
+
+    fn spooled(&mut self, spooled: Spooled, start: Position, scope: &mut Scope<'_>) -> Result<(), Invalid> {
+        let Spooled { wrapper, array_start, mut array } = spooled;
+        Object::parse(&wrapper, start, |object, text| match self.records_in(&object, start, scope)? {
+            // Quoting a bare NaN moves what follows it.
+            Some((found, mut inner))
+                if (array_start..=array_start + text.len() - wrapper.len()).contains(&offset_in(text, found)) =>
+            {
+                self.array(&mut array, &mut inner)
+            }
+            _ => Err(start.too_large()),
+        })
+    }
+
+    /// The array that `object` wraps, and the scope of its elements. None if it is a record.
+    fn records_in<'t, 'p>(
+        &mut self,
+        object: &Object<'t>,
+        start: Position,
+        scope: &mut Scope<'p>,
+    ) -> Result<Option<(&'t str, Scope<'p>)>, Invalid> {
+        let line = start.line;
+        let (array, records_path) = match scope.records_path {
+            _ if scope.depth == limits::FLATTENED_DEPTH => return Ok(None),
+            Some("") => return Ok(None),
+            Some(path) if let Some((array, rest)) = wrapper::at_path(object, path) => (array, Some(rest)),
+            Some(path) if self.rules.options.settings.records.is_some() => {
+                return Err(invalid!("--records: the object on line {line} has no array {path:?}"));
+            }
+            _ => match wrapper::find(object, self.rules).map_err(|cause| invalid!("line {line}: {cause}"))? {
+                None => return Ok(None),
+                Some(found) => {
+                    if !std::mem::replace(&mut self.has_remarked, true) {
+                        (self.remark)(format!("the rows are taken from {:?}", found.path));
+                    }
+                    (found.array, None)
+                }
+            },
+        };
+        self.flattener.flatten(object, Some(array), line)?;
+        let mut outer = self.flattener.row.clone();
+        let headings = scope.complete(&mut outer)?;
+        let values = headings.iter().cloned().zip(outer.spans);
+        let (headings, spans): (Vec<_>, _) = values.filter(|(_, span)| span.quoting != Quoting::Null).unzip();
+        let outer = Row { headings: headings.into(), text: outer.text, spans };
+        Ok(Some((array, Scope { records_path, depth: scope.depth + 1, outer, last_headings: None })))
+    }
+}
+
+/// Where `part`, which is a slice of `text`, starts in it.
+fn offset_in(text: &str, part: &str) -> usize {
+    part.as_ptr().addr() - text.as_ptr().addr()
+}

@@ -1,0 +1,130 @@
+//! One JSON object's members, with their values as they were written.
+
+use std::{borrow::Cow, fmt, sync::LazyLock};
+
+use regex::{Captures, Regex};
+use runnel_model::{Invalid, invalid, limits};
+use serde::{
+    Deserialize,
+    de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::{error::Category, value::RawValue};
+
+use super::frame::Position;
+
+/// A string, to be passed over, or a number that is not finite.
+static NON_FINITE: LazyLock<Regex> =
+    LazyLock::new(|| crate::read::pattern(r#""(?:[^"\\]|\\.)*"|([-+]?(?i:nan|infinity|inf))\b"#));
+
+/// A long integer or a decimal loses no digit this way. A map would hide a key that appears twice.
+#[derive(Default)]
+pub(super) struct Object<'a> {
+    pub(super) members: Vec<(Cow<'a, str>, &'a str)>,
+}
+
+impl<'a> Object<'a> {
+    /// For a value inside one that has been parsed. None if it is no object, or has too many members.
+    pub(super) fn nested(text: &'a str) -> Option<Self> {
+        text.starts_with('{').then(|| serde_json::from_str(text).ok())?
+    }
+
+    /// Hands the object in `bytes`, which start at `position`, to `read`, along with its text.
+    pub(super) fn parse<T>(
+        bytes: &[u8],
+        position: Position,
+        read: impl FnOnce(Object<'_>, &str) -> Result<T, Invalid>,
+    ) -> Result<T, Invalid> {
+        let text = str::from_utf8(bytes).map_err(|cause| {
+            let Position { line, column } = position.after(&bytes[..cause.valid_up_to()]);
+            invalid!("line {line}, column {column} is not UTF-8; save the file as UTF-8")
+        })?;
+        if let Ok(object) = serde_json::from_str(text) {
+            return read(object, text);
+        }
+        // Python writes NaN and Infinity bare, although JSON has no such words.
+        let quote = |found: &Captures<'_>| match found.get(1) {
+            Some(number) => format!("\"{}\"", number.as_str()),
+            None => found[0].to_owned(),
+        };
+        let mended = NON_FINITE.replace_all(text, quote);
+        match serde_json::from_str(&mended) {
+            Ok(object) => read(object, &mended),
+            Err(cause) => Err(explain(&cause, &mended, position)),
+        }
+    }
+}
+
+fn explain(cause: &serde_json::Error, text: &str, start: Position) -> Invalid {
+    if cause.classify() == Category::Eof {
+        return start.cut_short();
+    }
+    let lines_before = cause.line().saturating_sub(1);
+    let columns_before = if lines_before == 0 { start.column - 1 } else { 0 };
+    let position = Position {
+        line: start.line + lines_before as u64,
+        column: columns_before + cause.column() as u64,
+    };
+    let line = text.split('\n').nth(lines_before).unwrap_or_default();
+    let byte = line.as_bytes().get(cause.column().saturating_sub(1)).copied().unwrap_or(0);
+    let message = cause.to_string();
+    let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+    position.unexpected(byte, &message[..message.floor_char_boundary(200)])
+}
+
+/// The text of a JSON string. None if it holds half of a surrogate pair.
+pub(super) fn unquoted(string: &str) -> Option<Cow<'_, str>> {
+    match string.contains('\\') {
+        true => serde_json::from_str(string).ok().map(Cow::Owned),
+        false => string.get(1..string.len() - 1).map(Cow::Borrowed),
+    }
+}
+
+/// The first element of an array, without a list of all the others.
+pub(super) fn first_element(array: &str) -> Option<&str> {
+    struct First;
+
+    impl<'de> Visitor<'de> for First {
+        type Value = Option<&'de RawValue>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an array")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+            let first = array.next_element()?;
+            while array.next_element::<IgnoredAny>()?.is_some() {}
+            Ok(first)
+        }
+    }
+
+    let first = serde_json::Deserializer::from_str(array).deserialize_seq(First);
+    first.ok().flatten().map(RawValue::get)
+}
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object for each row")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((Key(key), value)) = map.next_entry::<_, &RawValue>()? {
+            if self.members.len() == limits::COLUMNS {
+                let limit = limits::COLUMNS;
+                return Err(de::Error::custom(format_args!("over the limit of {limit} columns")));
+            }
+            self.members.push((key, value.get()));
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,164 @@
+//! Finds the array of records in an object that only wraps them, as an API's answer does.
+
+use itertools::Itertools;
+use runnel_model::{Invalid, invalid, limits};
+
+use super::object::{Object, first_element, unquoted};
+use crate::read::{Rules, excerpt, time};
+
+/// An empty array under one of these is an answer with no records, or else a row with an empty list.
+const USUAL_KEYS: [&str; 7] = ["data", "results", "records", "items", "rows", "readings", "measurements"];
+
+/// An array of records, as a slice of its wrapper's text.
+pub(super) struct Found<'a> {
+    pub(super) path: String,
+    pub(super) array: &'a str,
+}
+
+/// The array at `path`. If an array lies on the way there, that one, with the rest of the path.
+pub(super) fn at_path<'a, 'p>(object: &Object<'a>, path: &'p str) -> Option<(&'a str, &'p str)> {
+    object.members.iter().find_map(|(key, value)| {
+        let rest = path.strip_prefix(&key.trim().to_lowercase())?;
+        let rest = if rest.is_empty() { rest } else { rest.strip_prefix('.')? };
+        match value.starts_with('[') {
+            true => Some((*value, rest)),
+            false if rest.is_empty() => None,
+            false => at_path(&Object::nested(value)?, rest),
+        }
+    })
+}
+
+/// None if the object is a record itself.
+pub(super) fn find<'a>(object: &Object<'a>, rules: &Rules) -> Result<Option<Found<'a>>, Invalid> {
+    let is_nested = |(_, value): &(_, &str)| value.starts_with(['[', '{']);
+    if !object.members.iter().any(is_nested) || has_named_time(object, rules) {
+        return Ok(None);
+    }
+    let mut search = Search { rules, found: Vec::new(), empty: None };
+    search.within(object, "", 0)?;
+    match (search.found.len(), search.empty) {
+        (0, Some(path)) if !holds_time(object, rules, 0) => Err(invalid!(
+            "{path:?} is empty, and so may hold the records or be a value; give --records {path} for the one, or --time-column none for the other"
+        )),
+        (0 | 1, _) => Ok(search.found.pop()),
+        _ => Err(invalid!(
+            "the records could be in {}; choose with --records",
+            search.found.iter().take(5).map(|found| format!("{:?}", found.path)).join(" or ")
+        )),
+    }
+}
+
+struct Search<'a, 'r> {
+    rules: &'r Rules,
+    found: Vec<Found<'a>>,
+    empty: Option<String>,
+}
+
+impl<'a> Search<'a, '_> {
+    fn within(&mut self, object: &Object<'a>, prefix: &str, depth: usize) -> Result<(), Invalid> {
+        if depth > limits::FLATTENED_DEPTH || has_own_time(object, self.rules) {
+            return Ok(());
+        }
+        let takes_arrival = self.rules.settings.time_column == Some(runnel_model::TimeColumn::Arrival);
+        for (key, value) in object.members.iter().filter(|(_, value)| value.starts_with(['[', '{'])) {
+            let key = excerpt(key.trim()).to_lowercase();
+            let path = format!("{prefix}{key}");
+            let is_dropped = self.rules.settings.drop.iter().any(|name| **name == *path);
+            if is_dropped || self.rules.holds_as_text(&path.replace('.', "_")) {
+                continue;
+            }
+            if let Some(nested) = Object::nested(value) {
+                if !takes_arrival && is_keyed_by_time(&nested, self.rules) {
+                    return Err(invalid!(
+                        "the keys of {path:?} are times; write an object for each row, as pandas does with orient=\"records\", or keep the object as one row with --time-column none"
+                    ));
+                }
+                self.within(&nested, &format!("{path}."), depth + 1)?;
+                continue;
+            }
+            match first_element(value) {
+                Some(first) if is_timed(first, self.rules, depth) => {
+                    self.found.push(Found { path, array: value });
+                }
+                Some(first) if !takes_arrival && starts_with_time(first, self.rules) => {
+                    return Err(invalid!(
+                        "the times are in the list {path:?}; write an object for each row, or keep the object as one row with --time-column none"
+                    ));
+                }
+                None if !takes_arrival && value.starts_with('[') && USUAL_KEYS.contains(&&*key) => {
+                    self.empty = Some(path);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether the user has named a time column, and it is outside any array.
+fn has_named_time(object: &Object<'_>, rules: &Rules) -> bool {
+    fn reaches(object: &Object<'_>, name: &str) -> bool {
+        object.members.iter().any(|(key, value)| match name.strip_prefix(&key.trim().to_lowercase()) {
+            Some("") => true,
+            Some(rest) => rest.strip_prefix(['.', '_']).is_some_and(|rest| {
+                Object::nested(value).is_some_and(|nested| reaches(&nested, rest))
+            }),
+            None => false,
+        })
+    }
+    rules.named_time_columns().first().is_some_and(|name| reaches(object, name))
+}
+
+fn has_own_time(object: &Object<'_>, rules: &Rules) -> bool {
+    // A time that the user has not named is no reason to leave the named one unread.
+    rules.named_time_columns().is_empty()
+        && object.members.iter().any(|(key, value)| is_time_member(key, value, rules))
+}
+
+fn is_time_member(key: &str, value: &str, rules: &Rules) -> bool {
+    let is_time = |text: &str| time::is_calendar_time(text, rules) || time::is_large_number(text);
+    scalar(value).is_some_and(|text| is_time(&text)) && time::is_time_name(key, rules)
+}
+
+/// Whether the value is an object with a time, or one that wraps such objects in turn.
+fn is_timed(value: &str, rules: &Rules, depth: usize) -> bool {
+    depth < limits::FLATTENED_DEPTH
+        && Object::nested(value).is_some_and(|object| {
+            let wraps = |(_, value): &(_, &str)| {
+                value.starts_with('[') && first_element(value).is_some_and(|first| is_timed(first, rules, depth + 1))
+            };
+            holds_time(&object, rules, depth) || object.members.iter().any(wraps)
+        })
+}
+
+/// Under any name. If that does not say so, the refusal that follows can name the column.
+fn holds_time(object: &Object<'_>, rules: &Rules, depth: usize) -> bool {
+    object.members.iter().any(|(key, value)| match scalar(value) {
+        Some(text) => {
+            time::is_calendar_time(&text, rules) || time::is_plain_time_name(key) && key.len() > 1 || is_time_member(key, value, rules)
+        }
+        None => {
+            depth < limits::FLATTENED_DEPTH
+                && Object::nested(value).is_some_and(|nested| holds_time(&nested, rules, depth + 1))
+        }
+    })
+}
+
+fn is_keyed_by_time(object: &Object<'_>, rules: &Rules) -> bool {
+    let is_time = |key: &str| time::is_dated(key, rules) || time::is_recent_epoch_millis(key);
+    !object.members.is_empty() && object.members.iter().all(|(key, _)| is_time(key))
+}
+
+/// A list of times, or of rows that are lists and start with their time.
+fn starts_with_time(first: &str, rules: &Rules) -> bool {
+    let value = if first.starts_with('[') { first_element(first) } else { Some(first) };
+    value.and_then(scalar).is_some_and(|text| time::is_dated(&text, rules) || time::is_recent_epoch_millis(&text))
+}
+
+fn scalar(value: &str) -> Option<std::borrow::Cow<'_, str>> {
+    match value.as_bytes() {
+        [b'{' | b'[', ..] => None,
+        [b'"', ..] => unquoted(value),
+        _ => Some(value.into()),
+    }
+}

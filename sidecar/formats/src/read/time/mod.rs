@@ -1,0 +1,58 @@
+//! Finding the rows' time, and reading it.
+//!
+//! ```text
+//! names ────┐
+//!           ├──► choose ──► TimeSource ──joins columns──► TimeReader ──► zone ──► instants
+//! evidence ─┘
+//! ```
+
+mod choose;
+mod epoch;
+mod evidence;
+mod format;
+mod names;
+mod reader;
+mod source;
+mod zone;
+
+pub(super) use choose::Candidate;
+pub(super) use evidence::TimeEvidence;
+pub(super) use names::{is_plain_time_name, is_time_name, is_time_unit, states_zone};
+pub(super) use reader::TimeReader;
+use runnel_model::{calendar, time::Unit};
+pub(super) use source::TimeSource;
+
+use super::{Rules, chunk::Heading};
+
+/// The text of a time. None if it stands for null, also in pandas' words.
+pub(super) fn value<'a>(text: &'a str, rules: &Rules) -> Option<&'a str> {
+    rules.value(text).filter(|text| !matches!(*text, "NaT" | "NaN" | "nan" | "None"))
+}
+
+/// Whether the column could be the time, or a part of it, by more than its values.
+pub(super) fn is_worth_watching(heading: &Heading, rules: &Rules) -> bool {
+    names::Claim::of(heading) > names::Claim::None
+        || names::is_hour_name(&heading.name)
+        || choose::is_part_name(&heading.name)
+        || rules.named_time_columns().iter().any(|name| heading.is_called(name))
+}
+
+/// A date, a clock, or both.
+pub(super) fn is_calendar_time(text: &str, rules: &Rules) -> bool {
+    is_dated(text, rules) || calendar::scan_clock(text).is_some()
+}
+
+/// A date, with or without a clock. Bare digits count only by the user's pattern.
+pub(super) fn is_dated(text: &str, rules: &Rules) -> bool {
+    format::reads(text, rules) || epoch::magnitude(text).is_none() && calendar::scan(text).is_some()
+}
+
+/// A number that could be a time since 1970, or the digits of a date.
+pub(super) fn is_large_number(text: &str) -> bool {
+    epoch::magnitude(text).is_some_and(|size| size >= epoch::LARGE || calendar::scan(text).is_some())
+}
+
+/// Few numbers but times are as large as this.
+pub(super) fn is_recent_epoch_millis(text: &str) -> bool {
+    epoch::magnitude(text).and_then(epoch::recent_unit) == Some(Unit::Milliseconds)
+}

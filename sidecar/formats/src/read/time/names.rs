@@ -1,0 +1,185 @@
+//! What a column's name says about time.
+
+use std::sync::LazyLock;
+
+use jiff::tz::TimeZone;
+use regex::Regex;
+use runnel_model::{EVENT_TIME, Invalid, calendar, invalid};
+
+use crate::read::{
+    Rules,
+    chunk::{Heading, Origin},
+    pattern,
+};
+
+/// In the order in which they win.
+pub(super) const USUAL_NAMES: [&str; 3] = [EVENT_TIME, "time", "timestamp"];
+
+const DATE_WORDS: &str = "date|datum|fecha|dato|дата|日期|日付";
+const TIME_WORDS: &str = "time|t?stamp|ts|epoch|unix|posix|utc|gmt|clock|zeit(?:stempel|punkt)?|uhrzeit|hora|heure|horodatage|tijd(?:stip)?|tid|время|时间|時間|時刻|日時";
+/// They tell how a time is written, and not what it is the time of.
+const FORMAT_WORDS: &str = r"local|iso|8601|rfc|3339|millis?|(?:milli|micro|nano)?sec(?:ond)?s?|nanos?|and|of|day|hour|event|tag|txt|text|string|(?:\b|_)(?:[mµun]?s|in|[a-z]{1,3}t)(?:\b|_)";
+/// They tell that a time is that of the row itself.
+const ROW_WORDS: &str = "measure(?:d|ment)?|mess|record(?:ed)?|obs(?:erved|ervation)?|sampled?|read(?:ing)?|log(?:ged)?|report(?:ed)?|collect(?:ed|ion)|captured?|acquisition|occurred|created?|received?|sent|published|generated|updated?|changed|last|device|sensor|server|system|gps|data|meter|point";
+
+static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
+    let any = format!(r"(?:{DATE_WORDS}|{TIME_WORDS}|{FORMAT_WORDS}|[\W_])*");
+    pattern(&format!(r"^(?:{any}(?:{DATE_WORDS}|{TIME_WORDS}){any}|t|dt(?:_iso|_txt)?)$").replace(r"\b", r"(?-u:\b)"))
+});
+static QUALIFIED: LazyLock<Regex> = LazyLock::new(|| {
+    let any = format!(r"(?:{DATE_WORDS}|{TIME_WORDS}|{FORMAT_WORDS}|{ROW_WORDS}|[\W_])*");
+    let time = format!("(?:{DATE_WORDS}|{TIME_WORDS}|(?:{ROW_WORDS})[ _-]?(?:at|on))");
+    pattern(&format!(r"^(?:{any}{time}{any}|last[ _]?(?:changed|updated?)|day|month|data)$").replace(r"\b", r"(?-u:\b)"))
+});
+static HINT: LazyLock<Regex> =
+    LazyLock::new(|| pattern("time|date|stamp|epoch|(?:^|_)(?:at|ts|when)$|edat$|seen|created|updated"));
+static DURATION: LazyLock<Regex> = LazyLock::new(|| pattern("(?:up|run|life|down|on)_?time"));
+static DATE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?:^|[^p])(?:{DATE_WORDS})")));
+/// What is in brackets, an offset, a zone's name, or a pattern like `dd/mm/yyyy`.
+static DECORATION: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(r"\(.*\)|\[.*\]|[+-][0-9]{{1,2}}(?::?[0-9]{{2}})?$|{ZONE_NAME}|(?:yy|dd|mm|hh)[ymdhs/:. -]{{3,}}"))
+});
+
+const ZONE_NAME: &str = "(?:africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific|us)/[a-z_/-]+";
+static STATED_ZONE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(r"(?:utc|gmt) ?[+-] ?[0-9]{{1,2}}(?::?[0-9]{{2}})?|[+-][0-9]{{2}}:[0-9]{{2}}|[ (\[][+-][0-9]{{4}}|{ZONE_NAME}"))
+});
+
+/// Each of these stands for several offsets: in different places, or in summer and winter.
+const LOOSE_ABBREVIATIONS: [&str; 18] = [
+    "cet", "eet", "wet", "mez", "mesz", "cst", "cdt", "pst", "ist", "bst", "ast", "lst", "ldt", "et", "ct", "mt", "pt", "sast",
+];
+
+/// How surely a name is that of the rows' own time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Claim {
+    None,
+    /// The time of something, like `last_service_date`.
+    Hint,
+    /// Like `measured_at`. It is the rows' time if no other column has times.
+    Qualified,
+    /// Like `ts` or `Date/time UTC`.
+    Plain,
+}
+
+impl Claim {
+    pub(super) fn of(heading: &Heading) -> Self {
+        let is_index = heading.origin == Origin::Index || is_index_name(&heading.name);
+        let key = heading.path.rsplit('.').next().unwrap_or_default();
+        match is_index {
+            true => Self::Plain,
+            false if key == &*heading.name => Self::of_name(key),
+            false => Self::of_name(&heading.name).max(Self::of_name(key)),
+        }
+    }
+
+    fn of_name(name: &str) -> Self {
+        if USUAL_NAMES.contains(&name) {
+            return Self::Plain;
+        }
+        let bare = DECORATION.replace_all(name, "");
+        let bare = bare.trim();
+        if PLAIN.is_match(bare) {
+            Self::Plain
+        } else if QUALIFIED.is_match(bare) {
+            Self::Qualified
+        } else if HINT.is_match(bare) && !DURATION.is_match(bare) {
+            Self::Hint
+        } else {
+            Self::None
+        }
+    }
+
+    fn of_text(text: &str) -> Self {
+        let name = (text.len() <= runnel_model::limits::NAME_BYTES).then(|| text.trim().to_lowercase());
+        name.map_or(Self::None, |name| Self::of_name(&name))
+    }
+}
+
+/// What pandas and Arrow call an index that has no name.
+fn is_index_name(name: &str) -> bool {
+    matches!(name, "unnamed: 0" | "__index_level_0__" | "index")
+}
+
+/// Whether the name says nothing for itself. `t` is as often a temperature, and an index a row's number.
+pub(super) fn needs_values(heading: &Heading) -> bool {
+    let key = DECORATION.replace_all(heading.path.rsplit('.').next().unwrap_or_default(), "");
+    matches!(key.trim(), "t" | "dt") || heading.origin == Origin::Index || is_index_name(&heading.name)
+}
+
+pub(super) fn is_date_name(name: &str) -> bool {
+    DATE.is_match(name)
+}
+
+pub(super) fn is_hour_name(name: &str) -> bool {
+    matches!(DECORATION.replace_all(name, "").trim(), "hour" | "hr" | "hh" | "hhmm" | "stunde")
+}
+
+/// Whether a header's cell or a key could name the time column.
+pub(in crate::read) fn is_time_name(text: &str, rules: &Rules) -> bool {
+    let is_named = |name: &runnel_model::Name| {
+        [&**name, name.rsplit('.').next().unwrap_or_default()].contains(&&*text.trim().to_lowercase())
+    };
+    rules.named_time_columns().iter().any(is_named) || Claim::of_text(text) >= Claim::Qualified
+}
+
+pub(in crate::read) fn is_plain_time_name(text: &str) -> bool {
+    Claim::of_text(text) == Claim::Plain
+}
+
+/// Whether it is what a row of units has under the time column, like `UTC` or `yyyy-mm-dd`.
+pub(in crate::read) fn is_time_unit(text: &str) -> bool {
+    let text = crate::read::excerpt(text).to_lowercase();
+    let is_pattern = !text.is_empty() && DECORATION.replace_all(&text, "").trim().is_empty();
+    text.starts_with(char::is_alphabetic) && (is_pattern || is_plain_time_name(&text))
+}
+
+/// Whether a line of a preamble tells the zone of the times below.
+pub(in crate::read) fn states_zone(line: &str) -> bool {
+    let line = line.to_lowercase().replace([' ', '_'], "");
+    ["timezone", "utcoffset", "zeitzone"].iter().any(|words| line.contains(words)) && line.len() < 200
+}
+
+/// The zone of a time column's values, where they have none of their own. The header's word counts
+/// before the user's, unless it is only an abbreviation.
+pub(super) fn zone_of(headings: &[&Heading], rules: &Rules) -> Result<TimeZone, Invalid> {
+    let names = headings.iter().map(|heading| heading.name.to_string());
+    let texts: Vec<String> = names.chain(headings.first().map(|heading| heading.caption.to_lowercase())).collect();
+    let stated = |text: &String| {
+        let found = STATED_ZONE.find(text)?.as_str().replace([' ', '(', '['], "");
+        calendar::parse_offset(&found).map(TimeZone::fixed).or_else(|| TimeZone::get(&found).ok())
+    };
+    let words = || texts.iter().flat_map(|text| text.split(|char: char| !char.is_alphabetic()));
+    let is_utc = |word: &str| ["utc", "gmt"].iter().any(|name| word.ends_with(name));
+    if let Some(zone) = texts.iter().find_map(stated).or_else(|| words().any(is_utc).then_some(TimeZone::UTC)) {
+        return Ok(zone);
+    }
+    if let Some(zone) = &rules.zone {
+        return Ok(zone.clone());
+    }
+    if let Some(word) = words().find(|word| LOOSE_ABBREVIATIONS.contains(word)) {
+        return Err(invalid!(
+            "the header says that the times are in {}, which can mean several offsets from UTC; give --time-zone, like Europe/Berlin or +01:00",
+            word.to_uppercase()
+        ));
+    }
+    Ok(words().find_map(calendar::parse_offset).map_or(TimeZone::UTC, TimeZone::fixed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_claim_the_time_as_a_reader_would_take_them() {
+        let plain = ["ts", "Date", "dateTime", "_time", "@timestamp", "Date/time UTC", "time_hour", "Time (s)", "timestamp_ms", "Date Time, GMT-05:00", "Zeitstempel", "date dd/mm/yyyy", "time_pst"];
+        let qualified = ["measured_at", "createdAt", "obs_time", "MESS_DATUM", "last_changed"];
+        let hints = ["start_time", "last_service_date", "expires_at", "timeout"];
+        let none = ["temp", "status", "uptime", "watts", "lat", "tss", "valid", "format"];
+        for (names, claim) in [(&plain[..], Claim::Plain), (&qualified, Claim::Qualified), (&hints, Claim::Hint), (&none, Claim::None)] {
+            for name in names {
+                assert_eq!(Claim::of_text(name), claim, "{name}");
+            }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The columns that the time is read from, and how they are joined.
+
+use std::{fmt::Write, sync::LazyLock};
+
+use arrow::{
+    array::{ArrayRef, AsArray},
+    datatypes::{DataType, TimestampNanosecondType},
+};
+use itertools::Itertools;
+use regex::Regex;
+use runnel_model::{ColumnType, Invalid, Name, calendar::LocalTime, convert, invalid};
+
+use super::{
+    Candidate, TimeReader,
+    choose::choose,
+    evidence::Shape,
+    names::{self, USUAL_NAMES},
+    zone::Reading,
+};
+use crate::read::{
+    Refusal, Rules,
+    chunk::{Chunk, Place, Texts, Values},
+    pattern, typed,
+};
+
+static MIDNIGHT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"[T ](?:0?0:00(?::00(?:\.0+)?)?(?:Z|\+00:00)?|12:00(?::00)? AM)$"));
+
+#[derive(Clone)]
+pub(in crate::read) struct TimeSource {
+    pub(in crate::read) columns: Vec<Name>,
+    join: Join,
+    pub(in crate::read) reader: TimeReader,
+    /// Whether any row has had a time.
+    has_times: bool,
+    first_blank: Option<Place>,
+}
+
+/// How the columns' texts become one.
+#[derive(Clone, Copy, PartialEq)]
+enum Join {
+    /// For the user's pattern.
+    WithSpaces,
+    /// A date, then a clock. One of bare digits has lost its leading zeros, and is padded to this width.
+    DateAndClock { digits: usize },
+    /// A year, a month and so on.
+    Parts,
+}
+
+impl TimeSource {
+    /// None if the rows get their time of arrival.
+    pub(in crate::read) fn find(columns: &[Candidate<'_>], rules: &Rules) -> Result<Option<Self>, Refusal> {
+        let chosen = choose(columns, rules)?;
+        let given = &rules.options.settings;
+        let Some(first) = chosen.first() else {
+            return match (&given.time_format, &given.time_zone) {
+                (None, None) => Ok(None),
+                (Some(_), _) => Err(invalid!("--time-format: the input has no time column; name it with --time-column").into()),
+                _ => Err(invalid!("--time-zone: the input has no time column; name it with --time-column").into()),
+            };
+        };
+        let name = &first.heading.name;
+        if first.evidence.is_typed && given.time_format.is_some() {
+            return Err(invalid!("--time-format: column {name:?} has a type of times, and needs no format").into());
+        }
+        let format = rules.settings.time_format.as_ref();
+        let is_small = first.evidence.shape() == Shape::SmallNumber;
+        if let Some(example) = first.evidence.first.as_ref().filter(|_| is_small && format.is_none() && chosen.len() == 1 && names::is_date_name(name)) {
+            return Err(example.fault(name, "is not a date; give its pattern with --time-format, or give --time-column none").into());
+        }
+        let join = match &chosen[1..] {
+            rest if rest.is_empty() || format.is_some() => Join::WithSpaces,
+            _ if is_small => Join::Parts,
+            [clock] if clock.evidence.has_numbers() => Join::DateAndClock { digits: clock_digits(clock)? },
+            _ => Join::DateAndClock { digits: 0 },
+        };
+        let zone = names::zone_of(&chosen.iter().map(|column| column.heading).collect_vec(), rules)?;
+        Ok(Some(Self {
+            columns: chosen.iter().map(|column| column.heading.name.clone()).collect(),
+            join,
+            reader: TimeReader::new(name, first.evidence, format, zone, rules)?,
+            has_times: false,
+            first_blank: None,
+        }))
+    }
+
+    pub(in crate::read) fn describe(&self, rules: &Rules) -> String {
+        let columns = self.columns.iter().map(|name| format!("{name:?}")).join(" and ");
+        let finding = self.reader.finding(rules).map(|finding| format!(", {finding}"));
+        format!("the time is read from {columns}{}", finding.unwrap_or_default())
+    }
+
+    /// Whether the user could take the choice for granted.
+    pub(in crate::read) fn is_expected(&self, rules: &Rules) -> bool {
+        let is_usual = matches!(&self.columns[..], [only] if USUAL_NAMES.contains(&&**only));
+        (is_usual || rules.settings.time_column.is_some()) && self.reader.finding(rules).is_none()
+    }
+
+    pub(in crate::read) fn rewind(&mut self) {
+        self.reader.rewind();
+    }
+
+    /// None if no row has had a time so far, so that these get their time of arrival.
+    pub(in crate::read) fn read(&mut self, chunk: &Chunk, rules: &Rules) -> Result<Option<Vec<i64>>, Invalid> {
+        let values = self.columns.iter().map(|name| chunk.columns.get(name).map(|(_, values)| values));
+        let times = match &values.collect_vec()[..] {
+            [Some(Values::Typed(_, array))] if matches!(array.data_type(), DataType::Timestamp(..)) => self.read_timestamps(array, chunk, rules)?,
+            parts => {
+                let parts: Vec<_> = parts.iter().map(|part| part.map(typed::as_texts).transpose()).try_collect()?;
+                self.read_texts(&parts.iter().map(Option::as_deref).collect_vec(), chunk, rules)?
+            }
+        };
+        self.has_times |= !times.is_empty();
+        match self.first_blank {
+            Some(place) if self.has_times => Err(place.fault(
+                &self.columns.iter().join(","),
+                "the time is blank, but other rows have one; give the row its time, or remove it",
+            )),
+            _ => Ok(self.has_times.then_some(times)),
+        }
+    }
+
+    fn read_timestamps(&mut self, array: &ArrayRef, chunk: &Chunk, rules: &Rules) -> Result<Vec<i64>, Invalid> {
+        let name = &self.columns[0];
+        let converted = convert(array, ColumnType::Timestamp, rules.target.precision);
+        let converted = converted.map_err(|cause| invalid!("column {name:?}: {cause}"))?;
+        let nanos = converted.as_primitive::<TimestampNanosecondType>();
+        let is_local = matches!(array.data_type(), DataType::Timestamp(_, None)) && !self.reader.is_utc();
+        if !is_local && converted.null_count() == 0 {
+            return Ok(nanos.values().to_vec());
+        }
+        let mut times = Vec::with_capacity(nanos.len());
+        for (row, nanos) in nanos.iter().enumerate() {
+            let place = chunk.places.of(row);
+            match nanos.map(|nanos| (nanos, LocalTime::from_nanos(nanos))) {
+                None => drop(self.first_blank.get_or_insert(place)),
+                Some((nanos, _)) if !is_local => times.push(nanos),
+                Some((_, local)) => {
+                    let text = local.civil().unwrap_or_default().to_string();
+                    let time = self.reader.localiser.instant(Reading::Local(local, None), &text, place);
+                    times.push(time.map_err(|cause| place.fault(name, cause))?);
+                }
+            }
+        }
+        Ok(times)
+    }
+
+    fn read_texts(&mut self, parts: &[Option<&Texts>], chunk: &Chunk, rules: &Rules) -> Result<Vec<i64>, Invalid> {
+        let mut times = Vec::with_capacity(chunk.row_count());
+        let mut texts = Vec::with_capacity(parts.len());
+        let mut joined = String::new();
+        for row in 0..chunk.row_count() {
+            let place = chunk.places.of(row);
+            texts.clear();
+            texts.extend(parts.iter().map_while(|part| super::value(part.as_ref()?.cell(row).text, rules)));
+            let text = match texts[..] {
+                _ if texts.len() < parts.len() => {
+                    // Half a time is a time that is missing, and no sign that the input has none.
+                    self.has_times |= !texts.is_empty();
+                    self.first_blank.get_or_insert(place);
+                    continue;
+                }
+                [only] => only,
+                _ => self.join.write(&texts, &mut joined),
+            };
+            let time = self.reader.read(text, place);
+            times.push(time.map_err(|cause| place.fault(&self.columns.iter().join(","), cause))?);
+        }
+        Ok(times)
+    }
+}
+
+impl Join {
+    fn write<'a>(self, parts: &[&str], text: &'a mut String) -> &'a str {
+        text.clear();
+        for (index, part) in parts.iter().enumerate() {
+            let is_number = part.bytes().all(|byte| byte.is_ascii_digit());
+            let _ = match (self, index) {
+                (Self::DateAndClock { .. }, 0) if part.contains(':') => write!(text, "{}", MIDNIGHT.replace(part, "")),
+                (_, 0) => write!(text, "{part}"),
+                (Self::DateAndClock { digits }, 1) if is_number => write!(text, " {part:0>digits$}"),
+                (Self::Parts, 1 | 2) => write!(text, "-{part}"),
+                (Self::DateAndClock { .. }, 2..) | (Self::Parts, 4..) if is_number => write!(text, ":{part}"),
+                _ => write!(text, " {part}"),
+            };
+        }
+        text
+    }
+}
+
+/// How many digits a clock like 930 has in full.
+fn clock_digits(clock: &Candidate<'_>) -> Result<usize, Refusal> {
+    let name = &clock.heading.name;
+    match clock.evidence.max_digits {
+        0..=2 if names::is_hour_name(name) && !name.contains("hhmm") => Ok(2),
+        0..=2 => Err(Refusal::Doubt(invalid!(
+            "column {name:?} could hold hours or minutes; give the pattern of both columns with --time-format, like \"%Y-%m-%d %H\""
+        ))),
+        3..=4 => Ok(4),
+        _ => Ok(6),
+    }
+}
