@@ -34,6 +34,8 @@ pub fn convert(
         (DataType::Dictionary(_, unpacked), _) => {
             convert(&strict_cast(values, unpacked)?, target, precision)
         }
+        // Every half fits a float. Casting back would change a NaN's bits, and so seem to lose it.
+        (DataType::Float16, _) => convert(&cast(values, &DataType::Float32)?, target, precision),
         (DataType::Timestamp(unit, _), ColumnType::Timestamp) => {
             timestamps(values, nanos_per(*unit))
         }
@@ -66,13 +68,21 @@ pub fn strict_cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Invalid
 fn exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Invalid> {
     let converted = cast(values, to)?;
     let back = cast(&converted, values.data_type())?;
-    match distinct(&unsigned_zero(values), &unsigned_zero(&back))?.values().set_indices().next() {
+    let differs = distinct(&unsigned_zero(values), &unsigned_zero(&back))?;
+    match differs.values().set_indices().find(|row| !(is_nan(values, *row) && is_nan(&back, *row))) {
         None => Ok(converted),
         Some(row) => {
             let value = array_value_to_string(values, row)?;
             Err(invalid!("{value}, in row {} of the batch, does not fit exactly", row + 1))
         }
     }
+}
+
+/// A cast keeps a NaN, but not the bits that Arrow compares it by.
+fn is_nan(values: &ArrayRef, row: usize) -> bool {
+    let double = values.as_primitive_opt::<Float64Type>().map(|values| values.value(row).is_nan());
+    let float = values.as_primitive_opt::<Float32Type>().map(|values| values.value(row).is_nan());
+    values.is_valid(row) && double.or(float) == Some(true)
 }
 
 fn timestamps(ticks: &ArrayRef, nanos_per_tick: i64) -> Result<ArrayRef, Invalid> {

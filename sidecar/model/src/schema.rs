@@ -13,6 +13,8 @@ pub const EVENT_TIME: &str = "event_time";
 pub const OFFSET: &str = "offset";
 /// Accepted for [`EVENT_TIME`] in input and in expressions.
 const TIME: &str = "time";
+/// No other column can have one of these names.
+pub const RESERVED_NAMES: [&str; 3] = [EVENT_TIME, TIME, OFFSET];
 
 /// The columns of a stream, of which the first is `event_time`. Cheap to clone.
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,7 +40,7 @@ impl Schema {
         }
         let schema = Self::from(columns);
         for (position, Column { name, .. }) in schema.columns.iter().enumerate().skip(1) {
-            if [EVENT_TIME, TIME, OFFSET].contains(&&**name) {
+            if RESERVED_NAMES.contains(&&**name) {
                 return Err(invalid!(
                     "the column name {name:?} is reserved; rename the column, or give it an alias"
                 ));

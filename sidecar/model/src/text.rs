@@ -37,7 +37,10 @@ pub fn parse<'a>(
         cells: impl Iterator<Item = Option<&'a str>>,
         parse: impl Fn(&str) -> Result<T, Invalid>,
     ) -> Result<A, Fault> {
-        let cell = |(row, cell)| value(cell).map(&parse).transpose().map_err(|cause| (row, cause));
+        let cell = |(row, cell): (usize, Option<&str>)| {
+            let text = value(cell.map(str::trim_ascii));
+            text.map(&parse).transpose().map_err(|cause| (row, cause))
+        };
         cells.enumerate().map(cell).collect()
     }
     Ok(match kind {
@@ -65,27 +68,8 @@ pub fn value(cell: Option<&str>) -> Option<&str> {
     cell.filter(|text| !matches!(*text, "" | "NA" | "N/A" | "n/a" | "#N/A" | "null" | "NULL"))
 }
 
-/// Like 1,5 or 1,234.5 or 1.234,5 or 1 234.
-pub fn is_grouped_number(text: &str) -> bool {
-    let marks = [',', '.', ' ', '\u{a0}', '\u{202f}', '\''];
-    text.contains(|it| it != '.' && marks.contains(&it))
-        && text.trim_start_matches('-').split(marks).all(|part| part.parse::<u64>().is_ok())
-}
-
-pub fn grouped(text: &str) -> Invalid {
-    let cause = match text.contains(',') {
-        true => "a comma that could be decimal or mark thousands",
-        false => "its digits in groups",
-    };
-    invalid!("{text:?} has {cause}; write numbers like 1234.5, or declare the column as string")
-}
-
 fn mismatch(text: &str, kind: ColumnType) -> Invalid {
-    if is_grouped_number(text) {
-        grouped(text)
-    } else {
-        invalid!("{text:?} does not fit the type {kind}")
-    }
+    invalid!("{:?} does not fit the type {kind}", &text[..text.floor_char_boundary(80)])
 }
 
 fn boolean(text: &str) -> Result<bool, Invalid> {
@@ -107,7 +91,8 @@ pub fn integer<T: TryFrom<i128>>(text: &str, kind: ColumnType) -> Result<T, Inva
 pub fn double(text: &str) -> Result<f64, Invalid> {
     let is_too_long = || {
         let digits = text.trim_start_matches(['-', '+']);
-        digits.bytes().all(|it| it.is_ascii_digit())
+        digits.len() > 15
+            && digits.bytes().all(|byte| byte.is_ascii_digit())
             && !digits.parse().is_ok_and(|it: u128| it <= EXACT_IN_A_DOUBLE)
     };
     let overflows = |it: &f64| it.is_infinite() && text.contains(|c: char| c.is_ascii_digit());

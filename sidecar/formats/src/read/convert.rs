@@ -1,229 +1,267 @@
-//! Gives columns their types: the stream's, or for a new column what its first values suggest.
+//! Decides what each column means, and turns chunks into batches accordingly.
 
-use std::{
-    collections::{HashMap, HashSet},
-    mem,
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use arrow::{
-    array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray},
-    datatypes::{DataType, Field, Schema as ArrowSchema},
+    array::{ArrayRef, RecordBatch, RecordBatchOptions, TimestampNanosecondArray},
+    datatypes::{DataType, Field, FieldRef, Schema as ArrowSchema},
 };
 use itertools::Itertools;
 use runnel_model::{
-    Category, Column, ColumnType, EVENT_TIME, Incoming, Invalid, Name, did_you_mean, invalid, ipc,
-    limits, strict_cast,
-    text::{self, Fault},
-    time::Precision,
+    Category, Column, ColumnType, EVENT_TIME, Incoming, Invalid, Name, Schema, did_you_mean, invalid, ipc, limits, strict_cast,
 };
 
-use super::{Chunk, Remark, guess};
+use super::{
+    Chunk, Refusal, Remark, Rules,
+    chunk::{Place, Values},
+    survey::{Survey, Surveyed},
+    time::{Candidate, TimeSource},
+    value::{Findings, ValueReader, shared_mark},
+};
 
-const USUAL_TIME_COLUMNS: [&str; 3] = [EVENT_TIME, "time", "timestamp"];
-
-/// The stream that the rows are for.
-#[derive(Clone, Default)]
-pub struct Target {
-    /// Empty if it does not exist yet.
-    pub columns: Vec<Column>,
-    pub precision: Precision,
-    /// Whether it may have other columns than these, which must then be sent as text.
-    pub may_be_outdated: bool,
+/// Each chunk must be [observed](Self::observe) before it is [converted](Self::convert). A column
+/// is settled when it is first converted, by all that has been observed until then.
+pub struct Converter {
+    rules: Arc<Rules>,
+    survey: Survey,
+    time: Option<TimeSource>,
+    fates: HashMap<Name, Fate>,
+    /// The stream's columns and those that this input adds. None if the caller checks the batches.
+    schema: Option<Schema>,
+    first_place: Option<Place>,
+    /// Made while deciding, and not yet passed on.
+    remarks: Vec<String>,
 }
 
-/// What the user has said of the input's columns.
-#[derive(Debug, Clone, Default)]
-pub struct Roles {
-    pub time_column: Option<Name>,
-    pub tags: Vec<Name>,
+/// What becomes of a column that is not the time.
+enum Fate {
+    LeftOut,
+    Text(Box<ValueReader>),
+    Typed { name: Name, is_tag: bool },
 }
 
-pub struct Typist {
-    known: HashMap<Name, Column>,
-    /// Those that this input has made columns of numbers.
-    guessed_numbers: HashSet<Name>,
-    /// Set if the stream may have other columns than these.
-    certain: Option<HashSet<Name>>,
-    precision: Precision,
-    roles: Roles,
-    is_first: bool,
-}
-
-impl Typist {
-    pub fn new(Target { columns, precision, may_be_outdated }: Target, roles: Roles) -> Self {
-        let certain = may_be_outdated.then(|| columns.iter().map(|it| it.name.clone()).collect());
-        let known = columns.into_iter().map(|column| (column.name.clone(), column)).collect();
-        Self { known, guessed_numbers: HashSet::new(), certain, precision, roles, is_first: true }
+impl Converter {
+    pub fn new(rules: Arc<Rules>) -> Self {
+        let schema = match rules.target.columns.is_empty() {
+            true => Schema::default(),
+            false => Schema::from(rules.target.columns.clone()),
+        };
+        Self { rules, survey: Survey::default(), time: None, fates: HashMap::new(), schema: Some(schema), first_place: None, remarks: Vec::new() }
     }
 
-    pub fn batch(&mut self, chunk: &Chunk, remark: Remark<'_>) -> Result<RecordBatch, Invalid> {
-        let is_first = self.is_first;
-        let time_column = self.time_column(&chunk.columns.keys().collect_vec(), remark)?;
-        let (mut written, mut added) = (Vec::new(), Vec::new());
-        for (name, texts) in &chunk.columns {
-            let locate = |(row, cause): Fault| {
-                invalid!("line {}, column {name:?}: {cause}", chunk.lines[row])
-            };
-            let (is_time, cells) = (Some(name) == time_column.as_ref(), &texts.cells);
-            let is_in_doubt =
-                !is_time && self.certain.as_ref().is_some_and(|it| !it.contains(name));
-            let column = if is_time {
-                is_first.then(|| self.doubt_unit(cells, remark));
-                event_time()?
-            } else if let Some(column) = self.known.get(name) {
-                if self.guessed_numbers.contains(name)
-                    && let Some(fault) = guess::late_code(cells)
-                {
-                    return Err(locate(fault));
-                }
-                column.clone()
-            } else {
-                let (kind, category) = match self.roles.tags.contains(name) {
-                    true => (Some(ColumnType::String), Category::Tag),
-                    false => (guess::infer(texts).map_err(locate)?, Category::Field),
-                };
-                // A column with no value yet has no type yet, and reads null wherever it is missing.
-                let Some(kind) = kind else {
-                    written
-                        .extend(is_in_doubt.then(|| {
-                            as_text(Field::new(&**name, DataType::Null, true), "", cells)
-                        }));
-                    continue;
-                };
-                added.push_mut(Column::new(name.clone(), kind, category)?).clone()
-            };
-            let values = text::parse(cells.iter(), column.kind, self.precision).map_err(locate)?;
-            written.push(match is_in_doubt {
-                true => as_text(column.arrow(), &column.kind.to_string(), cells),
-                false => (column.arrow(), values),
+    pub(super) fn without_checks(self) -> Self {
+        Self { schema: None, ..self }
+    }
+
+    pub fn observe(&mut self, chunk: &Chunk) -> Result<(), Invalid> {
+        self.survey.observe(chunk, &self.rules)
+    }
+
+    pub fn convert(&mut self, chunk: &Chunk, remark: Remark<'_>) -> Result<RecordBatch, Invalid> {
+        self.decide()?;
+        self.first_place.get_or_insert(chunk.places.of(0));
+        let mut columns = Vec::with_capacity(chunk.columns.len() + 1);
+        if let Some(times) = self.time.as_mut().map(|time| time.read(chunk, &self.rules)).transpose()?.flatten() {
+            let times = TimestampNanosecondArray::from(times).with_data_type(ColumnType::Timestamp.arrow());
+            columns.push((Field::new(EVENT_TIME, ColumnType::Timestamp.arrow(), true), Arc::new(times) as ArrayRef));
+        }
+        for (name, (_, values)) in &chunk.columns {
+            let is_in_doubt = self.rules.target.may_be_outdated && !is_reserved(name);
+            columns.extend(match (self.fates.get_mut(name), values) {
+                (Some(Fate::Text(reader)), Values::Text(texts)) => Some(reader.read(texts, &chunk.places, &self.rules)?),
+                (Some(Fate::Typed { name, is_tag }), Values::Typed(field, array)) => Some(renamed(name, *is_tag, field, array)?),
+                (None, Values::Text(texts)) if is_in_doubt => Some(ValueReader::untyped(name, texts, &self.rules)),
+                _ => None,
             });
         }
+        let batch = assemble(columns, chunk.row_count())?;
+        self.check(&batch, chunk)?;
+        self.remarks.drain(..).for_each(remark);
+        Ok(batch)
+    }
+
+    /// Refuses rows whose times only later ones could have confirmed.
+    pub fn finish(&mut self) -> Result<(), Invalid> {
+        let readers = self.fates.values_mut().filter_map(|fate| match fate {
+            Fate::Text(reader) => reader.times.as_mut(),
+            _ => None,
+        });
+        self.time.iter_mut().map(|time| &mut time.reader).chain(readers).try_for_each(|reader| reader.finish())
+    }
+
+    /// Where the rows get their time, in words.
+    pub fn describe_time(&self) -> String {
+        match &self.time {
+            Some(time) => time.describe(&self.rules),
+            None => "there is no time column, so rows get their time of arrival".into(),
+        }
+    }
+
+    /// The stream's columns, with those that the rows so far add.
+    pub fn columns(&self) -> &[Column] {
+        self.schema.as_ref().map_or(&[], Schema::columns)
+    }
+
+    /// Whether the last rows' times must still be confirmed by later ones.
+    pub(super) fn is_in_doubt(&self) -> bool {
+        let is_in_doubt = |fate: &Fate| matches!(fate, Fate::Text(reader) if reader.times.as_ref().is_some_and(|times| times.is_in_doubt()));
+        self.time.as_ref().is_some_and(|time| time.reader.is_in_doubt()) || self.fates.values().any(is_in_doubt)
+    }
+
+    /// Prepares to convert the same input again, as it has been decided.
+    pub(super) fn rewind(&mut self) {
+        self.time.iter_mut().for_each(TimeSource::rewind);
+        for fate in self.fates.values_mut() {
+            if let Fate::Text(reader) = fate {
+                reader.times.iter_mut().for_each(|times| times.rewind());
+            }
+        }
+    }
+
+    /// Settles every column that can be settled. After a refusal, nothing has changed.
+    pub(super) fn decide(&mut self) -> Result<(), Refusal> {
+        let open = self.survey.columns.values().filter(|column| !column.is_settled).collect_vec();
+        let is_first = self.first_place.is_none() && self.fates.is_empty();
+        if open.is_empty() && !is_first {
+            return Ok(());
+        }
+        let mut remarks = Vec::new();
+        if is_first {
+            self.check_named_columns()?;
+        }
+        let time = match &self.time {
+            Some(_) => None,
+            None => self.find_time(&open, is_first, &mut remarks)?,
+        };
+        let is_time = |name: &Name| time.as_ref().is_some_and(|time| time.columns.contains(name));
+        let mut fates = Vec::new();
+        for column in open {
+            let name = &column.heading.name;
+            let fate = match is_time(name) || self.survey.bookkeeping.contains(name) {
+                true => Some(Fate::LeftOut),
+                false => self.fate_of(column, self.time.is_some() || time.is_some(), &mut remarks)?,
+            };
+            fates.extend(fate.map(|fate| (name.clone(), fate)));
+        }
+        if is_first && self.survey.is_own_output() {
+            let names = self.survey.bookkeeping.iter().format(", ");
+            remarks.push(format!("this is Runnel's own output, so where its rows were stored is left out: {names}"));
+        }
+
+        self.time = self.time.take().or(time);
+        for (name, fate) in fates {
+            self.survey.columns[&name].is_settled = true;
+            self.fates.insert(name, fate);
+        }
+        self.remarks.extend(remarks);
+        Ok(())
+    }
+
+    fn find_time(&self, open: &[&Surveyed], is_first: bool, remarks: &mut Vec<String>) -> Result<Option<TimeSource>, Refusal> {
+        let is_data = |column: &&&Surveyed| !self.survey.bookkeeping.contains(&column.heading.name);
+        let candidates = open.iter().filter(is_data).map(|column| Candidate { heading: &column.heading, evidence: &column.times });
+        let time = TimeSource::find(&candidates.collect_vec(), &self.rules)?;
+        match (&time, self.first_place) {
+            (Some(time), Some(place)) => return Err(time.blank_at(place).into()),
+            (Some(time), None) if !time.is_expected(&self.rules) => remarks.push(time.describe(&self.rules)),
+            (None, _) if is_first && self.rules.settings.time_column.is_none() => {
+                remarks.push(format!("{}; --time-column names one", self.describe_time()));
+            }
+            _ => {}
+        }
+        Ok(time)
+    }
+
+    /// None while that cannot be said yet.
+    fn fate_of(&self, column: &Surveyed, has_time: bool, remarks: &mut Vec<String>) -> Result<Option<Fate>, Refusal> {
+        let Surveyed { heading, times, values, .. } = column;
+        let is_tag = self.rules.options.tags.iter().any(|tag| heading.is_called(tag));
+        let mut name = heading.name.clone();
+        // A time column with no value yet may get one. Until then, it is no data either.
+        if is_reserved(&name) && *name != *runnel_model::OFFSET && !has_time && times.is_empty() {
+            return Ok(None);
+        }
+        while is_reserved(&name) || name != heading.name && self.survey.columns.contains_key(&name) {
+            name = format!("{name}_").parse()?;
+        }
+        if let Some(Column { category, .. }) = self.rules.held(&name).filter(|held| is_tag && !held.is_tag()) {
+            return Err(invalid!("--tags: the stream has {name:?} in the category {category}").into());
+        }
+        let fate = match values {
+            None => Some(Fate::Typed { name: name.clone(), is_tag }),
+            Some(values) => {
+                let shared_mark = shared_mark(self.survey.columns.values().filter_map(|column| column.values.as_ref()));
+                let findings = Findings { values, times, shared_mark, is_tag, is_exact: self.survey.is_own_output() };
+                ValueReader::new(&name, &findings, &self.rules)?.map(|reader| Fate::Text(reader.into()))
+            }
+        };
+        if fate.is_some() && name != heading.name {
+            remarks.push(format!("the name {:?} is reserved, so that column is stored as {name:?}", heading.name));
+        }
+        Ok(fate)
+    }
+
+    fn check_named_columns(&self) -> Result<(), Invalid> {
+        let headings = || self.survey.columns.values().map(|column| &column.heading);
+        let tags = self.rules.options.tags.iter().filter(|tag| !headings().any(|heading| heading.is_called(tag)));
+        let drops = self.rules.options.settings.drop.iter().filter(|name| !self.survey.dropped.contains(*name));
+        match tags.map(|tag| ("--tags", tag)).chain(drops.map(|name| ("--drop", name))).next() {
+            None => Ok(()),
+            Some((option, name)) => {
+                let hint = did_you_mean(name, headings().map(|heading| &heading.path));
+                Err(invalid!("{option}: the input has no column {name:?}{hint}"))
+            }
+        }
+    }
+
+    /// Refuses what a node would refuse, so that a rehearsal finds it, and says which columns are new.
+    fn check(&mut self, batch: &RecordBatch, chunk: &Chunk) -> Result<(), Invalid> {
+        let Some(schema) = &mut self.schema else { return Ok(()) };
+        let is_typed = chunk.columns.values().any(|(_, values)| matches!(values, Values::Typed(..)));
+        let is_known = |field: &FieldRef| schema.position(field.name()).is_some();
+        // A row over the limit always ends its chunk.
+        let last = chunk.row_count() - 1;
+        let last_row = batch.slice(last, 1);
+        if ipc::data_bytes(&last_row) > limits::ROW_BYTES && Incoming::new(&last_row).is_err() {
+            return Err(invalid!("{} is over the limit of 4 MiB a row", chunk.places.of(last)));
+        }
+        if !is_typed && batch.schema_ref().fields().iter().all(is_known) {
+            return Ok(());
+        }
+        let incoming = Incoming::new(batch)?;
+        if self.rules.target.refuses_new_columns {
+            incoming.check_known(schema)?;
+        }
+        let added = incoming.new_columns(schema)?;
         if !added.is_empty() {
             let described = added.iter().map(|column| format!("{} {}", column.name, column.kind));
-            let doubt = if self.certain.is_some() { ", unless the stream has them" } else { "" };
-            remark(format!("new columns{doubt}: {}", described.format(", ")));
+            let doubt = if self.rules.target.may_be_outdated { ", unless the stream has them" } else { "" };
+            self.remarks.push(format!("new columns{doubt}: {}", described.format(", ")));
+            *schema = schema.extended(added)?;
         }
-        let numbers = added.iter().filter(|it| it.kind.is_number() && self.certain.is_none());
-        self.guessed_numbers.extend(numbers.map(|it| it.name.clone()));
-        self.known.extend(added.into_iter().map(|column| (column.name.clone(), column)));
-        let batch = assemble(written, chunk.row_count())?;
-        check_last_row(&batch, chunk).map(|()| batch)
-    }
-
-    /// For rows that have types already, and lack only their roles.
-    pub fn cast(&mut self, rows: &RecordBatch, remark: Remark<'_>) -> Result<RecordBatch, Invalid> {
-        let fields = rows.schema_ref().fields();
-        let names: Vec<Name> = fields.iter().map(|field| field.name().parse()).try_collect()?;
-        let time_column = self.time_column(&names.iter().collect_vec(), remark)?;
-        let column = |((name, field), values): ((&Name, &Arc<Field>), &ArrayRef)| {
-            let cast = if Some(name) == time_column.as_ref() {
-                event_time().and_then(|it| Ok((it.arrow(), self.times(values)?)))
-            } else if self.roles.tags.contains(name) {
-                let tag = Column::new(name.clone(), ColumnType::String, Category::Tag)?;
-                strict_cast(values, &DataType::Utf8).map(|values| (tag.arrow(), values))
-            } else {
-                Ok(((**field).clone(), values.clone()))
-            };
-            cast.map_err(|cause| invalid!("column {name:?}: {cause}"))
-        };
-        assemble(
-            names.iter().zip(fields).zip(rows.columns()).map(column).try_collect()?,
-            rows.num_rows(),
-        )
-    }
-
-    fn times(&self, values: &ArrayRef) -> Result<ArrayRef, Invalid> {
-        if !matches!(
-            ColumnType::holding(values.data_type()),
-            Some(ColumnType::String | ColumnType::Date)
-        ) {
-            return runnel_model::convert(values, ColumnType::Timestamp, self.precision);
+        if is_typed {
+            let conformed = incoming.conform(schema, self.rules.target.precision, 0);
+            conformed.map_err(|cause| invalid!("{cause}, in the batch from {}; --drop leaves a column out", chunk.places.of(0)))?;
         }
-        let texts = strict_cast(values, &DataType::Utf8)?;
-        text::parse(texts.as_string::<i32>().iter(), ColumnType::Timestamp, self.precision)
-            .map_err(|(_, cause)| cause)
-    }
-
-    /// The first call also checks the roles.
-    fn time_column(
-        &mut self,
-        names: &[&Name],
-        remark: Remark<'_>,
-    ) -> Result<Option<Name>, Invalid> {
-        let usual = || {
-            USUAL_TIME_COLUMNS
-                .iter()
-                .find_map(|usual| names.iter().copied().find(|name| ***name == **usual))
-        };
-        let time_column = self.roles.time_column.as_ref().or_else(usual).cloned();
-        if mem::take(&mut self.is_first) {
-            self.check_roles(names)?;
-            if time_column.is_none() {
-                remark("there is no time column, so rows get their time of arrival; the option time-column names one".into());
-            }
-        }
-        Ok(time_column)
-    }
-
-    fn check_roles(&self, names: &[&Name]) -> Result<(), Invalid> {
-        let Roles { time_column, tags } = &self.roles;
-        let named = time_column.iter().map(|name| ("time-column", name));
-        let mut named = named.chain(tags.iter().map(|name| ("tags", name)));
-        if let Some((option, name)) = named.find(|(_, name)| !names.contains(name)) {
-            return Err(invalid!(
-                "{option}: the input has no column {name:?}{}",
-                did_you_mean(name, names)
-            ));
-        }
-        match tags.iter().filter_map(|name| self.known.get(name)).find(|column| !column.is_tag()) {
-            Some(Column { name, category, .. }) => {
-                Err(invalid!("tags: the stream has {name:?} in the category {category}"))
-            }
-            None => Ok(()),
-        }
-    }
-
-    /// Eight digits are a date, and ten a time in seconds. In any precision, both are in 1970.
-    fn doubt_unit(&self, times: &StringArray, remark: Remark<'_>) {
-        if let Some(time) = times
-            .iter()
-            .flatten()
-            .next()
-            .filter(|it| matches!(it.len(), 8 | 10) && it.parse::<u64>().is_ok())
-        {
-            remark(format!(
-                "warning: the time {time} is read in {}, and so is in 1970; is it a date, or in seconds?",
-                self.precision
-            ));
-        }
+        Ok(())
     }
 }
 
-fn event_time() -> Result<Column, Invalid> {
-    Column::new(EVENT_TIME.parse()?, ColumnType::Timestamp, Category::Field)
+fn is_reserved(name: &str) -> bool {
+    runnel_model::RESERVED_NAMES.contains(&name)
 }
 
-fn as_text(mut field: Field, guess: &str, cells: &StringArray) -> (Field, ArrayRef) {
-    field.metadata_mut().insert(text::GUESS_KEY, guess);
-    (field.with_data_type(DataType::Utf8), Arc::new(cells.clone()))
+fn renamed(name: &Name, is_tag: bool, field: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef), Invalid> {
+    if !is_tag {
+        return Ok((field.clone().with_name(&**name).with_nullable(true), array.clone()));
+    }
+    let tag = Column::new(name.clone(), ColumnType::String, Category::Tag)?;
+    let strings = strict_cast(array, &DataType::Utf8);
+    Ok((tag.arrow(), strings.map_err(|cause| invalid!("column {name:?}: {cause}"))?))
 }
 
-pub(super) fn assemble(
-    columns: Vec<(Field, ArrayRef)>,
-    rows: usize,
-) -> Result<RecordBatch, Invalid> {
+pub(super) fn assemble(columns: Vec<(Field, ArrayRef)>, rows: usize) -> Result<RecordBatch, Invalid> {
     let (fields, arrays): (Vec<_>, _) = columns.into_iter().unzip();
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(Arc::new(ArrowSchema::new(fields)), arrays, &options)?)
-}
-
-/// A node would refuse it too, but could not name the line. A row that large always ends its chunk.
-fn check_last_row(batch: &RecordBatch, chunk: &Chunk) -> Result<(), Invalid> {
-    let last = chunk.row_count() - 1;
-    let row = batch.slice(last, 1);
-    match ipc::data_bytes(&row) > limits::ROW_BYTES && Incoming::new(&row).is_err() {
-        true => Err(invalid!("line {} is over the limit of 4 MiB a row", chunk.lines[last])),
-        false => Ok(()),
-    }
 }

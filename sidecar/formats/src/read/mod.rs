@@ -19,6 +19,7 @@ mod parser;
 mod rehearse;
 mod rules;
 mod source;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod time;

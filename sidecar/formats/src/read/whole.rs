@@ -1,6 +1,6 @@
 //! An input that is stored whole or not at all.
 
-use std::io::Read;
+use std::{cell::Cell, io::Read, sync::Arc};
 
 use arrow::{
     array::{Array, RecordBatch, new_null_array},
@@ -11,29 +11,60 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use runnel_model::{Invalid, invalid, ipc, limits, text};
 
-use super::{Chunker, Format, Remark, Typist, parse, typist::assemble};
+use super::{Chunk, Format, Parser, Pass, Remark, Replay, Rules, convert::assemble, rehearse};
 
-/// All of `input` as one batch, or none if that would take more than `limit_bytes`.
-pub fn whole(
-    input: impl Read,
-    format: Format,
-    mut typist: Typist,
+/// A chunk takes 12 bytes for a cell, and a body needs at least one.
+const CHUNK_BYTES_PER_BYTE: usize = 16;
+
+pub struct Whole {
+    pub batch: RecordBatch,
+    pub remarks: Vec<String>,
+}
+
+/// All of an input as one batch, or none if its text or its rows would take more than `limit_bytes`.
+/// `open` gives the input from its start.
+pub fn whole<R: Read>(
+    open: impl FnMut() -> R,
+    format: Option<Format>,
+    rules: &Arc<Rules>,
     limit_bytes: usize,
-    remark: Remark<'_>,
-) -> Result<Option<RecordBatch>, Invalid> {
-    let (mut chunker, mut parts) = (Chunker::default(), Parts::default());
-    let mut add = |chunker: &mut Chunker| {
-        let Some(chunk) = chunker.take() else { return Ok(()) };
-        parts.add(typist.batch(&chunk, remark)?)?;
-        if parts.bytes() > limit_bytes { Err(invalid!("the rows are too large")) } else { Ok(()) }
+) -> Result<Option<Whole>, Invalid> {
+    let is_too_large = Cell::new(false);
+    let check = |is_over| {
+        is_too_large.set(is_too_large.get() || is_over);
+        if is_too_large.get() { Err(invalid!("the rows are too large")) } else { Ok(()) }
     };
-    let read = parse(input, Some(format), remark, |record| {
-        chunker.push(record)?;
-        if chunker.is_full() { add(&mut chunker) } else { Ok(()) }
+    let mut body = Body { open, parser: Parser::new(rules.clone(), format), limit_bytes, check: &check };
+    let rehearsed = rehearse(&mut body, rules, |parts: &mut Parts, batch| {
+        parts.add(batch)?;
+        check(parts.bytes() > limit_bytes)
     });
-    match read.and_then(|()| add(&mut chunker)) {
-        Err(_) if parts.bytes() > limit_bytes => Ok(None),
-        read => read.and_then(|()| parts.join()).map(Some),
+    if is_too_large.get() {
+        return Ok(None);
+    }
+    let rehearsed = rehearsed?;
+    Ok(Some(Whole { batch: rehearsed.kept.join()?, remarks: rehearsed.remarks }))
+}
+
+struct Body<'a, F> {
+    open: F,
+    parser: Parser,
+    limit_bytes: usize,
+    /// Fails from the first time that it is told of a limit that is passed.
+    check: &'a dyn Fn(bool) -> Result<(), Invalid>,
+}
+
+impl<R: Read, F: FnMut() -> R> Replay for Body<'_, F> {
+    fn replay(&mut self, remark: Remark<'_>, take: &mut dyn FnMut(Chunk) -> Result<(), Invalid>) -> Result<Pass, Invalid> {
+        (self.check)(false)?;
+        let mut text = (self.open)().take((self.limit_bytes as u64).saturating_add(1));
+        // Each record repeats its wrapper's values, so chunks can be far larger than their text.
+        let mut room = self.limit_bytes.saturating_mul(CHUNK_BYTES_PER_BYTE);
+        let pass = self.parser.chunks(&mut text, remark, &mut |chunk| {
+            room = room.saturating_sub(chunk.bytes);
+            (self.check)(room == 0).and_then(|()| take(chunk))
+        });
+        (self.check)(text.limit() == 0).and(pass)
     }
 }
 

@@ -46,6 +46,7 @@ impl Candidate<'_> {
     fn holds_times(&self, rules: &Rules) -> bool {
         let needs_values = || names::needs_values(self.heading);
         match self.shape() {
+            _ if self.evidence.has_numbers() && names::needs_calendar(self.heading) => false,
             Shape::Date | Shape::DateAndClock => true,
             Shape::LargeNumber => self.evidence.has_recent_numbers() || Claim::of(self.heading) == Claim::Plain && !needs_values(),
             Shape::SmallNumber => matches!(rules.settings.time_format, Some(TimeFormat::Epoch(_))) && Claim::of(self.heading) == Claim::Plain && !needs_values(),

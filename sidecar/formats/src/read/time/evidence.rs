@@ -54,6 +54,10 @@ pub(in crate::read) struct TimeEvidence {
 }
 
 impl TimeEvidence {
+    pub(in crate::read) fn is_empty(&self) -> bool {
+        self.values == 0
+    }
+
     pub(in crate::read) fn is_hopeless(&self) -> bool {
         self.values >= PATIENCE && self.dates + self.dates_and_clocks + self.clocks == 0
     }

@@ -107,6 +107,11 @@ pub(super) fn needs_values(heading: &Heading) -> bool {
     matches!(key.trim(), "t" | "dt") || heading.origin == Origin::Index || is_index_name(&heading.name)
 }
 
+/// Whether numbers under this name are likelier readings than times, however large.
+pub(super) fn needs_calendar(heading: &Heading) -> bool {
+    matches!(heading.path.rsplit('.').next(), Some("index" | "data" | "day" | "month"))
+}
+
 pub(super) fn is_date_name(name: &str) -> bool {
     DATE.is_match(name)
 }

@@ -112,12 +112,14 @@ impl TimeSource {
         };
         self.has_times |= !times.is_empty();
         match self.first_blank {
-            Some(place) if self.has_times => Err(place.fault(
-                &self.columns.iter().join(","),
-                "the time is blank, but other rows have one; give the row its time, or remove it",
-            )),
+            Some(place) if self.has_times => Err(self.blank_at(place)),
             _ => Ok(self.has_times.then_some(times)),
         }
+    }
+
+    pub(in crate::read) fn blank_at(&self, place: Place) -> Invalid {
+        let cause = "the time is blank, but other rows have one; give the row its time, or remove it";
+        place.fault(&self.columns.iter().join(","), cause)
     }
 
     fn read_timestamps(&mut self, array: &ArrayRef, chunk: &Chunk, rules: &Rules) -> Result<Vec<i64>, Invalid> {

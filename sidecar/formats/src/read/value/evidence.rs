@@ -1,79 +1,197 @@
-//! Which type a new column has, by its first values.
+//! What a column's cells show about its type and its decimal mark.
 
-use arrow::array::StringArray;
-use runnel_model::{
-    ColumnType, invalid,
-    text::{self, Fault, double, grouped, is_grouped_number},
-    time,
+use arrow::datatypes::DECIMAL128_MAX_PRECISION;
+use runnel_model::{ColumnType, DecimalMark, text, time};
+
+use super::number::{self, Readings};
+use crate::read::{
+    Refusal, Rules,
+    chunk::{Cell, Example, Place, Quoting},
 };
 
-use super::chunk::Texts;
+#[derive(Default)]
+pub(in crate::read) struct ValueEvidence {
+    values: u64,
+    booleans: u64,
+    numbers: u64,
+    dates: u64,
+    /// With the dates.
+    times: u64,
+    /// The first value that is none of the above.
+    word: Option<Example>,
+    /// Whether some digits are surely text, by their quotes or a leading zero.
+    has_codes: bool,
+    /// Numbers like `555 123`, which are as likely to be telephone numbers.
+    spaced_numbers: u64,
+    marks: Marks,
+    digits: Digits,
+    has_bare_words: bool,
+    has_quoted_words: bool,
+}
 
-/// None if no cell has a value.
-pub(super) fn infer(
-    Texts { cells, has_quoted }: &Texts<StringArray>,
-) -> Result<Option<ColumnType>, Fault> {
-    let values: Vec<&str> = cells.iter().filter_map(text::value).collect();
-    let all = |test: &dyn Fn(&str) -> bool| values.iter().all(|text| test(text));
-    let is_plain = !has_quoted;
-    if values.is_empty() {
-        return Ok(None);
-    }
-    if is_plain && let Some(fault) = stray_among_numbers(cells) {
-        return Err(fault);
-    }
-    Ok(Some(
-        if is_plain && all(&|text| ["true", "false"].iter().any(|it| it.eq_ignore_ascii_case(text)))
-        {
-            ColumnType::Boolean
-        } else if is_plain && all(&|text| is_number(text) && double(text).is_ok()) {
-            ColumnType::Double
-        } else if is_plain && all(&|text| is_number(text) && text.parse::<i64>().is_ok()) {
-            ColumnType::Int64
-        } else if all(&|text| time::parse_date(text).is_ok()) {
-            ColumnType::Date
-        } else if all(&|text| time::parse_calendar(text).is_ok()) {
-            ColumnType::Timestamp
+/// The first number of each kind.
+#[derive(Default)]
+struct Marks {
+    only_point: Option<Example>,
+    only_comma: Option<Example>,
+    /// Like `1,234`.
+    open_comma: Option<Example>,
+    /// Like `1.234`.
+    has_open_point: bool,
+}
+
+#[derive(Default)]
+struct Digits {
+    is_beyond_double: bool,
+    is_beyond_int64: bool,
+    has_exponent: bool,
+    max_whole: usize,
+    max_fraction: usize,
+}
+
+impl ValueEvidence {
+    /// In Runnel's own output, `is_exact`, every value has one spelling and anything else is text.
+    pub(in crate::read) fn observe(&mut self, cell: Cell<'_>, place: Place, is_exact: bool, rules: &Rules) {
+        let is_text = cell.quoting == Quoting::Text || is_exact && cell.quoting == Quoting::Quoted;
+        let text = match rules.value(cell.text) {
+            _ if is_exact && is_text => cell.text,
+            Some(text) => text,
+            None => return,
+        };
+        self.values += 1;
+        let readings = Readings::of(text);
+        let is_number = readings.point.is_some() || readings.comma.is_some();
+        let is_boolean = ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text));
+        if cell.quoting == Quoting::Literal && is_number {
+            self.numbers += 1;
+            self.digits.observe(text, is_exact);
+        } else if is_number && (!is_text && !number::is_code(text) || number::is_quoted_non_finite(text)) {
+            self.observe_number(text, readings, place, is_exact);
+        } else if is_boolean && !is_text {
+            self.booleans += 1;
+        } else if let Some(is_date) = as_year_first_time(text, is_exact) {
+            self.times += 1;
+            self.dates += u64::from(is_date);
         } else {
-            ColumnType::String
-        },
-    ))
-}
-
-/// One mistyped reading would otherwise make a column text for good. A leading zero does show that
-/// the column holds codes.
-fn stray_among_numbers(cells: &StringArray) -> Option<Fault> {
-    let values = cells.iter().enumerate().filter_map(|(row, cell)| Some((row, text::value(cell)?)));
-    let (numbers, others): (Vec<_>, Vec<_>) = values.partition(|(_, text)| is_number(text));
-    let &(row, first) = others.first()?;
-    // Groups of digits and nothing else are as likely to be telephone numbers.
-    let are_amounts = !numbers.is_empty() || others.iter().any(|(_, text)| text.contains(','));
-    if are_amounts && others.iter().all(|(_, text)| is_grouped_number(text)) {
-        return Some((row, grouped(first)));
+            self.has_codes |= is_number || is_exact;
+            self.has_bare_words |= cell.quoting == Quoting::Bare;
+            self.has_quoted_words |= is_text;
+            Example::keep_first(&mut self.word, place, text);
+            if is_number {
+                self.marks.observe(text, &readings, place);
+            }
+        }
     }
-    let has_codes = others.iter().any(|(_, text)| text.parse::<f64>().is_ok());
-    (numbers.len() > others.len() && !has_codes).then(|| {
-        (row, invalid!("{first:?} is not a number, as most of the column is; mend it, or declare the column as string"))
-    })
+
+    fn observe_number(&mut self, text: &str, readings: Readings<'_>, place: Place, is_exact: bool) {
+        self.numbers += 1;
+        self.spaced_numbers += u64::from(text.contains(' ') && !text.contains(['.', ',']));
+        self.marks.observe(text, &readings, place);
+        self.digits.observe(&readings.point.or(readings.comma).unwrap_or_default(), is_exact);
+    }
+
+    pub(in crate::read) fn is_empty(&self) -> bool {
+        self.values == 0
+    }
+
+    /// Whether the writer quotes all text, so that an unquoted `null` or `NA` is not text.
+    pub(super) fn quotes_text(&self) -> bool {
+        self.has_quoted_words && !self.has_bare_words
+    }
+
+    /// The type of a new column.
+    pub(super) fn kind(&self, column: &str) -> Result<ColumnType, Refusal> {
+        let is_all = |count| count == self.values;
+        if let Some(word) = &self.word
+            && 2 * self.numbers > self.values
+            && !self.has_codes
+        {
+            // One mistyped reading would otherwise make the column text for good.
+            let cause = format_args!(
+                "is not a number, as most of the column is; if it stands for no value, give --null {:?}; or else mend it, or declare the column as string",
+                word.text
+            );
+            return Err(word.fault(column, cause).into());
+        }
+        Ok(match () {
+            () if is_all(self.booleans) => ColumnType::Boolean,
+            () if is_all(self.numbers) && !is_all(self.spaced_numbers) => self.digits.kind(),
+            () if is_all(self.dates) => ColumnType::Date,
+            () if is_all(self.times) => ColumnType::Timestamp,
+            () => ColumnType::String,
+        })
+    }
+
+    /// None if no number has had a mark so far. `shared` is the mark of the input's other columns.
+    pub(super) fn mark(&self, column: &str, shared: Option<DecimalMark>) -> Result<Option<DecimalMark>, Refusal> {
+        let Marks { only_point, only_comma, open_comma, has_open_point } = &self.marks;
+        match (only_point, only_comma, open_comma) {
+            (Some(point), Some(comma), _) => Err(Refusal::Fault(comma.fault(
+                column,
+                format_args!("has a comma where {:?} on {} has a point; write the column's numbers one way, or declare it as string", point.text, point.place),
+            ))),
+            (Some(_), None, _) => Ok(Some(DecimalMark::Point)),
+            (None, Some(_), _) => Ok(Some(DecimalMark::Comma)),
+            (None, None, Some(open)) if shared.is_none() => Err(Refusal::Doubt(open.fault(column, super::reader::OPEN_COMMA))),
+            (None, None, _) => Ok(shared.or(has_open_point.then_some(DecimalMark::Point))),
+        }
+    }
 }
 
-/// The first code in a column that its earlier values have made one of numbers.
-pub(super) fn late_code(cells: &StringArray) -> Option<Fault> {
-    let row = cells.iter().position(|cell| cell.is_some_and(is_code))?;
-    Some((
-        row,
-        invalid!(
-            "{:?} has a leading zero, which a number would lose, but the values before it have made this a column of numbers; declare it as string in a new stream",
-            cells.value(row)
-        ),
-    ))
+/// The decimal mark that some columns of numbers show and none contradicts.
+pub(in crate::read) fn shared_mark<'a>(columns: impl Iterator<Item = &'a ValueEvidence>) -> Option<DecimalMark> {
+    let (mut has_point, mut has_comma) = (false, false);
+    for column in columns.filter(|column| 2 * column.numbers > column.values) {
+        has_point |= column.marks.only_point.is_some();
+        has_comma |= column.marks.only_comma.is_some();
+    }
+    (has_point != has_comma).then_some(if has_point { DecimalMark::Point } else { DecimalMark::Comma })
 }
 
-/// Digits with a leading zero, like 007.
-fn is_code(text: &str) -> bool {
-    matches!(text.trim_start_matches(['-', '+']).as_bytes(), [b'0', b'0'..=b'9', ..])
+impl Marks {
+    fn observe(&mut self, text: &str, readings: &Readings<'_>, place: Place) {
+        match (&readings.point, &readings.comma) {
+            (Some(point), Some(comma)) if point == comma => {}
+            (Some(_), Some(_)) if text.contains(',') => Example::keep_first(&mut self.open_comma, place, text),
+            (Some(_), Some(_)) => self.has_open_point = true,
+            (Some(_), None) => Example::keep_first(&mut self.only_point, place, text),
+            (None, _) => Example::keep_first(&mut self.only_comma, place, text),
+        }
+    }
 }
 
-fn is_number(text: &str) -> bool {
-    !is_code(text) && text.parse::<f64>().is_ok()
+impl Digits {
+    fn observe(&mut self, text: &str, is_exact: bool) {
+        self.is_beyond_double |= text::double(text).is_err() || is_exact && !number::survives_a_double(text);
+        self.is_beyond_int64 |= text.parse::<i64>().is_err();
+        if is_exact {
+            let unsigned = text.trim_start_matches('-');
+            let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+            self.has_exponent |= text.contains(char::is_alphabetic);
+            self.max_whole = self.max_whole.max(whole.trim_start_matches('0').len());
+            self.max_fraction = self.max_fraction.max(fraction.len());
+        }
+    }
+
+    /// A double if that loses nothing, because a sensor that sends 0 now sends 0.5 later.
+    fn kind(&self) -> ColumnType {
+        let length = self.max_whole + self.max_fraction;
+        let is_decimal = !self.has_exponent && (1..=usize::from(DECIMAL128_MAX_PRECISION)).contains(&length);
+        match (self.is_beyond_double, self.is_beyond_int64) {
+            (false, _) => ColumnType::Double,
+            (true, false) => ColumnType::Int64,
+            _ if is_decimal => ColumnType::Decimal { precision: DECIMAL128_MAX_PRECISION, scale: self.max_fraction as u8 },
+            _ => ColumnType::String,
+        }
+    }
+}
+
+/// Whether it is a date alone. None unless it is a time like `2024-05-01`, which nothing else looks like.
+fn as_year_first_time(text: &str, is_exact: bool) -> Option<bool> {
+    let [b'0'..=b'9', _, _, b'0'..=b'9', b'-' | b'/' | b'.', b'0'..=b'9', _, _, ..] = text.as_bytes() else { return None };
+    match (time::parse_date(text), time::parse_calendar(text)) {
+        (Ok(date), _) => (!is_exact || date.to_string() == text).then_some(true),
+        (_, Ok(nanos)) => (!is_exact || time::format(nanos).to_string() == text).then_some(false),
+        _ => None,
+    }
 }
