@@ -1,13 +1,14 @@
-//! Values out of JSON documents, by a dotted path in which a number also picks from an array.
+//! Typed values out of JSON documents.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, Float64Array, Int64Array, StringArray};
 use runnel_model::{ColumnType, Invalid, invalid, limits, text::integer};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
-use super::{Call, Checked};
+use super::{
+    Call, Checked,
+    json_path::{JsonPath, parse},
+};
 
 pub(super) fn int(call: &Call<'_>) -> Checked {
     scalar::<Int64Array, _>(call, ColumnType::Int64, |text| integer(text, ColumnType::Int64).ok())
@@ -58,38 +59,20 @@ fn extract<A, T>(
 where
     A: Array + FromIterator<Option<T>> + 'static,
 {
-    let path = call.quoted(0, "a path like \"a.b\"")?.split_terminator('.');
-    let path: Vec<String> = path.map(str::to_owned).collect();
-    if path.len() > limits::NESTING {
+    let path = JsonPath::new(call.quoted(0, "a path like \"a.b\"")?);
+    if path.depth() > limits::NESTING {
         return Err(
             call.fault(0, format_args!("this is nested past the limit of {}", limits::NESTING))
         );
     }
     Ok(call.text_or_blob(1)?.cast(ColumnType::Blob).map(kind, move |documents| {
         let value =
-            |document: Option<&[u8]>| match document.map(|it| find(it, &path)).transpose()? {
+            |document: Option<&[u8]>| match document.map(|json| path.find(json)).transpose()? {
                 Some(Some(json)) => read(json.get()),
                 _ => Ok(None),
             };
         Ok(Arc::new(documents.as_binary::<i32>().iter().map(value).collect::<Result<A, _>>()?))
     }))
-}
-
-fn find<'a>(document: &'a [u8], path: &[String]) -> Result<Option<&'a RawValue>, Invalid> {
-    let mut value: &RawValue = parse(document)?;
-    for step in path {
-        let inner = match value.get().as_bytes() {
-            json @ [b'{', ..] => parse::<HashMap<String, &RawValue>>(json)?.remove(step),
-            json @ [b'[', ..] => {
-                let items: Vec<&RawValue> = parse(json)?;
-                step.parse().ok().and_then(|index: usize| items.get(index).copied())
-            }
-            _ => None,
-        };
-        let Some(inner) = inner else { return Ok(None) };
-        value = inner;
-    }
-    Ok(Some(value))
 }
 
 /// A string's characters, or any other value's JSON text.
@@ -99,9 +82,4 @@ fn unquoted(json: &str) -> Result<Option<String>, Invalid> {
     } else {
         Ok(Some(json.to_owned()))
     }
-}
-
-fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Invalid> {
-    serde_json::from_slice(json)
-        .map_err(|cause| invalid!("the document is not valid JSON: {cause}"))
 }

@@ -4,6 +4,7 @@ mod calendar;
 mod conditional;
 mod convert;
 mod json;
+mod json_path;
 mod kafka;
 mod number;
 mod text;
