@@ -95,9 +95,9 @@ impl Message {
         let body = match body
             .ok_or_else(|| invalid!("topic {topic:?} has a format that this client cannot read"))?
         {
-            proto::message::Body::Rows(rows) => Body::Rows(ipc::decode(rows)?),
+            proto::message::Body::Rows(rows) => Body::Rows(ipc::decode_stored(rows)?),
             proto::message::Body::Lz4Rows(rows) => {
-                Body::Rows(ipc::decode(ipc::decompress(&rows)?)?)
+                Body::Rows(ipc::decode_stored(ipc::decompress(&rows)?)?)
             }
             proto::message::Body::Tsfile(file) => Body::TsFile(file),
         };

@@ -1,14 +1,18 @@
 //! Rows as bytes: an Arrow IPC stream, the same on the wire and on disk, where it may be compressed.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    fmt::Display,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use arrow::{
     array::{ArrayRef, RecordBatch},
     buffer::Buffer,
     error::ArrowError,
     ipc::{
-        MetadataVersion,
+        Message, MetadataVersion,
         reader::StreamDecoder,
+        root_as_message,
         writer::{IpcWriteOptions, StreamWriter},
     },
 };
@@ -18,6 +22,8 @@ use crate::{Invalid, invalid};
 
 /// The least that the format allows. The default of 64 bloats small batches.
 const ALIGNMENT_BYTES: usize = 8;
+/// Stands before each message's length, except in streams from before Arrow 0.15.
+const CONTINUATION: [u8; 4] = [0xff; 4];
 
 pub fn encode(batch: &RecordBatch) -> Result<Bytes, Invalid> {
     let options = IpcWriteOptions::try_new(ALIGNMENT_BYTES, false, MetadataVersion::V5)?;
@@ -28,15 +34,96 @@ pub fn encode(batch: &RecordBatch) -> Result<Bytes, Invalid> {
     Ok(writer.into_inner()?.into())
 }
 
-/// Reads a stream of exactly one batch, sharing its buffers where they are aligned.
+/// Reads a caller's stream of exactly one batch, sharing its buffers where they are aligned.
+///
+/// Refuses Arrow's own compression before it reads any buffer: a few bytes could inflate without bound.
 pub fn decode(bytes: Bytes) -> Result<RecordBatch, Invalid> {
+    let (_, mut unchecked) = split_header(&bytes)?.ok_or_else(|| malformed("it is empty"))?;
+    let mut decoder = StreamDecoder::new();
+    // The schema is the largest header, so only the decoder parses it. If the decoder needs no more
+    // than the header, there is no body, and the next message begins where the checks below do.
+    let schema_bytes = bytes.len() - unchecked.len();
+    guarded(|| decoder.decode(&mut Buffer::from(bytes.slice(..schema_bytes))))?;
+    if decoder.schema().is_none() {
+        return Err(malformed("it must begin with a schema"));
+    }
+    while let Some((header, rest)) = split_header(unchecked)? {
+        let message = parse_header(header)?;
+        refuse_compression(&message)?;
+        unchecked = after_body(&message, rest)?;
+    }
+    only_batch(decoder, bytes.slice(schema_bytes..))
+}
+
+/// Like [`decode`], for rows that a node has stored, and so has checked already.
+///
+/// Release 0.1.0 stored batches that name a codec, if none of their buffers was in fact compressed.
+pub fn decode_stored(bytes: Bytes) -> Result<RecordBatch, Invalid> {
+    only_batch(StreamDecoder::new(), bytes)
+}
+
+fn only_batch(mut decoder: StreamDecoder, bytes: Bytes) -> Result<RecordBatch, Invalid> {
+    let mut buffer = Buffer::from(bytes);
     guarded(|| {
-        let (mut decoder, mut buffer) = (StreamDecoder::new(), Buffer::from(bytes));
         match (decoder.decode(&mut buffer)?, decoder.decode(&mut buffer)?, decoder.finish()?) {
             (Some(batch), None, ()) => Ok(batch),
             _ => Err(ArrowError::IpcError("the stream must hold exactly one batch".into())),
         }
     })
+}
+
+/// Refuses the header of a record batch or a dictionary whose buffers are compressed.
+///
+/// A header that comes apart from its body, as in Flight, also needs [`check_body_length`].
+pub fn check_uncompressed(header: &[u8]) -> Result<(), Invalid> {
+    refuse_compression(&parse_header(header)?)
+}
+
+/// Refuses a body with more than padding past the length that its header gives. A decoder would
+/// take the excess for further messages, whose headers nobody has checked.
+pub fn check_body_length(header: &[u8], body: &[u8]) -> Result<(), Invalid> {
+    match after_body(&parse_header(header)?, body)?.iter().all(|byte| *byte == 0) {
+        true => Ok(()),
+        false => Err(malformed("a message's body is longer than its header says")),
+    }
+}
+
+fn refuse_compression(message: &Message<'_>) -> Result<(), Invalid> {
+    let batch =
+        message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+    match batch.and_then(|batch| batch.compression()) {
+        Some(_) => Err(invalid!(
+            "the rows are compressed Arrow IPC; turn off the writer's compression, and send them uncompressed"
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The next message's header, and all that follows it. None at the end of the stream.
+fn split_header(stream: &[u8]) -> Result<Option<(&[u8], &[u8])>, Invalid> {
+    let stream = stream.strip_prefix(&CONTINUATION).unwrap_or(stream);
+    let Some((length, rest)) = stream.split_first_chunk() else { return Ok(None) };
+    match u32::from_le_bytes(*length) as usize {
+        0 => Ok(None),
+        length => rest
+            .split_at_checked(length)
+            .map(Some)
+            .ok_or_else(|| malformed("a message's header is cut short")),
+    }
+}
+
+fn parse_header(header: &[u8]) -> Result<Message<'_>, Invalid> {
+    root_as_message(header).map_err(|_| malformed("a message's header cannot be read"))
+}
+
+/// What is left of `bytes`, which begin with the message's body.
+fn after_body<'a>(message: &Message<'_>, bytes: &'a [u8]) -> Result<&'a [u8], Invalid> {
+    let rest = usize::try_from(message.bodyLength()).ok().and_then(|length| bytes.get(length..));
+    rest.ok_or_else(|| malformed("a message's body is cut short"))
+}
+
+fn malformed(cause: impl Display) -> Invalid {
+    invalid!("the rows are not valid Arrow IPC: {cause}")
 }
 
 /// One LZ4 block, after the stream's length in four bytes. None if that would save less than an eighth.
@@ -55,8 +142,8 @@ pub fn decompress(block: &[u8]) -> Result<Bytes, Invalid> {
 /// Runs an Arrow decoder on a user's bytes. Some malformed messages make Arrow panic.
 pub fn guarded<T>(decode: impl FnOnce() -> Result<T, ArrowError>) -> Result<T, Invalid> {
     match catch_unwind(AssertUnwindSafe(decode)) {
-        Ok(result) => result.map_err(|cause| invalid!("the rows are not valid Arrow IPC: {cause}")),
-        Err(_) => Err(invalid!("the rows are not valid Arrow IPC: a buffer is out of bounds")),
+        Ok(result) => result.map_err(malformed),
+        Err(_) => Err(malformed("a buffer is out of bounds")),
     }
 }
 
@@ -71,7 +158,12 @@ pub fn column_bytes(column: &ArrayRef) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::record_batch;
+    use std::sync::Arc;
+
+    use arrow::{
+        array::{Int32DictionaryArray, record_batch},
+        ipc::CompressionType,
+    };
     use proptest::prelude::*;
 
     use super::*;
@@ -85,6 +177,79 @@ mod tests {
         for batch in [sample(), sample().slice(1, 1), sample().slice(0, 0)] {
             assert_eq!(decode(encode(&batch).unwrap()), Ok(batch));
         }
+    }
+
+    fn with_dictionary() -> RecordBatch {
+        let sites: ArrayRef =
+            Arc::new(["north", "north"].into_iter().collect::<Int32DictionaryArray>());
+        RecordBatch::try_from_iter([("site", sites)]).unwrap()
+    }
+
+    fn written(batch: &RecordBatch, options: IpcWriteOptions) -> Bytes {
+        let mut writer =
+            StreamWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
+        writer.write(batch).unwrap();
+        writer.into_inner().unwrap().into()
+    }
+
+    fn compressed(batch: &RecordBatch, codec: CompressionType) -> Bytes {
+        written(batch, IpcWriteOptions::default().try_with_compression(Some(codec)).unwrap())
+    }
+
+    fn messages(mut stream: &[u8]) -> Vec<&[u8]> {
+        let mut messages = Vec::new();
+        while let Some((header, rest)) = split_header(stream).unwrap() {
+            let rest = after_body(&parse_header(header).unwrap(), rest).unwrap();
+            messages.push(&stream[..stream.len() - rest.len()]);
+            stream = rest;
+        }
+        messages
+    }
+
+    #[test]
+    fn dictionaries_the_old_framing_and_a_stream_with_no_end_mark_are_read() {
+        let batch = with_dictionary();
+        let old_framing = IpcWriteOptions::try_new(8, true, MetadataVersion::V4).unwrap();
+        let whole = encode(&batch).unwrap();
+        let unended = messages(&whole).concat().into();
+        for stream in [whole, unended, written(&batch, old_framing)] {
+            assert_eq!(decode(stream).unwrap(), batch);
+        }
+    }
+
+    #[test]
+    fn a_compressed_message_is_refused_wherever_it_stands() {
+        let plain = encode(&with_dictionary()).unwrap();
+        let [schema, dictionary, rows] = messages(&plain)[..] else { panic!("not three messages") };
+        for codec in [CompressionType::LZ4_FRAME, CompressionType::ZSTD] {
+            let packed = compressed(&with_dictionary(), codec);
+            let [_, packed_dictionary, packed_rows] = messages(&packed)[..] else {
+                panic!("not three messages")
+            };
+            for stream in [
+                [schema, packed_dictionary, rows].concat(),
+                [schema, dictionary, packed_rows].concat(),
+                [schema, dictionary, rows, packed_rows].concat(),
+            ] {
+                let message = decode(stream.into()).unwrap_err().0;
+                assert!(message.contains("send them uncompressed"), "{message}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_stored_batch_that_names_a_codec_is_still_read() {
+        assert_eq!(decode_stored(compressed(&sample(), CompressionType::LZ4_FRAME)), Ok(sample()));
+    }
+
+    #[test]
+    fn only_padding_may_follow_a_body() {
+        let stream = encode(&sample()).unwrap();
+        let (header, body) = split_header(messages(&stream)[1]).unwrap().unwrap();
+        assert_eq!(check_body_length(header, body), Ok(()));
+        assert_eq!(check_body_length(header, &[body, &[0; 7]].concat()), Ok(()));
+        assert!(check_body_length(header, &[body, &CONTINUATION].concat()).is_err());
+        assert!(check_body_length(header, &body[1..]).is_err());
     }
 
     #[test]

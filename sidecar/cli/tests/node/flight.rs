@@ -12,14 +12,14 @@ async fn connect(node: &TestNode) -> FlightClient {
     FlightClient::new(Endpoint::from_shared(node.address.clone()).unwrap().connect().await.unwrap())
 }
 
-async fn frames(path: &[&str], batches: Vec<RecordBatch>) -> Vec<FlightData> {
+pub(crate) async fn frames(path: &[&str], batches: Vec<RecordBatch>) -> Vec<FlightData> {
     let descriptor = FlightDescriptor::new_path(path.iter().map(ToString::to_string).collect());
     let encoder = FlightDataEncoderBuilder::new().with_flight_descriptor(Some(descriptor));
     encoder.build(stream::iter(batches.into_iter().map(Ok))).try_collect().await.unwrap()
 }
 
 /// The number of replies.
-async fn put(node: &TestNode, frames: Vec<FlightData>) -> Result<usize, FlightError> {
+pub(crate) async fn put(node: &TestNode, frames: Vec<FlightData>) -> Result<usize, FlightError> {
     let replies = connect(node).await.do_put(stream::iter(frames.into_iter().map(Ok))).await?;
     Ok(replies.try_collect::<Vec<_>>().await?.len())
 }

@@ -12,7 +12,7 @@ use tonic::{Request, transport::Endpoint};
 
 use crate::{secured::*, support::*};
 
-fn forwarder(cluster: &TestNode, flags: &[&str]) -> TestNode {
+pub(crate) fn forwarder(cluster: &TestNode, flags: &[&str]) -> TestNode {
     TestNode::start_with(
         ["--forward-to", &cluster.address].iter().chain(flags).map(ToString::to_string).collect(),
     )

@@ -173,6 +173,7 @@ impl Upload {
         if header.is_empty() {
             return Ok(None);
         }
+        ipc::check_uncompressed(&header).and(ipc::check_body_length(&header, &body))?;
         self.count_dictionary(&header, body.len())?;
         let length = Bytes::from_iter((header.len() as u32).to_le_bytes());
         let decoder = &mut self.decoder;

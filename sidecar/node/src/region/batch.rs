@@ -79,7 +79,7 @@ impl Batch {
     }
 
     pub(crate) fn decode(&self, payload: Bytes) -> Result<Rows> {
-        let batch = ipc::decode(self.unpack(payload)?).map_err(damaged)?;
+        let batch = ipc::decode_stored(self.unpack(payload)?).map_err(damaged)?;
         Ok(Rows { batch, offsets: Some(self.offsets()) })
     }
 
