@@ -7,8 +7,10 @@ use std::{
 
 use crate::{Error, Result};
 
-/// The layout of the data folders that this version writes.
-pub const FORMAT_VERSION: u32 = 1;
+/// The layout of the data folders that this version writes. It also reads every earlier one.
+///
+/// Format 2 adds a stream's input settings, to the catalog and to what a forwarder knows.
+pub const FORMAT_VERSION: u32 = 2;
 
 const FORMAT: &str = "format";
 const IDENTITY: &str = "identity";
@@ -34,12 +36,14 @@ impl Folder {
         })?;
 
         let folder = Self { path: path.into(), lock, damage: OnceLock::new() };
-        match folder.read(FORMAT)? {
-            Some(stamp) => folder.check(&stamp)?,
+        match folder.read(FORMAT)?.map(|stamp| folder.readable_format(&stamp)).transpose()? {
+            Some(FORMAT_VERSION) => {}
             None if folder.has_data()? => {
                 return Err(Error::Damaged(format!("{path:?} holds data but no format file")));
             }
-            None => folder.replace(FORMAT, &format!("{FORMAT_VERSION}\n"))?,
+            // Before any record is written, so that an older version refuses the folder, and
+            // does not take it for damaged.
+            Some(_) | None => folder.replace(FORMAT, &format!("{FORMAT_VERSION}\n"))?,
         }
         Ok(Arc::new(folder))
     }
@@ -116,9 +120,9 @@ impl Folder {
         self.path.join(HIGH_WATER)
     }
 
-    fn check(&self, stamp: &str) -> Result<()> {
+    fn readable_format(&self, stamp: &str) -> Result<u32> {
         match stamp.trim().parse() {
-            Ok(FORMAT_VERSION) => Ok(()),
+            Ok(found @ 1..=FORMAT_VERSION) => Ok(found),
             Ok(found) if found > FORMAT_VERSION => {
                 Err(Error::NewerFormat { folder: self.path.clone(), found })
             }

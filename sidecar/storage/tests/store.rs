@@ -184,9 +184,23 @@ fn a_folder_in_use_is_refused() {
 #[test]
 fn a_newer_format_is_refused_and_left_alone() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("format"), "2\n").unwrap();
-    assert!(matches!(open(folder.path()), Err(Error::NewerFormat { found: 2, .. })));
+    fs::write(folder.path().join("format"), "3\n").unwrap();
+    assert!(matches!(open(folder.path()), Err(Error::NewerFormat { found: 3, .. })));
     assert!(!folder.path().join("fjall").exists());
+    assert_eq!(fs::read_to_string(folder.path().join("format")).unwrap(), "3\n");
+}
+
+#[test]
+fn an_older_format_opens_and_is_stamped_anew() {
+    let folder = tempfile::tempdir().unwrap();
+    let stamp = folder.path().join("format");
+    drop(open(folder.path()).unwrap());
+    fs::write(&stamp, "1\n").unwrap();
+    drop(open(folder.path()).unwrap());
+    assert_eq!(fs::read_to_string(&stamp).unwrap(), "2\n");
+
+    fs::write(&stamp, "0\n").unwrap();
+    assert!(matches!(open(folder.path()), Err(Error::Damaged(_))));
 }
 
 #[test]

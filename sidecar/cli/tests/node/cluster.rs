@@ -13,7 +13,7 @@ use itertools::Itertools;
 use crate::support::*;
 
 /// Empty nodes that know of each other.
-fn strangers<const N: usize>() -> [TestNode; N] {
+pub(crate) fn strangers<const N: usize>() -> [TestNode; N] {
     let peers = [(); N].map(|()| peer_address());
     std::array::from_fn(|ordinal| TestNode::start_with(flags(&peers, ordinal)))
 }
@@ -280,7 +280,7 @@ async fn a_bad_backup_leaves_the_node_empty_for_a_good_one() {
     let restore = |node: &TestNode, bytes: &[u8]| node.run(&["restore", "-"], bytes);
     restore(&copy, b"time,n\n1,2\n").fails_with("this is not a backup");
     restore(&copy, &backup[..backup.len() - 1]).fails_with("the backup is cut short");
-    restore(&copy, b"runnel backup, format 2\n").fails_with("has format 2");
+    restore(&copy, b"runnel backup, format 3\n").fails_with("has format 3");
     restore(&original, &backup).fails_with("in a cluster already");
     restore(&copy, &backup).rows();
     assert_eq!(copy.stored(), (0..100).collect_vec());

@@ -34,8 +34,8 @@ fn serve_refuses_a_folder_that_it_must_not_open() {
 
     node.terminate();
     serve(node.folder(), &["--regions", "3"]).fails_with("made with 8 regions");
-    fs::write(node.folder().join("format"), "2").unwrap();
-    serve(node.folder(), &[]).fails_with("has format 2, and this version reads up to format 1");
+    fs::write(node.folder().join("format"), "3").unwrap();
+    serve(node.folder(), &[]).fails_with("has format 3, and this version reads up to format 2");
     serve(node.folder(), &["--listen", "0.0.0.0:0"]).fails_with("pass --insecure");
 }
 

@@ -81,13 +81,13 @@ impl BackupReader {
                 Invalid,
                 "this is not a backup; if it is a compressed one, unpack it first"
             )),
-            Some(FORMAT_VERSION) => match self.part().await? {
+            Some(1..=FORMAT_VERSION) => match self.part().await? {
                 Part::Header(header) => Ok(header),
                 _ => Err(damaged()),
             },
             Some(other) => Err(error!(
                 Invalid,
-                "the backup has format {other}, and this version reads format {FORMAT_VERSION}"
+                "the backup has format {other}, and this version reads formats 1 to {FORMAT_VERSION}"
             )),
         }
     }
@@ -143,6 +143,23 @@ mod tests {
             }
             Ok(pages)
         })
+    }
+
+    #[test]
+    fn every_format_up_to_this_one_is_read() {
+        let in_format = |version: u32| {
+            let mut writer = BackupWriter::default();
+            let header = Header { cluster: Cluster::default(), applied_ends: BTreeMap::new() };
+            let start = writer.part(&format!("{TITLE}{version}\n"), &Part::Header(header));
+            pages_in([start.unwrap(), writer.end().unwrap()].concat())
+        };
+        for version in 1..=FORMAT_VERSION {
+            assert_eq!(in_format(version).unwrap(), 0);
+        }
+        for version in [0, FORMAT_VERSION + 1] {
+            let message = in_format(version).unwrap_err().message;
+            assert!(message.contains(&format!("has format {version}")), "{message}");
+        }
     }
 
     #[test]
