@@ -1,4 +1,5 @@
 use kube::{CustomResource, KubeSchema};
+use runnel_model::limits;
 use runnel_proto::{self as proto, declare_request::Declaration, resource_status::Figures};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -59,6 +60,11 @@ pub struct StreamSpec {
     /// How the rows' event times close the windows and joins that read this stream.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watermark: Option<Watermark>,
+    /// How files and HTTP bodies that are written to this stream are read. A write's own flags or
+    /// parameters override these, and what neither sets is found from the input. An edit applies to
+    /// later writes only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<Input>,
     /// Whether the rows are kept (Retain) or deleted (Delete) when this resource is deleted.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -80,6 +86,51 @@ pub struct Watermark {
     /// Once all partitions are idle, the watermark moves on with the wall clock, and so closes the last window.
     #[serde(default)]
     pub advance_when_idle: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Input {
+    /// The column that holds each row's time, or several to join, like "date,clock". With "none", rows
+    /// get the time of their arrival.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_column: Option<String>,
+    /// How the times are written: s, ms, us or ns for a number since 1970, or a strftime pattern like
+    /// "%d/%m/%Y %H:%M".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_format: Option<String>,
+    /// The zone of times that state no offset, like Europe/Berlin or "+02:00".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+    /// Values that stand for null, like "n/a" or "-999". Put numbers in quotes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = limits::NULL_WORDS))]
+    pub null_words: Vec<String>,
+    /// The mark before a number's fraction: "." or ",".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^[.,]$"))]
+    pub decimal: Option<String>,
+    /// The dotted path of the array that holds the rows of a JSON document, like data.readings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<String>,
+    /// Columns to leave out, each by its name or its dotted path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = limits::COLUMNS))]
+    pub drop: Vec<String>,
+}
+
+impl From<Input> for proto::InputSettings {
+    fn from(input: Input) -> Self {
+        Self {
+            time_column: input.time_column.unwrap_or_default(),
+            time_format: input.time_format.unwrap_or_default(),
+            time_zone: input.time_zone.unwrap_or_default(),
+            null_words: input.null_words,
+            decimal: input.decimal.unwrap_or_default(),
+            records: input.records.unwrap_or_default(),
+            drop: input.drop,
+        }
+    }
 }
 
 pub(crate) fn default_database() -> String {
@@ -141,7 +192,7 @@ impl Attached for Stream {
     }
 
     fn declaration(&self) -> Declaration {
-        let StreamSpec { database, table, partitions, columns, allow_new_columns, .. } =
+        let StreamSpec { database, table, partitions, columns, allow_new_columns, input, .. } =
             self.spec.clone();
         let Retention { bytes: retention_bytes, ms: retention_ms } =
             self.spec.retention.unwrap_or_default();
@@ -158,6 +209,7 @@ impl Attached for Stream {
             watermark_lateness: watermark.lateness.unwrap_or_default(),
             watermark_idle_timeout: watermark.idle_timeout.unwrap_or_default(),
             watermark_advance_when_idle: watermark.advance_when_idle,
+            input: input.map(Into::into),
         })
     }
 

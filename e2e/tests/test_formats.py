@@ -1,7 +1,7 @@
 """Every release must open what every earlier one has stored.
 
 `formats/N.tar.xz` has a node's folder, a forwarder's folder and a backup in format N. None may ever be made again
-once it is released. For a new format: RUNNEL_NEW_FORMAT=formats/2.tar.xz e2e/run tests/test_formats.py
+once it is released. For a new format: RUNNEL_NEW_FORMAT=formats/3.tar.xz e2e/run tests/test_formats.py
 """
 
 import base64
@@ -10,6 +10,7 @@ import json
 import os
 import tarfile
 
+import grpc
 import pytest
 
 from harness.commands import ROOT, Runnel, await_value, failure, first_line, free_addresses, running, serving
@@ -18,6 +19,7 @@ from harness.kafka import Confluent
 from harness.nodes import declare_stream, listening
 
 FORMATS = ROOT / "e2e/formats"
+VERSIONS = [1, 2]
 RESOURCES = str(FORMATS / "resources.yaml")
 EVERY_TYPE = {
     "boolean": True,
@@ -33,6 +35,20 @@ EVERY_TYPE = {
 }
 TYPED_ROW = {f"a {kind}": value for kind, value in EVERY_TYPE.items()}
 NOISE = base64.b64encode(hashlib.shake_128().digest(9_000)).decode()
+# Since format 2. Between them, they have each variant that a setting is stored as, but for the other units.
+INPUTS = {
+    "logger": {
+        "timeColumn": "date,clock",
+        "timeFormat": "%d.%m.%Y %H:%M",
+        "timeZone": "Europe/Berlin",
+        "nullWords": ["-999"],
+        "decimal": ",",
+        "records": "data.rows",
+        "drop": ["rssi"],
+    },
+    "meter": {"timeFormat": "us", "decimal": "."},
+    "untimed": {"timeColumn": "none"},
+}
 
 
 def as_reader(node):
@@ -47,6 +63,19 @@ def stored(runnel, name):
     return sorted(row["n"] for row in runnel("sql", f"(scan all from {name})"))
 
 
+def check_inputs(address):
+    """Protobuf puts a short string's length before it, so that its messages need no generated code here."""
+
+    def field(text):
+        return bytes([len(text)]) + text.encode()
+
+    with grpc.insecure_channel(address.removeprefix("http://")) as channel:
+        for name, settings in INPUTS.items():
+            described = channel.unary_unary("/runnel.v1.Streams/Describe")(b"\x0a" + field(name))
+            for value in settings.values():
+                assert field(value[0] if isinstance(value, list) else value) in described
+
+
 def post_once(node):
     assert post(f"{node.http}/v1/write/default/once", "n\n1\n", "text/csv", "-HIdempotency-Key: k").status == 200
 
@@ -56,6 +85,8 @@ def fill(folder):
         node.runnel("apply", "-f", RESOURCES)
         columns = [{"name": f"a {kind}", "type": kind} for kind in EVERY_TYPE]
         declare_stream(node.runnel, "types", f"columns: {columns}")
+        for name, settings in INPUTS.items():
+            declare_stream(node.runnel, name, f"input: {settings}")
         node.runnel("sql", "types_kept := types -> (store table by `a int32`)")
         node.runnel("write", "types", stdin=json.dumps(TYPED_ROW))
         node.runnel("write", "readings", stdin="sensor,n\na,1\na,2\nb,3\n")
@@ -80,6 +111,7 @@ def fill(folder):
         post_once(node)
 
         with serving(folder / "forwarder", "--forward-to", f"http://{node.grpc}") as (address, _):
+            check_inputs(address)
             Runnel.at(address)("write", "once", stdin="n\n2\n")
             await_value(lambda: stored(node.runnel, "once"), [1, 2])
             Runnel.at(address)("bench", "--stream=events", "--rows=1")
@@ -99,9 +131,11 @@ def lost_rows(runnel):
     return sum(it["LostRows"] for it in runnel("sql", "SHOW SUBSCRIPTIONS DETAILS"))
 
 
-def check(node):
+def check(node, version):
     """Each kind of state shows in what the node does next."""
     runnel = node.runnel
+    if version >= 2:
+        check_inputs(node.grpc)
     for name in ["types", "types_kept"]:
         assert runnel("sql", f"(scan all from {name})")[0].items() >= TYPED_ROW.items()
     assert (stored(runnel, "brief"), lost_rows(runnel)) == ([3], 2)
@@ -126,26 +160,37 @@ def check(node):
     assert consumed(runnel, "thinned", "sampling") == [7]
 
 
+def format_of(folder):
+    return int((folder / "format").read_text())
+
+
 def check_all(folder):
+    version = format_of(folder / "node")
+    if version >= 2:
+        [nobody] = free_addresses(1)
+        with serving(folder / "forwarder", "--forward-to", f"http://{nobody}") as (address, _):
+            check_inputs(address)
+
     with listening(folder / "node") as node:
         assert failure(as_reader(node), "sql", "(scan all from readings)") == ""
         assert "SELECT" in failure(as_reader(node), "sql", "(scan all from ticks)")
-        check(node)
+        check(node, version)
         with serving(folder / "forwarder", "--forward-to", f"http://{node.grpc}") as (address, _):
             assert len(Runnel.at(address)("buffer", "list")) == 1
             await_value(lambda: stored(node.runnel, "once"), [1, 2, 3])
+    assert format_of(folder / "node") == format_of(folder / "forwarder") == VERSIONS[-1]
 
     [peers] = free_addresses(1)
     with listening(folder / "restored", "--join", peers, "--peer-listen", peers) as node:
         node.runnel("restore", str(folder / "backup"))
-        check(node)
+        check(node, version)
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", VERSIONS)
 def test_what_a_release_stored_opens_whole(version, tmp_path):
     with tarfile.open(FORMATS / f"{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    assert (tmp_path / "node/format").read_text() == f"{version}\n"
+    assert format_of(tmp_path / "node") == version
     check_all(tmp_path)
 
 
@@ -155,5 +200,5 @@ def test_what_this_version_stores_passes_the_same_checks(tmp_path):
         with tarfile.open(name, "x:xz") as archive:
             for path in sorted(tmp_path.iterdir()):
                 archive.add(path, path.name)
-    assert (FORMATS / f"{int((tmp_path / 'node/format').read_text())}.tar.xz").exists()
+    assert (FORMATS / f"{format_of(tmp_path / 'node')}.tar.xz").exists()
     check_all(tmp_path)

@@ -7,7 +7,7 @@ use std::{
 
 use arrow::array::RecordBatch;
 use futures::{Stream, StreamExt, TryStreamExt};
-use runnel_model::{Column, Schema, ipc, time::Precision};
+use runnel_model::{Column, InputSettings, Schema, ipc, time::Precision};
 use runnel_proto::{
     DeclareRequest, DescribeRequest, ExecuteRequest, Owner, ReleaseRequest, ResourceStatus,
     consumers_client::ConsumersClient, declare_request::Declaration,
@@ -42,6 +42,8 @@ pub struct Description {
     pub refuses_new_columns: bool,
     /// Whether a forwarder has answered, and so the stream may have more columns.
     pub may_be_outdated: bool,
+    /// The Stream's `spec.input`: defaults for a writer that reads files. Empty if it has none.
+    pub input: InputSettings,
 }
 
 /// Some rows of a statement's result.
@@ -108,6 +110,7 @@ impl Client {
             precision: described.timestamp_precision.parse()?,
             refuses_new_columns: described.refuses_new_columns,
             may_be_outdated: described.may_be_outdated,
+            input: described.input.unwrap_or_default().try_into()?,
         })
     }
 

@@ -1,6 +1,7 @@
 //! The gRPC contract, `runnel.v1`, generated from the `.proto` files beside this crate.
 
 mod codec;
+mod input;
 
 use std::{error::Error, fmt};
 

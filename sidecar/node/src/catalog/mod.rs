@@ -38,6 +38,7 @@ use runnel_consensus::{Applying, Machine, Verdict};
 use runnel_model::Id;
 use runnel_storage::Records;
 use serde::{Deserialize, Serialize};
+pub(crate) use streams::StreamSettings;
 pub(crate) use tasks::Task;
 pub(crate) use topology::{GroupId, Member, NodeId, Seat, Topology};
 use uuid::Uuid;

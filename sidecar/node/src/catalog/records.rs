@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use runnel_language::{Layout, StreamKind};
 use runnel_model::{
-    Grant, Id, Label, Name, PartitionId, Position, Retention, StreamName, TopicSettings,
-    WatermarkRules, time::Precision,
+    Grant, Id, InputSettings, Label, Name, PartitionId, Position, Retention, StreamName,
+    TopicSettings, WatermarkRules, time::Precision,
 };
 use runnel_storage::RetentionClass;
 use serde::{Deserialize, Serialize};
@@ -51,6 +51,10 @@ pub(crate) struct Stream {
     pub(crate) watermark: WatermarkRules,
     /// Whether it is a `topic` or `kafka out`, which Kafka clients may read.
     pub(crate) serves_kafka: bool,
+    /// Left out while empty, so that a node of format 1 can read the record during an upgrade.
+    /// Fields go by position: one that is added after this must make it always written.
+    #[serde(default, skip_serializing_if = "InputSettings::is_empty")]
+    pub(crate) input: InputSettings,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -5,12 +5,21 @@ use std::sync::Arc;
 use itertools::Itertools;
 use runnel_language::{Layout, StreamKind};
 use runnel_model::{
-    Column, Incoming, Partitioning, Retention, Schema, StreamName, WatermarkRules, did_you_mean,
-    limits,
+    Column, Incoming, InputSettings, Partitioning, Retention, Schema, StreamName, WatermarkRules,
+    did_you_mean, limits,
 };
 
 use super::{Catalog, Definition, Draft, Origin, Owner, Stream, draft::check_not_renamed};
 use crate::error::{Result, error};
+
+/// What a Stream resource replaces with each edit. It stays in force if the resource is deleted and
+/// the stream retained, since devices go on writing.
+pub(crate) struct StreamSettings {
+    pub(crate) allows_new_columns: bool,
+    pub(crate) retention: Retention,
+    pub(crate) watermark: WatermarkRules,
+    pub(crate) input: InputSettings,
+}
 
 impl Catalog {
     pub(crate) fn stream(&self, name: &StreamName) -> Result<&Arc<Stream>> {
@@ -77,8 +86,7 @@ impl Draft {
         name: &StreamName,
         partitions: u32,
         columns: Vec<Column>,
-        allow_new_columns: bool,
-        (retention, watermark): (Retention, WatermarkRules),
+        settings: StreamSettings,
     ) -> Result<()> {
         let count =
             u16::try_from(partitions).ok().filter(|count| (1..=limits::PARTITIONS).contains(count));
@@ -114,9 +122,16 @@ impl Draft {
             fix_key(&mut stream);
         }
         if let Origin::Written { allows_new_columns, .. } = &mut stream.origin {
-            *allows_new_columns = allow_new_columns;
+            *allows_new_columns = settings.allows_new_columns;
         }
-        self.put_stream(Stream { owner: Some(owner.clone()), retention, watermark, ..stream })
+        let StreamSettings { retention, watermark, input, .. } = settings;
+        self.put_stream(Stream {
+            owner: Some(owner.clone()),
+            retention,
+            watermark,
+            input,
+            ..stream
+        })
     }
 
     pub(super) fn release_stream(&mut self, owner: &Owner, delete: bool) -> Result<()> {
@@ -186,6 +201,7 @@ impl Draft {
             expired_before_nanos: i64::MIN,
             watermark: WatermarkRules::default(),
             serves_kafka: false,
+            input: InputSettings::default(),
         })
     }
 

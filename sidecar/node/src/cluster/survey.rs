@@ -7,6 +7,7 @@ use std::{
 
 use futures::future::join_all;
 use runnel_consensus::SeatId;
+use runnel_storage::FORMAT_VERSION;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
@@ -32,6 +33,9 @@ pub(super) struct Report {
     pub(super) room_bytes: u64,
     pub(super) problem: Option<Error>,
     pub(super) led: BTreeMap<GroupId, Led>,
+    /// The newest format that it reads. A node of format 1 does not say, which gives 0.
+    #[serde(default)]
+    format: u32,
 }
 
 /// A group, as a leader that a majority follows sees it.
@@ -75,6 +79,7 @@ impl Ask for SendReport {
             version: VERSION.into(),
             room_bytes: node.store.room_bytes()?,
             problem: node.problem(),
+            format: FORMAT_VERSION,
         })
     }
 }
@@ -105,6 +110,22 @@ pub(super) struct Survey {
 impl Node {
     async fn report_of(&self, node: NodeId) -> Option<Report> {
         timeout(self.pace().beats(4), self.ask_node(node, SendReport { node })).await.ok()?.ok()
+    }
+
+    /// Fails if a node that answers is too old for `feature`, whose records would stop its replica.
+    pub(crate) async fn check_all_read_format(&self, format: u32, feature: &str) -> Result<()> {
+        let survey = self.survey(self.catalog.state().topology.clone()).await;
+        let outdated =
+            survey.topology.members.iter().find(|(id, _)| {
+                survey.reports.get(id).is_some_and(|report| report.format < format)
+            });
+        match outdated.map(|(_, member)| member.ordinal) {
+            Some(ordinal) => Err(error!(
+                WaitingForNodes,
+                "node {ordinal} runs a version that does not know {feature}; finish the upgrade first"
+            )),
+            None => Ok(()),
+        }
     }
 
     pub(super) async fn survey(&self, topology: Arc<Topology>) -> Survey {

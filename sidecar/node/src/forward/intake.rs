@@ -25,6 +25,7 @@ impl Destination for Forwarder {
         let known = self.schemas.latest(stream).await?;
         Ok(Prospect {
             refuses_new_columns: known.as_ref().is_some_and(|it| it.refuses_new_columns),
+            input: known.as_ref().map(|known| known.input.clone()).unwrap_or_default(),
             schema: known.map(|it| it.schema),
             precision: self.schemas.precision(),
             may_be_outdated: true,

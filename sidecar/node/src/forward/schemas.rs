@@ -9,8 +9,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use runnel_client::Relay;
-use runnel_model::{Incoming, Schema, StreamName, time::Precision};
+use runnel_client::{Description, Relay};
+use runnel_model::{Incoming, InputSettings, Schema, StreamName, time::Precision};
 use runnel_proto::Reason;
 use runnel_storage::{Durability, Records, Space, Store};
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,9 @@ const STREAMS_IN_MEMORY: usize = 1_000;
 pub(crate) struct Known {
     pub(crate) schema: Schema,
     pub(crate) refuses_new_columns: bool,
+    /// Format 1 lacks it.
+    #[serde(default)]
+    pub(crate) input: InputSettings,
 }
 
 /// None for a stream that does not exist or was never heard of, and an error for one that is forbidden.
@@ -132,10 +135,12 @@ impl Schemas {
                 _ => return Ok(()),
             };
         *self.silent_since.lock() = None;
-        let (refuses_new_columns, precision) = (described.refuses_new_columns, described.precision);
-        let known = Some(described.columns)
-            .filter(|it| !it.is_empty())
-            .map(|it| Known { schema: it.into(), refuses_new_columns });
+        let Description { columns, precision, refuses_new_columns, input, .. } = described;
+        let known = (!columns.is_empty()).then(|| Known {
+            schema: columns.into(),
+            refuses_new_columns,
+            input,
+        });
         *self.precision.lock() = precision;
         self.remember(&stream, Ok(known.clone()));
 

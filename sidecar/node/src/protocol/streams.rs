@@ -51,7 +51,7 @@ impl Streams for Node {
 
 impl From<Prospect> for DescribeResponse {
     fn from(
-        Prospect { schema, precision, may_be_outdated, refuses_new_columns }: Prospect,
+        Prospect { schema, precision, may_be_outdated, refuses_new_columns, input }: Prospect,
     ) -> Self {
         let columns = schema.as_ref().map(figures::columns).unwrap_or_default();
         Self {
@@ -59,6 +59,7 @@ impl From<Prospect> for DescribeResponse {
             timestamp_precision: precision.to_string(),
             may_be_outdated,
             refuses_new_columns,
+            input: (!input.is_empty()).then(|| input.into()),
         }
     }
 }

@@ -7,11 +7,11 @@ use jiff::SignedDuration;
 use runnel_model::{
     Column, Grant, Invalid, Label, Position, Retention, StreamName, WatermarkRules,
 };
-use runnel_proto::{GroupDeclaration, Reset, declare_request::Declaration};
+use runnel_proto::{GroupDeclaration, Reset, StreamDeclaration, declare_request::Declaration};
 
 use crate::{
     access::PasswordHash,
-    catalog::{Catalog, Delivery, Draft, Owner},
+    catalog::{Catalog, Delivery, Draft, Owner, StreamSettings},
     error::{Result, error},
 };
 
@@ -31,15 +31,7 @@ pub(super) fn declare(
                 &name,
                 stream.partitions,
                 columns.try_collect()?,
-                stream.allow_new_columns,
-                (
-                    Retention::UNLIMITED.with(stream.retention_bytes, stream.retention_ms)?,
-                    WatermarkRules::parse(
-                        &stream.watermark_lateness,
-                        &stream.watermark_idle_timeout,
-                        stream.watermark_advance_when_idle,
-                    )?,
-                ),
+                stream_settings(stream)?,
             )
         }
         Declaration::Pipeline(pipeline) => draft.declare_pipeline(owner, pipeline),
@@ -67,6 +59,19 @@ pub(super) fn declare(
             )
         }
     }
+}
+
+fn stream_settings(stream: &StreamDeclaration) -> Result<StreamSettings, Invalid> {
+    Ok(StreamSettings {
+        allows_new_columns: stream.allow_new_columns,
+        retention: Retention::UNLIMITED.with(stream.retention_bytes, stream.retention_ms)?,
+        watermark: WatermarkRules::parse(
+            &stream.watermark_lateness,
+            &stream.watermark_idle_timeout,
+            stream.watermark_advance_when_idle,
+        )?,
+        input: stream.input.clone().unwrap_or_default().try_into()?,
+    })
 }
 
 pub(crate) fn labels(names: &[String]) -> Result<Vec<Label>, Invalid> {

@@ -7,7 +7,8 @@ use declaration::declare;
 pub(crate) use declaration::labels;
 use runnel_model::Label;
 use runnel_proto::{
-    Problem, Reason, ResourceStatus, UserDeclaration, declare_request::Declaration,
+    InputSettings, Problem, Reason, ResourceStatus, StreamDeclaration, UserDeclaration,
+    declare_request::Declaration,
 };
 
 use crate::{
@@ -16,6 +17,9 @@ use crate::{
     catalog::{Draft, Owner},
     error::Result,
 };
+
+/// The first stored format that has `spec.input`.
+const INPUT_FORMAT: u32 = 2;
 
 impl Node {
     /// Returns once the start of every new subscription and definition is fixed.
@@ -30,7 +34,12 @@ impl Node {
             Declaration::User(user) => self.password_of(user).await,
             _ => Ok(None),
         };
+        let storable = match declaration {
+            Declaration::Stream(stream) => self.check_storable(owner, stream).await,
+            _ => Ok(()),
+        };
         let change = |draft: &mut Draft| {
+            storable.clone()?;
             draft.yielding.clone_from(&instead_of);
             declare(draft, owner, declaration, password.clone()?)
         };
@@ -47,6 +56,18 @@ impl Node {
         Ok(status)
     }
 
+    /// Holds a stream's first input settings back during a rolling upgrade.
+    async fn check_storable(&self, owner: &Owner, stream: &StreamDeclaration) -> Result<()> {
+        let wants_input =
+            stream.input.as_ref().is_some_and(|input| *input != InputSettings::default());
+        let has_input =
+            self.catalog.state().streams.owned_by(owner).any(|stored| !stored.input.is_empty());
+        if wants_input && !has_input {
+            self.check_all_read_format(INPUT_FORMAT, "spec.input").await?;
+        }
+        Ok(())
+    }
+
     /// Hashing is too slow to be done in a draft.
     async fn password_of(&self, user: &UserDeclaration) -> Result<Option<PasswordHash>> {
         let Some(password) = &user.password else { return Ok(None) };
@@ -57,10 +78,13 @@ impl Node {
 
     /// Makes a change, and tells a fault in the resource from a failure of the node.
     async fn refusal_of(&self, change: impl Fn(&mut Draft) -> Result<()>) -> Result<Option<Error>> {
-        use Reason::{InUse, IncompatibleChange, Invalid, NameConflict};
+        use Reason::{InUse, IncompatibleChange, Invalid, NameConflict, WaitingForNodes};
         match self.transact(change).await {
             Err(error)
-                if matches!(error.reason, Invalid | NameConflict | IncompatibleChange | InUse) =>
+                if matches!(
+                    error.reason,
+                    Invalid | NameConflict | IncompatibleChange | InUse | WaitingForNodes
+                ) =>
             {
                 Ok(Some(error))
             }

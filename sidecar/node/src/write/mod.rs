@@ -13,7 +13,7 @@ use bytes::Bytes;
 pub(crate) use forgetting::Forgetting;
 use futures::future::BoxFuture;
 use ring::digest::{Context, SHA256};
-use runnel_model::{Schema, StreamName, time::Precision};
+use runnel_model::{InputSettings, Schema, StreamName, time::Precision};
 use uuid::Uuid;
 
 use crate::{Error, access::Caller, error::Result};
@@ -50,6 +50,8 @@ pub(crate) struct Prospect {
     pub(crate) precision: Precision,
     pub(crate) may_be_outdated: bool,
     pub(crate) refuses_new_columns: bool,
+    /// The stream's `spec.input`. Empty if it has none.
+    pub(crate) input: InputSettings,
 }
 
 /// A node or a forwarder.

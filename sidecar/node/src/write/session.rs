@@ -28,6 +28,7 @@ impl Destination for Node {
             precision: catalog.cluster().precision,
             may_be_outdated: false,
             refuses_new_columns: stream.is_some_and(|stream| stream.refuses_new_columns()),
+            input: stream.map(|stream| stream.input.clone()).unwrap_or_default(),
         })
     }
 

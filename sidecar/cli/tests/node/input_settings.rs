@@ -1,0 +1,135 @@
+//! A Stream's `spec.input`, from its manifest to what a writer is told.
+
+use std::time::Duration;
+
+use runnel_client::{DecimalMark, InputSettings};
+use tokio::time::{sleep, timeout};
+
+use crate::{cluster::strangers, forwarding::forwarder, support::*};
+
+const EVERY_FIELD: &str = "input: {timeColumn: 'Date,Clock', timeFormat: '%d.%m.%Y %H:%M', \
+    timeZone: Europe/Berlin, nullWords: ['-999', N/A], decimal: ',', records: data.rows, \
+    drop: [RSSI, msg.raw]}";
+
+fn every_setting() -> InputSettings {
+    InputSettings {
+        time_column: Some("date,clock".parse().unwrap()),
+        time_format: Some("%d.%m.%Y %H:%M".parse().unwrap()),
+        time_zone: Some("Europe/Berlin".parse().unwrap()),
+        null_words: vec!["-999".into(), "N/A".into()],
+        decimal: Some(DecimalMark::Comma),
+        records: Some("data.rows".parse().unwrap()),
+        drop: vec!["rssi".parse().unwrap(), "msg.raw".parse().unwrap()],
+    }
+}
+
+async fn settings_at(node: &TestNode) -> InputSettings {
+    node.client().await.describe("db.rows").await.unwrap().input
+}
+
+/// A forwarder answers with what it last heard if the cluster is slow.
+async fn await_settings(forwarder: &TestNode, expected: InputSettings) {
+    let heard = async {
+        while settings_at(forwarder).await != expected {
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    timeout(PATIENCE, heard).await.unwrap();
+}
+
+#[tokio::test]
+async fn settings_can_be_added_replaced_and_removed_while_a_stream_is_in_use() {
+    let mut node = TestNode::start();
+    assert_eq!(settings_at(&node).await, InputSettings::default());
+    node.write(tens(1)).await;
+    node.pipeline("copy", "kept := rows -> (store stream)", "").rows();
+    node.declare_rows(EVERY_FIELD);
+    node.write([ballast(1)]).await;
+    node.restart();
+    assert_eq!(settings_at(&node).await, every_setting());
+    assert!(node.client().await.describe("db.kept").await.unwrap().input.is_empty());
+
+    node.declare_rows("input: {decimal: .}");
+    let only_decimal = InputSettings { decimal: Some(DecimalMark::Point), ..Default::default() };
+    assert_eq!(settings_at(&node).await, only_decimal);
+    node.declare_rows("");
+    assert_eq!(settings_at(&node).await, InputSettings::default());
+}
+
+#[tokio::test]
+async fn a_bad_setting_is_refused_by_its_field_and_the_earlier_ones_stay() {
+    let node = TestNode::start();
+    node.declare_rows(EVERY_FIELD);
+    let too_many_words = format!("nullWords: [{}]", "x, ".repeat(101));
+    for (field, message) in [
+        ("timeColumn: 'date,'", "input.timeColumn: a name cannot be empty"),
+        ("timeFormat: dd/MM/yyyy", "input.timeFormat: a time format is"),
+        ("timeFormat: '%Y-%'", "input.timeFormat: the time format"),
+        ("timeZone: Berlin", r#"input.timeZone: "Berlin" is not a time zone"#),
+        ("decimal: ';'", "input.decimal: the decimal mark is"),
+        (r#"records: "a\tb""#, "input.records: the name"),
+        ("drop: ['']", "input.drop: a name cannot be empty"),
+        ("nullWords: [-999]", "spec.input.nullWords[0]: invalid type"),
+        (&too_many_words, "input: the null words are over the limit of 100"),
+        ("timezone: UTC", r#"unknown field "spec.input.timezone""#),
+    ] {
+        let spec = format!("database: db, table: rows, input: {{{field}}}");
+        node.apply("Stream", "rows", &spec).fails_with(message);
+    }
+    assert_eq!(settings_at(&node).await, every_setting());
+}
+
+#[test]
+fn a_definitions_output_takes_no_settings() {
+    let node = TestNode::with_stream(1);
+    node.sql("kept := rows -> (store stream)\nevents := (topic partitions = 1)");
+    for table in ["kept", "events"] {
+        node.apply("Stream", table, &format!("database: db, table: {table}, {EVERY_FIELD}"))
+            .fails_with("is the output of a definition");
+    }
+}
+
+#[tokio::test]
+async fn a_retained_stream_keeps_its_settings_until_it_is_adopted_or_deleted() {
+    let node = TestNode::start();
+    let spec = |more: &str| format!("database: db, table: rows, {more}");
+    node.apply("Stream", "first", &spec(EVERY_FIELD)).rows();
+    node.delete("Stream", "first", &spec("")).rows();
+    assert_eq!(settings_at(&node).await, every_setting());
+    node.apply("Stream", "second", &spec("")).rows();
+    assert_eq!(settings_at(&node).await, InputSettings::default());
+
+    node.apply("Stream", "second", &spec(EVERY_FIELD)).rows();
+    node.delete("Stream", "second", &spec("deletionPolicy: Delete")).rows();
+    node.write(tens(1)).await;
+    assert_eq!(settings_at(&node).await, InputSettings::default());
+}
+
+#[tokio::test]
+async fn a_forwarder_keeps_the_settings_through_an_outage_and_then_follows_an_edit() {
+    let mut cluster = TestNode::start();
+    cluster.declare_rows(EVERY_FIELD);
+    let mut forwarder = forwarder(&cluster, &[]);
+    await_settings(&forwarder, every_setting()).await;
+    // Its sync also covers the settings, had the answer come before they were on disk.
+    forwarder.write(tens(1)).await;
+    cluster.stop();
+    forwarder.restart();
+    assert_eq!(settings_at(&forwarder).await, every_setting());
+
+    cluster.restart();
+    cluster.declare_rows("");
+    await_settings(&forwarder, InputSettings::default()).await;
+}
+
+#[tokio::test]
+async fn a_backup_holds_the_settings() {
+    let original = TestNode::start();
+    original.declare_rows(EVERY_FIELD);
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("backup");
+    original.run(&["backup", path.to_str().unwrap()], "").rows();
+    let [copy] = strangers();
+    copy.run(&["restore", path.to_str().unwrap()], "").rows();
+    assert_eq!(settings_at(&copy).await, every_setting());
+}
