@@ -16,8 +16,8 @@ from harness.commands import ROOT, run
 NOON = datetime.datetime(2024, 3, 1, 12, tzinfo=datetime.UTC)
 
 
-def put(client, table):
-    writer, replies = client.do_put(flight.FlightDescriptor.for_path("plant", "readings"), table.schema)
+def put(client, table, options=None):
+    writer, replies = client.do_put(flight.FlightDescriptor.for_path("plant", "readings"), table.schema, options)
     with writer:
         writer.write_table(table)
         writer.done_writing()
@@ -96,6 +96,14 @@ def test_parquet_that_a_dictionary_has_made_small_is_sent_in_pieces(node, tmp_pa
     parquet.write_table(pa.table({"text": ["x" * 20_000] * 4_000}), tmp_path / "frame")
     node.runnel("write", "plant.readings", str(tmp_path / "frame"))
     assert node.runnel("sql", "SHOW STREAMS")[0]["Rows"] == 4_000
+
+
+@pytest.mark.parametrize("codec", ["lz4", "zstd"])
+def test_what_pyarrow_has_compressed_is_refused(node, codec):
+    options = flight.FlightCallOptions(write_options=pa.ipc.IpcWriteOptions(compression=codec))
+    with pytest.raises(pa.ArrowInvalid, match="send them uncompressed"):
+        put(flight.connect(f"grpc://{node.grpc}"), pa.table({"n": [7] * 1_000}), options)
+    assert node.runnel("sql", "SHOW STREAMS") == []
 
 
 def test_parquet_is_read_from_a_pipe(node, tmp_path):

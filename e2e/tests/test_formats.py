@@ -10,11 +10,11 @@ import json
 import os
 import tarfile
 
-import grpc
 import pytest
 
 from harness.commands import ROOT, Runnel, await_value, failure, first_line, free_addresses, running, serving
 from harness.curl import post
+from harness.describing import describe
 from harness.kafka import Confluent
 from harness.nodes import declare_stream, listening
 
@@ -35,7 +35,7 @@ EVERY_TYPE = {
 }
 TYPED_ROW = {f"a {kind}": value for kind, value in EVERY_TYPE.items()}
 NOISE = base64.b64encode(hashlib.shake_128().digest(9_000)).decode()
-# Since format 2. Between them, they have each variant that a setting is stored as, but for the other units.
+# Since format 2. Between them, they have each shape in which a setting is stored.
 INPUTS = {
     "logger": {
         "timeColumn": "date,clock",
@@ -63,17 +63,8 @@ def stored(runnel, name):
     return sorted(row["n"] for row in runnel("sql", f"(scan all from {name})"))
 
 
-def check_inputs(address):
-    """Protobuf puts a short string's length before it, so that its messages need no generated code here."""
-
-    def field(text):
-        return bytes([len(text)]) + text.encode()
-
-    with grpc.insecure_channel(address.removeprefix("http://")) as channel:
-        for name, settings in INPUTS.items():
-            described = channel.unary_unary("/runnel.v1.Streams/Describe")(b"\x0a" + field(name))
-            for value in settings.values():
-                assert field(value[0] if isinstance(value, list) else value) in described
+def inputs_at(address):
+    return {name: describe(address, name).get("input") for name in INPUTS}
 
 
 def post_once(node):
@@ -111,7 +102,7 @@ def fill(folder):
         post_once(node)
 
         with serving(folder / "forwarder", "--forward-to", f"http://{node.grpc}") as (address, _):
-            check_inputs(address)
+            await_value(lambda: inputs_at(address), INPUTS)
             Runnel.at(address)("write", "once", stdin="n\n2\n")
             await_value(lambda: stored(node.runnel, "once"), [1, 2])
             Runnel.at(address)("bench", "--stream=events", "--rows=1")
@@ -135,7 +126,7 @@ def check(node, version):
     """Each kind of state shows in what the node does next."""
     runnel = node.runnel
     if version >= 2:
-        check_inputs(node.grpc)
+        assert inputs_at(node.grpc) == INPUTS
     for name in ["types", "types_kept"]:
         assert runnel("sql", f"(scan all from {name})")[0].items() >= TYPED_ROW.items()
     assert (stored(runnel, "brief"), lost_rows(runnel)) == ([3], 2)
@@ -169,7 +160,7 @@ def check_all(folder):
     if version >= 2:
         [nobody] = free_addresses(1)
         with serving(folder / "forwarder", "--forward-to", f"http://{nobody}") as (address, _):
-            check_inputs(address)
+            assert inputs_at(address) == INPUTS
 
     with listening(folder / "node") as node:
         assert failure(as_reader(node), "sql", "(scan all from readings)") == ""

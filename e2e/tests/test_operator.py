@@ -22,6 +22,7 @@ from harness.kubernetes import TIMEOUT, pod_spec, with_sidecar
         ("User", "u", {"grants": [{"privileges": ["DELETE"], "database": "*"}]}, "Unsupported value"),
         ("Stream", "s", {"table": "s", "partitions": 0}, "spec.partitions"),
         ("Stream", "s", {"table": "s", "watermark": {"lateness": "soon"}}, "spec.watermark.lateness"),
+        ("Stream", "s", {"table": "s", "input": {"decimal": ";"}}, "spec.input.decimal"),
         ("ConsumerGroup", "g", {"topics": []}, "spec.topics"),
         ("StorageCluster", "c", {"replicas": 0}, "spec.replicas"),
         ("StorageCluster", "c", {"replicas": 2, "replicationFactor": 3}, "cannot exceed replicas"),

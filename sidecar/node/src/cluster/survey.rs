@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::Ask;
 use crate::{
     Error, Node,
-    catalog::{GroupId, NodeId, Seat, Topology},
+    catalog::{GroupId, Member, NodeId, Seat, Topology},
     error::{Result, error},
 };
 
@@ -114,18 +114,7 @@ impl Node {
 
     /// Fails if a node that answers is too old for `feature`, whose records would stop its replica.
     pub(crate) async fn check_all_read_format(&self, format: u32, feature: &str) -> Result<()> {
-        let survey = self.survey(self.catalog.state().topology.clone()).await;
-        let outdated =
-            survey.topology.members.iter().find(|(id, _)| {
-                survey.reports.get(id).is_some_and(|report| report.format < format)
-            });
-        match outdated.map(|(_, member)| member.ordinal) {
-            Some(ordinal) => Err(error!(
-                WaitingForNodes,
-                "node {ordinal} runs a version that does not know {feature}; finish the upgrade first"
-            )),
-            None => Ok(()),
-        }
+        self.survey(self.catalog.state().topology.clone()).await.check_format(format, feature)
     }
 
     pub(super) async fn survey(&self, topology: Arc<Topology>) -> Survey {
@@ -138,6 +127,19 @@ impl Node {
 impl Survey {
     pub(super) fn leader(&self, group: GroupId) -> Option<&Led> {
         self.reports.values().filter_map(|report| report.led.get(&group)).max_by_key(|led| led.term)
+    }
+
+    /// A node that is down does not count, so that its outage holds up no edit.
+    fn check_format(&self, format: u32, feature: &str) -> Result<()> {
+        let is_outdated =
+            |node| self.reports.get(node).is_some_and(|report| report.format < format);
+        match self.topology.members.iter().find(|(node, _)| is_outdated(*node)) {
+            Some((_, Member { ordinal, .. })) => Err(error!(
+                WaitingForNodes,
+                "node {ordinal} runs a version that does not know {feature}; finish the upgrade first"
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Fails unless every group that the node holds has an up-to-date majority without it.
@@ -165,5 +167,37 @@ impl Survey {
         };
         let seats = self.topology.seats(group).into_iter();
         seats.filter(move |seat| is_current(seat.id) && self.reports.contains_key(&seat.node))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use runnel_proto::Reason;
+    use runnel_storage::codec;
+    use uuid::Uuid;
+
+    use super::*;
+
+    fn report_of_format_1() -> Report {
+        let without_format = (true, "0.1.0", 0, (), BTreeMap::<GroupId, Led>::new());
+        codec::decode(&codec::encode(&without_format).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_new_format_waits_for_every_node_that_answers() {
+        let member = |ordinal| Member { token: Uuid::new_v4(), ordinal, address: String::new() };
+        let upgraded = || Report { format: 2, ..report_of_format_1() };
+        let (mut topology, first) = Topology::founded_by(member(0), 1);
+        let second = topology.admit(member(1));
+        let reports = BTreeMap::from([(first, upgraded()), (second, report_of_format_1())]);
+        let mut survey = Survey { topology: topology.into(), reports };
+
+        let refusal = survey.check_format(2, "spec.input").unwrap_err();
+        assert_eq!(refusal.reason, Reason::WaitingForNodes);
+        assert!(refusal.message.starts_with("node 1 runs a version"), "{}", refusal.message);
+        survey.reports.insert(second, upgraded());
+        assert!(survey.check_format(2, "spec.input").is_ok());
+        survey.reports.remove(&second);
+        assert!(survey.check_format(2, "spec.input").is_ok());
     }
 }

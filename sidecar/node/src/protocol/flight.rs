@@ -154,7 +154,7 @@ impl Upload {
     }
 
     fn count_dictionary(&mut self, header: &[u8], body_bytes: usize) -> Result<()> {
-        // The decoder says what is wrong with it.
+        // A header that cannot be read has been refused already.
         let Ok(message) = root_as_message(header) else { return Ok(()) };
         let Some(dictionary) = message.header_as_dictionary_batch() else { return Ok(()) };
         let bytes = self.dictionary_bytes.entry(dictionary.id()).or_default();
@@ -173,7 +173,8 @@ impl Upload {
         if header.is_empty() {
             return Ok(None);
         }
-        ipc::check_uncompressed(&header).and(ipc::check_body_length(&header, &body))?;
+        ipc::check_uncompressed(&header)?;
+        ipc::check_body_length(&header, &body)?;
         self.count_dictionary(&header, body.len())?;
         let length = Bytes::from_iter((header.len() as u32).to_le_bytes());
         let decoder = &mut self.decoder;
