@@ -499,6 +499,51 @@ spec:
                 - Retain
                 - Delete
                 type: string
+              input:
+                description: |-
+                  How files and HTTP bodies that are written to this stream are read. A write's own flags or
+                  parameters override these, and what neither sets is found from the input. An edit applies to
+                  later writes only.
+                nullable: true
+                properties:
+                  decimal:
+                    description: 'The mark before a number''s fraction: "." or ",".'
+                    nullable: true
+                    pattern: ^[.,]$
+                    type: string
+                  drop:
+                    description: Columns to leave out, each by its name or its dotted path.
+                    items:
+                      type: string
+                    maxItems: 2000
+                    type: array
+                  nullWords:
+                    description: Values that stand for null, like "n/a" or "-999". Put numbers in quotes.
+                    items:
+                      type: string
+                    maxItems: 100
+                    type: array
+                  records:
+                    description: The dotted path of the array that holds the rows of a JSON document, like data.readings.
+                    nullable: true
+                    type: string
+                  timeColumn:
+                    description: |-
+                      The column that holds each row's time, or several to join, like "date,clock". With "none", rows
+                      get the time of their arrival.
+                    nullable: true
+                    type: string
+                  timeFormat:
+                    description: |-
+                      How the times are written: s, ms, us or ns for a number since 1970, or a strftime pattern like
+                      "%d/%m/%Y %H:%M".
+                    nullable: true
+                    type: string
+                  timeZone:
+                    description: The zone of times that state no offset, like Europe/Berlin or "+02:00".
+                    nullable: true
+                    type: string
+                type: object
               partitions:
                 default: 1
                 description: The number of partitions. A row's tags pick its partition. Immutable.
