@@ -123,7 +123,9 @@ fn read_resource<K: Attached>(mut value: Value) -> Result<Document, String> {
     }
     value["status"] = Value::Null;
     let mut unknown = Vec::new();
-    let mut note = |path: serde_ignored::Path<'_>| unknown.push(path.to_string());
+    // The path has a step "?" for each optional object, which a manifest does not have.
+    let mut note =
+        |path: serde_ignored::Path<'_>| unknown.push(path.to_string().replace(".?.", "."));
     let resource: K =
         serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note))
             .map_err(|error| error.to_string())?;
