@@ -13,7 +13,7 @@ use std::{
 use anyhow::Result;
 use arrow::array::{ArrayRef, RecordBatch};
 use clap::{Args, ValueEnum};
-use runnel_formats::write::Cells;
+use runnel_formats::write::{Cells, FormulaGuard};
 pub(crate) use save_dir::SaveDir;
 use table::Table;
 
@@ -32,6 +32,9 @@ pub(crate) struct OutputFlag {
     /// [default: table on a terminal, else jsonl]
     #[arg(short, long)]
     output: Option<Format>,
+    /// In CSV, put no apostrophe before text that a spreadsheet would run as a formula
+    #[arg(long)]
+    no_formula_guard: bool,
 }
 
 impl OutputFlag {
@@ -49,6 +52,7 @@ impl OutputFlag {
         let is_terminal = io::stdout().is_terminal();
         Printer {
             format: self.output.unwrap_or(if is_terminal { Format::Table } else { Format::Jsonl }),
+            guard: if self.no_formula_guard { FormulaGuard::Off } else { FormulaGuard::On },
             is_terminal,
             out: BufWriter::new(stdout::Optional),
             names: Vec::new(),
@@ -59,6 +63,7 @@ impl OutputFlag {
 
 pub(crate) struct Printer {
     format: Format,
+    guard: FormulaGuard,
     is_terminal: bool,
     out: BufWriter<stdout::Optional>,
     /// The columns of the last header. When they change, there is a new one.
@@ -76,7 +81,7 @@ impl Printer {
         }
         match self.format {
             Format::Jsonl => self.write_text(&cells.json_lines()),
-            Format::Csv => self.write_text(&cells.csv_lines(is_new)?),
+            Format::Csv => self.write_text(&cells.csv_lines(is_new, self.guard)),
             Format::Table => self.add_to_table(is_new, &cells),
         }
     }

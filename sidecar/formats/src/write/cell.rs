@@ -8,10 +8,16 @@ use arrow::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use runnel_model::{Invalid, time};
 
+/// Above this, a double does not hold every integer.
+const GREATEST_EXACT_INTEGER: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+
 pub enum Cell {
     Null,
     /// A number or boolean, which JSON takes without quotes.
     Bare(String),
+    /// A time, a date, NaN or an infinity: a string in JSON, but not text in CSV.
+    Formatted(String),
+    /// A string, or a blob in base64.
     Text(String),
 }
 
@@ -19,7 +25,7 @@ impl Cell {
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Null => None,
-            Self::Bare(text) | Self::Text(text) => Some(text),
+            Self::Bare(text) | Self::Formatted(text) | Self::Text(text) => Some(text),
         }
     }
 }
@@ -29,24 +35,26 @@ pub(super) fn cells(column: &ArrayRef) -> Result<Vec<Cell>, Invalid> {
         values.into_iter().map(|value| value.map_or(Cell::Null, &cell)).collect()
     }
     Ok(match column.data_type() {
-        DataType::Float32 => each(column.as_primitive::<Float32Type>(), |it| {
-            float(format!("{it:?}"), it.is_finite())
+        DataType::Float32 => each(column.as_primitive::<Float32Type>(), |value| {
+            float(format!("{value:?}"), value.into())
         }),
-        DataType::Float64 => each(column.as_primitive::<Float64Type>(), |it| {
-            float(format!("{it:?}"), it.is_finite())
-        }),
+        DataType::Float64 => {
+            each(column.as_primitive::<Float64Type>(), |value| float(format!("{value:?}"), value))
+        }
         DataType::Binary => {
             each(column.as_binary::<i32>(), |bytes| Cell::Text(BASE64_STANDARD.encode(bytes)))
         }
         DataType::Timestamp(..) => {
             each(column.as_primitive::<TimestampNanosecondType>(), |nanos| {
-                Cell::Text(time::format(nanos).to_string())
+                Cell::Formatted(time::format(nanos).to_string())
             })
         }
         other => {
             let formatter = ArrayFormatter::try_new(column, &FormatOptions::new())?;
             let cell = if other.is_numeric() || *other == DataType::Boolean {
                 Cell::Bare
+            } else if other.is_temporal() {
+                Cell::Formatted
             } else {
                 Cell::Text
             };
@@ -56,8 +64,11 @@ pub(super) fn cells(column: &ArrayRef) -> Result<Vec<Cell>, Invalid> {
     })
 }
 
-/// A whole number loses its `.0`. JSON has no NaN or infinity, so those are text.
-fn float(mut text: String, is_finite: bool) -> Cell {
-    text.truncate(text.strip_suffix(".0").map_or(text.len(), str::len));
-    if is_finite { Cell::Bare(text) } else { Cell::Text(text) }
+/// A whole number loses its `.0`, unless it would then pass for an integer that no double holds, or
+/// lose the sign of its zero.
+fn float(mut text: String, value: f64) -> Cell {
+    if value.abs() < GREATEST_EXACT_INTEGER && text != "-0.0" {
+        text.truncate(text.strip_suffix(".0").map_or(text.len(), str::len));
+    }
+    if value.is_finite() { Cell::Bare(text) } else { Cell::Formatted(text) }
 }

@@ -1,11 +1,16 @@
 //! Batches as JSON Lines and CSV.
 
 mod cell;
+mod csv;
+#[cfg(test)]
+mod tests;
 
 use arrow::array::RecordBatch;
 pub use cell::Cell;
-use runnel_model::{Invalid, invalid};
+use runnel_model::Invalid;
 use serde_json::Value;
+
+pub use self::csv::FormulaGuard;
 
 /// A batch whose values have been spelt out.
 pub struct Cells {
@@ -39,7 +44,7 @@ impl Cells {
             match cell {
                 Cell::Null => text += "null",
                 Cell::Bare(value) => text += value,
-                Cell::Text(value) => text += &quoted(value),
+                Cell::Formatted(value) | Cell::Text(value) => text += &quoted(value),
             }
         }
         text + "}"
@@ -49,18 +54,15 @@ impl Cells {
         (0..self.row_count).map(|row| self.json_object(row) + "\n").collect()
     }
 
-    pub fn csv_lines(&self, with_header: bool) -> Result<String, Invalid> {
-        let write = || {
-            let mut writer = csv::Writer::from_writer(Vec::new());
-            if with_header {
-                writer.write_record(&self.names)?;
-            }
-            for row in 0..self.row_count {
-                writer.write_record(self.row(row).map(|cell| cell.text().unwrap_or_default()))?;
-            }
-            Ok(String::from_utf8(writer.into_inner()?)?)
-        };
-        write().map_err(|cause: Box<dyn std::error::Error>| invalid!("cannot write CSV: {cause}"))
+    pub fn csv_lines(&self, with_header: bool, guard: FormulaGuard) -> String {
+        let mut lines = String::new();
+        if with_header {
+            csv::push_header(&mut lines, &self.names, guard);
+        }
+        for row in 0..self.row_count {
+            csv::push_row(&mut lines, self.row(row), guard);
+        }
+        lines
     }
 }
 

@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
-use runnel_formats::write::Cells;
+use runnel_formats::write::{Cells, FormulaGuard};
 use runnel_model::limits;
 use serde::Deserialize;
 
@@ -30,40 +30,52 @@ use crate::{
 const WITHHELD_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Options {
     #[serde(default)]
     database: String,
+    formula_guard: Option<bool>,
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    JsonLines,
+    Csv(FormulaGuard),
 }
 
 struct Asked {
     caller: Caller,
     statements: String,
     database: String,
-    wants_csv: bool,
+    format: Format,
 }
 
 pub(super) async fn on_node(
     State(gate): State<Gate>,
     request: Request,
 ) -> Result<Response, Problem> {
-    let Asked { caller, statements, database, wants_csv } = read(request).await?;
-    respond(gate.member()?.execute_all(caller, Script::parse(statements, database)?), wants_csv)
-        .await
+    let Asked { caller, statements, database, format } = read(request).await?;
+    respond(gate.member()?.execute_all(caller, Script::parse(statements, database)?), format).await
 }
 
 pub(super) async fn on_forwarder(
     State(forwarder): State<Forwarder>,
     request: Request,
 ) -> Result<Response, Problem> {
-    let Asked { statements, database, wants_csv, .. } = read(request).await?;
+    let Asked { statements, database, format, .. } = read(request).await?;
     let outputs = forwarder.relay.execute(&statements, &database).await.map_err(Error::from)?;
-    respond(outputs.map_ok(|output| (output.statement, output.rows)).err_into(), wants_csv).await
+    respond(outputs.map_ok(|output| (output.statement, output.rows)).err_into(), format).await
 }
 
 async fn read(request: Request) -> Result<Asked, Problem> {
     let (parts, body) = request.into_parts();
-    let ((caller, link), Options { database }) = (sender(&parts)?, options(&parts)?);
+    let (caller, link) = sender(&parts)?;
+    let Options { database, formula_guard } = options(&parts)?;
+    let format = match formula_guard {
+        _ if !header(&parts, ACCEPT).contains("text/csv") => Format::JsonLines,
+        Some(false) => Format::Csv(FormulaGuard::Off),
+        Some(true) | None => Format::Csv(FormulaGuard::On),
+    };
     let (packed, _share) = Packed::receive(&parts, body, &link).await?;
     let (mut text, mut statements) = (packed.reader(limits::STATEMENT_BYTES), String::new());
     match text.read_to_string(&mut statements) {
@@ -71,30 +83,31 @@ async fn read(request: Request) -> Result<Asked, Problem> {
             Err(error!(Invalid, "the statements are over the limit of 1 MiB").into())
         }
         Err(cause) => Err(error!(Invalid, "cannot read the statements: {cause}").into()),
-        Ok(_) => Ok(Asked {
-            caller,
-            statements,
-            database,
-            wants_csv: header(&parts, ACCEPT).contains("text/csv"),
-        }),
+        Ok(_) => Ok(Asked { caller, statements, database, format }),
     }
 }
 
 /// A later failure is the last line of an answer that then breaks off, so that none takes it for whole.
 async fn respond(
     outputs: impl Stream<Item = Result<(u32, RecordBatch)>> + Send + 'static,
-    wants_csv: bool,
+    format: Format,
 ) -> Result<Response, Problem> {
     let mut last = None;
     let mut spell = move |(statement, batch): (u32, RecordBatch)| {
         let (is_first, cells) = (last.replace(statement) != Some(statement), Cells::of(&batch)?);
-        Ok(if wants_csv { cells.csv_lines(is_first)? } else { cells.json_lines() })
+        Ok(match format {
+            Format::JsonLines => cells.json_lines(),
+            Format::Csv(guard) => cells.csv_lines(is_first, guard),
+        })
     };
     let (mut rest, mut start) =
         (outputs.map(move |output| output.and_then(&mut spell)).fuse().boxed(), String::new());
     let kind = [(
         CONTENT_TYPE,
-        if wants_csv { "text/csv; charset=utf-8" } else { "application/x-ndjson" },
+        match format {
+            Format::JsonLines => "application/x-ndjson",
+            Format::Csv(_) => "text/csv; charset=utf-8",
+        },
     )];
     while start.len() < WITHHELD_BYTES {
         match rest.try_next().await? {
