@@ -1,4 +1,4 @@
-use std::{collections::HashSet, fmt::Display, mem, slice, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt::Display, mem, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -11,7 +11,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use uuid::Uuid;
 
 use crate::{
-    Client, Error, Gap, Message, Polled, Result,
+    Client, Error, Gap, Message, Polled, Receipt, Result,
     session::{Node, Session},
 };
 
@@ -142,7 +142,12 @@ impl Consumer {
     /// Returns once the commit is durable. Messages may be committed in any order. It fails with
     /// [`Reason::Stale`] for those from before a seek, and if this consumer has been replaced.
     pub async fn commit(&mut self, messages: &[Message]) -> Result<()> {
-        let commits = self.commits(messages, None);
+        self.commit_receipts(&receipts_of(messages)).await
+    }
+
+    /// Like [`Self::commit`], for messages that have been dropped. It works however long they were held.
+    pub async fn commit_receipts(&mut self, receipts: &[Receipt]) -> Result<()> {
+        let commits = self.commits(receipts, None);
         self.session.commit(&commits).await
     }
 
@@ -152,7 +157,7 @@ impl Consumer {
         &mut self,
         messages: &[Message],
     ) -> impl Future<Output = Result<()>> + use<> {
-        let (commits, session) = (self.commits(messages, None), self.session.clone());
+        let (commits, session) = (self.commits(&receipts_of(messages), None), self.session.clone());
         let task = self.under_way.spawn(async move { session.commit(&commits).await });
         task.map(|ended| {
             ended.map_err(|cause| Error::Refused {
@@ -164,13 +169,13 @@ impl Consumer {
 
     /// Commits only the first rows of a message of records. The rest are handed out again.
     pub async fn commit_first(&mut self, message: &Message, rows: u32) -> Result<()> {
-        let commits = self.commits(slice::from_ref(message), Some(rows));
+        let commits = self.commits(&[message.receipt()], Some(rows));
         self.session.commit(&commits).await
     }
 
     /// Hands messages back, to be delivered again to any consumer of the group.
     pub async fn nack(&mut self, messages: &[Message]) -> Result<()> {
-        let receipts = &self.settle(messages);
+        let receipts = &self.settle(&receipts_of(messages));
         self.session.let_go(receipts);
         let nack = |mut node: Node, member| async move {
             node.nack(NackRequest { member, receipts: receipts.clone() }).await
@@ -230,15 +235,15 @@ impl Consumer {
         Ok(Polled { messages, gaps: gaps.into_iter().map(Gap::from).collect(), more_soon })
     }
 
-    fn commits(&mut self, messages: &[Message], first_rows: Option<u32>) -> Vec<Commit> {
+    fn commits(&mut self, receipts: &[Receipt], first_rows: Option<u32>) -> Vec<Commit> {
         let of_messages =
-            self.settle(messages).into_iter().map(|receipt| Commit { receipt, first_rows });
+            self.settle(receipts).into_iter().map(|receipt| Commit { receipt, first_rows });
         of_messages.chain(mem::take(&mut self.gaps).into_iter().map(whole)).collect()
     }
 
-    /// The messages' receipts, which automatic commits no longer cover.
-    fn settle(&mut self, messages: &[Message]) -> Vec<Bytes> {
-        let receipts: Vec<Bytes> = messages.iter().map(|message| message.receipt.clone()).collect();
+    /// The receipts' bytes. Automatic commits no longer cover them.
+    fn settle(&mut self, receipts: &[Receipt]) -> Vec<Bytes> {
+        let receipts: Vec<Bytes> = receipts.iter().map(|receipt| receipt.0.clone()).collect();
         if let Some(to_commit) = &mut self.to_commit {
             to_commit.retain(|receipt| !receipts.contains(receipt));
         }
@@ -255,6 +260,10 @@ impl Consumer {
         }
         outcome
     }
+}
+
+fn receipts_of(messages: &[Message]) -> Vec<Receipt> {
+    messages.iter().map(Message::receipt).collect()
 }
 
 fn whole(receipt: Bytes) -> Commit {

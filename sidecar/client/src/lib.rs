@@ -51,7 +51,7 @@ pub use bytes::Bytes;
 pub use client::{Client, Description, Output};
 pub use consumer::{Consumer, ConsumerOptions};
 pub use error::{Error, Result};
-pub use message::{Gap, Message, Polled};
+pub use message::{Gap, Message, Polled, Receipt};
 pub use options::{ConnectOptions, Login, PasswordSource};
 #[doc(hidden)]
 pub use relay::Relay;

@@ -54,6 +54,10 @@ pub struct Message {
     pub(crate) receipt: Bytes,
 }
 
+/// Commits a message without keeping its rows. Equal receipts stand for the same rows.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Receipt(pub(crate) Bytes);
+
 #[derive(Debug, Clone)]
 enum Body {
     Rows(RecordBatch),
@@ -69,6 +73,10 @@ impl Message {
     /// None if the topic delivers records.
     pub fn tsfile(&self) -> Option<&Bytes> {
         if let Body::TsFile(file) = &self.body { Some(file) } else { None }
+    }
+
+    pub fn receipt(&self) -> Receipt {
+        Receipt(self.receipt.clone())
     }
 
     pub fn row_count(&self) -> usize {
@@ -109,7 +117,8 @@ impl Message {
             row_count: row_count as usize,
             first_offset,
             offsets,
-            receipt,
+            // A slice would keep the poll's whole answer in memory for as long as the receipt is held.
+            receipt: Bytes::copy_from_slice(&receipt),
         })
     }
 }

@@ -12,7 +12,7 @@ use futures::{TryStreamExt, stream};
 use runnel_client::Client;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Connection;
+use super::{Connection, local_path::local_path};
 use crate::output::note;
 
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -20,7 +20,7 @@ const CHUNK_BYTES: u64 = 1 << 20;
 #[derive(Args)]
 pub(crate) struct BackupFile {
     /// The backup, or - for standard output or input
-    #[arg(value_name = "FILE|-")]
+    #[arg(value_name = "FILE|-", value_parser = local_path())]
     path: PathBuf,
 }
 

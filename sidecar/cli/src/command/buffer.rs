@@ -45,7 +45,7 @@ impl Buffer {
                     printer.print(&listing(&page)?)?;
                     after = page.last().map(|batch| batch.id);
                 }
-                printer.flush()?;
+                printer.finish()?;
             }
             Self::Resend(Batches { ids, all }) => {
                 let Tally { batches, rows, .. } = client.resend(Selection { ids, all }).await?;

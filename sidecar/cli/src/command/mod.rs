@@ -6,6 +6,7 @@ mod cluster;
 mod connection;
 mod consume;
 mod forward;
+mod local_path;
 mod prompt;
 mod resume;
 mod serve;

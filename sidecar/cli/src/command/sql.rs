@@ -3,7 +3,7 @@ use std::{
     pin::pin,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures::TryStreamExt;
 
@@ -32,6 +32,10 @@ impl Sql {
         let statements = match &self.statements {
             Some(text) => text.clone(),
             None if io::stdin().is_terminal() => {
+                ensure!(
+                    !self.output.is_columnar(),
+                    "a prompt cannot write Parquet or Arrow; give the query as an argument"
+                );
                 return self.converse(&connection.open().await?).await;
             }
             None => io::read_to_string(io::stdin()).context("cannot read the statements")?,
@@ -68,8 +72,9 @@ impl Sql {
             }
             anyhow::Ok(())
         };
-        // The results of the statements before one that fails are still shown.
-        let printed = printed.await;
-        printed.and(printer.flush())
+        match printed.await {
+            Ok(()) => printer.finish(),
+            failed => failed.and(printer.abandon()),
+        }
     }
 }

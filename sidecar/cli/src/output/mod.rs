@@ -1,36 +1,58 @@
 //! Rows on stdout, and notes on stderr.
 
+mod columnar;
 pub(crate) mod columns;
 mod save_dir;
 pub(crate) mod stdout;
 mod table;
+mod text;
 
 use std::{
     fmt::Display,
-    io::{self, BufWriter, IsTerminal, Write},
+    io::{self, IsTerminal, Write},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use arrow::array::{ArrayRef, RecordBatch};
-use clap::{Args, ValueEnum};
-use runnel_formats::write::{Cells, FormulaGuard};
+use clap::{
+    Args, ValueEnum,
+    builder::{EnumValueParser, TypedValueParser},
+};
+pub(crate) use columnar::ColumnarFile;
+use columnar::ColumnarFormat;
+use runnel_formats::write::FormulaGuard;
 pub(crate) use save_dir::SaveDir;
-use table::Table;
-
-/// A longer result is drawn as several tables, so that it takes bounded memory.
-const TABLE_LINES: usize = 1_000;
+use text::TextFormat;
+pub(crate) use text::TextPrinter;
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
     Table,
     Jsonl,
     Csv,
+    Parquet,
+    Arrow,
+}
+
+impl Format {
+    fn is_columnar(self) -> bool {
+        matches!(self, Self::Parquet | Self::Arrow)
+    }
+
+    /// Checked with the arguments, so that a command that is refused has done nothing.
+    fn suited_to_stdout(self) -> Result<Self> {
+        ensure!(
+            !(self.is_columnar() && io::stdout().is_terminal()),
+            "this format is not text; redirect it to a file, and give kubectl exec no -t"
+        );
+        Ok(self)
+    }
 }
 
 #[derive(Args)]
 pub(crate) struct OutputFlag {
     /// [default: table on a terminal, else jsonl]
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = EnumValueParser::<Format>::new().try_map(Format::suited_to_stdout))]
     output: Option<Format>,
     /// In CSV, put no apostrophe before text that a spreadsheet would run as a formula
     #[arg(long)]
@@ -38,6 +60,11 @@ pub(crate) struct OutputFlag {
 }
 
 impl OutputFlag {
+    /// Whether the output is one Parquet or Arrow file.
+    pub(crate) fn is_columnar(&self) -> bool {
+        self.output.is_some_and(Format::is_columnar)
+    }
+
     /// A result of one batch.
     pub(crate) fn report<'a>(
         &self,
@@ -45,75 +72,58 @@ impl OutputFlag {
     ) -> Result<()> {
         let mut printer = self.printer();
         printer.print(&RecordBatch::try_from_iter(columns)?)?;
-        printer.flush()
+        printer.finish()
     }
 
     pub(crate) fn printer(&self) -> Printer {
-        let is_terminal = io::stdout().is_terminal();
-        Printer {
-            format: self.output.unwrap_or(if is_terminal { Format::Table } else { Format::Jsonl }),
-            guard: if self.no_formula_guard { FormulaGuard::Off } else { FormulaGuard::On },
-            is_terminal,
-            out: BufWriter::new(stdout::Optional),
-            names: Vec::new(),
-            table: Table::default(),
+        let text = |format| Printer::Text(TextPrinter::new(format));
+        let columnar = |format| Printer::Columnar(ColumnarFile::new(format));
+        let guard = if self.no_formula_guard { FormulaGuard::Off } else { FormulaGuard::On };
+        let default = if io::stdout().is_terminal() { Format::Table } else { Format::Jsonl };
+        match self.output.unwrap_or(default) {
+            Format::Table => text(TextFormat::Table),
+            Format::Jsonl => text(TextFormat::JsonLines),
+            Format::Csv => text(TextFormat::Csv(guard)),
+            Format::Parquet => columnar(ColumnarFormat::Parquet),
+            Format::Arrow => columnar(ColumnarFormat::Arrow),
         }
     }
 }
 
-pub(crate) struct Printer {
-    format: Format,
-    guard: FormulaGuard,
-    is_terminal: bool,
-    out: BufWriter<stdout::Optional>,
-    /// The columns of the last header. When they change, there is a new one.
-    names: Vec<String>,
-    table: Table,
+pub(crate) enum Printer {
+    Text(TextPrinter),
+    Columnar(ColumnarFile),
 }
 
 impl Printer {
     pub(crate) fn print(&mut self, batch: &RecordBatch) -> Result<()> {
-        let cells = Cells::of(batch)?;
-        let is_new = cells.names != self.names;
-        if is_new {
-            self.begin_result()?;
-            self.names.clone_from(&cells.names);
-        }
-        match self.format {
-            Format::Jsonl => self.write_text(&cells.json_lines()),
-            Format::Csv => self.write_text(&cells.csv_lines(is_new, self.guard)),
-            Format::Table => self.add_to_table(is_new, &cells),
+        match self {
+            Self::Text(printer) => printer.print(batch),
+            Self::Columnar(file) => file.write(batch),
         }
     }
 
-    /// Gives the next rows a header of their own.
+    /// Gives the next rows a header of their own, in the formats that can have several.
     pub(crate) fn begin_result(&mut self) -> Result<()> {
-        self.names.clear();
-        Ok(self.table.draw(&mut self.out)?)
+        match self {
+            Self::Text(printer) => printer.begin_result(),
+            Self::Columnar(_) => Ok(()),
+        }
     }
 
-    pub(crate) fn flush(&mut self) -> Result<()> {
-        self.table.draw(&mut self.out)?;
-        Ok(self.out.flush()?)
+    pub(crate) fn finish(self) -> Result<()> {
+        match self {
+            Self::Text(mut printer) => printer.flush(),
+            Self::Columnar(file) => file.finish(),
+        }
     }
 
-    fn add_to_table(&mut self, is_new: bool, cells: &Cells) -> Result<()> {
-        if self.table.line_count() == 0 && (is_new || cells.row_count > 0) {
-            self.table.push(self.names.iter().map(String::as_str));
-        }
-        for row in 0..cells.row_count {
-            self.table.push(cells.row(row).map(|cell| cell.text().unwrap_or("null")));
-        }
-        if self.table.line_count() > TABLE_LINES {
-            self.table.draw(&mut self.out)?;
-        }
-        Ok(())
-    }
-
-    fn write_text(&mut self, text: &str) -> Result<()> {
-        match self.is_terminal {
-            true => Ok(self.out.write_all(printable(text, &['\n']).as_bytes())?),
-            false => Ok(self.out.write_all(text.as_bytes())?),
+    /// After a failure, text still shows the rows so far. A file gets no footer, so that no reader
+    /// takes it for whole.
+    pub(crate) fn abandon(self) -> Result<()> {
+        match self {
+            Self::Text(mut printer) => printer.flush(),
+            Self::Columnar(_) => Ok(()),
         }
     }
 }

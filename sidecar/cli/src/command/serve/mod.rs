@@ -14,7 +14,7 @@ use runnel_telemetry::LogFormat;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
-use super::{Connection, forward::Forward, stop_signal};
+use super::{Connection, forward::Forward, local_path::local_path, stop_signal};
 use crate::output;
 
 #[derive(Args)]
@@ -25,7 +25,7 @@ Examples:
   runnel serve --data data --listen 0.0.0.0:7420 --tls-cert tls.crt --tls-key tls.key --root-password-file password")]
 pub(crate) struct Serve {
     /// The data folder, which is made if it does not exist
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = local_path())]
     data: PathBuf,
     /// Where gRPC and Flight listen. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7420")]
