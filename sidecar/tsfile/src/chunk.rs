@@ -6,13 +6,13 @@ use crate::{put::Put, values::Values};
 
 pub(crate) const LZ4: u8 = 7;
 pub(crate) const PLAIN: u8 = 0;
-const TS_2DIFF: u8 = 4;
-const TIMES_PER_BLOCK: usize = 129;
-const TIME_TYPE: u8 = 6;
-const HOLDS_TIMES: u8 = 0x80;
-const HOLDS_VALUES: u8 = 0x40;
+pub(crate) const TS_2DIFF: u8 = 4;
+pub(crate) const TIMES_PER_BLOCK: usize = 129;
+pub(crate) const TIME_TYPE: u8 = 6;
+pub(crate) const HOLDS_TIMES: u8 = 0x80;
+pub(crate) const HOLDS_VALUES: u8 = 0x40;
 /// Such a chunk's page has no statistics of its own.
-const HAS_ONE_PAGE: u8 = 5;
+pub(crate) const HAS_ONE_PAGE: u8 = 5;
 
 pub(crate) struct Chunk<'a> {
     holds: u8,

@@ -9,14 +9,15 @@ use crate::{
     values::STRING,
 };
 
-const MAGIC: &[u8] = b"TsFile";
-const VERSION: u8 = 4;
-const DEVICE_MARKER: u8 = 0;
+/// The first and the last bytes of every TsFile.
+pub const MAGIC: &[u8] = b"TsFile";
+pub(crate) const VERSION: u8 = 4;
+pub(crate) const DEVICE_MARKER: u8 = 0;
 const METADATA_MARKER: u8 = 2;
-const NODE_OF_DEVICES: u8 = 1;
+pub(crate) const NODE_OF_DEVICES: u8 = 1;
 const NODE_OF_CHUNKS: u8 = 3;
-const TAG: u32 = 0;
-const FIELD: u32 = 1;
+pub(crate) const TAG: u32 = 0;
+pub(crate) const FIELD: u32 = 1;
 
 /// What an index node points at: an encoded name, and a position in the file.
 type Child = (Vec<u8>, usize);
@@ -96,8 +97,9 @@ impl Table {
             file.put_u32(category);
         }
         file.put_u64(metadata_start as u64);
-        // No Bloom filter, and no properties.
-        file.put_slice(&[0, 0]);
+        // No Bloom filter.
+        file.put_u8(0);
+        self.properties.put(file);
         file.put_u32((file.len() - start) as u32);
         file.put_slice(MAGIC);
     }

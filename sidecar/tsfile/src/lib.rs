@@ -1,11 +1,12 @@
-//! Writes rows as Apache TsFiles of version 4, in the table model. No I/O.
+//! Writes rows as Apache TsFiles of version 4, in the table model, and reads those files back.
 //!
 //! ```text
 //! "TsFile" 4
 //! for each device:  its id, a chunk of times, a chunk for each field    (one LZ4 page in each)
 //! for each device:  each chunk's name, statistics and position
 //! for each device:  an index node that points at those
-//! footer:           an index node that points at each device's, the table's columns, its own length
+//! footer:           an index node that points at each device's, the table's columns,
+//!                   properties, its own length
 //! "TsFile"
 //! ```
 //!
@@ -13,8 +14,12 @@
 
 mod chunk;
 mod file;
+mod properties;
 mod put;
+mod read;
 mod table;
 mod values;
 
+pub use file::MAGIC;
+pub use read::Reader;
 pub use table::{Placement, Table};

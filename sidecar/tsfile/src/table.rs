@@ -7,7 +7,10 @@ use arrow::{
 };
 use runnel_model::{Invalid, Name, Schema, invalid, time::Precision};
 
-use crate::values::{Values, ticks};
+use crate::{
+    properties::Properties,
+    values::{Values, ticks},
+};
 
 /// A chunk's header, statistics and entry in the index, beside the two copies of its name.
 const CHUNK_OVERHEAD_BYTES: usize = 100;
@@ -31,6 +34,7 @@ pub struct Table {
     /// Attributes too, since a file has none.
     pub(crate) fields: Vec<(Name, Values)>,
     pub(crate) fields_by_name: Vec<usize>,
+    pub(crate) properties: Properties,
 }
 
 impl Table {
@@ -56,7 +60,8 @@ impl Table {
         fields_by_name.sort_by_key(|place| &fields[*place].0);
         let (times, devices) =
             (ticks(rows.column(0), precision).values().clone(), rank_devices(schema, &rows)?);
-        Ok(Self { name: name.clone(), times, devices, tags, fields, fields_by_name })
+        let properties = Properties { precision, schema: schema.clone() };
+        Ok(Self { name: name.clone(), times, devices, tags, fields, fields_by_name, properties })
     }
 
     /// For each row, in order.

@@ -16,7 +16,17 @@ use runnel_model::{ColumnType, Invalid, invalid, time::Precision};
 
 use crate::put::Put;
 
+const BOOLEAN: u8 = 0;
+const INT32: u8 = 1;
+const INT64: u8 = 2;
+const FLOAT: u8 = 3;
+const DOUBLE: u8 = 4;
+const TIMESTAMP: u8 = 8;
+const DATE: u8 = 9;
+const BLOB: u8 = 10;
 pub(crate) const STRING: u8 = 11;
+
+pub(crate) const EPOCH: civil::Date = civil::date(1970, 1, 1);
 
 pub(crate) enum Values {
     Boolean(BooleanArray),
@@ -57,14 +67,14 @@ impl Values {
 
     pub(crate) fn type_code(&self) -> u8 {
         match self {
-            Self::Boolean(_) => 0,
-            Self::Int32(_) => 1,
-            Self::Int64(_) => 2,
-            Self::Float(_) => 3,
-            Self::Double(_) => 4,
-            Self::Timestamp(_) => 8,
-            Self::Date(_) => 9,
-            Self::Blob(_) => 10,
+            Self::Boolean(_) => BOOLEAN,
+            Self::Int32(_) => INT32,
+            Self::Int64(_) => INT64,
+            Self::Float(_) => FLOAT,
+            Self::Double(_) => DOUBLE,
+            Self::Timestamp(_) => TIMESTAMP,
+            Self::Date(_) => DATE,
+            Self::Blob(_) => BLOB,
             Self::String(_) => STRING,
         }
     }
@@ -132,6 +142,26 @@ impl Values {
     }
 }
 
+pub(crate) fn kind_of_code(type_code: u8) -> Option<ColumnType> {
+    Some(match type_code {
+        BOOLEAN => ColumnType::Boolean,
+        INT32 => ColumnType::Int32,
+        INT64 => ColumnType::Int64,
+        FLOAT => ColumnType::Float,
+        DOUBLE => ColumnType::Double,
+        TIMESTAMP => ColumnType::Timestamp,
+        DATE => ColumnType::Date,
+        BLOB => ColumnType::Blob,
+        STRING => ColumnType::String,
+        _ => return None,
+    })
+}
+
+/// The type that a file's own list of columns gives.
+pub(crate) fn stored_kind(kind: ColumnType) -> ColumnType {
+    if matches!(kind, ColumnType::Decimal { .. }) { ColumnType::String } else { kind }
+}
+
 /// Timestamps in whole units of `precision`, rounded down.
 pub(crate) fn ticks(timestamps: &ArrayRef, precision: Precision) -> Int64Array {
     let nanos_per_tick = precision.nanos_per_tick();
@@ -141,8 +171,7 @@ pub(crate) fn ticks(timestamps: &ArrayRef, precision: Precision) -> Int64Array {
 }
 
 fn date_digits(days: i32) -> Result<i32, Invalid> {
-    let date =
-        Span::new().try_days(days).and_then(|days| civil::date(1970, 1, 1).checked_add(days));
+    let date = Span::new().try_days(days).and_then(|days| EPOCH.checked_add(days));
     let date =
         date.map_err(|_| invalid!("a TsFile cannot hold the date {days} days after 1970"))?;
     Ok(i32::from(date.year()) * 10_000 + i32::from(date.month()) * 100 + i32::from(date.day()))

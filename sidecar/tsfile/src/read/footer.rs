@@ -1,0 +1,155 @@
+//! The two ends of a file, which say what lies between them.
+
+use std::{
+    io::{BufRead, Read, Seek, SeekFrom, Take},
+    ops::Range,
+};
+
+use runnel_model::{Category, Column, ColumnType, Invalid, Name, Schema, invalid, limits};
+
+use super::get::{Get, require, unreadable};
+use crate::{
+    chunk::{LZ4, PLAIN},
+    file::{FIELD, MAGIC, NODE_OF_DEVICES, TAG, VERSION},
+    properties::{KEYS, Properties, spell_checksum},
+    values::{kind_of_code, stored_kind},
+};
+
+const HEAD_BYTES: u64 = MAGIC.len() as u64 + 1;
+/// The footer's length, and the magic again.
+const TAIL_BYTES: u64 = (size_of::<u32>() + MAGIC.len()) as u64;
+/// Far more than the 16 MiB of overhead at which a file closes.
+const MAX_FOOTER_BYTES: u64 = 128 << 20;
+
+pub(super) struct Footer {
+    pub(super) table: Name,
+    /// In the types that the format has, with the tags first.
+    pub(super) stored: Schema,
+    pub(super) properties: Option<Properties>,
+    pub(super) device_count: u64,
+    /// Where the devices' ids and chunks are.
+    pub(super) data: Range<u64>,
+}
+
+impl Footer {
+    /// If the file has a checksum, this reads all of it to check that.
+    pub(super) fn read(file: &mut (impl BufRead + Seek)) -> Result<Self, Invalid> {
+        let span = locate(file)?;
+        let mut footer = section(&mut *file, &span)?;
+        let (table, device_count) = skip_index(&mut footer)?;
+        let stored = get_columns(&mut footer, &table)?;
+        let data = HEAD_BYTES..footer.get_u64()?;
+        require((data.start..span.start).contains(&data.end), "its index is out of place")?;
+        require(footer.get_u8()? == 0, "it has a Bloom filter")?;
+
+        let properties = get_properties(&mut footer, span.end)?;
+        require(footer.peek()?.is_none(), "its footer is longer than its contents")?;
+        if let Some((Properties { schema, .. }, checksum)) = &properties {
+            checksum.verify(file)?;
+            require(is_stored_as(schema, &stored), "its properties are of other columns")?;
+        }
+        let properties = properties.map(|(properties, _)| properties);
+        Ok(Self { table, stored, properties, device_count, data })
+    }
+}
+
+pub(super) fn section<R: Read + Seek>(mut file: R, span: &Range<u64>) -> Result<Take<R>, Invalid> {
+    file.seek(SeekFrom::Start(span.start)).map_err(unreadable)?;
+    Ok(file.take(span.end - span.start))
+}
+
+fn locate(file: &mut (impl BufRead + Seek)) -> Result<Range<u64>, Invalid> {
+    let file_bytes = file.seek(SeekFrom::End(0)).map_err(unreadable)?;
+    require(file_bytes >= HEAD_BYTES + TAIL_BYTES, "it is too short")?;
+    file.rewind().map_err(unreadable)?;
+    require(file.get_bytes(MAGIC.len())? == MAGIC, "it does not start with \"TsFile\"")?;
+    let version = file.get_u8()?;
+    if version != VERSION {
+        return Err(invalid!("its version is {version}, not {VERSION}"));
+    }
+    let end = file.seek(SeekFrom::Start(file_bytes - TAIL_BYTES)).map_err(unreadable)?;
+    let length = u64::from(file.get_u32()?);
+    require(file.get_bytes(MAGIC.len())? == MAGIC, "its end is missing")?;
+    require(length <= MAX_FOOTER_BYTES.min(end - HEAD_BYTES), "its footer is too long")?;
+    Ok(end - length..end)
+}
+
+/// Returns the table's name and how many devices it has. The chunks are read in order, with no index.
+fn skip_index(footer: &mut impl BufRead) -> Result<(Name, u64), Invalid> {
+    require(footer.get_varint::<u64>()? == 1, "it does not hold exactly one table")?;
+    let table = footer.get_text()?.parse()?;
+    let device_count = footer.get_varint()?;
+    for _ in 0..device_count {
+        footer.get_device_id(limits::COLUMNS)?;
+        let _position = footer.get_u64()?;
+    }
+    let _end = footer.get_u64()?;
+    require(footer.get_u8()? == NODE_OF_DEVICES, "its index of devices has several levels")?;
+    Ok((table, device_count))
+}
+
+fn get_columns(footer: &mut impl BufRead, table: &Name) -> Result<Schema, Invalid> {
+    require(footer.get_varint::<u64>()? == 1, "it does not describe exactly one table")?;
+    require(footer.get_text()? == **table, "its index is of another table")?;
+    let count: usize = footer.get_varint()?;
+    require(count < limits::COLUMNS, "it has too many columns")?;
+    Schema::new((0..count).map(|_| get_column(footer)).collect::<Result<Vec<_>, _>>()?)
+}
+
+fn get_column(footer: &mut impl BufRead) -> Result<Column, Invalid> {
+    let name: Name = footer.get_wide_text()?.parse()?;
+    let [type_code, encoding, compression] = footer.get_array()?;
+    let property_count = footer.get_u32()?;
+    let kind = kind_of_code(type_code)
+        .filter(|_| (encoding, compression, property_count) == (PLAIN, LZ4, 0))
+        .ok_or_else(|| invalid!("column {name:?} has another type, encoding or compression"))?;
+    match footer.get_u32()? {
+        TAG => Column::new(name, kind, Category::Tag),
+        FIELD => Column::new(name, kind, Category::Field),
+        _ => Err(invalid!("column {name:?} is neither a tag nor a field")),
+    }
+}
+
+fn get_properties(
+    footer: &mut Take<impl BufRead>,
+    footer_end: u64,
+) -> Result<Option<(Properties, Checksum)>, Invalid> {
+    const FOREIGN: &str = "it has unknown properties";
+    let count: i32 = footer.get_varint()?;
+    if count == 0 {
+        return Ok(None);
+    }
+    require(count == KEYS.len() as i32, FOREIGN)?;
+    let mut values = KEYS.map(|_| String::new());
+    let mut last_key_start = 0;
+    for (key, value) in KEYS.iter().zip(&mut values) {
+        last_key_start = footer_end - footer.limit();
+        require(footer.get_text()? == *key, FOREIGN)?;
+        *value = footer.get_text()?;
+    }
+    let [precision, columns, checksum] = values;
+    let checksum = Checksum { covered: 0..last_key_start, expected: checksum };
+    Ok(Some((Properties::parse(&precision, &columns)?, checksum)))
+}
+
+struct Checksum {
+    covered: Range<u64>,
+    expected: String,
+}
+
+impl Checksum {
+    fn verify(&self, file: &mut (impl BufRead + Seek)) -> Result<(), Invalid> {
+        let mut digest = crc32c::Crc32cWriter::new(std::io::sink());
+        std::io::copy(&mut section(file, &self.covered)?, &mut digest).map_err(unreadable)?;
+        require(spell_checksum(digest.crc32c()) == self.expected, "its checksum does not match")
+    }
+}
+
+fn is_stored_as(original: &Schema, stored: &Schema) -> bool {
+    fn as_stored(column: &Column) -> (&Name, ColumnType, bool) {
+        (&column.name, stored_kind(column.kind), column.is_tag())
+    }
+    let mut columns: Vec<_> = original.columns().iter().skip(1).collect();
+    columns.sort_by_key(|column| !column.is_tag());
+    columns.into_iter().map(as_stored).eq(stored.columns().iter().skip(1).map(as_stored))
+}

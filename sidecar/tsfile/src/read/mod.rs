@@ -1,0 +1,181 @@
+//! Reads the files that this crate writes, and refuses all others.
+
+mod builder;
+mod device;
+mod footer;
+mod get;
+mod page;
+
+use std::{
+    io::{BufReader, Read, Seek, Take},
+    iter,
+    sync::Arc,
+};
+
+use arrow::{
+    array::{ArrayRef, AsArray, Int64Array, RecordBatch},
+    datatypes::{Int64Type, Schema, SchemaRef, TimestampNanosecondType},
+};
+use builder::{Builder, CELL_BYTES};
+use device::Device;
+use footer::{Footer, section};
+use get::{Get, require};
+use runnel_model::{Column, ColumnType, Invalid, Name, invalid, text, time::Precision};
+
+/// A batch ends with the row that brings it to about this size.
+const BATCH_BYTES: usize = 1 << 20;
+
+/// The rows of a TsFile that Runnel wrote: device by device, and each device's in the order of time.
+///
+/// It holds one device's pages and one batch in memory. A file is always cut into the same batches.
+/// A file of 0.1.0 does not say its precision, so its `event_time` and other timestamps come as
+/// `Int64`, its decimals as strings and its attributes as fields.
+pub struct Reader<R> {
+    data: Take<BufReader<R>>,
+    footer: Footer,
+    /// As they are handed out.
+    columns: Vec<Column>,
+    schema: SchemaRef,
+    device: Option<Device>,
+    devices_read: u64,
+    has_failed: bool,
+}
+
+impl<R: Read + Seek> Reader<R> {
+    /// Reads `source` from its start, wherever it stands.
+    ///
+    /// Fails if the file is damaged, or another program's. All of it is checked here, so that the
+    /// caller stores none of a bad file's rows.
+    pub fn new(source: R) -> Result<Self, Invalid> {
+        let mut file = BufReader::new(source);
+        let footer = Footer::read(&mut file).map_err(refusal)?;
+        let mut reader = Self::at_start(file, footer)?;
+        if reader.footer.properties.is_some() {
+            return Ok(reader);
+        }
+        // With no checksum, only decoding finds damage.
+        reader.try_for_each(|batch| batch.map(drop))?;
+        Self::at_start(reader.data.into_inner(), reader.footer)
+    }
+
+    /// Of every batch. The fields are as [`Column::arrow`] gives them, and `event_time` is the first.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// A file does not name its database.
+    pub fn table(&self) -> &Name {
+        &self.footer.table
+    }
+
+    fn at_start(file: BufReader<R>, footer: Footer) -> Result<Self, Invalid> {
+        let in_ticks = |column: &Column| match column.kind {
+            ColumnType::Timestamp => Column { kind: ColumnType::Int64, ..column.clone() },
+            _ => column.clone(),
+        };
+        let columns: Vec<Column> = match &footer.properties {
+            Some(properties) => properties.schema.columns().to_vec(),
+            None => footer.stored.columns().iter().map(in_ticks).collect(),
+        };
+        Ok(Self {
+            data: section(file, &footer.data).map_err(refusal)?,
+            schema: Arc::new(Schema::new(columns.iter().map(Column::arrow).collect::<Vec<_>>())),
+            footer,
+            columns,
+            device: None,
+            devices_read: 0,
+            has_failed: false,
+        })
+    }
+
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>, Invalid> {
+        let stored = self.footer.stored.kinds().skip(1);
+        let mut builders: Vec<_> = stored.map(Builder::new).collect();
+        let mut times = Vec::new();
+        let mut bytes = 0;
+        while bytes < BATCH_BYTES
+            && let Some(device) = self.current_device()?
+        {
+            let Some(time) = device.times.next()? else {
+                device.check_spent()?;
+                self.device = None;
+                continue;
+            };
+            times.push(time);
+            bytes += CELL_BYTES;
+            for (builder, source) in builders.iter_mut().zip(&mut device.sources) {
+                bytes += builder.append(source)?;
+            }
+        }
+        if times.is_empty() {
+            return Ok(None);
+        }
+        let times: ArrayRef = Arc::new(Int64Array::from(times));
+        let stored = iter::once(times).chain(builders.iter_mut().map(Builder::finish));
+        self.restore(stored.collect()).map(Some)
+    }
+
+    /// None after the last.
+    fn current_device(&mut self) -> Result<Option<&mut Device>, Invalid> {
+        if self.device.is_none() {
+            let has_more = self.devices_read < self.footer.device_count;
+            require(has_more == self.data.peek()?.is_some(), "its index is of other devices")?;
+            if has_more {
+                self.device = Some(Device::read(&mut self.data, &self.footer)?);
+                self.devices_read += 1;
+            }
+        }
+        Ok(self.device.as_mut())
+    }
+
+    /// From the footer's columns to the original order and types.
+    fn restore(&self, stored: Vec<ArrayRef>) -> Result<RecordBatch, Invalid> {
+        let Some(properties) = &self.footer.properties else {
+            return Ok(RecordBatch::try_new(self.schema.clone(), stored)?);
+        };
+        let restore = |column: &Column| {
+            let place = self.footer.stored.position(&column.name);
+            let values = &stored[place.ok_or_else(|| invalid!("{:?} is missing", column.name))?];
+            match column.kind {
+                ColumnType::Timestamp => timestamps(values, properties.precision),
+                ColumnType::Decimal { .. } => {
+                    text::parse(values.as_string::<i32>().iter(), column.kind, properties.precision)
+                        .map_err(|(_, cause)| cause)
+                }
+                _ => Ok(values.clone()),
+            }
+        };
+        let columns = self.columns.iter().map(restore).collect::<Result<_, _>>()?;
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+}
+
+/// It ends after its first error.
+impl<R: Read + Seek> Iterator for Reader<R> {
+    type Item = Result<RecordBatch, Invalid>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.has_failed {
+            return None;
+        }
+        let batch = self.next_batch().map_err(refusal);
+        self.has_failed = batch.is_err();
+        batch.transpose()
+    }
+}
+
+fn timestamps(ticks: &ArrayRef, precision: Precision) -> Result<ArrayRef, Invalid> {
+    let nanos_per_tick = precision.nanos_per_tick();
+    // The earliest tick starts before the earliest time, which was rounded down to it.
+    let range = i64::MIN.div_euclid(nanos_per_tick)..=i64::MAX / nanos_per_tick;
+    let nanos =
+        ticks.as_primitive::<Int64Type>().try_unary::<_, TimestampNanosecondType, _>(|tick| {
+            require(range.contains(&tick), "a time is outside the years 1678 to 2261")
+                .map(|()| tick.saturating_mul(nanos_per_tick))
+        })?;
+    Ok(Arc::new(nanos.with_data_type(ColumnType::Timestamp.arrow())))
+}
+
+fn refusal(cause: Invalid) -> Invalid {
+    invalid!("the TsFile is damaged, or Runnel did not write it: {cause}")
+}
