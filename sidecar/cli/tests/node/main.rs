@@ -19,6 +19,7 @@ mod language;
 mod logins;
 mod metrics;
 mod model;
+mod output;
 mod pipelines;
 mod privileges;
 mod processors;
