@@ -123,3 +123,13 @@ def test_times_are_in_the_clusters_precision(tmp_path, precision, nanos_per_tick
         put(address, "t", [{"time": time, "small": 1} for time in nanos], schema)
         [file] = save(address, tmp_path / "backup")
     assert read(file["file"], "t", ["small"]) == [(time // nanos_per_tick, 1) for time in nanos]
+
+
+def test_the_properties_say_what_the_format_cannot(node_address, tmp_path):
+    schema = pa.schema([SCHEMA.field(name) for name in ("time", "price", "model", "device")])
+    put(node_address, "t", [{"time": 1, "price": decimal.Decimal("1.50")}], schema)
+    [file] = save(node_address, tmp_path / "backup")
+    with TsFileReader(file["file"]) as reader:
+        properties = reader.get_tsfile_properties()
+    assert properties["runnel.precision"] == b"ms"
+    assert properties["runnel.columns"] == b"field decimal(20,2) price\nattribute string model\ntag string device\n"
