@@ -14,6 +14,8 @@ FROM scratch
 COPY --from=build /image /
 COPY --from=build --chown=65532:65532 /empty /data
 ENV PATH=/usr/local/bin
+# Piped Parquet waits in a temporary file, and this is the one folder that can be written.
+ENV TMPDIR=/data
 USER 65532:65532
 EXPOSE 7420 7421
 ENTRYPOINT ["runnel"]

@@ -69,7 +69,8 @@ fn exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Invalid> {
     let converted = cast(values, to)?;
     let back = cast(&converted, values.data_type())?;
     let differs = distinct(&unsigned_zero(values), &unsigned_zero(&back))?;
-    match differs.values().set_indices().find(|row| !(is_nan(values, *row) && is_nan(&back, *row))) {
+    match differs.values().set_indices().find(|row| !(is_nan(values, *row) && is_nan(&back, *row)))
+    {
         None => Ok(converted),
         Some(row) => {
             let value = array_value_to_string(values, row)?;

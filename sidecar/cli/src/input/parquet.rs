@@ -1,86 +1,117 @@
 //! Parquet. A file is always cut in the same places, so a write that resumes needs to ask for none.
 
-use std::{
-    fs::File,
-    io::{self, Cursor, Read},
-};
+use std::{fmt::Display, fs::File};
 
-use anyhow::{Context, Result, anyhow};
 use indicatif::ProgressBar;
+use itertools::Itertools;
 use parquet::{
-    arrow::arrow_reader::ParquetRecordBatchReaderBuilder, file::metadata::RowGroupMetaData,
+    arrow::arrow_reader::ParquetRecordBatchReaderBuilder,
+    basic::Type,
+    column::reader::ColumnReader,
+    errors::ParquetError,
+    file::{
+        metadata::RowGroupMetaData,
+        reader::{FileReader, SerializedFileReader},
+    },
 };
+use runnel_formats::read::Rules;
+use runnel_model::{Invalid, invalid};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Piece, Rows, Sender};
+use super::typed::{Batches, PIECE_BYTES, PIECE_ROWS};
 
-const PIECE_BYTES: i64 = 1 << 20;
-/// Few, since in an older file a dictionary hides how large they are.
-const PIECE_ROWS: i64 = 4_096;
-
-/// `start` has been read from `file` already.
-pub(super) fn read(
-    start: &[u8],
+pub(super) fn batches<'a>(
     file: File,
-    progress: &ProgressBar,
-    sender: &Sender,
-) -> Result<()> {
-    let file = if file.metadata()?.is_file() {
-        file
-    } else {
-        spool(progress.wrap_read(Cursor::new(start).chain(file)))?
-    };
-    let file_bytes = file.metadata()?.len();
+    rules: &Rules,
+    progress: &'a ProgressBar,
+) -> Result<Batches<'a>, Invalid> {
+    let file_bytes = file.metadata().map_err(unreadable)?.len();
+    check_int96(file.try_clone().map_err(unreadable)?, rules)?;
     let reader = ParquetRecordBatchReaderBuilder::try_new(file).map_err(unreadable)?;
     let groups = reader.metadata().row_groups();
-    let row_bytes = groups.iter().map(row_bytes).fold(1, i64::max);
-    let (all_rows, mut rows) = (reader.metadata().file_metadata().num_rows().max(1) as f64, 0);
-    // The size and the statistics stand for the values.
-    let digest = groups.iter().fold(file_bytes, |digest, group| {
-        let columns = group
-            .columns()
-            .iter()
-            .map(|it| it.statistics().map(|it| (it.min_bytes_opt(), it.max_bytes_opt())));
-        columns
-            .flatten()
-            .flat_map(<[_; 2]>::from)
-            .flatten()
-            .fold(digest, |digest, bound| xxh3_64_with_seed(bound, digest))
-    });
-
-    for batch in reader
-        .with_batch_size((PIECE_BYTES / row_bytes).clamp(1, PIECE_ROWS) as usize)
-        .build()
-        .map_err(unreadable)?
-    {
-        let batch = batch.map_err(unreadable)?;
-        let row_count = batch.num_rows() as u64;
-        rows += row_count;
-        progress.set_position((rows as f64 / all_rows * file_bytes as f64) as u64);
-        sender
-            .blocking_send(Ok(Some(Piece { rows: Rows::Typed(batch), row_count, digest })))
-            .ok()
-            .context("the writer has stopped")?;
+    let stated_rows = reader.metadata().file_metadata().num_rows();
+    let held_rows = groups.iter().map(RowGroupMetaData::num_rows).fold(0, i64::saturating_add);
+    if stated_rows != held_rows {
+        return Err(unreadable(format_args!(
+            "its footer counts {stated_rows} rows, but its row groups have {held_rows}; write the file again"
+        )));
     }
-    Ok(())
+    let row_bytes = groups.iter().map(row_bytes).fold(1, i64::max) as usize;
+    let digest = groups.iter().fold(file_bytes, digest);
+    let reader = reader.with_batch_size((PIECE_BYTES / row_bytes).clamp(1, PIECE_ROWS)).build();
+
+    let mut rows = 0;
+    Ok(Box::new(reader.map_err(unreadable)?.map(move |batch| {
+        let batch = batch.map_err(unreadable)?;
+        rows += batch.num_rows();
+        progress.set_position((rows as f64 / held_rows.max(1) as f64 * file_bytes as f64) as u64);
+        Ok((batch, digest))
+    })))
+}
+
+/// The statistics stand for the values.
+fn digest(before: u64, group: &RowGroupMetaData) -> u64 {
+    let statistics = group.columns().iter().filter_map(|column| column.statistics());
+    let bounds =
+        statistics.flat_map(|known| [known.min_bytes_opt(), known.max_bytes_opt()]).flatten();
+    bounds.fold(before, |digest, bound| xxh3_64_with_seed(bound, digest))
 }
 
 fn row_bytes(group: &RowGroupMetaData) -> i64 {
     let columns = group.columns().iter();
-    let bytes = columns
-        .map(|it| it.uncompressed_size().max(it.unencoded_byte_array_data_bytes().unwrap_or(0)));
+    let bytes = columns.map(|column| {
+        column.uncompressed_size().max(column.unencoded_byte_array_data_bytes().unwrap_or(0))
+    });
     bytes.fold(0, i64::saturating_add) / group.num_rows().max(1)
 }
 
-/// What describes the rows comes after them.
-fn spool(mut pipe: impl Read) -> Result<File> {
-    let mut copy = || -> io::Result<File> {
-        let mut file = tempfile::tempfile()?;
-        io::copy(&mut pipe, &mut file).map(|_| file)
-    };
-    copy().context("cannot copy the piped Parquet to a temporary file (see TMPDIR)")
+/// Spark's times reach further than nanoseconds do, and the library would wrap those round.
+fn check_int96(file: File, rules: &Rules) -> Result<(), Invalid> {
+    let reader = SerializedFileReader::new(file).map_err(unreadable)?;
+    for (index, column) in
+        reader.metadata().file_metadata().schema_descr().columns().iter().enumerate()
+    {
+        let keys = column.path().parts().iter().map(String::as_str).collect_vec();
+        if column.physical_type() == Type::INT96
+            && !rules.drops(&keys)
+            && has_far_time(&reader, index).map_err(unreadable)?
+        {
+            let name = keys.join(".");
+            return Err(invalid!(
+                "column {name:?} has a time outside the years 1678 to 2261; to leave the column out, give --drop {name:?}"
+            ));
+        }
+    }
+    Ok(())
 }
 
-fn unreadable(cause: impl std::fmt::Display) -> anyhow::Error {
-    anyhow!("cannot read the input as Parquet: {cause}")
+fn has_far_time(reader: &impl FileReader, column: usize) -> Result<bool, ParquetError> {
+    const MAX_SECONDS: u64 = (i64::MAX / 1_000_000_000) as u64;
+    for group in 0..reader.num_row_groups() {
+        let ColumnReader::Int96ColumnReader(mut values) =
+            reader.get_row_group(group)?.get_column_reader(column)?
+        else {
+            continue;
+        };
+        loop {
+            let mut times = Vec::new();
+            let (records, ..) = values.read_records(
+                PIECE_ROWS,
+                Some(&mut Vec::new()),
+                Some(&mut Vec::new()),
+                &mut times,
+            )?;
+            if times.iter().any(|time| time.to_seconds().unsigned_abs() >= MAX_SECONDS) {
+                return Ok(true);
+            }
+            if records == 0 {
+                break;
+            }
+        }
+    }
+    Ok(false)
+}
+
+fn unreadable(cause: impl Display) -> Invalid {
+    invalid!("cannot read the input as Parquet: {cause}")
 }

@@ -128,6 +128,13 @@ impl Printer {
     }
 }
 
+/// For a report that is meant for people, wherever stdout goes.
+pub(crate) fn print_table(batch: &RecordBatch) -> Result<()> {
+    let mut printer = TextPrinter::new(TextFormat::Table);
+    printer.print(batch)?;
+    printer.flush()
+}
+
 /// Spells out control characters, so that stored text cannot drive the terminal or turn a line around.
 fn printable(text: &str, allowed: &[char]) -> String {
     let mut safe = String::with_capacity(text.len());

@@ -8,14 +8,15 @@ use arrow::{
 };
 use itertools::Itertools;
 use runnel_model::{
-    Category, Column, ColumnType, EVENT_TIME, Incoming, Invalid, Name, Schema, did_you_mean, invalid, ipc, limits, strict_cast,
+    Category, Column, ColumnType, EVENT_TIME, Incoming, Invalid, Name, Schema, did_you_mean,
+    invalid, ipc, limits, strict_cast,
 };
 
 use super::{
     Chunk, Refusal, Remark, Rules,
     chunk::{Place, Values},
     survey::{Survey, Surveyed},
-    time::{Candidate, TimeSource},
+    time::{Candidate, TimeSource, is_plain_time_name},
     value::{Findings, ValueReader, shared_mark},
 };
 
@@ -28,6 +29,7 @@ pub struct Converter {
     fates: HashMap<Name, Fate>,
     /// The stream's columns and those that this input adds. None if the caller checks the batches.
     schema: Option<Schema>,
+    has_decided: bool,
     first_place: Option<Place>,
     /// Made while deciding, and not yet passed on.
     remarks: Vec<String>,
@@ -46,7 +48,16 @@ impl Converter {
             true => Schema::default(),
             false => Schema::from(rules.target.columns.clone()),
         };
-        Self { rules, survey: Survey::default(), time: None, fates: HashMap::new(), schema: Some(schema), first_place: None, remarks: Vec::new() }
+        Self {
+            rules,
+            survey: Survey::default(),
+            time: None,
+            fates: HashMap::new(),
+            schema: Some(schema),
+            has_decided: false,
+            first_place: None,
+            remarks: Vec::new(),
+        }
     }
 
     pub(super) fn without_checks(self) -> Self {
@@ -61,16 +72,28 @@ impl Converter {
         self.decide()?;
         self.first_place.get_or_insert(chunk.places.of(0));
         let mut columns = Vec::with_capacity(chunk.columns.len() + 1);
-        if let Some(times) = self.time.as_mut().map(|time| time.read(chunk, &self.rules)).transpose()?.flatten() {
-            let times = TimestampNanosecondArray::from(times).with_data_type(ColumnType::Timestamp.arrow());
-            columns.push((Field::new(EVENT_TIME, ColumnType::Timestamp.arrow(), true), Arc::new(times) as ArrayRef));
+        if let Some(times) =
+            self.time.as_mut().map(|time| time.read(chunk, &self.rules)).transpose()?.flatten()
+        {
+            let times =
+                TimestampNanosecondArray::from(times).with_data_type(ColumnType::Timestamp.arrow());
+            columns.push((
+                Field::new(EVENT_TIME, ColumnType::Timestamp.arrow(), true),
+                Arc::new(times) as ArrayRef,
+            ));
         }
         for (name, (_, values)) in &chunk.columns {
             let is_in_doubt = self.rules.target.may_be_outdated && !is_reserved(name);
             columns.extend(match (self.fates.get_mut(name), values) {
-                (Some(Fate::Text(reader)), Values::Text(texts)) => Some(reader.read(texts, &chunk.places, &self.rules)?),
-                (Some(Fate::Typed { name, is_tag }), Values::Typed(field, array)) => Some(renamed(name, *is_tag, field, array)?),
-                (None, Values::Text(texts)) if is_in_doubt => Some(ValueReader::untyped(name, texts, &self.rules)),
+                (Some(Fate::Text(reader)), Values::Text(texts)) => {
+                    Some(reader.read(texts, &chunk.places, &self.rules)?)
+                }
+                (Some(Fate::Typed { name, is_tag }), Values::Typed(field, array)) => {
+                    Some(renamed(name, *is_tag, field, array)?)
+                }
+                (None, Values::Text(texts)) if is_in_doubt => {
+                    Some(ValueReader::untyped(name, texts, &self.rules))
+                }
                 _ => None,
             });
         }
@@ -86,7 +109,11 @@ impl Converter {
             Fate::Text(reader) => reader.times.as_mut(),
             _ => None,
         });
-        self.time.iter_mut().map(|time| &mut time.reader).chain(readers).try_for_each(|reader| reader.finish())
+        self.time
+            .iter_mut()
+            .map(|time| &mut time.reader)
+            .chain(readers)
+            .try_for_each(|reader| reader.finish())
     }
 
     /// Where the rows get their time, in words.
@@ -102,10 +129,17 @@ impl Converter {
         self.schema.as_ref().map_or(&[], Schema::columns)
     }
 
+    /// One of this converter's batches as the stream would store it now.
+    pub fn as_stored(&self, batch: &RecordBatch) -> Result<RecordBatch, Invalid> {
+        let schema = self.schema.clone().unwrap_or_default();
+        Incoming::new(batch)?.conform(&schema, self.rules.target.precision, self.rules.now_nanos)
+    }
+
     /// Whether the last rows' times must still be confirmed by later ones.
     pub(super) fn is_in_doubt(&self) -> bool {
         let is_in_doubt = |fate: &Fate| matches!(fate, Fate::Text(reader) if reader.times.as_ref().is_some_and(|times| times.is_in_doubt()));
-        self.time.as_ref().is_some_and(|time| time.reader.is_in_doubt()) || self.fates.values().any(is_in_doubt)
+        self.time.as_ref().is_some_and(|time| time.reader.is_in_doubt())
+            || self.fates.values().any(is_in_doubt)
     }
 
     /// Prepares to convert the same input again, as it has been decided.
@@ -121,7 +155,7 @@ impl Converter {
     /// Settles every column that can be settled. After a refusal, nothing has changed.
     pub(super) fn decide(&mut self) -> Result<(), Refusal> {
         let open = self.survey.columns.values().filter(|column| !column.is_settled).collect_vec();
-        let is_first = self.first_place.is_none() && self.fates.is_empty();
+        let is_first = !self.has_decided;
         if open.is_empty() && !is_first {
             return Ok(());
         }
@@ -139,15 +173,20 @@ impl Converter {
             let name = &column.heading.name;
             let fate = match is_time(name) || self.survey.bookkeeping.contains(name) {
                 true => Some(Fate::LeftOut),
-                false => self.fate_of(column, self.time.is_some() || time.is_some(), &mut remarks)?,
+                false => {
+                    self.fate_of(column, self.time.is_some() || time.is_some(), &mut remarks)?
+                }
             };
             fates.extend(fate.map(|fate| (name.clone(), fate)));
         }
         if is_first && self.survey.is_own_output() {
             let names = self.survey.bookkeeping.iter().format(", ");
-            remarks.push(format!("this is Runnel's own output, so where its rows were stored is left out: {names}"));
+            remarks.push(format!(
+                "this is Runnel's own output, so where its rows were stored is left out: {names}"
+            ));
         }
 
+        self.has_decided = true;
         self.time = self.time.take().or(time);
         for (name, fate) in fates {
             self.survey.columns[&name].is_settled = true;
@@ -157,13 +196,23 @@ impl Converter {
         Ok(())
     }
 
-    fn find_time(&self, open: &[&Surveyed], is_first: bool, remarks: &mut Vec<String>) -> Result<Option<TimeSource>, Refusal> {
+    fn find_time(
+        &self,
+        open: &[&Surveyed],
+        is_first: bool,
+        remarks: &mut Vec<String>,
+    ) -> Result<Option<TimeSource>, Refusal> {
         let is_data = |column: &&&Surveyed| !self.survey.bookkeeping.contains(&column.heading.name);
-        let candidates = open.iter().filter(is_data).map(|column| Candidate { heading: &column.heading, evidence: &column.times });
+        let candidates = open
+            .iter()
+            .filter(is_data)
+            .map(|column| Candidate { heading: &column.heading, evidence: &column.times });
         let time = TimeSource::find(&candidates.collect_vec(), &self.rules)?;
         match (&time, self.first_place) {
             (Some(time), Some(place)) => return Err(time.blank_at(place).into()),
-            (Some(time), None) if !time.is_expected(&self.rules) => remarks.push(time.describe(&self.rules)),
+            (Some(time), None) if !time.is_expected(&self.rules) => {
+                remarks.push(time.describe(&self.rules))
+            }
             (None, _) if is_first && self.rules.settings.time_column.is_none() => {
                 remarks.push(format!("{}; --time-column names one", self.describe_time()));
             }
@@ -173,38 +222,75 @@ impl Converter {
     }
 
     /// None while that cannot be said yet.
-    fn fate_of(&self, column: &Surveyed, has_time: bool, remarks: &mut Vec<String>) -> Result<Option<Fate>, Refusal> {
+    fn fate_of(
+        &self,
+        column: &Surveyed,
+        has_time: bool,
+        remarks: &mut Vec<String>,
+    ) -> Result<Option<Fate>, Refusal> {
         let Surveyed { heading, times, values, .. } = column;
         let is_tag = self.rules.options.tags.iter().any(|tag| heading.is_called(tag));
         let mut name = heading.name.clone();
         // A time column with no value yet may get one. Until then, it is no data either.
-        if is_reserved(&name) && *name != *runnel_model::OFFSET && !has_time && times.is_empty() {
+        if !has_time
+            && !column.has_values()
+            && is_plain_time_name(&name)
+            && self.rules.held(&name).is_none()
+        {
             return Ok(None);
         }
-        while is_reserved(&name) || name != heading.name && self.survey.columns.contains_key(&name) {
+        while is_reserved(&name) || name != heading.name && self.survey.columns.contains_key(&name)
+        {
             name = format!("{name}_").parse()?;
         }
-        if let Some(Column { category, .. }) = self.rules.held(&name).filter(|held| is_tag && !held.is_tag()) {
-            return Err(invalid!("--tags: the stream has {name:?} in the category {category}").into());
+        if let Some(Column { category, .. }) =
+            self.rules.held(&name).filter(|held| is_tag && !held.is_tag())
+        {
+            return Err(
+                invalid!("--tags: the stream has {name:?} in the category {category}").into()
+            );
         }
         let fate = match values {
             None => Some(Fate::Typed { name: name.clone(), is_tag }),
             Some(values) => {
-                let shared_mark = shared_mark(self.survey.columns.values().filter_map(|column| column.values.as_ref()));
-                let findings = Findings { values, times, shared_mark, is_tag, is_exact: self.survey.is_own_output() };
-                ValueReader::new(&name, &findings, &self.rules)?.map(|reader| Fate::Text(reader.into()))
+                let shared_mark = shared_mark(
+                    self.survey.columns.values().filter_map(|column| column.values.as_ref()),
+                );
+                let findings = Findings {
+                    values,
+                    times,
+                    shared_mark,
+                    is_tag,
+                    is_exact: self.survey.is_own_output(),
+                };
+                ValueReader::new(&name, &findings, &self.rules)?
+                    .map(|reader| Fate::Text(reader.into()))
             }
         };
         if fate.is_some() && name != heading.name {
-            remarks.push(format!("the name {:?} is reserved, so that column is stored as {name:?}", heading.name));
+            remarks.push(format!(
+                "the name {:?} is reserved, so that column is stored as {name:?}",
+                heading.name
+            ));
         }
         Ok(fate)
     }
 
     fn check_named_columns(&self) -> Result<(), Invalid> {
         let headings = || self.survey.columns.values().map(|column| &column.heading);
-        let tags = self.rules.options.tags.iter().filter(|tag| !headings().any(|heading| heading.is_called(tag)));
-        let drops = self.rules.options.settings.drop.iter().filter(|name| !self.survey.dropped.contains(*name));
+        let tags = self
+            .rules
+            .options
+            .tags
+            .iter()
+            .filter(|tag| !headings().any(|heading| heading.is_called(tag)));
+        let drops = self
+            .rules
+            .options
+            .settings
+            .drop
+            .iter()
+            .filter(|name| !self.survey.dropped.contains(*name));
         match tags.map(|tag| ("--tags", tag)).chain(drops.map(|name| ("--drop", name))).next() {
             None => Ok(()),
             Some((option, name)) => {
@@ -217,7 +303,8 @@ impl Converter {
     /// Refuses what a node would refuse, so that a rehearsal finds it, and says which columns are new.
     fn check(&mut self, batch: &RecordBatch, chunk: &Chunk) -> Result<(), Invalid> {
         let Some(schema) = &mut self.schema else { return Ok(()) };
-        let is_typed = chunk.columns.values().any(|(_, values)| matches!(values, Values::Typed(..)));
+        let is_typed =
+            chunk.columns.values().any(|(_, values)| matches!(values, Values::Typed(..)));
         let is_known = |field: &FieldRef| schema.position(field.name()).is_some();
         // A row over the limit always ends its chunk.
         let last = chunk.row_count() - 1;
@@ -235,13 +322,19 @@ impl Converter {
         let added = incoming.new_columns(schema)?;
         if !added.is_empty() {
             let described = added.iter().map(|column| format!("{} {}", column.name, column.kind));
-            let doubt = if self.rules.target.may_be_outdated { ", unless the stream has them" } else { "" };
+            let doubt =
+                if self.rules.target.may_be_outdated { ", unless the stream has them" } else { "" };
             self.remarks.push(format!("new columns{doubt}: {}", described.format(", ")));
             *schema = schema.extended(added)?;
         }
         if is_typed {
             let conformed = incoming.conform(schema, self.rules.target.precision, 0);
-            conformed.map_err(|cause| invalid!("{cause}, in the batch from {}; --drop leaves a column out", chunk.places.of(0)))?;
+            conformed.map_err(|cause| {
+                invalid!(
+                    "{cause}, in the batch from {}; --drop leaves a column out",
+                    chunk.places.of(0)
+                )
+            })?;
         }
         Ok(())
     }
@@ -251,7 +344,12 @@ fn is_reserved(name: &str) -> bool {
     runnel_model::RESERVED_NAMES.contains(&name)
 }
 
-fn renamed(name: &Name, is_tag: bool, field: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef), Invalid> {
+fn renamed(
+    name: &Name,
+    is_tag: bool,
+    field: &Field,
+    array: &ArrayRef,
+) -> Result<(Field, ArrayRef), Invalid> {
     if !is_tag {
         return Ok((field.clone().with_name(&**name).with_nullable(true), array.clone()));
     }
@@ -260,7 +358,10 @@ fn renamed(name: &Name, is_tag: bool, field: &Field, array: &ArrayRef) -> Result
     Ok((tag.arrow(), strings.map_err(|cause| invalid!("column {name:?}: {cause}"))?))
 }
 
-pub(super) fn assemble(columns: Vec<(Field, ArrayRef)>, rows: usize) -> Result<RecordBatch, Invalid> {
+pub(super) fn assemble(
+    columns: Vec<(Field, ArrayRef)>,
+    rows: usize,
+) -> Result<RecordBatch, Invalid> {
     let (fields, arrays): (Vec<_>, _) = columns.into_iter().unzip();
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(Arc::new(ArrowSchema::new(fields)), arrays, &options)?)

@@ -22,7 +22,14 @@ pub struct Lookahead {
 
 impl Lookahead {
     pub fn new(converter: Converter) -> Self {
-        Self { converter, undecided: VecDeque::new(), converted: VecDeque::new(), ready: 0, held_bytes: 0, is_rehearsed: false }
+        Self {
+            converter,
+            undecided: VecDeque::new(),
+            converted: VecDeque::new(),
+            ready: 0,
+            held_bytes: 0,
+            is_rehearsed: false,
+        }
     }
 
     /// For the converter of a [rehearsal](super::rehearse).

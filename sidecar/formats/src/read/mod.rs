@@ -30,7 +30,7 @@ mod whole;
 pub use chunk::{Chunk, Chunker, Record};
 pub use convert::Converter;
 pub use lookahead::Lookahead;
-pub use parser::{Format, Parser};
+pub use parser::{Format, GZIP_MAGIC, Parser};
 pub use rehearse::{Pass, Rehearsed, Replay, rehearse};
 pub use rules::{Options, Rules, Target};
 use runnel_model::Invalid;

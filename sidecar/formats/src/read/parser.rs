@@ -8,6 +8,9 @@ use super::{
     Chunk, Chunker, Emit, Pass, Record, Remark, Rules, csv, json, rules::InputKind, source::Source,
 };
 
+/// The caller unpacks gzip, since only it knows how far the text may expand.
+pub const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Format {
     /// With this delimiter, or else whichever fits.
@@ -111,7 +114,7 @@ fn not_text(head: &[u8]) -> Option<&'static str> {
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
             "a workbook or an archive; save it as CSV in UTF-8"
         }
-        [0x1f, 0x8b, ..] => "still compressed with gzip; unpack it first",
+        _ if head.starts_with(GZIP_MAGIC) => "still compressed with gzip; unpack it first",
         [_, 0, ..] | [0, ..] => "not UTF-8, but perhaps UTF-16; save it as UTF-8",
         _ => return None,
     })

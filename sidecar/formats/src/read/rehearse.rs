@@ -12,7 +12,11 @@ const MAX_REMARKS: usize = 20;
 
 pub trait Replay {
     /// Hands every chunk to `take`, from the input's start.
-    fn replay(&mut self, remark: Remark<'_>, take: &mut dyn FnMut(Chunk) -> Result<(), Invalid>) -> Result<Pass, Invalid>;
+    fn replay(
+        &mut self,
+        remark: Remark<'_>,
+        take: &mut dyn FnMut(Chunk) -> Result<(), Invalid>,
+    ) -> Result<Pass, Invalid>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -7,6 +7,8 @@ use runnel_model::{
     Column, ColumnType, InputSettings, Invalid, Name, TimeColumn, Zone, invalid, time::Precision,
 };
 
+use super::chunk::Heading;
+
 /// What the user has said of this input, by flags or HTTP parameters.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -48,6 +50,13 @@ impl Rules {
         let held = target.columns.iter().map(|column| (column.name.clone(), column.clone()));
         let held = held.collect();
         Ok(Arc::new(Self { options, settings, zone, target, now_nanos, held }))
+    }
+
+    /// Whether the column at this path of keys is to be left out.
+    pub fn drops(&self, keys: &[&str]) -> bool {
+        let is_dropped =
+            |heading: Heading| self.settings.drop.iter().any(|name| heading.is_within(name));
+        (1..=keys.len()).any(|length| Heading::nested(&keys[..length]).is_ok_and(is_dropped))
     }
 
     /// The stream's column of this name, unless that is its time.

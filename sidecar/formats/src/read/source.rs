@@ -22,7 +22,8 @@ pub(super) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub(super) fn open(input: &'a mut dyn Read, is_live: bool) -> Result<Self, Invalid> {
-        let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        let decoded =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
         let mut source = Self {
             input: Box::new(decoded),
             is_live,

@@ -7,7 +7,9 @@ use arrow::{
     datatypes::{DataType, TimestampNanosecondType},
 };
 use indexmap::IndexMap;
-use runnel_model::{ColumnType, EVENT_TIME, Invalid, Name, OFFSET, convert, invalid, limits, time::Precision};
+use runnel_model::{
+    ColumnType, EVENT_TIME, Invalid, Name, OFFSET, convert, invalid, limits, time::Precision,
+};
 
 use super::{
     Chunk, Rules,
@@ -35,6 +37,7 @@ pub(super) struct Surveyed {
     pub(super) times: TimeEvidence,
     /// None if the column has a type already.
     pub(super) values: Option<ValueEvidence>,
+    has_typed_values: bool,
     /// Whether more than its values suggests that it holds times.
     is_watched: bool,
     /// Whether it has a reading, so that there is nothing more to learn.
@@ -53,15 +56,24 @@ impl Survey {
         self.dropped.extend(chunk.dropped.iter().cloned());
         let is_exact = self.is_own_output();
         for (name, (heading, values)) in &chunk.columns {
-            let column = self.columns.entry(name.clone()).or_insert_with(|| Surveyed::new(heading, values, rules));
+            let column = self
+                .columns
+                .entry(name.clone())
+                .or_insert_with(|| Surveyed::new(heading, values, rules));
             match values {
                 _ if column.is_settled => {}
                 Values::Text(texts) => column.observe_texts(texts, &chunk.places, is_exact, rules),
-                Values::Typed(_, array) => column.observe_typed(values, array, &chunk.places, rules)?,
+                Values::Typed(_, array) => {
+                    column.observe_typed(values, array, &chunk.places, rules)?
+                }
             }
         }
         match self.columns.len() > limits::COLUMNS {
-            true => Err(invalid!("{}: over the limit of {} columns", chunk.places.of(0), limits::COLUMNS)),
+            true => Err(invalid!(
+                "{}: over the limit of {} columns",
+                chunk.places.of(0),
+                limits::COLUMNS
+            )),
             false => Ok(()),
         }
     }
@@ -69,14 +81,20 @@ impl Survey {
 
 impl Surveyed {
     fn new(heading: &Heading, values: &Values, rules: &Rules) -> Self {
-        let holds_times = rules.held(&heading.name).is_some_and(|column| column.kind == ColumnType::Timestamp);
+        let holds_times =
+            rules.held(&heading.name).is_some_and(|column| column.kind == ColumnType::Timestamp);
         Self {
             heading: heading.clone(),
             times: TimeEvidence::default(),
             values: matches!(values, Values::Text(_)).then(ValueEvidence::default),
             is_watched: holds_times || time::is_worth_watching(heading, rules),
+            has_typed_values: false,
             is_settled: false,
         }
+    }
+
+    pub(super) fn has_values(&self) -> bool {
+        self.values.as_ref().map_or(self.has_typed_values, |values| !values.is_empty())
     }
 
     fn observe_texts(&mut self, texts: &Texts, places: &Places, is_exact: bool, rules: &Rules) {
@@ -99,21 +117,35 @@ impl Surveyed {
         }
     }
 
-    fn observe_typed(&mut self, values: &Values, array: &ArrayRef, places: &Places, rules: &Rules) -> Result<(), Invalid> {
+    fn observe_typed(
+        &mut self,
+        values: &Values,
+        array: &ArrayRef,
+        places: &Places,
+        rules: &Rules,
+    ) -> Result<(), Invalid> {
+        self.has_typed_values |= array.logical_null_count() < array.len();
         match ColumnType::holding(array.data_type()) {
             Some(ColumnType::Timestamp) => {
                 let count = array.len() - array.logical_null_count();
                 // One that is out of range is refused when it is read.
                 let nanos = convert(array, ColumnType::Timestamp, Precision::default()).ok();
-                let nanos = nanos.iter().flat_map(|nanos| nanos.as_primitive::<TimestampNanosecondType>()).flatten();
+                let nanos = nanos
+                    .iter()
+                    .flat_map(|nanos| nanos.as_primitive::<TimestampNanosecondType>())
+                    .flatten();
                 let midnights = nanos.take_while(|nanos| nanos % NANOS_PER_DAY == 0).count();
                 let first = Example { place: places.of(0), text: String::new() };
                 self.times.observe_timestamps(count, midnights, first);
             }
-            Some(ColumnType::String | ColumnType::Date) if !self.times.is_hopeless() || self.is_watched => {
+            Some(ColumnType::String | ColumnType::Date)
+                if !self.times.is_hopeless() || self.is_watched =>
+            {
                 self.observe_times(&*typed::as_texts(values)?, places, rules);
             }
-            Some(kind) if kind.is_number() && self.is_watched => self.observe_times(&*typed::as_texts(values)?, places, rules),
+            Some(kind) if kind.is_number() && self.is_watched => {
+                self.observe_times(&*typed::as_texts(values)?, places, rules)
+            }
             _ => {}
         }
         Ok(())
@@ -124,14 +156,22 @@ impl Surveyed {
 fn bookkeeping(chunk: &Chunk, rules: &Rules) -> Vec<Name> {
     let names: Vec<&str> = chunk.columns.keys().map(|name| &**name).collect();
     let has_offsets = || match chunk.columns.get(OFFSET) {
-        Some((_, Values::Text(texts))) => texts.cells().all(|cell| cell.text.parse::<u64>().is_ok()),
-        Some((_, Values::Typed(_, array))) => matches!(array.data_type(), DataType::Int64 | DataType::UInt64),
+        Some((_, Values::Text(texts))) => {
+            texts.cells().all(|cell| cell.text.parse::<u64>().is_ok())
+        }
+        Some((_, Values::Typed(_, array))) => {
+            matches!(array.data_type(), DataType::Int64 | DataType::UInt64)
+        }
         None => false,
     };
-    let is_scan = names.starts_with(&[OFFSET, EVENT_TIME]) && has_offsets() && rules.held("offset_").is_none_or(|_| names.contains(&"offset_"));
-    let is_delivery = names.contains(&EVENT_TIME) && DELIVERY_COLUMNS.iter().all(|name| names.contains(name));
+    let is_scan = names.starts_with(&[OFFSET, EVENT_TIME])
+        && has_offsets()
+        && rules.held("offset_").is_none_or(|_| names.contains(&"offset_"));
+    let is_delivery =
+        names.contains(&EVENT_TIME) && DELIVERY_COLUMNS.iter().all(|name| names.contains(name));
     let is_bookkeeping = |name: &&Name| {
-        is_scan && ***name == *OFFSET || is_delivery && DELIVERY_COLUMNS.contains(&&***name) && rules.held(name).is_none()
+        is_scan && ***name == *OFFSET
+            || is_delivery && DELIVERY_COLUMNS.contains(&&***name) && rules.held(name).is_none()
     };
     chunk.columns.keys().filter(is_bookkeeping).cloned().collect()
 }

@@ -22,7 +22,12 @@ type TypedColumn = (Heading, FieldRef, ArrayRef);
 
 impl Chunk {
     /// Structs become a column for each field, and other values that no column can hold become text.
-    pub fn typed(batch: &RecordBatch, rows_before: u64, digest: u64, rules: &Rules) -> Result<Self, Invalid> {
+    pub fn typed(
+        batch: &RecordBatch,
+        rows_before: u64,
+        digest: u64,
+        rules: &Rules,
+    ) -> Result<Self, Invalid> {
         rules.check_options_for(InputKind::Typed)?;
         let top = top_columns(batch)?;
         let mut taken = top.iter().map(|(heading, ..)| heading.name.clone()).collect();
@@ -35,14 +40,20 @@ impl Chunk {
         let mut chunk = Self::of_columns(flat, batch, rows_before, rules)?;
         for (name, (_, values)) in &mut chunk.columns {
             if let Values::Typed(field, array) = values {
-                *array = storable(field, array).map_err(|cause| invalid!("column {name:?}: {cause}"))?;
+                *array =
+                    storable(field, array).map_err(|cause| invalid!("column {name:?}: {cause}"))?;
                 *field = Arc::new((**field).clone().with_data_type(array.data_type().clone()));
             }
         }
         Ok(Self { digest, ..chunk })
     }
 
-    fn of_columns(all: Vec<TypedColumn>, batch: &RecordBatch, before: u64, rules: &Rules) -> Result<Self, Invalid> {
+    fn of_columns(
+        all: Vec<TypedColumn>,
+        batch: &RecordBatch,
+        before: u64,
+        rules: &Rules,
+    ) -> Result<Self, Invalid> {
         let mut columns = IndexMap::new();
         let mut dropped = Vec::new();
         for (heading, field, array) in all {
@@ -72,7 +83,10 @@ impl Retimer {
 
     /// Each batch is answered before the next may come, so none can wait for another to settle a doubt.
     pub fn retime(&mut self, batch: &RecordBatch) -> Result<RecordBatch, Invalid> {
-        if batch.num_rows() == 0 || batch.num_rows() > limits::BATCH_ROWS || batch.num_columns() > limits::COLUMNS {
+        if batch.num_rows() == 0
+            || batch.num_rows() > limits::BATCH_ROWS
+            || batch.num_columns() > limits::COLUMNS
+        {
             // The write has nothing to do, or says which limit is passed.
             return Ok(batch.clone());
         }
@@ -96,9 +110,14 @@ fn top_columns(batch: &RecordBatch) -> Result<Vec<TypedColumn>, Invalid> {
 }
 
 /// Takes the names of the columns that replace `whole`, unless one of them is taken already.
-fn claim(taken: &mut HashSet<runnel_model::Name>, columns: &[TypedColumn], whole: &Heading) -> bool {
+fn claim(
+    taken: &mut HashSet<runnel_model::Name>,
+    columns: &[TypedColumn],
+    whole: &Heading,
+) -> bool {
     let names: HashSet<_> = columns.iter().map(|(heading, ..)| heading.name.clone()).collect();
-    let is_free = names.len() == columns.len() && names.iter().all(|name| *name == whole.name || !taken.contains(name));
+    let is_free = names.len() == columns.len()
+        && names.iter().all(|name| *name == whole.name || !taken.contains(name));
     if is_free {
         taken.extend(names);
     }
@@ -106,7 +125,12 @@ fn claim(taken: &mut HashSet<runnel_model::Name>, columns: &[TypedColumn], whole
 }
 
 /// The columns that a value gives. None if it has a name that no column can have.
-fn flattened(keys: &[&str], field: &FieldRef, array: &ArrayRef, rules: &Rules) -> Option<Vec<TypedColumn>> {
+fn flattened(
+    keys: &[&str],
+    field: &FieldRef,
+    array: &ArrayRef,
+    rules: &Rules,
+) -> Option<Vec<TypedColumn>> {
     let heading = Heading::nested(keys).ok()?;
     let may_flatten = keys.len() <= limits::FLATTENED_DEPTH && !rules.holds_as_text(&heading.name);
     let members = array.as_struct_opt().filter(|_| may_flatten).and_then(|members| {
@@ -140,7 +164,8 @@ fn storable(field: &FieldRef, array: &ArrayRef) -> Result<ArrayRef, Invalid> {
                 TimeUnit::Nanosecond => 1e9,
             };
             let ticks = strict_cast(array, &DataType::Int64)?;
-            let seconds: Float64Array = ticks.as_primitive::<Int64Type>().unary(|ticks| ticks as f64 / per_second);
+            let seconds: Float64Array =
+                ticks.as_primitive::<Int64Type>().unary(|ticks| ticks as f64 / per_second);
             Ok(Arc::new(seconds))
         }
         DataType::Time32(_) | DataType::Time64(_) => strict_cast(array, &DataType::Utf8),
@@ -167,9 +192,12 @@ pub(super) fn as_texts(values: &Values) -> Result<Cow<'_, Texts>, Invalid> {
         Values::Typed(field, array) => (field, array),
     };
     check_spelt_out_size(field, array)?;
-    let strings = strict_cast(array, &DataType::Utf8).map_err(|cause| invalid!("column {:?}: {cause}", field.name()))?;
+    let strings = strict_cast(array, &DataType::Utf8)
+        .map_err(|cause| invalid!("column {:?}: {cause}", field.name()))?;
     let mut text = String::new();
-    let span = |cell: Option<&str>| cell.map_or_else(Span::default, |cell| Span::appended(&mut text, cell, Quoting::Text));
+    let span = |cell: Option<&str>| {
+        cell.map_or_else(Span::default, |cell| Span::appended(&mut text, cell, Quoting::Text))
+    };
     let spans = strings.as_string::<i32>().iter().map(span).collect();
     Ok(Cow::Owned(Texts { text: Arc::new(text), spans }))
 }
@@ -177,15 +205,25 @@ pub(super) fn as_texts(values: &Values) -> Result<Cow<'_, Texts>, Invalid> {
 /// A dictionary or a view can be far smaller than its values.
 fn check_spelt_out_size(field: &Field, array: &ArrayRef) -> Result<(), Invalid> {
     let bytes = match ColumnType::holding(array.data_type()) {
-        Some(ColumnType::String | ColumnType::Blob) => {
-            cast(&length(array)?, &DataType::Int64)?.as_primitive::<Int64Type>().iter().flatten().sum()
-        }
+        Some(ColumnType::String | ColumnType::Blob) => cast(&length(array)?, &DataType::Int64)?
+            .as_primitive::<Int64Type>()
+            .iter()
+            .flatten()
+            .sum(),
         Some(_) => 0,
         None if array.data_type().is_null() => 0,
-        None => return Err(invalid!("column {:?} has Arrow type {}, which holds no time", field.name(), array.data_type())),
+        None => {
+            return Err(invalid!(
+                "column {:?} has Arrow type {}, which holds no time",
+                field.name(),
+                array.data_type()
+            ));
+        }
     };
     match bytes > limits::REQUEST_BYTES as i64 {
-        true => Err(invalid!("the rows expand past the limit of 64 MiB a request; send smaller batches")),
+        true => Err(invalid!(
+            "the rows expand past the limit of 64 MiB a request; send smaller batches"
+        )),
         false => Ok(()),
     }
 }

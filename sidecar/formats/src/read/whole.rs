@@ -34,7 +34,8 @@ pub fn whole<R: Read>(
         is_too_large.set(is_too_large.get() || is_over);
         if is_too_large.get() { Err(invalid!("the rows are too large")) } else { Ok(()) }
     };
-    let mut body = Body { open, parser: Parser::new(rules.clone(), format), limit_bytes, check: &check };
+    let mut body =
+        Body { open, parser: Parser::new(rules.clone(), format), limit_bytes, check: &check };
     let rehearsed = rehearse(&mut body, rules, |parts: &mut Parts, batch| {
         parts.add(batch)?;
         check(parts.bytes() > limit_bytes)
@@ -55,7 +56,11 @@ struct Body<'a, F> {
 }
 
 impl<R: Read, F: FnMut() -> R> Replay for Body<'_, F> {
-    fn replay(&mut self, remark: Remark<'_>, take: &mut dyn FnMut(Chunk) -> Result<(), Invalid>) -> Result<Pass, Invalid> {
+    fn replay(
+        &mut self,
+        remark: Remark<'_>,
+        take: &mut dyn FnMut(Chunk) -> Result<(), Invalid>,
+    ) -> Result<Pass, Invalid> {
         (self.check)(false)?;
         let mut text = (self.open)().take((self.limit_bytes as u64).saturating_add(1));
         // Each record repeats its wrapper's values, so chunks can be far larger than their text.

@@ -14,16 +14,18 @@ use arrow_flight::{
 };
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use runnel_model::{StreamName, ipc, limits};
+use runnel_formats::read::{Options, Retimer, Rules};
+use runnel_model::{StreamName, ipc, limits, time};
 use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
 use super::{Replies, Reply, Writes, messages::opened_write, opened, room::Share};
 use crate::{
     Node,
+    access::Caller,
     error::{Result, error},
     statement::Script,
-    write::Write,
+    write::{Destination, Write},
 };
 
 #[tonic::async_trait]
@@ -38,7 +40,8 @@ impl FlightService for Node {
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
         let (caller, messages) = opened_write(request)?;
-        Ok(Response::new(self.acknowledge(caller, writes(messages))))
+        let writes = writes(self.clone(), caller.clone(), messages);
+        Ok(Response::new(self.acknowledge(caller, writes)))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
@@ -111,12 +114,51 @@ pub(super) async fn handshake(
     Ok(response)
 }
 
-pub(super) fn writes(messages: Replies<(FlightData, Share)>) -> Writes<PutResult> {
+pub(super) fn writes(
+    destination: impl Destination,
+    caller: Caller,
+    messages: Replies<(FlightData, Share)>,
+) -> Writes<PutResult> {
     let mut upload = Upload { writer: Uuid::new_v4(), ..Upload::default() };
     let mut read = move |data, share| {
         Ok::<_, Status>(upload.read(data)?.map(|(write, answer)| (write, share, answer)))
     };
-    messages.try_filter_map(move |(data, share)| future::ready(read(data, share))).boxed()
+    let written =
+        messages.try_filter_map(move |(data, share)| future::ready(read(data, share))).boxed();
+    let timing = Timing { destination, caller, retimer: None };
+    let retime = async |(mut written, mut timing): (Writes<PutResult>, Timing<_>)| {
+        let Some((write, share, answer)) = written.try_next().await? else { return Ok(None) };
+        let write = timing.retime(write).await?;
+        Ok(Some(((write, share, answer), (written, timing))))
+    };
+    stream::try_unfold((written, timing), retime).boxed()
+}
+
+/// Finds the time column of one call's batches.
+struct Timing<D> {
+    destination: D,
+    caller: Caller,
+    /// Made at the first batch, when the stream is known.
+    retimer: Option<Retimer>,
+}
+
+impl<D: Destination> Timing<D> {
+    async fn retime(&mut self, write: Write) -> Result<Write> {
+        let retimer = match &mut self.retimer {
+            Some(retimer) => retimer,
+            None => {
+                let prospect = self.destination.prospect(&self.caller, &write.stream).await;
+                let target = prospect.map_err(|cause| write.refused(cause))?.into();
+                self.retimer.insert(Retimer::new(Rules::new(
+                    Options::default(),
+                    target,
+                    time::now(),
+                )?))
+            }
+        };
+        let batch = retimer.retime(&write.batch).map_err(|cause| write.refused(cause.into()))?;
+        Ok(Write { batch, ..write })
+    }
 }
 
 fn unsupported() -> Status {

@@ -35,6 +35,7 @@ use super::{
 };
 use crate::{
     Error, Forwarder,
+    access::Caller,
     error::{Result, error, spawned},
     write::Destination,
 };
@@ -72,7 +73,12 @@ async fn serve_clients(
 ) -> Result<()> {
     let own = axum::Router::new()
         .route("/runnel.v1.Streams/Describe", post(describe))
-        .route(WRITE, post(|State(it), request| take_writes(it, request, streams::writes)))
+        .route(
+            WRITE,
+            post(|State(it), request| {
+                take_writes(it, request, |_, _, requests| streams::writes(requests))
+            }),
+        )
         .route(DO_PUT, post(|State(it), request| take_writes(it, request, flight::writes)))
         .route("/arrow.flight.protocol.FlightService/Handshake", post(handshake))
         .with_state(forwarder.clone());
@@ -101,7 +107,7 @@ where
 async fn take_writes<In, Out>(
     forwarder: Forwarder,
     request: HttpRequest,
-    writes: fn(Replies<(In, Share)>) -> Writes<Out>,
+    writes: fn(Forwarder, Caller, Replies<(In, Share)>) -> Writes<Out>,
 ) -> HttpResponse<Body>
 where
     In: prost::Message + Default + 'static,
@@ -110,7 +116,8 @@ where
 {
     let take = |request| {
         let (caller, messages) = opened_write(request)?;
-        Ok(Response::new(acknowledge(forwarder.session(caller), writes(messages))))
+        let writes = writes(forwarder.clone(), caller.clone(), messages);
+        Ok(Response::new(acknowledge(forwarder.session(caller), writes)))
     };
     method::<In, Out>().streaming(service_fn(|request| future::ready(take(request))), request).await
 }

@@ -13,6 +13,7 @@ use bytes::Bytes;
 pub(crate) use forgetting::Forgetting;
 use futures::future::BoxFuture;
 use ring::digest::{Context, SHA256};
+use runnel_formats::read::Target;
 use runnel_model::{InputSettings, Schema, StreamName, time::Precision};
 use uuid::Uuid;
 
@@ -52,6 +53,14 @@ pub(crate) struct Prospect {
     pub(crate) refuses_new_columns: bool,
     /// The stream's `spec.input`. Empty if it has none.
     pub(crate) input: InputSettings,
+}
+
+impl From<Prospect> for Target {
+    fn from(prospect: Prospect) -> Self {
+        let Prospect { schema, precision, may_be_outdated, refuses_new_columns, input } = prospect;
+        let columns = schema.map(Vec::from).unwrap_or_default();
+        Self { columns, precision, may_be_outdated, refuses_new_columns, defaults: input }
+    }
 }
 
 /// A node or a forwarder.

@@ -110,7 +110,8 @@ impl Layout {
 
     fn fit(&self) -> (bool, usize, bool, usize) {
         let header = self.header();
-        let fits = |line: &&Line| line.cells.len() >= header.width() && line.width() <= header.cells.len();
+        let fits =
+            |line: &&Line| line.cells.len() >= header.width() && line.width() <= header.cells.len();
         let lines = match header.cells.len() {
             1 => 0,
             _ => 1 + self.beneath().filter(fits).take(SAMPLE_ROWS).count(),
@@ -141,7 +142,8 @@ fn stated_delimiter(head: &[u8]) -> Option<u8> {
 
 /// From the line that the user has named as the header, if any.
 fn sample(head: &[u8], delimiter: Delimiter, rules: &Rules) -> Vec<Line> {
-    let first_line = rules.options.header_line.unwrap_or(1 + u64::from(stated_delimiter(head).is_some()));
+    let first_line =
+        rules.options.header_line.unwrap_or(1 + u64::from(stated_delimiter(head).is_some()));
     let mut lines = Vec::new();
     let mut splitter = Splitter::new(head, delimiter);
     for _ in 1..first_line {
@@ -177,7 +179,8 @@ fn timed_header(lines: &[Line], rules: &Rules) -> Option<usize> {
         let filled = line.filled_cells().count();
         let is_wide_enough = line.cells.len() + 1 >= row_width && filled >= row_width.min(2);
         // Names can be numbers, such as depths. With two cells, the line is likelier a key and a value.
-        let has_names = !line.looks.iter().any(|look| look.is_time()) && (filled > 2 || !line.has_values());
+        let has_names =
+            !line.looks.iter().any(|look| look.is_time()) && (filled > 2 || !line.has_values());
         is_wide_enough && has_names && names_a_time(lines, *index, rules)
     };
     // A commented header may be followed by the real one.
@@ -189,15 +192,16 @@ fn timed_header(lines: &[Line], rules: &Rules) -> Option<usize> {
 }
 
 fn names_a_time(lines: &[Line], header: usize, rules: &Rules) -> bool {
-    let Some((names, rest)) = lines.get(header..).and_then(<[_]>::split_first) else { return false };
+    let Some((names, rest)) = lines.get(header..).and_then(<[_]>::split_first) else {
+        return false;
+    };
     let beneath = rest.iter().filter(|line| !line.is_comment).take(MAX_UNIT_ROWS + 1);
     let has_time_at = |index: usize, line: &Line| {
         line.look(index).is_time()
             || line.cells.len() == names.cells.len() + 1 && line.look(index + 1).is_time()
     };
-    let has_times_beneath = |(index, _): &(usize, &String)| {
-        beneath.clone().any(|line| has_time_at(*index, line))
-    };
+    let has_times_beneath =
+        |(index, _): &(usize, &String)| beneath.clone().any(|line| has_time_at(*index, line));
     let mut above_times = names.cells.iter().enumerate().filter(has_times_beneath);
     above_times.any(|(_, cell)| time::is_time_name(cell.trim_start_matches(['#', '/', ' ']), rules))
 }
@@ -226,7 +230,10 @@ fn untimed_header(lines: &[Line]) -> Option<usize> {
     let is_header_of_text = |index: &usize| {
         let line = &lines[*index];
         let is_remark = line.is_comment && line.cell(0).contains(' ');
-        index + 1 == widest && is_wide(line) && !is_remark && !lines[widest..].iter().any(Line::has_values)
+        index + 1 == widest
+            && is_wide(line)
+            && !is_remark
+            && !lines[widest..].iter().any(Line::has_values)
     };
     match is_names(row) {
         true => above.filter(is_header_of_text).or(Some(widest)),
@@ -236,5 +243,9 @@ fn untimed_header(lines: &[Line]) -> Option<usize> {
 
 /// Of equals, the largest.
 fn most_common(widths: impl Iterator<Item = usize>) -> Option<usize> {
-    widths.counts().into_iter().max_by_key(|(width, count)| (*count, *width)).map(|(width, _)| width)
+    widths
+        .counts()
+        .into_iter()
+        .max_by_key(|(width, count)| (*count, *width))
+        .map(|(width, _)| width)
 }

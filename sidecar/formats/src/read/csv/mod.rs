@@ -34,7 +34,9 @@ pub(super) fn parse(
     match (layout.above().is_empty() && rules.options.header_line.is_none(), header_line) {
         (true, _) | (_, 1) => {}
         (_, 2) => remark("line 1 is above the header, and is left out".into()),
-        _ => remark(format!("lines 1 to {} are above the header, and are left out", header_line - 1)),
+        _ => {
+            remark(format!("lines 1 to {} are above the header, and are left out", header_line - 1))
+        }
     }
 
     let mut skipped = 0;
@@ -108,7 +110,11 @@ fn without_header(source: Source<'_>, delimiter: Option<u8>, rules: &Rules) -> R
     let mut splitter = Splitter::new(source, Delimiter::Byte(delimiter.unwrap_or(b',')));
     while let Some(split) = splitter.next_record()? {
         let line = Line::new(split, rules);
-        if line.width() > 0 && !line.is_comment && !line.is_rule() && !split.text.starts_with("sep=") {
+        if line.width() > 0
+            && !line.is_comment
+            && !line.is_rule()
+            && !split.text.starts_with("sep=")
+        {
             return Err(invalid!(
                 "no header is found above line {}; give its number with --header-line",
                 line.number

@@ -194,9 +194,9 @@ impl<R: BufRead> Splitter<R> {
     fn interpret_quotes(&mut self) {
         let Self { text, spans, delimiter, .. } = self;
         let content = |span: &Span| str::from_utf8(&text[span.range()]).unwrap_or_default();
-        let has_bare_value = spans
-            .iter()
-            .any(|span| span.quoting == Quoting::Bare && text::value(Some(content(span))).is_some());
+        let has_bare_value = spans.iter().any(|span| {
+            span.quoting == Quoting::Bare && text::value(Some(content(span))).is_some()
+        });
         let needs_quotes = |byte| {
             matches!(byte, b',' | b'"' | b'\r' | b'\n') || Delimiter::Byte(byte) == *delimiter
         };

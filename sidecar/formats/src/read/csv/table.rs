@@ -44,8 +44,11 @@ impl Table {
         let rows = rows.filter(|line| line.cells.len() >= header.width()).collect_vec();
         let names = aligned(names_in(header, layout), &rows, rules);
         let looks = (0..names.len()).map(|index| usual_look(&rows, index)).collect_vec();
-        let is_named_time = |index: &usize| looks[*index].is_time() && time::is_time_name(&names[*index], rules);
-        let time_column = (0..names.len()).find(is_named_time).or(looks.iter().position(|look| *look == Look::Time));
+        let is_named_time =
+            |index: &usize| looks[*index].is_time() && time::is_time_name(&names[*index], rules);
+        let time_column = (0..names.len())
+            .find(is_named_time)
+            .or(looks.iter().position(|look| *look == Look::Time));
 
         let mut headings = headings(header.number, &names)?;
         if let Some(index) = time_column {
@@ -69,12 +72,16 @@ impl Table {
     /// The table that a later header starts, as in files that were joined.
     pub(super) fn under(&self, header: &Line) -> Result<Self, Invalid> {
         let names = header.cells[..header.width()].to_vec();
-        let old_index = |name: &String| self.names.iter().position(|old| old.eq_ignore_ascii_case(name));
+        let old_index =
+            |name: &String| self.names.iter().position(|old| old.eq_ignore_ascii_case(name));
         let mut headings = headings(header.number, &names)?;
         headings.iter_mut().for_each(|heading| heading.caption = self.headings[0].caption.clone());
         Ok(Self {
             headings: headings.into(),
-            looks: names.iter().map(|name| old_index(name).map_or(Look::Blank, |old| self.looks[old])).collect(),
+            looks: names
+                .iter()
+                .map(|name| old_index(name).map_or(Look::Blank, |old| self.looks[old]))
+                .collect(),
             time_column: names.iter().position(|name| old_index(name) == self.time_column),
             names,
             has_rows: false,
@@ -127,7 +134,10 @@ impl Table {
         let is_same = |(cell, name): (&String, &String)| cell.eq_ignore_ascii_case(name);
         let names = self.names.iter().filter(|name| !name.is_empty());
         let cells = line.cells.iter().filter(|cell| !cell.is_empty());
-        if self.names.len() > 1 && cells.clone().count() == names.clone().count() && cells.zip(names).all(is_same) {
+        if self.names.len() > 1
+            && cells.clone().count() == names.clone().count()
+            && cells.zip(names).all(is_same)
+        {
             return Some(Role::Skipped("repeats the header"));
         }
         if line.is_rule() && !(fits && self.has_rows && self.time_column.is_none()) {
@@ -161,7 +171,8 @@ impl Table {
     /// How many of the line's cells in columns of numbers have this look.
     fn count(&self, line: &Line, look: Look) -> usize {
         let is_numbers = |index: &usize| {
-            matches!(self.looks[*index], Look::Number | Look::LargeNumber) && Some(*index) != self.time_column
+            matches!(self.looks[*index], Look::Number | Look::LargeNumber)
+                && Some(*index) != self.time_column
         };
         let looks = (0..self.looks.len()).filter(is_numbers).map(|index| match line.look(index) {
             Look::LargeNumber => Look::Number,
@@ -177,22 +188,28 @@ impl Table {
             Some(cell) => is_words_over_numbers || is_bracketed(cell) || time::is_time_unit(cell),
             // With no time to miss, a row of error codes would look the same.
             None => {
-                let has_unit_sign = |cell: &str| !cell.starts_with('#') && cell.contains(['°', '%', 'µ', '²', '³']);
-                is_words_over_numbers && line.filled_cells().any(|cell| is_bracketed(cell) || has_unit_sign(cell))
+                let has_unit_sign =
+                    |cell: &str| !cell.starts_with('#') && cell.contains(['°', '%', 'µ', '²', '³']);
+                is_words_over_numbers
+                    && line.filled_cells().any(|cell| is_bracketed(cell) || has_unit_sign(cell))
             }
         }
     }
 
     fn is_new_header(&self, line: &Line) -> bool {
         let time_name = self.time_column.map(|index| &self.names[index]);
-        let is_time_name = |cell: &str| time_name.is_some_and(|name| name.eq_ignore_ascii_case(cell));
-        !line.has_values() && line.filled_cells().count() > 1 && line.filled_cells().any(is_time_name)
+        let is_time_name =
+            |cell: &str| time_name.is_some_and(|name| name.eq_ignore_ascii_case(cell));
+        !line.has_values()
+            && line.filled_cells().count() > 1
+            && line.filled_cells().any(is_time_name)
     }
 
     /// Only a table with times can tell one from a row.
     fn is_summary(&self, line: &Line) -> bool {
         let label = line.filled_cells().next().and_then(|cell| cell.split([' ', ':']).next());
-        let is_label = |label: &str| SUMMARY_LABELS.iter().any(|word| word.eq_ignore_ascii_case(label));
+        let is_label =
+            |label: &str| SUMMARY_LABELS.iter().any(|word| word.eq_ignore_ascii_case(label));
         self.time_column.is_some() && self.has_rows && label.is_some_and(is_label)
     }
 
@@ -206,7 +223,11 @@ impl Table {
         let is_sentence = first.contains(' ') || !first.contains(char::is_alphanumeric);
         let has_whole_row = line.cells.len() == self.names.len() && !is_alone;
         match self.looks[0].is_value() {
-            true => is_word && !is_broken_value && (!has_whole_row || self.count(line, Look::Word) > 0 && is_sentence),
+            true => {
+                is_word
+                    && !is_broken_value
+                    && (!has_whole_row || self.count(line, Look::Word) > 0 && is_sentence)
+            }
             false => is_word && is_alone && is_sentence,
         }
     }
@@ -243,20 +264,28 @@ fn aligned(mut names: Vec<String>, rows: &[&Line], rules: &Rules) -> Vec<String>
     if is_one_short {
         let time_name = names.iter().position(|name| time::is_time_name(name, rules));
         let has_times_at = |index: usize| usual_look(rows, index).is_time();
-        let counts_rows = |first: u64| iter::zip(rows, first..).all(|(row, count)| row.cell(0).parse() == Ok(count));
+        let counts_rows = |first: u64| {
+            iter::zip(rows, first..).all(|(row, count)| row.cell(0).parse() == Ok(count))
+        };
         let has_index = match time_name {
             Some(index) => !has_times_at(index) && has_times_at(index + 1),
-            None => usual_look(rows, 0) == Look::Time || names.len() > 1 && rows.len() > 1 && (counts_rows(0) || counts_rows(1)),
+            None => {
+                usual_look(rows, 0) == Look::Time
+                    || names.len() > 1 && rows.len() > 1 && (counts_rows(0) || counts_rows(1))
+            }
         };
         if has_index {
             names.insert(0, String::new());
-        } else if time_name.is_some_and(has_times_at) && !rows.iter().all(|row| could_hold_a_split_cell(row)) {
+        } else if time_name.is_some_and(has_times_at)
+            && !rows.iter().all(|row| could_hold_a_split_cell(row))
+        {
             names.push(String::new());
         }
     }
     // Spreadsheets pad lines with empty cells. Those count only if the rows have values there.
     let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-    let used = rows.iter().filter(|row| row.cells.len() <= names.len()).map(|row| row.width()).max();
+    let used =
+        rows.iter().filter(|row| row.cells.len() <= names.len()).map(|row| row.width()).max();
     names.truncate(named.max(used.unwrap_or(0)).max(1));
     names
 }
@@ -266,7 +295,9 @@ fn could_hold_a_split_cell(row: &Line) -> bool {
     let is_whole = |cell: &str| cell.parse::<i64>().is_ok();
     (1..row.cells.len()).any(|index| {
         let are_words = row.look(index - 1) == Look::Word && row.look(index) == Look::Word;
-        let is_fraction = row.look(index - 1) == Look::Number && is_whole(row.cell(index - 1)) && is_whole(row.cell(index));
+        let is_fraction = row.look(index - 1) == Look::Number
+            && is_whole(row.cell(index - 1))
+            && is_whole(row.cell(index));
         are_words || is_fraction
     })
 }

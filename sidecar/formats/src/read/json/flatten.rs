@@ -103,7 +103,8 @@ impl<'a> Flattener<'a> {
             }
             path.truncate(parent_length);
             path.push_str(key.trim());
-            let holds_left_out = left_out.is_some_and(|inner| value.as_bytes().as_ptr_range().contains(&inner.as_ptr()));
+            let holds_left_out = left_out
+                .is_some_and(|inner| value.as_bytes().as_ptr_range().contains(&inner.as_ptr()));
             let is_split = value.starts_with('{') && (holds_left_out || self.may_flatten(path));
             match is_split.then(|| Object::nested(value)).flatten() {
                 Some(nested) => {
@@ -134,7 +135,9 @@ impl<'a> Flattener<'a> {
                 Some(string) => Span::appended(text, &string, Quoting::Text),
                 None => {
                     let name = path.replace(KEY_END, ".");
-                    return Err(invalid!(", column {name:?}: the text has half of a surrogate pair"));
+                    return Err(invalid!(
+                        ", column {name:?}: the text has half of a surrogate pair"
+                    ));
                 }
             },
             _ => Span::appended(text, value, Quoting::Literal),
@@ -156,7 +159,8 @@ impl<'a> Flattener<'a> {
         for path in &paths {
             match Heading::nested(&path.split(KEY_END).collect_vec()) {
                 Ok(heading) => {
-                    let first = *first_with_name.entry(heading.name.clone()).or_insert(headings.len());
+                    let first =
+                        *first_with_name.entry(heading.name.clone()).or_insert(headings.len());
                     if let Some((other, _)) = headings.get(first) {
                         to_stay_text.extend([*other, *path].into_iter().filter_map(parent));
                     }
@@ -167,12 +171,15 @@ impl<'a> Flattener<'a> {
         }
 
         let is_new = |(path, heading): &&(&str, Heading)| {
-            heading.depth > 0 && self.rules.held(&heading.name).is_none() && !self.added.contains(*path)
+            heading.depth > 0
+                && self.rules.held(&heading.name).is_none()
+                && !self.added.contains(*path)
         };
         let new_paths = headings.iter().filter(is_new).map(|(path, _)| *path).collect_vec();
         let counts = new_paths.iter().flat_map(|path| ancestors(path)).counts();
         let total = |object: &str| counts[object] + self.added_by.get(object).unwrap_or(&0);
-        let too_wide = counts.keys().copied().filter(|object| total(object) > limits::FLATTENED_COLUMNS);
+        let too_wide =
+            counts.keys().copied().filter(|object| total(object) > limits::FLATTENED_COLUMNS);
         // The innermost first, since the objects around those may then fit.
         to_stay_text.extend(too_wide.max_set_by_key(|object| object.matches(KEY_END).count()));
 
@@ -189,13 +196,17 @@ impl<'a> Flattener<'a> {
             if let Some(count) = self.added_by.remove(object) {
                 self.unflattened.has_changed_late = true;
                 for outer in ancestors(object) {
-                    self.added_by.entry(outer.to_owned()).and_modify(|added| *added = added.saturating_sub(count));
+                    self.added_by
+                        .entry(outer.to_owned())
+                        .and_modify(|added| *added = added.saturating_sub(count));
                 }
             }
         }
         match has_changed {
             true => Ok(None),
-            false => Err(invalid!("the values around the records cannot be made columns; leave the records in an array of their own")),
+            false => Err(invalid!(
+                "the values around the records cannot be made columns; leave the records in an array of their own"
+            )),
         }
     }
 }

@@ -98,7 +98,11 @@ impl<R: BufRead> Framer<R> {
     }
 
     /// Appends the next value to `text`. False if it stops early because `text` is over `limit_bytes`.
-    pub(super) fn value(&mut self, text: &mut Vec<u8>, limit_bytes: usize) -> Result<bool, Invalid> {
+    pub(super) fn value(
+        &mut self,
+        text: &mut Vec<u8>,
+        limit_bytes: usize,
+    ) -> Result<bool, Invalid> {
         self.peek()?;
         let start = self.position;
         let mut scan = Scan::default();

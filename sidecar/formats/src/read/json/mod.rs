@@ -98,7 +98,11 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn array(&mut self, framer: &mut Framer<impl BufRead>, scope: &mut Scope<'_>) -> Result<(), Invalid> {
+    fn array(
+        &mut self,
+        framer: &mut Framer<impl BufRead>,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Invalid> {
         let mut text = Vec::new();
         framer.array(|framer| self.next_object(framer, &mut text, scope))
     }
@@ -119,7 +123,9 @@ impl Reader<'_> {
         }
         text.clear();
         if framer.value(text, RECORD_BYTES)? {
-            return Object::parse(text, start, |object, text| self.object(&object, text, start, scope));
+            return Object::parse(text, start, |object, text| {
+                self.object(&object, text, start, scope)
+            });
         }
         let mut again = Framer { input: text.as_slice().chain(&mut framer.input), position: start };
         let spooled = Spooled::read(&mut again)?;
@@ -144,16 +150,24 @@ impl Reader<'_> {
         self.array(&mut Framer { input: array.as_bytes(), position }, &mut inner)
     }
 
-    fn spooled(&mut self, spooled: Spooled, start: Position, scope: &mut Scope<'_>) -> Result<(), Invalid> {
+    fn spooled(
+        &mut self,
+        spooled: Spooled,
+        start: Position,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Invalid> {
         let Spooled { wrapper, array_start, mut array } = spooled;
-        Object::parse(&wrapper, start, |object, text| match self.records_in(&object, start, scope)? {
-            // Quoting a bare NaN moves what follows it.
-            Some((found, mut inner))
-                if (array_start..=array_start + text.len() - wrapper.len()).contains(&offset_in(text, found)) =>
-            {
-                self.array(&mut array, &mut inner)
+        Object::parse(&wrapper, start, |object, text| {
+            match self.records_in(&object, start, scope)? {
+                // Quoting a bare NaN moves what follows it.
+                Some((found, mut inner))
+                    if (array_start..=array_start + text.len() - wrapper.len())
+                        .contains(&offset_in(text, found)) =>
+                {
+                    self.array(&mut array, &mut inner)
+                }
+                _ => Err(start.too_large()),
             }
-            _ => Err(start.too_large()),
         })
     }
 
@@ -168,11 +182,15 @@ impl Reader<'_> {
         let (array, records_path) = match scope.records_path {
             _ if scope.depth == limits::FLATTENED_DEPTH => return Ok(None),
             Some("") => return Ok(None),
-            Some(path) if let Some((array, rest)) = wrapper::at_path(object, path) => (array, Some(rest)),
+            Some(path) if let Some((array, rest)) = wrapper::at_path(object, path) => {
+                (array, Some(rest))
+            }
             Some(path) if self.rules.options.settings.records.is_some() => {
                 return Err(invalid!("--records: the object on line {line} has no array {path:?}"));
             }
-            _ => match wrapper::find(object, self.rules).map_err(|cause| invalid!("line {line}: {cause}"))? {
+            _ => match wrapper::find(object, self.rules)
+                .map_err(|cause| invalid!("line {line}: {cause}"))?
+            {
                 None => return Ok(None),
                 Some(found) => {
                     if !std::mem::replace(&mut self.has_remarked, true) {
@@ -186,9 +204,13 @@ impl Reader<'_> {
         let mut outer = self.flattener.row.clone();
         let headings = scope.complete(&mut outer)?;
         let values = headings.iter().cloned().zip(outer.spans);
-        let (headings, spans): (Vec<_>, _) = values.filter(|(_, span)| span.quoting != Quoting::Null).unzip();
+        let (headings, spans): (Vec<_>, _) =
+            values.filter(|(_, span)| span.quoting != Quoting::Null).unzip();
         let outer = Row { headings: headings.into(), text: outer.text, spans };
-        Ok(Some((array, Scope { records_path, depth: scope.depth + 1, outer, last_headings: None })))
+        Ok(Some((
+            array,
+            Scope { records_path, depth: scope.depth + 1, outer, last_headings: None },
+        )))
     }
 }
 

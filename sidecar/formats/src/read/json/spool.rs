@@ -54,7 +54,9 @@ impl Copier {
                 self.value(framer)?;
                 self.wrapper.push(framer.expect(b":", "expected `:`")?);
                 match framer.peek()? {
-                    Some(b'{') if depth < limits::FLATTENED_DEPTH => self.object(framer, depth + 1)?,
+                    Some(b'{') if depth < limits::FLATTENED_DEPTH => {
+                        self.object(framer, depth + 1)?
+                    }
                     Some(b'[') if self.large.is_none() => self.array(framer)?,
                     _ => self.value(framer)?,
                 }
@@ -85,7 +87,9 @@ impl Copier {
             if file.is_some() || is_object && self.wrapper.len() - start > SMALL_ARRAY_BYTES {
                 // A node never needs the disk for this, since no request is larger.
                 let spool = || BufWriter::new(tempfile::spooled_tempfile(limits::REQUEST_BYTES));
-                file.get_or_insert_with(spool).write_all(&self.wrapper[unwritten..]).map_err(unwritable)?;
+                file.get_or_insert_with(spool)
+                    .write_all(&self.wrapper[unwritten..])
+                    .map_err(unwritable)?;
                 self.wrapper.truncate(first_end);
             }
             Ok(())

@@ -7,7 +7,8 @@ use super::object::{Object, first_element, unquoted};
 use crate::read::{Rules, excerpt, time};
 
 /// An empty array under one of these is an answer with no records, or else a row with an empty list.
-const USUAL_KEYS: [&str; 7] = ["data", "results", "records", "items", "rows", "readings", "measurements"];
+const USUAL_KEYS: [&str; 7] =
+    ["data", "results", "records", "items", "rows", "readings", "measurements"];
 
 /// An array of records, as a slice of its wrapper's text.
 pub(super) struct Found<'a> {
@@ -59,8 +60,10 @@ impl<'a> Search<'a, '_> {
         if depth > limits::FLATTENED_DEPTH || has_own_time(object, self.rules) {
             return Ok(());
         }
-        let takes_arrival = self.rules.settings.time_column == Some(runnel_model::TimeColumn::Arrival);
-        for (key, value) in object.members.iter().filter(|(_, value)| value.starts_with(['[', '{'])) {
+        let takes_arrival =
+            self.rules.settings.time_column == Some(runnel_model::TimeColumn::Arrival);
+        for (key, value) in object.members.iter().filter(|(_, value)| value.starts_with(['[', '{']))
+        {
             let key = excerpt(key.trim()).to_lowercase();
             let path = format!("{prefix}{key}");
             let is_dropped = self.rules.settings.drop.iter().any(|name| **name == *path);
@@ -98,12 +101,14 @@ impl<'a> Search<'a, '_> {
 /// Whether the user has named a time column, and it is outside any array.
 fn has_named_time(object: &Object<'_>, rules: &Rules) -> bool {
     fn reaches(object: &Object<'_>, name: &str) -> bool {
-        object.members.iter().any(|(key, value)| match name.strip_prefix(&key.trim().to_lowercase()) {
-            Some("") => true,
-            Some(rest) => rest.strip_prefix(['.', '_']).is_some_and(|rest| {
-                Object::nested(value).is_some_and(|nested| reaches(&nested, rest))
-            }),
-            None => false,
+        object.members.iter().any(|(key, value)| {
+            match name.strip_prefix(&key.trim().to_lowercase()) {
+                Some("") => true,
+                Some(rest) => rest.strip_prefix(['.', '_']).is_some_and(|rest| {
+                    Object::nested(value).is_some_and(|nested| reaches(&nested, rest))
+                }),
+                None => false,
+            }
         })
     }
     rules.named_time_columns().first().is_some_and(|name| reaches(object, name))
@@ -125,7 +130,8 @@ fn is_timed(value: &str, rules: &Rules, depth: usize) -> bool {
     depth < limits::FLATTENED_DEPTH
         && Object::nested(value).is_some_and(|object| {
             let wraps = |(_, value): &(_, &str)| {
-                value.starts_with('[') && first_element(value).is_some_and(|first| is_timed(first, rules, depth + 1))
+                value.starts_with('[')
+                    && first_element(value).is_some_and(|first| is_timed(first, rules, depth + 1))
             };
             holds_time(&object, rules, depth) || object.members.iter().any(wraps)
         })
@@ -135,7 +141,9 @@ fn is_timed(value: &str, rules: &Rules, depth: usize) -> bool {
 fn holds_time(object: &Object<'_>, rules: &Rules, depth: usize) -> bool {
     object.members.iter().any(|(key, value)| match scalar(value) {
         Some(text) => {
-            time::is_calendar_time(&text, rules) || time::is_plain_time_name(key) && key.len() > 1 || is_time_member(key, value, rules)
+            time::is_calendar_time(&text, rules)
+                || time::is_plain_time_name(key) && key.len() > 1
+                || is_time_member(key, value, rules)
         }
         None => {
             depth < limits::FLATTENED_DEPTH
@@ -152,7 +160,9 @@ fn is_keyed_by_time(object: &Object<'_>, rules: &Rules) -> bool {
 /// A list of times, or of rows that are lists and start with their time.
 fn starts_with_time(first: &str, rules: &Rules) -> bool {
     let value = if first.starts_with('[') { first_element(first) } else { Some(first) };
-    value.and_then(scalar).is_some_and(|text| time::is_dated(&text, rules) || time::is_recent_epoch_millis(&text))
+    value
+        .and_then(scalar)
+        .is_some_and(|text| time::is_dated(&text, rules) || time::is_recent_epoch_millis(&text))
 }
 
 fn scalar(value: &str) -> Option<std::borrow::Cow<'_, str>> {

@@ -48,15 +48,23 @@ impl Candidate<'_> {
         match self.shape() {
             _ if self.evidence.has_numbers() && names::needs_calendar(self.heading) => false,
             Shape::Date | Shape::DateAndClock => true,
-            Shape::LargeNumber => self.evidence.has_recent_numbers() || Claim::of(self.heading) == Claim::Plain && !needs_values(),
-            Shape::SmallNumber => matches!(rules.settings.time_format, Some(TimeFormat::Epoch(_))) && Claim::of(self.heading) == Claim::Plain && !needs_values(),
+            Shape::LargeNumber => {
+                self.evidence.has_recent_numbers()
+                    || Claim::of(self.heading) == Claim::Plain && !needs_values()
+            }
+            Shape::SmallNumber => {
+                matches!(rules.settings.time_format, Some(TimeFormat::Epoch(_)))
+                    && Claim::of(self.heading) == Claim::Plain
+                    && !needs_values()
+            }
             Shape::Empty | Shape::Clock | Shape::Other => false,
         }
     }
 
     /// Whether it holds times, whatever they are the times of.
     fn holds_some_times(&self, rules: &Rules) -> bool {
-        self.evidence.is_telling() || self.holds_times(rules) && Claim::of(self.heading) >= Claim::Hint
+        self.evidence.is_telling()
+            || self.holds_times(rules) && Claim::of(self.heading) >= Claim::Hint
     }
 
     fn is_date(&self) -> bool {
@@ -71,7 +79,10 @@ impl Candidate<'_> {
 }
 
 /// The columns to join into the time, which are none for the time of arrival.
-pub(super) fn choose<'a>(columns: &[Candidate<'a>], rules: &Rules) -> Result<Vec<Candidate<'a>>, Invalid> {
+pub(super) fn choose<'a>(
+    columns: &[Candidate<'a>],
+    rules: &Rules,
+) -> Result<Vec<Candidate<'a>>, Invalid> {
     let called = |name| columns.iter().copied().find(|column| column.heading.is_called(name));
     match &rules.settings.time_column {
         Some(TimeColumn::Arrival) => Ok(Vec::new()),
@@ -83,14 +94,16 @@ pub(super) fn choose<'a>(columns: &[Candidate<'a>], rules: &Rules) -> Result<Vec
             // Runnel's own output can be loaded into any stream.
             let own = columns.iter().find(|column| is_default && column.name() == EVENT_TIME);
             own.map(|column| vec![*column]).ok_or_else(|| {
-                let option = if is_default { "the stream's input.timeColumn" } else { "--time-column" };
+                let option =
+                    if is_default { "the stream's input.timeColumn" } else { "--time-column" };
                 let hint = did_you_mean(missing, columns.iter().map(|column| &column.heading.path));
                 invalid!("{option}: the input has no column {missing:?}{hint}")
             })
         }
         None => {
             let is_free = |column: &Candidate<'_>| {
-                rules.held(column.name()).is_none() && !rules.options.tags.iter().any(|tag| column.heading.is_called(tag))
+                rules.held(column.name()).is_none()
+                    && !rules.options.tags.iter().any(|tag| column.heading.is_called(tag))
             };
             Chooser { columns: columns.iter().copied().filter(is_free).collect(), rules }.choose()
         }
@@ -104,9 +117,13 @@ struct Chooser<'a, 'r> {
 
 impl<'a> Chooser<'a, '_> {
     fn choose(&self) -> Result<Vec<Candidate<'a>>, Invalid> {
-        let usual = USUAL_NAMES.iter().filter_map(|name| self.columns.iter().copied().find(|column| column.name() == *name));
+        let usual = USUAL_NAMES
+            .iter()
+            .filter_map(|name| self.columns.iter().copied().find(|column| column.name() == *name));
         let usual = usual.filter(|column| column.shape() != Shape::Empty).collect_vec();
-        if let Some(column) = usual.iter().find(|column| column.holds_times(self.rules) && column.heading.origin != Origin::Wrapper) {
+        if let Some(column) = usual.iter().find(|column| {
+            column.holds_times(self.rules) && column.heading.origin != Origin::Wrapper
+        }) {
             return self.with_clock(*column);
         }
         if let Some(column) = self.by_name()? {
@@ -121,20 +138,26 @@ impl<'a> Chooser<'a, '_> {
     }
 
     fn by_name(&self) -> Result<Option<Candidate<'a>>, Invalid> {
-        let timed = self.columns.iter().copied().filter(|column| column.holds_some_times(self.rules));
+        let timed =
+            self.columns.iter().copied().filter(|column| column.holds_some_times(self.rules));
         let timed = timed.collect_vec();
         let is_in_record = |column: &Candidate<'_>| column.heading.origin != Origin::Wrapper;
         let in_record = timed.iter().copied().filter(is_in_record).collect_vec();
         let timed = if in_record.is_empty() { timed } else { in_record };
 
-        let plain = timed.iter().copied().filter(|column| Claim::of(column.heading) == Claim::Plain);
+        let plain =
+            timed.iter().copied().filter(|column| Claim::of(column.heading) == Claim::Plain);
         let plain = plain.min_set_by_key(Candidate::distance);
         let nearest = timed.iter().copied().min_set_by_key(Candidate::distance);
         let is_qualified = |column: &Candidate<'_>| Claim::of(column.heading) == Claim::Qualified;
         match (&plain[..], &nearest[..]) {
             // A nested `time` is often that of a part, like a gateway's, beside the record's own.
             (_, [only]) if is_qualified(only) => Ok(Some(*only)),
-            ([only], [first, ..]) if only.distance() == first.distance() || !nearest.iter().any(is_qualified) => Ok(Some(*only)),
+            ([only], [first, ..])
+                if only.distance() == first.distance() || !nearest.iter().any(is_qualified) =>
+            {
+                Ok(Some(*only))
+            }
             ([], _) => Ok(None),
             ([_], _) => Err(several(&timed)),
             _ => Err(several(&plain)),
@@ -146,19 +169,30 @@ impl<'a> Chooser<'a, '_> {
         if !column.is_date() {
             return Ok(vec![column]);
         }
-        let others = || self.columns.iter().copied().filter(|other| other.name() != column.name() && other.distance() == column.distance());
+        let others = || {
+            self.columns.iter().copied().filter(|other| {
+                other.name() != column.name() && other.distance() == column.distance()
+            })
+        };
         let is_clock_name = |other: &Candidate<'_>| {
-            names::is_hour_name(other.name()) || Claim::of(other.heading) >= Claim::Qualified && !names::needs_values(other.heading)
+            names::is_hour_name(other.name())
+                || Claim::of(other.heading) >= Claim::Qualified
+                    && !names::needs_values(other.heading)
         };
         let clocks = others().filter(|other| other.shape() == Shape::Clock).collect_vec();
         let named_clocks = clocks.iter().copied().filter(is_clock_name).collect_vec();
-        let hour = others().find(|other| other.shape() == Shape::SmallNumber && names::is_hour_name(other.name()));
+        let hour = others()
+            .find(|other| other.shape() == Shape::SmallNumber && names::is_hour_name(other.name()));
         let is_unreadable_clock = |other: &Candidate<'_>| {
-            matches!(other.shape(), Shape::SmallNumber | Shape::Other) && Claim::of(other.heading) == Claim::Plain && is_clock_name(other)
+            matches!(other.shape(), Shape::SmallNumber | Shape::Other)
+                && Claim::of(other.heading) == Claim::Plain
+                && is_clock_name(other)
         };
         match (&named_clocks[..], hour) {
             ([clock], _) => Ok(vec![column, *clock]),
-            ([], Some(hour)) => Ok([column, hour].into_iter().chain(self.named_parts(&PART_NAMES[4..])).collect()),
+            ([], Some(hour)) => {
+                Ok([column, hour].into_iter().chain(self.named_parts(&PART_NAMES[4..])).collect())
+            }
             ([], None) => match others().find(is_unreadable_clock) {
                 None => Ok(vec![column]),
                 Some(other) => Err(unjoined(column, other)),
@@ -171,7 +205,9 @@ impl<'a> Chooser<'a, '_> {
     fn parts(&self) -> Option<Vec<Candidate<'a>>> {
         let mut parts = self.named_parts(&PART_NAMES).collect_vec();
         if parts.len() == 3 {
-            let is_clock = |column: &&Candidate<'_>| column.shape() == Shape::Clock && Claim::of(column.heading) == Claim::Plain;
+            let is_clock = |column: &&Candidate<'_>| {
+                column.shape() == Shape::Clock && Claim::of(column.heading) == Claim::Plain
+            };
             parts.extend(self.columns.iter().find(is_clock));
         }
         (parts.len() >= 3 && parts[0].evidence.max_digits == 4).then_some(parts)
@@ -179,13 +215,16 @@ impl<'a> Chooser<'a, '_> {
 
     fn named_parts(&self, names: &'static [&[&str]]) -> impl Iterator<Item = Candidate<'a>> {
         names.iter().map_while(|names| {
-            let is_part = |column: &Candidate<'_>| names.contains(&column.name()) && column.shape() == Shape::SmallNumber;
+            let is_part = |column: &Candidate<'_>| {
+                names.contains(&column.name()) && column.shape() == Shape::SmallNumber
+            };
             self.columns.iter().copied().find(is_part)
         })
     }
 
     fn refuse_unclaimed(&self) -> Result<(), Invalid> {
-        let timed = self.columns.iter().copied().filter(|column| column.holds_some_times(self.rules));
+        let timed =
+            self.columns.iter().copied().filter(|column| column.holds_some_times(self.rules));
         match &timed.collect_vec()[..] {
             [] => Ok(()),
             [only] => Err(invalid!(
@@ -199,13 +238,19 @@ impl<'a> Chooser<'a, '_> {
     /// A column that is surely meant as the time, in a spelling that is not known.
     fn unreadable(&self) -> Option<Candidate<'a>> {
         let is_meant = |column: &Candidate<'_>| {
-            let has_digit = column.evidence.first.as_ref().is_some_and(|first| first.text.contains(|char: char| char.is_ascii_digit()));
+            let has_digit = column
+                .evidence
+                .first
+                .as_ref()
+                .is_some_and(|first| first.text.contains(|char: char| char.is_ascii_digit()));
             let could_be_time = match column.shape() {
                 Shape::Other | Shape::Clock => has_digit,
                 Shape::SmallNumber => names::is_date_name(column.name()),
                 _ => false,
             };
-            could_be_time && Claim::of(column.heading) == Claim::Plain && !names::needs_values(column.heading)
+            could_be_time
+                && Claim::of(column.heading) == Claim::Plain
+                && !names::needs_values(column.heading)
         };
         self.columns.iter().copied().find(is_meant)
     }

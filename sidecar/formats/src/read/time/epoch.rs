@@ -39,30 +39,51 @@ pub(super) fn recent_unit(number: f64) -> Option<Unit> {
 pub(super) fn nanos(text: &str, unit: Unit) -> Result<i64, Invalid> {
     let with_fraction = || {
         let text = with_point(text).unwrap_or_else(|| text.to_owned()).to_lowercase();
-        let is_in_reach = magnitude(&text).is_some_and(|size| size == 0.0 || (1e-9..1e19).contains(&size));
-        let billionths = is_in_reach.then(|| parse_decimal::<Decimal128Type>(&text, 38, 9).ok())??;
-        (billionths.checked_mul(unit.nanos().into())? / i128::from(NANOS_PER_SECOND)).try_into().ok()
+        let is_in_reach =
+            magnitude(&text).is_some_and(|size| size == 0.0 || (1e-9..1e19).contains(&size));
+        let billionths =
+            is_in_reach.then(|| parse_decimal::<Decimal128Type>(&text, 38, 9).ok())??;
+        (billionths.checked_mul(unit.nanos().into())? / i128::from(NANOS_PER_SECOND))
+            .try_into()
+            .ok()
     };
     let nanos = match text.parse::<i64>() {
         Ok(ticks) => ticks.checked_mul(unit.nanos()),
         Err(_) => with_fraction(),
     };
-    nanos.ok_or_else(|| invalid!("{text} {} since 1970 is outside the years 1678 to 2261", unit.symbol()))
+    nanos.ok_or_else(|| {
+        invalid!("{text} {} since 1970 is outside the years 1678 to 2261", unit.symbol())
+    })
 }
 
 /// Reads a number in a column whose unit is only presumed, and refuses one that speaks against that unit.
-pub(super) fn nanos_in_presumed(text: &str, size: f64, unit: Unit, is_shown: bool) -> Result<i64, Invalid> {
-    let refusal = |cause: &str| invalid!("{text} {cause}; give its unit or its pattern with --time-format");
+pub(super) fn nanos_in_presumed(
+    text: &str,
+    size: f64,
+    unit: Unit,
+    is_shown: bool,
+) -> Result<i64, Invalid> {
+    let refusal =
+        |cause: &str| invalid!("{text} {cause}; give its unit or its pattern with --time-format");
     match recent_unit(size) {
         Some(recent) if recent == unit => nanos(text, unit),
-        Some(recent) => Err(refusal(&format!("looks like a time in {}, but those before it are in {}", recent.symbol(), unit.symbol()))),
-        None if !is_shown && size.fract() != 0.0 => Err(refusal("is not a time in 2000 to 2100, in any unit")),
+        Some(recent) => Err(refusal(&format!(
+            "looks like a time in {}, but those before it are in {}",
+            recent.symbol(),
+            unit.symbol()
+        ))),
+        None if !is_shown && size.fract() != 0.0 => {
+            Err(refusal("is not a time in 2000 to 2100, in any unit"))
+        }
         None => match nanos(text, unit) {
             Ok(nanos) if size >= LARGE && nanos.unsigned_abs() < NANOS_IN_1970 => {
                 Err(refusal(&format!("would be in 1970, if read in {}", unit.symbol())))
             }
             Ok(nanos) => Ok(nanos),
-            Err(_) => Err(refusal(&format!("would be outside the years 1678 to 2261, if read in {}", unit.symbol()))),
+            Err(_) => Err(refusal(&format!(
+                "would be outside the years 1678 to 2261, if read in {}",
+                unit.symbol()
+            ))),
         },
     }
 }
@@ -75,7 +96,9 @@ pub(super) fn as_compact_date(text: &str, now_nanos: i64) -> Option<LocalTime> {
     let number: i64 = digits.parse().ok()?;
     match digits.len() {
         8 | 12 | 14 => calendar::scan(digits)?.local(DateOrder::YearFirst),
-        10 if number > now_nanos / NANOS_PER_SECOND => calendar::scan(&format!("{digits}00"))?.local(DateOrder::YearFirst),
+        10 if number > now_nanos / NANOS_PER_SECOND => {
+            calendar::scan(&format!("{digits}00"))?.local(DateOrder::YearFirst)
+        }
         _ => None,
     }
 }

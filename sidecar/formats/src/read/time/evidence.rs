@@ -54,10 +54,6 @@ pub(in crate::read) struct TimeEvidence {
 }
 
 impl TimeEvidence {
-    pub(in crate::read) fn is_empty(&self) -> bool {
-        self.values == 0
-    }
-
     pub(in crate::read) fn is_hopeless(&self) -> bool {
         self.values >= PATIENCE && self.dates + self.dates_and_clocks + self.clocks == 0
     }
@@ -71,7 +67,8 @@ impl TimeEvidence {
             self.numbers += 1;
             self.large_numbers += u64::from(number >= epoch::LARGE);
             self.max_digits = self.max_digits.max(text.len());
-            self.compact_dates += u64::from(epoch::as_compact_date(text, rules.now_nanos).is_some());
+            self.compact_dates +=
+                u64::from(epoch::as_compact_date(text, rules.now_nanos).is_some());
             if let Some(unit) = epoch::recent_unit(number) {
                 Example::keep_first(&mut self.units[unit as usize], place, text);
             }
@@ -86,14 +83,23 @@ impl TimeEvidence {
         self.dates += u64::from(clock.is_none());
         self.dates_and_clocks += u64::from(clock.is_some());
         self.midnights += u64::from(clock.is_some_and(|clock| clock.nanos == 0));
-        let is_weak = matches!(date, SpeltDate::Month { .. } | SpeltDate::Open { has_full_year: false, separator: b'.' | b'-', .. });
+        let is_weak = matches!(
+            date,
+            SpeltDate::Month { .. }
+                | SpeltDate::Open { has_full_year: false, separator: b'.' | b'-', .. }
+        );
         let exists = ORDERS.iter().any(|order| date.read(*order).is_some());
         self.weak_dates += u64::from(clock.is_none() && (is_weak || !exists));
         self.orders.observe(date, text, place);
     }
 
     /// For a column whose type is a timestamp.
-    pub(in crate::read) fn observe_timestamps(&mut self, count: usize, midnights: usize, first: Example) {
+    pub(in crate::read) fn observe_timestamps(
+        &mut self,
+        count: usize,
+        midnights: usize,
+        first: Example,
+    ) {
         self.first.get_or_insert(first);
         self.values += count as u64;
         self.dates_and_clocks += count as u64;
@@ -105,8 +111,12 @@ impl TimeEvidence {
         let is_most = |count: u64| 2 * count >= self.values;
         match () {
             () if self.values == 0 => Shape::Empty,
-            () if is_most(self.dates_and_clocks + self.dates) && self.dates_and_clocks > 0 => Shape::DateAndClock,
-            () if is_most(self.dates) || self.has_compact_dates() && self.max_digits == 8 => Shape::Date,
+            () if is_most(self.dates_and_clocks + self.dates) && self.dates_and_clocks > 0 => {
+                Shape::DateAndClock
+            }
+            () if is_most(self.dates) || self.has_compact_dates() && self.max_digits == 8 => {
+                Shape::Date
+            }
             () if self.has_compact_dates() => Shape::DateAndClock,
             () if is_most(self.clocks) => Shape::Clock,
             // A device may count from 0 until its clock is set.
@@ -140,7 +150,10 @@ impl TimeEvidence {
 
     /// The one unit that puts the numbers in 2000 to 2100, if any does.
     pub(super) fn unit(&self, column: &str) -> Result<Option<Unit>, Refusal> {
-        let mut found = Unit::ALL.into_iter().zip(&self.units).filter_map(|(unit, first)| Some((unit, first.as_ref()?)));
+        let mut found = Unit::ALL
+            .into_iter()
+            .zip(&self.units)
+            .filter_map(|(unit, first)| Some((unit, first.as_ref()?)));
         match (found.next(), found.next()) {
             (Some((unit, one)), Some((other_unit, other))) => Err(Refusal::Fault(other.fault(
                 column,
@@ -187,7 +200,8 @@ impl Orders {
                 Example::keep_first(ruled_out, place, text);
             }
         }
-        let steps_in_last_part = self.last.replace(date).is_some_and(|last| only_last_part_differs(last, date));
+        let steps_in_last_part =
+            self.last.replace(date).is_some_and(|last| only_last_part_differs(last, date));
         self.may_be_year_first |= !has_full_year && (separator == b'-' || steps_in_last_part);
         let rivals = if self.may_be_year_first { &readings[..] } else { &readings[..2] };
         if !rivals.iter().all_equal() || readings[0].is_none() {
@@ -200,7 +214,10 @@ impl Orders {
         let [not_day_first, not_month_first, not_year_first] = &self.ruled_out;
         let could_be_year_first = not_year_first.is_none() && self.may_be_year_first;
         let doubt = |choices: &str, example: &str| {
-            let cause = format_args!("is not a time: it could have {choices} first, and no other row settles that; give --time-format, like \"{}\"", format::like(&telling.text, example));
+            let cause = format_args!(
+                "is not a time: it could have {choices} first, and no other row settles that; give --time-format, like \"{}\"",
+                format::like(&telling.text, example)
+            );
             Err(Refusal::Doubt(telling.fault(column, cause)))
         };
         match (not_day_first, not_month_first) {
@@ -223,9 +240,10 @@ impl Orders {
 /// Like 24/05/21 and 24/05/22, which are likelier a day apart than a year.
 pub(super) fn only_last_part_differs(one: SpeltDate, other: SpeltDate) -> bool {
     match (one, other) {
-        (SpeltDate::Open { parts: one, has_full_year: false, .. }, SpeltDate::Open { parts: other, .. }) => {
-            one[..2] == other[..2] && one[2] != other[2]
-        }
+        (
+            SpeltDate::Open { parts: one, has_full_year: false, .. },
+            SpeltDate::Open { parts: other, .. },
+        ) => one[..2] == other[..2] && one[2] != other[2],
         _ => false,
     }
 }

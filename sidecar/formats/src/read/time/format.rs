@@ -19,7 +19,10 @@ pub(super) fn read(text: &str, pattern: &str) -> Result<Reading, Invalid> {
     let read = || {
         let mut parts = strtime::parse(pattern, text)?;
         if let Some(instant) = parts.timestamp() {
-            return Ok((LocalTime::new(civil::date(1970, 1, 1), 0).plus(instant.as_nanosecond()), Some(jiff::tz::Offset::UTC)));
+            return Ok((
+                LocalTime::new(civil::date(1970, 1, 1), 0).plus(instant.as_nanosecond()),
+                Some(jiff::tz::Offset::UTC),
+            ));
         }
         // A month or a year stands for its first day.
         if parts.to_date().is_err() && parts.day().is_none() {
@@ -31,18 +34,27 @@ pub(super) fn read(text: &str, pattern: &str) -> Result<Reading, Invalid> {
             (None, Some(_)) => Some(parts.to_zoned()?.offset()),
             (offset, _) => offset,
         };
-        let local = LocalTime::new(time.date(), 0).plus(time.time().duration_since(civil::Time::midnight()).as_nanos());
+        let local = LocalTime::new(time.date(), 0)
+            .plus(time.time().duration_since(civil::Time::midnight()).as_nanos());
         Ok::<_, jiff::Error>((local, offset))
     };
     let (local, offset) = read().map_err(|cause| {
-        invalid!("{:?} is not a time like {pattern:?}: {}", excerpt(text), excerpt(&cause.to_string()))
+        invalid!(
+            "{:?} is not a time like {pattern:?}: {}",
+            excerpt(text),
+            excerpt(&cause.to_string())
+        )
     })?;
     Ok(Reading::Local(local, offset))
 }
 
 /// A pattern to suggest for `example`, a date of three numbers in this `order` of `d`, `m` and `y`.
 pub(super) fn like(example: &str, order: &str) -> String {
-    let Some(calendar::Spelt { date: calendar::SpeltDate::Open { has_full_year, separator, .. }, clock }) = calendar::scan(example) else {
+    let Some(calendar::Spelt {
+        date: calendar::SpeltDate::Open { has_full_year, separator, .. },
+        clock,
+    }) = calendar::scan(example)
+    else {
         return "%d/%m/%Y".into();
     };
     let part = |letter| match letter {

@@ -49,7 +49,8 @@ pub(super) fn is_dated(text: &str, rules: &Rules) -> bool {
 
 /// A number that could be a time since 1970, or the digits of a date.
 pub(super) fn is_large_number(text: &str) -> bool {
-    epoch::magnitude(text).is_some_and(|size| size >= epoch::LARGE || calendar::scan(text).is_some())
+    epoch::magnitude(text)
+        .is_some_and(|size| size >= epoch::LARGE || calendar::scan(text).is_some())
 }
 
 /// Few numbers but times are as large as this.

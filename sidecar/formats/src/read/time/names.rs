@@ -24,30 +24,43 @@ const ROW_WORDS: &str = "measure(?:d|ment)?|mess|record(?:ed)?|obs(?:erved|ervat
 
 static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
     let any = format!(r"(?:{DATE_WORDS}|{TIME_WORDS}|{FORMAT_WORDS}|[\W_])*");
-    pattern(&format!(r"^(?:{any}(?:{DATE_WORDS}|{TIME_WORDS}){any}|t|dt(?:_iso|_txt)?)$").replace(r"\b", r"(?-u:\b)"))
+    pattern(
+        &format!(r"^(?:{any}(?:{DATE_WORDS}|{TIME_WORDS}){any}|t|dt(?:_iso|_txt)?)$")
+            .replace(r"\b", r"(?-u:\b)"),
+    )
 });
 static QUALIFIED: LazyLock<Regex> = LazyLock::new(|| {
     let any = format!(r"(?:{DATE_WORDS}|{TIME_WORDS}|{FORMAT_WORDS}|{ROW_WORDS}|[\W_])*");
     let time = format!("(?:{DATE_WORDS}|{TIME_WORDS}|(?:{ROW_WORDS})[ _-]?(?:at|on))");
-    pattern(&format!(r"^(?:{any}{time}{any}|last[ _]?(?:changed|updated?)|day|month|data)$").replace(r"\b", r"(?-u:\b)"))
+    pattern(
+        &format!(r"^(?:{any}{time}{any}|last[ _]?(?:changed|updated?)|day|month|data)$")
+            .replace(r"\b", r"(?-u:\b)"),
+    )
 });
-static HINT: LazyLock<Regex> =
-    LazyLock::new(|| pattern("time|date|stamp|epoch|(?:^|_)(?:at|ts|when)$|edat$|seen|created|updated"));
+static HINT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern("time|date|stamp|epoch|(?:^|_)(?:at|ts|when)$|edat$|seen|created|updated")
+});
 static DURATION: LazyLock<Regex> = LazyLock::new(|| pattern("(?:up|run|life|down|on)_?time"));
 static DATE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?:^|[^p])(?:{DATE_WORDS})")));
 /// What is in brackets, an offset, a zone's name, or a pattern like `dd/mm/yyyy`.
 static DECORATION: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&format!(r"\(.*\)|\[.*\]|[+-][0-9]{{1,2}}(?::?[0-9]{{2}})?$|{ZONE_NAME}|(?:yy|dd|mm|hh)[ymdhs/:. -]{{3,}}"))
+    pattern(&format!(
+        r"\(.*\)|\[.*\]|[+-][0-9]{{1,2}}(?::?[0-9]{{2}})?$|{ZONE_NAME}|(?:yy|dd|mm|hh)[ymdhs/:. -]{{3,}}"
+    ))
 });
 
-const ZONE_NAME: &str = "(?:africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific|us)/[a-z_/-]+";
+const ZONE_NAME: &str =
+    "(?:africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific|us)/[a-z_/-]+";
 static STATED_ZONE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&format!(r"(?:utc|gmt) ?[+-] ?[0-9]{{1,2}}(?::?[0-9]{{2}})?|[+-][0-9]{{2}}:[0-9]{{2}}|[ (\[][+-][0-9]{{4}}|{ZONE_NAME}"))
+    pattern(&format!(
+        r"(?:utc|gmt) ?[+-] ?[0-9]{{1,2}}(?::?[0-9]{{2}})?|[+-][0-9]{{2}}:[0-9]{{2}}|[ (\[][+-][0-9]{{4}}|{ZONE_NAME}"
+    ))
 });
 
 /// Each of these stands for several offsets: in different places, or in summer and winter.
 const LOOSE_ABBREVIATIONS: [&str; 18] = [
-    "cet", "eet", "wet", "mez", "mesz", "cst", "cdt", "pst", "ist", "bst", "ast", "lst", "ldt", "et", "ct", "mt", "pt", "sast",
+    "cet", "eet", "wet", "mez", "mesz", "cst", "cdt", "pst", "ist", "bst", "ast", "lst", "ldt",
+    "et", "ct", "mt", "pt", "sast",
 ];
 
 /// How surely a name is that of the rows' own time.
@@ -91,7 +104,8 @@ impl Claim {
     }
 
     fn of_text(text: &str) -> Self {
-        let name = (text.len() <= runnel_model::limits::NAME_BYTES).then(|| text.trim().to_lowercase());
+        let name =
+            (text.len() <= runnel_model::limits::NAME_BYTES).then(|| text.trim().to_lowercase());
         name.map_or(Self::None, |name| Self::of_name(&name))
     }
 }
@@ -104,7 +118,9 @@ fn is_index_name(name: &str) -> bool {
 /// Whether the name says nothing for itself. `t` is as often a temperature, and an index a row's number.
 pub(super) fn needs_values(heading: &Heading) -> bool {
     let key = DECORATION.replace_all(heading.path.rsplit('.').next().unwrap_or_default(), "");
-    matches!(key.trim(), "t" | "dt") || heading.origin == Origin::Index || is_index_name(&heading.name)
+    matches!(key.trim(), "t" | "dt")
+        || heading.origin == Origin::Index
+        || is_index_name(&heading.name)
 }
 
 /// Whether numbers under this name are likelier readings than times, however large.
@@ -123,7 +139,8 @@ pub(super) fn is_hour_name(name: &str) -> bool {
 /// Whether a header's cell or a key could name the time column.
 pub(in crate::read) fn is_time_name(text: &str, rules: &Rules) -> bool {
     let is_named = |name: &runnel_model::Name| {
-        [&**name, name.rsplit('.').next().unwrap_or_default()].contains(&&*text.trim().to_lowercase())
+        [&**name, name.rsplit('.').next().unwrap_or_default()]
+            .contains(&&*text.trim().to_lowercase())
     };
     rules.named_time_columns().iter().any(is_named) || Claim::of_text(text) >= Claim::Qualified
 }
@@ -142,21 +159,25 @@ pub(in crate::read) fn is_time_unit(text: &str) -> bool {
 /// Whether a line of a preamble tells the zone of the times below.
 pub(in crate::read) fn states_zone(line: &str) -> bool {
     let line = line.to_lowercase().replace([' ', '_'], "");
-    ["timezone", "utcoffset", "zeitzone"].iter().any(|words| line.contains(words)) && line.len() < 200
+    ["timezone", "utcoffset", "zeitzone"].iter().any(|words| line.contains(words))
+        && line.len() < 200
 }
 
 /// The zone of a time column's values, where they have none of their own. The header's word counts
 /// before the user's, unless it is only an abbreviation.
 pub(super) fn zone_of(headings: &[&Heading], rules: &Rules) -> Result<TimeZone, Invalid> {
     let names = headings.iter().map(|heading| heading.name.to_string());
-    let texts: Vec<String> = names.chain(headings.first().map(|heading| heading.caption.to_lowercase())).collect();
+    let texts: Vec<String> =
+        names.chain(headings.first().map(|heading| heading.caption.to_lowercase())).collect();
     let stated = |text: &String| {
         let found = STATED_ZONE.find(text)?.as_str().replace([' ', '(', '['], "");
         calendar::parse_offset(&found).map(TimeZone::fixed).or_else(|| TimeZone::get(&found).ok())
     };
     let words = || texts.iter().flat_map(|text| text.split(|char: char| !char.is_alphabetic()));
     let is_utc = |word: &str| ["utc", "gmt"].iter().any(|name| word.ends_with(name));
-    if let Some(zone) = texts.iter().find_map(stated).or_else(|| words().any(is_utc).then_some(TimeZone::UTC)) {
+    if let Some(zone) =
+        texts.iter().find_map(stated).or_else(|| words().any(is_utc).then_some(TimeZone::UTC))
+    {
         return Ok(zone);
     }
     if let Some(zone) = &rules.zone {
@@ -177,11 +198,30 @@ mod tests {
 
     #[test]
     fn names_claim_the_time_as_a_reader_would_take_them() {
-        let plain = ["ts", "Date", "dateTime", "_time", "@timestamp", "Date/time UTC", "time_hour", "Time (s)", "timestamp_ms", "Date Time, GMT-05:00", "Zeitstempel", "date dd/mm/yyyy", "time_pst"];
+        let plain = [
+            "ts",
+            "Date",
+            "dateTime",
+            "_time",
+            "@timestamp",
+            "Date/time UTC",
+            "time_hour",
+            "Time (s)",
+            "timestamp_ms",
+            "Date Time, GMT-05:00",
+            "Zeitstempel",
+            "date dd/mm/yyyy",
+            "time_pst",
+        ];
         let qualified = ["measured_at", "createdAt", "obs_time", "MESS_DATUM", "last_changed"];
         let hints = ["start_time", "last_service_date", "expires_at", "timeout"];
         let none = ["temp", "status", "uptime", "watts", "lat", "tss", "valid", "format"];
-        for (names, claim) in [(&plain[..], Claim::Plain), (&qualified, Claim::Qualified), (&hints, Claim::Hint), (&none, Claim::None)] {
+        for (names, claim) in [
+            (&plain[..], Claim::Plain),
+            (&qualified, Claim::Qualified),
+            (&hints, Claim::Hint),
+            (&none, Claim::None),
+        ] {
             for name in names {
                 assert_eq!(Claim::of_text(name), claim, "{name}");
             }

@@ -71,7 +71,9 @@ impl TimeReader {
     /// What the values have been found to be, where a user might expect otherwise.
     pub(super) fn finding(&self, rules: &Rules) -> Option<String> {
         match (self.numbers, self.order) {
-            (Numbers::Shown(unit), _) if unit != rules.target.precision.unit() => Some(format!("in {} since 1970", unit.symbol())),
+            (Numbers::Shown(unit), _) if unit != rules.target.precision.unit() => {
+                Some(format!("in {} since 1970", unit.symbol()))
+            }
             (Numbers::CompactDates, _) => Some("as the digits of a date".into()),
             (_, Some(DateOrder::DayFirst)) => Some("with the day first".into()),
             (_, Some(DateOrder::MonthFirst)) => Some("with the month first".into()),
@@ -101,7 +103,8 @@ impl TimeReader {
 
     pub(in crate::read) fn read(&mut self, text: &str, place: Place) -> Result<i64, Invalid> {
         let reading = match &self.pattern {
-            Some(pattern) => format::read(text, pattern).or_else(|cause| self.with_own_offset(text).ok_or(cause))?,
+            Some(pattern) => format::read(text, pattern)
+                .or_else(|cause| self.with_own_offset(text).ok_or(cause))?,
             None => match epoch::magnitude(text) {
                 Some(size) => self.number(text, size)?,
                 None => self.calendar(text)?,
@@ -113,7 +116,9 @@ impl TimeReader {
     fn with_own_offset(&self, text: &str) -> Option<Reading> {
         let spelt = calendar::scan(text).filter(|_| self.is_pattern_optional)?;
         match (spelt.date, spelt.zone()) {
-            (SpeltDate::Plain { .. }, SpeltZone::Offset(offset)) => Some(Reading::Local(spelt.local(DateOrder::YearFirst)?, Some(offset))),
+            (SpeltDate::Plain { .. }, SpeltZone::Offset(offset)) => {
+                Some(Reading::Local(spelt.local(DateOrder::YearFirst)?, Some(offset)))
+            }
             _ => None,
         }
     }
@@ -141,12 +146,16 @@ impl TimeReader {
         })?;
         let order = self.order_for(&spelt).map_err(unreadable)?;
         let local = spelt.local(order).ok_or_else(|| match spelt.date {
-            SpeltDate::Open { .. } => unreadable("the calendar has no such day, with its parts in the order of the other rows"),
+            SpeltDate::Open { .. } => unreadable(
+                "the calendar has no such day, with its parts in the order of the other rows",
+            ),
             _ => unreadable("the calendar has no such day"),
         })?;
         match spelt.zone() {
             SpeltZone::Offset(offset) => Ok(Reading::Local(local, Some(offset))),
-            SpeltZone::Ambiguous(name) if !self.has_given_zone => Err(unreadable(&format!("{name} is the name of several zones; give --time-zone"))),
+            SpeltZone::Ambiguous(name) if !self.has_given_zone => {
+                Err(unreadable(&format!("{name} is the name of several zones; give --time-zone")))
+            }
             _ => Ok(Reading::Local(local, None)),
         }
     }

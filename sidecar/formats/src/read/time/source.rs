@@ -49,32 +49,49 @@ enum Join {
 
 impl TimeSource {
     /// None if the rows get their time of arrival.
-    pub(in crate::read) fn find(columns: &[Candidate<'_>], rules: &Rules) -> Result<Option<Self>, Refusal> {
+    pub(in crate::read) fn find(
+        columns: &[Candidate<'_>],
+        rules: &Rules,
+    ) -> Result<Option<Self>, Refusal> {
         let chosen = choose(columns, rules)?;
         let given = &rules.options.settings;
         let Some(first) = chosen.first() else {
             return match (&given.time_format, &given.time_zone) {
                 (None, None) => Ok(None),
-                (Some(_), _) => Err(invalid!("--time-format: the input has no time column; name it with --time-column").into()),
-                _ => Err(invalid!("--time-zone: the input has no time column; name it with --time-column").into()),
+                (Some(_), _) => Err(invalid!(
+                    "--time-format: the input has no time column; name it with --time-column"
+                )
+                .into()),
+                _ => Err(invalid!(
+                    "--time-zone: the input has no time column; name it with --time-column"
+                )
+                .into()),
             };
         };
         let name = &first.heading.name;
         if first.evidence.is_typed && given.time_format.is_some() {
-            return Err(invalid!("--time-format: column {name:?} has a type of times, and needs no format").into());
+            return Err(invalid!(
+                "--time-format: column {name:?} has a type of times, and needs no format"
+            )
+            .into());
         }
         let format = rules.settings.time_format.as_ref();
         let is_small = first.evidence.shape() == Shape::SmallNumber;
-        if let Some(example) = first.evidence.first.as_ref().filter(|_| is_small && format.is_none() && chosen.len() == 1 && names::is_date_name(name)) {
+        if let Some(example) = first.evidence.first.as_ref().filter(|_| {
+            is_small && format.is_none() && chosen.len() == 1 && names::is_date_name(name)
+        }) {
             return Err(example.fault(name, "is not a date; give its pattern with --time-format, or give --time-column none").into());
         }
         let join = match &chosen[1..] {
             rest if rest.is_empty() || format.is_some() => Join::WithSpaces,
             _ if is_small => Join::Parts,
-            [clock] if clock.evidence.has_numbers() => Join::DateAndClock { digits: clock_digits(clock)? },
+            [clock] if clock.evidence.has_numbers() => {
+                Join::DateAndClock { digits: clock_digits(clock)? }
+            }
             _ => Join::DateAndClock { digits: 0 },
         };
-        let zone = names::zone_of(&chosen.iter().map(|column| column.heading).collect_vec(), rules)?;
+        let zone =
+            names::zone_of(&chosen.iter().map(|column| column.heading).collect_vec(), rules)?;
         Ok(Some(Self {
             columns: chosen.iter().map(|column| column.heading.name.clone()).collect(),
             join,
@@ -101,12 +118,22 @@ impl TimeSource {
     }
 
     /// None if no row has had a time so far, so that these get their time of arrival.
-    pub(in crate::read) fn read(&mut self, chunk: &Chunk, rules: &Rules) -> Result<Option<Vec<i64>>, Invalid> {
-        let values = self.columns.iter().map(|name| chunk.columns.get(name).map(|(_, values)| values));
+    pub(in crate::read) fn read(
+        &mut self,
+        chunk: &Chunk,
+        rules: &Rules,
+    ) -> Result<Option<Vec<i64>>, Invalid> {
+        let values =
+            self.columns.iter().map(|name| chunk.columns.get(name).map(|(_, values)| values));
         let times = match &values.collect_vec()[..] {
-            [Some(Values::Typed(_, array))] if matches!(array.data_type(), DataType::Timestamp(..)) => self.read_timestamps(array, chunk, rules)?,
+            [Some(Values::Typed(_, array))]
+                if matches!(array.data_type(), DataType::Timestamp(..)) =>
+            {
+                self.read_timestamps(array, chunk, rules)?
+            }
             parts => {
-                let parts: Vec<_> = parts.iter().map(|part| part.map(typed::as_texts).transpose()).try_collect()?;
+                let parts: Vec<_> =
+                    parts.iter().map(|part| part.map(typed::as_texts).transpose()).try_collect()?;
                 self.read_texts(&parts.iter().map(Option::as_deref).collect_vec(), chunk, rules)?
             }
         };
@@ -118,16 +145,23 @@ impl TimeSource {
     }
 
     pub(in crate::read) fn blank_at(&self, place: Place) -> Invalid {
-        let cause = "the time is blank, but other rows have one; give the row its time, or remove it";
+        let cause =
+            "the time is blank, but other rows have one; give the row its time, or remove it";
         place.fault(&self.columns.iter().join(","), cause)
     }
 
-    fn read_timestamps(&mut self, array: &ArrayRef, chunk: &Chunk, rules: &Rules) -> Result<Vec<i64>, Invalid> {
+    fn read_timestamps(
+        &mut self,
+        array: &ArrayRef,
+        chunk: &Chunk,
+        rules: &Rules,
+    ) -> Result<Vec<i64>, Invalid> {
         let name = &self.columns[0];
         let converted = convert(array, ColumnType::Timestamp, rules.target.precision);
         let converted = converted.map_err(|cause| invalid!("column {name:?}: {cause}"))?;
         let nanos = converted.as_primitive::<TimestampNanosecondType>();
-        let is_local = matches!(array.data_type(), DataType::Timestamp(_, None)) && !self.reader.is_utc();
+        let is_local =
+            matches!(array.data_type(), DataType::Timestamp(_, None)) && !self.reader.is_utc();
         if !is_local && converted.null_count() == 0 {
             return Ok(nanos.values().to_vec());
         }
@@ -139,7 +173,8 @@ impl TimeSource {
                 Some((nanos, _)) if !is_local => times.push(nanos),
                 Some((_, local)) => {
                     let text = local.civil().unwrap_or_default().to_string();
-                    let time = self.reader.localiser.instant(Reading::Local(local, None), &text, place);
+                    let time =
+                        self.reader.localiser.instant(Reading::Local(local, None), &text, place);
                     times.push(time.map_err(|cause| place.fault(name, cause))?);
                 }
             }
@@ -147,14 +182,21 @@ impl TimeSource {
         Ok(times)
     }
 
-    fn read_texts(&mut self, parts: &[Option<&Texts>], chunk: &Chunk, rules: &Rules) -> Result<Vec<i64>, Invalid> {
+    fn read_texts(
+        &mut self,
+        parts: &[Option<&Texts>],
+        chunk: &Chunk,
+        rules: &Rules,
+    ) -> Result<Vec<i64>, Invalid> {
         let mut times = Vec::with_capacity(chunk.row_count());
         let mut texts = Vec::with_capacity(parts.len());
         let mut joined = String::new();
         for row in 0..chunk.row_count() {
             let place = chunk.places.of(row);
             texts.clear();
-            texts.extend(parts.iter().map_while(|part| super::value(part.as_ref()?.cell(row).text, rules)));
+            texts.extend(
+                parts.iter().map_while(|part| super::value(part.as_ref()?.cell(row).text, rules)),
+            );
             let text = match texts[..] {
                 _ if texts.len() < parts.len() => {
                     // Half a time is a time that is missing, and no sign that the input has none.
@@ -178,11 +220,17 @@ impl Join {
         for (index, part) in parts.iter().enumerate() {
             let is_number = part.bytes().all(|byte| byte.is_ascii_digit());
             let _ = match (self, index) {
-                (Self::DateAndClock { .. }, 0) if part.contains(':') => write!(text, "{}", MIDNIGHT.replace(part, "")),
+                (Self::DateAndClock { .. }, 0) if part.contains(':') => {
+                    write!(text, "{}", MIDNIGHT.replace(part, ""))
+                }
                 (_, 0) => write!(text, "{part}"),
-                (Self::DateAndClock { digits }, 1) if is_number => write!(text, " {part:0>digits$}"),
+                (Self::DateAndClock { digits }, 1) if is_number => {
+                    write!(text, " {part:0>digits$}")
+                }
                 (Self::Parts, 1 | 2) => write!(text, "-{part}"),
-                (Self::DateAndClock { .. }, 2..) | (Self::Parts, 4..) if is_number => write!(text, ":{part}"),
+                (Self::DateAndClock { .. }, 2..) | (Self::Parts, 4..) if is_number => {
+                    write!(text, ":{part}")
+                }
                 _ => write!(text, " {part}"),
             };
         }

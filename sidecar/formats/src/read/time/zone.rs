@@ -51,7 +51,12 @@ impl Localiser {
         self.fixed == Some(Offset::UTC)
     }
 
-    pub(super) fn instant(&mut self, reading: Reading, text: &str, place: Place) -> Result<i64, Invalid> {
+    pub(super) fn instant(
+        &mut self,
+        reading: Reading,
+        text: &str,
+        place: Place,
+    ) -> Result<i64, Invalid> {
         let out_of_range = || invalid!("{text:?} is not a time: it is outside 1678 to 2261");
         let (local, offset) = match reading {
             Reading::Instant(nanos) => return Ok(nanos),
@@ -75,12 +80,20 @@ impl Localiser {
     /// Ends a run of rows in a repeated hour, if there is one.
     pub(super) fn end_fold(&mut self) -> Result<(), Invalid> {
         match self.fold.take() {
-            Some(fold) if !fold.has_turned || fold.is_ascending != (self.trend >= 0) => Err(self.unsettled(&fold.first)),
+            Some(fold) if !fold.has_turned || fold.is_ascending != (self.trend >= 0) => {
+                Err(self.unsettled(&fold.first))
+            }
             _ => Ok(()),
         }
     }
 
-    fn offset(&mut self, local: LocalTime, offsets: AmbiguousOffset, text: &str, place: Place) -> Result<Offset, Invalid> {
+    fn offset(
+        &mut self,
+        local: LocalTime,
+        offsets: AmbiguousOffset,
+        text: &str,
+        place: Place,
+    ) -> Result<Offset, Invalid> {
         let step = self.last.replace(local).map(|last| local.cmp(&last));
         match offsets {
             AmbiguousOffset::Gap { .. } => Err(invalid!(
@@ -100,16 +113,26 @@ impl Localiser {
     }
 
     /// Says whether the row is in the hour's first pass.
-    fn pass_through_fold(&mut self, step: Option<Ordering>, text: &str, place: Place) -> Result<bool, Invalid> {
+    fn pass_through_fold(
+        &mut self,
+        step: Option<Ordering>,
+        text: &str,
+        place: Place,
+    ) -> Result<bool, Invalid> {
         let Some(fold) = &mut self.fold else {
             self.trend += step.map_or(0, |step| step as i64);
             let first = Example { place, text: text.into() };
-            return Ok(self.fold.insert(Fold { first, is_ascending: self.trend >= 0, has_turned: false }).is_ascending);
+            return Ok(self
+                .fold
+                .insert(Fold { first, is_ascending: self.trend >= 0, has_turned: false })
+                .is_ascending);
         };
         let turns = match step {
             // Hourly rows show the same time twice. That is a step only if earlier rows never did so.
             Some(Ordering::Equal) => !self.has_ties && self.trend != 0,
-            step => step == Some(if fold.is_ascending { Ordering::Less } else { Ordering::Greater }),
+            step => {
+                step == Some(if fold.is_ascending { Ordering::Less } else { Ordering::Greater })
+            }
         };
         if turns && fold.has_turned {
             let first = fold.first.clone();

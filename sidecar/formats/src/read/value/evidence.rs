@@ -51,7 +51,13 @@ struct Digits {
 
 impl ValueEvidence {
     /// In Runnel's own output, `is_exact`, every value has one spelling and anything else is text.
-    pub(in crate::read) fn observe(&mut self, cell: Cell<'_>, place: Place, is_exact: bool, rules: &Rules) {
+    pub(in crate::read) fn observe(
+        &mut self,
+        cell: Cell<'_>,
+        place: Place,
+        is_exact: bool,
+        rules: &Rules,
+    ) {
         let is_text = cell.quoting == Quoting::Text || is_exact && cell.quoting == Quoting::Quoted;
         let text = match rules.value(cell.text) {
             _ if is_exact && is_text => cell.text,
@@ -65,7 +71,9 @@ impl ValueEvidence {
         if cell.quoting == Quoting::Literal && is_number {
             self.numbers += 1;
             self.digits.observe(text, is_exact);
-        } else if is_number && (!is_text && !number::is_code(text) || number::is_quoted_non_finite(text)) {
+        } else if is_number
+            && (!is_text && !number::is_code(text) || number::is_quoted_non_finite(text))
+        {
             self.observe_number(text, readings, place, is_exact);
         } else if is_boolean && !is_text {
             self.booleans += 1;
@@ -123,7 +131,11 @@ impl ValueEvidence {
     }
 
     /// None if no number has had a mark so far. `shared` is the mark of the input's other columns.
-    pub(super) fn mark(&self, column: &str, shared: Option<DecimalMark>) -> Result<Option<DecimalMark>, Refusal> {
+    pub(super) fn mark(
+        &self,
+        column: &str,
+        shared: Option<DecimalMark>,
+    ) -> Result<Option<DecimalMark>, Refusal> {
         let Marks { only_point, only_comma, open_comma, has_open_point } = &self.marks;
         match (only_point, only_comma, open_comma) {
             (Some(point), Some(comma), _) => Err(Refusal::Fault(comma.fault(
@@ -139,20 +151,28 @@ impl ValueEvidence {
 }
 
 /// The decimal mark that some columns of numbers show and none contradicts.
-pub(in crate::read) fn shared_mark<'a>(columns: impl Iterator<Item = &'a ValueEvidence>) -> Option<DecimalMark> {
+pub(in crate::read) fn shared_mark<'a>(
+    columns: impl Iterator<Item = &'a ValueEvidence>,
+) -> Option<DecimalMark> {
     let (mut has_point, mut has_comma) = (false, false);
     for column in columns.filter(|column| 2 * column.numbers > column.values) {
         has_point |= column.marks.only_point.is_some();
         has_comma |= column.marks.only_comma.is_some();
     }
-    (has_point != has_comma).then_some(if has_point { DecimalMark::Point } else { DecimalMark::Comma })
+    (has_point != has_comma).then_some(if has_point {
+        DecimalMark::Point
+    } else {
+        DecimalMark::Comma
+    })
 }
 
 impl Marks {
     fn observe(&mut self, text: &str, readings: &Readings<'_>, place: Place) {
         match (&readings.point, &readings.comma) {
             (Some(point), Some(comma)) if point == comma => {}
-            (Some(_), Some(_)) if text.contains(',') => Example::keep_first(&mut self.open_comma, place, text),
+            (Some(_), Some(_)) if text.contains(',') => {
+                Example::keep_first(&mut self.open_comma, place, text)
+            }
             (Some(_), Some(_)) => self.has_open_point = true,
             (Some(_), None) => Example::keep_first(&mut self.only_point, place, text),
             (None, _) => Example::keep_first(&mut self.only_comma, place, text),
@@ -162,7 +182,8 @@ impl Marks {
 
 impl Digits {
     fn observe(&mut self, text: &str, is_exact: bool) {
-        self.is_beyond_double |= text::double(text).is_err() || is_exact && !number::survives_a_double(text);
+        self.is_beyond_double |=
+            text::double(text).is_err() || is_exact && !number::survives_a_double(text);
         self.is_beyond_int64 |= text.parse::<i64>().is_err();
         if is_exact {
             let unsigned = text.trim_start_matches('-');
@@ -176,11 +197,15 @@ impl Digits {
     /// A double if that loses nothing, because a sensor that sends 0 now sends 0.5 later.
     fn kind(&self) -> ColumnType {
         let length = self.max_whole + self.max_fraction;
-        let is_decimal = !self.has_exponent && (1..=usize::from(DECIMAL128_MAX_PRECISION)).contains(&length);
+        let is_decimal =
+            !self.has_exponent && (1..=usize::from(DECIMAL128_MAX_PRECISION)).contains(&length);
         match (self.is_beyond_double, self.is_beyond_int64) {
             (false, _) => ColumnType::Double,
             (true, false) => ColumnType::Int64,
-            _ if is_decimal => ColumnType::Decimal { precision: DECIMAL128_MAX_PRECISION, scale: self.max_fraction as u8 },
+            _ if is_decimal => ColumnType::Decimal {
+                precision: DECIMAL128_MAX_PRECISION,
+                scale: self.max_fraction as u8,
+            },
             _ => ColumnType::String,
         }
     }
@@ -188,7 +213,11 @@ impl Digits {
 
 /// Whether it is a date alone. None unless it is a time like `2024-05-01`, which nothing else looks like.
 fn as_year_first_time(text: &str, is_exact: bool) -> Option<bool> {
-    let [b'0'..=b'9', _, _, b'0'..=b'9', b'-' | b'/' | b'.', b'0'..=b'9', _, _, ..] = text.as_bytes() else { return None };
+    let [b'0'..=b'9', _, _, b'0'..=b'9', b'-' | b'/' | b'.', b'0'..=b'9', _, _, ..] =
+        text.as_bytes()
+    else {
+        return None;
+    };
     match (time::parse_date(text), time::parse_calendar(text)) {
         (Ok(date), _) => (!is_exact || date.to_string() == text).then_some(true),
         (_, Ok(nanos)) => (!is_exact || time::format(nanos).to_string() == text).then_some(false),

@@ -65,7 +65,9 @@ fn is_grouped(whole: &str, spacer: char) -> bool {
 /// The spellings of C runtimes and spreadsheets that Rust does not know.
 fn non_finite(text: &str) -> Option<&'static str> {
     let unsigned = text.trim_start_matches(['-', '+']);
-    let starts_with = |start: &str| unsigned.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start));
+    let starts_with = |start: &str| {
+        unsigned.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start))
+    };
     if ["1.#QNAN", "1.#SNAN", "1.#IND", "nan(", "qnan", "nanq"].into_iter().any(starts_with) {
         Some("NaN")
     } else if starts_with("1.#INF") || unsigned == "∞" {
@@ -77,12 +79,19 @@ fn non_finite(text: &str) -> Option<&'static str> {
 
 /// Whether even quotes leave it a number, since JSON and some loggers have no other way to write one.
 pub(super) fn is_quoted_non_finite(text: &str) -> bool {
-    matches!(text.trim_start_matches(['-', '+']), "NaN" | "NAN" | "nan" | "Infinity" | "inf" | "INF" | "Inf")
+    matches!(
+        text.trim_start_matches(['-', '+']),
+        "NaN" | "NAN" | "nan" | "Infinity" | "inf" | "INF" | "Inf"
+    )
 }
 
 /// Digits that a number would not keep: `007`, or an id like `4107E21`.
 pub(super) fn is_code(text: &str) -> bool {
-    let unsigned = text.as_bytes().strip_prefix(b"-").or(text.as_bytes().strip_prefix(b"+")).unwrap_or(text.as_bytes());
+    let unsigned = text
+        .as_bytes()
+        .strip_prefix(b"-")
+        .or(text.as_bytes().strip_prefix(b"+"))
+        .unwrap_or(text.as_bytes());
     let digits = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
     // Scientific notation has one digit before its exponent, or a point, or a sign after the E.
     let is_id = matches!(&unsigned[digits..], [b'e' | b'E', b'0'..=b'9', ..]);
@@ -95,7 +104,10 @@ pub(super) fn survives_a_double(text: &str) -> bool {
         let digits = text.split(['e', 'E']).next().unwrap_or_default().replace(['.', '-', '+'], "");
         digits.trim_matches('0').to_owned()
     };
-    text.len() <= 15 || text.parse::<f64>().is_ok_and(|number| significant(&format!("{number:e}")) == significant(text))
+    text.len() <= 15
+        || text
+            .parse::<f64>()
+            .is_ok_and(|number| significant(&format!("{number:e}")) == significant(text))
 }
 
 #[cfg(test)]
@@ -122,7 +134,11 @@ mod tests {
             ("4,", None, None),
         ] {
             let readings = Readings::of(text);
-            assert_eq!((readings.point.as_deref(), readings.comma.as_deref()), (point, comma), "{text}");
+            assert_eq!(
+                (readings.point.as_deref(), readings.comma.as_deref()),
+                (point, comma),
+                "{text}"
+            );
         }
     }
 }

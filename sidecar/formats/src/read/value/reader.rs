@@ -50,7 +50,11 @@ pub(in crate::read) struct Findings<'a> {
 
 impl ValueReader {
     /// None for a new column with no value yet. It has no type, and reads null wherever it is missing.
-    pub(in crate::read) fn new(name: &Name, findings: &Findings<'_>, rules: &Rules) -> Result<Option<Self>, Refusal> {
+    pub(in crate::read) fn new(
+        name: &Name,
+        findings: &Findings<'_>,
+        rules: &Rules,
+    ) -> Result<Option<Self>, Refusal> {
         let Findings { values, times, shared_mark, is_tag, is_exact } = *findings;
         let column = match rules.held(name) {
             Some(column) => column.clone(),
@@ -66,7 +70,9 @@ impl ValueReader {
         let zone = rules.zone.clone().unwrap_or(TimeZone::UTC);
         let has_times = column.kind == ColumnType::Timestamp;
         Ok(Some(Self {
-            times: has_times.then(|| TimeReader::new(name, times, None, zone, rules)).transpose()?,
+            times: has_times
+                .then(|| TimeReader::new(name, times, None, zone, rules))
+                .transpose()?,
             is_new: rules.held(name).is_none(),
             column,
             mark,
@@ -75,7 +81,12 @@ impl ValueReader {
         }))
     }
 
-    pub(in crate::read) fn read(&mut self, texts: &Texts, places: &Places, rules: &Rules) -> Result<(Field, ArrayRef), Invalid> {
+    pub(in crate::read) fn read(
+        &mut self,
+        texts: &Texts,
+        places: &Places,
+        rules: &Rules,
+    ) -> Result<(Field, ArrayRef), Invalid> {
         let is_in_doubt = self.is_new && rules.target.may_be_outdated;
         let read = self.values(texts, places, rules).and_then(|values| match is_in_doubt {
             true => self.as_text(texts, &values, rules),
@@ -88,16 +99,24 @@ impl ValueReader {
         let (kind, precision) = (self.column.kind, rules.target.precision);
         if let Some(reader) = &mut self.times {
             let read = |(row, cell): (usize, Cell<'_>)| {
-                let time = crate::read::time::value(cell.text, rules).map(|text| reader.read(text, places.of(row)));
+                let time = crate::read::time::value(cell.text, rules)
+                    .map(|text| reader.read(text, places.of(row)));
                 time.transpose().map_err(|cause| (row, cause))
             };
-            let times: TimestampNanosecondArray = texts.cells().enumerate().map(read).collect::<Result<_, _>>()?;
+            let times: TimestampNanosecondArray =
+                texts.cells().enumerate().map(read).collect::<Result<_, _>>()?;
             return Ok(Arc::new(times.with_data_type(kind.arrow())));
         }
         match kind {
-            ColumnType::String => Ok(Arc::new(texts.cells().map(|cell| self.string(cell, rules)).collect::<StringArray>())),
+            ColumnType::String => Ok(Arc::new(
+                texts.cells().map(|cell| self.string(cell, rules)).collect::<StringArray>(),
+            )),
             ColumnType::Double => self.doubles(texts, rules),
-            _ if kind.is_number() => text::parse(self.numbers(texts, rules)?.iter().map(Option::as_deref), kind, precision),
+            _ if kind.is_number() => text::parse(
+                self.numbers(texts, rules)?.iter().map(Option::as_deref),
+                kind,
+                precision,
+            ),
             _ => text::parse(texts.cells().map(|cell| rules.value(cell.text)), kind, precision),
         }
     }
@@ -121,10 +140,16 @@ impl ValueReader {
                 && cell.text.len() <= 15
                 && !(self.is_new && number::is_code(cell.text))
                 && !rules.is_null_word(cell.text);
-            match is_usual.then(|| cell.text.parse().ok()).flatten().filter(|usual: &f64| usual.is_finite()) {
+            match is_usual
+                .then(|| cell.text.parse().ok())
+                .flatten()
+                .filter(|usual: &f64| usual.is_finite())
+            {
                 Some(usual) => doubles.append_value(usual),
                 None => {
-                    let double = self.number(cell, rules).and_then(|text| text.as_deref().map(text::double).transpose());
+                    let double = self
+                        .number(cell, rules)
+                        .and_then(|text| text.as_deref().map(text::double).transpose());
                     doubles.append_option(double.map_err(|cause| (row, cause))?);
                 }
             }
@@ -132,12 +157,24 @@ impl ValueReader {
         Ok(Arc::new(doubles.finish()))
     }
 
-    fn numbers<'a>(&mut self, texts: &'a Texts, rules: &Rules) -> Result<Vec<Option<Cow<'a, str>>>, Fault> {
-        texts.cells().enumerate().map(|(row, cell)| self.number(cell, rules).map_err(|cause| (row, cause))).collect()
+    fn numbers<'a>(
+        &mut self,
+        texts: &'a Texts,
+        rules: &Rules,
+    ) -> Result<Vec<Option<Cow<'a, str>>>, Fault> {
+        texts
+            .cells()
+            .enumerate()
+            .map(|(row, cell)| self.number(cell, rules).map_err(|cause| (row, cause)))
+            .collect()
     }
 
     /// The cell's number, spelt as Rust would.
-    fn number<'a>(&mut self, cell: Cell<'a>, rules: &Rules) -> Result<Option<Cow<'a, str>>, Invalid> {
+    fn number<'a>(
+        &mut self,
+        cell: Cell<'a>,
+        rules: &Rules,
+    ) -> Result<Option<Cow<'a, str>>, Invalid> {
         let Some(text) = rules.value(cell.text) else { return Ok(None) };
         let shown = excerpt(text);
         if cell.quoting == Quoting::Literal {
@@ -156,11 +193,16 @@ impl ValueReader {
                 "{shown:?} does not fit the type {}; if it stands for no value, give --null {shown:?}",
                 self.column.kind
             )),
-            (_, Some(mark)) => Err(invalid!("{shown:?} is not a number if the decimal mark is \"{mark}\"; give the mark with --decimal, or write the column's numbers one way")),
+            (_, Some(mark)) => Err(invalid!(
+                "{shown:?} is not a number if the decimal mark is \"{mark}\"; give the mark with --decimal, or write the column's numbers one way"
+            )),
             (Readings { point, comma }, None) if point == comma => Ok(point),
-            (Readings { point: Some(_), comma: Some(_) }, None) if text.contains(',') => Err(invalid!("{shown:?} {OPEN_COMMA}")),
+            (Readings { point: Some(_), comma: Some(_) }, None) if text.contains(',') => {
+                Err(invalid!("{shown:?} {OPEN_COMMA}"))
+            }
             (Readings { point, comma }, None) => {
-                self.mark = Some(if point.is_some() { DecimalMark::Point } else { DecimalMark::Comma });
+                self.mark =
+                    Some(if point.is_some() { DecimalMark::Point } else { DecimalMark::Comma });
                 Ok(point.or(comma))
             }
         }
@@ -168,7 +210,12 @@ impl ValueReader {
 
     /// For a stream that may have the column in another type. Only what the stream's node could not
     /// work out is respelt, so that a column of strings there gets the text as it was written.
-    fn as_text(&mut self, texts: &Texts, values: &ArrayRef, rules: &Rules) -> Result<(Field, ArrayRef), Fault> {
+    fn as_text(
+        &mut self,
+        texts: &Texts,
+        values: &ArrayRef,
+        rules: &Rules,
+    ) -> Result<(Field, ArrayRef), Fault> {
         let cells: StringArray = match &self.times {
             Some(reader) if !reader.is_utc() => {
                 let times = values.as_primitive::<TimestampNanosecondType>();
@@ -177,7 +224,11 @@ impl ValueReader {
             _ if self.column.kind.is_number() => {
                 let numbers = self.numbers(texts, rules)?;
                 let cells = numbers.into_iter().zip(texts.cells());
-                cells.map(|(number, cell)| number.or_else(|| self.string(cell, rules).map(Cow::from))).collect()
+                cells
+                    .map(|(number, cell)| {
+                        number.or_else(|| self.string(cell, rules).map(Cow::from))
+                    })
+                    .collect()
             }
             _ => texts.cells().map(|cell| self.string(cell, rules)).collect(),
         };
@@ -186,7 +237,8 @@ impl ValueReader {
 
     /// A column with no value yet, for a stream that may have it as one of strings.
     pub(in crate::read) fn untyped(name: &str, texts: &Texts, rules: &Rules) -> (Field, ArrayRef) {
-        let is_text = |cell: &Cell<'_>| cell.quoting != Quoting::Null && !rules.is_null_word(cell.text);
+        let is_text =
+            |cell: &Cell<'_>| cell.quoting != Quoting::Null && !rules.is_null_word(cell.text);
         let cells = texts.cells().map(|cell| is_text(&cell).then_some(cell.text)).collect();
         guessed(Field::new(name, DataType::Null, true), "", cells)
     }

@@ -13,6 +13,7 @@ use axum::{
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use futures::TryStreamExt;
+use runnel_formats::read::GZIP_MAGIC;
 use runnel_model::limits;
 use serde::de::DeserializeOwned;
 use tokio_util::io::StreamReader;
@@ -91,6 +92,8 @@ impl Packed {
         for size in sizes {
             let held = link.room_for_request(size).await?;
             if !read_up_to(&mut input, &mut bytes, size + 1).await? {
+                // A file that is compressed already is often sent with no word of it.
+                let is_gzip = is_gzip || bytes.starts_with(GZIP_MAGIC);
                 return Ok((Self { bytes: bytes.into(), is_gzip }, held));
             }
         }

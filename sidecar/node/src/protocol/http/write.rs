@@ -1,8 +1,9 @@
 //! `POST /v1/write/{database}/{table}`.
 
 use std::{
-    cell::RefCell,
-    io::{self, Read},
+    io::{BufRead, BufReader, Read},
+    num::NonZeroU64,
+    str::FromStr,
     time::Instant,
 };
 
@@ -12,8 +13,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use itertools::Itertools;
-use runnel_formats::read::{Format, Roles, Target, Typist, whole};
-use runnel_model::StreamName;
+use runnel_formats::read::{Format, Options, Rules, Whole, whole};
+use runnel_model::{InputSettings, Invalid, StreamName, time};
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
@@ -26,17 +27,53 @@ use super::{
 use crate::{
     access::Caller,
     error::{Result, error},
-    write::{Destination, Prospect, Session, Write, writer_named},
+    write::{Destination, Session, Write, writer_named},
 };
 
-const NOTES: usize = 20;
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
+/// The flags of `runnel write`.
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
-struct Options {
+struct Parameters {
     time_column: Option<String>,
-    #[serde(default)]
-    tags: String,
+    time_format: Option<String>,
+    time_zone: Option<String>,
+    null: Option<String>,
+    decimal: Option<String>,
+    header_line: Option<NonZeroU64>,
+    records: Option<String>,
+    drop: Option<String>,
+    tags: Option<String>,
+}
+
+impl Parameters {
+    fn options(self) -> Result<Options> {
+        let null_words = self.null.iter().flat_map(|words| words.split_terminator(','));
+        let settings = InputSettings {
+            time_column: one("time-column", self.time_column)?,
+            time_format: one("time-format", self.time_format)?,
+            time_zone: one("time-zone", self.time_zone)?,
+            null_words: null_words.map(|word| word.trim().into()).collect(),
+            decimal: one("decimal", self.decimal)?,
+            records: one("records", self.records)?,
+            drop: list("drop", self.drop)?,
+        };
+        let header_line = self.header_line.map(NonZeroU64::get);
+        Ok(Options { settings, tags: list("tags", self.tags)?, header_line })
+    }
+}
+
+fn one<T: FromStr<Err = Invalid>>(parameter: &str, text: Option<String>) -> Result<Option<T>> {
+    text.map(|text| text.parse())
+        .transpose()
+        .map_err(|cause| error!(Invalid, "{parameter}: {cause}"))
+}
+
+fn list<T: FromStr<Err = Invalid>>(parameter: &str, text: Option<String>) -> Result<Vec<T>> {
+    let items =
+        text.iter().flat_map(|text| text.split_terminator(',')).map(|item| item.trim().parse());
+    items.try_collect().map_err(|cause| error!(Invalid, "{parameter}: {cause}"))
 }
 
 /// The body is one batch, and so one that is invalid anywhere writes nothing.
@@ -48,35 +85,24 @@ pub(super) async fn answer(
     let path = Path::<(String, String)>::from_request_parts(&mut parts, &()).await;
     let Path((database, table)) = path.map_err(|cause| error!(Invalid, "{cause}"))?;
     let (stream, (caller, link)) = (StreamName::new(&database, &table)?, sender(&parts)?);
-    let (format, roles) = (format(&parts)?, roles(options(&parts)?)?);
+    let format = format(&parts)?;
+    let options = options::<Parameters>(&parts)?.options()?;
 
-    let Prospect { schema, precision, may_be_outdated, .. } =
-        destination.prospect(&caller, &stream).await?;
-    let target =
-        Target { columns: schema.map(Vec::from).unwrap_or_default(), precision, may_be_outdated };
+    let target = destination.prospect(&caller, &stream).await?.into();
+    let rules = Rules::new(options, target, time::now())?;
     let (packed, received) = Packed::receive(&parts, body, &link).await?;
     let likely_bytes = packed.likely_bytes();
+    let is_keyed = parts.headers.contains_key(IDEMPOTENCY_KEY);
     let read = move |limit_bytes| {
         // A parser holds a line whole, so the text counts against the share as its rows do.
-        let mut text = Digesting { text: packed.reader(limit_bytes), digest: Xxh3::new() };
-        let notes = RefCell::new(Vec::new());
-        let remark = |note| {
-            let mut notes = notes.borrow_mut();
-            notes.push(note);
-            notes.truncate(NOTES);
-        };
-        let batch = whole(
-            &mut text,
-            format,
-            Typist::new(target.clone(), roles.clone()),
-            limit_bytes,
-            &remark,
-        );
-        let batch = if text.text.limit() == 0 { None } else { batch? };
-        Ok(batch.map(|batch| (batch, notes.take(), text.digest.digest128())))
+        let read = whole(|| packed.reader(limit_bytes), Some(format), &rules, limit_bytes)?;
+        let digest =
+            (is_keyed && read.is_some()).then(|| digest(packed.reader(limit_bytes))).transpose()?;
+        Ok(read.map(|read| (read, digest)))
     };
     let unpacked = link.room().unpack(likely_bytes, &received, read).await?;
-    let ((batch, notes, digest), unpacked) = unpacked.ok_or_else(Problem::too_large)?;
+    let ((Whole { batch, remarks: notes }, digest), unpacked) =
+        unpacked.ok_or_else(Problem::too_large)?;
 
     let rows = batch.num_rows();
     if rows > 0 {
@@ -120,17 +146,12 @@ fn format(parts: &Parts) -> Result<Format, Problem> {
     Err(Problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, refusal))
 }
 
-fn roles(Options { time_column, tags }: Options) -> Result<Roles> {
-    Ok(Roles {
-        time_column: time_column.map(|name| name.parse()).transpose()?,
-        tags: tags.split_terminator(',').map(|name| name.trim().parse()).try_collect()?,
-    })
-}
-
 /// A retry is the same writer's first batch again. The body is part of who that is, so that a key
 /// which is used twice by mistake loses no rows.
-fn writer(parts: &Parts, caller: &Caller, stream: &StreamName, body_digest: u128) -> Uuid {
-    let Some(key) = parts.headers.get("idempotency-key") else { return Uuid::new_v4() };
+fn writer(parts: &Parts, caller: &Caller, stream: &StreamName, body_digest: Option<u128>) -> Uuid {
+    let Some((key, body_digest)) = parts.headers.get(IDEMPOTENCY_KEY).zip(body_digest) else {
+        return Uuid::new_v4();
+    };
     writer_named(&[
         caller.user.as_bytes(),
         stream.to_string().as_bytes(),
@@ -140,13 +161,13 @@ fn writer(parts: &Parts, caller: &Caller, stream: &StreamName, body_digest: u128
 }
 
 /// Of the text, since gzip packs the same text differently each second.
-struct Digesting<R> {
-    text: R,
-    digest: Xxh3,
-}
-
-impl<R: Read> Read for Digesting<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.text.read(buffer).inspect(|count| self.digest.update(&buffer[..*count]))
+fn digest(text: impl Read) -> Result<u128> {
+    let mut text = BufReader::new(text);
+    let mut digest = Xxh3::new();
+    while let bytes @ [_, ..] = text.fill_buf().map_err(|cause| error!(Invalid, "{cause}"))? {
+        digest.update(bytes);
+        let count = bytes.len();
+        text.consume(count);
     }
+    Ok(digest.digest128())
 }

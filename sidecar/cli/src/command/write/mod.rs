@@ -1,15 +1,21 @@
-use std::{path::PathBuf, time::Duration};
+//! `runnel write`.
+
+mod dry_run;
+mod flags;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
+use flags::InputFlags;
 use runnel_client::{Client, Description, Reason, Writer};
-use runnel_formats::read::{Roles, Target, Typist};
-use runnel_model::{Name, StreamName};
+use runnel_formats::read::{Rules, Target};
+use runnel_model::{StreamName, time};
 use tokio::time::timeout;
 
 use super::{Connection, resume::Token, stop_signal};
 use crate::{
-    input::{Format, Input, Piece, Rows},
+    input::{Feed, Input, Piece},
     output::note,
 };
 
@@ -20,11 +26,16 @@ const LAST_WAIT: Duration = Duration::from_secs(1);
 const DIFFERS: &str = "the input's first rows are not those that the --resume token was made for";
 
 #[derive(Args)]
-#[command(after_help = "Exits with 0 only when every row is stored.
+#[command(
+    after_help = "Exits with 0 only when every row is stored. All of a file is checked before any of it is stored.
+What a flag does not say is taken from the Stream's spec.input, or else found from the input.
 
 Examples:
-  runnel write nyc.weather weather.csv --time-column time_hour --tags origin
-  tail -f readings.jsonl | runnel write plant.readings --tags device")]
+  runnel write plant.readings logger.csv --dry-run
+  runnel write nyc.weather weather.csv --tags origin
+  runnel write plant.meters export.csv --time-format '%d/%m/%Y %H:%M' --time-zone Europe/Berlin
+  tail -f readings.jsonl | runnel write plant.readings --tags device"
+)]
 pub(crate) struct Write {
     /// The stream, which is made if it does not exist
     #[arg(value_name = "DB.TABLE")]
@@ -32,18 +43,11 @@ pub(crate) struct Write {
     /// The file, or - for standard input
     #[arg(default_value = "-")]
     file: PathBuf,
-    /// The column with each row's time [default: event_time, time or timestamp; else the time of arrival]
-    #[arg(long, value_name = "NAME")]
-    time_column: Option<Name>,
-    /// The columns that identify a device
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    tags: Vec<Name>,
-    /// jsonl also reads a JSON array [default: whichever the input starts like]
-    #[arg(long)]
-    format: Option<Format>,
-    /// What separates CSV cells: one character, or "tab" [default: whichever of , ; tab | fits]
-    #[arg(long, value_name = "C", value_parser = delimiter)]
-    delimiter: Option<u8>,
+    #[command(flatten)]
+    flags: InputFlags,
+    /// Show the columns, their types, the time column and the first rows, and store nothing
+    #[arg(long, conflicts_with = "resume")]
+    dry_run: bool,
     /// Go on with the same input where a write that failed has stopped. That write has printed the token, which is for one use
     #[arg(long, value_name = "TOKEN")]
     resume: Option<Token>,
@@ -52,25 +56,20 @@ pub(crate) struct Write {
 impl Write {
     pub(crate) async fn run(self, connection: &Connection) -> Result<()> {
         self.resume.iter().try_for_each(|token| token.check(&self.stream))?;
-        let input = Input::open(
-            &self.file,
-            self.format,
-            self.delimiter,
-            self.resume.iter().flat_map(Token::cuts).collect(),
-        )?;
-        let (client, stream) = (connection.open().await?, self.stream.to_string());
-        let Description { columns, precision, may_be_outdated, .. } =
-            client.describe(&stream).await?;
-        let typist = Typist::new(
-            Target { columns, precision, may_be_outdated },
-            Roles { time_column: self.time_column, tags: self.tags },
-        );
+        let input = Input::open(&self.file, self.flags.format()?)?;
+        let stream = self.stream.to_string();
+        if self.dry_run {
+            return dry_run::run(input, &self.flags, &stream, connection).await;
+        }
+        let client = connection.open().await?;
+        let rules = rules(&self.flags, target(client.describe(&stream).await?))?;
+        let input = input.feed(rules, self.resume.iter().flat_map(Token::cuts).collect());
         let writer = self
             .resume
             .as_ref()
             .map_or_else(|| client.writer(), |token| client.resume_writer(token.checkpoint()));
         let token = self.resume.unwrap_or_else(|| Token::new(&self.stream, writer.checkpoint()));
-        let mut load = Load { input, typist, writer, token, stream };
+        let mut load = Load { input, writer, token, stream };
 
         let outcome = tokio::select! {
             outcome = load.run(&client) => outcome,
@@ -96,9 +95,18 @@ impl Write {
     }
 }
 
+fn target(description: Description) -> Target {
+    let Description { columns, precision, may_be_outdated, refuses_new_columns, input, .. } =
+        description;
+    Target { columns, precision, may_be_outdated, refuses_new_columns, defaults: input }
+}
+
+fn rules(flags: &InputFlags, target: Target) -> Result<Arc<Rules>> {
+    Ok(Rules::new(flags.options(), target, time::now())?)
+}
+
 struct Load {
-    input: Input,
-    typist: Typist,
+    input: Feed,
     writer: Writer,
     token: Token,
     stream: String,
@@ -126,7 +134,7 @@ impl Load {
         let (mut rows, mut digest) = (0, 0);
         while rows < self.token.rows {
             let piece = self.input.next(|| false).await?.context(DIFFERS)?;
-            (rows, digest) = (rows + piece.row_count, piece.digest);
+            (rows, digest) = (rows + piece.batch.num_rows() as u64, piece.digest);
         }
         ensure!((rows, digest) == (self.token.rows, self.token.digest), DIFFERS);
         Ok(())
@@ -148,28 +156,15 @@ impl Load {
 
     /// Says whether there was a next piece.
     async fn send_next(&mut self) -> Result<bool> {
-        let Self { input, typist, writer, token, stream } = self;
+        let Self { input, writer, token, stream } = self;
         let piece = tokio::select! {
             piece = input.next(|| token.unanswered(writer.checkpoint()) < EARLY_BATCHES) => piece?,
             failure = writer.failed() => return Err(failure.into()),
         };
-        let Some(Piece { rows, row_count, digest }) = piece else { return Ok(false) };
-        let remark = |remark| input.progress.suspend(|| note(remark));
-        let batch = match rows {
-            Rows::Text(chunk) => typist.batch(&chunk, &remark)?,
-            Rows::Typed(batch) => typist.cast(&batch, &remark)?,
-        };
+        let Some(Piece { batch, digest }) = piece else { return Ok(false) };
         token.advance(writer.checkpoint());
-        ensure!(token.note_sending(row_count, digest), DIFFERS);
+        ensure!(token.note_sending(batch.num_rows() as u64, digest), DIFFERS);
         writer.send(stream, &batch).await?;
         Ok(true)
     }
-}
-
-fn delimiter(text: &str) -> Result<u8> {
-    if matches!(text, "tab" | r"\t") {
-        return Ok(b'\t');
-    }
-    ensure!(text.len() == 1, "give one ASCII character, or \"tab\"");
-    Ok(text.as_bytes()[0])
 }
