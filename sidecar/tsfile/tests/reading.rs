@@ -242,7 +242,7 @@ fn a_file_that_is_cut_short_or_run_together_is_refused() {
     for file in [&small_file(), OLD_FILE] {
         assert!((0..file.len()).all(|length| read(&file[..length]).is_err()));
         assert!(read(&file[..file.len() - 1]).unwrap_err().0.ends_with("its end is missing"));
-        assert!(read(&file.repeat(2)).is_err());
+        assert!(read(&file.repeat(2)).unwrap_err().0.ends_with("files are joined"));
     }
 }
 

@@ -36,7 +36,7 @@ impl Footer {
     pub(super) fn read(file: &mut (impl BufRead + Seek)) -> Result<Self, Invalid> {
         let span = locate(file)?;
         let mut footer = section(&mut *file, &span)?;
-        let (table, device_count) = skip_index(&mut footer)?;
+        let (table, device_count) = skip_index(&mut footer, span.start)?;
         let stored = get_columns(&mut footer, &table)?;
         let data = HEAD_BYTES..footer.get_u64()?;
         require((data.start..span.start).contains(&data.end), "its index is out of place")?;
@@ -75,7 +75,7 @@ fn locate(file: &mut (impl BufRead + Seek)) -> Result<Range<u64>, Invalid> {
 }
 
 /// Returns the table's name and how many devices it has. The chunks are read in order, with no index.
-fn skip_index(footer: &mut impl BufRead) -> Result<(Name, u64), Invalid> {
+fn skip_index(footer: &mut impl BufRead, footer_start: u64) -> Result<(Name, u64), Invalid> {
     require(footer.get_varint::<u64>()? == 1, "it does not hold exactly one table")?;
     let table = footer.get_text()?.parse()?;
     let device_count = footer.get_varint()?;
@@ -83,8 +83,9 @@ fn skip_index(footer: &mut impl BufRead) -> Result<(Name, u64), Invalid> {
         footer.get_device_id(limits::COLUMNS)?;
         let _position = footer.get_u64()?;
     }
-    let _end = footer.get_u64()?;
+    let index_end = footer.get_u64()?;
     require(footer.get_u8()? == NODE_OF_DEVICES, "its index of devices has several levels")?;
+    require(index_end == footer_start, "its footer is out of place, as when files are joined")?;
     Ok((table, device_count))
 }
 
