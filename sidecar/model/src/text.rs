@@ -120,7 +120,7 @@ fn decimal(text: &str, precision: u8, scale: u8) -> Result<i128, Invalid> {
     parsed.flatten().ok_or_else(|| mismatch(text, ColumnType::Decimal { precision, scale }))
 }
 
-fn blob(text: &str) -> Result<Vec<u8>, Invalid> {
+pub fn blob(text: &str) -> Result<Vec<u8>, Invalid> {
     BASE64_STANDARD.decode(text).map_err(|cause| invalid!("a blob is written in base64: {cause}"))
 }
 

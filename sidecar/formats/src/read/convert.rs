@@ -8,8 +8,8 @@ use arrow::{
 };
 use itertools::Itertools;
 use runnel_model::{
-    Category, Column, ColumnType, EVENT_TIME, Incoming, Invalid, Name, Schema, did_you_mean,
-    invalid, ipc, limits, strict_cast,
+    Category, Column, ColumnType, DecimalMark, EVENT_TIME, Incoming, Invalid, Name, Schema,
+    did_you_mean, invalid, ipc, limits, strict_cast,
 };
 
 use super::{
@@ -168,14 +168,19 @@ impl Converter {
             None => self.find_time(&open, is_first, &mut remarks)?,
         };
         let is_time = |name: &Name| time.as_ref().is_some_and(|time| time.columns.contains(name));
+        let is_data = |column: &&Surveyed| {
+            let name = &column.heading.name;
+            !is_time(name) && !matches!(self.fates.get(name), Some(Fate::LeftOut))
+        };
+        let data = self.survey.columns.values().filter(is_data);
+        let shared_mark = shared_mark(data.filter_map(|column| column.values.as_ref()));
+        let has_time = self.time.is_some() || time.is_some();
         let mut fates = Vec::new();
         for column in open {
             let name = &column.heading.name;
             let fate = match is_time(name) || self.survey.bookkeeping.contains(name) {
                 true => Some(Fate::LeftOut),
-                false => {
-                    self.fate_of(column, self.time.is_some() || time.is_some(), &mut remarks)?
-                }
+                false => self.fate_of(column, has_time, shared_mark, &mut remarks)?,
             };
             fates.extend(fate.map(|fate| (name.clone(), fate)));
         }
@@ -226,6 +231,7 @@ impl Converter {
         &self,
         column: &Surveyed,
         has_time: bool,
+        shared_mark: Option<DecimalMark>,
         remarks: &mut Vec<String>,
     ) -> Result<Option<Fate>, Refusal> {
         let Surveyed { heading, times, values, .. } = column;
@@ -253,9 +259,6 @@ impl Converter {
         let fate = match values {
             None => Some(Fate::Typed { name: name.clone(), is_tag }),
             Some(values) => {
-                let shared_mark = shared_mark(
-                    self.survey.columns.values().filter_map(|column| column.values.as_ref()),
-                );
                 let findings = Findings {
                     values,
                     times,

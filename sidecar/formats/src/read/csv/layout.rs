@@ -13,7 +13,8 @@ use crate::read::{Rules, time};
 const DELIMITERS: &[u8] = b",;\t|";
 /// Enough rows to outnumber a preamble, and to show what each column holds.
 const SAMPLE_ROWS: usize = 50;
-const MAX_PREAMBLE_LINES: usize = 1_000;
+const MAX_SAMPLED_LINES: usize = 2_000;
+const MAX_SAMPLED_CELLS: usize = 100_000;
 const MAX_UNIT_ROWS: usize = 8;
 
 pub(super) struct Layout {
@@ -23,6 +24,8 @@ pub(super) struct Layout {
     header: usize,
     /// Whether the header names a column that has times beneath it.
     is_timed: bool,
+    /// Whether another delimiter would make the header a title, if more lines came.
+    may_be_title: bool,
 }
 
 impl Layout {
@@ -34,8 +37,12 @@ impl Layout {
         }
         let is_present = |byte: &&u8| **byte == b',' || memchr::memchr(**byte, head).is_some();
         let present = DELIMITERS.iter().rev().filter(is_present);
+        let layouts = present.filter_map(|byte| with(Delimiter::Byte(*byte))).collect_vec();
+        let is_any_open = layouts.iter().any(|layout| !layout.has_rows());
         // Of equals, the last wins.
-        let best = present.filter_map(|byte| with(Delimiter::Byte(*byte))).max_by_key(Self::fit);
+        let best = layouts.into_iter().max_by_key(Self::fit);
+        let best = best
+            .map(|best| Self { may_be_title: is_any_open && best.header().width() == 1, ..best });
         if best.as_ref().is_some_and(|best| best.header().width() > 1 && best.has_rows()) {
             return best;
         }
@@ -64,6 +71,7 @@ impl Layout {
         let width = self.header().width();
         match self.beneath().next() {
             None => false,
+            _ if self.may_be_title => false,
             // So far it could be a title and a header.
             Some(first) if first.width() > width && !first.has_values() => {
                 self.beneath().count() > 1
@@ -105,7 +113,7 @@ impl Layout {
             Some(_) => (!lines.is_empty()).then_some(0),
             None => untimed_header(&lines),
         })?;
-        Some(Self { delimiter, lines, header, is_timed: timed.is_some() })
+        Some(Self { delimiter, lines, header, is_timed: timed.is_some(), may_be_title: false })
     }
 
     fn fit(&self) -> (bool, usize, bool, usize) {
@@ -152,13 +160,23 @@ fn sample(head: &[u8], delimiter: Delimiter, rules: &Rules) -> Vec<Line> {
         }
     }
     let (mut rows_alike, mut width) = (0, 0);
-    while lines.len() < MAX_PREAMBLE_LINES + SAMPLE_ROWS && rows_alike < SAMPLE_ROWS {
+    let mut cells = 0;
+    for _ in 0..MAX_SAMPLED_LINES {
+        if rows_alike == SAMPLE_ROWS || cells > MAX_SAMPLED_CELLS {
+            break;
+        }
+        let mut before = splitter.bookmark();
         let line = match splitter.next_record() {
             Ok(Some(split)) => Line::new(split, rules),
             Ok(None) => break,
             // The line is read again, and then refused, if it turns out to be part of the table.
-            Err(_) => continue,
+            Err(_) if before.skip_line().is_ok() => {
+                splitter = before;
+                continue;
+            }
+            Err(_) => break,
         };
+        cells += line.cells.len();
         if line.width() > 0 {
             // Keys and values, two to a line, can make a long preamble.
             let is_row = !line.is_comment && (line.looks.contains(&Look::Time) || line.width() > 2);
@@ -214,7 +232,9 @@ fn untimed_header(lines: &[Line]) -> Option<usize> {
     let is_wide = |line: &Line| line.width() > 1;
     let wide = || content().filter(|(_, line)| is_wide(line));
     let first = content().next().map(|(index, _)| index)?;
-    let has_table = is_wide(&lines[first]) || wide().count() > 1;
+    let names_time = |line: &Line| line.cells.iter().any(|cell| time::is_plain_time_name(cell));
+    let has_table =
+        is_wide(&lines[first]) || wide().count() > 1 || wide().any(|(_, line)| names_time(line));
     let widest = match most_common(wide().map(|(_, line)| line.width())).filter(|_| has_table) {
         Some(width) => wide().find(|(_, line)| line.width() >= width)?.0,
         None => first,

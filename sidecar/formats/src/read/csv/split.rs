@@ -248,6 +248,13 @@ impl<R: BufRead> Splitter<R> {
     }
 }
 
+impl Splitter<&[u8]> {
+    /// A splitter that starts at this one's next line.
+    pub(super) fn bookmark(&self) -> Self {
+        Self { last_line: self.last_line, ..Self::new(self.input, self.delimiter) }
+    }
+}
+
 fn is_plain(line: &[u8]) -> bool {
     memchr::memchr2(b'"', b'\'', line).is_none()
 }

@@ -1,7 +1,11 @@
 //! Random tables in random dialects give the table or a refusal, and never other rows.
 
 use jiff::{Timestamp, ToSpan, tz::Offset};
-use proptest::{prelude::*, sample::select, test_runner::{RngSeed, TestRunner}};
+use proptest::{
+    prelude::*,
+    sample::select,
+    test_runner::{RngSeed, TestRunner},
+};
 
 use super::*;
 
@@ -54,25 +58,46 @@ struct Dialect {
 fn rows() -> impl Strategy<Value = Vec<Row>> {
     let level = prop::option::weighted(0.9, (-2_000_000..2_000_000, select(vec![1, 10, 1_000])));
     let cells = prop::collection::vec(("[a-z]{2}x([ ,;\"|#é][a-z]{1,3})?", level), 1..12);
-    (946_684_800..1_790_000_000_i64, select(vec![1, 600, 86_400, 2_700_000]), cells).prop_map(|(start, step, cells)| {
-        let row = |((site, level), index): ((String, Option<(i32, i32)>), i64)| Row {
-            time: Timestamp::from_second(start).unwrap() + (index * step).seconds(),
-            site,
-            level: level.map(|(level, grain)| level / grain * grain),
-        };
-        cells.into_iter().zip(0..).map(row).collect()
-    })
+    (946_684_800..1_790_000_000_i64, select(vec![1, 600, 86_400, 2_700_000]), cells).prop_map(
+        |(start, step, cells)| {
+            let row = |((site, level), index): ((String, Option<(i32, i32)>), i64)| Row {
+                time: Timestamp::from_second(start).unwrap() + (index * step).seconds(),
+                site,
+                level: level.map(|(level, grain)| level / grain * grain),
+            };
+            cells.into_iter().zip(0..).map(row).collect()
+        },
+    )
 }
 
 fn dialects() -> impl Strategy<Value = Dialect> {
     let time = (select(&TIME_NAMES[..]), select(&SPELLINGS[..]));
     let delimiter = select(vec![Some(','), Some(';'), Some('\t'), Some('|'), None]);
-    let preamble = select(vec!["", "", "\u{feff}", "Export\n\n", "# made by a logger, v2\n", "Site~North\nSerial~4021\n"]);
+    let preamble = select(vec![
+        "",
+        "",
+        "\u{feff}",
+        "Export\n\n",
+        "# made by a logger, v2\n",
+        "Site~North\nSerial~4021\n",
+    ]);
     let footer = select(vec!["", "", "\n", "End of export\n", "# done\n"]);
     (time, delimiter, any::<[bool; 5]>(), select(vec!["\n", "\r\n"]), preamble, footer).prop_map(
         |((time_name, spelling), delimiter, flags, ending, preamble, footer)| {
             let [has_decimal_comma, quotes_all, time_is_last, units, has_stray_separator] = flags;
-            Dialect { time_name, spelling, delimiter, has_decimal_comma, quotes_all, time_is_last, ending, preamble, units, footer, has_stray_separator }
+            Dialect {
+                time_name,
+                spelling,
+                delimiter,
+                has_decimal_comma,
+                quotes_all,
+                time_is_last,
+                ending,
+                preamble,
+                units,
+                footer,
+                has_stray_separator,
+            }
         },
     )
 }
@@ -87,15 +112,21 @@ impl Dialect {
     }
 
     fn names(&self) -> Vec<String> {
-        let time = if self.spelling.0.contains('|') { vec!["Date", "Time"] } else { vec![self.time_name] };
+        let time =
+            if self.spelling.0.contains('|') { vec!["Date", "Time"] } else { vec![self.time_name] };
         self.arrange(time.into_iter().map(String::from).collect(), ["site".into(), "level".into()])
     }
 
     fn cells(&self, row: &Row) -> Vec<String> {
         let (pattern, hours) = self.spelling;
-        let time = row.time.to_zoned(Offset::constant(hours).to_time_zone()).strftime(pattern).to_string();
+        let time =
+            row.time.to_zoned(Offset::constant(hours).to_time_zone()).strftime(pattern).to_string();
         let level = row.level.map(|level| (f64::from(level) / 1e3).to_string()).unwrap_or_default();
-        let level = if self.has_decimal_comma && self.delimiter.is_some() { level.replace('.', ",") } else { level };
+        let level = if self.has_decimal_comma && self.delimiter.is_some() {
+            level.replace('.', ",")
+        } else {
+            level
+        };
         self.arrange(time.split('|').map(String::from).collect(), [row.site.clone(), level])
     }
 
@@ -113,12 +144,22 @@ impl Dialect {
             false => cell.clone(),
         };
         let stray = self.has_stray_separator.then(String::new);
-        let line = |cells: Vec<String>| cells.iter().map(quote).chain(stray.clone()).join(&delimiter.to_string()) + "\n";
+        let line = |cells: Vec<String>| {
+            cells.iter().map(quote).chain(stray.clone()).join(&delimiter.to_string()) + "\n"
+        };
         let unit = |name: &String| if name == "level" { "mm".into() } else { String::new() };
         let has_units = self.units && rows.iter().any(|row| row.level.is_some());
-        let units = has_units.then(|| line(self.names().iter().map(unit).collect())).unwrap_or_default();
+        let units =
+            has_units.then(|| line(self.names().iter().map(unit).collect())).unwrap_or_default();
         let body = rows.iter().map(|row| line(self.cells(row))).join("");
-        [&self.preamble.replace('~', &delimiter.to_string()), &line(self.names()), &units, &body, self.footer].concat()
+        [
+            &self.preamble.replace('~', &delimiter.to_string()),
+            &line(self.names()),
+            &units,
+            &body,
+            self.footer,
+        ]
+        .concat()
     }
 
     fn json(&self, rows: &[Row]) -> String {
@@ -127,7 +168,9 @@ impl Dialect {
             Ok(_) => format!("{name:?}: {cell}"),
             Err(_) => format!("{name:?}: {}", serde_json::Value::from(cell)),
         };
-        let mut objects = rows.iter().map(|row| format!("{{{}}}", self.names().iter().zip(self.cells(row)).map(member).join(", ")));
+        let mut objects = rows.iter().map(|row| {
+            format!("{{{}}}", self.names().iter().zip(self.cells(row)).map(member).join(", "))
+        });
         match (self.quotes_all, self.units) {
             (true, true) => format!("{{\"data\": [{}]}}", objects.join(",")),
             (true, false) => format!("[\n{}\n]", objects.join(",\n")),
@@ -138,28 +181,45 @@ impl Dialect {
     /// Whether a reader who knew nothing else could take the file in two ways.
     fn is_ambiguous(&self, rows: &[Row]) -> bool {
         let pattern = self.spelling.0;
-        let has_open_dates = pattern.starts_with("%d/") || pattern.starts_with("%m") || pattern.contains("%y");
+        let has_open_dates =
+            pattern.starts_with("%d/") || pattern.starts_with("%m") || pattern.contains("%y");
         let shows_order = rows.iter().any(|row| Offset::UTC.to_datetime(row.time).day() > 12);
         let has_comma = self.has_decimal_comma && self.delimiter.is_some();
-        let shows_mark = rows.iter().filter_map(|row| row.level).any(|level| level % 1_000 != 0 && level % 10 == 0);
+        let shows_mark = rows
+            .iter()
+            .filter_map(|row| row.level)
+            .any(|level| level % 1_000 != 0 && level % 10 == 0);
         has_open_dates && !shows_order || has_comma && !shows_mark
     }
 }
 
 #[test]
 fn a_table_in_any_dialect_is_read_back_or_refused_as_ambiguous() {
-    let config = ProptestConfig { cases: 2_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() };
+    let config = ProptestConfig {
+        cases: 2_000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
     let check = |(rows, dialect): (Vec<Row>, Dialect)| {
         let spell_row = |row: &Row| {
             let time = row.time.to_string();
             let time = time.trim_start_matches("2024-05-01T");
             let level = row.level.map(|level| format!(" level={}", f64::from(level) / 1e3));
-            format!("{} site='{}'{}", time.strip_suffix(":00Z").unwrap_or(time), row.site, level.unwrap_or_default())
+            format!(
+                "{} site='{}'{}",
+                time.strip_suffix(":00Z").unwrap_or(time),
+                row.site,
+                level.unwrap_or_default()
+            )
         };
         let saved = dialect.save(&rows);
         match with("").read(&saved) {
             Ok(read) => prop_assert_eq!(read, rows.iter().map(spell_row).join(" | "), "{}", saved),
-            Err(cause) => prop_assert!(dialect.is_ambiguous(&rows) && cause.contains(" --"), "{cause}\n{saved}"),
+            Err(cause) => prop_assert!(
+                dialect.is_ambiguous(&rows) && cause.contains(" --"),
+                "{cause}\n{saved}"
+            ),
         }
         Ok(())
     };

@@ -34,7 +34,10 @@ fn a_fault_has_its_place() {
 
 #[test]
 fn nested_objects_become_columns_and_lists_stay_text() {
-    gives(r#"{"msg":{"ts":1714557600,"at":{"x":1},"none":{},"bins":[1, 2]}}"#, "10:00 msg_at_x=1 msg_bins='[1, 2]'");
+    gives(
+        r#"{"msg":{"ts":1714557600,"at":{"x":1},"none":{},"bins":[1, 2]}}"#,
+        "10:00 msg_at_x=1 msg_bins='[1, 2]'",
+    );
     gives(r#"{"ts":1714557600,"gateway":{"time":"2024-01-01"}}"#, "10:00 gateway_time=2024-01-01");
     with("").holding(&["msg string"]).gives(r#"{"msg":{"a":1}}"#, r#"msg='{"a":1}'"#);
 }
@@ -44,7 +47,10 @@ fn an_object_stays_text_if_its_names_collide_or_are_too_many() {
     gives(r#"{"a_b":1,"a":{"b":2},"c":{"d":3}}"#, r#"a_b=1 a='{"b":2}' c_d=3"#);
     gives(r#"{"a":{"B":1,"b":2}}"#, r#"a='{"B":1,"b":2}'"#);
     let keys = |count: usize| (0..count).map(|key| format!("\"k{key}\":1")).join(",");
-    gives(&format!("{{\"a\":{{\"n\":1,\"b\":{{{}}}}}}}", keys(101)), &format!("a_n=1 a_b='{{{}}}'", keys(101)));
+    gives(
+        &format!("{{\"a\":{{\"n\":1,\"b\":{{{}}}}}}}", keys(101)),
+        &format!("a_n=1 a_b='{{{}}}'", keys(101)),
+    );
     assert!(with("").read(format!("{{\"a\":{{{}}}}}", keys(100))).unwrap().ends_with("a_k99=1"));
 
     let one_each = (0..101).map(|key| format!("{{\"a\":{{\"k{key}\":1}}}}\n")).join("");
@@ -55,9 +61,18 @@ fn an_object_stays_text_if_its_names_collide_or_are_too_many() {
 
 #[test]
 fn a_wrapper_gives_its_records_with_its_other_values() {
-    gives(&format!(r#"{{"n":9,"data":{RECORDS},"meta":{{"page":1,"next":null}}}}"#), "10:00 n=1 outer_n=9 meta_page=1 | 10:10 n=2 outer_n=9 meta_page=1");
-    gives(&format!(r#"{{"r":{{"items":{RECORDS},"at":0}}}}"#), "10:00 n=1 r_at=0 | 10:10 n=2 r_at=0");
-    gives(&format!(r#"{{"devices":[{{"id":"a","log":{RECORDS}}}]}}"#), "10:00 n=1 id='a' | 10:10 n=2 id='a'");
+    gives(
+        &format!(r#"{{"n":9,"data":{RECORDS},"meta":{{"page":1,"next":null}}}}"#),
+        "10:00 n=1 outer_n=9 meta_page=1 | 10:10 n=2 outer_n=9 meta_page=1",
+    );
+    gives(
+        &format!(r#"{{"r":{{"items":{RECORDS},"at":0}}}}"#),
+        "10:00 n=1 r_at=0 | 10:10 n=2 r_at=0",
+    );
+    gives(
+        &format!(r#"{{"devices":[{{"id":"a","log":{RECORDS}}}]}}"#),
+        "10:00 n=1 id='a' | 10:10 n=2 id='a'",
+    );
     gives(
         r#"{"channel":{"created_at":"2020-01-01"},"feeds":[{"created_at":"2024-05-01T10:00:00Z"}]}"#,
         "10:00 channel_created_at=2020-01-01",
@@ -66,9 +81,14 @@ fn a_wrapper_gives_its_records_with_its_other_values() {
 
 #[test]
 fn an_object_with_a_time_or_with_no_timed_records_is_a_record() {
-    gives(&format!(r#"{{"received_at":"2024-05-01","rx":{RECORDS}}}"#), &format!("00:00 rx='{RECORDS}'"));
+    gives(
+        &format!(r#"{{"received_at":"2024-05-01","rx":{RECORDS}}}"#),
+        &format!("00:00 rx='{RECORDS}'"),
+    );
     gives(r#"{"id":1,"parts":[{"n":1}]}"#, r#"id=1 parts='[{"n":1}]'"#);
-    with("").holding(&["rx string"]).gives(&format!(r#"{{"rx":{RECORDS}}}"#), &format!("rx='{RECORDS}'"));
+    with("")
+        .holding(&["rx string"])
+        .gives(&format!(r#"{{"rx":{RECORDS}}}"#), &format!("rx='{RECORDS}'"));
 }
 
 #[test]
@@ -77,25 +97,37 @@ fn doubt_about_the_records_is_refused_and_settled_by_their_path() {
     refuses(&two, &["\"a\" or \"b.c\"", "--records"]);
     with("records=b.c; drop=a").gives(&two, "10:00 n=1 | 10:10 n=2");
     with("records=d").refuses(&two, &["has no array \"d\""]);
-    with("records=rows").gives(r#"{"time":"2024-05-01","rows":[{"n":1},{"n":2}]}"#, "00:00 n=1 | 00:00 n=2");
+    with("records=rows")
+        .gives(r#"{"time":"2024-05-01","rows":[{"n":1},{"n":2}]}"#, "00:00 n=1 | 00:00 n=2");
     refuses(r#"{"data":[],"page":1}"#, &["--records data"]);
     with("records=data").gives(r#"{"data":[],"page":1}"#, "");
 }
 
 #[test]
 fn times_that_are_keys_or_a_list_are_not_taken_for_one_row() {
-    refuses(r#"{"temp":{"1714557600000":4.5,"1714558200000":5}}"#, &["the keys of \"temp\" are times"]);
+    refuses(
+        r#"{"temp":{"1714557600000":4.5,"1714558200000":5}}"#,
+        &["the keys of \"temp\" are times"],
+    );
     refuses(r#"{"values":[["2024-05-01",4.5]]}"#, &["the times are in the list \"values\""]);
 }
 
 #[test]
 fn a_wrapper_may_be_larger_than_a_row() {
     let record = format!("{{\"ts\":1714557600,\"text\":\"{}\"}}", "x".repeat(100_000));
-    let wrap = |last: &str| format!("{{\"small\":[1],\"data\":[\n{}{last}],\"page\":NaN}}", format!("{record},\n").repeat(100));
+    let wrap = |last: &str| {
+        format!(
+            "{{\"small\":[1],\"data\":[\n{}{last}],\"page\":NaN}}",
+            format!("{record},\n").repeat(100)
+        )
+    };
     let rows = with("drop=text").read(wrap(&record)).unwrap();
     assert_eq!(rows, ["10:00 small='[1]' page=NaN"; 101].join(" | "));
     refuses(&wrap("{\"ts\":\"x\"}"), &["line 102, column \"ts\""]);
-    refuses(&format!("{{\"text\":\"{}\"}}", "x".repeat(9 << 20)), &["line 1", "over the limit of 4 MiB"]);
+    refuses(
+        &format!("{{\"text\":\"{}\"}}", "x".repeat(9 << 20)),
+        &["line 1", "over the limit of 4 MiB"],
+    );
 }
 
 #[test]

@@ -43,12 +43,12 @@ fn what_is_above_the_header_is_left_out() {
         "lat,lon,elevation\n52.5,13.4,38\n\n",
         "A 5\" gauge, \"open\n",
         "# time,old,names\n// more\n",
-        "Date,Operator\n2024-04-30,night shift\n",
         &"key,value\n".repeat(300),
     ] {
         gives(&format!("{preamble}time,site,temp\n{ROWS}"), READ);
     }
-    let remarks = with("").whole(format!("One\nTwo\ntime,site,temp\n{ROWS}").as_bytes()).unwrap().remarks;
+    let remarks =
+        with("").whole(format!("One\nTwo\ntime,site,temp\n{ROWS}").as_bytes()).unwrap().remarks;
     assert_eq!(remarks[0], "lines 1 to 2 are above the header, and are left out");
 }
 
@@ -65,7 +65,8 @@ fn units_comments_and_footers_are_left_out_with_a_word() {
         ("", "End of report,,\n", "line 4 is a remark"),
         ("", "Note: dry, calm, warm, and bright\n", "line 4 is a remark"),
     ] {
-        let whole = with("").whole(format!("time,site,temp\n{under}{ROWS}{after}").as_bytes()).unwrap();
+        let whole =
+            with("").whole(format!("time,site,temp\n{under}{ROWS}{after}").as_bytes()).unwrap();
         assert_eq!(spell(&whole.batch), READ);
         assert!(whole.remarks.iter().any(|made| made.starts_with(remark)), "{:?}", whole.remarks);
     }
@@ -85,6 +86,10 @@ fn a_line_that_could_be_data_is_never_left_out() {
         refuses(&format!("time,site,temp\n{ROWS}{last}"), &[cause]);
     }
     refuses(&format!("{ROWS}time,site,temp\n{ROWS}"), &["line 1 looks like data", "--header-line"]);
+    refuses(
+        &format!("Date,Operator\n2024-04-30,night\ntime,site,temp\n{ROWS}"),
+        &["--header-line"],
+    );
     refuses("time,state\n,on\n2024-05-01,off\n", &["line 2", "blank"]);
     refuses("site,temp\na,4\nb\n", &["line 3 has 1 cells"]);
     gives("id,temp\n#1,4\n#2,5\n", "id='#1' temp=4 | id='#2' temp=5");
@@ -112,13 +117,19 @@ fn a_header_one_cell_short_is_read_only_if_the_rows_show_where() {
 
 #[test]
 fn a_later_header_starts_a_new_table() {
-    gives("time,a\n2024-05-01 10:00,1\n\nb,time,a\n2,2024-05-01 10:10,3\n", "10:00 a=1 | 10:10 a=3 b=2");
+    gives(
+        "time,a\n2024-05-01 10:00,1\n\nb,time,a\n2,2024-05-01 10:10,3\n",
+        "10:00 a=1 | 10:10 a=3 b=2",
+    );
 }
 
 #[test]
 fn names_may_be_numbers_beside_a_time() {
     gives("time,400,410\n2024-05-01 10:00,1,2\n", "10:00 400=1 410=2");
-    refuses("2024-03-01,a\n2024-03-02,b\n", &["line 1 holds \"2024-03-01\", so it looks like data"]);
+    refuses(
+        "2024-03-01,a\n2024-03-02,b\n",
+        &["line 1 holds \"2024-03-01\", so it looks like data"],
+    );
     with("header-line=1").gives("1,2\n3,4\n", "1=3 2=4");
 }
 
@@ -144,7 +155,10 @@ fn a_fault_has_the_line_that_an_editor_shows() {
             ("n,a\n1,x\n2,\"y\n3,z\n", "line 3, column 2: the quote is never closed"),
             ("n,a\n1, \"x\n", "line 2, column 2: the quote is never closed"),
             ("a\tb\n1\t\"big\n2\t\"small\n", "line 2, column 2: the quote does not close"),
-            ("a,b\n1,\"x \\\"y\\\", z\"\n", "line 2, column 2: a quote is escaped with a backslash"),
+            (
+                "a,b\n1,\"x \\\"y\\\", z\"\n",
+                "line 2, column 2: a quote is escaped with a backslash",
+            ),
             ("name\nann\nbob\nsmith, jo\n", "line 4 has 2 cells, but the header has 1"),
             ("a,A\nx,y\n", "line 2: column \"a\" appears twice"),
         ] {

@@ -30,7 +30,15 @@ fn with(flags: &str) -> Reading {
     let mut options = Options::default();
     for (flag, value) in flags.split("; ").filter_map(|flag| flag.split_once('=')) {
         let names = || value.split(',').map(|name| name.parse().unwrap()).collect();
-        let InputSettings { time_column, time_format, time_zone, null_words, decimal, records, drop } = &mut options.settings;
+        let InputSettings {
+            time_column,
+            time_format,
+            time_zone,
+            null_words,
+            decimal,
+            records,
+            drop,
+        } = &mut options.settings;
         match flag {
             "time-column" => *time_column = Some(value.parse().unwrap()),
             "time-format" => *time_format = Some(value.parse().unwrap()),
@@ -50,8 +58,11 @@ fn with(flags: &str) -> Reading {
 impl Reading {
     /// For a stream with columns like `temp double`.
     fn holding(mut self, columns: &[&str]) -> Self {
-        let column = |text: &&str| text.split_once(' ').map(|(name, kind)| Column::parse(name, kind, "").unwrap());
-        self.target.columns = ["event_time timestamp"].iter().chain(columns).filter_map(column).collect();
+        let column = |text: &&str| {
+            text.split_once(' ').map(|(name, kind)| Column::parse(name, kind, "").unwrap())
+        };
+        self.target.columns =
+            ["event_time timestamp"].iter().chain(columns).filter_map(column).collect();
         self
     }
 
@@ -66,7 +77,9 @@ impl Reading {
     }
 
     fn whole(&self, input: &[u8]) -> Result<Whole, String> {
-        whole(|| input, None, &self.rules(), usize::MAX).map(Option::unwrap).map_err(|cause| cause.0)
+        whole(|| input, None, &self.rules(), usize::MAX)
+            .map(Option::unwrap)
+            .map_err(|cause| cause.0)
     }
 
     fn read(&self, input: impl AsRef<[u8]>) -> Result<String, String> {
@@ -81,7 +94,8 @@ impl Reading {
     #[track_caller]
     fn refuses(&self, input: &str, causes: &[&str]) {
         let outcome = self.read(input);
-        let names_all = outcome.as_ref().is_err_and(|error| causes.iter().all(|cause| error.contains(cause)));
+        let names_all =
+            outcome.as_ref().is_err_and(|error| causes.iter().all(|cause| error.contains(cause)));
         assert!(names_all, "{:?}: {outcome:?}", excerpt(input));
     }
 }

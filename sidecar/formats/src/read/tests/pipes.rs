@@ -22,18 +22,29 @@ fn trickle(reading: &Reading, parts: &[&str]) -> (Vec<String>, String) {
     let mut chunker = Chunker::new(rules.clone());
     let mut lookahead = Lookahead::new(Converter::new(rules.clone()));
     let mut ready = Vec::new();
-    let end = Parser::new(rules, None).live().records(&mut Trickle(parts.iter(), &[]), &drop, &mut |record| {
-        chunker.push(record)?;
-        lookahead.push(chunker.take().unwrap(), &drop)?;
-        ready.push(std::iter::from_fn(|| lookahead.pop()).map(|(batch, _)| spell(&batch)).join(" | "));
-        Ok(())
-    });
+    let end = Parser::new(rules, None).live().records(
+        &mut Trickle(parts.iter(), &[]),
+        &drop,
+        &mut |record| {
+            chunker.push(record)?;
+            lookahead.push(chunker.take().unwrap(), &drop)?;
+            ready.push(
+                std::iter::from_fn(|| lookahead.pop()).map(|(batch, _)| spell(&batch)).join(" | "),
+            );
+            Ok(())
+        },
+    );
     (ready, end.unwrap_err().0)
 }
 
 #[test]
 fn the_first_row_does_not_wait_for_the_second() {
-    for parts in [&["\n", "a;b\n", "1;2\n"][..], &["Title\n", "a;b\n", "1;2\n"], &["\r\n", "{\"a\":1,\"b\":2}\n"], &["a,b\r", "\n1,2\r\n"]] {
+    for parts in [
+        &["\n", "a;b\n", "1;2\n"][..],
+        &["Title\n", "a;b\n", "1;2\n"],
+        &["\r\n", "{\"a\":1,\"b\":2}\n"],
+        &["a,b\r", "\n1,2\r\n"],
+    ] {
         assert_eq!(trickle(&with(""), parts).0, ["a=1 b=2"], "{parts:?}");
     }
     assert_eq!(trickle(&with(""), &["a,b\nx,y\n"]).0, ["a='x' b='y'"]);
@@ -44,9 +55,15 @@ fn the_first_row_does_not_wait_for_the_second() {
 fn rows_wait_while_later_ones_may_settle_them() {
     let dates = ["time,n\n01/05/2024,1\n", "13/05/2024,2\n"];
     assert_eq!(trickle(&with(""), &dates).0, ["", "00:00 n=1 | 2024-05-13T00:00 n=2"]);
-    assert_eq!(trickle(&with(""), &["a;b\n1,234;1\n", "4,5;2\n"]).0, ["", "a=1.234 b=1 | a=4.5 b=2"]);
+    assert_eq!(
+        trickle(&with(""), &["a;b\n1,234;1\n", "4,5;2\n"]).0,
+        ["", "a=1.234 b=1 | a=4.5 b=2"]
+    );
     let night = ["time\n2024-10-27T02:30\n", "2024-10-27T02:00\n"];
-    assert_eq!(trickle(&with("time-zone=Europe/Berlin"), &night).0, ["", "2024-10-27T00:30 | 2024-10-27T01:00"]);
+    assert_eq!(
+        trickle(&with("time-zone=Europe/Berlin"), &night).0,
+        ["", "2024-10-27T00:30 | 2024-10-27T01:00"]
+    );
 }
 
 #[test]
@@ -70,14 +87,20 @@ fn the_wait_for_a_decision_is_bounded() {
     let row = format!("01/05/2024,{}\n", "x".repeat(1 << 20));
     let mut lookahead = Lookahead::new(Converter::new(rules.clone()));
     let mut input = io::Cursor::new(format!("time,text\n{}13/05/2024,x\n", row.repeat(40)));
-    let error = Parser::new(rules, None).chunks(&mut input, &drop, &mut |chunk| lookahead.push(chunk, &drop));
-    assert!(error.unwrap_err().0.contains("the day or the month first") && lookahead.pop().is_none());
+    let error = Parser::new(rules, None)
+        .chunks(&mut input, &drop, &mut |chunk| lookahead.push(chunk, &drop));
+    assert!(
+        error.unwrap_err().0.contains("the day or the month first") && lookahead.pop().is_none()
+    );
 }
 
 #[test]
 fn a_quote_left_open_does_not_swallow_an_endless_input() {
     let mut endless = b"a,b\n1,\"".chain(io::repeat(b'x'));
-    let error = Parser::new(with("").rules(), None).live().records(&mut endless, &drop, &mut |_| Ok(())).unwrap_err();
+    let error = Parser::new(with("").rules(), None)
+        .live()
+        .records(&mut endless, &drop, &mut |_| Ok(()))
+        .unwrap_err();
     assert!(error.0.starts_with("cannot read line 2: it is over the limit"), "{error}");
 }
 
@@ -89,9 +112,16 @@ fn the_digest_tells_cells_and_columns_apart() {
             digest = chunk.digest;
             Ok(())
         };
-        Parser::new(with("").rules(), None).chunks(&mut input.as_bytes(), &drop, &mut keep).unwrap();
+        Parser::new(with("").rules(), None)
+            .chunks(&mut input.as_bytes(), &drop, &mut keep)
+            .unwrap();
         digest
     };
-    assert!(["a,b\n1,23\n", "b,a\n1,23\n", "a,b\n12,3\n", "{\"a\":2,\"b\":34}", "{\"a\":23,\"b\":4}"].map(digest).iter().all_unique());
+    assert!(
+        ["a,b\n1,23\n", "b,a\n1,23\n", "a,b\n12,3\n", "{\"a\":2,\"b\":34}", "{\"a\":23,\"b\":4}"]
+            .map(digest)
+            .iter()
+            .all_unique()
+    );
     assert_eq!(digest("a,b\r\n1,2"), digest("a,b\n1,2\n"));
 }

@@ -9,7 +9,18 @@ fn times(values: &[&str]) -> String {
 
 #[test]
 fn the_time_is_found_by_its_name_and_its_values() {
-    for name in ["ts", "Date", "datetime", "_time", "@timestamp", "Date/time UTC", "measured_at", "t", "", "Unnamed: 0"] {
+    for name in [
+        "ts",
+        "Date",
+        "datetime",
+        "_time",
+        "@timestamp",
+        "Date/time UTC",
+        "measured_at",
+        "t",
+        "",
+        "Unnamed: 0",
+    ] {
         gives(&format!("{name},temp\n2024-05-01 10:00,4.5\n"), "10:00 temp=4.5");
     }
     gives("dt,temp\n1714557600,4.5\n", "10:00 temp=4.5");
@@ -35,8 +46,14 @@ fn a_real_time_beats_a_small_integer() {
 fn doubt_about_the_column_is_refused_with_its_name() {
     refuses("valid,temp\n2024-05-01 10:00,4.5\n", &["\"valid\" holds times", "--time-column"]);
     refuses("last_seen,temp\n1714557600,4.5\n", &["\"last_seen\" holds times"]);
-    refuses("ts,datetime\n1714557600,2024-05-01 10:00\n", &["\"ts\" or \"datetime\"", "--time-column"]);
-    refuses("created_at,updated_at\n2024-05-01,2024-05-02\n", &["\"created_at\" or \"updated_at\""]);
+    refuses(
+        "ts,datetime\n1714557600,2024-05-01 10:00\n",
+        &["\"ts\" or \"datetime\"", "--time-column"],
+    );
+    refuses(
+        "created_at,updated_at\n2024-05-01,2024-05-02\n",
+        &["\"created_at\" or \"updated_at\""],
+    );
     refuses("date,temp\n1. Mai 2024,4.5\n", &["line 2, column \"date\"", "--time-format"]);
     refuses("date,temp\n45413,4.5\n", &["\"45413\" is not a date", "--time-format"]);
     refuses("time,temp\n10:00:00,4.5\n", &["it has no date"]);
@@ -48,7 +65,9 @@ fn doubt_about_the_column_is_refused_with_its_name() {
 
 #[test]
 fn a_column_that_the_stream_holds_stays_data() {
-    with("").holding(&["date date"]).gives("date,temp\n2024-05-01,4.5\n", "date=2024-05-01 temp=4.5");
+    with("")
+        .holding(&["date date"])
+        .gives("date,temp\n2024-05-01,4.5\n", "date=2024-05-01 temp=4.5");
     with("").holding(&["ts double"]).gives("ts\n1714557600\n", "ts=1714557600");
     with("time-column=date").holding(&["date date"]).gives("date\n2024-05-01\n", "00:00");
 }
@@ -74,7 +93,17 @@ fn a_date_and_a_clock_are_joined() {
 
 #[test]
 fn numbers_have_the_unit_that_puts_them_in_this_century() {
-    for number in ["1714557600", "1714557600000", "1714557600000000", "1714557600000000000", "1714557600.0", "1.7145576e9", "202405011000", "20240501100000", "2024050110"] {
+    for number in [
+        "1714557600",
+        "1714557600000",
+        "1714557600000000",
+        "1714557600000000000",
+        "1714557600.0",
+        "1.7145576e9",
+        "202405011000",
+        "20240501100000",
+        "2024050110",
+    ] {
         gives(&times(&[number]), "10:00");
     }
     gives(&times(&["1714557600,25", "1714557600.123456789"]), "10:00:00.25Z | 10:00:00.123456789Z");
@@ -85,7 +114,8 @@ fn numbers_have_the_unit_that_puts_them_in_this_century() {
     refuses(&times(&["0.5"]), &["--time-format"]);
     refuses(&times(&["1714557600", "1714557600000"]), &["line 3", "line 2", "--time-format"]);
     refuses(&times(&["99999999999999999"]), &["outside the years"]);
-    with("time-format=s").gives(&times(&["631152000", "-1.5"]), "1990-01-01T00:00 | 1969-12-31T23:59:58.5Z");
+    with("time-format=s")
+        .gives(&times(&["631152000", "-1.5"]), "1990-01-01T00:00 | 1969-12-31T23:59:58.5Z");
     with("time-format=s").refuses(&times(&["1714557600000"]), &["outside the years"]);
 }
 
@@ -94,7 +124,10 @@ fn the_order_of_day_and_month_is_settled_by_any_row() {
     gives(&times(&["01/05/2024", "13/05/2024"]), "00:00 | 2024-05-13T00:00");
     gives(&times(&["5/1/24 1:30 PM", "5/13/24 12:00 AM"]), "13:30 | 2024-05-13T00:00");
     gives(&times(&["05/05/2024"]), "2024-05-05T00:00");
-    refuses(&times(&["01/05/2024 10:00"]), &["line 2", "day or the month", "--time-format, like \"%d/%m/%Y %H:%M\""]);
+    refuses(
+        &times(&["01/05/2024 10:00"]),
+        &["line 2", "day or the month", "--time-format, like \"%d/%m/%Y %H:%M\""],
+    );
     refuses(&times(&["13/05/2024", "05/13/2024"]), &["line 2", "line 3"]);
     refuses(&times(&["24/05/21", "24/05/22"]), &["the year or the day"]);
     refuses(&times(&["24-05-21 10:00"]), &["the year or the day"]);
@@ -115,14 +148,22 @@ fn a_pattern_reads_what_no_rule_does() {
 
 #[test]
 fn a_header_that_names_a_zone_is_obeyed() {
-    for header in ["\"Date Time, GMT+02:00\"", "time (UTC+2)", "Time (Europe/Berlin)", "time_cest", "time\n(UTC+02:00)", "Time zone: UTC+2\ntime"] {
+    for header in [
+        "\"Date Time, GMT+02:00\"",
+        "time (UTC+2)",
+        "Time (Europe/Berlin)",
+        "time_cest",
+        "time\n(UTC+02:00)",
+        "Time zone: UTC+2\ntime",
+    ] {
         let header = header.replace("time\n(", "time,n\n(");
         with("").gives(&format!("{header},n\n2024-05-01 12:00,1\n"), "10:00 n=1");
     }
     with("time-zone=+05:00").gives("time_utc,n\n2024-05-01 10:00,1\n", "10:00 n=1");
     refuses("Date/Time (LST),n\n2024-05-01 12:00,1\n", &["LST", "--time-zone"]);
     refuses(&times(&["2024-05-01 05:00 CDT"]), &["CDT", "--time-zone"]);
-    with("time-zone=America/Chicago").gives(&times(&["2024-05-01 05:00 CDT", "2024-05-01 12:00+02:00"]), "10:00 | 10:00");
+    with("time-zone=America/Chicago")
+        .gives(&times(&["2024-05-01 05:00 CDT", "2024-05-01 12:00+02:00"]), "10:00 | 10:00");
 }
 
 #[test]
@@ -133,10 +174,18 @@ fn a_repeated_hour_is_settled_by_the_order_of_the_rows_or_refused() {
         times(&local.iter().map(String::as_str).collect_vec())
     };
     let utc = |clocks: &str| clocks.split(' ').map(|clock| format!("2024-10-{clock}")).join(" | ");
-    berlin.gives(&night("1:30 2:00 2:30 2:00 2:30 3:00"), &utc("26T23:30 27T00:00 27T00:30 27T01:00 27T01:30 27T02:00"));
+    berlin.gives(
+        &night("1:30 2:00 2:30 2:00 2:30 3:00"),
+        &utc("26T23:30 27T00:00 27T00:30 27T01:00 27T01:30 27T02:00"),
+    );
     berlin.gives(&night("1:00 2:00 2:00 3:00"), &utc("26T23:00 27T00:00 27T01:00 27T02:00"));
-    berlin.gives(&night("3:00 2:30 2:00 2:30 1:30"), &utc("27T02:00 27T01:30 27T01:00 27T00:30 26T23:30"));
-    for unsettled in ["2:30", "1:30 2:30 3:30", "1:00 1:00 2:00 2:00 3:00 3:00", "1:00 2:30 2:00 2:30 2:00"] {
+    berlin.gives(
+        &night("3:00 2:30 2:00 2:30 1:30"),
+        &utc("27T02:00 27T01:30 27T01:00 27T00:30 26T23:30"),
+    );
+    for unsettled in
+        ["2:30", "1:30 2:30 3:30", "1:00 1:00 2:00 2:00 3:00 3:00", "1:00 2:30 2:00 2:30 2:00"]
+    {
         berlin.refuses(&night(unsettled), &["comes twice in Europe/Berlin"]);
     }
     berlin.refuses(&times(&["2024-03-31 02:30"]), &["line 2", "skip it"]);
@@ -152,7 +201,9 @@ fn a_blank_time_is_refused_unless_all_are() {
 
 #[test]
 fn a_streams_settings_are_defaults_that_its_own_output_may_ignore() {
-    let settings = || with("time-column=at; time-format=%d.%m.%Y; decimal=,; records=data; drop=raw").by_default();
+    let settings = || {
+        with("time-column=at; time-format=%d.%m.%Y; decimal=,; records=data; drop=raw").by_default()
+    };
     settings().gives("at;n\n01.05.2024;1.234\n", "00:00 n=1234");
     settings().gives("offset,event_time,n\n0,2024-05-01T10:00:00Z,1.234\n", "10:00 n=1.234");
     settings().refuses("n\n1\n", &["input.timeColumn", "no column \"at\""]);

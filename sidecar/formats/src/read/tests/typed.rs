@@ -38,7 +38,10 @@ fn a_time_of_any_type_is_found_by_the_same_names() {
         assert_eq!(load(&with(""), &batch).unwrap(), "10:00");
         assert_eq!(spell(&Retimer::new(with("").rules()).retime(&batch).unwrap()), "10:00");
     }
-    let joined = batch(vec![("date", Arc::new(Date32Array::from(vec![19_844]))), ("time", Arc::new(Time32SecondArray::from(vec![36_000])))]);
+    let joined = batch(vec![
+        ("date", Arc::new(Date32Array::from(vec![19_844]))),
+        ("time", Arc::new(Time32SecondArray::from(vec![36_000]))),
+    ]);
     assert_eq!(load(&with(""), &joined).unwrap(), "10:00");
 }
 
@@ -46,29 +49,51 @@ fn a_time_of_any_type_is_found_by_the_same_names() {
 fn only_a_time_without_a_zone_is_local() {
     let local = TimestampSecondArray::from(vec![TEN_O_CLOCK]);
     let zoned = local.clone().with_timezone("UTC");
-    assert_eq!(load(&with("time-zone=+02:00"), &batch(vec![("time", Arc::new(local))])).unwrap(), "08:00");
-    assert_eq!(load(&with("time-zone=+02:00"), &batch(vec![("time", Arc::new(zoned))])).unwrap(), "10:00");
+    assert_eq!(
+        load(&with("time-zone=+02:00"), &batch(vec![("time", Arc::new(local))])).unwrap(),
+        "08:00"
+    );
+    assert_eq!(
+        load(&with("time-zone=+02:00"), &batch(vec![("time", Arc::new(zoned))])).unwrap(),
+        "10:00"
+    );
 }
 
 #[test]
 fn a_doubtful_or_missing_time_is_refused_with_its_row() {
     let times: ArrayRef = Arc::new(TimestampSecondArray::from(vec![Some(TEN_O_CLOCK), None]));
-    assert!(load(&with(""), &batch(vec![("time", times.clone())])).unwrap_err().starts_with("row 2"));
-    assert!(load(&with(""), &batch(vec![("valid", times)])).unwrap_err().contains("\"valid\" holds times"));
+    assert!(
+        load(&with(""), &batch(vec![("time", times.clone())])).unwrap_err().starts_with("row 2")
+    );
+    assert!(
+        load(&with(""), &batch(vec![("valid", times)]))
+            .unwrap_err()
+            .contains("\"valid\" holds times")
+    );
     let far: ArrayRef = Arc::new(TimestampSecondArray::from(vec![253_402_214_400]));
-    assert!(load(&with(""), &batch(vec![("time", far)])).unwrap_err().contains("outside the years"));
+    assert!(
+        load(&with(""), &batch(vec![("time", far)])).unwrap_err().contains("outside the years")
+    );
 }
 
 #[test]
 fn structs_are_flattened_and_other_values_become_text() {
     let x: ArrayRef = Arc::new(Int32Array::from(vec![1, 2]));
     let fields = vec![Field::new("x", x.data_type().clone(), false)];
-    let place: ArrayRef = Arc::new(StructArray::new(fields.into(), vec![x.clone()], Some(NullBuffer::from(vec![true, false]))));
+    let place: ArrayRef = Arc::new(StructArray::new(
+        fields.into(),
+        vec![x.clone()],
+        Some(NullBuffer::from(vec![true, false])),
+    ));
     let list = ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1), None]), None]);
     let wait = DurationMillisecondArray::from(vec![1_500, 0]);
-    let rows = batch(vec![("place", place.clone()), ("bins", Arc::new(list)), ("wait", Arc::new(wait))]);
+    let rows =
+        batch(vec![("place", place.clone()), ("bins", Arc::new(list)), ("wait", Arc::new(wait))]);
     let reading = with("time-column=none");
     let values = |batch| load(&reading, &batch).unwrap().replace("2027-01-01T00:00 ", "");
     assert_eq!(values(rows), "place_x=1 bins='[1,null]' wait=1.5 | wait=0");
-    assert_eq!(values(batch(vec![("place", place), ("place_x", x)])), "place='{\"x\":1}' place_x=1 | place_x=2");
+    assert_eq!(
+        values(batch(vec![("place", place), ("place_x", x)])),
+        "place='{\"x\":1}' place_x=1 | place_x=2"
+    );
 }

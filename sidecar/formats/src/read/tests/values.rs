@@ -20,7 +20,8 @@ fn a_decimal_comma_is_read_where_it_cannot_mark_thousands() {
 #[test]
 fn late_rows_of_a_file_count_as_its_first_do() {
     let late = |first: &str, last: &str| {
-        let rows = with("").read(format!("a;b\n{}{last};x\n", format!("{first};x\n").repeat(9_000)));
+        let rows =
+            with("").read(format!("a;b\n{}{last};x\n", format!("{first};x\n").repeat(9_000)));
         rows.map(|rows| rows.split(" | ").dedup().join(" | ").replace(" b='x'", ""))
     };
     assert_eq!(late("90210", "01234").unwrap(), "a='90210' | a='01234'");
@@ -34,13 +35,19 @@ fn nan_is_nan_in_any_spelling() {
     for nan in ["NaN", "nan", "-nan", "\"NAN\"", "-1.#IND", "nan(ind)"] {
         gives(&format!("a,b\n1,{nan}\n2,4.5\n"), "a=1 b=NaN | a=2 b=4.5");
     }
-    gives("{\"a\":NaN,\"b\":-Infinity,\"c\":\"NaN NaN\",\"d\":[NaN]}", "a=NaN b=-inf c='NaN NaN' d='[\"NaN\"]'");
+    gives(
+        "{\"a\":NaN,\"b\":-Infinity,\"c\":\"NaN NaN\",\"d\":[NaN]}",
+        "a=NaN b=-inf c='NaN NaN' d='[\"NaN\"]'",
+    );
 }
 
 #[test]
 fn quotes_among_unquoted_cells_mark_text() {
     gives("a,b,c\n1,\"2.10\",\" x \"\n2,2.2,\"\"\n", "a=1 b='2.10' c=' x ' | a=2 b='2.2' c=''");
-    gives("\"a\",\"b\",\"c\"\n\"1\",\"2.10\",\" x \"\n\"2\",\" 3\",\"\"\n", "a=1 b=2.1 c=' x ' | a=2 b=3");
+    gives(
+        "\"a\",\"b\",\"c\"\n\"1\",\"2.10\",\" x \"\n\"2\",\" 3\",\"\"\n",
+        "a=1 b=2.1 c=' x ' | a=2 b=3",
+    );
     gives("a,b\n1,\"auto\"\n2,null\n3,\"null\"\n", "a=1 b='auto' | a=2 | a=3 b='null'");
     gives("a,b\n1,DE\n2,NA\n", "a=1 b='DE' | a=2 b='NA'");
     gives("a,b\n\"Hi\" he said,\"\"\"hi\"\"\"\n", "a='\"Hi\" he said' b='\"hi\"'");
@@ -48,12 +55,18 @@ fn quotes_among_unquoted_cells_mark_text() {
 
 #[test]
 fn codes_stay_text() {
-    gives("a,b,c\n4107E21,007,1e3\n4107121,1,2.5E+01\n", "a='4107E21' b='007' c=1000 | a='4107121' b='1' c=25");
+    gives(
+        "a,b,c\n4107E21,007,1e3\n4107121,1,2.5E+01\n",
+        "a='4107E21' b='007' c=1000 | a='4107121' b='1' c=25",
+    );
 }
 
 #[test]
 fn a_word_among_numbers_is_refused_unless_it_is_said_to_be_null() {
-    for input in ["a,b\n1,x\noff,off\n2,y\n", "{\"a\":1,\"b\":\"x\"}{\"a\":\"off\",\"b\":\"off\"}{\"a\":2,\"b\":\"y\"}"] {
+    for input in [
+        "a,b\n1,x\noff,off\n2,y\n",
+        "{\"a\":1,\"b\":\"x\"}{\"a\":\"off\",\"b\":\"off\"}{\"a\":2,\"b\":\"y\"}",
+    ] {
         refuses(input, &["column \"a\"", "--null \"off\""]);
         with("null=off").gives(input, "a=1 b='x' |  | a=2 b='y'");
     }
@@ -64,7 +77,10 @@ fn a_word_among_numbers_is_refused_unless_it_is_said_to_be_null() {
 fn reserved_names_are_changed_with_a_word() {
     let whole = with("").whole(b"time,offset,offset_\n2024-05-01,0.5,1\n").unwrap();
     assert_eq!(spell(&whole.batch), "00:00 offset__=0.5 offset_=1");
-    assert!(whole.remarks[0].contains("\"offset\" is reserved, so that column is stored as \"offset__\""));
+    assert!(
+        whole.remarks[0]
+            .contains("\"offset\" is reserved, so that column is stored as \"offset__\"")
+    );
 }
 
 #[test]
@@ -72,12 +88,16 @@ fn runnels_own_output_is_read_exactly() {
     let csv = "offset,event_time,a,b,c,d\n0,2024-05-01T10:00:00Z,\"1,5\",\"NA\",'=1+1,0.1234567890123456789\n";
     let read = "10:00 a='1,5' b='NA' c='=1+1' d=0.1234567890123456789";
     gives(csv, read);
-    gives(r#"{"_stream":"a.b","_partition":0,"_offset":7,"event_time":"2024-05-01T10:00:00Z","a":"1,5","b":"NA","c":"=1+1","d":0.1234567890123456789}"#, read);
+    gives(
+        r#"{"_stream":"a.b","_partition":0,"_offset":7,"event_time":"2024-05-01T10:00:00Z","a":"1,5","b":"NA","c":"=1+1","d":0.1234567890123456789}"#,
+        read,
+    );
 }
 
 #[test]
 fn other_times_are_read_in_the_same_zone() {
-    with("time-zone=+02:00").gives("time,due\n2024-05-01 12:00,2024-05-02 12:00\n", "10:00 due=2024-05-02T10:00:00Z");
+    with("time-zone=+02:00")
+        .gives("time,due\n2024-05-01 12:00,2024-05-02 12:00\n", "10:00 due=2024-05-02T10:00:00Z");
 }
 
 #[test]
@@ -102,6 +122,10 @@ fn a_forwarder_sends_unknown_columns_as_text_that_the_node_can_read() {
     reading.target.may_be_outdated = true;
     let batch = reading.whole(b"a;b;c\n4,50;7;NA\noff;8.10;\n").unwrap().batch;
     assert_eq!(spell(&batch), "a='4.50' b='7' c='NA' | b='8.10'");
-    let guesses = batch.schema_ref().fields().iter().map(|field| field.metadata().get(GUESS_KEY).unwrap().as_str());
+    let guesses = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .map(|field| field.metadata().get(GUESS_KEY).unwrap().as_str());
     assert_eq!(guesses.collect_vec(), ["double", "double", ""]);
 }

@@ -15,27 +15,22 @@ use crate::read::{
 /// In the order in which they win.
 pub(super) const USUAL_NAMES: [&str; 3] = [EVENT_TIME, "time", "timestamp"];
 
+const MARKS: &str = "[[:punct:] ]";
 const DATE_WORDS: &str = "date|datum|fecha|dato|дата|日期|日付";
 const TIME_WORDS: &str = "time|t?stamp|ts|epoch|unix|posix|utc|gmt|clock|zeit(?:stempel|punkt)?|uhrzeit|hora|heure|horodatage|tijd(?:stip)?|tid|время|时间|時間|時刻|日時";
 /// They tell how a time is written, and not what it is the time of.
-const FORMAT_WORDS: &str = r"local|iso|8601|rfc|3339|millis?|(?:milli|micro|nano)?sec(?:ond)?s?|nanos?|and|of|day|hour|event|tag|txt|text|string|(?:\b|_)(?:[mµun]?s|in|[a-z]{1,3}t)(?:\b|_)";
+const FORMAT_WORDS: &str = r"local|iso|8601|rfc|3339|millis?|(?:milli|micro|nano)?sec(?:ond)?s?|nanos?|and|of|day|hour|event|tag|txt|text|string|(?:(?-u:\b)|_)(?:[mµun]?s|in|[a-z]{1,3}t)(?:(?-u:\b)|_)";
 /// They tell that a time is that of the row itself.
 const ROW_WORDS: &str = "measure(?:d|ment)?|mess|record(?:ed)?|obs(?:erved|ervation)?|sampled?|read(?:ing)?|log(?:ged)?|report(?:ed)?|collect(?:ed|ion)|captured?|acquisition|occurred|created?|received?|sent|published|generated|updated?|changed|last|device|sensor|server|system|gps|data|meter|point";
 
 static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
-    let any = format!(r"(?:{DATE_WORDS}|{TIME_WORDS}|{FORMAT_WORDS}|[\W_])*");
-    pattern(
-        &format!(r"^(?:{any}(?:{DATE_WORDS}|{TIME_WORDS}){any}|t|dt(?:_iso|_txt)?)$")
-            .replace(r"\b", r"(?-u:\b)"),
-    )
+    let any = format!(r"(?:{DATE_WORDS}|{TIME_WORDS}|{FORMAT_WORDS}|{MARKS})*");
+    pattern(&format!(r"^(?:{any}(?:{DATE_WORDS}|{TIME_WORDS}){any}|t|dt(?:_iso|_txt)?)$"))
 });
 static QUALIFIED: LazyLock<Regex> = LazyLock::new(|| {
-    let any = format!(r"(?:{DATE_WORDS}|{TIME_WORDS}|{FORMAT_WORDS}|{ROW_WORDS}|[\W_])*");
+    let any = format!(r"(?:{DATE_WORDS}|{TIME_WORDS}|{FORMAT_WORDS}|{ROW_WORDS}|{MARKS})*");
     let time = format!("(?:{DATE_WORDS}|{TIME_WORDS}|(?:{ROW_WORDS})[ _-]?(?:at|on))");
-    pattern(
-        &format!(r"^(?:{any}{time}{any}|last[ _]?(?:changed|updated?)|day|month|data)$")
-            .replace(r"\b", r"(?-u:\b)"),
-    )
+    pattern(&format!(r"^(?:{any}{time}{any}|last[ _]?(?:changed|updated?)|day|month|data)$"))
 });
 static HINT: LazyLock<Regex> = LazyLock::new(|| {
     pattern("time|date|stamp|epoch|(?:^|_)(?:at|ts|when)$|edat$|seen|created|updated")

@@ -3,7 +3,9 @@
 use std::{borrow::Cow, sync::Arc};
 
 use arrow::{
-    array::{ArrayRef, AsArray, Float64Builder, StringArray, TimestampNanosecondArray},
+    array::{
+        ArrayRef, AsArray, BinaryArray, Float64Builder, StringArray, TimestampNanosecondArray,
+    },
     datatypes::{DataType, Field, TimestampNanosecondType},
 };
 use jiff::tz::TimeZone;
@@ -34,7 +36,8 @@ pub(in crate::read) struct ValueReader {
     pub(in crate::read) is_new: bool,
     mark: Option<DecimalMark>,
     has_bare_nulls: bool,
-    keeps_quoted_blanks: bool,
+    /// Whether the input is Runnel's own output.
+    is_exact: bool,
     /// For a column of timestamps.
     pub(in crate::read) times: Option<TimeReader>,
 }
@@ -77,7 +80,7 @@ impl ValueReader {
             column,
             mark,
             has_bare_nulls: values.quotes_text(),
-            keeps_quoted_blanks: is_exact,
+            is_exact,
         }))
     }
 
@@ -95,7 +98,12 @@ impl ValueReader {
         read.map_err(|(row, cause)| places.of(row).fault(&self.column.name, cause))
     }
 
-    fn values(&mut self, texts: &Texts, places: &Places, rules: &Rules) -> Result<ArrayRef, Fault> {
+    fn values<'a>(
+        &mut self,
+        texts: &'a Texts,
+        places: &Places,
+        rules: &Rules,
+    ) -> Result<ArrayRef, Fault> {
         let (kind, precision) = (self.column.kind, rules.target.precision);
         if let Some(reader) = &mut self.times {
             let read = |(row, cell): (usize, Cell<'_>)| {
@@ -112,6 +120,19 @@ impl ValueReader {
                 texts.cells().map(|cell| self.string(cell, rules)).collect::<StringArray>(),
             )),
             ColumnType::Double => self.doubles(texts, rules),
+            ColumnType::Blob => {
+                // Marked as text, even `null` is Base64.
+                let base64 = |cell: Cell<'a>| match cell.quoting {
+                    Quoting::Text if self.is_exact => Some(cell.text),
+                    _ => rules.value(cell.text),
+                };
+                let blob = |(row, cell)| {
+                    base64(cell).map(text::blob).transpose().map_err(|cause| (row, cause))
+                };
+                Ok(Arc::new(
+                    texts.cells().enumerate().map(blob).collect::<Result<BinaryArray, _>>()?,
+                ))
+            }
             _ if kind.is_number() => text::parse(
                 self.numbers(texts, rules)?.iter().map(Option::as_deref),
                 kind,
@@ -125,7 +146,7 @@ impl ValueReader {
         let is_null = match quoting {
             Quoting::Null => true,
             // A file that quotes every cell has no other way to write null.
-            Quoting::Quoted => text.is_empty() && !self.keeps_quoted_blanks,
+            Quoting::Quoted => text.is_empty() && !self.is_exact,
             Quoting::Bare => self.has_bare_nulls && text::value(Some(text)).is_none(),
             Quoting::Text | Quoting::Literal => false,
         };
