@@ -36,8 +36,11 @@ fn a_file_reads_the_same_however_it_was_saved() {
 #[test]
 fn new_columns_get_types_that_lose_nothing() {
     let node = TestNode::start();
-    node.run(&["write", "db.rows"], "a,b,c,d,e,f,g\n0,007,9007199254740993,TRUE,2024-03-01,1x,\n")
-        .rows();
+    node.run(
+        &["write", "db.rows"],
+        "time,a,b,c,d,e,f,g\n1,0,007,9007199254740993,TRUE,2024-03-01,1x,\n",
+    )
+    .rows();
     node.run(&["write", "db.rows"], r#"{"h": "12", "i": [1]}"#).rows();
     let kinds: Vec<_> =
         node.sql("DESCRIBE rows").into_iter().skip(1).map(|row| row["DataType"].clone()).collect();
@@ -128,7 +131,8 @@ fn a_dry_run_shows_the_reading_and_stores_nothing() {
     let csv = "Logger 7\nDatum;Uhrzeit;temp\n21.05.2024;13:30;4,5\n";
     let check = |ran: Ran| {
         assert!(ran.succeeded && ran.stderr.contains("line 1 is above the header"), "{ran:?}");
-        let words = ran.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        let words = ran.stdout.replace('|', " ");
+        let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
         for shown in [
             r#""datum" and "uhrzeit", with the day first"#,
             "temp double field new",

@@ -99,7 +99,9 @@ async fn the_write_command_needs_no_cluster_and_rows_keep_the_time_of_their_writ
     cluster.stop();
     let forwarder = forwarder(&cluster, &[]);
     forwarder.run(&["write", "db.rows"], "n\n1\n").rows();
-    forwarder.run(&["write", "db.rows"], "time,n\n5,2\n,3\n").rows();
+    let partly_timed =
+        arrow::array::record_batch!(("time", Int64, [Some(5), None]), ("n", Int64, [2, 3]));
+    forwarder.write([partly_timed.unwrap()]).await;
     let written_nanos = time::now();
     eventually(|| {
         status(&forwarder)["Problem"].as_str().is_some_and(|it| it.contains("cannot reach"))

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fs};
 
 use itertools::Itertools;
+use runnel_model::time;
 use serde_json::Value;
 
 use crate::support::*;
@@ -19,23 +20,23 @@ const READ: &[(&str, &str)] = &[
     ("decimal-comma.csv", "00:00:00 temp=4.5 | 2024-05-02T00:00:00 temp=4.75"),
     ("device-rows.csv", "10:00:00 watts=310 volts=230"),
     ("dotted-key.jsonl", "00:00:00 doc_pm2.5=7.5"),
-    ("duration.parquet", "?"),
+    ("duration.parquet", "00:00:00 uptime=90"),
     ("epoch-fraction.jsonl", "10:00:00.25 temp=4.5"),
-    ("epoch-nanos.parquet", "?"),
+    ("epoch-nanos.parquet", "10:00:00.123456789 temp=4.5"),
     ("epoch-seconds.csv", "10:00:00 temp=4.5"),
-    ("epoch-seconds.parquet", "?"),
+    ("epoch-seconds.parquet", "10:00:00 temp=4.5 | 10:01:00 temp=4.75"),
     ("footer.csv", "10:00:00 temp=4.5"),
-    ("half-nan.parquet", "?"),
+    ("half-nan.parquet", r#"now temp=1 | now temp="NaN""#),
     ("header-tail.csv", "10:00:00 temp=4.5"),
     ("hex-id.csv", r#"00:00:00 address="4107E21" firmware="2.10""#),
-    ("int96-far-date.parquet --drop valid_to", "?"),
+    ("int96-far-date.parquet --drop valid_to", "00:00:00"),
     ("leap.csv", "2016-12-31T23:59:59.5 n=1 | 2016-12-31T23:59:59.999999999 n=2"),
     ("logger-toa5.dat", r#"10:00:00 record=0 airt=4.5 rh=81 | 10:10:00 record=1 airt="NaN" rh=80"#),
     ("long-preamble.csv", "10:00:00 temp=4.5"),
     ("month-first.csv", "2024-05-21T13:30:00 temp=4.5"),
     ("nan-literal.jsonl", r#"00:00:00 temp="NaN""#),
     ("nested-time.jsonl --time-column msg.at", "10:00:00 msg_temp=4.5"),
-    ("nested.parquet", "?"),
+    ("nested.parquet", r#"00:00:00 spectrum="[0.5,0.25]" place_x=1 place_y=2"#),
     (
         "null-word.csv",
         r#"02:00:00 root.farm.pump.mode(text)="auto" | 02:01:00 root.farm.pump.mode(text)=null"#,
@@ -43,7 +44,7 @@ const READ: &[(&str, &str)] = &[
     ("pandas-index.csv", "08:00:00 temp=4.5 | 09:00:00 temp=5.5"),
     ("preamble-two-cells.csv", "10:00:00 temp=4.5"),
     ("station-line.csv", "10:00:00 temp=4.5 rh=81 wind=2"),
-    ("table.arrow", "?"),
+    ("table.arrow", "00:00:00 temp=4.5"),
     (
         "unavailable.csv --null unavailable",
         r#"00:00:00 entity="shed" state=4.5 | 2024-05-02T00:00:00 entity="shed" state=null | 2024-05-03T00:00:00 entity="shed" state=4.75"#,
@@ -81,6 +82,8 @@ fn load_both_ways<'a>(
 
 fn spell(row: &Value) -> String {
     let time = row["event_time"].as_str().unwrap();
+    let age_nanos = time::now() - time::parse_calendar(time).unwrap();
+    let time = if age_nanos < time::nanos(PATIENCE) { "now" } else { time };
     let others =
         row.as_object().unwrap().iter().skip(2).map(|(name, value)| format!(" {name}={value}"));
     time.trim_start_matches("2024-05-01T").trim_end_matches('Z').to_owned()
@@ -124,6 +127,6 @@ fn a_dotted_key_is_reached_in_a_column_of_json_text() {
     node.apply("Stream", "file", "database: db, table: file, columns: [{name: doc, type: string}]")
         .rows();
     load_both_ways(&node, "dotted-key.jsonl").next().unwrap().rows();
-    let rows = node.sql("(scan all from file) -> (project json_float(doc, 'pm2.5') as dust)");
+    let rows = node.sql(r#"(scan all from file) -> (project json_float("pm2.5", doc) as dust)"#);
     assert_eq!(rows[0]["dust"], 7.5);
 }

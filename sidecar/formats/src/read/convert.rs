@@ -15,6 +15,7 @@ use runnel_model::{
 use super::{
     Chunk, Refusal, Remark, Rules,
     chunk::{Place, Values},
+    excerpt,
     survey::{Survey, Surveyed},
     time::{Candidate, TimeSource, is_plain_time_name},
     value::{Findings, ValueReader, shared_mark},
@@ -320,7 +321,10 @@ impl Converter {
         }
         let incoming = Incoming::new(batch)?;
         if self.rules.target.refuses_new_columns {
-            incoming.check_known(schema)?;
+            incoming.check_known(schema).map_err(|cause| {
+                let names = schema.columns().iter().map(|column| &*column.name).join(", ");
+                invalid!("the stream has only the columns {}: {cause}", excerpt(&names))
+            })?;
         }
         let added = incoming.new_columns(schema)?;
         if !added.is_empty() {
