@@ -80,7 +80,7 @@ impl TimeSource {
         if let Some(example) = first.evidence.first.as_ref().filter(|_| {
             is_small && format.is_none() && chosen.len() == 1 && names::is_date_name(name)
         }) {
-            return Err(example.fault(name, "is not a date; give its pattern with --time-format, or give --time-column none").into());
+            return Err(example.fault(name, "is not a date; if it is a spreadsheet's day number, format the cells as dates and save again; or else give --time-format, or --time-column none").into());
         }
         let join = match &chosen[1..] {
             rest if rest.is_empty() || format.is_some() => Join::WithSpaces,
