@@ -28,6 +28,23 @@ fn the_quickstart_consumes_its_sample_and_queries_its_table() {
 }
 
 #[test]
+fn the_quickstart_takes_a_loggers_file_a_pandas_export_and_an_apis_answer() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
+    for (file, latest) in
+        [("logger-toa5.dat", "10:10"), ("pandas-index.csv", "09:00"), ("wrapped.json", "10:05")]
+    {
+        let mut script = Command::new(folder.join("../../docs/quickstart/run"));
+        script.arg(folder.join("tests/inputs").join(file)).env("RUNNEL", runnel());
+        let rows = Ran::of(&mut script, "").rows();
+        assert_eq!(
+            rows.last().unwrap()["event_time"],
+            format!("2024-05-01T{latest}:00Z"),
+            "{file}"
+        );
+    }
+}
+
+#[test]
 fn serve_refuses_a_folder_that_it_must_not_open() {
     let mut node = TestNode::start();
     serve(node.folder(), &[]).fails_with("another node is using the data folder");

@@ -22,8 +22,16 @@ pub(super) struct Heading {
     /// How many objects lie around it, below the record.
     pub(super) depth: usize,
     pub(super) origin: Origin,
-    /// What a unit row or the preamble says of a time column, which may name its zone.
-    pub(super) caption: String,
+    pub(super) captions: Captions,
+}
+
+/// What a CSV file says of its times outside the header.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Captions {
+    /// What the rows of units have under the time column.
+    pub(super) unit: String,
+    /// The zone that the preamble names.
+    pub(super) zone: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -37,7 +45,13 @@ pub(super) enum Origin {
 
 impl Heading {
     pub(super) fn new(name: Name) -> Self {
-        Self { path: name.clone(), name, depth: 0, origin: Origin::Named, caption: String::new() }
+        Self {
+            path: name.clone(),
+            name,
+            depth: 0,
+            origin: Origin::Named,
+            captions: Captions::default(),
+        }
     }
 
     /// For the column at `index`, from 0.

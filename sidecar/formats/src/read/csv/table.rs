@@ -10,7 +10,11 @@ use super::{
     line::{Line, Look, is_comment},
     split::{Delimiter, Split},
 };
-use crate::read::{Rules, chunk::Heading, time};
+use crate::read::{
+    Rules,
+    chunk::{Captions, Heading},
+    excerpt, time,
+};
 
 /// How a line under the rows starts if it sums them up.
 const SUMMARY_LABELS: [&str; 16] = [
@@ -53,10 +57,13 @@ impl Table {
         let mut headings = headings(header.number, &names)?;
         if let Some(index) = time_column {
             let units = layout.beneath().take_while(|line| !line.look(index).is_time());
-            let zones = layout.above().iter().map(|line| line.filled_cells().join(" "));
-            let zones = zones.filter(|line| time::states_zone(line));
-            let caption = units.map(|line| line.cell(index).to_owned()).chain(zones).join(" ");
-            headings.iter_mut().for_each(|heading| heading.caption = caption.clone());
+            let unit = excerpt(&units.map(|line| line.cell(index)).join(" ")).to_owned();
+            let next_lines =
+                layout.above().iter().skip(1).map(|line| &line.cells[..]).chain([&[][..]]);
+            let zone = iter::zip(layout.above(), next_lines)
+                .find_map(|(line, next)| time::zone_note(&line.cells, next));
+            let captions = Captions { unit, zone: zone.map(|zone| excerpt(&zone).to_owned()) };
+            headings.iter_mut().for_each(|heading| heading.captions = captions.clone());
         }
         let table = Self { headings: headings.into(), names, looks, time_column, has_rows: false };
         let is_row = |line: &&Line| !line.is_comment && table.is_clearly_a_row(line);
@@ -75,7 +82,9 @@ impl Table {
         let old_index =
             |name: &String| self.names.iter().position(|old| old.eq_ignore_ascii_case(name));
         let mut headings = headings(header.number, &names)?;
-        headings.iter_mut().for_each(|heading| heading.caption = self.headings[0].caption.clone());
+        headings
+            .iter_mut()
+            .for_each(|heading| heading.captions = self.headings[0].captions.clone());
         Ok(Self {
             headings: headings.into(),
             looks: names
@@ -91,7 +100,7 @@ impl Table {
     pub(super) fn role(&self, split: Split<'_>, rules: &Rules) -> Result<Role, Invalid> {
         let width = self.names.len();
         let fits = split.spans.len() >= width && split.cells().skip(width).all(str::is_empty);
-        if fits && self.is_surely_a_row(split) {
+        if fits && self.is_surely_a_row(split, rules) {
             return Ok(Role::Row);
         }
         let line = Line::new(split, rules);
@@ -112,21 +121,17 @@ impl Table {
     }
 
     /// A quick test that nearly every row passes.
-    fn is_surely_a_row(&self, split: Split<'_>) -> bool {
-        let first = split.cell(0);
-        match self.time_column {
-            Some(index) => {
-                let is_digit = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_digit);
-                let time = split.cell(index).as_bytes();
-                is_digit(time.first()) && (is_digit(time.last()) || time.ends_with(b"Z"))
-            }
-            None => {
-                self.has_rows
-                    && first.starts_with(char::is_alphanumeric)
-                    && !first.eq_ignore_ascii_case(&self.names[0])
-                    && !is_comment(split)
-            }
-        }
+    fn is_surely_a_row(&self, split: Split<'_>, rules: &Rules) -> bool {
+        let Some(time) = self.time_column.map(|index| split.cell(index)) else {
+            let is_name =
+                |(cell, name): (&str, &String)| cell.is_empty() || cell.eq_ignore_ascii_case(name);
+            return self.has_rows
+                && !is_comment(split)
+                && !iter::zip(split.cells(), &self.names).all(is_name);
+        };
+        let is_digit = |char: char| char.is_ascii_digit();
+        time.starts_with(is_digit) && (time.ends_with(is_digit) || time.ends_with('Z'))
+            || time::is_dated(time, rules)
     }
 
     /// None if the line could be data.

@@ -18,6 +18,12 @@ use crate::read::{
 const KEY_END: char = '\u{1f}';
 const PATH_END: char = '\u{1e}';
 
+const UNFIT_WRAPPER: &str =
+    "the values beside the records are too many to be columns, or their names collide";
+
+/// Some of a row's cells may yet be dropped, or turn out to stay in their object's text.
+const MAX_CELLS: usize = 2 * limits::COLUMNS;
+
 /// The objects that stay JSON text, because their members would make too many columns or bad ones.
 #[derive(Default)]
 pub(in crate::read) struct Unflattened {
@@ -70,8 +76,10 @@ impl<'a> Flattener<'a> {
             self.row.text.clear();
             self.row.spans.clear();
             self.paths.clear();
-            self.add_members(object, &mut String::new(), left_out)
-                .map_err(|cause| invalid!("line {line}{cause}"))?;
+            let fits = self.add_members(object, &mut String::new(), left_out, MAX_CELLS);
+            if !fits.map_err(|cause| invalid!("line {line}{cause}"))? {
+                return Err(invalid!("line {line}: over the limit of {} columns", limits::COLUMNS));
+            }
             if self.paths == self.last_paths {
                 return Ok(());
             }
@@ -86,13 +94,15 @@ impl<'a> Flattener<'a> {
         }
     }
 
-    /// An error continues a sentence that starts with the line.
+    /// False if it stops because the row has over `max_cells`. An error continues a sentence that
+    /// starts with the line.
     fn add_members(
         &mut self,
         object: &Object<'_>,
         path: &mut String,
         left_out: Option<&str>,
-    ) -> Result<(), Invalid> {
+        max_cells: usize,
+    ) -> Result<bool, Invalid> {
         let parent_length = path.len();
         for (key, value) in &object.members {
             if left_out.is_some_and(|left_out| std::ptr::eq(left_out, *value)) {
@@ -103,18 +113,60 @@ impl<'a> Flattener<'a> {
             }
             path.truncate(parent_length);
             path.push_str(key.trim());
-            let holds_left_out = left_out
-                .is_some_and(|inner| value.as_bytes().as_ptr_range().contains(&inner.as_ptr()));
-            let is_split = value.starts_with('{') && (holds_left_out || self.may_flatten(path));
-            match is_split.then(|| Object::nested(value)).flatten() {
-                Some(nested) => {
-                    path.push(KEY_END);
-                    self.add_members(&nested, path, left_out)?;
-                }
-                None => self.add_cell(path, value)?,
+            if !(value.starts_with('{') && self.add_object(value, path, left_out)?) {
+                self.add_cell(path, value)?;
+            }
+            if self.row.spans.len() > max_cells {
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
+    }
+
+    /// False if it adds nothing, because the object stays text.
+    fn add_object(
+        &mut self,
+        text: &str,
+        path: &mut String,
+        left_out: Option<&str>,
+    ) -> Result<bool, Invalid> {
+        let holds_left_out =
+            left_out.is_some_and(|inner| text.as_bytes().as_ptr_range().contains(&inner.as_ptr()));
+        let Some(object) =
+            (holds_left_out || self.may_flatten(path)).then(|| Object::nested(text)).flatten()
+        else {
+            return Ok(false);
+        };
+        let [path_end, text_end, cells, paths_end] =
+            [path.len(), self.row.text.len(), self.row.spans.len(), self.paths.len()];
+        // Which cells are new is worked out later, and only when the keys change. This is the most that could fit.
+        let max_cells = cells + limits::FLATTENED_COLUMNS + self.rules.target.columns.len();
+        path.push(KEY_END);
+        let fits = self.add_members(&object, path, left_out, max_cells)?;
+        path.truncate(path_end);
+        if !fits && holds_left_out {
+            return Err(invalid!(": {UNFIT_WRAPPER}"));
+        }
+        if !fits {
+            self.row.text.truncate(text_end);
+            self.row.spans.truncate(cells);
+            self.paths.truncate(paths_end);
+            self.keep_as_text(path);
+        }
+        Ok(fits)
+    }
+
+    /// Says whether that is news.
+    fn keep_as_text(&mut self, object: &str) -> bool {
+        if let Some(count) = self.added_by.remove(object) {
+            self.unflattened.has_changed_late = true;
+            for outer in ancestors(object) {
+                self.added_by
+                    .entry(outer.to_owned())
+                    .and_modify(|added| *added = added.saturating_sub(count));
+            }
+        }
+        self.unflattened.paths.insert(object.to_owned())
     }
 
     fn may_flatten(&self, path: &str) -> bool {
@@ -190,23 +242,10 @@ impl<'a> Flattener<'a> {
             }
             return Ok(Some(headings.into_iter().map(|(_, heading)| heading).collect()));
         }
-        let mut has_changed = false;
-        for object in to_stay_text {
-            has_changed |= self.unflattened.paths.insert(object.to_owned());
-            if let Some(count) = self.added_by.remove(object) {
-                self.unflattened.has_changed_late = true;
-                for outer in ancestors(object) {
-                    self.added_by
-                        .entry(outer.to_owned())
-                        .and_modify(|added| *added = added.saturating_sub(count));
-                }
-            }
-        }
-        match has_changed {
-            true => Ok(None),
-            false => Err(invalid!(
-                "the values around the records cannot be made columns; leave the records in an array of their own"
-            )),
+        let to_stay_text = to_stay_text.into_iter().map(String::from).collect_vec();
+        match to_stay_text.iter().filter(|object| self.keep_as_text(object)).count() {
+            0 => Err(invalid!("{UNFIT_WRAPPER}")),
+            _ => Ok(None),
         }
     }
 }

@@ -160,6 +160,13 @@ fn a_header_that_names_a_zone_is_obeyed() {
         with("").gives(&format!("{header},n\n2024-05-01 12:00,1\n"), "10:00 n=1");
     }
     with("time-zone=+05:00").gives("time_utc,n\n2024-05-01 10:00,1\n", "10:00 n=1");
+    gives(
+        "lat,utc_offset_seconds,timezone\n52.5,7200,Europe/Berlin\n\ntime,n\n2024-05-01 12:00,1\n",
+        "10:00 n=1",
+    );
+    gives("Time Zone,-7\ntime,n\n2024-05-01 03:00,1\n", "10:00 n=1");
+    with("time-zone=+02:00").gives("# TZ: UTC\ntime,n\n2024-05-01 12:00,1\n", "10:00 n=1");
+    refuses("Time zone: local\ntime,n\n2024-05-01 12:00,1\n", &["\"local\"", "--time-zone"]);
     refuses("Date/Time (LST),n\n2024-05-01 12:00,1\n", &["LST", "--time-zone"]);
     refuses(&times(&["2024-05-01 05:00 CDT"]), &["CDT", "--time-zone"]);
     with("time-zone=America/Chicago")

@@ -10,6 +10,7 @@ mod choose;
 mod epoch;
 mod evidence;
 mod format;
+mod header_zone;
 mod names;
 mod reader;
 mod source;
@@ -17,7 +18,8 @@ mod zone;
 
 pub(super) use choose::Candidate;
 pub(super) use evidence::TimeEvidence;
-pub(super) use names::{is_plain_time_name, is_time_name, is_time_unit, states_zone};
+pub(super) use header_zone::zone_note;
+pub(super) use names::{is_plain_time_name, is_time_name, is_time_unit};
 pub(super) use reader::TimeReader;
 use runnel_model::{calendar, time::Unit};
 pub(super) use source::TimeSource;

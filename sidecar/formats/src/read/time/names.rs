@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use jiff::tz::TimeZone;
 use regex::Regex;
-use runnel_model::{EVENT_TIME, Invalid, calendar, invalid};
+use runnel_model::EVENT_TIME;
 
+use super::header_zone::ZONE_NAME;
 use crate::read::{
     Rules,
     chunk::{Heading, Origin},
@@ -43,20 +43,6 @@ static DECORATION: LazyLock<Regex> = LazyLock::new(|| {
         r"\(.*\)|\[.*\]|[+-][0-9]{{1,2}}(?::?[0-9]{{2}})?$|{ZONE_NAME}|(?:yy|dd|mm|hh)[ymdhs/:. -]{{3,}}"
     ))
 });
-
-const ZONE_NAME: &str =
-    "(?:africa|america|antarctica|asia|atlantic|australia|europe|indian|pacific|us)/[a-z_/-]+";
-static STATED_ZONE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&format!(
-        r"(?:utc|gmt) ?[+-] ?[0-9]{{1,2}}(?::?[0-9]{{2}})?|[+-][0-9]{{2}}:[0-9]{{2}}|[ (\[][+-][0-9]{{4}}|{ZONE_NAME}"
-    ))
-});
-
-/// Each of these stands for several offsets: in different places, or in summer and winter.
-const LOOSE_ABBREVIATIONS: [&str; 18] = [
-    "cet", "eet", "wet", "mez", "mesz", "cst", "cdt", "pst", "ist", "bst", "ast", "lst", "ldt",
-    "et", "ct", "mt", "pt", "sast",
-];
 
 /// How surely a name is that of the rows' own time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -149,42 +135,6 @@ pub(in crate::read) fn is_time_unit(text: &str) -> bool {
     let text = crate::read::excerpt(text).to_lowercase();
     let is_pattern = !text.is_empty() && DECORATION.replace_all(&text, "").trim().is_empty();
     text.starts_with(char::is_alphabetic) && (is_pattern || is_plain_time_name(&text))
-}
-
-/// Whether a line of a preamble tells the zone of the times below.
-pub(in crate::read) fn states_zone(line: &str) -> bool {
-    let line = line.to_lowercase().replace([' ', '_'], "");
-    ["timezone", "utcoffset", "zeitzone"].iter().any(|words| line.contains(words))
-        && line.len() < 200
-}
-
-/// The zone of a time column's values, where they have none of their own. The header's word counts
-/// before the user's, unless it is only an abbreviation.
-pub(super) fn zone_of(headings: &[&Heading], rules: &Rules) -> Result<TimeZone, Invalid> {
-    let names = headings.iter().map(|heading| heading.name.to_string());
-    let texts: Vec<String> =
-        names.chain(headings.first().map(|heading| heading.caption.to_lowercase())).collect();
-    let stated = |text: &String| {
-        let found = STATED_ZONE.find(text)?.as_str().replace([' ', '(', '['], "");
-        calendar::parse_offset(&found).map(TimeZone::fixed).or_else(|| TimeZone::get(&found).ok())
-    };
-    let words = || texts.iter().flat_map(|text| text.split(|char: char| !char.is_alphabetic()));
-    let is_utc = |word: &str| ["utc", "gmt"].iter().any(|name| word.ends_with(name));
-    if let Some(zone) =
-        texts.iter().find_map(stated).or_else(|| words().any(is_utc).then_some(TimeZone::UTC))
-    {
-        return Ok(zone);
-    }
-    if let Some(zone) = &rules.zone {
-        return Ok(zone.clone());
-    }
-    if let Some(word) = words().find(|word| LOOSE_ABBREVIATIONS.contains(word)) {
-        return Err(invalid!(
-            "the header says that the times are in {}, which can mean several offsets from UTC; give --time-zone, like Europe/Berlin or +01:00",
-            word.to_uppercase()
-        ));
-    }
-    Ok(words().find_map(calendar::parse_offset).map_or(TimeZone::UTC, TimeZone::fixed))
 }
 
 #[cfg(test)]

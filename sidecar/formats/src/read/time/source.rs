@@ -14,6 +14,7 @@ use super::{
     Candidate, TimeReader,
     choose::choose,
     evidence::Shape,
+    header_zone::zone_of,
     names::{self, USUAL_NAMES},
     zone::Reading,
 };
@@ -90,8 +91,7 @@ impl TimeSource {
             }
             _ => Join::DateAndClock { digits: 0 },
         };
-        let zone =
-            names::zone_of(&chosen.iter().map(|column| column.heading).collect_vec(), rules)?;
+        let zone = zone_of(&chosen.iter().map(|column| column.heading).collect_vec(), rules)?;
         Ok(Some(Self {
             columns: chosen.iter().map(|column| column.heading.name.clone()).collect(),
             join,
