@@ -9,7 +9,7 @@ const NANOS_PER_SECOND: i64 = 1_000_000_000;
 /// Two-digit years from here on are in the 1900s, as in POSIX.
 const CENTURY_PIVOT: u32 = 69;
 /// Digits with no separators are a date only in these years.
-const COMPACT_YEARS: std::ops::RangeInclusive<u32> = 1900..=2100;
+const COMPACT_YEARS: std::ops::RangeInclusive<u32> = 1700..=2100;
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -151,6 +151,9 @@ impl<'a> Spelt<'a> {
 /// None if `text` does not have the shape of a time. Whether its day exists is not checked.
 pub fn scan(text: &str) -> Option<Spelt<'_>> {
     let mut cursor = Cursor { text: text.trim_ascii(), at: 0 };
+    if let Some(spelt) = scan_rfc3339(cursor.text) {
+        return Some(spelt);
+    }
     if !cursor.peek()?.is_ascii_digit() {
         cursor.attempt(|cursor| cursor.name_among(&WEEKDAYS).map(|_| cursor.skip(b"., ")));
         if let Some(spelt) = cursor.attempt(Cursor::year_after_clock) {
@@ -169,6 +172,33 @@ pub fn scan(text: &str) -> Option<Spelt<'_>> {
     cursor.attempt(|cursor| cursor.word().filter(|word| *word == "at").map(|_| cursor.skip(b" ")));
     let clock = cursor.attempt(Cursor::clock_to_end).or_else(|| cursor.zone_alone())?;
     (!matches!(date, SpeltDate::Month { .. })).then_some(Spelt { date, clock: Some(clock) })
+}
+
+/// A short cut for the spelling that most rows have. The grammar reads it the same way, but slower.
+fn scan_rfc3339(text: &str) -> Option<Spelt<'_>> {
+    let (start, rest) = text.as_bytes().split_first_chunk::<19>()?;
+    let [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', _, _, b':', _, _, b':', _, _] = start
+    else {
+        return None;
+    };
+    let pair = |at: usize| {
+        let [tens, ones] =
+            [start[at], start[at + 1]].map(|digit| u32::from(digit.wrapping_sub(b'0')));
+        (tens < 10 && ones < 10).then_some(tens * 10 + ones)
+    };
+    let date = SpeltDate::Plain { year: pair(0)? * 100 + pair(2)?, month: pair(5)?, day: pair(8)? };
+    let (hour @ 0..24, minute @ 0..60, second @ 0..60) = (pair(11)?, pair(14)?, pair(17)?) else {
+        return None;
+    };
+    let mut cursor = Cursor { text, at: start.len() };
+    let fraction = if rest.starts_with(b".") { cursor.fraction()? } else { 0 };
+    let zone = match cursor.rest() {
+        [] => SpeltZone::Unstated,
+        [b'Z'] => SpeltZone::Offset(Offset::UTC),
+        _ => SpeltZone::Offset(cursor.signed_offset().filter(|_| cursor.is_at_end())?),
+    };
+    let nanos = i64::from((hour * 60 + minute) * 60 + second) * NANOS_PER_SECOND + fraction;
+    Some(Spelt { date, clock: Some(Clock { nanos, zone }) })
 }
 
 /// Reads a time of day with no date, such as 9:30 PM. Bare digits are not one.
@@ -352,8 +382,11 @@ impl<'a> Cursor<'a> {
         let rest = self.text[self.at..].trim_start();
         self.at = self.text.len() - rest.len();
         let letter = self.one_of(b"AaPp")?;
-        self.skip(b". ");
-        self.one_of(b"Mm")?;
+        // Some write only the first letter.
+        self.attempt(|cursor| {
+            cursor.skip(b". ");
+            cursor.one_of(b"Mm")
+        });
         self.skip(b".");
         (!self.peek().is_some_and(|next| next.is_ascii_alphabetic()))
             .then_some(letter.eq_ignore_ascii_case(&b'p'))
@@ -520,6 +553,7 @@ mod tests {
             "21/May/2024:13:30:00 +0000",
             "21st May 2024 at 13:30",
             "May 21, 2024 1:30PM",
+            "21/5/24 1:30 p",
             "Tue, 21 May 2024 13:30:00 GMT",
             "Tue May 21 13:30:00 UTC 2024",
             "Tue May 21 2024 15:30:00 GMT+0200 (Central European Summer Time)",
@@ -566,6 +600,14 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn the_short_cut_agrees_with_the_grammar(
+            text in r"20[0-9]{2}-[01][0-9]-[0-3][0-9]T[0-2][0-9]:[0-6][0-9]:[0-6][0-9](\.[0-9]{0,11})?(Z|[+-][0-2][0-9](:?[03]0)?)?"
+        ) {
+            let other_way = text.replace('T', "t");
+            prop_assert_eq!(scan(&text), scan(&other_way));
+        }
+
         #[test]
         fn no_text_panics(text in "[0-9]{0,9}([-/.: T+,]|May|PM|Z|é|[0-9]{1,4}){0,12}") {
             let _ = (read(&text, DateOrder::YearFirst), scan_clock(&text), parse_offset(&text));

@@ -147,6 +147,7 @@ impl Texts {
         (0..self.spans.len()).map(|row| self.cell(row))
     }
 
+    #[inline]
     pub(super) fn cell(&self, row: usize) -> Cell<'_> {
         let span = self.spans[row];
         Cell { text: &self.text[span.range()], quoting: span.quoting }
@@ -237,7 +238,9 @@ pub struct Chunker {
     rules: Arc<Rules>,
     lines: Vec<u64>,
     text: String,
-    columns: IndexMap<Name, (Heading, Vec<Span>)>,
+    columns: IndexMap<Name, Heading>,
+    /// For each column.
+    spans: Vec<Vec<Span>>,
     dropped: Vec<Name>,
     last_shape: Option<Shape>,
     digest: u64,
@@ -258,6 +261,7 @@ impl Chunker {
             lines: Vec::new(),
             text: String::new(),
             columns: IndexMap::new(),
+            spans: Vec::new(),
             dropped: Vec::new(),
             last_shape: None,
             digest: 0,
@@ -279,14 +283,15 @@ impl Chunker {
         let row = self.lines.len();
         for (index, span) in shape.indexes.iter().zip(spans) {
             let Some(index) = index else { continue };
-            let (heading, column) = &mut self.columns[*index];
+            let column = &mut self.spans[*index];
             if column.len() > row {
                 return Err(invalid!(
                     "line {line}: column {:?} appears twice; rename one, or leave both out with --drop",
-                    heading.name
+                    self.columns[*index].name
                 ));
+            } else if column.len() < row {
+                column.resize(row, Span::default());
             }
-            column.resize(row, Span::default());
             column.push(span.shifted(self.text.len()));
         }
         self.text.push_str(text);
@@ -314,12 +319,15 @@ impl Chunker {
         }
         self.last_shape = None;
         let lines = mem::take(&mut self.lines);
-        let text = Arc::new(mem::take(&mut self.text));
+        // The next chunk is likely to be as large.
+        let room = String::with_capacity(self.text.len().min(CHUNK_BYTES));
+        let text = Arc::new(mem::replace(&mut self.text, room));
         let bytes = text.len() + lines.len() * self.columns.len() * size_of::<Span>();
-        let columns = self.columns.drain(..).map(|(name, (heading, mut spans))| {
-            spans.resize(lines.len(), Span::default());
-            (name, (heading, Values::Text(Texts { text: text.clone(), spans })))
-        });
+        let columns =
+            self.columns.drain(..).zip(self.spans.drain(..)).map(|((name, heading), mut spans)| {
+                spans.resize(lines.len(), Span::default());
+                (name, (heading, Values::Text(Texts { text: text.clone(), spans })))
+            });
         Some(Chunk {
             columns: columns.collect(),
             places: Places::Lines(lines),
@@ -344,7 +352,8 @@ impl Chunker {
         }
         let entry = self.columns.entry(heading.name.clone());
         let index = entry.index();
-        entry.or_insert_with(|| (heading.clone(), Vec::new()));
+        entry.or_insert_with(|| heading.clone());
+        self.spans.resize_with(self.columns.len(), Vec::new);
         Some(index)
     }
 }

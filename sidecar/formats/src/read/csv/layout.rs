@@ -107,7 +107,7 @@ impl Layout {
         let lines = sample(head, delimiter, rules);
         let timed = match rules.options.header_line {
             Some(_) => names_a_time(&lines, 0, rules).then_some(0),
-            None => timed_header(&lines, rules),
+            None => timed_header(&lines, rules).or_else(|| header_of_date_parts(&lines)),
         };
         let header = timed.or_else(|| match rules.options.header_line {
             Some(_) => (!lines.is_empty()).then_some(0),
@@ -207,6 +207,17 @@ fn timed_header(lines: &[Line], rules: &Rules) -> Option<usize> {
         let is_one_short = |index: &usize| lines[*index].cells.len() == 1 && row_width == 2;
         (0..1).filter(is_one_short).find(|index| names_a_time(lines, *index, rules))
     })
+}
+
+/// The line that names a year, a month and a day, just above a row.
+fn header_of_date_parts(lines: &[Line]) -> Option<usize> {
+    let is_part = |cell: &&str| time::is_part_name(&cell.trim_start_matches('#').to_lowercase());
+    let names_parts =
+        |line: &Line| !line.has_values() && line.filled_cells().filter(is_part).count() >= 3;
+    lines
+        .iter()
+        .tuple_windows()
+        .position(|(line, next)| names_parts(line) && next.has_values() && !next.is_comment)
 }
 
 fn names_a_time(lines: &[Line], header: usize, rules: &Rules) -> bool {

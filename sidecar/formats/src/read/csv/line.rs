@@ -88,3 +88,10 @@ pub(super) fn is_comment(split: Split<'_>) -> bool {
     let is_error_value = first == "#N/A" || !first.contains(' ') && first.ends_with(['!', '?']);
     (split.text.starts_with('#') && !is_error_value) || split.text.starts_with("//")
 }
+
+/// What most of a column's cells look like.
+pub(super) fn usual_look(rows: &[&Line], index: usize) -> Look {
+    let count = |look: &Look| rows.iter().filter(|row| row.look(index) == *look).count();
+    let looks = [Look::Word, Look::Number, Look::LargeNumber, Look::Time];
+    looks.into_iter().filter(|look| count(look) > 0).max_by_key(count).unwrap_or(Look::Blank)
+}

@@ -2,6 +2,7 @@
 
 mod layout;
 mod line;
+mod names;
 mod split;
 mod table;
 

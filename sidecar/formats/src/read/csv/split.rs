@@ -89,22 +89,20 @@ impl<R: BufRead> Splitter<R> {
     }
 
     fn split_plain(&mut self, delimiter: u8) -> Result<(), Invalid> {
+        let content = &self.text[..self.content_length()];
         let mut start = 0;
-        let length = self.content_length();
-        for end in 0..length {
-            if self.text[end] == delimiter {
-                self.push(self.unquoted(start, end))?;
-                start = end + 1;
-            }
+        for end in memchr::memchr_iter(delimiter, content).chain([content.len()]) {
+            push(&mut self.spans, unquoted(content, start, end), self.first_line)?;
+            start = end + 1;
         }
-        self.push(self.unquoted(start, length))
+        Ok(())
     }
 
     fn split_any(&mut self) -> Result<(), Invalid> {
         let mut start = self.past_blanks(0);
         loop {
             let (span, end) = self.cell(start)?;
-            self.push(span)?;
+            push(&mut self.spans, span, self.first_line)?;
             start = self.past_blanks(end + 1);
             if start + usize::from(self.delimiter == Delimiter::Blanks) > self.content_length() {
                 break;
@@ -114,28 +112,10 @@ impl<R: BufRead> Splitter<R> {
         Ok(())
     }
 
-    fn push(&mut self, span: Span) -> Result<(), Invalid> {
-        if self.spans.len() < MAX_CELLS {
-            self.spans.push(span);
-        } else if !span.range().is_empty() {
-            let (line, limit) = (self.first_line, limits::COLUMNS);
-            return Err(invalid!("line {line} is over the limit of {limit} columns"));
-        }
-        Ok(())
-    }
-
-    fn unquoted(&self, start: usize, end: usize) -> Span {
-        let start = end - self.text[start..end].trim_ascii_start().len();
-        match self.text[start..end].trim_ascii_end().len() {
-            0 => Span::default(),
-            length => Span::new(start, start + length, Quoting::Bare),
-        }
-    }
-
     /// The cell at `start`, and where its delimiter or the record's end is.
     fn cell(&mut self, start: usize) -> Result<(Span, usize), Invalid> {
         let end = self.next_delimiter(start);
-        let unquoted = (self.unquoted(start, end), end);
+        let unquoted = (unquoted(&self.text, start, end), end);
         let [b'"', rest @ ..] = self.text[start..end].trim_ascii_start() else {
             return Ok(unquoted);
         };
@@ -252,6 +232,26 @@ impl Splitter<&[u8]> {
     /// A splitter that starts at this one's next line.
     pub(super) fn bookmark(&self) -> Self {
         Self { last_line: self.last_line, ..Self::new(self.input, self.delimiter) }
+    }
+}
+
+#[inline]
+fn push(spans: &mut Vec<Span>, span: Span, line: u64) -> Result<(), Invalid> {
+    if spans.len() < MAX_CELLS {
+        spans.push(span);
+    } else if !span.range().is_empty() {
+        return Err(invalid!("line {line} is over the limit of {} columns", limits::COLUMNS));
+    }
+    Ok(())
+}
+
+#[inline]
+fn unquoted(text: &[u8], start: usize, end: usize) -> Span {
+    let cell = text[start..end].trim_ascii_start();
+    let start = end - cell.len();
+    match cell.trim_ascii_end().len() {
+        0 => Span::default(),
+        length => Span::new(start, start + length, Quoting::Bare),
     }
 }
 

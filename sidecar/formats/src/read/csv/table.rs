@@ -7,8 +7,9 @@ use runnel_model::{Invalid, invalid};
 
 use super::{
     layout::Layout,
-    line::{Line, Look, is_comment},
-    split::{Delimiter, Split},
+    line::{Line, Look, is_comment, usual_look},
+    names::{headings, names},
+    split::Split,
 };
 use crate::read::{
     Rules,
@@ -46,7 +47,7 @@ impl Table {
         let header = layout.header();
         let rows = layout.beneath().filter(|line| line.has_values());
         let rows = rows.filter(|line| line.cells.len() >= header.width()).collect_vec();
-        let names = aligned(names_in(header, layout), &rows, rules);
+        let names = names(layout, &rows, rules);
         let looks = (0..names.len()).map(|index| usual_look(&rows, index)).collect_vec();
         let is_named_time =
             |index: &usize| looks[*index].is_time() && time::is_time_name(&names[*index], rules);
@@ -99,7 +100,10 @@ impl Table {
 
     pub(super) fn role(&self, split: Split<'_>, rules: &Rules) -> Result<Role, Invalid> {
         let width = self.names.len();
-        let fits = split.spans.len() >= width && split.cells().skip(width).all(str::is_empty);
+        let fits = split
+            .spans
+            .get(width..)
+            .is_some_and(|extra| extra.iter().all(|span| span.range().is_empty()));
         if fits && self.is_surely_a_row(split, rules) {
             return Ok(Role::Row);
         }
@@ -125,7 +129,10 @@ impl Table {
         let Some(time) = self.time_column.map(|index| split.cell(index)) else {
             let is_name =
                 |(cell, name): (&str, &String)| cell.is_empty() || cell.eq_ignore_ascii_case(name);
+            let has_label =
+                self.looks[0].is_value() && split.cell(0).starts_with(char::is_alphabetic);
             return self.has_rows
+                && !has_label
                 && !is_comment(split)
                 && !iter::zip(split.cells(), &self.names).all(is_name);
         };
@@ -210,12 +217,14 @@ impl Table {
             && line.filled_cells().any(is_time_name)
     }
 
-    /// Only a table with times can tell one from a row.
+    /// Its label must stand where a row has a time or a number, or else it could be a row.
     fn is_summary(&self, line: &Line) -> bool {
         let label = line.filled_cells().next().and_then(|cell| cell.split([' ', ':']).next());
         let is_label =
             |label: &str| SUMMARY_LABELS.iter().any(|word| word.eq_ignore_ascii_case(label));
-        self.time_column.is_some() && self.has_rows && label.is_some_and(is_label)
+        (self.time_column.is_some() || self.looks[0].is_value() && line.look(0) == Look::Word)
+            && self.has_rows
+            && label.is_some_and(is_label)
     }
 
     /// Whether it starts as no row could: with words in a column that has none, or with a sentence alone.
@@ -246,79 +255,4 @@ impl Table {
             && self.count(line, Look::Number) > 0
             && self.count(line, Look::Word) == 0
     }
-}
-
-/// The header's cells. A comment's marker is no part of a name, but `#` alone may be one.
-fn names_in(header: &Line, layout: &Layout) -> Vec<String> {
-    let mut names = header.cells.clone();
-    if header.is_comment {
-        match names[0].trim_start_matches(['#', '/', ' ']) {
-            "" if layout.delimiter == Delimiter::Blanks => drop(names.remove(0)),
-            "" => {}
-            name => names[0] = name.to_owned(),
-        }
-    }
-    names
-}
-
-/// A name for each of the rows' columns, which is empty where the header has none.
-fn aligned(mut names: Vec<String>, rows: &[&Line], rules: &Rules) -> Vec<String> {
-    let is_one_short = !rows.is_empty()
-        && rows.iter().all(|row| row.cells.len() == names.len() + 1)
-        && rows.iter().any(|row| row.width() > names.len());
-    if is_one_short {
-        let time_name = names.iter().position(|name| time::is_time_name(name, rules));
-        let has_times_at = |index: usize| usual_look(rows, index).is_time();
-        let counts_rows = |first: u64| {
-            iter::zip(rows, first..).all(|(row, count)| row.cell(0).parse() == Ok(count))
-        };
-        let has_index = match time_name {
-            Some(index) => !has_times_at(index) && has_times_at(index + 1),
-            None => {
-                usual_look(rows, 0) == Look::Time
-                    || names.len() > 1 && rows.len() > 1 && (counts_rows(0) || counts_rows(1))
-            }
-        };
-        if has_index {
-            names.insert(0, String::new());
-        } else if time_name.is_some_and(has_times_at)
-            && !rows.iter().all(|row| could_hold_a_split_cell(row))
-        {
-            names.push(String::new());
-        }
-    }
-    // Spreadsheets pad lines with empty cells. Those count only if the rows have values there.
-    let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-    let used =
-        rows.iter().filter(|row| row.cells.len() <= names.len()).map(|row| row.width()).max();
-    names.truncate(named.max(used.unwrap_or(0)).max(1));
-    names
-}
-
-/// Whether two neighbours could be one cell with an unquoted delimiter, like `4,5` or `open, slowly`.
-fn could_hold_a_split_cell(row: &Line) -> bool {
-    let is_whole = |cell: &str| cell.parse::<i64>().is_ok();
-    (1..row.cells.len()).any(|index| {
-        let are_words = row.look(index - 1) == Look::Word && row.look(index) == Look::Word;
-        let is_fraction = row.look(index - 1) == Look::Number
-            && is_whole(row.cell(index - 1))
-            && is_whole(row.cell(index));
-        are_words || is_fraction
-    })
-}
-
-fn usual_look(rows: &[&Line], index: usize) -> Look {
-    let count = |look: &Look| rows.iter().filter(|row| row.look(index) == *look).count();
-    let looks = [Look::Word, Look::Number, Look::LargeNumber, Look::Time];
-    looks.into_iter().filter(|look| count(look) > 0).max_by_key(count).unwrap_or(Look::Blank)
-}
-
-fn headings(line: u64, names: &[String]) -> Result<Vec<Heading>, Invalid> {
-    let heading = |(index, name): (usize, &String)| match name.is_empty() {
-        true => Heading::unnamed(index),
-        // A spreadsheet's header is often wrapped over lines.
-        false => (name.lines().map(str::trim).join(" ").parse().map(Heading::new))
-            .map_err(|cause| invalid!("line {line}, column {}: {cause}", index + 1)),
-    };
-    names.iter().enumerate().map(heading).collect()
 }

@@ -1,5 +1,6 @@
 //! JSON objects: one after another as in JSON Lines, in an array, or in an object that wraps them.
 
+mod columnar;
 mod flatten;
 mod frame;
 mod object;
@@ -38,7 +39,7 @@ pub(super) fn parse(
     let mut framer = Framer { input: source, position: Position::START };
     let mut scope = Scope { records_path: rules.settings.records.as_deref(), ..Scope::default() };
     if framer.peek()? == Some(b'[') {
-        reader.array(&mut framer, &mut scope)?;
+        reader.array(&mut framer, &mut scope, 0)?;
         if let Some(byte) = framer.peek()? {
             return Err(framer.position.unexpected(byte, "trailing characters"));
         }
@@ -98,13 +99,18 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    /// Records may be grouped in arrays within the array, so many `levels` down.
     fn array(
         &mut self,
         framer: &mut Framer<impl BufRead>,
         scope: &mut Scope<'_>,
+        levels: usize,
     ) -> Result<(), Invalid> {
         let mut text = Vec::new();
-        framer.array(|framer| self.next_object(framer, &mut text, scope))
+        framer.array(|framer| match framer.peek()? {
+            Some(b'[') if levels < limits::FLATTENED_DEPTH => self.array(framer, scope, levels + 1),
+            _ => self.next_object(framer, &mut text, scope),
+        })
     }
 
     /// `text` is only lent for its allocation.
@@ -140,14 +146,34 @@ impl Reader<'_> {
         start: Position,
         scope: &mut Scope<'_>,
     ) -> Result<(), Invalid> {
-        let Some((array, mut inner)) = self.records_in(object, start, scope)? else {
-            self.flattener.flatten(object, None, start.line)?;
-            let headings = &scope.complete(&mut self.flattener.row)?;
-            let Row { text, spans, .. } = &self.flattener.row;
-            return (self.emit)(Record { line: start.line, headings, text, spans });
+        if scope.records_path.is_none_or(|_| self.rules.options.settings.records.is_none())
+            && let Some(table) = wrapper::columnar(object, self.rules)
+        {
+            return table.rows().try_for_each(|row| self.record(&row, start.line, scope));
+        }
+        let Some((records, mut inner)) = self.records_in(object, start, scope)? else {
+            return self.record(object, start.line, scope);
         };
-        let position = start.after(&text.as_bytes()[..offset_in(text, array)]);
-        self.array(&mut Framer { input: array.as_bytes(), position }, &mut inner)
+        let position = start.after(&text.as_bytes()[..offset_in(text, records)]);
+        let Some(columns) = Object::nested(records) else {
+            return self.array(&mut Framer { input: records.as_bytes(), position }, &mut inner, 0);
+        };
+        let table = wrapper::columnar(&columns, self.rules);
+        let table = table
+            .ok_or_else(|| invalid!("line {}: the records are not in an array", position.line))?;
+        table.rows().try_for_each(|row| self.record(&row, position.line, &mut inner))
+    }
+
+    fn record(
+        &mut self,
+        object: &Object<'_>,
+        line: u64,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Invalid> {
+        self.flattener.flatten(object, None, line)?;
+        let headings = &scope.complete(&mut self.flattener.row)?;
+        let Row { text, spans, .. } = &self.flattener.row;
+        (self.emit)(Record { line, headings, text, spans })
     }
 
     fn spooled(
@@ -164,7 +190,7 @@ impl Reader<'_> {
                     if (array_start..=array_start + text.len() - wrapper.len())
                         .contains(&offset_in(text, found)) =>
                 {
-                    self.array(&mut array, &mut inner)
+                    self.array(&mut array, &mut inner, 0)
                 }
                 _ => Err(start.too_large()),
             }
@@ -196,7 +222,7 @@ impl Reader<'_> {
                     if !std::mem::replace(&mut self.has_remarked, true) {
                         (self.remark)(format!("the rows are taken from {:?}", found.path));
                     }
-                    (found.array, None)
+                    (found.records, None)
                 }
             },
         };

@@ -17,7 +17,6 @@ static NON_FINITE: LazyLock<Regex> =
     LazyLock::new(|| crate::read::pattern(r#""(?:[^"\\]|\\.)*"|([-+]?(?i:nan|infinity|inf))\b"#));
 
 /// A long integer or a decimal loses no digit this way. A map would hide a key that appears twice.
-#[derive(Default)]
 pub(super) struct Object<'a> {
     pub(super) members: Vec<(Cow<'a, str>, &'a str)>,
 }
@@ -26,6 +25,11 @@ impl<'a> Object<'a> {
     /// For a value inside one that has been parsed. None if it is no object, or has too many members.
     pub(super) fn nested(text: &'a str) -> Option<Self> {
         text.starts_with('{').then(|| serde_json::from_str(text).ok())?
+    }
+
+    /// Like [`Self::nested`], for one whose members are rows and not columns.
+    pub(super) fn of_any_size(text: &'a str) -> Option<Self> {
+        serde_json::Deserializer::from_str(text).deserialize_map(Members { max: usize::MAX }).ok()
     }
 
     /// Hands the object in `bytes`, which start at `position`, to `read`, along with its text.
@@ -106,25 +110,32 @@ struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for Object<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
+        deserializer.deserialize_map(Members { max: limits::COLUMNS })
     }
 }
 
-impl<'de> Visitor<'de> for Object<'de> {
-    type Value = Self;
+struct Members {
+    max: usize,
+}
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Object<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object for each row")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::new();
         while let Some((Key(key), value)) = map.next_entry::<_, &RawValue>()? {
-            if self.members.len() == limits::COLUMNS {
-                let limit = limits::COLUMNS;
-                return Err(de::Error::custom(format_args!("over the limit of {limit} columns")));
+            if members.len() == self.max {
+                return Err(de::Error::custom(format_args!(
+                    "over the limit of {} columns",
+                    self.max
+                )));
             }
-            self.members.push((key, value.get()));
+            members.push((key, value.get()));
         }
-        Ok(self)
+        Ok(Object { members })
     }
 }

@@ -1,32 +1,52 @@
 //! Finds the array of records in an object that only wraps them, as an API's answer does.
 
-use itertools::Itertools;
-use runnel_model::{Invalid, invalid, limits};
+use std::borrow::Cow;
 
-use super::object::{Object, first_element, unquoted};
+use itertools::Itertools;
+use runnel_model::{Invalid, TimeColumn, invalid, limits, time::Unit};
+
+use super::{
+    columnar::Columnar,
+    object::{Object, first_element, unquoted},
+};
 use crate::read::{Rules, excerpt, time};
 
 /// An empty array under one of these is an answer with no records, or else a row with an empty list.
 const USUAL_KEYS: [&str; 7] =
     ["data", "results", "records", "items", "rows", "readings", "measurements"];
 
-/// An array of records, as a slice of its wrapper's text.
+/// An array of records, or an object that holds them by column, as a slice of its wrapper's text.
 pub(super) struct Found<'a> {
     pub(super) path: String,
-    pub(super) array: &'a str,
+    pub(super) records: &'a str,
 }
 
-/// The array at `path`. If an array lies on the way there, that one, with the rest of the path.
+/// The array or object at `path`. If an array lies on the way there, that one, with the rest of the path.
 pub(super) fn at_path<'a, 'p>(object: &Object<'a>, path: &'p str) -> Option<(&'a str, &'p str)> {
     object.members.iter().find_map(|(key, value)| {
         let rest = path.strip_prefix(&key.trim().to_lowercase())?;
         let rest = if rest.is_empty() { rest } else { rest.strip_prefix('.')? };
         match value.starts_with('[') {
             true => Some((*value, rest)),
-            false if rest.is_empty() => None,
+            false if rest.is_empty() => value.starts_with('{').then_some((*value, rest)),
             false => at_path(&Object::nested(value)?, rest),
         }
     })
+}
+
+/// The rows that an object with no time of its own holds by column, if they have times.
+pub(super) fn columnar<'a>(object: &Object<'a>, rules: &Rules) -> Option<Columnar<'a>> {
+    let is_nested = |(key, value): &(Cow<'_, str>, &str)| {
+        value.starts_with(['[', '{']) && !rules.holds_as_text(&key.trim().to_lowercase())
+    };
+    if !object.members.iter().any(is_nested) || has_own_time(object, rules) {
+        return None;
+    }
+    let is_time = |text: &str| time::is_dated(text, rules) || time::is_large_number(text);
+    let table = Columnar::of(object, &is_time)
+        .filter(|_| rules.settings.time_column != Some(TimeColumn::Arrival))?;
+    let is_timed = table.rows().next().is_some_and(|row| holds_time(&row, rules, 0));
+    is_timed.then_some(table)
 }
 
 /// None if the object is a record itself.
@@ -60,8 +80,7 @@ impl<'a> Search<'a, '_> {
         if depth > limits::FLATTENED_DEPTH || has_own_time(object, self.rules) {
             return Ok(());
         }
-        let takes_arrival =
-            self.rules.settings.time_column == Some(runnel_model::TimeColumn::Arrival);
+        let takes_arrival = self.rules.settings.time_column == Some(TimeColumn::Arrival);
         for (key, value) in object.members.iter().filter(|(_, value)| value.starts_with(['[', '{']))
         {
             let key = excerpt(key.trim()).to_lowercase();
@@ -70,10 +89,16 @@ impl<'a> Search<'a, '_> {
             if is_dropped || self.rules.holds_as_text(&path.replace('.', "_")) {
                 continue;
             }
-            if let Some(nested) = Object::nested(value) {
+            if let Some(nested) =
+                value.starts_with('{').then(|| Object::of_any_size(value)).flatten()
+            {
+                if columnar(&nested, self.rules).is_some() {
+                    self.found.push(Found { path, records: value });
+                    continue;
+                }
                 if !takes_arrival && is_keyed_by_time(&nested, self.rules) {
                     return Err(invalid!(
-                        "the keys of {path:?} are times; write an object for each row, as pandas does with orient=\"records\", or keep the object as one row with --time-column none"
+                        "the keys of {path:?} are times; write an object for each row, or keep the object as one row with --time-column none"
                     ));
                 }
                 self.within(&nested, &format!("{path}."), depth + 1)?;
@@ -81,7 +106,7 @@ impl<'a> Search<'a, '_> {
             }
             match first_element(value) {
                 Some(first) if is_timed(first, self.rules, depth) => {
-                    self.found.push(Found { path, array: value });
+                    self.found.push(Found { path, records: value });
                 }
                 Some(first) if !takes_arrival && starts_with_time(first, self.rules) => {
                     return Err(invalid!(
@@ -90,6 +115,14 @@ impl<'a> Search<'a, '_> {
                 }
                 None if !takes_arrival && value.starts_with('[') && USUAL_KEYS.contains(&&*key) => {
                     self.empty = Some(path);
+                }
+                // Its records have no times, but a list further in may.
+                Some(first) if let Some(nested) = Object::nested(first) => {
+                    Search { rules: self.rules, found: Vec::new(), empty: None }.within(
+                        &nested,
+                        &format!("{path}."),
+                        depth + 1,
+                    )?;
                 }
                 _ => {}
             }
@@ -133,7 +166,9 @@ fn is_timed(value: &str, rules: &Rules, depth: usize) -> bool {
                 value.starts_with('[')
                     && first_element(value).is_some_and(|first| is_timed(first, rules, depth + 1))
             };
-            holds_time(&object, rules, depth) || object.members.iter().any(wraps)
+            holds_time(&object, rules, depth)
+                || object.members.iter().any(wraps)
+                || columnar(&object, rules).is_some()
         })
 }
 
@@ -153,19 +188,23 @@ fn holds_time(object: &Object<'_>, rules: &Rules, depth: usize) -> bool {
 }
 
 fn is_keyed_by_time(object: &Object<'_>, rules: &Rules) -> bool {
-    let is_time = |key: &str| time::is_dated(key, rules) || time::is_recent_epoch_millis(key);
+    let is_time = |key: &str| time::is_dated(key, rules) || time::recent_unit(key).is_some();
     !object.members.is_empty() && object.members.iter().all(|(key, _)| is_time(key))
 }
 
 /// A list of times, or of rows that are lists and start with their time.
 fn starts_with_time(first: &str, rules: &Rules) -> bool {
-    let value = if first.starts_with('[') { first_element(first) } else { Some(first) };
-    value
+    let is_row = first.starts_with('[');
+    let is_time = |text: &str| {
+        time::is_dated(text, rules)
+            || time::recent_unit(text).is_some_and(|unit| is_row || unit == Unit::Milliseconds)
+    };
+    if is_row { first_element(first) } else { Some(first) }
         .and_then(scalar)
-        .is_some_and(|text| time::is_dated(&text, rules) || time::is_recent_epoch_millis(&text))
+        .is_some_and(|text| is_time(&text))
 }
 
-fn scalar(value: &str) -> Option<std::borrow::Cow<'_, str>> {
+fn scalar(value: &str) -> Option<Cow<'_, str>> {
     match value.as_bytes() {
         [b'{' | b'[', ..] => None,
         [b'"', ..] => unquoted(value),

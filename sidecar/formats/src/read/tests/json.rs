@@ -104,12 +104,29 @@ fn doubt_about_the_records_is_refused_and_settled_by_their_path() {
 }
 
 #[test]
-fn times_that_are_keys_or_a_list_are_not_taken_for_one_row() {
-    refuses(
-        r#"{"temp":{"1714557600000":4.5,"1714558200000":5}}"#,
-        &["the keys of \"temp\" are times"],
-    );
+fn a_table_may_be_written_by_column() {
+    for table in [
+        r#"{"time":["2024-05-01T10:00","2024-05-01T10:10"],"n":[1,2]}"#,
+        r#"{"n":{"1714557600000":1,"1714558200000":2}}"#,
+        r#"{"ts":{"0":1714557600,"1":1714558200},"n":{"0":1,"1":2}}"#,
+        r#"{"columns":["n"],"index":[1714557600000,1714558200000],"data":[[1],[2]]}"#,
+        r#"{"series":[{"columns":["time","n"],"values":[[1714557600,1],[1714558200,2]]}]}"#,
+        r#"[[{"ts":1714557600,"n":1}],[{"ts":1714558200,"n":2}]]"#,
+    ] {
+        gives(table, "10:00 n=1 | 10:10 n=2");
+    }
+    let hourly = r#"{"lat":52,"hourly":{"time":["2024-05-01T10:00"],"n":[1],"unit":"K"}}"#;
+    gives(hourly, "10:00 n=1 unit='K' lat=52");
+    with("records=hourly").gives(hourly, "10:00 n=1 unit='K' lat=52");
+    gives(r#"{"bytes":[1714557600],"bins":[1]}"#, "bytes='[1714557600]' bins='[1]'");
+}
+
+#[test]
+fn other_times_that_are_keys_or_in_lists_are_not_taken_for_one_row() {
+    refuses(r#"{"id":1,"temp":{"1714557600":4.5}}"#, &["the keys of \"temp\" are times"]);
     refuses(r#"{"values":[["2024-05-01",4.5]]}"#, &["the times are in the list \"values\""]);
+    refuses(r#"{"result":[{"values":[[1714557600,4.5]]}]}"#, &["the list \"result.values\""]);
+    refuses(r#"{"time":["2024-05-01","2024-05-02"],"n":[1]}"#, &["the list \"time\""]);
 }
 
 #[test]

@@ -116,6 +116,17 @@ fn a_header_one_cell_short_is_read_only_if_the_rows_show_where() {
 }
 
 #[test]
+fn repeated_names_are_told_apart_by_the_line_above() {
+    gives(",Hi,Low,\ntime,Temp,Temp,rh\n2024-05-01,5,4,80\n", "00:00 hi temp=5 low temp=4 rh=80");
+    gives(",a,,b,\ntime,W,V,W,V\n2024-05-01,1,2,3,4\n", "00:00 a w=1 a v=2 b w=3 b v=4");
+}
+
+#[test]
+fn a_total_under_numbers_is_left_out_with_no_time_too() {
+    gives("month,kwh\n1,4\n2,5\nTotals,9\n", "month=1 kwh=4 | month=2 kwh=5");
+}
+
+#[test]
 fn a_later_header_starts_a_new_table() {
     gives(
         "time,a\n2024-05-01 10:00,1\n\nb,time,a\n2,2024-05-01 10:10,3\n",

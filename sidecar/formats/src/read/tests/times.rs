@@ -45,7 +45,11 @@ fn a_real_time_beats_a_small_integer() {
 #[test]
 fn doubt_about_the_column_is_refused_with_its_name() {
     refuses("valid,temp\n2024-05-01 10:00,4.5\n", &["\"valid\" holds times", "--time-column"]);
-    refuses("last_seen,temp\n1714557600,4.5\n", &["\"last_seen\" holds times"]);
+    refuses("expiry_time,temp\n1714557600,4.5\n", &["\"expiry_time\" holds times"]);
+    refuses("when,temp\n2024-05-01T10:00/2024-05-01T11:00,4.5\n", &["\"when\" holds times"]);
+    refuses("jour,temp\n20240501,4.5\n20240502,5\n", &["\"jour\" holds times"]);
+    refuses("year,doy,temp\n2024,122,4.5\n", &["--time-format \"%Y %j %H%M\""]);
+    gives("update_version\n1124103171\n", "update_version=1124103171");
     refuses(
         "ts,datetime\n1714557600,2024-05-01 10:00\n",
         &["\"ts\" or \"datetime\"", "--time-column"],
@@ -79,12 +83,22 @@ fn a_date_and_a_clock_are_joined() {
         "Datum;Uhrzeit;temp\n2024-05-01;10:00;4,5\n",
         "time,temp,date\n10:00 AM,4.5,20240501\n",
         "date,time,temp\n2024-05-01 00:00:00,10:00,4.5\n",
+        "Date;Time;temp\n2024-05-01;10.00.00;4.5\n",
+        "# YYYYMMDD,HH,temp\n20240501,10,4.5\n",
+        "Source,Site,Lat,Lon,Height\nmodel,x,1,2,3\nYear,Month,Day,Hour,temp\n2024,5,1,10,4.5\n",
+        "Date (dd/mm/yyyy),Time,temp\n01/05/2024,10:00,4.5\n",
         "date,hour,temp\n2024-05-01,10,4.5\n",
         "year,month,day,hour,minute,temp\n2024,5,1,10,0,4.5\n",
     ] {
         gives(input, "10:00 temp=4.5");
     }
-    gives("date,sunrise\n2024-05-01,05:30\n", "00:00 sunrise='05:30'");
+    gives(
+        "date,sunrise\n2024-05-01,05:30\n2024-05-02,05:28\n",
+        "00:00 sunrise='05:30' | 2024-05-02T00:00 sunrise='05:28'",
+    );
+    refuses("date,start\n2024-05-01,00:00\n2024-05-01,01:00\n", &["--time-column \"date,start\""]);
+    with("time-column=year,doy,hhmm; time-format=%Y %j %H%M")
+        .gives("year,doy,hhmm\n2024,122,5\n", "00:05");
     let digits = "date,time\n2024-05-01,930\n2024-05-01,5\n";
     refuses(digits, &["--time-column \"date,time\""]);
     with("time-column=date,time").gives(digits, "09:30 | 00:05");
@@ -109,6 +123,9 @@ fn numbers_have_the_unit_that_puts_them_in_this_century() {
     gives(&times(&["1714557600,25", "1714557600.123456789"]), "10:00:00.25Z | 10:00:00.123456789Z");
     gives(&times(&["0", "1714557600"]), "1970-01-01T00:00 | 10:00");
     gives(&times(&["20240501"]), "00:00");
+    gives(&times(&["1893010101"]), "1893-01-01T01:00");
+    // A clock that is a little fast is not taken for the year 1799.
+    gives(&times(&["1799010100"]), "2027-01-03T21:01:40Z");
     gives(&times(&["631152000000"]), "1990-01-01T00:00");
     refuses(&times(&["631152000"]), &["would be in 1970", "--time-format"]);
     refuses(&times(&["0.5"]), &["--time-format"]);
@@ -167,6 +184,10 @@ fn a_header_that_names_a_zone_is_obeyed() {
     gives("Time Zone,-7\ntime,n\n2024-05-01 03:00,1\n", "10:00 n=1");
     with("time-zone=+02:00").gives("# TZ: UTC\ntime,n\n2024-05-01 12:00,1\n", "10:00 n=1");
     refuses("Time zone: local\ntime,n\n2024-05-01 12:00,1\n", &["\"local\"", "--time-zone"]);
+    let zoned = "time,tz\n2024-05-01 04:00,MDT\n";
+    refuses(zoned, &["column \"tz\"", "--time-zone"]);
+    with("time-column=time,tz").gives(zoned, "10:00");
+    gives("time,tz\n1714557600,MDT\n", "10:00 tz='MDT'");
     refuses("Date/Time (LST),n\n2024-05-01 12:00,1\n", &["LST", "--time-zone"]);
     refuses(&times(&["2024-05-01 05:00 CDT"]), &["CDT", "--time-zone"]);
     with("time-zone=America/Chicago")

@@ -15,7 +15,7 @@ use crate::read::{
 
 /// The names of a time's parts, from the year to the second.
 const PART_NAMES: [&[&str]; 6] = [
-    &["year", "yyyy", "yr"],
+    &["year", "yyyy", "yy", "yr"],
     &["month", "mo", "mm", "mon"],
     &["day", "dd", "dy"],
     &["hour", "hr", "hh"],
@@ -23,8 +23,10 @@ const PART_NAMES: [&[&str]; 6] = [
     &["second", "sec", "ss"],
 ];
 
-pub(super) fn is_part_name(name: &str) -> bool {
-    PART_NAMES.iter().any(|names| names.contains(&name))
+const DAY_OF_YEAR_NAMES: &[&str] = &["doy", "day_of_year", "dayofyear", "jday", "julian_day"];
+
+pub(in crate::read) fn is_part_name(name: &str) -> bool {
+    PART_NAMES.iter().chain([&DAY_OF_YEAR_NAMES]).any(|names| names.contains(&name))
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +49,7 @@ impl Candidate<'_> {
         let needs_values = || names::needs_values(self.heading);
         match self.shape() {
             _ if self.evidence.has_numbers() && names::needs_calendar(self.heading) => false,
+            Shape::Date if self.evidence.could_be_clocks() => names::is_date_name(self.name()),
             Shape::Date | Shape::DateAndClock => true,
             Shape::LargeNumber => {
                 self.evidence.has_recent_numbers()
@@ -133,6 +136,7 @@ impl<'a> Chooser<'a, '_> {
             return Ok(parts);
         }
         self.refuse_unclaimed()?;
+        self.refuse_day_of_year()?;
         // Small numbers are in the cluster's precision. Anything else is refused as it is read, with its line.
         Ok(usual.first().copied().or_else(|| self.unreadable()).into_iter().collect())
     }
@@ -179,7 +183,12 @@ impl<'a> Chooser<'a, '_> {
                 || Claim::of(other.heading) >= Claim::Qualified
                     && !names::needs_values(other.heading)
         };
-        let clocks = others().filter(|other| other.shape() == Shape::Clock).collect_vec();
+        let clocks = others()
+            .filter(|other| {
+                other.shape() == Shape::Clock
+                    || other.evidence.could_be_clocks() && is_clock_name(other)
+            })
+            .collect_vec();
         let named_clocks = clocks.iter().copied().filter(is_clock_name).collect_vec();
         let hour = others()
             .find(|other| other.shape() == Shape::SmallNumber && names::is_hour_name(other.name()));
@@ -193,10 +202,17 @@ impl<'a> Chooser<'a, '_> {
             ([], Some(hour)) => {
                 Ok([column, hour].into_iter().chain(self.named_parts(&PART_NAMES[4..])).collect())
             }
-            ([], None) => match others().find(is_unreadable_clock) {
-                None => Ok(vec![column]),
-                Some(other) => Err(unjoined(column, other)),
-            },
+            ([], None) =>
+            // Beside one row a day, a clock is likelier that of something else, like the sunrise.
+            {
+                match others()
+                    .find(is_unreadable_clock)
+                    .or(clocks.first().copied().filter(|_| !column.evidence.is_daily()))
+                {
+                    None => Ok(vec![column]),
+                    Some(other) => Err(unjoined(column, other)),
+                }
+            }
             ([first, ..], _) => Err(unjoined(column, *first)),
         }
     }
@@ -213,7 +229,7 @@ impl<'a> Chooser<'a, '_> {
         (parts.len() >= 3 && parts[0].evidence.max_digits == 4).then_some(parts)
     }
 
-    fn named_parts(&self, names: &'static [&[&str]]) -> impl Iterator<Item = Candidate<'a>> {
+    fn named_parts(&self, names: &[&[&str]]) -> impl Iterator<Item = Candidate<'a>> {
         names.iter().map_while(|names| {
             let is_part = |column: &Candidate<'_>| {
                 names.contains(&column.name()) && column.shape() == Shape::SmallNumber
@@ -232,6 +248,19 @@ impl<'a> Chooser<'a, '_> {
                 path = only.heading.path
             )),
             timed => Err(several(timed)),
+        }
+    }
+
+    /// The clock beside these has no usual name or form.
+    fn refuse_day_of_year(&self) -> Result<(), Invalid> {
+        match &self.named_parts(&[PART_NAMES[0], DAY_OF_YEAR_NAMES]).collect_vec()[..] {
+            [year, day] => {
+                let (year, day) = (year.name(), day.name());
+                Err(invalid!(
+                    "{year:?} and {day:?} hold a date; give them and any clock, like --time-column \"{year},{day},hhmm\" --time-format \"%Y %j %H%M\", or give --time-column none"
+                ))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -259,7 +288,7 @@ impl<'a> Chooser<'a, '_> {
 fn several(columns: &[Candidate<'_>]) -> Invalid {
     let names = columns.iter().take(10).map(|column| format!("{:?}", column.heading.path));
     invalid!(
-        "the time could be in {}; choose with --time-column, or give --time-column none for the time of arrival",
+        "the time could be in {}; choose with --time-column, which can join a date and a clock as A,B, or give --time-column none for the time of arrival",
         names.format(" or ")
     )
 }

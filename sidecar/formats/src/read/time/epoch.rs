@@ -13,7 +13,8 @@ pub(super) const LARGE: f64 = 1e8;
 /// The years 2000 to 2100.
 const RECENT_SECONDS: std::ops::Range<f64> = 946_684_800.0..4_133_980_800.0;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
-const NANOS_IN_1970: u64 = 365 * 86_400 * NANOS_PER_SECOND as u64;
+const SECONDS_IN_1970: i64 = 365 * 86_400;
+const NANOS_IN_1970: u64 = (SECONDS_IN_1970 * NANOS_PER_SECOND) as u64;
 
 /// The size of the number in `text`, if that is one.
 pub(super) fn magnitude(text: &str) -> Option<f64> {
@@ -89,14 +90,14 @@ pub(super) fn nanos_in_presumed(
 }
 
 /// Reads digits like 20240501 or 202405011000. Ten digits, with the hour alone, are also seconds
-/// since 1970, and count only while that would be in the future.
+/// since 1970, and count only while that would be over a year ahead, further than a clock runs fast.
 pub(super) fn as_compact_date(text: &str, now_nanos: i64) -> Option<LocalTime> {
     // A column of integers with a gap becomes one of floats in pandas.
     let digits = text.strip_suffix(".0").unwrap_or(text);
     let number: i64 = digits.parse().ok()?;
     match digits.len() {
         8 | 12 | 14 => calendar::scan(digits)?.local(DateOrder::YearFirst),
-        10 if number > now_nanos / NANOS_PER_SECOND => {
+        10 if number > now_nanos / NANOS_PER_SECOND + SECONDS_IN_1970 => {
             calendar::scan(&format!("{digits}00"))?.local(DateOrder::YearFirst)
         }
         _ => None,

@@ -2,10 +2,12 @@
 
 use itertools::Itertools;
 use runnel_model::{
-    calendar::{self, DateOrder, Spelt, SpeltDate},
+    calendar::{self, DateOrder, Spelt, SpeltDate, SpeltZone},
     invalid,
     time::Unit,
 };
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{epoch, format};
 use crate::read::{
@@ -41,6 +43,13 @@ pub(in crate::read) struct TimeEvidence {
     clocks: u64,
     /// Those among the dates that could as well be versions or codes, like 1.2.24.
     weak_dates: u64,
+    /// Those among the dates that could as well be clocks, like 18.00.00.
+    dotted_clocks: u64,
+    /// Whether any value has a clock and no zone.
+    pub(super) has_local_clocks: bool,
+    last_digest: Option<u64>,
+    /// Whether neighbouring rows have had the same value.
+    has_repeats: bool,
     numbers: u64,
     large_numbers: u64,
     /// Numbers that spell a date, like 20240501.
@@ -55,12 +64,16 @@ pub(in crate::read) struct TimeEvidence {
 
 impl TimeEvidence {
     pub(in crate::read) fn is_hopeless(&self) -> bool {
-        self.values >= PATIENCE && self.dates + self.dates_and_clocks + self.clocks == 0
+        self.values >= PATIENCE
+            && self.dates + self.dates_and_clocks + self.clocks == 0
+            && !self.has_compact_dates()
     }
 
     pub(in crate::read) fn observe(&mut self, text: &str, place: Place, rules: &Rules) {
         Example::keep_first(&mut self.first, place, text);
         self.values += 1;
+        let digest = xxh3_64(text.as_bytes());
+        self.has_repeats |= self.last_digest.replace(digest) == Some(digest);
         if format::reads(text, rules) {
             self.dates_and_clocks += 1;
         } else if let Some(number) = epoch::magnitude(text) {
@@ -72,7 +85,7 @@ impl TimeEvidence {
             if let Some(unit) = epoch::recent_unit(number) {
                 Example::keep_first(&mut self.units[unit as usize], place, text);
             }
-        } else if let Some(spelt) = calendar::scan(text) {
+        } else if let Some(spelt) = super::scan(text) {
             self.observe_calendar(spelt, text, place);
         } else if calendar::scan_clock(text).is_some() {
             self.clocks += 1;
@@ -90,6 +103,16 @@ impl TimeEvidence {
         );
         let exists = ORDERS.iter().any(|order| date.read(*order).is_some());
         self.weak_dates += u64::from(clock.is_none() && (is_weak || !exists));
+        let is_dotted_clock = matches!(
+            date,
+            SpeltDate::Open {
+                parts: [0..=24, 0..60, 0..60],
+                has_full_year: false,
+                separator: b'.'
+            }
+        );
+        self.dotted_clocks += u64::from(clock.is_none() && is_dotted_clock);
+        self.has_local_clocks |= clock.is_some_and(|clock| clock.zone == SpeltZone::Unstated);
         self.orders.observe(date, text, place);
     }
 
@@ -142,6 +165,16 @@ impl TimeEvidence {
     /// Whether the values alone show times, whatever the column is called.
     pub(super) fn is_telling(&self) -> bool {
         2 * (self.dates_and_clocks + self.dates - self.weak_dates) > self.values
+            || self.values > 1 && self.compact_dates == self.values
+    }
+
+    pub(super) fn could_be_clocks(&self) -> bool {
+        self.shape() == Shape::Clock || self.values > 0 && self.dotted_clocks == self.values
+    }
+
+    /// Whether it is sure that rows differ by their dates alone.
+    pub(super) fn is_daily(&self) -> bool {
+        self.values > 1 && !self.has_repeats
     }
 
     pub(super) fn is_all_midnight(&self) -> bool {
@@ -213,10 +246,10 @@ impl Orders {
         let Some(telling) = &self.telling else { return Ok(None) };
         let [not_day_first, not_month_first, not_year_first] = &self.ruled_out;
         let could_be_year_first = not_year_first.is_none() && self.may_be_year_first;
-        let doubt = |choices: &str, example: &str| {
+        let doubt = |choices: &str, orders: [&str; 2]| {
+            let [one, other] = orders.map(|order| format::like(&telling.text, order));
             let cause = format_args!(
-                "is not a time: it could have {choices} first, and no other row settles that; give --time-format, like \"{}\"",
-                format::like(&telling.text, example)
+                "is not a time: it could have {choices} first, and no other row settles that; give --time-format, like \"{one}\" or \"{other}\""
             );
             Err(Refusal::Doubt(telling.fault(column, cause)))
         };
@@ -229,8 +262,9 @@ impl Orders {
                 month_first.text,
                 month_first.place
             ))),
-            (None, None) => doubt("the day or the month", "dmy"),
-            _ if could_be_year_first => doubt("the year or the day", "ymd"),
+            (None, None) => doubt("the day or the month", ["dmy", "mdy"]),
+            (None, _) if could_be_year_first => doubt("the year or the day", ["ymd", "dmy"]),
+            (_, None) if could_be_year_first => doubt("the year or the month", ["ymd", "mdy"]),
             (None, Some(_)) => Ok(Some(DateOrder::DayFirst)),
             (Some(_), None) => Ok(Some(DateOrder::MonthFirst)),
         }

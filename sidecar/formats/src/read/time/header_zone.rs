@@ -28,18 +28,22 @@ static ZONE_KEY: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The zone of a time column's values, where they have none of their own. What the column's own
 /// header states counts before the user's word, and that before what is only hinted at.
-pub(super) fn zone_of(headings: &[&Heading], rules: &Rules) -> Result<TimeZone, Invalid> {
+pub(super) fn zone_of(headings: &[&Heading], rules: &Rules) -> Result<Option<TimeZone>, Invalid> {
     let texts = headings.iter().flat_map(|heading| [&*heading.name, &heading.captions.unit]);
     let header = texts.collect::<Vec<_>>().join(" ").to_lowercase();
     if let Some(zone) = stated(&header).or_else(|| rules.zone.clone()) {
-        return Ok(zone);
+        return Ok(Some(zone));
     }
-    if let Some(zone) = abbreviated(&header)? {
-        return Ok(zone);
+    match (
+        abbreviated(&header)?,
+        headings.first().and_then(|heading| heading.captions.zone.as_ref()),
+    ) {
+        (None, Some(note)) => noted(note).map(Some),
+        (zone, _) => Ok(zone),
     }
-    let Some(note) = headings.first().and_then(|heading| heading.captions.zone.as_deref()) else {
-        return Ok(TimeZone::UTC);
-    };
+}
+
+fn noted(note: &str) -> Result<TimeZone, Invalid> {
     let text = note.to_lowercase();
     // A bare number of hours, like -7 or 0.
     let hours =

@@ -16,12 +16,15 @@ mod reader;
 mod source;
 mod zone;
 
-pub(super) use choose::Candidate;
+pub(super) use choose::{Candidate, is_part_name};
 pub(super) use evidence::TimeEvidence;
 pub(super) use header_zone::zone_note;
 pub(super) use names::{is_plain_time_name, is_time_name, is_time_unit};
 pub(super) use reader::TimeReader;
-use runnel_model::{calendar, time::Unit};
+use runnel_model::{
+    calendar::{self, Spelt},
+    time::Unit,
+};
 pub(super) use source::TimeSource;
 
 use super::{Rules, chunk::Heading};
@@ -35,7 +38,7 @@ pub(super) fn value<'a>(text: &'a str, rules: &Rules) -> Option<&'a str> {
 pub(super) fn is_worth_watching(heading: &Heading, rules: &Rules) -> bool {
     names::Claim::of(heading) > names::Claim::None
         || names::is_hour_name(&heading.name)
-        || choose::is_part_name(&heading.name)
+        || is_part_name(&heading.name)
         || rules.named_time_columns().iter().any(|name| heading.is_called(name))
 }
 
@@ -46,7 +49,15 @@ pub(super) fn is_calendar_time(text: &str, rules: &Rules) -> bool {
 
 /// A date, with or without a clock. Bare digits count only by the user's pattern.
 pub(super) fn is_dated(text: &str, rules: &Rules) -> bool {
-    format::reads(text, rules) || epoch::magnitude(text).is_none() && calendar::scan(text).is_some()
+    format::reads(text, rules) || epoch::magnitude(text).is_none() && scan(text).is_some()
+}
+
+/// A time, or the start of an interval like `2024-05-01T10:00/2024-05-01T11:00`.
+fn scan(text: &str) -> Option<Spelt<'_>> {
+    calendar::scan(text).or_else(|| {
+        let (start, end) = text.split_once(" - ").or_else(|| text.split_once('/'))?;
+        calendar::scan(end).and(calendar::scan(start))
+    })
 }
 
 /// A number that could be a time since 1970, or the digits of a date.
@@ -55,7 +66,7 @@ pub(super) fn is_large_number(text: &str) -> bool {
         .is_some_and(|size| size >= epoch::LARGE || calendar::scan(text).is_some())
 }
 
-/// Few numbers but times are as large as this.
-pub(super) fn is_recent_epoch_millis(text: &str) -> bool {
-    epoch::magnitude(text).and_then(epoch::recent_unit) == Some(Unit::Milliseconds)
+/// The unit in which the number in `text` is a time in 2000 to 2100.
+pub(super) fn recent_unit(text: &str) -> Option<Unit> {
+    epoch::magnitude(text).and_then(epoch::recent_unit)
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use runnel_model::EVENT_TIME;
+use runnel_model::{EVENT_TIME, calendar::DateOrder};
 
 use super::header_zone::ZONE_NAME;
 use crate::read::{
@@ -30,10 +30,10 @@ static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
 static QUALIFIED: LazyLock<Regex> = LazyLock::new(|| {
     let any = format!(r"(?:{DATE_WORDS}|{TIME_WORDS}|{FORMAT_WORDS}|{ROW_WORDS}|{MARKS})*");
     let time = format!("(?:{DATE_WORDS}|{TIME_WORDS}|(?:{ROW_WORDS})[ _-]?(?:at|on))");
-    pattern(&format!(r"^(?:{any}{time}{any}|last[ _]?(?:changed|updated?)|day|month|data)$"))
+    pattern(&format!(r"^(?:{any}{time}{any}|last[ _]?(?:changed|updated?|seen)|day|month|data)$"))
 });
 static HINT: LazyLock<Regex> = LazyLock::new(|| {
-    pattern("time|date|stamp|epoch|(?:^|_)(?:at|ts|when)$|edat$|seen|created|updated")
+    pattern("time|(?:^|[^p])date|stamp|epoch|(?:^|_)(?:at|ts|when)$|edat$|seen|created|updated")
 });
 static DURATION: LazyLock<Regex> = LazyLock::new(|| pattern("(?:up|run|life|down|on)_?time"));
 static DATE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?:^|[^p])(?:{DATE_WORDS})")));
@@ -73,7 +73,7 @@ impl Claim {
         }
         let bare = DECORATION.replace_all(name, "");
         let bare = bare.trim();
-        if PLAIN.is_match(bare) {
+        if PLAIN.is_match(bare) || bare.is_empty() && name.contains("yy") {
             Self::Plain
         } else if QUALIFIED.is_match(bare) {
             Self::Qualified
@@ -111,6 +111,22 @@ pub(super) fn needs_calendar(heading: &Heading) -> bool {
 
 pub(super) fn is_date_name(name: &str) -> bool {
     DATE.is_match(name)
+}
+
+/// The order of day and month in a name like `Date (dd/mm/yyyy)`.
+pub(super) fn spelt_order(text: &str) -> Option<DateOrder> {
+    let text = text.to_lowercase();
+    match [text.find("dd")?, text.find("mm")?, text.find("yy")?] {
+        [day, month, year] if day < month && month < year => Some(DateOrder::DayFirst),
+        [day, month, year] if month < day && day < year => Some(DateOrder::MonthFirst),
+        [day, month, year] if year < month && month < day => Some(DateOrder::YearFirst),
+        _ => None,
+    }
+}
+
+pub(super) fn is_zone_name(heading: &Heading) -> bool {
+    let key = heading.path.rsplit('.').next().unwrap_or_default().replace([' ', '_', '-'], "");
+    ["tz", "tzcd", "timezone", "utcoffset", "utcoffsetseconds"].contains(&&*key)
 }
 
 pub(super) fn is_hour_name(name: &str) -> bool {

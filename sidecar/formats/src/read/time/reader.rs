@@ -12,9 +12,14 @@ use super::{
     TimeEvidence, epoch,
     evidence::only_last_part_differs,
     format,
+    names::spelt_order,
     zone::{Localiser, Reading},
 };
-use crate::read::{Refusal, Rules, chunk::Place, excerpt};
+use crate::read::{
+    Refusal, Rules,
+    chunk::{Heading, Place},
+    excerpt,
+};
 
 #[derive(Clone)]
 pub(in crate::read) struct TimeReader {
@@ -43,12 +48,13 @@ enum Numbers {
 
 impl TimeReader {
     pub(in crate::read) fn new(
-        column: &str,
+        heading: &Heading,
         evidence: &TimeEvidence,
         format: Option<&TimeFormat>,
         zone: TimeZone,
         rules: &Rules,
     ) -> Result<Self, Refusal> {
+        let column = &heading.name;
         let presumed = Numbers::Presumed(rules.target.precision.unit());
         let (numbers, pattern) = match format {
             Some(TimeFormat::Epoch(unit)) => (Numbers::Given(*unit), None),
@@ -56,8 +62,14 @@ impl TimeReader {
             None if evidence.has_compact_dates() => (Numbers::CompactDates, None),
             None => (evidence.unit(column)?.map_or(presumed, Numbers::Shown), None),
         };
+        let spelt_order = spelt_order(column).or_else(|| spelt_order(&heading.captions.unit));
+        let order = match evidence.order(column) {
+            _ if pattern.is_some() => None,
+            Err(Refusal::Doubt(_)) if spelt_order.is_some() => spelt_order,
+            shown => shown?,
+        };
         Ok(Self {
-            order: if pattern.is_some() { None } else { evidence.order(column)? },
+            order,
             pattern,
             is_pattern_optional: rules.options.settings.time_format.is_none(),
             numbers,
@@ -140,7 +152,7 @@ impl TimeReader {
 
     fn calendar(&mut self, text: &str) -> Result<Reading, Invalid> {
         let unreadable = |cause: &str| invalid!("{:?} is not a time: {cause}", excerpt(text));
-        let spelt = calendar::scan(text).ok_or_else(|| match calendar::scan_clock(text) {
+        let spelt = super::scan(text).ok_or_else(|| match calendar::scan_clock(text) {
             Some(_) => unreadable("it has no date; name a date and a clock with --time-column A,B, or give --time-column none"),
             None => unreadable("write it like 2013-07-01T14:30:00Z, or give --time-format or --time-column"),
         })?;

@@ -7,6 +7,7 @@ use arrow::{
     datatypes::{DataType, TimestampNanosecondType},
 };
 use itertools::Itertools;
+use jiff::tz::TimeZone;
 use regex::Regex;
 use runnel_model::{ColumnType, Invalid, Name, calendar::LocalTime, convert, invalid};
 
@@ -40,8 +41,8 @@ pub(in crate::read) struct TimeSource {
 /// How the columns' texts become one.
 #[derive(Clone, Copy, PartialEq)]
 enum Join {
-    /// For the user's pattern.
-    WithSpaces,
+    /// For the user's pattern. The last part is padded with zeros to this width.
+    WithSpaces { digits: usize },
     /// A date, then a clock. One of bare digits has lost its leading zeros, and is padded to this width.
     DateAndClock { digits: usize },
     /// A year, a month and so on.
@@ -84,7 +85,10 @@ impl TimeSource {
             return Err(example.fault(name, "is not a date; if it is a spreadsheet's day number, format the cells as dates and save again; or else give --time-format, or --time-column none").into());
         }
         let join = match &chosen[1..] {
-            rest if rest.is_empty() || format.is_some() => Join::WithSpaces,
+            [] => Join::WithSpaces { digits: 0 },
+            _ if let Some(format) = format => Join::WithSpaces {
+                digits: if format.to_string().ends_with(" %H%M") { 4 } else { 0 },
+            },
             _ if is_small => Join::Parts,
             [clock] if clock.evidence.has_numbers() => {
                 Join::DateAndClock { digits: clock_digits(clock)? }
@@ -92,10 +96,18 @@ impl TimeSource {
             _ => Join::DateAndClock { digits: 0 },
         };
         let zone = zone_of(&chosen.iter().map(|column| column.heading).collect_vec(), rules)?;
+        let has_local_clocks = first.evidence.has_local_clocks || chosen.len() > 1;
+        let zone = match zone {
+            Some(zone) => zone,
+            None if has_local_clocks => {
+                check_zone_columns(columns, &chosen).map(|()| TimeZone::UTC)?
+            }
+            None => TimeZone::UTC,
+        };
         Ok(Some(Self {
             columns: chosen.iter().map(|column| column.heading.name.clone()).collect(),
             join,
-            reader: TimeReader::new(name, first.evidence, format, zone, rules)?,
+            reader: TimeReader::new(first.heading, first.evidence, format, zone, rules)?,
             has_times: false,
             first_blank: None,
         }))
@@ -227,6 +239,9 @@ impl Join {
                 (Self::DateAndClock { digits }, 1) if is_number => {
                     write!(text, " {part:0>digits$}")
                 }
+                (Self::WithSpaces { digits }, _) if index + 1 == parts.len() => {
+                    write!(text, " {part:0>digits$}")
+                }
                 (Self::Parts, 1 | 2) => write!(text, "-{part}"),
                 (Self::DateAndClock { .. }, 2..) | (Self::Parts, 4..) if is_number => {
                     write!(text, ":{part}")
@@ -235,6 +250,29 @@ impl Join {
             };
         }
         text
+    }
+}
+
+/// A zone in the rows may be that of the times, or only that of the place.
+fn check_zone_columns(columns: &[Candidate<'_>], chosen: &[Candidate<'_>]) -> Result<(), Invalid> {
+    let is_chosen =
+        |column: &Candidate<'_>| chosen.iter().any(|time| time.heading == column.heading);
+    let is_utc = |text: &str| {
+        ["utc", "gmt", "etc/utc", "z", "0", "+00:00"]
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(text))
+    };
+    let zones = columns.iter().filter(|column| names::is_zone_name(column.heading));
+    if zones.clone().any(is_chosen) {
+        return Ok(());
+    }
+    let mut stated = zones.filter_map(|column| Some((column, column.evidence.first.as_ref()?)));
+    match stated.find(|(_, first)| !is_utc(&first.text)) {
+        None => Ok(()),
+        Some((column, first)) => Err(first.fault(
+            &column.heading.path,
+            "may be the zone of the times, which name none; give their zone with --time-zone, be it UTC",
+        )),
     }
 }
 

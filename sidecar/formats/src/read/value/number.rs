@@ -86,16 +86,15 @@ pub(super) fn is_quoted_non_finite(text: &str) -> bool {
 }
 
 /// Digits that a number would not keep: `007`, or an id like `4107E21`.
+#[inline]
 pub(super) fn is_code(text: &str) -> bool {
-    let unsigned = text
-        .as_bytes()
-        .strip_prefix(b"-")
-        .or(text.as_bytes().strip_prefix(b"+"))
-        .unwrap_or(text.as_bytes());
-    let digits = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let unsigned = match text.as_bytes() {
+        [b'-' | b'+', rest @ ..] | rest => rest,
+    };
+    let [first @ b'0'..=b'9', b'0'..=b'9', rest @ ..] = unsigned else { return false };
     // Scientific notation has one digit before its exponent, or a point, or a sign after the E.
-    let is_id = matches!(&unsigned[digits..], [b'e' | b'E', b'0'..=b'9', ..]);
-    digits > 1 && (unsigned[0] == b'0' || is_id)
+    let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    *first == b'0' || matches!(&rest[digits..], [b'e' | b'E', b'0'..=b'9', ..])
 }
 
 /// Whether a double prints as these same digits.

@@ -4,7 +4,8 @@ use std::{borrow::Cow, sync::Arc};
 
 use arrow::{
     array::{
-        ArrayRef, AsArray, BinaryArray, Float64Builder, StringArray, TimestampNanosecondArray,
+        ArrayRef, AsArray, BinaryArray, Float64Builder, StringArray, StringBuilder,
+        TimestampNanosecondArray,
     },
     datatypes::{DataType, Field, TimestampNanosecondType},
 };
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::read::{
     Refusal, Rules,
-    chunk::{Cell, Places, Quoting, Texts},
+    chunk::{Cell, Heading, Places, Quoting, Texts},
     excerpt,
     time::{TimeEvidence, TimeReader},
 };
@@ -74,7 +75,7 @@ impl ValueReader {
         let has_times = column.kind == ColumnType::Timestamp;
         Ok(Some(Self {
             times: has_times
-                .then(|| TimeReader::new(name, times, None, zone, rules))
+                .then(|| TimeReader::new(&Heading::new(name.clone()), times, None, zone, rules))
                 .transpose()?,
             is_new: rules.held(name).is_none(),
             column,
@@ -116,9 +117,12 @@ impl ValueReader {
             return Ok(Arc::new(times.with_data_type(kind.arrow())));
         }
         match kind {
-            ColumnType::String => Ok(Arc::new(
-                texts.cells().map(|cell| self.string(cell, rules)).collect::<StringArray>(),
-            )),
+            ColumnType::String => {
+                let bytes = texts.spans.iter().map(|span| span.range().len()).sum();
+                let mut strings = StringBuilder::with_capacity(texts.spans.len(), bytes);
+                strings.extend(texts.cells().map(|cell| self.string(cell, rules)));
+                Ok(Arc::new(strings.finish()))
+            }
             ColumnType::Double => self.doubles(texts, rules),
             ColumnType::Blob => {
                 // Marked as text, even `null` is Base64.
@@ -157,7 +161,8 @@ impl ValueReader {
     fn doubles(&mut self, texts: &Texts, rules: &Rules) -> Result<ArrayRef, Fault> {
         let mut doubles = Float64Builder::with_capacity(texts.spans.len());
         for (row, cell) in texts.cells().enumerate() {
-            let is_usual = (self.mark == Some(DecimalMark::Point) || !cell.text.contains('.'))
+            let is_usual = (self.mark == Some(DecimalMark::Point)
+                || cell.text.bytes().all(|byte| byte != b'.'))
                 && cell.text.len() <= 15
                 && !(self.is_new && number::is_code(cell.text))
                 && !rules.is_null_word(cell.text);
