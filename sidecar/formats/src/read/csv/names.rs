@@ -12,6 +12,8 @@ use super::{
 };
 use crate::read::{Rules, chunk::Heading, excerpt, time};
 
+const MAX_HEADER_ROWS: usize = 8;
+
 /// A name is empty where the header has none. `rows` are the first that have values.
 pub(super) fn names(layout: &Layout, rows: &[&Line], rules: &Rules) -> Vec<String> {
     let names = aligned(cells_of(layout.header(), layout), rows, rules);
@@ -22,7 +24,7 @@ pub(super) fn names(layout: &Layout, rows: &[&Line], rules: &Rules) -> Vec<Strin
     let is_as_wide = |cells: &Vec<String>| cells.len().abs_diff(names.len()) <= 1;
     let above =
         layout.above().iter().rev().map(|line| cells_of(line, layout)).take_while(is_as_wide);
-    let groups = above.flat_map(|cells| [cells.clone(), spread(cells)]);
+    let groups = above.take(MAX_HEADER_ROWS).flat_map(|cells| [cells.clone(), spread(cells)]);
     groups
         .map(|groups| qualified(&names, &groups, rules))
         .find(|names| are_unique(names))
@@ -45,12 +47,13 @@ fn spread(mut groups: Vec<String>) -> Vec<String> {
 
 /// The time's columns keep their names, by which they are found.
 fn qualified(names: &[String], groups: &[String], rules: &Rules) -> Vec<String> {
+    let counts = names.iter().counts();
+    let is_time = |name: &String| {
+        counts[name] == 1
+            && (time::is_time_name(name, rules) || time::is_part_name(&name.to_lowercase()))
+    };
     let qualify = |(index, name): (usize, &String)| match groups.get(index) {
-        Some(group)
-            if !time::is_time_name(name, rules) && !time::is_part_name(&name.to_lowercase()) =>
-        {
-            format!("{group} {name}").trim().to_owned()
-        }
+        Some(group) if !is_time(name) => format!("{group} {name}").trim().to_owned(),
         _ => name.clone(),
     };
     names.iter().enumerate().map(qualify).collect()

@@ -56,16 +56,8 @@ impl Table {
             .or(looks.iter().position(|look| *look == Look::Time));
 
         let mut headings = headings(header.number, &names)?;
-        if let Some(index) = time_column {
-            let units = layout.beneath().take_while(|line| !line.look(index).is_time());
-            let unit = excerpt(&units.map(|line| line.cell(index)).join(" ")).to_owned();
-            let next_lines =
-                layout.above().iter().skip(1).map(|line| &line.cells[..]).chain([&[][..]]);
-            let zone = iter::zip(layout.above(), next_lines)
-                .find_map(|(line, next)| time::zone_note(&line.cells, next));
-            let captions = Captions { unit, zone: zone.map(|zone| excerpt(&zone).to_owned()) };
-            headings.iter_mut().for_each(|heading| heading.captions = captions.clone());
-        }
+        let captions = captions(layout, time_column);
+        headings.iter_mut().for_each(|heading| heading.captions = captions.clone());
         let table = Self { headings: headings.into(), names, looks, time_column, has_rows: false };
         let is_row = |line: &&Line| !line.is_comment && table.is_clearly_a_row(line);
         match layout.above().iter().find(is_row) {
@@ -254,5 +246,19 @@ impl Table {
             && starts_alike
             && self.count(line, Look::Number) > 0
             && self.count(line, Look::Word) == 0
+    }
+}
+
+fn captions(layout: &Layout, time_column: Option<usize>) -> Captions {
+    let unit = time_column.map(|index| {
+        let units = layout.beneath().take_while(|line| !line.look(index).is_time());
+        units.map(|line| line.cell(index)).join(" ")
+    });
+    let next_lines = layout.above().iter().skip(1).map(|line| &line.cells[..]).chain([&[][..]]);
+    let zone = iter::zip(layout.above(), next_lines)
+        .find_map(|(line, next)| time::zone_note(&line.cells, next));
+    Captions {
+        unit: excerpt(&unit.unwrap_or_default()).into(),
+        zone: zone.map(|zone| excerpt(&zone).into()),
     }
 }

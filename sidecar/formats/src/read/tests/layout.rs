@@ -117,6 +117,10 @@ fn a_header_one_cell_short_is_read_only_if_the_rows_show_where() {
 
 #[test]
 fn repeated_names_are_told_apart_by_the_line_above() {
+    gives(
+        "#YY MM DD hh DPD APD\n#yr mo dy hr sec sec\n2024 05 01 10 7 5\n",
+        "10:00 dpd sec=7 apd sec=5",
+    );
     gives(",Hi,Low,\ntime,Temp,Temp,rh\n2024-05-01,5,4,80\n", "00:00 hi temp=5 low temp=4 rh=80");
     gives(",a,,b,\ntime,W,V,W,V\n2024-05-01,1,2,3,4\n", "00:00 a w=1 a v=2 b w=3 b v=4");
 }

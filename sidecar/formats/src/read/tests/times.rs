@@ -181,6 +181,7 @@ fn a_header_that_names_a_zone_is_obeyed() {
         "lat,utc_offset_seconds,timezone\n52.5,7200,Europe/Berlin\n\ntime,n\n2024-05-01 12:00,1\n",
         "10:00 n=1",
     );
+    gives("Site,Time Zone\nx,-7\nyear,month,day,hour\n2024,5,1,3\n", "10:00");
     gives("Time Zone,-7\ntime,n\n2024-05-01 03:00,1\n", "10:00 n=1");
     with("time-zone=+02:00").gives("# TZ: UTC\ntime,n\n2024-05-01 12:00,1\n", "10:00 n=1");
     refuses("Time zone: local\ntime,n\n2024-05-01 12:00,1\n", &["\"local\"", "--time-zone"]);
