@@ -105,10 +105,6 @@ impl LocalTime {
         jiff::Timestamp::from_nanosecond(self.0).ok().map(|time| Offset::UTC.to_datetime(time))
     }
 
-    pub fn plus(self, nanos: i128) -> Self {
-        Self(self.0 + nanos)
-    }
-
     pub fn from_nanos(nanos: i64) -> Self {
         Self(nanos.into())
     }
@@ -167,11 +163,13 @@ pub fn scan(text: &str) -> Option<Spelt<'_>> {
     if cursor.is_at_end() {
         return Some(Spelt { date, clock: None });
     }
-    cursor.one_of(b"Tt ,_:-")?;
-    cursor.skip(b" -");
-    cursor.attempt(|cursor| cursor.word().filter(|word| *word == "at").map(|_| cursor.skip(b" ")));
-    let clock = cursor.attempt(Cursor::clock_to_end).or_else(|| cursor.zone_alone())?;
+    let clock = cursor.after_date()?;
     (!matches!(date, SpeltDate::Month { .. })).then_some(Spelt { date, clock: Some(clock) })
+}
+
+/// Reads what follows a date, from the mark that parts the two.
+pub fn scan_after_date(text: &str) -> Option<Clock<'_>> {
+    Cursor { text, at: 0 }.after_date()
 }
 
 /// A short cut for the spelling that most rows have. The grammar reads it the same way, but slower.
@@ -317,6 +315,15 @@ impl<'a> Cursor<'a> {
         let has_minutes = matches!(self.digits_ahead(), 4 | 6);
         (is_separated || has_minutes).then_some(())?;
         Some(Spelt { date, clock: Some(self.clock_to_end()?) })
+    }
+
+    fn after_date(&mut self) -> Option<Clock<'a>> {
+        self.one_of(b"Tt ,_:-")?;
+        self.skip(b" -");
+        self.attempt(|cursor| {
+            cursor.word().filter(|word| *word == "at").map(|_| cursor.skip(b" "))
+        });
+        self.attempt(Self::clock_to_end).or_else(|| self.zone_alone())
     }
 
     fn clock_to_end(&mut self) -> Option<Clock<'a>> {

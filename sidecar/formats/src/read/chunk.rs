@@ -66,7 +66,14 @@ impl Heading {
     }
 
     pub(super) fn is_called(&self, name: &Name) -> bool {
-        self.name == *name || self.path == *name
+        self.name == *name
+            || self.path == *name
+            || self.path.contains(',') && self.in_a_flag() == **name
+    }
+
+    /// A flag parts names by commas, so it leaves out those in a name.
+    pub(super) fn in_a_flag(&self) -> String {
+        self.path.replace(',', "")
     }
 
     /// Whether `name` names this column, or an object around it.

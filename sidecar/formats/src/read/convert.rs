@@ -17,8 +17,8 @@ use super::{
     chunk::{Place, Values},
     excerpt,
     survey::{Survey, Surveyed},
-    time::{Candidate, TimeSource, is_plain_time_name},
-    value::{Findings, ValueReader, shared_mark},
+    time::{Candidate, TimeSource, choose, is_plain_time_name},
+    value::{Findings, Mark, ShownMarks, ValueReader},
 };
 
 /// Each chunk must be [observed](Self::observe) before it is [converted](Self::convert). A column
@@ -31,7 +31,6 @@ pub struct Converter {
     /// The stream's columns and those that this input adds. None if the caller checks the batches.
     schema: Option<Schema>,
     has_decided: bool,
-    first_place: Option<Place>,
     /// Made while deciding, and not yet passed on.
     remarks: Vec<String>,
 }
@@ -56,7 +55,7 @@ impl Converter {
             fates: HashMap::new(),
             schema: Some(schema),
             has_decided: false,
-            first_place: None,
+
             remarks: Vec::new(),
         }
     }
@@ -71,7 +70,6 @@ impl Converter {
 
     pub fn convert(&mut self, chunk: &Chunk, remark: Remark<'_>) -> Result<RecordBatch, Invalid> {
         self.decide()?;
-        self.first_place.get_or_insert(chunk.places.of(0));
         let mut columns = Vec::with_capacity(chunk.columns.len() + 1);
         if let Some(times) =
             self.time.as_mut().map(|time| time.read(chunk, &self.rules)).transpose()?.flatten()
@@ -98,6 +96,7 @@ impl Converter {
                 _ => None,
             });
         }
+        self.check_decisions(chunk.places.of(0))?;
         let batch = assemble(columns, chunk.row_count())?;
         self.check(&batch, chunk)?;
         self.remarks.drain(..).for_each(remark);
@@ -164,24 +163,21 @@ impl Converter {
         if is_first {
             self.check_named_columns()?;
         }
-        let time = match &self.time {
-            Some(_) => None,
-            None => self.find_time(&open, is_first, &mut remarks)?,
-        };
+        let time = if is_first { self.find_time(&mut remarks)? } else { None };
         let is_time = |name: &Name| time.as_ref().is_some_and(|time| time.columns.contains(name));
         let is_data = |column: &&Surveyed| {
             let name = &column.heading.name;
             !is_time(name) && !matches!(self.fates.get(name), Some(Fate::LeftOut))
         };
         let data = self.survey.columns.values().filter(is_data);
-        let shared_mark = shared_mark(data.filter_map(|column| column.values.as_ref()));
+        let shown_marks = ShownMarks::of(data.filter_map(|column| column.values.as_ref()));
         let has_time = self.time.is_some() || time.is_some();
         let mut fates = Vec::new();
         for column in open {
             let name = &column.heading.name;
             let fate = match is_time(name) || self.survey.bookkeeping.contains(name) {
                 true => Some(Fate::LeftOut),
-                false => self.fate_of(column, has_time, shared_mark, &mut remarks)?,
+                false => self.fate_of(column, has_time, shown_marks, &mut remarks)?,
             };
             fates.extend(fate.map(|fate| (name.clone(), fate)));
         }
@@ -194,32 +190,38 @@ impl Converter {
 
         self.has_decided = true;
         self.time = self.time.take().or(time);
+        let may_change = self.may_change_time();
         for (name, fate) in fates {
-            self.survey.columns[&name].is_settled = true;
+            let column = &mut self.survey.columns[&name];
+            column.is_settled = true;
+            column.is_rival = may_change
+                && column.is_watched
+                && !matches!(fate, Fate::LeftOut)
+                && self.rules.held(&name).is_none();
             self.fates.insert(name, fate);
         }
         self.remarks.extend(remarks);
         Ok(())
     }
 
-    fn find_time(
-        &self,
-        open: &[&Surveyed],
-        is_first: bool,
-        remarks: &mut Vec<String>,
-    ) -> Result<Option<TimeSource>, Refusal> {
-        let is_data = |column: &&&Surveyed| !self.survey.bookkeeping.contains(&column.heading.name);
-        let candidates = open
-            .iter()
-            .filter(is_data)
-            .map(|column| Candidate { heading: &column.heading, evidence: &column.times });
-        let time = TimeSource::find(&candidates.collect_vec(), &self.rules)?;
-        match (&time, self.first_place) {
-            (Some(time), Some(place)) => return Err(time.blank_at(place).into()),
-            (Some(time), None) if !time.is_expected(&self.rules) => {
+    fn candidates(&self) -> Vec<Candidate<'_>> {
+        let columns = self
+            .survey
+            .columns
+            .values()
+            .filter(|column| !self.survey.bookkeeping.contains(&column.heading.name));
+        columns
+            .map(|column| Candidate { heading: &column.heading, evidence: &column.times })
+            .collect()
+    }
+
+    fn find_time(&self, remarks: &mut Vec<String>) -> Result<Option<TimeSource>, Refusal> {
+        let time = TimeSource::find(&self.candidates(), &self.rules)?;
+        match &time {
+            Some(time) if !time.is_expected(&self.rules) => {
                 remarks.push(time.describe(&self.rules))
             }
-            (None, _) if is_first && self.rules.settings.time_column.is_none() => {
+            None if self.rules.settings.time_column.is_none() => {
                 remarks.push(format!("{}; --time-column names one", self.describe_time()));
             }
             _ => {}
@@ -227,12 +229,45 @@ impl Converter {
         Ok(time)
     }
 
+    fn may_change_time(&self) -> bool {
+        self.rules.settings.time_column.is_none()
+            && !self.time.as_ref().is_some_and(|time| time.is_certain)
+    }
+
+    /// Refuses a chunk that shows the earlier ones to have been misread. A rehearsal then starts again.
+    fn check_decisions(&self, place: Place) -> Result<(), Invalid> {
+        if self.may_change_time() {
+            let chosen = choose(&self.candidates(), &self.rules)?;
+            let chosen = chosen.iter().map(|column| &column.heading.name);
+            if !chosen.clone().eq(self.time.iter().flat_map(|time| &time.columns)) {
+                return Err(invalid!(
+                    "the rows from {place} on have their time in {:?}, but those before them did not; give --time-column",
+                    chosen.format(",").to_string()
+                ));
+            }
+        }
+        let marks = self.fates.values().filter_map(|fate| match fate {
+            Fate::Text(reader) => Some(reader.mark),
+            _ => None,
+        });
+        let has = |mark| marks.clone().contains(&mark);
+        let [point, comma] = [DecimalMark::Point, DecimalMark::Comma];
+        if has(Mark::Presumed(point)) && has(Mark::Shown(comma))
+            || has(Mark::Presumed(comma)) && has(Mark::Shown(point))
+        {
+            return Err(invalid!(
+                "the rows from {place} on have another decimal mark than numbers like 1.234 before them were read with; give the mark with --decimal"
+            ));
+        }
+        Ok(())
+    }
+
     /// None while that cannot be said yet.
     fn fate_of(
         &self,
         column: &Surveyed,
         has_time: bool,
-        shared_mark: Option<DecimalMark>,
+        shown_marks: ShownMarks,
         remarks: &mut Vec<String>,
     ) -> Result<Option<Fate>, Refusal> {
         let Surveyed { heading, times, values, .. } = column;
@@ -263,7 +298,7 @@ impl Converter {
                 let findings = Findings {
                     values,
                     times,
-                    shared_mark,
+                    shown_marks,
                     is_tag,
                     is_exact: self.survey.is_own_output(),
                 };

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use arrow::{
     array::{Array, ArrayRef, AsArray},
-    datatypes::{DataType, TimestampNanosecondType},
+    datatypes::{DataType, Field, TimestampNanosecondType},
 };
 use indexmap::IndexMap;
 use runnel_model::{
@@ -39,9 +39,11 @@ pub(super) struct Surveyed {
     pub(super) values: Option<ValueEvidence>,
     has_typed_values: bool,
     /// Whether more than its values suggests that it holds times.
-    is_watched: bool,
+    pub(super) is_watched: bool,
     /// Whether it has a reading, so that there is nothing more to learn.
     pub(super) is_settled: bool,
+    /// Whether it is settled as data, but later values could show that it is the time.
+    pub(super) is_rival: bool,
 }
 
 impl Survey {
@@ -61,10 +63,13 @@ impl Survey {
                 .entry(name.clone())
                 .or_insert_with(|| Surveyed::new(heading, values, rules));
             match values {
-                _ if column.is_settled => {}
+                _ if column.is_settled && !column.is_rival => {}
+                Values::Text(texts) if column.is_settled => {
+                    column.observe_times(texts, &chunk.places, rules)
+                }
                 Values::Text(texts) => column.observe_texts(texts, &chunk.places, is_exact, rules),
-                Values::Typed(_, array) => {
-                    column.observe_typed(values, array, &chunk.places, rules)?
+                Values::Typed(field, array) => {
+                    column.observe_typed(field, array, &chunk.places, rules)?
                 }
             }
         }
@@ -90,6 +95,7 @@ impl Surveyed {
             is_watched: holds_times || time::is_worth_watching(heading, rules),
             has_typed_values: false,
             is_settled: false,
+            is_rival: false,
         }
     }
 
@@ -119,7 +125,7 @@ impl Surveyed {
 
     fn observe_typed(
         &mut self,
-        values: &Values,
+        field: &Field,
         array: &ArrayRef,
         places: &Places,
         rules: &Rules,
@@ -136,17 +142,19 @@ impl Surveyed {
                     .flatten();
                 let midnights = nanos.take_while(|nanos| nanos % NANOS_PER_DAY == 0).count();
                 let first = Example { place: places.of(0), text: String::new() };
-                self.times.observe_timestamps(count, midnights, first);
+                let is_local = matches!(array.data_type(), DataType::Timestamp(_, None));
+                self.times.observe_timestamps(count, midnights, is_local, first);
             }
-            Some(ColumnType::String | ColumnType::Date)
-                if !self.times.is_hopeless() || self.is_watched =>
-            {
-                self.observe_times(&*typed::as_texts(values)?, places, rules);
+            Some(ColumnType::Boolean | ColumnType::Blob) | None => {}
+            Some(_) => {
+                // Spelling values out is slow, and the first few show whether a column is worth it.
+                let start = array.slice(0, array.len().min(time::PATIENCE));
+                self.observe_times(
+                    &typed::spelt_out(field, if self.is_watched { array } else { &start })?,
+                    places,
+                    rules,
+                );
             }
-            Some(kind) if kind.is_number() && self.is_watched => {
-                self.observe_times(&*typed::as_texts(values)?, places, rules)
-            }
-            _ => {}
         }
         Ok(())
     }

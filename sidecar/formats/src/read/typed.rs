@@ -7,7 +7,8 @@ use arrow::{
     buffer::NullBuffer,
     compute::{cast, kernels::length::length},
     datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit},
-    json::writer::{EncoderOptions, make_encoder},
+    error::ArrowError,
+    json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder},
 };
 use indexmap::IndexMap;
 use runnel_model::{ColumnType, Invalid, invalid, ipc, limits, strict_cast};
@@ -38,14 +39,22 @@ impl Chunk {
             flat.extend(fields.filter(is_free).unwrap_or_else(|| vec![column]));
         }
         let mut chunk = Self::of_columns(flat, batch, rows_before, rules)?;
-        for (name, (_, values)) in &mut chunk.columns {
-            if let Values::Typed(field, array) = values {
-                *array =
-                    storable(field, array).map_err(|cause| invalid!("column {name:?}: {cause}"))?;
+        chunk.make_storable(|_| true)?;
+        Ok(Self { digest, ..chunk })
+    }
+
+    fn make_storable(&mut self, is_wanted: impl Fn(&DataType) -> bool) -> Result<(), Invalid> {
+        for (name, (_, values)) in &mut self.columns {
+            if let Values::Typed(field, array) = values
+                && is_wanted(array.data_type())
+            {
+                *array = storable(field, array).map_err(|cause| {
+                    invalid!("column {name:?}: {cause}; --drop leaves a column out")
+                })?;
                 *field = Arc::new((**field).clone().with_data_type(array.data_type().clone()));
             }
         }
-        Ok(Self { digest, ..chunk })
+        Ok(())
     }
 
     fn of_columns(
@@ -90,7 +99,9 @@ impl Retimer {
             // The write has nothing to do, or says which limit is passed.
             return Ok(batch.clone());
         }
-        let chunk = Chunk::of_columns(top_columns(batch)?, batch, self.rows, &self.rules)?;
+        let mut chunk = Chunk::of_columns(top_columns(batch)?, batch, self.rows, &self.rules)?;
+        // A time of day may be the clock of a date.
+        chunk.make_storable(|kind| matches!(kind, DataType::Time32(_) | DataType::Time64(_)))?;
         self.rows += batch.num_rows() as u64;
         self.converter.observe(&chunk)?;
         let retimed = self.converter.convert(&chunk, &drop)?;
@@ -175,7 +186,9 @@ fn storable(field: &FieldRef, array: &ArrayRef) -> Result<ArrayRef, Invalid> {
 }
 
 fn as_json(field: &FieldRef, array: &ArrayRef) -> Result<ArrayRef, Invalid> {
-    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let options = EncoderOptions::default()
+        .with_explicit_nulls(true)
+        .with_encoder_factory(Arc::new(NonFiniteAsText));
     let mut encoder = make_encoder(field, array, &options)?;
     let text = |row| {
         let mut bytes = Vec::new();
@@ -185,12 +198,44 @@ fn as_json(field: &FieldRef, array: &ArrayRef) -> Result<ArrayRef, Invalid> {
     Ok(Arc::new((0..array.len()).map(text).collect::<StringArray>()))
 }
 
+/// Arrow would write NaN and the infinities as null.
+#[derive(Debug)]
+struct NonFiniteAsText;
+
+impl EncoderFactory for NonFiniteAsText {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        if !array.data_type().is_floating() {
+            return Ok(None);
+        }
+        let texts = cast(array, &DataType::Utf8)?.as_string().clone();
+        Ok(Some(NullableEncoder::new(Box::new(Floats(texts)), array.nulls().cloned())))
+    }
+}
+
+struct Floats(StringArray);
+
+impl Encoder for Floats {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        let text = self.0.value(row);
+        let quote = if text.ends_with(|last: char| last.is_ascii_digit()) { "" } else { "\"" };
+        out.extend([quote, text, quote].concat().bytes());
+    }
+}
+
 /// A column's values as text, so that times in strings and numbers have one reader.
 pub(super) fn as_texts(values: &Values) -> Result<Cow<'_, Texts>, Invalid> {
-    let (field, array) = match values {
-        Values::Text(texts) => return Ok(Cow::Borrowed(texts)),
-        Values::Typed(field, array) => (field, array),
-    };
+    match values {
+        Values::Text(texts) => Ok(Cow::Borrowed(texts)),
+        Values::Typed(field, array) => spelt_out(field, array).map(Cow::Owned),
+    }
+}
+
+pub(super) fn spelt_out(field: &Field, array: &ArrayRef) -> Result<Texts, Invalid> {
     check_spelt_out_size(field, array)?;
     let strings = strict_cast(array, &DataType::Utf8)
         .map_err(|cause| invalid!("column {:?}: {cause}", field.name()))?;
@@ -199,7 +244,7 @@ pub(super) fn as_texts(values: &Values) -> Result<Cow<'_, Texts>, Invalid> {
         cell.map_or_else(Span::default, |cell| Span::appended(&mut text, cell, Quoting::Text))
     };
     let spans = strings.as_string::<i32>().iter().map(span).collect();
-    Ok(Cow::Owned(Texts { text: Arc::new(text), spans }))
+    Ok(Texts { text: Arc::new(text), spans })
 }
 
 /// A dictionary or a view can be far smaller than its values.

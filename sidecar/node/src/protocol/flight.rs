@@ -156,7 +156,15 @@ impl<D: Destination> Timing<D> {
                 )?))
             }
         };
-        let batch = retimer.retime(&write.batch).map_err(|cause| write.refused(cause.into()))?;
+        let batch = retimer.retime(&write.batch).map_err(|cause| {
+            let has_flag = cause.0.contains("--time-");
+            let hint = if has_flag {
+                "; Flight takes these settings from the Stream's spec.input"
+            } else {
+                ""
+            };
+            write.refused(error!(Invalid, "{cause}{hint}"))
+        })?;
         Ok(Write { batch, ..write })
     }
 }

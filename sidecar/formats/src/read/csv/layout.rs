@@ -1,9 +1,12 @@
 //! Finds the delimiter and the header in the first lines of a file.
 
+use std::iter;
+
 use itertools::Itertools;
 use runnel_model::{Invalid, invalid};
 
 use super::{
+    header::{self, MAX_UNIT_ROWS},
     line::{Line, Look},
     split::{Delimiter, Splitter},
 };
@@ -15,7 +18,6 @@ const DELIMITERS: &[u8] = b",;\t|";
 const SAMPLE_ROWS: usize = 50;
 const MAX_SAMPLED_LINES: usize = 2_000;
 const MAX_SAMPLED_CELLS: usize = 100_000;
-const MAX_UNIT_ROWS: usize = 8;
 
 pub(super) struct Layout {
     pub(super) delimiter: Delimiter,
@@ -26,6 +28,17 @@ pub(super) struct Layout {
     is_timed: bool,
     /// Whether another delimiter would make the header a title, if more lines came.
     may_be_title: bool,
+}
+
+/// How well a delimiter suits the input. The fields are compared in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Fit {
+    is_timed: bool,
+    /// How many it cuts into the header's number of cells.
+    lines: usize,
+    /// Text and numbers often have commas, so another that fits as many lines is the likelier.
+    is_not_comma: bool,
+    columns: usize,
 }
 
 impl Layout {
@@ -66,6 +79,10 @@ impl Layout {
         self.lines[self.header + 1..].iter().filter(|line| !line.is_comment && !line.is_rule())
     }
 
+    pub(super) fn has_full_sample(&self) -> bool {
+        self.lines.len() >= SAMPLE_ROWS
+    }
+
     /// Whether enough has been seen to start on the rows.
     pub(super) fn has_rows(&self) -> bool {
         let width = self.header().width();
@@ -104,19 +121,32 @@ impl Layout {
     }
 
     fn with(head: &[u8], delimiter: Delimiter, rules: &Rules) -> Option<Self> {
-        let lines = sample(head, delimiter, rules);
-        let timed = match rules.options.header_line {
-            Some(_) => names_a_time(&lines, 0, rules).then_some(0),
-            None => timed_header(&lines, rules).or_else(|| header_of_date_parts(&lines)),
+        let first_line = 1 + u64::from(stated_delimiter(head).is_some());
+        let (lines, header, is_timed) = match rules.options.header_line {
+            None => {
+                let lines = sample(head, first_line, delimiter, rules);
+                let timed = header::timed(&lines, rules);
+                let header = timed.or_else(|| header::untimed(&lines))?;
+                (lines, header, timed.is_some())
+            }
+            Some(number) => {
+                // The preamble is split apart, so that a stray quote in it cannot reach the header.
+                let mut starts =
+                    iter::once(0).chain(memchr::memchr_iter(b'\n', head).map(|end| end + 1));
+                let preamble =
+                    &head[..starts.nth(usize::try_from(number.checked_sub(1)?).ok()?)?];
+                let mut lines = sample(preamble, first_line, delimiter, rules);
+                let header = lines.len();
+                lines.extend(sample(head, number, delimiter, rules));
+                let is_timed =
+                    lines.get(header).map(|_| header::names_a_time(&lines, header, rules))?;
+                (lines, header, is_timed)
+            }
         };
-        let header = timed.or_else(|| match rules.options.header_line {
-            Some(_) => (!lines.is_empty()).then_some(0),
-            None => untimed_header(&lines),
-        })?;
-        Some(Self { delimiter, lines, header, is_timed: timed.is_some(), may_be_title: false })
+        Some(Self { delimiter, lines, header, is_timed, may_be_title: false })
     }
 
-    fn fit(&self) -> (bool, usize, bool, usize) {
+    fn fit(&self) -> Fit {
         let header = self.header();
         let fits =
             |line: &&Line| line.cells.len() >= header.width() && line.width() <= header.cells.len();
@@ -124,9 +154,12 @@ impl Layout {
             1 => 0,
             _ => 1 + self.beneath().filter(fits).take(SAMPLE_ROWS).count(),
         };
-        // Text and numbers often have commas, so another that fits every line as well is the likelier.
-        let is_likelier = lines > 1 && self.delimiter != Delimiter::Byte(b',');
-        (self.is_timed && lines > 0, lines, is_likelier, header.width())
+        Fit {
+            is_timed: self.is_timed && lines > 0,
+            lines,
+            is_not_comma: lines > 1 && self.delimiter != Delimiter::Byte(b','),
+            columns: header.width(),
+        }
     }
 
     /// Text in one column has spaces too, but few of its words are numbers.
@@ -148,10 +181,8 @@ fn stated_delimiter(head: &[u8]) -> Option<u8> {
     .filter(u8::is_ascii)
 }
 
-/// From the line that the user has named as the header, if any.
-fn sample(head: &[u8], delimiter: Delimiter, rules: &Rules) -> Vec<Line> {
-    let first_line =
-        rules.options.header_line.unwrap_or(1 + u64::from(stated_delimiter(head).is_some()));
+/// The lines from `first_line` on, until they have shown enough.
+fn sample(head: &[u8], first_line: u64, delimiter: Delimiter, rules: &Rules) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut splitter = Splitter::new(head, delimiter);
     for _ in 1..first_line {
@@ -186,97 +217,4 @@ fn sample(head: &[u8], delimiter: Delimiter, rules: &Rules) -> Vec<Line> {
         }
     }
     lines
-}
-
-/// The first line that names a time column and has times beneath that name.
-fn timed_header(lines: &[Line], rules: &Rules) -> Option<usize> {
-    let has_time = |line: &&Line| !line.is_comment && line.looks.iter().any(|look| look.is_time());
-    let row_width = most_common(lines.iter().filter(has_time).map(Line::width))?;
-    let is_header = |index: &usize| {
-        let line = &lines[*index];
-        let filled = line.filled_cells().count();
-        let is_wide_enough = line.cells.len() + 1 >= row_width && filled >= row_width.min(2);
-        // Names can be numbers, such as depths. With two cells, the line is likelier a key and a value.
-        let has_names =
-            !line.looks.iter().any(|look| look.is_time()) && (filled > 2 || !line.has_values());
-        is_wide_enough && has_names && names_a_time(lines, *index, rules)
-    };
-    // A commented header may be followed by the real one.
-    let found = (0..lines.len()).filter(is_header).min_by_key(|index| lines[*index].is_comment);
-    found.or_else(|| {
-        let is_one_short = |index: &usize| lines[*index].cells.len() == 1 && row_width == 2;
-        (0..1).filter(is_one_short).find(|index| names_a_time(lines, *index, rules))
-    })
-}
-
-/// The line that names a year, a month and a day, just above a row.
-fn header_of_date_parts(lines: &[Line]) -> Option<usize> {
-    let is_part = |cell: &&str| time::is_part_name(&cell.trim_start_matches('#').to_lowercase());
-    let names_parts =
-        |line: &Line| !line.has_values() && line.filled_cells().filter(is_part).count() >= 3;
-    lines
-        .iter()
-        .tuple_windows()
-        .position(|(line, next)| names_parts(line) && next.has_values() && !next.is_comment)
-}
-
-fn names_a_time(lines: &[Line], header: usize, rules: &Rules) -> bool {
-    let Some((names, rest)) = lines.get(header..).and_then(<[_]>::split_first) else {
-        return false;
-    };
-    let beneath = rest.iter().filter(|line| !line.is_comment).take(MAX_UNIT_ROWS + 1);
-    let has_time_at = |index: usize, line: &Line| {
-        line.look(index).is_time()
-            || line.cells.len() == names.cells.len() + 1 && line.look(index + 1).is_time()
-    };
-    let has_times_beneath =
-        |(index, _): &(usize, &String)| beneath.clone().any(|line| has_time_at(*index, line));
-    let mut above_times = names.cells.iter().enumerate().filter(has_times_beneath);
-    above_times.any(|(_, cell)| time::is_time_name(cell.trim_start_matches(['#', '/', ' ']), rules))
-}
-
-/// The first line that is as wide as the table. If that holds values, the nearest line of names above it.
-fn untimed_header(lines: &[Line]) -> Option<usize> {
-    let is_content = |line: &Line| !line.is_comment && !line.is_rule();
-    let content = || lines.iter().enumerate().filter(|(_, line)| is_content(line));
-    // `,temp` is a header with an unnamed index, and `Title,,,` is not.
-    let is_wide = |line: &Line| line.width() > 1;
-    let wide = || content().filter(|(_, line)| is_wide(line));
-    let first = content().next().map(|(index, _)| index)?;
-    let names_time = |line: &Line| line.cells.iter().any(|cell| time::is_plain_time_name(cell));
-    let has_table =
-        is_wide(&lines[first]) || wide().count() > 1 || wide().any(|(_, line)| names_time(line));
-    let widest = match most_common(wide().map(|(_, line)| line.width())).filter(|_| has_table) {
-        Some(width) => wide().find(|(_, line)| line.width() >= width)?.0,
-        None => first,
-    };
-    let is_names = |line: &Line| !line.has_values() && !line.is_rule();
-    let row = &lines[widest];
-    let could_name_it = |line: &Line| match line.is_comment {
-        true => (row.cells.len()..=row.cells.len() + 1).contains(&line.cells.len()),
-        false => is_wide(line) || line.cells.len() + 1 >= row.cells.len(),
-    };
-    let above = lines[..widest].iter().rposition(|line| is_names(line) && could_name_it(line));
-    // Where all is text, the line just above may be the header: `#id,name`, or names that are too few.
-    let is_header_of_text = |index: &usize| {
-        let line = &lines[*index];
-        let is_remark = line.is_comment && line.cell(0).contains(' ');
-        index + 1 == widest
-            && is_wide(line)
-            && !is_remark
-            && !lines[widest..].iter().any(Line::has_values)
-    };
-    match is_names(row) {
-        true => above.filter(is_header_of_text).or(Some(widest)),
-        false => above.or(Some(widest)),
-    }
-}
-
-/// Of equals, the largest.
-fn most_common(widths: impl Iterator<Item = usize>) -> Option<usize> {
-    widths
-        .counts()
-        .into_iter()
-        .max_by_key(|(width, count)| (*count, *width))
-        .map(|(width, _)| width)
 }

@@ -31,6 +31,10 @@ impl Look {
         matches!(self, Self::Time | Self::LargeNumber)
     }
 
+    pub(super) fn is_number(self) -> bool {
+        matches!(self, Self::Number | Self::LargeNumber)
+    }
+
     pub(super) fn is_value(self) -> bool {
         !matches!(self, Self::Blank | Self::Word)
     }
@@ -67,6 +71,15 @@ impl Line {
     /// Without the empty cells at its end.
     pub(super) fn width(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    pub(super) fn has_time(&self) -> bool {
+        self.looks.iter().any(|look| look.is_time())
+    }
+
+    /// Like `# a remark`, and unlike `#id`.
+    pub(super) fn is_prose_comment(&self) -> bool {
+        self.is_comment && self.cell(0).contains(' ')
     }
 
     pub(super) fn has_values(&self) -> bool {

@@ -1,16 +1,19 @@
 //! CSV and its relatives.
 
+mod header;
 mod layout;
 mod line;
 mod names;
+mod role;
 mod split;
 mod table;
 
 use layout::Layout;
 use line::Line;
+use role::Role;
 use runnel_model::{Invalid, invalid};
 use split::{Delimiter, Split, Splitter};
-use table::{Role, Table};
+use table::Table;
 
 use super::{Emit, Record, Remark, Rules, excerpt, source::Source};
 
@@ -28,10 +31,11 @@ pub(super) fn parse(
         return without_header(source, delimiter, rules);
     };
     let header_line = layout.header().number;
+    let has_seen_enough = source.is_complete() || layout.has_full_sample();
     let mut splitter = Splitter::new(source, layout.delimiter);
     check_preamble(&layout, &mut splitter, rules)?;
     layout.check(rules)?;
-    let mut table = Table::new(&layout, rules)?;
+    let mut table = Table::new(&layout, has_seen_enough, rules)?;
     match (layout.above().is_empty() && rules.options.header_line.is_none(), header_line) {
         (true, _) | (_, 1) => {}
         (_, 2) => remark("line 1 is above the header, and is left out".into()),
@@ -43,19 +47,18 @@ pub(super) fn parse(
     let mut skipped = 0;
     while let Some(split) = splitter.next_record()? {
         let Split { line, text, spans } = split;
-        match table.role(split, rules)? {
+        let reason = match table.role(split, rules)? {
             Role::Row => {
-                table.has_rows = true;
                 emit(Record { line, headings: &table.headings, text, spans })?;
+                continue;
             }
-            Role::Blank => {}
-            Role::NewHeader => table = table.under(&Line::new(split, rules))?,
-            Role::Skipped(reason) => {
-                skipped += 1;
-                if skipped <= MAX_SKIP_REMARKS {
-                    remark(format!("line {line} {reason}, and is left out: {:?}", excerpt(text)));
-                }
-            }
+            Role::Blank | Role::NewHeader => continue,
+            Role::RepeatedHeader => "repeats the header",
+            Role::Skipped(reason) => reason,
+        };
+        skipped += 1;
+        if skipped <= MAX_SKIP_REMARKS {
+            remark(format!("line {line} {reason}, and is left out: {:?}", excerpt(text)));
         }
     }
     if skipped > MAX_SKIP_REMARKS {

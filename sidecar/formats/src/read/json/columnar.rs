@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use runnel_model::limits;
 use serde_json::value::RawValue;
 
 use super::object::{Object, first_element, unquoted};
@@ -19,89 +20,102 @@ const INDEX_NAME: &str = "timestamp";
 pub(super) struct Columnar<'a> {
     /// Each value is JSON text. All columns have the same length, which is not 0.
     columns: Vec<(Cow<'a, str>, Vec<Cow<'a, str>>)>,
-    /// The object's other members, which go into each row.
-    others: Vec<(Cow<'a, str>, &'a str)>,
+    /// The object's other members.
+    pub(super) others: Object<'a>,
 }
+
+type IsTime<'a> = &'a dyn Fn(&str) -> bool;
 
 impl<'a> Columnar<'a> {
     /// `is_time` tells whether a key or a value is clearly a time.
-    pub(super) fn of(object: &Object<'a>, is_time: &dyn Fn(&str) -> bool) -> Option<Self> {
-        let table = Self::of_rows(object, is_time)
-            .or_else(|| Self::of_lists(object, is_time))
-            .or_else(|| Self::of_maps(object, is_time))?;
+    pub(super) fn of(object: &Object<'a>, is_time: IsTime<'_>) -> Option<Self> {
+        let table = [Self::of_rows, Self::of_lists, Self::of_maps]
+            .iter()
+            .find_map(|read| read(object, is_time))?;
         let rows = table.columns.first()?.1.len();
-        (rows > 0 && table.columns.iter().all(|(_, values)| values.len() == rows)).then_some(table)
+        let is_whole = |(name, values): &(Cow<'_, str>, Vec<_>)| {
+            name.len() <= limits::NAME_BYTES && values.len() == rows
+        };
+        (rows > 0 && table.columns.iter().all(is_whole)).then_some(table)
     }
 
     pub(super) fn rows(&self) -> impl Iterator<Item = Object<'_>> {
         (0..self.columns[0].1.len()).map(|row| {
-            let cells = self.columns.iter().map(|(name, values)| (&**name, &*values[row]));
-            let others = self.others.iter().map(|(name, value)| (&**name, *value));
-            Object {
-                members: cells.chain(others).map(|(name, value)| (name.into(), value)).collect(),
-            }
+            let cells =
+                self.columns.iter().map(|(name, values)| (Cow::from(&**name), &*values[row]));
+            Object { members: cells.collect() }
         })
     }
 
-    fn of_rows(object: &Object<'a>, is_time: &dyn Fn(&str) -> bool) -> Option<Self> {
+    fn of_rows(object: &Object<'a>, is_time: IsTime<'_>) -> Option<Self> {
         let member = |name: &str| {
             object.members.iter().find(|(key, _)| key == name).map(|(_, value)| *value)
         };
-        let names = elements(member("columns")?)?;
+        let names = elements(member("columns")?).filter(|names| names.len() <= limits::COLUMNS)?;
         let rows_key = ["data", "values", "rows"].into_iter().find(|key| member(key).is_some())?;
-        (names.len() <= runnel_model::limits::COLUMNS).then_some(())?;
-        let column =
-            |name: &&'a str| Some((name.starts_with('"').then(|| unquoted(name))??, Vec::new()));
-        let mut columns: Vec<_> = names.iter().map(column).collect::<Option<_>>()?;
+        let mut columns = Vec::new();
+        for name in names {
+            columns.push((
+                Some(name).filter(|name| name.starts_with('"')).and_then(unquoted)?,
+                Vec::new(),
+            ));
+        }
         for row in elements(member(rows_key)?)? {
             let row = elements(row).filter(|row| row.len() == columns.len())?;
             columns.iter_mut().zip(row).for_each(|((_, values), value)| values.push(value.into()));
         }
         if let Some(index) = member("index").and_then(elements) {
-            let name = if index.first().is_some_and(|first| is_time(first.trim_matches('"'))) {
-                INDEX_NAME
-            } else {
-                "index"
-            };
-            columns.push((name.into(), index.into_iter().map(Cow::from).collect()));
+            let has_times = index.first().is_some_and(|first| is_time(first.trim_matches('"')));
+            columns.push((
+                if has_times { INDEX_NAME } else { "index" }.into(),
+                index.into_iter().map(Cow::from).collect(),
+            ));
         }
-        let is_other = |(key, value): &&(Cow<'_, str>, &str)| {
+        let mut members = object.members.clone();
+        members.retain(|(key, value)| {
             !(value.starts_with('[') && ["columns", "index", rows_key].contains(&&**key))
-        };
-        Some(Self { columns, others: object.members.iter().filter(is_other).cloned().collect() })
+        });
+        Some(Self { columns, others: Object { members } })
     }
 
-    fn of_lists(object: &Object<'a>, is_time: &dyn Fn(&str) -> bool) -> Option<Self> {
-        let (lists, others): (Vec<_>, _) =
+    fn of_lists(object: &Object<'a>, is_time: IsTime<'_>) -> Option<Self> {
+        let (lists, members): (Vec<_>, _) =
             object.members.iter().cloned().partition(|(_, value)| value.starts_with('['));
         let has_times = |(_, list): &(_, &str)| {
             first_element(list).is_some_and(|first| is_time(first.trim_matches('"')))
         };
-        (lists.len() > 1 && lists.iter().any(has_times)).then_some(())?;
+        if lists.len() < 2 || !lists.iter().any(has_times) {
+            return None;
+        }
         let column =
             |(name, list)| Some((name, elements(list)?.into_iter().map(Cow::from).collect()));
-        Some(Self { columns: lists.into_iter().map(column).collect::<Option<_>>()?, others })
+        Some(Self {
+            columns: lists.into_iter().map(column).collect::<Option<_>>()?,
+            others: Object { members },
+        })
     }
 
-    fn of_maps(object: &Object<'a>, is_time: &dyn Fn(&str) -> bool) -> Option<Self> {
-        object.members.iter().all(|(_, value)| value.starts_with('{')).then_some(())?;
+    fn of_maps(object: &Object<'a>, is_time: IsTime<'_>) -> Option<Self> {
+        if !object.members.iter().all(|(_, value)| value.starts_with('{')) {
+            return None;
+        }
         let mut columns = Vec::new();
-        let mut first_keys: Option<Vec<_>> = None;
+        let mut index: Option<Vec<_>> = None;
         for (name, map) in &object.members {
             let (keys, values): (Vec<_>, Vec<_>) =
                 Object::of_any_size(map)?.members.into_iter().unzip();
-            let is_index = |first: &Cow<'_, str>| first == "0" || is_time(first);
-            (keys.first().is_some_and(is_index)
-                && *first_keys.get_or_insert_with(|| keys.clone()) == keys)
-                .then_some(())?;
+            let is_index = keys.first().is_some_and(|first| first == "0" || is_time(first));
+            if !is_index || *index.get_or_insert_with(|| keys.clone()) != keys {
+                return None;
+            }
             columns.push((name.clone(), values.into_iter().map(Cow::from).collect()));
         }
         // Keys that only number the rows are no column.
-        if let Some(keys) = first_keys.filter(|keys| keys[0] != "0") {
+        if let Some(keys) = index.filter(|keys| keys[0] != "0") {
             let times = keys.into_iter().map(|key| serde_json::Value::from(key).to_string().into());
             columns.push((INDEX_NAME.into(), times.collect()));
         }
-        Some(Self { columns, others: Vec::new() })
+        Some(Self { columns, others: Object { members: Vec::new() } })
     }
 }
 

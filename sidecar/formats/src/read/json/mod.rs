@@ -4,25 +4,23 @@ mod columnar;
 mod flatten;
 mod frame;
 mod object;
+mod scope;
 mod spool;
 mod wrapper;
 
-use std::{
-    collections::HashSet,
-    io::{BufRead, Read},
-    sync::Arc,
-};
+use std::io::{BufRead, Read};
 
+use columnar::Columnar;
 pub(super) use flatten::Unflattened;
 use flatten::{Flattener, Row};
 use frame::{Framer, Position};
 use object::Object;
-use runnel_model::{Invalid, Name, invalid, limits};
+use runnel_model::{Invalid, invalid, limits};
+use scope::Scope;
 use spool::Spooled;
 
 use super::{
     Emit, Pass, Record, Remark, Rules,
-    chunk::{Heading, Origin, Quoting},
     source::{RECORD_BYTES, Source},
 };
 
@@ -37,7 +35,7 @@ pub(super) fn parse(
     let flattener = Flattener::new(rules, unflattened);
     let mut reader = Reader { rules, flattener, remark, has_remarked: false, emit };
     let mut framer = Framer { input: source, position: Position::START };
-    let mut scope = Scope { records_path: rules.settings.records.as_deref(), ..Scope::default() };
+    let mut scope = Scope::outermost(rules.settings.records.as_deref());
     if framer.peek()? == Some(b'[') {
         reader.array(&mut framer, &mut scope, 0)?;
         if let Some(byte) = framer.peek()? {
@@ -49,45 +47,6 @@ pub(super) fn parse(
         reader.next_object(&mut framer, &mut text, &mut scope)?;
     }
     Ok(if reader.flattener.unflattened.has_changed_late { Pass::Revised } else { Pass::Final })
-}
-
-/// What the objects at one level have in common.
-#[derive(Default)]
-struct Scope<'a> {
-    /// Where the user has said their records are. Empty if they are the records.
-    records_path: Option<&'a str>,
-    depth: usize,
-    /// The values of the wrappers around them.
-    outer: Row,
-    /// The last record's own headings, and those with the wrappers' after them.
-    last_headings: Option<[Arc<[Heading]>; 2]>,
-}
-
-impl Scope<'_> {
-    /// Appends the wrappers' values to `row`, and gives the headings for all of it.
-    fn complete(&mut self, row: &mut Row) -> Result<Arc<[Heading]>, Invalid> {
-        if self.outer.spans.is_empty() {
-            return Ok(row.headings.clone());
-        }
-        row.spans.extend(self.outer.spans.iter().map(|span| span.shifted(row.text.len())));
-        row.text.push_str(&self.outer.text);
-        if let Some([own, all]) = &self.last_headings
-            && Arc::ptr_eq(own, &row.headings)
-        {
-            return Ok(all.clone());
-        }
-        let mut all = row.headings.to_vec();
-        let mut taken: HashSet<Name> = all.iter().map(|heading| heading.name.clone()).collect();
-        for heading in self.outer.headings.iter() {
-            let mut heading = Heading { origin: Origin::Wrapper, ..heading.clone() };
-            while !taken.insert(heading.name.clone()) {
-                heading.name = format!("outer_{}", heading.name).parse()?;
-                heading.path = format!("outer_{}", heading.path).parse()?;
-            }
-            all.push(heading);
-        }
-        Ok(self.last_headings.insert([row.headings.clone(), all.into()])[1].clone())
-    }
 }
 
 struct Reader<'a> {
@@ -149,7 +108,7 @@ impl Reader<'_> {
         if scope.records_path.is_none_or(|_| self.rules.options.settings.records.is_none())
             && let Some(table) = wrapper::columnar(object, self.rules)
         {
-            return table.rows().try_for_each(|row| self.record(&row, start.line, scope));
+            return self.table(&table, start.line, scope);
         }
         let Some((records, mut inner)) = self.records_in(object, start, scope)? else {
             return self.record(object, start.line, scope);
@@ -161,7 +120,18 @@ impl Reader<'_> {
         let table = wrapper::columnar(&columns, self.rules);
         let table = table
             .ok_or_else(|| invalid!("line {}: the records are not in an array", position.line))?;
-        table.rows().try_for_each(|row| self.record(&row, position.line, &mut inner))
+        self.table(&table, position.line, &mut inner)
+    }
+
+    fn table(
+        &mut self,
+        table: &Columnar<'_>,
+        line: u64,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Invalid> {
+        self.flattener.flatten(&table.others, None, line)?;
+        let mut inner = scope.inner(self.flattener.row.clone(), None, self.rules)?;
+        table.rows().try_for_each(|row| self.record(&row, line, &mut inner))
     }
 
     fn record(
@@ -227,16 +197,7 @@ impl Reader<'_> {
             },
         };
         self.flattener.flatten(object, Some(array), line)?;
-        let mut outer = self.flattener.row.clone();
-        let headings = scope.complete(&mut outer)?;
-        let values = headings.iter().cloned().zip(outer.spans);
-        let (headings, spans): (Vec<_>, _) =
-            values.filter(|(_, span)| span.quoting != Quoting::Null).unzip();
-        let outer = Row { headings: headings.into(), text: outer.text, spans };
-        Ok(Some((
-            array,
-            Scope { records_path, depth: scope.depth + 1, outer, last_headings: None },
-        )))
+        Ok(Some((array, scope.inner(self.flattener.row.clone(), records_path, self.rules)?)))
     }
 }
 

@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 use runnel_model::{Invalid, invalid, limits};
 use serde::{
     Deserialize,
-    de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor},
+    de::{self, Deserializer, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{error::Category, value::RawValue};
 
@@ -83,26 +83,31 @@ pub(super) fn unquoted(string: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-/// The first element of an array, without a list of all the others.
 pub(super) fn first_element(array: &str) -> Option<&str> {
-    struct First;
+    first_elements(array, 1).pop()
+}
+
+/// Up to `count` elements of an array, without a list of all the others.
+pub(super) fn first_elements(array: &str, count: usize) -> Vec<&str> {
+    struct First(usize);
 
     impl<'de> Visitor<'de> for First {
-        type Value = Option<&'de RawValue>;
+        type Value = Vec<&'de str>;
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
             f.write_str("an array")
         }
 
         fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Self::Value, A::Error> {
-            let first = array.next_element()?;
-            while array.next_element::<IgnoredAny>()?.is_some() {}
+            let mut first = Vec::new();
+            while let Some(element) = array.next_element::<&RawValue>()? {
+                first.extend((first.len() < self.0).then(|| element.get()));
+            }
             Ok(first)
         }
     }
 
-    let first = serde_json::Deserializer::from_str(array).deserialize_seq(First);
-    first.ok().flatten().map(RawValue::get)
+    serde_json::Deserializer::from_str(array).deserialize_seq(First(count)).unwrap_or_default()
 }
 
 #[derive(Deserialize)]

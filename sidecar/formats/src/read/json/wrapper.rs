@@ -7,7 +7,7 @@ use runnel_model::{Invalid, TimeColumn, invalid, limits, time::Unit};
 
 use super::{
     columnar::Columnar,
-    object::{Object, first_element, unquoted},
+    object::{Object, first_element, first_elements, unquoted},
 };
 use crate::read::{Rules, excerpt, time};
 
@@ -105,7 +105,7 @@ impl<'a> Search<'a, '_> {
                 continue;
             }
             match first_element(value) {
-                Some(first) if is_timed(first, self.rules, depth) => {
+                Some(_) if has_timed_records(value, self.rules, depth) => {
                     self.found.push(Found { path, records: value });
                 }
                 Some(first) if !takes_arrival && starts_with_time(first, self.rules) => {
@@ -154,37 +154,48 @@ fn has_own_time(object: &Object<'_>, rules: &Rules) -> bool {
 }
 
 fn is_time_member(key: &str, value: &str, rules: &Rules) -> bool {
-    let is_time = |text: &str| time::is_calendar_time(text, rules) || time::is_large_number(text);
+    let is_time = |text: &str| time::is_dated(text, rules) || time::is_large_number(text);
     scalar(value).is_some_and(|text| is_time(&text)) && time::is_time_name(key, rules)
 }
 
-/// Whether the value is an object with a time, or one that wraps such objects in turn.
-fn is_timed(value: &str, rules: &Rules, depth: usize) -> bool {
+/// The first record may be from before its device had the time.
+fn has_timed_records(array: &str, rules: &Rules, depth: usize) -> bool {
+    const SAMPLED_RECORDS: usize = 16;
+    let is_timed = |record: Object<'_>| {
+        let wraps = |(_, value): &(_, &str)| {
+            value.starts_with('[') && has_timed_records(value, rules, depth + 1)
+        };
+        holds_time(&record, rules, depth)
+            || record.members.iter().any(wraps)
+            || columnar(&record, rules).is_some()
+    };
     depth < limits::FLATTENED_DEPTH
-        && Object::nested(value).is_some_and(|object| {
-            let wraps = |(_, value): &(_, &str)| {
-                value.starts_with('[')
-                    && first_element(value).is_some_and(|first| is_timed(first, rules, depth + 1))
-            };
-            holds_time(&object, rules, depth)
-                || object.members.iter().any(wraps)
-                || columnar(&object, rules).is_some()
-        })
+        && first_elements(array, SAMPLED_RECORDS)
+            .into_iter()
+            .filter_map(Object::nested)
+            .any(is_timed)
 }
 
 /// Under any name. If that does not say so, the refusal that follows can name the column.
 fn holds_time(object: &Object<'_>, rules: &Rules, depth: usize) -> bool {
     object.members.iter().any(|(key, value)| match scalar(value) {
         Some(text) => {
-            time::is_calendar_time(&text, rules)
-                || time::is_plain_time_name(key) && key.len() > 1
+            time::is_dated(&text, rules)
                 || is_time_member(key, value, rules)
+                || is_named_time(key, rules)
         }
         None => {
             depth < limits::FLATTENED_DEPTH
                 && Object::nested(value).is_some_and(|nested| holds_time(&nested, rules, depth + 1))
         }
     })
+}
+
+/// Whether the user has said that this key is the time, or that small numbers can be.
+fn is_named_time(key: &str, rules: &Rules) -> bool {
+    let has_said_so =
+        !rules.named_time_columns().is_empty() || rules.settings.time_format.is_some();
+    has_said_so && time::is_time_name(key, rules)
 }
 
 fn is_keyed_by_time(object: &Object<'_>, rules: &Rules) -> bool {

@@ -39,6 +39,7 @@ fn nested_objects_become_columns_and_lists_stay_text() {
         "10:00 msg_at_x=1 msg_bins='[1, 2]'",
     );
     gives(r#"{"ts":1714557600,"gateway":{"time":"2024-01-01"}}"#, "10:00 gateway_time=2024-01-01");
+    refuses(r#"{"temp":1,"firmware":{"date":"2021-03-04"}}"#, &["\"firmware.date\" holds times"]);
     with("").holding(&["msg string"]).gives(r#"{"msg":{"a":1}}"#, r#"msg='{"a":1}'"#);
 }
 
@@ -85,6 +86,11 @@ fn an_object_with_a_time_or_with_no_timed_records_is_a_record() {
         &format!(r#"{{"received_at":"2024-05-01","rx":{RECORDS}}}"#),
         &format!("00:00 rx='{RECORDS}'"),
     );
+    gives(
+        r#"{"plan":[{"at":"07:00"}],"laps":[{"time":31}]}"#,
+        r#"plan='[{"at":"07:00"}]' laps='[{"time":31}]'"#,
+    );
+    refuses(r#"{"data":[{"n":1},{"ts":1714557600}]}"#, &["the time is blank"]);
     gives(r#"{"id":1,"parts":[{"n":1}]}"#, r#"id=1 parts='[{"n":1}]'"#);
     with("")
         .holding(&["rx string"])
@@ -145,6 +151,15 @@ fn a_wrapper_may_be_larger_than_a_row() {
         &format!("{{\"text\":\"{}\"}}", "x".repeat(9 << 20)),
         &["line 1", "over the limit of 4 MiB"],
     );
+}
+
+#[test]
+fn a_wrappers_value_that_is_dropped_is_not_copied_into_each_row() {
+    let records = ["{\"ts\":1714557600}"; 1_000].join(",");
+    let body = format!("{{\"legend\":\"{}\",\"data\":[{records}]}}", "x".repeat(60_000));
+    let read = |flags| whole(|| body.as_bytes(), None, &with(flags).rules(), 1 << 20).unwrap();
+    assert!(read("").is_none());
+    assert_eq!(read("drop=legend").unwrap().batch.num_rows(), 1_000);
 }
 
 #[test]

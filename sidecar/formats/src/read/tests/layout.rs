@@ -78,6 +78,7 @@ fn a_line_that_could_be_data_is_never_left_out() {
         ("2024-05-01 10:20,c\n", "line 4 has 2 cells"),
         ("2024-05-0\n", "line 4 has 1 cells"),
         ("2024-05-01 10:20,c,4,5\n", "line 4 has 4 cells"),
+        ("2024-05-01 10:20;door;4\n", "line 4 has 1 cells"),
         ("noon,c,4\n", "line 4, column \"time\""),
         (",c,\n", "line 4, column \"time\": the time is blank"),
         ("#N/A,c,4\n", "line 4, column \"time\": the time is blank"),
@@ -94,6 +95,12 @@ fn a_line_that_could_be_data_is_never_left_out() {
     refuses("site,temp\na,4\nb\n", &["line 3 has 1 cells"]);
     gives("id,temp\n#1,4\n#2,5\n", "id='#1' temp=4 | id='#2' temp=5");
     gives("site,temp\na,4\nTotal,4\n", "site='a' temp=4 | site='Total' temp=4");
+    refuses("name,time,n\nMax,2024-05-01,1\nMax,,2\n", &["line 3", "blank"]);
+    refuses("time,state,n\nunsynced,on,unavailable\n2024-05-01,on,1\n", &["line 2"]);
+    gives(
+        "color,v\nred,1\n#0f0,x\nblue,y\n",
+        "color='red' v='1' | color='#0f0' v='x' | color='blue' v='y'",
+    );
     gives("#id,name\nx,y\n", "id='x' name='y'");
 }
 
@@ -101,6 +108,8 @@ fn a_line_that_could_be_data_is_never_left_out() {
 fn columns_without_names_get_their_number() {
     gives(",time,temp\n0,2024-05-01 10:00,4.5\n", "10:00 column_1=0 temp=4.5");
     gives("time,,temp,,\n2024-05-01 10:00,a,4.5,b,\n", "10:00 column_2='a' temp=4.5 column_4='b'");
+    let late = with("").read(format!("time,n,\n{}2024-05-01,2,x\n", "2024-05-01,1,\n".repeat(100)));
+    assert!(late.unwrap().ends_with("00:00 n=2 column_3='x'"));
     gives(",name\nr1,x\nr2,y\n", "column_1='r1' name='x' | column_1='r2' name='y'");
 }
 
@@ -132,6 +141,11 @@ fn a_total_under_numbers_is_left_out_with_no_time_too() {
 
 #[test]
 fn a_later_header_starts_a_new_table() {
+    gives(&"time,temp\n,Deg C\n2024-05-01,4\n".repeat(2), "00:00 temp=4 | 00:00 temp=4");
+    refuses(
+        "Time (UTC+2),n\n2024-05-01 12:00,1\nTime (UTC+1),n\n2024-05-01 12:00,2\n",
+        &["--time-column"],
+    );
     gives(
         "time,a\n2024-05-01 10:00,1\n\nb,time,a\n2,2024-05-01 10:10,3\n",
         "10:00 a=1 | 10:10 a=3 b=2",

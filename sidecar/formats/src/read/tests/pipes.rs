@@ -74,7 +74,9 @@ fn a_late_row_that_contradicts_the_reading_is_refused() {
         ("time,n\n24/05/21,1\n", "24/05/22,2\n", "the year first"),
         ("time,n\n05/05/24,1\n", "05/06/24,2\n", "the day or the month first"),
         ("a;n\n4,5;1\n", "4.5;2\n", "--decimal"),
-        ("{\"n\":1}\n", "{\"n\":2,\"ts\":1714557600}\n", "the time is blank"),
+        ("{\"n\":1}\n", "{\"n\":2,\"ts\":1714557600}\n", "have their time in \"ts\""),
+        ("a;b\n1.234;4\n", "1.234;4,5\n", "another decimal mark"),
+        ("Logger,B2\nSite,North\n", "time,temp\n", "give --header-line 3"),
     ] {
         let (ready, end) = trickle(&with(""), &[first, late]);
         assert!(ready.len() == 1 && end.contains(cause), "{ready:?} {end}");

@@ -38,6 +38,7 @@ fn a_usual_name_wins_and_a_plain_one_beats_others() {
 #[test]
 fn a_real_time_beats_a_small_integer() {
     gives("time,datetime\n7,2024-05-01 10:00\n", "10:00 time_=7");
+    gives("time,ts\n123456789,1714557600\n", "10:00 time_=123456789");
     gives("time,temp\n7000,4.5\n", "1970-01-01T00:00:07Z temp=4.5");
     refuses("time,seen\n7,2024-05-01 10:00\n", &["\"seen\" holds times"]);
 }
@@ -49,6 +50,10 @@ fn doubt_about_the_column_is_refused_with_its_name() {
     refuses("when,temp\n2024-05-01T10:00/2024-05-01T11:00,4.5\n", &["\"when\" holds times"]);
     refuses("jour,temp\n20240501,4.5\n20240502,5\n", &["\"jour\" holds times"]);
     refuses("year,doy,temp\n2024,122,4.5\n", &["--time-format \"%Y %j %H%M\""]);
+    refuses("start,n\n1714557600,1\n", &["\"start\" holds times"]);
+    gives("bytes,clock\n1714557600,2400000000\n", "bytes=1714557600 clock=2400000000");
+    with("time-column=date time gmt-05:00")
+        .gives("\"Date Time, GMT-05:00\",n\n2024-05-01 05:00,1\n", "10:00 n=1");
     gives("update_version\n1124103171\n", "update_version=1124103171");
     refuses(
         "ts,datetime\n1714557600,2024-05-01 10:00\n",
@@ -87,6 +92,7 @@ fn a_date_and_a_clock_are_joined() {
         "# YYYYMMDD,HH,temp\n20240501,10,4.5\n",
         "Source,Site,Lat,Lon,Height\nmodel,x,1,2,3\nYear,Month,Day,Hour,temp\n2024,5,1,10,4.5\n",
         "Date (dd/mm/yyyy),Time,temp\n01/05/2024,10:00,4.5\n",
+        "year,month,day,hours,min,sec,temp\n2024.0,May,1,10,0,0.0,4.5\n",
         "date,hour,temp\n2024-05-01,10,4.5\n",
         "year,month,day,hour,minute,temp\n2024,5,1,10,0,4.5\n",
     ] {
@@ -99,6 +105,14 @@ fn a_date_and_a_clock_are_joined() {
     refuses("date,start\n2024-05-01,00:00\n2024-05-01,01:00\n", &["--time-column \"date,start\""]);
     with("time-column=year,doy,hhmm; time-format=%Y %j %H%M")
         .gives("year,doy,hhmm\n2024,122,5\n", "00:05");
+    gives("Date,Time,AM/PM\n2024-05-01,10:15,PM\n", "22:15");
+    gives("date,hour,minute,second\n2024-05-01,10,5,7.5\n", "10:05:07.5Z");
+    gives("date,hour,min,max\n2024-05-01,10,4,9\n", "10:00 min=4 max=9");
+    gives("year,month,rain\n2024,5,61.5\n", "00:00 rain=61.5");
+    refuses("year,month,day,time\n2024,5,1,1015\n", &["--time-column \"year,month,day,time\""]);
+    with("time-column=year,month,day,time").gives("year,month,day,time\n2024,5,1,915\n", "09:15");
+    refuses("year,month,day\n24,5,21\n", &["--time-format, like \"%y %m %d\""]);
+    with("time-format=%y %m %d").gives("year,month,day\n24,5,1\n", "00:00");
     let digits = "date,time\n2024-05-01,930\n2024-05-01,5\n";
     refuses(digits, &["--time-column \"date,time\""]);
     with("time-column=date,time").gives(digits, "09:30 | 00:05");
@@ -128,6 +142,9 @@ fn numbers_have_the_unit_that_puts_them_in_this_century() {
     gives(&times(&["1799010100"]), "2027-01-03T21:01:40Z");
     gives(&times(&["631152000000"]), "1990-01-01T00:00");
     refuses(&times(&["631152000"]), &["would be in 1970", "--time-format"]);
+    gives(&times(&["2024-05-01", "20240501", "1714557600"]), "00:00 | 00:00 | 10:00");
+    refuses(&times(&["2024-05-01", "2024-05-02", "2024"]), &["line 4", "is not a time"]);
+    refuses(&times(&["202405011000", "202405019999"]), &["line 3", "is not a date"]);
     refuses(&times(&["0.5"]), &["--time-format"]);
     refuses(&times(&["1714557600", "1714557600000"]), &["line 3", "line 2", "--time-format"]);
     refuses(&times(&["99999999999999999"]), &["outside the years"]);
@@ -143,7 +160,7 @@ fn the_order_of_day_and_month_is_settled_by_any_row() {
     gives(&times(&["05/05/2024"]), "2024-05-05T00:00");
     refuses(
         &times(&["01/05/2024 10:00"]),
-        &["line 2", "day or the month", "--time-format, like \"%d/%m/%Y %H:%M\""],
+        &["line 2", "day or the month", "--time-format, like \"%d/%m/%Y\" or \"%m/%d/%Y\""],
     );
     refuses(&times(&["13/05/2024", "05/13/2024"]), &["line 2", "line 3"]);
     refuses(&times(&["24/05/21", "24/05/22"]), &["the year or the day"]);
@@ -152,6 +169,42 @@ fn the_order_of_day_and_month_is_settled_by_any_row() {
     let mut late = vec!["01/05/2024"; 20_000];
     late.push("13/05/2024");
     assert!(with("").read(times(&late)).unwrap().starts_with("00:00 | 00:00"));
+}
+
+#[test]
+fn the_suggested_pattern_is_for_the_date_and_any_clock_may_follow() {
+    let day_first = with("time-format=%d/%m/%Y");
+    let spellings = [
+        "01/05/2024 10:00:00.5",
+        "01/05/2024, 1:30 pm",
+        "30/04/2024 24:00",
+        "01/05/2024",
+        "01/05/2024 12:00 +0200",
+    ];
+    day_first.gives(&times(&spellings), "10:00:00.5Z | 13:30 | 00:00 | 00:00 | 10:00");
+    for split in ["Date,Time\n01/05/2024,10:00\n", "date,hour\n01/05/2024,10\n"] {
+        refuses(split, &["like \"%d/%m/%Y\""]);
+        day_first.gives(split, "10:00");
+    }
+    with("time-format=%d/%m/%Y %H:%M").gives("Date,Time\n01/05/2024,10:00\n", "10:00");
+    with("time-format=%d/%m/%y").refuses(&times(&["01/05/2024"]), &["\"24\" is left over"]);
+}
+
+#[test]
+fn late_rows_can_change_which_column_is_the_time() {
+    let set_late =
+        with("").read(format!("ts,n\n{}1714557600,2\n", "12,1\n".repeat(9_000))).unwrap();
+    assert!(set_late.starts_with("1970-01-01T00:00:12Z n=1") && set_late.ends_with("10:00 n=2"));
+    refuses(
+        &format!("date,time\n{}2024-05-01,10:00\n", "2024-05-01,\n".repeat(9_000)),
+        &["line 2,", "blank"],
+    );
+}
+
+#[test]
+fn one_message_from_before_a_clock_is_set_does_not_make_the_time_a_column() {
+    with("").holding(&["n double"]).refuses(r#"{"ts":12,"n":1}"#, &["too small for a time"]);
+    with("").holding(&["ts double"]).gives(r#"{"ts":12}"#, "ts=12");
 }
 
 #[test]
@@ -185,6 +238,19 @@ fn a_header_that_names_a_zone_is_obeyed() {
     gives("Time Zone,-7\ntime,n\n2024-05-01 03:00,1\n", "10:00 n=1");
     with("time-zone=+02:00").gives("# TZ: UTC\ntime,n\n2024-05-01 12:00,1\n", "10:00 n=1");
     refuses("Time zone: local\ntime,n\n2024-05-01 12:00,1\n", &["\"local\"", "--time-zone"]);
+    gives("Date,Time,temp\n,UTC+2,C\n2024-05-01,12:00,1\n", "10:00 temp=1");
+    for zone in ["UTC\u{2212}5", "-05", "Etc/GMT+5", "EST"] {
+        gives(&format!("Time ({zone}),n\n2024-05-01 05:00,1\n"), "10:00 n=1");
+    }
+    for zone in ["UTC+5.5", "HST", "AKST", "MSK", "CET", "Pacific Standard Time"] {
+        let input = format!("Time ({zone}),n\n2024-05-01 05:00,1\n");
+        refuses(&input, &["--time-zone"]);
+        with("time-zone=-05:00").gives(&input, "10:00 n=1");
+    }
+    with("header-line=3").gives(
+        "Site,X,Time zone,UTC+2\nSerial,7,Model,B\ntime,n\n2024-05-01 12:00,1\n",
+        "10:00 n=1",
+    );
     let zoned = "time,tz\n2024-05-01 04:00,MDT\n";
     refuses(zoned, &["column \"tz\"", "--time-zone"]);
     with("time-column=time,tz").gives(zoned, "10:00");

@@ -3,7 +3,7 @@
 use arrow::{
     array::*,
     buffer::NullBuffer,
-    datatypes::{Field, Int32Type},
+    datatypes::{Field, Float32Type, Int32Type},
 };
 
 use super::*;
@@ -43,6 +43,7 @@ fn a_time_of_any_type_is_found_by_the_same_names() {
         ("time", Arc::new(Time32SecondArray::from(vec![36_000]))),
     ]);
     assert_eq!(load(&with(""), &joined).unwrap(), "10:00");
+    assert_eq!(spell(&Retimer::new(with("").rules()).retime(&joined).unwrap()), "10:00");
 }
 
 #[test]
@@ -85,13 +86,16 @@ fn structs_are_flattened_and_other_values_become_text() {
         vec![x.clone()],
         Some(NullBuffer::from(vec![true, false])),
     ));
-    let list = ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1), None]), None]);
+    let list = ListArray::from_iter_primitive::<Float32Type, _, _>([
+        Some([Some(0.1), None, Some(f32::NAN)]),
+        None,
+    ]);
     let wait = DurationMillisecondArray::from(vec![1_500, 0]);
     let rows =
         batch(vec![("place", place.clone()), ("bins", Arc::new(list)), ("wait", Arc::new(wait))]);
     let reading = with("time-column=none");
     let values = |batch| load(&reading, &batch).unwrap().replace("2027-01-01T00:00 ", "");
-    assert_eq!(values(rows), "place_x=1 bins='[1,null]' wait=1.5 | wait=0");
+    assert_eq!(values(rows), "place_x=1 bins='[0.1,null,\"NaN\"]' wait=1.5 | wait=0");
     assert_eq!(
         values(batch(vec![("place", place), ("place_x", x)])),
         "place='{\"x\":1}' place_x=1 | place_x=2"

@@ -16,7 +16,7 @@ use crate::read::{
 };
 
 /// A column that has shown no time in this many values is not looked at further, unless its name asks for it.
-const PATIENCE: u64 = 32;
+pub(in crate::read) const PATIENCE: usize = 32;
 const ORDERS: [DateOrder; 3] = [DateOrder::DayFirst, DateOrder::MonthFirst, DateOrder::YearFirst];
 
 /// What most of a column's values are.
@@ -52,6 +52,8 @@ pub(in crate::read) struct TimeEvidence {
     has_repeats: bool,
     numbers: u64,
     large_numbers: u64,
+    /// Those that would be times of the last few years.
+    current_numbers: u64,
     /// Numbers that spell a date, like 20240501.
     compact_dates: u64,
     pub(super) max_digits: usize,
@@ -64,9 +66,10 @@ pub(in crate::read) struct TimeEvidence {
 
 impl TimeEvidence {
     pub(in crate::read) fn is_hopeless(&self) -> bool {
-        self.values >= PATIENCE
+        self.values >= PATIENCE as u64
             && self.dates + self.dates_and_clocks + self.clocks == 0
             && !self.has_compact_dates()
+            && !self.is_all_current()
     }
 
     pub(in crate::read) fn observe(&mut self, text: &str, place: Place, rules: &Rules) {
@@ -74,12 +77,13 @@ impl TimeEvidence {
         self.values += 1;
         let digest = xxh3_64(text.as_bytes());
         self.has_repeats |= self.last_digest.replace(digest) == Some(digest);
-        if format::reads(text, rules) {
-            self.dates_and_clocks += 1;
+        if let Some(spelt) = format::read_given(text, rules) {
+            self.observe_calendar(spelt, text, place);
         } else if let Some(number) = epoch::magnitude(text) {
             self.numbers += 1;
             self.large_numbers += u64::from(number >= epoch::LARGE);
-            self.max_digits = self.max_digits.max(text.len());
+            self.current_numbers += u64::from(epoch::is_current(number, rules.now_nanos));
+            self.max_digits = self.max_digits.max(text.trim_end_matches(".0").len());
             self.compact_dates +=
                 u64::from(epoch::as_compact_date(text, rules.now_nanos).is_some());
             if let Some(unit) = epoch::recent_unit(number) {
@@ -121,12 +125,14 @@ impl TimeEvidence {
         &mut self,
         count: usize,
         midnights: usize,
+        is_local: bool,
         first: Example,
     ) {
         self.first.get_or_insert(first);
         self.values += count as u64;
         self.dates_and_clocks += count as u64;
         self.midnights += midnights as u64;
+        self.has_local_clocks |= is_local;
         self.is_typed = true;
     }
 
@@ -150,8 +156,15 @@ impl TimeEvidence {
     }
 
     pub(super) fn has_compact_dates(&self) -> bool {
-        // One in some thousand times since 1970 has the digits of a date by chance.
-        10 * self.compact_dates > 9 * self.values
+        self.compact_dates > 0 && 2 * self.compact_dates >= self.values
+    }
+
+    pub(super) fn is_all_current(&self) -> bool {
+        self.values > 0 && self.current_numbers == self.values
+    }
+
+    pub(super) fn has_calendar_times(&self) -> bool {
+        self.dates + self.dates_and_clocks > 0
     }
 
     pub(super) fn has_numbers(&self) -> bool {

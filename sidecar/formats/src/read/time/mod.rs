@@ -6,20 +6,25 @@
 //! evidence ─┘
 //! ```
 
+mod candidate;
 mod choose;
 mod epoch;
 mod evidence;
 mod format;
 mod header_zone;
+mod join;
 mod names;
+mod parts;
 mod reader;
 mod source;
 mod zone;
 
-pub(super) use choose::{Candidate, is_part_name};
-pub(super) use evidence::TimeEvidence;
+pub(super) use candidate::Candidate;
+pub(super) use choose::choose;
+pub(super) use evidence::{PATIENCE, TimeEvidence};
 pub(super) use header_zone::zone_note;
 pub(super) use names::{is_plain_time_name, is_time_name, is_time_unit};
+pub(super) use parts::{is_part_name, name_a_date};
 pub(super) use reader::TimeReader;
 use runnel_model::{
     calendar::{self, Spelt},
@@ -37,7 +42,6 @@ pub(super) fn value<'a>(text: &'a str, rules: &Rules) -> Option<&'a str> {
 /// Whether the column could be the time, or a part of it, by more than its values.
 pub(super) fn is_worth_watching(heading: &Heading, rules: &Rules) -> bool {
     names::Claim::of(heading) > names::Claim::None
-        || names::is_hour_name(&heading.name)
         || is_part_name(&heading.name)
         || rules.named_time_columns().iter().any(|name| heading.is_called(name))
 }
@@ -49,7 +53,8 @@ pub(super) fn is_calendar_time(text: &str, rules: &Rules) -> bool {
 
 /// A date, with or without a clock. Bare digits count only by the user's pattern.
 pub(super) fn is_dated(text: &str, rules: &Rules) -> bool {
-    format::reads(text, rules) || epoch::magnitude(text).is_none() && scan(text).is_some()
+    format::read_given(text, rules).is_some()
+        || epoch::magnitude(text).is_none() && scan(text).is_some()
 }
 
 /// A time, or the start of an interval like `2024-05-01T10:00/2024-05-01T11:00`.

@@ -35,7 +35,18 @@ static QUALIFIED: LazyLock<Regex> = LazyLock::new(|| {
 static HINT: LazyLock<Regex> = LazyLock::new(|| {
     pattern("time|(?:^|[^p])date|stamp|epoch|(?:^|_)(?:at|ts|when)$|edat$|seen|created|updated")
 });
+/// Objects that only hold a record's values together.
+static ENVELOPE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        "^[_@$]?(?:msg|message|data|payload|properties|attributes|result|field|value|meta|header|body|current|reading|measure|obs|record|sample|event|status|state|reported|sensor|telemetry|uplink|doc|source|item|object|time|date|ts)",
+    )
+});
 static DURATION: LazyLock<Regex> = LazyLock::new(|| pattern("(?:up|run|life|down|on)_?time"));
+static READING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        "bytes|count|total|sum|id$|serial|energy|wh|version|size|seq|index|value|freq|hz|clock|mem|free|used|num",
+    )
+});
 static DATE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?:^|[^p])(?:{DATE_WORDS})")));
 /// What is in brackets, an offset, a zone's name, or a pattern like `dd/mm/yyyy`.
 static DECORATION: LazyLock<Regex> = LazyLock::new(|| {
@@ -58,13 +69,14 @@ pub(super) enum Claim {
 
 impl Claim {
     pub(super) fn of(heading: &Heading) -> Self {
-        let is_index = heading.origin == Origin::Index || is_index_name(&heading.name);
-        let key = heading.path.rsplit('.').next().unwrap_or_default();
-        match is_index {
-            true => Self::Plain,
-            false if key == &*heading.name => Self::of_name(key),
-            false => Self::of_name(&heading.name).max(Self::of_name(key)),
+        if heading.origin == Origin::Index || is_index_name(&heading.name) {
+            return Self::Plain;
         }
+        let whole = Self::of_name(&heading.name);
+        let Some((parents, key)) = heading.path.rsplit_once('.') else { return whole };
+        // `msg.time` is the time of the message, but `firmware.date` is that of the firmware.
+        let is_in_envelope = parents.split('.').all(|parent| ENVELOPE.is_match(parent));
+        whole.max(Self::of_name(key).min(if is_in_envelope { Self::Plain } else { Self::Hint }))
     }
 
     fn of_name(name: &str) -> Self {
@@ -106,7 +118,12 @@ pub(super) fn needs_values(heading: &Heading) -> bool {
 
 /// Whether numbers under this name are likelier readings than times, however large.
 pub(super) fn needs_calendar(heading: &Heading) -> bool {
-    matches!(heading.path.rsplit('.').next(), Some("index" | "data" | "day" | "month"))
+    matches!(heading.path.rsplit('.').next(), Some("index" | "data" | "day" | "month" | "clock"))
+}
+
+/// Whether the name explains a large number as something other than a time.
+pub(super) fn is_reading_name(name: &str) -> bool {
+    READING.is_match(name) || DURATION.is_match(name)
 }
 
 pub(super) fn is_date_name(name: &str) -> bool {
@@ -130,7 +147,10 @@ pub(super) fn is_zone_name(heading: &Heading) -> bool {
 }
 
 pub(super) fn is_hour_name(name: &str) -> bool {
-    matches!(DECORATION.replace_all(name, "").trim(), "hour" | "hr" | "hh" | "hhmm" | "stunde")
+    matches!(
+        DECORATION.replace_all(name, "").trim(),
+        "hour" | "hours" | "hr" | "hh" | "hhmm" | "stunde"
+    )
 }
 
 /// Whether a header's cell or a key could name the time column.

@@ -39,6 +39,8 @@ pub(in crate::read) struct TimeReader {
 #[derive(Clone, Copy)]
 enum Numbers {
     CompactDates,
+    /// A few among dates. Each must show by itself what it is.
+    Stray,
     Given(Unit),
     /// The unit puts them in 2000 to 2100.
     Shown(Unit),
@@ -59,6 +61,7 @@ impl TimeReader {
         let (numbers, pattern) = match format {
             Some(TimeFormat::Epoch(unit)) => (Numbers::Given(*unit), None),
             Some(TimeFormat::Strftime(pattern)) => (presumed, Some(pattern.clone())),
+            None if evidence.has_calendar_times() => (Numbers::Stray, None),
             None if evidence.has_compact_dates() => (Numbers::CompactDates, None),
             None => (evidence.unit(column)?.map_or(presumed, Numbers::Shown), None),
         };
@@ -114,25 +117,23 @@ impl TimeReader {
     }
 
     pub(in crate::read) fn read(&mut self, text: &str, place: Place) -> Result<i64, Invalid> {
-        let reading = match &self.pattern {
-            Some(pattern) => format::read(text, pattern)
-                .or_else(|cause| self.with_own_offset(text).ok_or(cause))?,
-            None => match epoch::magnitude(text) {
-                Some(size) => self.number(text, size)?,
-                None => self.calendar(text)?,
-            },
+        let reading = match (&self.pattern, epoch::magnitude(text)) {
+            (Some(pattern), _) => {
+                let spelt = format::read(text, pattern)
+                    .or_else(|cause| self.with_own_offset(text).ok_or(cause))?;
+                self.calendar(Some(spelt), text)?
+            }
+            (None, Some(size)) => self.number(text, size)?,
+            (None, None) => self.calendar(super::scan(text), text)?,
         };
         self.localiser.instant(reading, text, place)
     }
 
-    fn with_own_offset(&self, text: &str) -> Option<Reading> {
-        let spelt = calendar::scan(text).filter(|_| self.is_pattern_optional)?;
-        match (spelt.date, spelt.zone()) {
-            (SpeltDate::Plain { .. }, SpeltZone::Offset(offset)) => {
-                Some(Reading::Local(spelt.local(DateOrder::YearFirst)?, Some(offset)))
-            }
-            _ => None,
-        }
+    fn with_own_offset<'a>(&self, text: &'a str) -> Option<Spelt<'a>> {
+        let is_complete = |spelt: &Spelt<'_>| {
+            matches!((spelt.date, spelt.zone()), (SpeltDate::Plain { .. }, SpeltZone::Offset(_)))
+        };
+        calendar::scan(text).filter(|spelt| self.is_pattern_optional && is_complete(spelt))
     }
 
     fn number(&self, text: &str, size: f64) -> Result<Reading, Invalid> {
@@ -140,6 +141,16 @@ impl TimeReader {
             Numbers::Given(unit) => epoch::nanos(text, unit),
             Numbers::Shown(unit) => epoch::nanos_in_presumed(text, size, unit, true),
             Numbers::Presumed(unit) => epoch::nanos_in_presumed(text, size, unit, false),
+            Numbers::Stray => {
+                match (epoch::as_compact_date(text, self.now_nanos), epoch::recent_unit(size)) {
+                    (Some(local), _) => return Ok(Reading::Local(local, None)),
+                    (None, Some(unit)) => epoch::nanos(text, unit),
+                    (None, None) => Err(invalid!(
+                        "{} is not a time, as the dates around it are; mend the row, or remove it",
+                        excerpt(text)
+                    )),
+                }
+            }
             Numbers::CompactDates => {
                 let local = epoch::as_compact_date(text, self.now_nanos);
                 return local.map(|local| Reading::Local(local, None)).ok_or_else(|| {
@@ -150,9 +161,9 @@ impl TimeReader {
         nanos.map(Reading::Instant)
     }
 
-    fn calendar(&mut self, text: &str) -> Result<Reading, Invalid> {
+    fn calendar(&mut self, spelt: Option<Spelt<'_>>, text: &str) -> Result<Reading, Invalid> {
         let unreadable = |cause: &str| invalid!("{:?} is not a time: {cause}", excerpt(text));
-        let spelt = super::scan(text).ok_or_else(|| match calendar::scan_clock(text) {
+        let spelt = spelt.ok_or_else(|| match calendar::scan_clock(text) {
             Some(_) => unreadable("it has no date; name a date and a clock with --time-column A,B, or give --time-column none"),
             None => unreadable("write it like 2013-07-01T14:30:00Z, or give --time-format or --time-column"),
         })?;

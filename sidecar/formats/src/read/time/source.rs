@@ -1,14 +1,11 @@
 //! The columns that the time is read from, and how they are joined.
 
-use std::{fmt::Write, sync::LazyLock};
-
 use arrow::{
     array::{ArrayRef, AsArray},
     datatypes::{DataType, TimestampNanosecondType},
 };
 use itertools::Itertools;
 use jiff::tz::TimeZone;
-use regex::Regex;
 use runnel_model::{ColumnType, Invalid, Name, calendar::LocalTime, convert, invalid};
 
 use super::{
@@ -16,37 +13,26 @@ use super::{
     choose::choose,
     evidence::Shape,
     header_zone::zone_of,
+    join::Join,
     names::{self, USUAL_NAMES},
     zone::Reading,
 };
 use crate::read::{
     Refusal, Rules,
     chunk::{Chunk, Place, Texts, Values},
-    pattern, typed,
+    typed,
 };
-
-static MIDNIGHT: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"[T ](?:0?0:00(?::00(?:\.0+)?)?(?:Z|\+00:00)?|12:00(?::00)? AM)$"));
 
 #[derive(Clone)]
 pub(in crate::read) struct TimeSource {
     pub(in crate::read) columns: Vec<Name>,
     join: Join,
     pub(in crate::read) reader: TimeReader,
+    /// Whether no other column could take its place, whatever later rows hold.
+    pub(in crate::read) is_certain: bool,
     /// Whether any row has had a time.
     has_times: bool,
     first_blank: Option<Place>,
-}
-
-/// How the columns' texts become one.
-#[derive(Clone, Copy, PartialEq)]
-enum Join {
-    /// For the user's pattern. The last part is padded with zeros to this width.
-    WithSpaces { digits: usize },
-    /// A date, then a clock. One of bare digits has lost its leading zeros, and is padded to this width.
-    DateAndClock { digits: usize },
-    /// A year, a month and so on.
-    Parts,
 }
 
 impl TimeSource {
@@ -84,17 +70,7 @@ impl TimeSource {
         }) {
             return Err(example.fault(name, "is not a date; if it is a spreadsheet's day number, format the cells as dates and save again; or else give --time-format, or --time-column none").into());
         }
-        let join = match &chosen[1..] {
-            [] => Join::WithSpaces { digits: 0 },
-            _ if let Some(format) = format => Join::WithSpaces {
-                digits: if format.to_string().ends_with(" %H%M") { 4 } else { 0 },
-            },
-            _ if is_small => Join::Parts,
-            [clock] if clock.evidence.has_numbers() => {
-                Join::DateAndClock { digits: clock_digits(clock)? }
-            }
-            _ => Join::DateAndClock { digits: 0 },
-        };
+        let join = Join::of(&chosen, format)?;
         let zone = zone_of(&chosen.iter().map(|column| column.heading).collect_vec(), rules)?;
         let has_local_clocks = first.evidence.has_local_clocks || chosen.len() > 1;
         let zone = match zone {
@@ -108,6 +84,9 @@ impl TimeSource {
             columns: chosen.iter().map(|column| column.heading.name.clone()).collect(),
             join,
             reader: TimeReader::new(first.heading, first.evidence, format, zone, rules)?,
+            is_certain: USUAL_NAMES.contains(&first.name())
+                && first.holds_times(rules)
+                && !first.is_date(),
             has_times: false,
             first_blank: None,
         }))
@@ -156,7 +135,7 @@ impl TimeSource {
         }
     }
 
-    pub(in crate::read) fn blank_at(&self, place: Place) -> Invalid {
+    fn blank_at(&self, place: Place) -> Invalid {
         let cause =
             "the time is blank, but other rows have one; give the row its time, or remove it";
         place.fault(&self.columns.iter().join(","), cause)
@@ -226,33 +205,6 @@ impl TimeSource {
     }
 }
 
-impl Join {
-    fn write<'a>(self, parts: &[&str], text: &'a mut String) -> &'a str {
-        text.clear();
-        for (index, part) in parts.iter().enumerate() {
-            let is_number = part.bytes().all(|byte| byte.is_ascii_digit());
-            let _ = match (self, index) {
-                (Self::DateAndClock { .. }, 0) if part.contains(':') => {
-                    write!(text, "{}", MIDNIGHT.replace(part, ""))
-                }
-                (_, 0) => write!(text, "{part}"),
-                (Self::DateAndClock { digits }, 1) if is_number => {
-                    write!(text, " {part:0>digits$}")
-                }
-                (Self::WithSpaces { digits }, _) if index + 1 == parts.len() => {
-                    write!(text, " {part:0>digits$}")
-                }
-                (Self::Parts, 1 | 2) => write!(text, "-{part}"),
-                (Self::DateAndClock { .. }, 2..) | (Self::Parts, 4..) if is_number => {
-                    write!(text, ":{part}")
-                }
-                _ => write!(text, " {part}"),
-            };
-        }
-        text
-    }
-}
-
 /// A zone in the rows may be that of the times, or only that of the place.
 fn check_zone_columns(columns: &[Candidate<'_>], chosen: &[Candidate<'_>]) -> Result<(), Invalid> {
     let is_chosen =
@@ -271,20 +223,7 @@ fn check_zone_columns(columns: &[Candidate<'_>], chosen: &[Candidate<'_>]) -> Re
         None => Ok(()),
         Some((column, first)) => Err(first.fault(
             &column.heading.path,
-            "may be the zone of the times, which name none; give their zone with --time-zone, be it UTC",
+            "may be the zone of the times, which name none; give their zone with --time-zone, even if it is UTC",
         )),
-    }
-}
-
-/// How many digits a clock like 930 has in full.
-fn clock_digits(clock: &Candidate<'_>) -> Result<usize, Refusal> {
-    let name = &clock.heading.name;
-    match clock.evidence.max_digits {
-        0..=2 if names::is_hour_name(name) && !name.contains("hhmm") => Ok(2),
-        0..=2 => Err(Refusal::Doubt(invalid!(
-            "column {name:?} could hold hours or minutes; give the pattern of both columns with --time-format, like \"%Y-%m-%d %H\""
-        ))),
-        3..=4 => Ok(4),
-        _ => Ok(6),
     }
 }

@@ -37,7 +37,7 @@ struct Marks {
     /// Like `1,234`.
     open_comma: Option<Example>,
     /// Like `1.234`.
-    has_open_point: bool,
+    open_point: Option<Example>,
 }
 
 #[derive(Default)]
@@ -130,40 +130,74 @@ impl ValueEvidence {
         })
     }
 
-    /// None if no number has had a mark so far. `shared` is the mark of the input's other columns.
-    pub(super) fn mark(
-        &self,
-        column: &str,
-        shared: Option<DecimalMark>,
-    ) -> Result<Option<DecimalMark>, Refusal> {
-        let Marks { only_point, only_comma, open_comma, has_open_point } = &self.marks;
-        match (only_point, only_comma, open_comma) {
-            (Some(point), Some(comma), _) => Err(Refusal::Fault(comma.fault(
-                column,
-                format_args!("has a comma where {:?} on {} has a point; write the column's numbers one way, or declare it as string", point.text, point.place),
-            ))),
-            (Some(_), None, _) => Ok(Some(DecimalMark::Point)),
-            (None, Some(_), _) => Ok(Some(DecimalMark::Comma)),
-            (None, None, Some(open)) if shared.is_none() => Err(Refusal::Doubt(open.fault(column, super::reader::OPEN_COMMA))),
-            (None, None, _) => Ok(shared.or(has_open_point.then_some(DecimalMark::Point))),
+    /// `others` is what all the input's columns show.
+    pub(super) fn mark(&self, column: &str, others: ShownMarks) -> Result<Mark, Refusal> {
+        let Marks { only_point, only_comma, open_comma, open_point } = &self.marks;
+        match (only_point, only_comma) {
+            (Some(point), Some(comma)) => {
+                let cause = format_args!(
+                    "has a comma where {:?} on {} has a point; write the column's numbers one way, or declare it as string",
+                    point.text, point.place
+                );
+                return Err(comma.fault(column, cause).into());
+            }
+            (Some(_), None) => return Ok(Mark::Shown(DecimalMark::Point)),
+            (None, Some(_)) => return Ok(Mark::Shown(DecimalMark::Comma)),
+            (None, None) => {}
+        }
+        match (open_comma, open_point) {
+            // One column's `1,2` may be a list, and is too little to make another's 1.234 a thousand times larger.
+            (_, Some(open)) if others.comma => Err(Refusal::Doubt(open.fault(column, OPEN_POINT))),
+            (Some(open), _) if others.comma == others.point => {
+                Err(Refusal::Doubt(open.fault(column, OPEN_COMMA)))
+            }
+            (Some(_), _) if others.comma => Ok(Mark::Presumed(DecimalMark::Comma)),
+            (None, None) => Ok(Mark::Unseen),
+            _ => Ok(Mark::Presumed(DecimalMark::Point)),
         }
     }
 }
 
-/// The decimal mark that some columns of numbers show and none contradicts.
-pub(in crate::read) fn shared_mark<'a>(
-    columns: impl Iterator<Item = &'a ValueEvidence>,
-) -> Option<DecimalMark> {
-    let (mut has_point, mut has_comma) = (false, false);
-    for column in columns.filter(|column| 2 * column.numbers > column.values) {
-        has_point |= column.marks.only_point.is_some();
-        has_comma |= column.marks.only_comma.is_some();
+pub(super) const OPEN_COMMA: &str =
+    "has a comma that could be decimal or mark thousands; give the decimal mark with --decimal";
+const OPEN_POINT: &str = "has a point that could mark thousands, as another column has decimal commas; give the decimal mark with --decimal";
+
+/// A column's decimal mark.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::read) enum Mark {
+    /// Its numbers have all been whole.
+    Unseen,
+    /// Its numbers, like `1,234`, could be read with either.
+    Presumed(DecimalMark),
+    Shown(DecimalMark),
+    /// By the user, or because the column has no numbers.
+    Given(DecimalMark),
+}
+
+impl Mark {
+    pub(super) fn get(self) -> Option<DecimalMark> {
+        match self {
+            Self::Unseen => None,
+            Self::Presumed(mark) | Self::Shown(mark) | Self::Given(mark) => Some(mark),
+        }
     }
-    (has_point != has_comma).then_some(if has_point {
-        DecimalMark::Point
-    } else {
-        DecimalMark::Comma
-    })
+}
+
+/// The decimal marks that some column of numbers cannot be read without.
+#[derive(Clone, Copy, Default)]
+pub(in crate::read) struct ShownMarks {
+    point: bool,
+    comma: bool,
+}
+
+impl ShownMarks {
+    pub(in crate::read) fn of<'a>(columns: impl Iterator<Item = &'a ValueEvidence>) -> Self {
+        let numeric = columns.filter(|column| 2 * column.numbers > column.values);
+        numeric.fold(Self::default(), |shown, column| Self {
+            point: shown.point || column.marks.only_point.is_some(),
+            comma: shown.comma || column.marks.only_comma.is_some(),
+        })
+    }
 }
 
 impl Marks {
@@ -173,7 +207,7 @@ impl Marks {
             (Some(_), Some(_)) if text.contains(',') => {
                 Example::keep_first(&mut self.open_comma, place, text)
             }
-            (Some(_), Some(_)) => self.has_open_point = true,
+            (Some(_), Some(_)) => Example::keep_first(&mut self.open_point, place, text),
             (Some(_), None) => Example::keep_first(&mut self.only_point, place, text),
             (None, _) => Example::keep_first(&mut self.only_comma, place, text),
         }

@@ -4,6 +4,6 @@ mod evidence;
 mod number;
 mod reader;
 
-pub(super) use evidence::{ValueEvidence, shared_mark};
+pub(super) use evidence::{Mark, ShownMarks, ValueEvidence};
 pub(super) use number::is_number;
 pub(super) use reader::{Findings, ValueReader};

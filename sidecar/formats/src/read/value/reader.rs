@@ -17,7 +17,8 @@ use runnel_model::{
 };
 
 use super::{
-    ValueEvidence,
+    Mark, ShownMarks, ValueEvidence,
+    evidence::OPEN_COMMA,
     number::{self, Readings},
 };
 use crate::read::{
@@ -27,15 +28,12 @@ use crate::read::{
     time::{TimeEvidence, TimeReader},
 };
 
-pub(super) const OPEN_COMMA: &str =
-    "has a comma that could be decimal or mark thousands; give the decimal mark with --decimal";
-
 #[derive(Clone)]
 pub(in crate::read) struct ValueReader {
     pub(in crate::read) column: Column,
     /// Whether its type comes from its values, and not from the stream.
     pub(in crate::read) is_new: bool,
-    mark: Option<DecimalMark>,
+    pub(in crate::read) mark: Mark,
     has_bare_nulls: bool,
     /// Whether the input is Runnel's own output.
     is_exact: bool,
@@ -47,7 +45,7 @@ pub(in crate::read) struct ValueReader {
 pub(in crate::read) struct Findings<'a> {
     pub(in crate::read) values: &'a ValueEvidence,
     pub(in crate::read) times: &'a TimeEvidence,
-    pub(in crate::read) shared_mark: Option<DecimalMark>,
+    pub(in crate::read) shown_marks: ShownMarks,
     pub(in crate::read) is_tag: bool,
     pub(in crate::read) is_exact: bool,
 }
@@ -59,7 +57,7 @@ impl ValueReader {
         findings: &Findings<'_>,
         rules: &Rules,
     ) -> Result<Option<Self>, Refusal> {
-        let Findings { values, times, shared_mark, is_tag, is_exact } = *findings;
+        let Findings { values, times, shown_marks, is_tag, is_exact } = *findings;
         let column = match rules.held(name) {
             Some(column) => column.clone(),
             None if is_tag => Column::new(name.clone(), ColumnType::String, Category::Tag)?,
@@ -67,9 +65,9 @@ impl ValueReader {
             None => Column::new(name.clone(), values.kind(name)?, Category::Field)?,
         };
         let mark = match rules.settings.decimal {
-            _ if is_exact || !column.kind.is_number() => Some(DecimalMark::Point),
-            Some(given) => Some(given),
-            None => values.mark(name, shared_mark)?,
+            _ if is_exact || !column.kind.is_number() => Mark::Given(DecimalMark::Point),
+            Some(given) => Mark::Given(given),
+            None => values.mark(name, shown_marks)?,
         };
         let zone = rules.zone.clone().unwrap_or(TimeZone::UTC);
         let has_times = column.kind == ColumnType::Timestamp;
@@ -161,7 +159,7 @@ impl ValueReader {
     fn doubles(&mut self, texts: &Texts, rules: &Rules) -> Result<ArrayRef, Fault> {
         let mut doubles = Float64Builder::with_capacity(texts.spans.len());
         for (row, cell) in texts.cells().enumerate() {
-            let is_usual = (self.mark == Some(DecimalMark::Point)
+            let is_usual = (self.mark.get() == Some(DecimalMark::Point)
                 || cell.text.bytes().all(|byte| byte != b'.'))
                 && cell.text.len() <= 15
                 && !(self.is_new && number::is_code(cell.text))
@@ -211,10 +209,10 @@ impl ValueReader {
                 "{shown:?} has a leading zero or an E, which a number would lose, but the values before it have made this a column of numbers; declare it as string in a new stream"
             ));
         }
-        if let Some(number) = self.mark.and_then(|mark| number::respell(text, mark)) {
+        if let Some(number) = self.mark.get().and_then(|mark| number::respell(text, mark)) {
             return Ok(Some(number));
         }
-        match (Readings::of(text), self.mark) {
+        match (Readings::of(text), self.mark.get()) {
             (Readings { point: None, comma: None }, _) => Err(invalid!(
                 "{shown:?} does not fit the type {}; if it stands for no value, give --null {shown:?}",
                 self.column.kind
@@ -227,8 +225,11 @@ impl ValueReader {
                 Err(invalid!("{shown:?} {OPEN_COMMA}"))
             }
             (Readings { point, comma }, None) => {
-                self.mark =
-                    Some(if point.is_some() { DecimalMark::Point } else { DecimalMark::Comma });
+                self.mark = match (&point, &comma) {
+                    (Some(_), Some(_)) => Mark::Presumed(DecimalMark::Point),
+                    (Some(_), None) => Mark::Shown(DecimalMark::Point),
+                    (None, _) => Mark::Shown(DecimalMark::Comma),
+                };
                 Ok(point.or(comma))
             }
         }
