@@ -69,5 +69,7 @@ def measure(settings: Settings) -> Figures:
             seconds, peak = load(settings, os.environ["RUNNEL"], folder / "rows")
             figures |= {f"1 GB of {label}, s": seconds, f"1 GB of {label}, the command's peak MB": peak}
             if baseline := os.environ.get("RUNNEL_BASELINE"):
-                figures[f"1 GB of {label}, over the baseline's time"] = seconds / load(settings, baseline, folder / "rows")[0]
+                figures[f"1 GB of {label}, over the baseline's time"] = (
+                    seconds / load(settings, baseline, folder / "rows")[0]
+                )
     return figures

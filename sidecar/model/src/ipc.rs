@@ -99,8 +99,11 @@ fn refuse_compression(message: &Message<'_>) -> Result<(), Invalid> {
     }
 }
 
-/// The next message's header, and all that follows it. None at the end of the stream.
-fn split_header(stream: &[u8]) -> Result<Option<(&[u8], &[u8])>, Invalid> {
+/// A message's header, and all that follows it.
+type HeaderAndRest<'a> = (&'a [u8], &'a [u8]);
+
+/// None at the end of the stream.
+fn split_header(stream: &[u8]) -> Result<Option<HeaderAndRest<'_>>, Invalid> {
     let stream = stream.strip_prefix(&CONTINUATION).unwrap_or(stream);
     let Some((length, rest)) = stream.split_first_chunk() else { return Ok(None) };
     match u32::from_le_bytes(*length) as usize {

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
-use runnel_formats::read::{Chunk, GZIP_MAGIC, Parser, Pass, Record, Remark, Replay, Rules};
+use runnel_formats::read::{Chunk, Emit, GZIP_MAGIC, Parser, Pass, Remark, Replay, Rules};
 use runnel_model::{Invalid, invalid};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -88,7 +88,7 @@ impl Source {
     pub(super) fn read(
         &mut self,
         remark: Remark<'_>,
-        take_record: Option<&mut dyn FnMut(Record<'_>) -> Result<(), Invalid>>,
+        take_record: Option<Emit<'_>>,
         take_chunk: &mut dyn FnMut(Chunk) -> Result<(), Invalid>,
     ) -> Result<Pass, Invalid> {
         let unreadable = |cause: io::Error| invalid!("cannot read the input: {cause}");

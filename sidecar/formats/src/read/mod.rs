@@ -40,7 +40,8 @@ pub use whole::{Whole, whole};
 /// Is told of each choice that is made for the user.
 pub type Remark<'a> = &'a dyn Fn(String);
 
-type Emit<'a> = &'a mut dyn FnMut(Record<'_>) -> Result<(), Invalid>;
+/// Is handed each record.
+pub type Emit<'a> = &'a mut dyn FnMut(Record<'_>) -> Result<(), Invalid>;
 
 /// Why the evidence so far gives no reading of a column.
 enum Refusal {

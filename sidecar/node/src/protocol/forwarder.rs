@@ -107,7 +107,7 @@ where
 async fn take_writes<In, Out>(
     forwarder: Forwarder,
     request: HttpRequest,
-    writes: fn(Forwarder, Caller, Replies<(In, Share)>) -> Writes<Out>,
+    writes: impl Fn(Forwarder, Caller, Replies<(In, Share)>) -> Writes<Out> + Sync,
 ) -> HttpResponse<Body>
 where
     In: prost::Message + Default + 'static,

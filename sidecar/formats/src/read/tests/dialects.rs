@@ -150,7 +150,7 @@ impl Dialect {
         let unit = |name: &String| if name == "level" { "mm".into() } else { String::new() };
         let has_units = self.units && rows.iter().any(|row| row.level.is_some());
         let units =
-            has_units.then(|| line(self.names().iter().map(unit).collect())).unwrap_or_default();
+            if has_units { line(self.names().iter().map(unit).collect()) } else { String::new() };
         let body = rows.iter().map(|row| line(self.cells(row))).join("");
         [
             &self.preamble.replace('~', &delimiter.to_string()),
