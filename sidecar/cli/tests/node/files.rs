@@ -38,7 +38,7 @@ fn new_columns_get_types_that_lose_nothing() {
     let node = TestNode::start();
     node.run(
         &["write", "db.rows"],
-        "time,a,b,c,d,e,f,g\n1,0,007,9007199254740993,TRUE,2024-03-01,1x,\n",
+        "time,a,b,c,d,e,f,g\n2024-05-01,0,007,9007199254740993,TRUE,2024-03-01,1x,\n",
     )
     .rows();
     node.run(&["write", "db.rows"], r#"{"h": "12", "i": [1]}"#).rows();
