@@ -306,6 +306,10 @@ impl Converter {
                     .map(|reader| Fate::Text(reader.into()))
             }
         };
+        if matches!(&fate, Some(Fate::Text(reader)) if reader.mark == Mark::Presumed(DecimalMark::Comma))
+        {
+            remarks.push(format!("{name:?} is read with a decimal comma, like other columns, so a point in it marks thousands"));
+        }
         if fate.is_some() && name != heading.name {
             remarks.push(format!(
                 "the name {:?} is reserved, so that column is stored as {name:?}",

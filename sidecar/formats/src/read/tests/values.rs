@@ -11,7 +11,10 @@ fn a_decimal_comma_is_read_where_it_cannot_mark_thousands() {
     gives("a;b\n1\u{a0}200;1.234\n7;2\n", "a=1200 b=1.234 | a=7 b=2");
     gives("phone\n555 010\n", "phone='555 010'");
     refuses("a,b\n1.234,\"1,2\"\n", &["column \"a\"", "--decimal"]);
-    refuses(&format!("a;b\n{}1.234;4,5\n", "1.234;4\n".repeat(9_000)), &["line 2, column \"a\""]);
+    gives("a;b\n1.234;4,5\n", "a=1234 b=4.5");
+    refuses("a;b;c\n1.234;4,5;4.5\n", &["column \"a\"", "--decimal"]);
+    let late = with("").read(format!("a;b\n{}1.234;4,5\n", "1.234;4\n".repeat(9_000)));
+    assert!(late.unwrap().starts_with("a=1234 b=4 | "));
     refuses("a;b\n1,234;x\n", &["line 2, column \"a\"", "--decimal"]);
     refuses("a;b\n4.5;x\n4,5;y\n", &["line 3", "line 2"]);
     with("decimal=,").gives("a;b\n1,234;1.234\n", "a=1.234 b=1234");

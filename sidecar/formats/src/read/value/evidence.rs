@@ -38,6 +38,8 @@ struct Marks {
     open_comma: Option<Example>,
     /// Like `1.234`.
     open_point: Option<Example>,
+    /// Whether a decimal comma has stood outside quotes, as in a file of semicolons, or after points.
+    has_sure_comma: bool,
 }
 
 #[derive(Default)]
@@ -74,6 +76,8 @@ impl ValueEvidence {
         } else if is_number
             && (!is_text && !number::is_code(text) || number::is_quoted_non_finite(text))
         {
+            self.marks.has_sure_comma |=
+                readings.point.is_none() && (cell.quoting == Quoting::Bare || text.contains('.'));
             self.observe_number(text, readings, place, is_exact);
         } else if is_boolean && !is_text {
             self.booleans += 1;
@@ -132,7 +136,7 @@ impl ValueEvidence {
 
     /// `others` is what all the input's columns show.
     pub(super) fn mark(&self, column: &str, others: ShownMarks) -> Result<Mark, Refusal> {
-        let Marks { only_point, only_comma, open_comma, open_point } = &self.marks;
+        let Marks { only_point, only_comma, open_comma, open_point, .. } = &self.marks;
         match (only_point, only_comma) {
             (Some(point), Some(comma)) => {
                 let cause = format_args!(
@@ -146,7 +150,10 @@ impl ValueEvidence {
             (None, None) => {}
         }
         match (open_comma, open_point) {
-            // One column's `1,2` may be a list, and is too little to make another's 1.234 a thousand times larger.
+            (_, Some(_)) if others.sure_comma && !others.point => {
+                Ok(Mark::Presumed(DecimalMark::Comma))
+            }
+            // A quoted `1,2` may be a list, and is too little to make another column's 1.234 a thousand times larger.
             (_, Some(open)) if others.comma => Err(Refusal::Doubt(open.fault(column, OPEN_POINT))),
             (Some(open), _) if others.comma == others.point => {
                 Err(Refusal::Doubt(open.fault(column, OPEN_COMMA)))
@@ -188,6 +195,7 @@ impl Mark {
 pub(in crate::read) struct ShownMarks {
     point: bool,
     comma: bool,
+    sure_comma: bool,
 }
 
 impl ShownMarks {
@@ -196,6 +204,7 @@ impl ShownMarks {
         numeric.fold(Self::default(), |shown, column| Self {
             point: shown.point || column.marks.only_point.is_some(),
             comma: shown.comma || column.marks.only_comma.is_some(),
+            sure_comma: shown.sure_comma || column.marks.has_sure_comma,
         })
     }
 }
