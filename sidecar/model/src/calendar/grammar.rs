@@ -1,13 +1,9 @@
-//! Dates and clocks, as people and devices spell them.
-//!
-//! [`scan`] reads the text. What the text leaves open, which is the order of day and month and the
-//! time zone, is then given to [`Spelt::local`] and [`LocalTime::nanos_at`].
+//! The spellings that are read.
 
-use jiff::{civil, tz::Offset};
+use jiff::tz::Offset;
 
-const NANOS_PER_SECOND: i64 = 1_000_000_000;
-/// Two-digit years from here on are in the 1900s, as in POSIX.
-const CENTURY_PIVOT: u32 = 69;
+use super::{Clock, DateOrder, NANOS_PER_SECOND, Spelt, SpeltDate, SpeltZone, full_year};
+
 /// Digits with no separators are a date only in these years.
 const COMPACT_YEARS: std::ops::RangeInclusive<u32> = 1700..=2100;
 const MONTHS: [&str; 12] = [
@@ -50,99 +46,6 @@ const ZONE_ABBREVIATIONS: [(&str, i8); 21] = [
     ("mdt", -6),
     ("pdt", -7),
 ];
-
-/// Which part comes first in a date such as 01/02/03.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum DateOrder {
-    DayFirst,
-    MonthFirst,
-    YearFirst,
-}
-
-/// A date with an optional clock, as far as its own text tells.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Spelt<'a> {
-    pub date: SpeltDate,
-    pub clock: Option<Clock<'a>>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum SpeltDate {
-    /// The year is first, or the month is named.
-    Plain { year: u32, month: u32, day: u32 },
-    /// A year and a month, with no day.
-    Month { year: u32, month: u32 },
-    /// Three numbers that need a [`DateOrder`]. The last has two digits or four.
-    Open { parts: [u32; 3], has_full_year: bool, separator: u8 },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Clock<'a> {
-    /// Since midnight. 24:00 is a whole day.
-    pub nanos: i64,
-    pub zone: SpeltZone<'a>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum SpeltZone<'a> {
-    Unstated,
-    Offset(Offset),
-    /// An abbreviation that means different offsets in different places.
-    Ambiguous(&'a str),
-}
-
-/// What a wall clock shows, in nanoseconds since it showed 1970. Wide enough for any year.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LocalTime(i128);
-
-impl LocalTime {
-    /// None outside the years 1678 to 2261, which is what 64 bits hold.
-    pub fn nanos_at(self, offset: Offset) -> Option<i64> {
-        (self.0 - i128::from(offset.seconds()) * i128::from(NANOS_PER_SECOND)).try_into().ok()
-    }
-
-    pub fn civil(self) -> Option<civil::DateTime> {
-        jiff::Timestamp::from_nanosecond(self.0).ok().map(|time| Offset::UTC.to_datetime(time))
-    }
-
-    pub fn from_nanos(nanos: i64) -> Self {
-        Self(nanos.into())
-    }
-
-    pub fn new(date: civil::Date, clock_nanos: i64) -> Self {
-        Self(date.duration_since(civil::date(1970, 1, 1)).as_nanos() + i128::from(clock_nanos))
-    }
-}
-
-impl SpeltDate {
-    /// None if the calendar has no such day. `order` matters only to an open date.
-    pub fn read(self, order: DateOrder) -> Option<civil::Date> {
-        let (year, month, day) = match self {
-            Self::Plain { year, month, day } => (year, month, day),
-            Self::Month { year, month } => (year, month, 1),
-            Self::Open { parts: [first, second, third], has_full_year, .. } => {
-                let last_as_year = if has_full_year { third } else { full_year(third) };
-                match order {
-                    DateOrder::DayFirst => (last_as_year, second, first),
-                    DateOrder::MonthFirst => (last_as_year, first, second),
-                    DateOrder::YearFirst if has_full_year => return None,
-                    DateOrder::YearFirst => (full_year(first), second, third),
-                }
-            }
-        };
-        civil::Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok()
-    }
-}
-
-impl<'a> Spelt<'a> {
-    pub fn local(&self, order: DateOrder) -> Option<LocalTime> {
-        Some(LocalTime::new(self.date.read(order)?, self.clock.map_or(0, |clock| clock.nanos)))
-    }
-
-    pub fn zone(&self) -> SpeltZone<'a> {
-        self.clock.map_or(SpeltZone::Unstated, |clock| clock.zone)
-    }
-}
 
 /// None if `text` does not have the shape of a time. Whether its day exists is not checked.
 pub fn scan(text: &str) -> Option<Spelt<'_>> {
@@ -212,10 +115,6 @@ pub fn parse_offset(text: &str) -> Option<Offset> {
         SpeltZone::Offset(offset) if cursor.is_at_end() => Some(offset),
         _ => None,
     }
-}
-
-fn full_year(two_digits: u32) -> u32 {
-    two_digits + if two_digits >= CENTURY_PIVOT { 1900 } else { 2000 }
 }
 
 #[derive(Clone, Copy)]
@@ -519,105 +418,5 @@ impl<'a> Cursor<'a> {
         let word = self.word().filter(|word| word.len() >= 3)?;
         let starts_so = |start: &str| start.eq_ignore_ascii_case(word);
         names.iter().position(|name| name.get(..word.len()).is_some_and(starts_so))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::time;
-
-    fn read(text: &str, order: DateOrder) -> Option<String> {
-        let spelt = scan(text)?;
-        let offset = match spelt.zone() {
-            SpeltZone::Unstated => Offset::UTC,
-            SpeltZone::Offset(offset) => offset,
-            SpeltZone::Ambiguous(_) => return None,
-        };
-        Some(time::format(spelt.local(order)?.nanos_at(offset)?).to_string())
-    }
-
-    #[test]
-    fn every_spelling_gives_the_same_instant() {
-        for text in [
-            "2024-05-21T13:30:00Z",
-            "2024/5/21 13:30",
-            "2024.05.21 13.30.00",
-            "2024-05-21_13-30-00",
-            "2024-05-21 15:30:00,000 +02:00",
-            "2024-05-21 15:30:00 +0200 CEST",
-            "2024-05-21T15:30+02[Europe/Berlin]",
-            "2024-05-21 15:30 UTC+2",
-            "2024-05-21 09:30 EDT",
-            "20240521T133000Z",
-            "202405211330",
-            "20240521133000",
-            "21.05.2024 13:30:00",
-            "21/5/24, 1:30 pm",
-            "21-May-24 1:30:00\u{202f}P.M.",
-            "21/May/2024:13:30:00 +0000",
-            "21st May 2024 at 13:30",
-            "May 21, 2024 1:30PM",
-            "21/5/24 1:30 p",
-            "Tue, 21 May 2024 13:30:00 GMT",
-            "Tue May 21 13:30:00 UTC 2024",
-            "Tue May 21 2024 15:30:00 GMT+0200 (Central European Summer Time)",
-        ] {
-            assert_eq!(read(text, DateOrder::DayFirst).unwrap(), "2024-05-21T13:30:00Z", "{text}");
-        }
-    }
-
-    #[test]
-    fn the_edges_of_the_clock_and_the_calendar() {
-        for (text, expected) in [
-            ("2024-05", "2024-05-01T00:00:00Z"),
-            ("May 2024", "2024-05-01T00:00:00Z"),
-            ("2024-12-31 24:00", "2025-01-01T00:00:00Z"),
-            ("5/1/2024 12:00 AM", "2024-05-01T00:00:00Z"),
-            ("5/1/69 12 PM", "1969-05-01T12:00:00Z"),
-            ("2016-12-31T23:59:60.5Z", "2016-12-31T23:59:59.999999999Z"),
-            ("2024-05-01 10:00:00.1234567891", "2024-05-01T10:00:00.123456789Z"),
-        ] {
-            assert_eq!(read(text, DateOrder::MonthFirst).unwrap(), expected, "{text}");
-        }
-    }
-
-    #[test]
-    fn other_text_is_no_time() {
-        for text in [
-            "",
-            "2024.05",
-            "1.2.3",
-            "10.0.0.1",
-            "20241301",
-            "1714557600",
-            "2024-02-30",
-            "9999-12-31",
-            "2024-05-01 24:01",
-            "2024-05-01 13:00 PM",
-            "2024-05-01 10.5",
-            "2024-05-01 10:00 CST",
-            "2024-05-01 10:00 sharp",
-            "May 1 10:00:00",
-        ] {
-            assert_eq!(read(text, DateOrder::DayFirst), None, "{text}");
-        }
-    }
-
-    proptest! {
-        #[test]
-        fn the_short_cut_agrees_with_the_grammar(
-            text in r"20[0-9]{2}-[01][0-9]-[0-3][0-9]T[0-2][0-9]:[0-6][0-9]:[0-6][0-9](\.[0-9]{0,11})?(Z|[+-][0-2][0-9](:?[03]0)?)?"
-        ) {
-            let other_way = text.replace('T', "t");
-            prop_assert_eq!(scan(&text), scan(&other_way));
-        }
-
-        #[test]
-        fn no_text_panics(text in "[0-9]{0,9}([-/.: T+,]|May|PM|Z|é|[0-9]{1,4}){0,12}") {
-            let _ = (read(&text, DateOrder::YearFirst), scan_clock(&text), parse_offset(&text));
-        }
     }
 }
