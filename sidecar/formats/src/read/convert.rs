@@ -17,7 +17,7 @@ use super::{
     chunk::{Place, Values},
     excerpt,
     survey::{Survey, Surveyed},
-    time::{Candidate, TimeSource, choose, is_plain_time_name},
+    time::{Candidate, TimeSource, check_zone_columns, choose, is_plain_time_name, is_zone_name},
     value::{Findings, Mark, ShownMarks, ValueReader},
 };
 
@@ -191,13 +191,15 @@ impl Converter {
         self.has_decided = true;
         self.time = self.time.take().or(time);
         let may_change = self.may_change_time();
+        let presumes_utc = self.presumes_utc();
         for (name, fate) in fates {
             let column = &mut self.survey.columns[&name];
             column.is_settled = true;
-            column.is_rival = may_change
-                && column.is_watched
+            let may_be_time = may_change
+                && (column.is_watched || !column.has_values())
                 && !matches!(fate, Fate::LeftOut)
                 && self.rules.held(&name).is_none();
+            column.bears_on_time = may_be_time || presumes_utc && is_zone_name(&column.heading);
             self.fates.insert(name, fate);
         }
         self.remarks.extend(remarks);
@@ -229,6 +231,10 @@ impl Converter {
         Ok(time)
     }
 
+    fn presumes_utc(&self) -> bool {
+        self.time.as_ref().is_some_and(|time| time.presumes_utc)
+    }
+
     fn may_change_time(&self) -> bool {
         self.rules.settings.time_column.is_none()
             && !self.time.as_ref().is_some_and(|time| time.is_certain)
@@ -236,6 +242,9 @@ impl Converter {
 
     /// Refuses a chunk that shows the earlier ones to have been misread. A rehearsal then starts again.
     fn check_decisions(&self, place: Place) -> Result<(), Invalid> {
+        if self.presumes_utc() {
+            check_zone_columns(&self.candidates())?;
+        }
         if self.may_change_time() {
             let chosen = choose(&self.candidates(), &self.rules)?;
             let chosen = chosen.iter().map(|column| &column.heading.name);

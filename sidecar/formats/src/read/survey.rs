@@ -42,8 +42,8 @@ pub(super) struct Surveyed {
     pub(super) is_watched: bool,
     /// Whether it has a reading, so that there is nothing more to learn.
     pub(super) is_settled: bool,
-    /// Whether it is settled as data, but later values could show that it is the time.
-    pub(super) is_rival: bool,
+    /// Whether it is settled as data, but later values could show that it is the time, or its zone.
+    pub(super) bears_on_time: bool,
 }
 
 impl Survey {
@@ -63,7 +63,7 @@ impl Survey {
                 .entry(name.clone())
                 .or_insert_with(|| Surveyed::new(heading, values, rules));
             match values {
-                _ if column.is_settled && !column.is_rival => {}
+                _ if column.is_settled && !column.bears_on_time => {}
                 Values::Text(texts) if column.is_settled => {
                     column.observe_times(texts, &chunk.places, rules)
                 }
@@ -95,7 +95,7 @@ impl Surveyed {
             is_watched: holds_times || time::is_worth_watching(heading, rules),
             has_typed_values: false,
             is_settled: false,
-            is_rival: false,
+            bears_on_time: false,
         }
     }
 
@@ -148,7 +148,12 @@ impl Surveyed {
             Some(ColumnType::Boolean | ColumnType::Blob) | None => {}
             Some(_) => {
                 // Spelling values out is slow, and the first few show whether a column is worth it.
-                let start = array.slice(0, array.len().min(time::PATIENCE));
+                let leading_nulls = array
+                    .logical_nulls()
+                    .and_then(|nulls| nulls.valid_indices().next())
+                    .unwrap_or(0);
+                let start =
+                    array.slice(leading_nulls, (array.len() - leading_nulls).min(time::PATIENCE));
                 self.observe_times(
                     &typed::spelt_out(field, if self.is_watched { array } else { &start })?,
                     places,

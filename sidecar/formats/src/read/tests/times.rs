@@ -50,6 +50,7 @@ fn doubt_about_the_column_is_refused_with_its_name() {
     refuses("when,temp\n2024-05-01T10:00/2024-05-01T11:00,4.5\n", &["\"when\" holds times"]);
     refuses("jour,temp\n20240501,4.5\n20240502,5\n", &["\"jour\" holds times"]);
     refuses("year,doy,temp\n2024,122,4.5\n", &["--time-format \"%Y %j %H%M\""]);
+    refuses(r#"[{"bt":1.276020076e9,"v":1},{"t":-5,"v":2}]"#, &["\"bt\" holds times"]);
     refuses("start,n\n1714557600,1\n", &["\"start\" holds times"]);
     gives("bytes,clock\n1714557600,2400000000\n", "bytes=1714557600 clock=2400000000");
     with("time-column=date time gmt-05:00")
@@ -254,6 +255,8 @@ fn a_header_that_names_a_zone_is_obeyed() {
     let zoned = "time,tz\n2024-05-01 04:00,MDT\n";
     refuses(zoned, &["column \"tz\"", "--time-zone"]);
     with("time-column=time,tz").gives(zoned, "10:00");
+    let late = format!("time,tz\n{}2024-05-01 04:00,MDT\n", "2024-05-01 10:00,UTC\n".repeat(9_000));
+    with("").holding(&["tz string"]).refuses(&late, &["line 9002, column \"tz\""]);
     gives("time,tz\n1714557600,MDT\n", "10:00 tz='MDT'");
     refuses("Date/Time (LST),n\n2024-05-01 12:00,1\n", &["LST", "--time-zone"]);
     refuses(&times(&["2024-05-01 05:00 CDT"]), &["CDT", "--time-zone"]);

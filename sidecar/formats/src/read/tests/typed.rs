@@ -71,6 +71,12 @@ fn a_doubtful_or_missing_time_is_refused_with_its_row() {
             .unwrap_err()
             .contains("\"valid\" holds times")
     );
+    let late: StringArray = (0..100).map(|row| (row == 99).then_some("2024-05-01")).collect();
+    assert!(
+        load(&with(""), &batch(vec![("valid", Arc::new(late))]))
+            .unwrap_err()
+            .contains("holds times")
+    );
     let far: ArrayRef = Arc::new(TimestampSecondArray::from(vec![253_402_214_400]));
     assert!(
         load(&with(""), &batch(vec![("time", far)])).unwrap_err().contains("outside the years")

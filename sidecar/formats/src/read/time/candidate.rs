@@ -54,7 +54,7 @@ impl Candidate<'_> {
         self.evidence.is_telling() || self.holds_times(rules) && self.claim() >= Claim::Hint
     }
 
-    /// Whether its numbers are all times of the last years, under a name that does not call them readings.
+    /// Whether its numbers would all be times since 2000, under a name that does not call them readings.
     pub(super) fn may_hold_times(&self) -> bool {
         self.evidence.is_all_current() && !names::is_reading_name(self.name())
     }

@@ -36,11 +36,11 @@ pub(super) fn recent_unit(number: f64) -> Option<Unit> {
     Unit::ALL.into_iter().find(|unit| RECENT_SECONDS.contains(&seconds(unit)))
 }
 
-/// Whether the number would be a time from ten years ago to a year ahead. Few readings are by chance.
+/// Whether the number would be a time from 2000 to a year ahead.
 pub(super) fn is_current(number: f64, now_nanos: i64) -> bool {
     let years_ahead =
         |unit: Unit| (number * unit.nanos() as f64 - now_nanos as f64) / NANOS_IN_1970 as f64;
-    recent_unit(number).is_some_and(|unit| (-10.0..1.0).contains(&years_ahead(unit)))
+    recent_unit(number).is_some_and(|unit| years_ahead(unit) < 1.0)
 }
 
 /// Exact to the nanosecond, as a double would not be.

@@ -17,6 +17,7 @@ use crate::read::{
 
 /// A column that has shown no time in this many values is not looked at further, unless its name asks for it.
 pub(in crate::read) const PATIENCE: usize = 32;
+const UTC_NAMES: [&str; 6] = ["utc", "gmt", "etc/utc", "z", "0", "+00:00"];
 const ORDERS: [DateOrder; 3] = [DateOrder::DayFirst, DateOrder::MonthFirst, DateOrder::YearFirst];
 
 /// What most of a column's values are.
@@ -35,6 +36,8 @@ pub(super) enum Shape {
 #[derive(Default)]
 pub(in crate::read) struct TimeEvidence {
     pub(super) first: Option<Example>,
+    /// For a column of zones.
+    pub(super) first_not_utc: Option<Example>,
     values: u64,
     dates_and_clocks: u64,
     /// Those among them that are at midnight, as a spreadsheet may write a date.
@@ -52,7 +55,7 @@ pub(in crate::read) struct TimeEvidence {
     has_repeats: bool,
     numbers: u64,
     large_numbers: u64,
-    /// Those that would be times of the last few years.
+    /// Those that would be times from 2000 to a year ahead.
     current_numbers: u64,
     /// Numbers that spell a date, like 20240501.
     compact_dates: u64,
@@ -74,6 +77,11 @@ impl TimeEvidence {
 
     pub(in crate::read) fn observe(&mut self, text: &str, place: Place, rules: &Rules) {
         Example::keep_first(&mut self.first, place, text);
+        if self.first_not_utc.is_none()
+            && !UTC_NAMES.iter().any(|name| name.eq_ignore_ascii_case(text))
+        {
+            Example::keep_first(&mut self.first_not_utc, place, text);
+        }
         self.values += 1;
         let digest = xxh3_64(text.as_bytes());
         self.has_repeats |= self.last_digest.replace(digest) == Some(digest);

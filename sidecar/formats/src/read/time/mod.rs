@@ -23,14 +23,14 @@ pub(super) use candidate::Candidate;
 pub(super) use choose::choose;
 pub(super) use evidence::{PATIENCE, TimeEvidence};
 pub(super) use header_zone::zone_note;
-pub(super) use names::{is_plain_time_name, is_time_name, is_time_unit};
+pub(super) use names::{is_plain_time_name, is_time_name, is_time_unit, is_zone_name};
 pub(super) use parts::{is_part_name, name_a_date};
 pub(super) use reader::TimeReader;
 use runnel_model::{
     calendar::{self, Spelt},
     time::Unit,
 };
-pub(super) use source::TimeSource;
+pub(super) use source::{TimeSource, check_zone_columns};
 
 use super::{Rules, chunk::Heading};
 
@@ -42,6 +42,7 @@ pub(super) fn value<'a>(text: &'a str, rules: &Rules) -> Option<&'a str> {
 /// Whether the column could be the time, or a part of it, by more than its values.
 pub(super) fn is_worth_watching(heading: &Heading, rules: &Rules) -> bool {
     names::Claim::of(heading) > names::Claim::None
+        || is_zone_name(heading)
         || is_part_name(&heading.name)
         || rules.named_time_columns().iter().any(|name| heading.is_called(name))
 }

@@ -141,7 +141,7 @@ pub(super) fn spelt_order(text: &str) -> Option<DateOrder> {
     }
 }
 
-pub(super) fn is_zone_name(heading: &Heading) -> bool {
+pub(in crate::read) fn is_zone_name(heading: &Heading) -> bool {
     let key = heading.path.rsplit('.').next().unwrap_or_default().replace([' ', '_', '-'], "");
     ["tz", "tzcd", "timezone", "utcoffset", "utcoffsetseconds"].contains(&&*key)
 }

@@ -30,6 +30,8 @@ pub(in crate::read) struct TimeSource {
     pub(in crate::read) reader: TimeReader,
     /// Whether no other column could take its place, whatever later rows hold.
     pub(in crate::read) is_certain: bool,
+    /// Whether its clocks are read as UTC only because nothing names a zone.
+    pub(in crate::read) presumes_utc: bool,
     /// Whether any row has had a time.
     has_times: bool,
     first_blank: Option<Place>,
@@ -73,13 +75,9 @@ impl TimeSource {
         let join = Join::of(&chosen, format)?;
         let zone = zone_of(&chosen.iter().map(|column| column.heading).collect_vec(), rules)?;
         let has_local_clocks = first.evidence.has_local_clocks || chosen.len() > 1;
-        let zone = match zone {
-            Some(zone) => zone,
-            None if has_local_clocks => {
-                check_zone_columns(columns, &chosen).map(|()| TimeZone::UTC)?
-            }
-            None => TimeZone::UTC,
-        };
+        let has_zone =
+            zone.is_some() || chosen.iter().any(|column| names::is_zone_name(column.heading));
+        let zone = zone.unwrap_or(TimeZone::UTC);
         Ok(Some(Self {
             columns: chosen.iter().map(|column| column.heading.name.clone()).collect(),
             join,
@@ -87,6 +85,7 @@ impl TimeSource {
             is_certain: USUAL_NAMES.contains(&first.name())
                 && first.holds_times(rules)
                 && !first.is_date(),
+            presumes_utc: has_local_clocks && !has_zone,
             has_times: false,
             first_blank: None,
         }))
@@ -205,23 +204,12 @@ impl TimeSource {
     }
 }
 
-/// A zone in the rows may be that of the times, or only that of the place.
-fn check_zone_columns(columns: &[Candidate<'_>], chosen: &[Candidate<'_>]) -> Result<(), Invalid> {
-    let is_chosen =
-        |column: &Candidate<'_>| chosen.iter().any(|time| time.heading == column.heading);
-    let is_utc = |text: &str| {
-        ["utc", "gmt", "etc/utc", "z", "0", "+00:00"]
-            .iter()
-            .any(|name| name.eq_ignore_ascii_case(text))
-    };
-    let zones = columns.iter().filter(|column| names::is_zone_name(column.heading));
-    if zones.clone().any(is_chosen) {
-        return Ok(());
-    }
-    let mut stated = zones.filter_map(|column| Some((column, column.evidence.first.as_ref()?)));
-    match stated.find(|(_, first)| !is_utc(&first.text)) {
+/// For times that are presumed to be in UTC. A zone in the rows may be theirs, or only that of the place.
+pub(in crate::read) fn check_zone_columns(columns: &[Candidate<'_>]) -> Result<(), Invalid> {
+    let mut zones = columns.iter().filter(|column| names::is_zone_name(column.heading));
+    match zones.find_map(|column| Some((column, column.evidence.first_not_utc.as_ref()?))) {
         None => Ok(()),
-        Some((column, first)) => Err(first.fault(
+        Some((column, zone)) => Err(zone.fault(
             &column.heading.path,
             "may be the zone of the times, which name none; give their zone with --time-zone, even if it is UTC",
         )),
