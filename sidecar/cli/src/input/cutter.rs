@@ -2,8 +2,8 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use runnel_formats::read::{Chunk, Chunker, Record, Rules};
 use runnel_model::Invalid;
+use runnel_text::read::{Chunk, Chunker, Record, Rules};
 
 pub(super) struct Cutter {
     chunker: Chunker,

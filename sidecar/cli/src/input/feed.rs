@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use arrow::array::RecordBatch;
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
-use runnel_formats::read::{Chunk, Converter, Lookahead, Record, Rules, rehearse};
 use runnel_model::{invalid, limits};
+use runnel_text::read::{Chunk, Converter, Lookahead, Record, Rules, rehearse};
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{

@@ -15,7 +15,7 @@ use std::{fs::File, io, os::fd::AsFd, path::Path, sync::Arc};
 use anyhow::{Context, Result, ensure};
 pub(crate) use feed::{Feed, Piece};
 use indicatif::{ProgressBar, ProgressStyle};
-use runnel_formats::read::{self, Rules};
+use runnel_text::read::{self, Rules};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Format {

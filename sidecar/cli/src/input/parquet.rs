@@ -14,8 +14,8 @@ use parquet::{
         reader::{FileReader, SerializedFileReader},
     },
 };
-use runnel_formats::read::Rules;
 use runnel_model::{Invalid, invalid};
+use runnel_text::read::Rules;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::typed::{Batches, PIECE_BYTES, PIECE_ROWS};

@@ -10,8 +10,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
-use runnel_formats::read::{Chunk, Emit, GZIP_MAGIC, Parser, Pass, Remark, Replay, Rules};
 use runnel_model::{Invalid, invalid};
+use runnel_text::read::{Chunk, Emit, GZIP_MAGIC, Parser, Pass, Remark, Replay, Rules};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{Format, Input, parquet, typed};

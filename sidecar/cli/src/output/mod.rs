@@ -20,7 +20,7 @@ use clap::{
 };
 pub(crate) use columnar::ColumnarFile;
 use columnar::ColumnarFormat;
-use runnel_formats::write::FormulaGuard;
+use runnel_text::write::FormulaGuard;
 pub(crate) use save_dir::SaveDir;
 use text::TextFormat;
 pub(crate) use text::TextPrinter;

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
 use arrow::array::RecordBatch;
-use runnel_formats::write::{Cells, FormulaGuard};
+use runnel_text::write::{Cells, FormulaGuard};
 
 use super::{printable, stdout, table::Table};
 

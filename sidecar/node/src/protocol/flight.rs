@@ -14,8 +14,8 @@ use arrow_flight::{
 };
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use runnel_formats::read::{Options, Retimer, Rules};
 use runnel_model::{StreamName, ipc, limits, time};
+use runnel_text::read::{Options, Retimer, Rules};
 use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 

@@ -13,8 +13,8 @@ use bytes::Bytes;
 pub(crate) use forgetting::Forgetting;
 use futures::future::BoxFuture;
 use ring::digest::{Context, SHA256};
-use runnel_formats::read::Target;
 use runnel_model::{InputSettings, Schema, StreamName, time::Precision};
+use runnel_text::read::Target;
 use uuid::Uuid;
 
 use crate::{Error, access::Caller, error::Result};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use runnel_formats::read::Target;
 use runnel_model::Column;
+use runnel_text::read::Target;
 
 use super::{InputFlags, rules, target};
 use crate::{

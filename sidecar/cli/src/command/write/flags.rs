@@ -4,8 +4,8 @@ use std::num::NonZeroU64;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use runnel_formats::read::{self, Options};
 use runnel_model::{DecimalMark, InputSettings, Name, TimeColumn, TimeFormat, Zone};
+use runnel_text::read::{self, Options};
 
 use crate::input::Format;
 

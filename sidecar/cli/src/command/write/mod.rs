@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use flags::InputFlags;
 use runnel_client::{Client, Description, Reason, Writer};
-use runnel_formats::read::{Rules, Target};
 use runnel_model::{StreamName, time};
+use runnel_text::read::{Rules, Target};
 use tokio::time::timeout;
 
 use super::{Connection, resume::Token, stop_signal};

@@ -13,8 +13,8 @@ use axum::{
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use futures::TryStreamExt;
-use runnel_formats::read::GZIP_MAGIC;
 use runnel_model::limits;
+use runnel_text::read::GZIP_MAGIC;
 use serde::de::DeserializeOwned;
 use tokio_util::io::StreamReader;
 

@@ -10,8 +10,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
-use runnel_formats::write::{Cells, FormulaGuard};
 use runnel_model::limits;
+use runnel_text::write::{Cells, FormulaGuard};
 use serde::Deserialize;
 
 use super::{

@@ -13,8 +13,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use itertools::Itertools;
-use runnel_formats::read::{Format, Options, Rules, Whole, whole};
 use runnel_model::{InputSettings, Invalid, StreamName, time};
+use runnel_text::read::{Format, Options, Rules, Whole, whole};
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;

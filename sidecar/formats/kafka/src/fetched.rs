@@ -5,8 +5,8 @@ use arrow::{
     datatypes::{DataType, TimestampNanosecondType},
 };
 use bytes::{BufMut, Bytes};
-use runnel_formats::write::Cells;
 use runnel_model::{Category, Invalid, kafka as wire};
+use runnel_text::write::Cells;
 
 use crate::{BATCH_HEADER_BYTES, NANOS_PER_MILLI};
 

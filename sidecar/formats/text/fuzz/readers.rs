@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use runnel_formats::read::{Chunker, Converter, Lookahead, Options, Parser, Rules, Target, whole};
+use runnel_text::read::{Chunker, Converter, Lookahead, Options, Parser, Rules, Target, whole};
 use runnel_model::{Column, Incoming, InputSettings, Schema, time::Precision};
 
 const NOW_NANOS: i64 = 1_798_761_600_000_000_000;
