@@ -49,22 +49,24 @@ spec:
             description: The storage nodes, and the volumes that hold their data.
             properties:
               allowedNamespaces:
-                description: Other namespaces whose resources may attach to this cluster. They are trusted with all its data. Users cannot.
+                description: |-
+                  Other namespaces whose resources may attach to this cluster. These namespaces are trusted with all its
+                  data. A User must always be in the cluster's own namespace.
                 items:
                   type: string
                 type: array
               awaitRestore:
-                description: If all the volumes are empty, wait for `runnel restore` instead of founding an empty cluster.
+                description: If true and all the volumes are empty, the nodes wait for `runnel restore` instead of starting an empty cluster.
                 type: boolean
               deletionPolicy:
                 default: Retain
-                description: Whether the volumes, the root password and the authority are kept (Retain) or deleted (Delete) when this resource is deleted.
+                description: Whether the volumes, the root password and the certificate authority are kept (Retain) or deleted (Delete) when this resource is deleted.
                 enum:
                 - Retain
                 - Delete
                 type: string
               image:
-                description: The nodes' image. By default it is the operator's own.
+                description: The nodes' image. By default it is the operator's own image, so the nodes are upgraded with the operator.
                 nullable: true
                 type: string
               imagePullSecrets:
@@ -85,7 +87,9 @@ spec:
                 properties:
                   enabled:
                     default: false
-                    description: Serve `topic`, `kafka in` and `kafka out` streams on port 9092, with SASL/PLAIN over TLS. A change restarts the nodes in turn.
+                    description: |-
+                      If true, the nodes serve `topic`, `kafka in` and `kafka out` streams on port 9092, with SASL/PLAIN over TLS.
+                      A change restarts the nodes one at a time.
                     type: boolean
                 type: object
               nodeSelector:
@@ -99,7 +103,7 @@ spec:
                 type: string
               regions:
                 default: 8
-                description: The number of ordered logs over which partitions are spread. Immutable.
+                description: The number of regions. A region is a replicated log, and the partitions of all streams are spread over the regions. Immutable.
                 format: int32
                 maximum: 64.0
                 minimum: 1.0
@@ -109,13 +113,15 @@ spec:
                   rule: self == oldSelf
               replicas:
                 default: 1
-                description: The number of storage nodes. Those that go are drained first.
+                description: The number of storage nodes. When it is lowered, the nodes to be removed are drained first.
                 format: int32
                 maximum: 100.0
                 minimum: 1.0
                 type: integer
               replicationFactor:
-                description: The copies of each region. By default it is the lesser of replicas and 3, but scaling down never lowers it unless it is set.
+                description: |-
+                  The number of copies of each region. The default is the lesser of replicas and 3. Scaling down never
+                  lowers the default, so set this field to scale below the current number of copies.
                 format: int32
                 maximum: 100.0
                 minimum: 1.0
@@ -180,7 +186,7 @@ spec:
                   rule: has(self.className) == has(oldSelf.className) && (!has(self.className) || self.className == oldSelf.className)
               timestampPrecision:
                 default: ms
-                description: 'What a bare integer time means: ms, us or ns. Immutable.'
+                description: 'The unit of a time that is given as a plain integer: ms, us or ns. Immutable.'
                 enum:
                 - ms
                 - us
@@ -196,17 +202,18 @@ spec:
                   certificateLifetime:
                     description: |-
                       How long the certificates that the operator issues last, from 1m to 1095d. The default is
-                      365d. They are renewed when a third is left.
+                      365d. They are renewed when a third of their lifetime is left.
                     nullable: true
                     type: string
                   renewAuthority:
-                    description: Any text. A new one has the cluster's authority replaced now, without breaking a client.
+                    description: Set this to any new value to replace the cluster's certificate authority now. Clients keep working through the change.
                     nullable: true
                     type: string
                   secretName:
                     description: |-
-                      A Secret in this namespace with tls.crt, tls.key and perhaps ca.crt, as cert-manager makes.
-                      A client that asks for a name which it lacks is shown the operator's certificate, if that has the name.
+                      A Secret in this namespace with the certificate to show to clients: tls.crt, tls.key and optionally
+                      ca.crt, as cert-manager writes them. If a client asks for a host name that only the operator's
+                      certificate covers, it is shown that certificate instead.
                     nullable: true
                     pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
                     type: string
@@ -241,21 +248,21 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state that the operator last observed.
             nullable: true
             properties:
               authorityExpiry:
-                description: When the cluster's authority ends. It is renewed when a third of its ten years is left.
+                description: When the cluster's certificate authority expires. It is renewed when a third of its ten years is left.
                 format: date-time
                 nullable: true
                 type: string
               certificateExpiry:
-                description: When the nodes' certificate ends, or that of spec.tls.secretName if it is sooner.
+                description: When the nodes' certificate expires, or the certificate in spec.tls.secretName if that expires sooner.
                 format: date-time
                 nullable: true
                 type: string
               clusterId:
-                description: Given when the cluster is founded. It changes only if every volume has been lost.
+                description: The id that the cluster got when it first started. It changes only if every volume has been lost.
                 nullable: true
                 type: string
               conditions:
@@ -300,30 +307,31 @@ spec:
               nodes:
                 description: Each storage node.
                 items:
+                  description: The state of one storage node.
                   properties:
                     coordinator:
-                      description: Whether it leads the catalog, and so keeps track of consumers.
+                      description: Whether the node leads the catalog, which also makes it the coordinator of consumer groups.
                       type: boolean
                     leaders:
-                      description: The regions that it leads.
+                      description: The number of regions that the node leads.
                       format: int32
                       type: integer
                     name:
-                      description: Its pod.
+                      description: The name of the node's pod.
                       type: string
                     problem:
-                      description: A disk that is nearly full, or data that is damaged.
+                      description: 'What is wrong with the node, if anything: its disk is nearly full, or its data is damaged.'
                       nullable: true
                       type: string
                     regions:
-                      description: The regions of which it has, or is getting, a copy.
+                      description: The number of regions of which the node has, or is receiving, a copy.
                       format: int32
                       type: integer
                     state:
                       description: Ready, CatchingUp, Draining, Spare, Unreachable or NotJoined.
                       type: string
                     version:
-                      description: The version of Runnel that it runs.
+                      description: The version of Runnel that the node runs.
                       nullable: true
                       type: string
                   required:
@@ -335,7 +343,7 @@ spec:
                   type: object
                 type: array
               observedGeneration:
-                description: The generation of the spec that this status describes; -1 before the operator has seen it.
+                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
                 format: int64
                 type: integer
               readyReplicas:
@@ -343,39 +351,39 @@ spec:
                 format: int32
                 type: integer
               regionsMoving:
-                description: The regions whose copies are being moved or rebuilt.
+                description: The number of regions whose copies are being moved or rebuilt.
                 format: int32
                 nullable: true
                 type: integer
               regionsUnavailable:
-                description: The regions that cannot be read or written, since most of their copies do not answer.
+                description: The number of regions that cannot be read or written, because most of their copies do not answer.
                 format: int32
                 nullable: true
                 type: integer
               regionsUnderReplicated:
-                description: The regions that are available, but have too few copies that are up to date.
+                description: The number of regions that are available, but have too few copies that are up to date.
                 format: int32
                 nullable: true
                 type: integer
               replicas:
-                description: The number of pods. It stays above spec.replicas until the nodes that go have been drained.
+                description: The number of pods. It stays above spec.replicas until the nodes to be removed have been drained.
                 format: int32
                 type: integer
               replicationFactor:
-                description: The copies that each region should have.
+                description: The number of copies that each region should have.
                 format: int32
                 nullable: true
                 type: integer
               selector:
-                description: The pods' labels, for the scale subresource.
+                description: The label selector of the pods, for the scale subresource.
                 type: string
               storageSize:
-                description: The size that the smallest of the nodes' claims asks for.
+                description: The smallest size that any node's PersistentVolumeClaim requests.
                 maxLength: 40
                 nullable: true
                 type: string
               usedBytes:
-                description: The size of the rows that are kept, once compressed. Copies and tables are not counted.
+                description: The compressed size of the stored rows. Each row counts once, however many copies it has, and tables are not counted.
                 format: int64
                 nullable: true
                 type: integer
@@ -445,7 +453,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A partitioned log of typed rows. A first write makes one too; declare it to fix its columns, partitions or retention.
+        description: A partitioned log of typed rows. Writing to a new name also creates a stream. Declare a Stream to choose its columns, partitions or retention.
         properties:
           spec:
             description: The stream's name, partitions, columns and retention.
@@ -455,18 +463,19 @@ spec:
                 description: Whether a write may add columns.
                 type: boolean
               cluster:
-                description: 'The StorageCluster: its name, or namespace/name. Immutable.'
+                description: The StorageCluster to attach to, as name or namespace/name. Immutable.
                 pattern: ^([a-z0-9-]+/)?[a-z0-9-]+$
                 type: string
                 x-kubernetes-validations:
                 - message: cluster cannot change; make a new resource instead
                   rule: self == oldSelf
               columns:
-                description: Columns may be added, but not changed. Every stream also has event_time.
+                description: The stream's columns, apart from event_time, which every stream has. Columns can be added, but not changed.
                 items:
+                  description: A column of a stream or a table.
                   properties:
                     category:
-                      description: tag, attribute or field, the default. Tags identify a device. Tags and attributes are strings.
+                      description: 'The column''s role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings.'
                       nullable: true
                       type: string
                     name:
@@ -475,7 +484,7 @@ spec:
                       minLength: 1
                       type: string
                     type:
-                      description: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).
+                      description: 'The column''s type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).'
                       type: string
                   required:
                   - name
@@ -485,7 +494,7 @@ spec:
                 type: array
               database:
                 default: default
-                description: The first half of the stream's name. Immutable.
+                description: The database part of the stream's name, database.table. Immutable.
                 maxLength: 255
                 minLength: 1
                 type: string
@@ -501,13 +510,13 @@ spec:
                 type: string
               input:
                 description: |-
-                  How files and HTTP bodies that are written to this stream are read. A write's own flags or
-                  parameters override these, and what neither sets is found from the input. An edit applies to
-                  later writes only.
+                  How to parse the files and HTTP bodies that are written to this stream. A write's own flags or
+                  parameters override these settings, and anything left unset is inferred from the input. An edit
+                  applies only to later writes.
                 nullable: true
                 properties:
                   decimal:
-                    description: 'The mark before a number''s fraction: "." or ",".'
+                    description: 'The decimal separator: "." or ",".'
                     nullable: true
                     pattern: ^[.,]$
                     type: string
@@ -529,7 +538,7 @@ spec:
                     type: string
                   timeColumn:
                     description: |-
-                      The column that holds each row's time, or several to join, like "date,clock". With "none", rows
+                      The column that holds each row's time, or several columns to combine, like "date,clock". With "none", rows
                       get the time of their arrival.
                     nullable: true
                     type: string
@@ -546,7 +555,7 @@ spec:
                 type: object
               partitions:
                 default: 1
-                description: The number of partitions. A row's tags pick its partition. Immutable.
+                description: The number of partitions. The values of a row's tag columns determine its partition. Immutable.
                 format: int32
                 maximum: 1024.0
                 minimum: 1.0
@@ -556,12 +565,12 @@ spec:
                   rule: self == oldSelf
               retention:
                 description: |-
-                  Rows expire at whichever limit they reach first, and raising one brings none back. By default
-                  all are kept.
+                  When rows expire. A row expires at whichever limit it reaches first, and raising a limit does not
+                  bring it back. By default, all rows are kept.
                 nullable: true
                 properties:
                   bytes:
-                    description: The limit in bytes, over all partitions, or -1 for none.
+                    description: The most bytes to keep, summed over all partitions, or -1 for no limit.
                     format: int64
                     nullable: true
                     type: integer
@@ -569,7 +578,7 @@ spec:
                     - message: bytes must be positive, or -1 for no limit
                       rule: self > 0 || self == -1
                   ms:
-                    description: The limit in milliseconds since a row arrived, or -1 for none.
+                    description: How long to keep a row after it arrived, in milliseconds, or -1 for no limit.
                     format: int64
                     nullable: true
                     type: integer
@@ -578,7 +587,7 @@ spec:
                       rule: self > 0 || self == -1
                 type: object
               table:
-                description: The second half of the stream's name. Immutable.
+                description: The table part of the stream's name, database.table. Immutable.
                 maxLength: 255
                 minLength: 1
                 type: string
@@ -586,12 +595,12 @@ spec:
                 - message: table cannot change; make a new resource instead
                   rule: self == oldSelf
               watermark:
-                description: How the rows' event times close the windows and joins that read this stream.
+                description: How the stream's watermark advances. The watermark closes the windows and joins that read this stream.
                 nullable: true
                 properties:
                   advanceWhenIdle:
                     default: false
-                    description: Once all partitions are idle, the watermark moves on with the wall clock, and so closes the last window.
+                    description: If true, the watermark advances with the wall clock while all partitions are idle, which closes the last window.
                     type: boolean
                   idleTimeout:
                     description: After this long without rows, a partition no longer holds the watermark back. The default is 1m.
@@ -611,11 +620,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state that the operator last observed.
             nullable: true
             properties:
               bytes:
-                description: The size of those rows, as they were written.
+                description: The size in bytes of the rows that have not expired, as they were written.
                 format: int64
                 type: integer
               columnCount:
@@ -623,11 +632,12 @@ spec:
                 format: int64
                 type: integer
               columns:
-                description: The first 50 columns, with those that writes have added.
+                description: The first 50 columns, including those that writes have added.
                 items:
+                  description: A column of a stream or a table.
                   properties:
                     category:
-                      description: tag, attribute or field, the default. Tags identify a device. Tags and attributes are strings.
+                      description: 'The column''s role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings.'
                       nullable: true
                       type: string
                     name:
@@ -636,7 +646,7 @@ spec:
                       minLength: 1
                       type: string
                     type:
-                      description: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).
+                      description: 'The column''s type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).'
                       type: string
                   required:
                   - name
@@ -680,7 +690,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               observedGeneration:
-                description: The generation of the spec that this status describes; -1 before the operator has seen it.
+                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
                 format: int64
                 type: integer
               rows:
@@ -736,13 +746,13 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Streams and tables that are derived from other streams, exactly once.
+        description: Streams and tables that are computed from other streams. Each input row is processed exactly once.
         properties:
           spec:
             description: The pipeline's definitions.
             properties:
               cluster:
-                description: 'The StorageCluster: its name, or namespace/name. Immutable.'
+                description: The StorageCluster to attach to, as name or namespace/name. Immutable.
                 pattern: ^([a-z0-9-]+/)?[a-z0-9-]+$
                 type: string
                 x-kubernetes-validations:
@@ -750,30 +760,31 @@ spec:
                   rule: self == oldSelf
               database:
                 default: default
-                description: The database of the names that have none.
+                description: The database for names in the definition that do not state one.
                 maxLength: 255
                 minLength: 1
                 type: string
               definition:
-                description: 'Definitions in any order, like: latest := weather -> (store table by origin)'
+                description: 'One or more definitions in the pipeline language, in any order. For example: latest := weather -> (store table by origin)'
                 maxLength: 1048576
                 minLength: 1
                 type: string
               deletionPolicy:
                 default: Retain
-                description: Whether an output is kept (Retain) or deleted (Delete) when its definition or this resource goes.
+                description: Whether an output is kept (Retain) or deleted (Delete) when its definition is removed or this resource is deleted.
                 enum:
                 - Retain
                 - Delete
                 type: string
               paused:
                 default: false
-                description: Stops the definitions. They go on from where they stopped.
+                description: If true, processing stops. It resumes from the same position when this is set back to false.
                 type: boolean
               rebuild:
                 description: |-
-                  A new value permits the edits that come with it to drop the outputs they affect, and those of all
-                  definitions below them, and to compute them again from what their parents retain.
+                  Permits an incompatible edit of the definition. Set it to a new value in the same change as the edit.
+                  The affected outputs, and all outputs derived from them, are then dropped and recomputed from the
+                  rows that their inputs still retain.
                 maxLength: 255
                 nullable: true
                 type: string
@@ -784,7 +795,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state that the operator last observed.
             nullable: true
             properties:
               conditions:
@@ -824,15 +835,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               failedRows:
-                description: The rows that failed, in all definitions.
+                description: The rows left out because of an error, summed over all outputs.
                 format: int64
                 type: integer
               lagRows:
-                description: The rows that the definitions have still to process.
+                description: The input rows that are not yet processed, summed over all outputs.
                 format: int64
                 type: integer
               observedGeneration:
-                description: The generation of the spec that this status describes; -1 before the operator has seen it.
+                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
                 format: int64
                 type: integer
               outputCount:
@@ -842,6 +853,7 @@ spec:
               outputs:
                 description: The first 50 outputs.
                 items:
+                  description: The stream or table that one definition produces.
                   properties:
                     columnCount:
                       description: The number of columns.
@@ -850,9 +862,10 @@ spec:
                     columns:
                       description: The first 50 columns.
                       items:
+                        description: A column of a stream or a table.
                         properties:
                           category:
-                            description: tag, attribute or field, the default. Tags identify a device. Tags and attributes are strings.
+                            description: 'The column''s role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings.'
                             nullable: true
                             type: string
                           name:
@@ -861,7 +874,7 @@ spec:
                             minLength: 1
                             type: string
                           type:
-                            description: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).
+                            description: 'The column''s type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).'
                             type: string
                         required:
                         - name
@@ -873,33 +886,33 @@ spec:
                       format: int64
                       type: integer
                     kind:
-                      description: stream, table or unstored.
+                      description: 'How the output is stored: stream, table or unstored.'
                       type: string
                     lagRows:
-                      description: The rows still to be processed.
+                      description: The input rows that are not yet processed.
                       format: int64
                       type: integer
                     lastError:
-                      description: The error of one of the last rows that failed.
+                      description: The error of a row that failed recently.
                       nullable: true
                       type: string
                     lateRows:
-                      description: The rows left out because the watermark had passed all their windows, or all their matches.
+                      description: 'The rows left out because they came too late: the watermark had passed every window or join match that they belong to.'
                       format: int64
                       type: integer
                     lostRows:
-                      description: The rows that the parent's retention took while the definition was stopped.
+                      description: The input rows that retention removed while the definition was stopped.
                       format: int64
                       type: integer
                     name:
                       description: The output's name, with its database.
                       type: string
                     rowsIn:
-                      description: The rows read from its parents.
+                      description: The rows read from the output's inputs.
                       format: int64
                       type: integer
                     rowsOut:
-                      description: The rows produced. For a table, these are its changes.
+                      description: The rows produced. For a table, each change counts as a row.
                       format: int64
                       type: integer
                   required:
@@ -970,40 +983,40 @@ spec:
         description: A view of streams that consumer groups subscribe to. It holds no data of its own.
         properties:
           spec:
-            description: Which rows the topic shows. Filters may be edited, and apply to rows not yet handed out.
+            description: Which rows the topic delivers. Filters can be edited, and an edit applies to rows that are not yet delivered.
             properties:
               cluster:
-                description: 'The StorageCluster: its name, or namespace/name. Immutable.'
+                description: The StorageCluster to attach to, as name or namespace/name. Immutable.
                 pattern: ^([a-z0-9-]+/)?[a-z0-9-]+$
                 type: string
                 x-kubernetes-validations:
                 - message: cluster cannot change; make a new resource instead
                   rule: self == oldSelf
               column:
-                description: A regex for whole column names, in any case. event_time and the tags are always shown.
+                description: A regex that selects columns. It must match the whole name, and ignores case. event_time and the tags are always delivered.
                 nullable: true
                 type: string
               database:
-                description: A regex for whole database names, in any case. By default, all match.
+                description: A regex that selects databases. It must match the whole name, and ignores case. By default, all are selected.
                 nullable: true
                 type: string
               deletionPolicy:
                 default: Retain
                 description: |-
-                  Whether the groups' progress is kept (Retain) for a Topic of the same name and mode, or
-                  cleared (Delete), when this resource is deleted. Neither removes a stream's rows.
+                  What happens to the groups' progress when this resource is deleted. Retain keeps it for a later Topic
+                  of the same name and mode, and Delete clears it. Neither removes a stream's rows.
                 enum:
                 - Retain
                 - Delete
                 type: string
               endTime:
-                description: The last event time shown, in the same forms. A date alone is its midnight, in UTC.
+                description: The latest event time to deliver, in the same forms as startTime. A date without a time means midnight UTC at its start.
                 nullable: true
                 x-kubernetes-int-or-string: true
               format:
                 description: |-
                   SubscriptionRecordHandler (the default) delivers rows, and SubscriptionTsFileHandler (or
-                  TsFileHandler) TsFiles. Immutable.
+                  TsFileHandler) delivers TsFiles. Immutable.
                 enum:
                 - SubscriptionRecordHandler
                 - SubscriptionTsFileHandler
@@ -1013,8 +1026,8 @@ spec:
                 type: string
               ifNoPrivileges:
                 description: |-
-                  What a poll does about a stream that its user may not read: skip (the default) passes the rows
-                  over and counts them in skippedRows, and report fails and leaves the progress as it is.
+                  What a poll does about a stream that its user may not read: skip (the default) skips the rows
+                  and counts them in skippedRows. report fails the poll and leaves the group's progress as it is.
                 enum:
                 - skip
                 - report
@@ -1023,14 +1036,14 @@ spec:
                 type: string
               looseRange:
                 description: |-
-                  time, path, "time,path" or all. With time, a stored batch that overlaps the times is handed out
-                  whole; with path, it keeps all its columns.
+                  Which filters may be applied loosely: time, path, "time,path" or all. With time, a stored batch that
+                  overlaps the time range is delivered whole. With path, a batch keeps all its columns.
                 nullable: true
                 type: string
               mode:
                 description: |-
-                  snapshot (the default) shows the rows stored when a group first subscribes; incremental
-                  (or consensus) those that arrive after; live (or initial) both. Immutable.
+                  snapshot (the default) delivers the rows that are stored when a group first subscribes. incremental
+                  (or consensus) delivers the rows that arrive after that. live (or initial) delivers both. Immutable.
                 enum:
                 - snapshot
                 - incremental
@@ -1044,13 +1057,13 @@ spec:
                 - message: mode cannot change; make a new resource instead
                   rule: self == oldSelf
               name:
-                description: The topic's name inside the cluster, if it is not metadata.name. Immutable.
+                description: The topic's name inside the cluster. The default is metadata.name. Immutable.
                 maxLength: 255
                 minLength: 1
                 nullable: true
                 type: string
               orderMode:
-                description: Whichever is given, each region's rows come in their order of arrival, which satisfies all three.
+                description: 'The value makes no difference: each region''s rows are always delivered in their order of arrival, which satisfies all three modes.'
                 enum:
                 - leader-only
                 - multi-writer
@@ -1059,11 +1072,11 @@ spec:
                 nullable: true
                 type: string
               processor:
-                description: Thins out the rows of each device.
+                description: Downsamples the rows of each device.
                 nullable: true
                 properties:
                   name:
-                    description: The rule by which rows are kept.
+                    description: The algorithm that decides which rows are kept.
                     enum:
                     - do-nothing-processor
                     - tumbling-time-sampling-processor
@@ -1074,20 +1087,21 @@ spec:
                     additionalProperties:
                       type: string
                     description: |-
-                      tumbling-time.interval-seconds; or compression-deviation, min-time-interval and
-                      max-time-interval, after "changing-value." or "sdt.". The values are strings.
+                      The processor's settings, with strings as values. The tumbling processor takes
+                      tumbling-time.interval-seconds. The other two take compression-deviation, min-time-interval and
+                      max-time-interval, each with the prefix "changing-value." or "sdt.".
                     type: object
                 required:
                 - name
                 type: object
               retention:
                 description: |-
-                  How much is held for a slow group past the streams' own retention; by default 536870912 bytes,
-                  of any age. For incremental and live topics. Immutable.
+                  How much is kept for a slow group after the streams' own retention would have removed it. The default
+                  is 536870912 bytes, of any age. Only for incremental and live topics. Immutable.
                 nullable: true
                 properties:
                   bytes:
-                    description: The limit in bytes, over all partitions, or -1 for none.
+                    description: The most bytes to keep, summed over all partitions, or -1 for no limit.
                     format: int64
                     nullable: true
                     type: integer
@@ -1095,7 +1109,7 @@ spec:
                     - message: bytes must be positive, or -1 for no limit
                       rule: self > 0 || self == -1
                   ms:
-                    description: The limit in milliseconds since a row arrived, or -1 for none.
+                    description: How long to keep a row after it arrived, in milliseconds, or -1 for no limit.
                     format: int64
                     nullable: true
                     type: integer
@@ -1105,16 +1119,16 @@ spec:
                 type: object
               startTime:
                 description: |-
-                  The first event time shown: a time, a date, an integer in the cluster's precision, or "now",
-                  which makes live the default mode.
+                  The earliest event time to deliver: a time, a date, an integer in the cluster's timestampPrecision,
+                  or "now". With "now", the default mode is live.
                 nullable: true
                 x-kubernetes-int-or-string: true
               strict:
-                description: true applies every filter to every row, and false is the looseRange all. It wins over looseRange.
+                description: 'If true, every filter applies to every row. false means the same as looseRange: all. This field overrides looseRange.'
                 nullable: true
                 type: boolean
               table:
-                description: A regex for whole table names, in any case. By default, all match.
+                description: A regex that selects tables. It must match the whole name, and ignores case. By default, all are selected.
                 nullable: true
                 type: string
             required:
@@ -1140,7 +1154,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state that the operator last observed.
             nullable: true
             properties:
               conditions:
@@ -1180,14 +1194,14 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               createStatement:
-                description: The SQL statement that makes the same topic.
+                description: The SQL statement that would create the same topic.
                 type: string
               groups:
-                description: The number of groups that have progress on the topic, declared or not.
+                description: The number of groups that have progress on the topic, with or without a ConsumerGroup resource.
                 format: int64
                 type: integer
               lagRows:
-                description: The lag of all those groups together.
+                description: The sum of lagRows over all those groups.
                 format: int64
                 type: integer
               matchedStreams:
@@ -1195,23 +1209,24 @@ spec:
                 format: int64
                 type: integer
               mode:
-                description: snapshot, incremental or live.
+                description: 'The mode in effect: snapshot, incremental or live.'
                 type: string
               observedGeneration:
-                description: The generation of the spec that this status describes; -1 before the operator has seen it.
+                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
                 format: int64
                 type: integer
               streams:
-                description: The first 50 of them.
+                description: The first 50 of the streams and tables that the topic covers.
                 items:
                   type: string
                 type: array
               subscriptions:
                 description: The first 50 of those groups.
                 items:
+                  description: The progress of one group on the topic.
                   properties:
                     consumerCount:
-                      description: The number of those consumers.
+                      description: The number of the group's consumers on this topic.
                       format: int64
                       type: integer
                     consumerGroup:
@@ -1226,7 +1241,7 @@ spec:
                       description: The subscription's id, as SQL shows it.
                       type: string
                     lagRows:
-                      description: The rows that the group has not yet committed or passed over.
+                      description: The rows that the group has not yet committed or skipped.
                       format: int64
                       type: integer
                     lostRows:
@@ -1291,45 +1306,47 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Consumers that share the messages of some topics, and their progress, which outlives this resource.
+        description: A group of consumers that share the messages of some topics. The group's progress is kept when this resource is deleted.
         properties:
           spec:
-            description: The group's topics, and how their messages are handed out.
+            description: The group's topics, and how their messages are delivered.
             properties:
               cluster:
-                description: 'The StorageCluster: its name, or namespace/name. Immutable.'
+                description: The StorageCluster to attach to, as name or namespace/name. Immutable.
                 pattern: ^([a-z0-9-]+/)?[a-z0-9-]+$
                 type: string
                 x-kubernetes-validations:
                 - message: cluster cannot change; make a new resource instead
                   rule: self == oldSelf
               name:
-                description: The group's name inside the cluster, if it is not metadata.name. Immutable.
+                description: The group's name inside the cluster. The default is metadata.name. Immutable.
                 maxLength: 255
                 minLength: 1
                 nullable: true
                 type: string
               ordered:
                 default: false
-                description: Whether only one consumer at a time may hold the messages of a partition.
+                description: If true, only one consumer at a time holds uncommitted messages of a partition, so they are processed in order.
                 type: boolean
               redeliverAfter:
                 description: |-
-                  How long a consumer may hold a message before it is handed out again, like 500ms, 60s or 5m.
+                  How long a consumer may leave a message uncommitted before it is delivered again, like 500ms, 60s or 5m.
                   The default is 60s.
                 nullable: true
                 type: string
               reset:
-                description: Moves the group on all its topics, once for each id.
+                description: Moves the group's position on all its topics. The move happens once for each value of reset.id.
                 nullable: true
                 properties:
                   id:
-                    description: Any name. The cluster remembers it, so give a new one to move the group again.
+                    description: Any name for this reset. The cluster remembers it, so set a new one to move the group again.
                     maxLength: 255
                     minLength: 1
                     type: string
                   to:
-                    description: 'earliest, latest, or a time of arrival: a time, a date or an integer in the cluster''s precision.'
+                    description: |-
+                      Where to move: earliest, latest, or the time at which rows arrived. Give that as a time, a date, or
+                      an integer in the cluster's timestampPrecision.
                     x-kubernetes-int-or-string: true
                 required:
                 - id
@@ -1337,14 +1354,14 @@ spec:
                 type: object
               topics:
                 description: |-
-                  The topics' names inside the cluster. The group is subscribed to these, and to no others,
-                  with or without consumers.
+                  The topics to subscribe to, by their names inside the cluster. The group is subscribed to exactly
+                  these topics, even while it has no consumers.
                 items:
                   type: string
                 minItems: 1
                 type: array
               user:
-                description: The user whose consumers may join, by the name that it logs in with. By default, any with SYSTEM.
+                description: The login name of the user whose consumers may join the group. By default, any user with the SYSTEM privilege may.
                 maxLength: 255
                 minLength: 1
                 nullable: true
@@ -1360,7 +1377,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state that the operator last observed.
             nullable: true
             properties:
               conditions:
@@ -1404,11 +1421,11 @@ spec:
                 format: int64
                 type: integer
               lagRows:
-                description: The lag of all the group's subscriptions together.
+                description: The sum of lagRows over all the group's subscriptions.
                 format: int64
                 type: integer
               observedGeneration:
-                description: The generation of the spec that this status describes; -1 before the operator has seen it.
+                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
                 format: int64
                 type: integer
               subscriptionCount:
@@ -1418,13 +1435,14 @@ spec:
               subscriptions:
                 description: The first 50 subscriptions, one for each topic.
                 items:
+                  description: The progress of the group on one topic.
                   properties:
                     committedRows:
                       description: The rows that were delivered and committed.
                       format: int64
                       type: integer
                     consumerCount:
-                      description: The number of those consumers.
+                      description: The number of the group's consumers on this topic.
                       format: int64
                       type: integer
                     consumers:
@@ -1436,11 +1454,11 @@ spec:
                       description: The subscription's id, as SQL shows it.
                       type: string
                     inFlightRows:
-                      description: The rows that consumers hold and have not committed.
+                      description: The rows that were delivered and are not yet committed.
                       format: int64
                       type: integer
                     lagRows:
-                      description: The rows not yet committed or passed over. With a time filter or a processor this is an upper bound.
+                      description: The rows that are not yet committed or skipped. If the topic has a time filter or a processor, this is an upper bound.
                       format: int64
                       type: integer
                     lastCommitTime:
@@ -1453,15 +1471,15 @@ spec:
                       format: int64
                       type: integer
                     redeliveredRows:
-                      description: The rows handed out more than once, since the coordinating node last changed.
+                      description: The rows that were delivered more than once. The count restarts when another node becomes the coordinator.
                       format: int64
                       type: integer
                     skippedRows:
-                      description: The stored rows that were passed over because the group's user lacked SELECT on their stream.
+                      description: The stored rows that were skipped because the group's user lacked SELECT on their stream.
                       format: int64
                       type: integer
                     state:
-                      description: Idle (no consumers), Active, or Completed (a snapshot that is wholly committed).
+                      description: Idle (no consumers), Active, or Completed (every row of a snapshot topic is committed).
                       type: string
                     topic:
                       description: The topic's name.
@@ -1526,30 +1544,32 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A login to a StorageCluster, with a Secret that an application mounts as it is.
+        description: A login to a StorageCluster. The operator puts its credentials in a Secret, which an application can mount.
         properties:
           spec:
             description: The user's password, and what it may do.
             properties:
               cluster:
-                description: The StorageCluster, which must be in this namespace. Immutable.
+                description: The StorageCluster to attach to, which must be in this namespace. Immutable.
                 pattern: ^([a-z0-9-]+/)?[a-z0-9-]+$
                 type: string
                 x-kubernetes-validations:
                 - message: cluster cannot change; make a new resource instead
                   rule: self == oldSelf
               grants:
-                description: What the user may read and write.
+                description: The streams that the user may read or write.
                 items:
+                  description: Privileges on some streams.
                   properties:
                     database:
-                      description: A name in any case, or "*" for all. It is not a regex.
+                      description: A database name, or "*" for all databases. Case is ignored. It is not a regex.
                       maxLength: 255
                       pattern: ^(\*|[^*|.\x00-\x1f]+)$
                       type: string
                     privileges:
-                      description: SELECT reads a stream. INSERT writes it, and may create it.
+                      description: SELECT allows reading a stream. INSERT allows writing to it, and creating it by a first write.
                       items:
+                        description: What a grant allows.
                         enum:
                         - SELECT
                         - INSERT
@@ -1557,7 +1577,7 @@ spec:
                       minItems: 1
                       type: array
                     table:
-                      description: Likewise, and all if it is left out.
+                      description: A table name, or "*" (the default) for all tables. Case is ignored. It is not a regex.
                       maxLength: 255
                       nullable: true
                       pattern: ^(\*|[^*|\x00-\x1f]+)$
@@ -1570,22 +1590,22 @@ spec:
                 type: array
               metrics:
                 default: false
-                description: Whether the nodes' metrics show it all streams and groups, as Prometheus needs. It gives no access to rows.
+                description: If true, the user sees all streams and groups in the nodes' metrics, as Prometheus needs to. This gives no access to rows.
                 type: boolean
               name:
-                description: The name that the user logs in with, if it is not metadata.name. It has no colon. Immutable.
+                description: The name that the user logs in with, which cannot contain a colon. The default is metadata.name. Immutable.
                 maxLength: 255
                 minLength: 1
                 nullable: true
                 pattern: ^[^:]+$
                 type: string
               passwordSecret:
-                description: A Secret in this namespace that holds the password. By default one is generated.
+                description: A Secret in this namespace that holds the password. By default, a password is generated.
                 nullable: true
                 properties:
                   key:
                     default: password
-                    description: The key in it.
+                    description: The key of the password in the Secret.
                     type: string
                   name:
                     description: The Secret's name.
@@ -1596,7 +1616,7 @@ spec:
                 type: object
               system:
                 default: false
-                description: Whether the user may read and write every stream, and see and change what SQL can.
+                description: 'If true, the user has the SYSTEM privilege: it may read and write every stream, and run any SQL statement.'
                 type: boolean
             required:
             - cluster
@@ -1607,7 +1627,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw.
+            description: The state that the operator last observed.
             nullable: true
             properties:
               conditions:
@@ -1647,11 +1667,11 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               observedGeneration:
-                description: The generation of the spec that this status describes; -1 before the operator has seen it.
+                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
                 format: int64
                 type: integer
               secretName:
-                description: The Secret with the keys address, username, password and ca.crt.
+                description: The Secret that holds the user's credentials, under the keys address, username, password and ca.crt.
                 type: string
             required:
             - observedGeneration

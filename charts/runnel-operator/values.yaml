@@ -1,15 +1,15 @@
 # One image holds the operator, the storage node and the sidecar. Build it from the repository's Dockerfile.
 image:
   repository: runnel
-  # Empty is the chart's appVersion.
+  # If empty, the tag is the chart's appVersion.
   tag: ""
-  # For the operator. Nodes and sidecars take theirs from their StorageCluster.
+  # Pull secrets for the operator only. Nodes and sidecars use their StorageCluster's imagePullSecrets.
   pullSecrets: []
 
-# One reconciles at a time. All of them serve the webhook.
+# One replica reconciles at a time. All replicas serve the webhook.
 replicas: 2
 
-# Empty is all namespaces. With a list, the operator has no right to Secrets or workloads in any other.
+# If empty, all namespaces are watched. With a list, the operator has no access to Secrets or workloads in other namespaces.
 watchNamespaces: []
 
 crds:
@@ -17,14 +17,14 @@ crds:
   install: true
 
 sidecar:
-  # The webhook, which sees only pods that have the label runnel.dev/inject.
+  # Whether to run the webhook that injects sidecars. It sees only pods that have the label runnel.dev/inject.
   enabled: true
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
-# The operator's, as a filter in the form of RUST_LOG.
+# The operator's log level, as a filter in the syntax of RUST_LOG.
 logLevel: info
-# text or json. Nodes and sidecars follow it, so a change restarts the nodes, one at a time.
+# text or json. Nodes and sidecars use the same format, so a change restarts the nodes, one at a time.
 logFormat: text
 
 resources:
@@ -36,7 +36,7 @@ priorityClassName: ""
 
 # These need the Prometheus Operator.
 monitoring:
-  # Whatever your Prometheus selects its monitors and rules by.
+  # The labels by which your Prometheus selects its monitors and rules.
   labels: {}
   serviceMonitor:
     enabled: false
@@ -45,7 +45,7 @@ monitoring:
     enabled: false
 
 networkPolicy:
-  # Leaves the webhook open, since the API server has no address that a policy could name.
+  # The policy leaves the webhook's port open to all, since the API server has no address that a policy could name.
   enabled: false
   # Who may read the metrics, as NetworkPolicy peers.
   from: []

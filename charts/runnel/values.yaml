@@ -1,13 +1,13 @@
 # This chart needs the chart runnel-operator. docs/reference.md has the fields of every spec.
 
-# Empty is the release's name.
+# The StorageCluster's name. If empty, it is the release's name.
 clusterName: ""
 # The StorageCluster's spec. Its volumes outlive the release unless deletionPolicy is Delete.
 cluster: {}
   # replicas: 3
   # storage: {size: 100Gi}
 
-# A StorageCluster to attach to, as name or namespace/name, in place of making one.
+# A StorageCluster to attach to, as name or namespace/name, instead of creating one.
 existingCluster: ""
 
 # Each of these maps a resource's name to its spec, without `cluster`.
@@ -24,18 +24,18 @@ users: {}
   # dashboard: {grants: [{privileges: [SELECT], database: nyc}]}
 
 monitoring:
-  # Whatever your Prometheus selects its monitors and rules by.
+  # The labels by which your Prometheus selects its monitors and rules.
   labels: {}
-  # For the nodes and the sidecars, with a User that reads only metrics. Needs the Prometheus Operator.
+  # Scrapes the nodes and the sidecars, as a User that can read only metrics. Needs the Prometheus Operator.
   serviceMonitor:
     enabled: false
     interval: 30s
-  # Likewise.
+  # Alerting rules. They also need the Prometheus Operator.
   alerts:
     enabled: false
-    # For a group that has consumers, a pipeline or a sidecar.
+    # The lag that raises an alert, for a pipeline, a sidecar, or a group that has consumers.
     lagSeconds: 600
-  # A ConfigMap for Grafana's dashboard loader. One serves all clusters.
+  # A ConfigMap for Grafana's dashboard loader. One dashboard shows all clusters.
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}
@@ -43,9 +43,10 @@ monitoring:
 networkPolicy:
   # Lets in the pods of this namespace and of cluster.allowedNamespaces, and the operator.
   enabled: false
-  # Further clients, as NetworkPolicy peers. Prometheus is one.
+  # Other clients to let in, as NetworkPolicy peers. List Prometheus here.
   from: []
 
 test:
-  # Empty has the operator supply its own, with a sidecar. Set it if the operator injects none.
+  # The image for `helm test`. If empty, the operator supplies its own image when it injects the test pod's
+  # sidecar. Set it if sidecar injection is turned off.
   image: ""

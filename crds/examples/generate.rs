@@ -1,4 +1,5 @@
-//! Writes the CustomResourceDefinitions into the repository.
+//! Writes the generated files into the repository: the CRDs, parts of the charts, and the reference
+//! page.
 
 use std::{error::Error, fs, path::Path};
 

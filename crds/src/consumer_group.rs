@@ -1,19 +1,24 @@
+//! The ConsumerGroup kind.
+
 use std::collections::BTreeSet;
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{CustomResource, KubeSchema, ResourceExt};
+use runnel_model::limits;
 use runnel_proto::{self as proto, declare_request::Declaration, resource_status::Figures};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attached, DeletionPolicy, Loss, Status, TimeBound,
-    attached::{CLUSTER_PATTERN, immutable, immutable_if_set},
-    status::{capped, capped_keeping_losses, reported, signed},
-    user::USER_PATTERN,
+    attached::{Attached, LostRows},
+    deletion_policy::DeletionPolicy,
+    resource::impl_runnel_resource,
+    status::{Status, capped, capped_keeping_losses, max_listed, signed},
+    time_bound::TimeBound,
+    validation::{CLUSTER_PATTERN, USER_PATTERN, immutable, immutable_if_set},
 };
 
-/// The group's topics, and how their messages are handed out.
+/// The group's topics, and how their messages are delivered.
 #[derive(Debug, Clone, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "runnel.dev",
@@ -23,7 +28,7 @@ use crate::{
     category = "runnel"
 )]
 #[kube(
-    doc = "Consumers that share the messages of some topics, and their progress, which outlives this resource."
+    doc = "A group of consumers that share the messages of some topics. The group's progress is kept when this resource is deleted."
 )]
 #[kube(status = "ConsumerGroupStatus")]
 #[kube(printcolumn(name = "Topics", type_ = "string", json_path = ".spec.topics"))]
@@ -32,54 +37,59 @@ use crate::{
 #[x_kube(validation = immutable_if_set("name"))]
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerGroupSpec {
-    /// The StorageCluster: its name, or namespace/name. Immutable.
+    /// The StorageCluster to attach to, as name or namespace/name. Immutable.
     #[schemars(pattern(CLUSTER_PATTERN))]
     #[x_kube(validation = immutable("cluster"))]
     pub cluster: String,
-    /// The group's name inside the cluster, if it is not metadata.name. Immutable.
-    #[schemars(length(min = 1, max = 255))]
+    /// The group's name inside the cluster. The default is metadata.name. Immutable.
+    #[schemars(length(min = 1, max = limits::NAME_BYTES))]
     pub name: Option<String>,
-    /// The topics' names inside the cluster. The group is subscribed to these, and to no others,
-    /// with or without consumers.
+    /// The topics to subscribe to, by their names inside the cluster. The group is subscribed to exactly
+    /// these topics, even while it has no consumers.
     #[schemars(length(min = 1))]
     pub topics: Vec<String>,
-    /// The user whose consumers may join, by the name that it logs in with. By default, any with SYSTEM.
-    #[schemars(length(min = 1, max = 255), pattern(USER_PATTERN))]
+    /// The login name of the user whose consumers may join the group. By default, any user with the SYSTEM privilege may.
+    #[schemars(length(min = 1, max = limits::NAME_BYTES), pattern(USER_PATTERN))]
     pub user: Option<String>,
-    /// Whether only one consumer at a time may hold the messages of a partition.
+    /// If true, only one consumer at a time holds uncommitted messages of a partition, so they are processed in order.
     #[serde(default)]
     pub ordered: bool,
-    /// How long a consumer may hold a message before it is handed out again, like 500ms, 60s or 5m.
+    /// How long a consumer may leave a message uncommitted before it is delivered again, like 500ms, 60s or 5m.
     /// The default is 60s.
     pub redeliver_after: Option<String>,
-    /// Moves the group on all its topics, once for each id.
+    /// Moves the group's position on all its topics. The move happens once for each value of reset.id.
     pub reset: Option<Reset>,
 }
 
+/// A one-time move of a group's position.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Reset {
-    /// Any name. The cluster remembers it, so give a new one to move the group again.
-    #[schemars(length(min = 1, max = 255))]
+    /// Any name for this reset. The cluster remembers it, so set a new one to move the group again.
+    #[schemars(length(min = 1, max = limits::NAME_BYTES))]
     pub id: String,
-    /// earliest, latest, or a time of arrival: a time, a date or an integer in the cluster's precision.
+    /// Where to move: earliest, latest, or the time at which rows arrived. Give that as a time, a date, or
+    /// an integer in the cluster's timestampPrecision.
     pub to: TimeBound,
 }
 
+/// The status of a ConsumerGroup.
 pub type ConsumerGroupStatus = Status<GroupFigures>;
 
+/// The status fields that are specific to a ConsumerGroup.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GroupFigures {
-    /// The lag of all the group's subscriptions together.
+    /// The sum of lagRows over all the group's subscriptions.
     pub lag_rows: i64,
     /// The number of consumers in the group.
     pub consumers: i64,
-    /// The first 50 subscriptions, one for each topic.
+    #[doc = concat!("The first ", max_listed!(), " subscriptions, one for each topic.")]
     pub subscriptions: Vec<GroupSubscription>,
     /// The number of subscriptions.
     pub subscription_count: i64,
 }
 
+/// The progress of the group on one topic.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GroupSubscription {
@@ -87,23 +97,23 @@ pub struct GroupSubscription {
     pub id: String,
     /// The topic's name.
     pub topic: String,
-    /// Idle (no consumers), Active, or Completed (a snapshot that is wholly committed).
+    /// Idle (no consumers), Active, or Completed (every row of a snapshot topic is committed).
     pub state: String,
-    /// The first 50 of the group's consumers on this topic.
+    #[doc = concat!("The first ", max_listed!(), " of the group's consumers on this topic.")]
     pub consumers: Vec<String>,
-    /// The number of those consumers.
+    /// The number of the group's consumers on this topic.
     pub consumer_count: i64,
-    /// The rows not yet committed or passed over. With a time filter or a processor this is an upper bound.
+    /// The rows that are not yet committed or skipped. If the topic has a time filter or a processor, this is an upper bound.
     pub lag_rows: i64,
-    /// The rows that consumers hold and have not committed.
+    /// The rows that were delivered and are not yet committed.
     pub in_flight_rows: i64,
     /// The rows that were delivered and committed.
     pub committed_rows: i64,
-    /// The rows handed out more than once, since the coordinating node last changed.
+    /// The rows that were delivered more than once. The count restarts when another node becomes the coordinator.
     pub redelivered_rows: i64,
     /// The rows that retention removed before the group had committed them.
     pub lost_rows: i64,
-    /// The stored rows that were passed over because the group's user lacked SELECT on their stream.
+    /// The stored rows that were skipped because the group's user lacked SELECT on their stream.
     pub skipped_rows: i64,
     /// When a consumer last committed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -112,8 +122,9 @@ pub struct GroupSubscription {
 
 impl From<proto::SubscriptionFigures> for GroupSubscription {
     fn from(subscription: proto::SubscriptionFigures) -> Self {
-        // Kubernetes keeps whole seconds, and a finer time would never equal the one it has.
-        let last_commit = subscription.last_commit_nanos.map(|nanos| nanos / 1_000_000_000);
+        // Kubernetes stores whole seconds. A finer time would always differ from the stored one, and
+        // so cause a status write at every reconcile.
+        let last_commit_second = subscription.last_commit_nanos.map(|nanos| nanos / 1_000_000_000);
         Self {
             id: subscription.id,
             topic: subscription.topic,
@@ -126,7 +137,7 @@ impl From<proto::SubscriptionFigures> for GroupSubscription {
             redelivered_rows: signed(subscription.redelivered_rows),
             lost_rows: signed(subscription.lost_rows),
             skipped_rows: signed(subscription.skipped_rows),
-            last_commit_time: last_commit
+            last_commit_time: last_commit_second
                 .and_then(|second| Timestamp::from_second(second).ok())
                 .map(Time),
         }
@@ -137,7 +148,7 @@ pub(crate) fn total_lag(subscriptions: &[proto::SubscriptionFigures]) -> i64 {
     signed(subscriptions.iter().map(|subscription| subscription.lag_rows).sum::<u64>())
 }
 
-reported!(ConsumerGroup, GroupFigures);
+impl_runnel_resource!(ConsumerGroup, GroupFigures);
 
 impl Attached for ConsumerGroup {
     fn cluster(&self) -> &str {
@@ -147,14 +158,12 @@ impl Attached for ConsumerGroup {
     fn declaration(&self) -> Declaration {
         let ConsumerGroupSpec { name, topics, user, ordered, redeliver_after, reset, .. } =
             self.spec.clone();
-        let (name, redeliver_after) =
-            (name.unwrap_or_else(|| self.name_any()), redeliver_after.unwrap_or_default());
         let reset = reset.map(|Reset { id, to }| proto::Reset { id, to: to.to_string() });
         Declaration::Group(proto::GroupDeclaration {
-            name,
+            name: name.unwrap_or_else(|| self.name_any()),
             topics,
             ordered,
-            redeliver_after,
+            redeliver_after: redeliver_after.unwrap_or_default(),
             reset,
             user: user.unwrap_or_default(),
         })
@@ -164,22 +173,25 @@ impl Attached for ConsumerGroup {
         DeletionPolicy::Retain
     }
 
-    fn losses(figures: &GroupFigures) -> Vec<Loss> {
-        let loss = |it: &GroupSubscription| Loss {
-            reader: format!("subscription {}", it.id),
-            rows: it.lost_rows,
+    fn lost_rows(figures: &GroupFigures) -> Vec<LostRows> {
+        let loss = |subscription: &GroupSubscription| LostRows {
+            reader: format!("subscription {}", subscription.id),
+            rows: subscription.lost_rows,
         };
         figures.subscriptions.iter().map(loss).collect()
     }
 
     fn figures(reported: Figures) -> Option<GroupFigures> {
         let Figures::Group(proto::GroupFigures { subscriptions }) = reported else { return None };
-        let consumers: BTreeSet<_> = subscriptions.iter().flat_map(|it| &it.consumers).collect();
+        let consumers: BTreeSet<_> =
+            subscriptions.iter().flat_map(|subscription| &subscription.consumers).collect();
         Some(GroupFigures {
             lag_rows: total_lag(&subscriptions),
             consumers: signed(consumers.len()),
             subscription_count: signed(subscriptions.len()),
-            subscriptions: capped_keeping_losses(subscriptions, |it| it.lost_rows),
+            subscriptions: capped_keeping_losses(subscriptions, |subscription| {
+                subscription.lost_rows
+            }),
         })
     }
 }

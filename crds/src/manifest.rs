@@ -1,16 +1,22 @@
-//! Manifests read without an API server, for `runnel apply`.
+//! Reads manifests without an API server, for `runnel apply`.
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use runnel_model::Password;
 use runnel_proto::{Owner, declare_request::Declaration};
 use serde_json::Value;
 
 use crate::{
-    API_VERSION, Attached, ConsumerGroup, DeletionPolicy, PasswordSecret, Pipeline, Stream, Topic,
-    User, yaml,
+    attached::Attached,
+    deletion_policy::DeletionPolicy,
+    kinds::{KindVisitor, attached_kind_names, visit_attached_kinds},
+    password_secret::PasswordSecret,
+    resource::API_VERSION,
+    storage_cluster::StorageCluster,
+    yaml,
 };
 
+/// Why a manifest cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum ManifestError {
     #[error(transparent)]
@@ -19,7 +25,7 @@ pub enum ManifestError {
     Object { object: String, cause: String },
 }
 
-/// What a resource asks of a node.
+/// An attached resource, in the form that a node takes.
 #[derive(Debug, PartialEq)]
 pub struct Declared {
     pub owner: Owner,
@@ -28,23 +34,31 @@ pub struct Declared {
     password_secret: Option<PasswordSecret>,
 }
 
+/// One YAML document of a manifest.
 #[derive(Debug, PartialEq)]
 pub enum Document {
+    /// A resource of an attached kind.
     Resource(Box<Declared>),
+    /// A Secret, which may hold the password of a User.
     Secret(Box<Secret>),
-    /// Something that only Kubernetes can act on, like a StorageCluster: its kind and name.
+    /// The kind and name of an object that only Kubernetes can act on, such as a StorageCluster.
     ForKubernetes(String),
 }
 
-/// The Secrets that came with some resources, which stand in for the API server's.
+/// The Secrets found in the manifests. Without an API server, passwords are looked up here.
 #[derive(Default)]
 pub struct Secrets(Vec<Secret>);
 
 impl Secrets {
+    /// Adds a Secret, which takes precedence over an earlier one of the same name.
     pub fn add(&mut self, secret: Secret) {
         self.0.push(secret);
     }
 
+    /// Copies a User's password from its `passwordSecret` into its declaration. Does nothing for
+    /// other resources.
+    ///
+    /// Fails if the Secret or its key is missing, or if the value is not a valid password.
     pub fn supply_password(&self, resource: &mut Declared) -> Result<(), ManifestError> {
         let Declared {
             owner,
@@ -62,7 +76,8 @@ impl Secrets {
                 && secret.metadata.namespace.as_deref().unwrap_or("default") == owner.namespace
         });
         let value = secret.and_then(|Secret { string_data, data, .. }| {
-            let text = string_data.as_ref().and_then(|it| it.get(key)).map(String::as_bytes);
+            let text =
+                string_data.as_ref().and_then(|values| values.get(key)).map(String::as_bytes);
             text.or_else(|| Some(&data.as_ref()?.get(key)?.0))
         });
         let value = value.ok_or_else(|| {
@@ -75,6 +90,9 @@ impl Secrets {
     }
 }
 
+/// Parses YAML or JSON with any number of documents. The items of a `List` count as documents.
+///
+/// Fails on the first document that is malformed or has an unknown field.
 pub fn read_manifest(text: &str) -> Result<Vec<Document>, ManifestError> {
     let mut documents = Vec::new();
     for mut value in yaml::documents(text.trim_start_matches('\u{feff}'))? {
@@ -89,41 +107,70 @@ pub fn read_manifest(text: &str) -> Result<Vec<Document>, ManifestError> {
 
 fn read_document(value: Value) -> Result<Document, ManifestError> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (version, kind, name) =
-        (text(&value["apiVersion"]), text(&value["kind"]), text(&value["metadata"]["name"]));
+    let version = text(&value["apiVersion"]);
+    let kind = text(&value["kind"]);
+    let name = text(&value["metadata"]["name"]);
     let object = format!("{kind} {name}");
     if version.is_empty() || kind.is_empty() || name.is_empty() {
         let cause = "a document needs apiVersion, kind and metadata.name".into();
         return Err(ManifestError::Object { object: format!("{:?}", object.trim()), cause });
     }
     let document = match (version.as_str(), kind.as_str()) {
-        (API_VERSION, "Stream") => read_resource::<Stream>(value),
-        (API_VERSION, "Pipeline") => read_resource::<Pipeline>(value),
-        (API_VERSION, "Topic") => read_resource::<Topic>(value),
-        (API_VERSION, "ConsumerGroup") => read_resource::<ConsumerGroup>(value),
-        (API_VERSION, "User") => read_resource::<User>(value),
-        // The parser's own message would quote the value.
+        (API_VERSION, kind) if let Some(read) = reader_for(kind) => read(value),
+        (API_VERSION, kind) if kind == StorageCluster::kind(&()) => {
+            Ok(Document::ForKubernetes(object.clone()))
+        }
+        // The parser's own message is dropped because it could quote a password.
         ("v1", "Secret") => serde_json::from_value(value)
             .map(Document::Secret)
             .map_err(|_| "its data must be in Base64, and its stringData quoted as text".into()),
-        (API_VERSION, "StorageCluster") => Ok(Document::ForKubernetes(object.clone())),
-        (_, _) if version.starts_with("runnel.") => Err(format!(
-            "this version knows StorageCluster, Stream, Pipeline, Topic, ConsumerGroup and User of {API_VERSION}"
-        )),
+        _ if version.starts_with("runnel.") => {
+            Err(format!("this version knows {} of {API_VERSION}", all_kinds_in_words()))
+        }
         _ => Ok(Document::ForKubernetes(object.clone())),
     };
     document.map_err(|cause| ManifestError::Object { object, cause })
 }
 
-/// Refuses unknown fields, as kubectl does.
+type Reader = fn(Value) -> Result<Document, String>;
+
+/// Returns the function that reads the attached kind named `kind`, if there is such a kind.
+fn reader_for(kind: &str) -> Option<Reader> {
+    struct Search<'a> {
+        kind: &'a str,
+        reader: Option<Reader>,
+    }
+
+    impl KindVisitor for Search<'_> {
+        fn visit<K: Attached>(&mut self) {
+            if K::kind(&()) == self.kind {
+                self.reader = Some(read_resource::<K>);
+            }
+        }
+    }
+
+    let mut search = Search { kind, reader: None };
+    visit_attached_kinds(&mut search);
+    search.reader
+}
+
+/// Returns a list such as "StorageCluster, Stream and User".
+fn all_kinds_in_words() -> String {
+    let mut names = attached_kind_names();
+    let last = names.pop().unwrap_or_default();
+    format!("{}, {} and {last}", StorageCluster::kind(&()), names.join(", "))
+}
+
+/// Reads a resource of kind `K`. Like kubectl, it rejects unknown fields.
 fn read_resource<K: Attached>(mut value: Value) -> Result<Document, String> {
-    // The command's address names the cluster, so `cluster` may be left out, and with it the whole spec.
+    // `runnel apply` picks the cluster by its address, so `spec.cluster` is optional, and so is
+    // `spec`.
     if value["spec"].is_null() || value["spec"].is_object() {
         value["spec"]["cluster"] = "".into();
     }
     value["status"] = Value::Null;
     let mut unknown = Vec::new();
-    // The path has a step "?" for each optional object, which a manifest does not have.
+    // serde_ignored puts a "?" in the path for each `Option`, which would mean nothing to the user.
     let mut note =
         |path: serde_ignored::Path<'_>| unknown.push(path.to_string().replace(".?.", "."));
     let resource: K =
@@ -134,10 +181,9 @@ fn read_resource<K: Attached>(mut value: Value) -> Result<Document, String> {
     {
         return Err(format!("unknown field {field:?}"));
     }
-    let (owner, declaration) = (resource.owner(), resource.declaration());
     Ok(Document::Resource(Box::new(Declared {
-        owner,
-        declaration,
+        owner: resource.owner(),
+        declaration: resource.declaration(),
         deletion_policy: resource.deletion_policy(),
         password_secret: resource.password_secret().cloned(),
     })))

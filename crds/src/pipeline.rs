@@ -1,13 +1,18 @@
+//! The Pipeline kind.
+
 use kube::{CustomResource, KubeSchema};
+use runnel_model::limits;
 use runnel_proto::{self as proto, declare_request::Declaration, resource_status::Figures};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attached, Column, DeletionPolicy, Loss, Status,
-    attached::{CLUSTER_PATTERN, immutable},
-    status::{capped, capped_keeping_losses, reported, signed},
-    stream::default_database,
+    attached::{Attached, LostRows},
+    deletion_policy::DeletionPolicy,
+    resource::impl_runnel_resource,
+    status::{Status, capped, capped_keeping_losses, max_listed, signed},
+    stream::{Column, default_database},
+    validation::{CLUSTER_PATTERN, immutable},
 };
 
 /// The pipeline's definitions.
@@ -19,76 +24,82 @@ use crate::{
     namespaced,
     category = "runnel"
 )]
-#[kube(doc = "Streams and tables that are derived from other streams, exactly once.")]
+#[kube(
+    doc = "Streams and tables that are computed from other streams. Each input row is processed exactly once."
+)]
 #[kube(status = "PipelineStatus")]
 #[kube(printcolumn(name = "Outputs", type_ = "integer", json_path = ".status.outputCount"))]
 #[kube(printcolumn(name = "Lag", type_ = "integer", json_path = ".status.lagRows"))]
 #[kube(printcolumn(name = "Failed", type_ = "integer", json_path = ".status.failedRows"))]
 #[serde(rename_all = "camelCase")]
 pub struct PipelineSpec {
-    /// The StorageCluster: its name, or namespace/name. Immutable.
+    /// The StorageCluster to attach to, as name or namespace/name. Immutable.
     #[schemars(pattern(CLUSTER_PATTERN))]
     #[x_kube(validation = immutable("cluster"))]
     pub cluster: String,
-    /// The database of the names that have none.
+    /// The database for names in the definition that do not state one.
     #[serde(default = "default_database")]
-    #[schemars(length(min = 1, max = 255))]
+    #[schemars(length(min = 1, max = limits::NAME_BYTES))]
     pub database: String,
-    /// Definitions in any order, like: latest := weather -> (store table by origin)
-    #[schemars(length(min = 1, max = 1_048_576))]
+    /// One or more definitions in the pipeline language, in any order. For example: latest := weather -> (store table by origin)
+    #[schemars(length(min = 1, max = limits::STATEMENT_BYTES))]
     pub definition: String,
-    /// Stops the definitions. They go on from where they stopped.
+    /// If true, processing stops. It resumes from the same position when this is set back to false.
     #[serde(default)]
     pub paused: bool,
-    /// A new value permits the edits that come with it to drop the outputs they affect, and those of all
-    /// definitions below them, and to compute them again from what their parents retain.
+    /// Permits an incompatible edit of the definition. Set it to a new value in the same change as the edit.
+    /// The affected outputs, and all outputs derived from them, are then dropped and recomputed from the
+    /// rows that their inputs still retain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 255))]
+    #[schemars(length(max = limits::NAME_BYTES))]
     pub rebuild: Option<String>,
-    /// Whether an output is kept (Retain) or deleted (Delete) when its definition or this resource goes.
+    /// Whether an output is kept (Retain) or deleted (Delete) when its definition is removed or this resource is deleted.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
 
+/// The status of a Pipeline.
 pub type PipelineStatus = Status<PipelineFigures>;
 
+/// The status fields that are specific to a Pipeline.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PipelineFigures {
-    /// The rows that the definitions have still to process.
+    /// The input rows that are not yet processed, summed over all outputs.
     pub lag_rows: i64,
-    /// The rows that failed, in all definitions.
+    /// The rows left out because of an error, summed over all outputs.
     pub failed_rows: i64,
-    /// The first 50 outputs.
+    #[doc = concat!("The first ", max_listed!(), " outputs.")]
     pub outputs: Vec<Output>,
     /// The number of outputs.
     pub output_count: i64,
 }
 
+/// The stream or table that one definition produces.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Output {
     /// The output's name, with its database.
     pub name: String,
-    /// stream, table or unstored.
+    /// How the output is stored: stream, table or unstored.
     pub kind: String,
-    /// The first 50 columns.
+    #[doc = concat!("The first ", max_listed!(), " columns.")]
     pub columns: Vec<Column>,
     /// The number of columns.
     pub column_count: i64,
-    /// The rows read from its parents.
+    /// The rows read from the output's inputs.
     pub rows_in: i64,
-    /// The rows produced. For a table, these are its changes.
+    /// The rows produced. For a table, each change counts as a row.
     pub rows_out: i64,
-    /// The rows still to be processed.
+    /// The input rows that are not yet processed.
     pub lag_rows: i64,
-    /// The rows left out because the watermark had passed all their windows, or all their matches.
+    /// The rows left out because they came too late: the watermark had passed every window or join match that they belong to.
     pub late_rows: i64,
-    /// The rows that the parent's retention took while the definition was stopped.
+    /// The input rows that retention removed while the definition was stopped.
     pub lost_rows: i64,
     /// The rows left out because of an error, such as a division by zero.
     pub failed_rows: i64,
-    /// The error of one of the last rows that failed.
+    /// The error of a row that failed recently.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
 }
@@ -111,7 +122,7 @@ impl From<proto::OutputFigures> for Output {
     }
 }
 
-reported!(Pipeline, PipelineFigures);
+impl_runnel_resource!(Pipeline, PipelineFigures);
 
 impl Attached for Pipeline {
     fn cluster(&self) -> &str {
@@ -135,8 +146,11 @@ impl Attached for Pipeline {
         self.spec.deletion_policy
     }
 
-    fn losses(figures: &PipelineFigures) -> Vec<Loss> {
-        let loss = |it: &Output| Loss { reader: format!("output {}", it.name), rows: it.lost_rows };
+    fn lost_rows(figures: &PipelineFigures) -> Vec<LostRows> {
+        let loss = |output: &Output| LostRows {
+            reader: format!("output {}", output.name),
+            rows: output.lost_rows,
+        };
         figures.outputs.iter().map(loss).collect()
     }
 
@@ -146,7 +160,7 @@ impl Attached for Pipeline {
             lag_rows: signed(outputs.iter().map(|output| output.lag_rows).sum::<u64>()),
             failed_rows: signed(outputs.iter().map(|output| output.failed_rows).sum::<u64>()),
             output_count: signed(outputs.len()),
-            outputs: capped_keeping_losses(outputs, |it| it.lost_rows),
+            outputs: capped_keeping_losses(outputs, |output| output.lost_rows),
         })
     }
 }

@@ -1,3 +1,5 @@
+//! The StorageCluster kind.
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
@@ -5,16 +7,19 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::{CustomResource, KubeSchema};
+use runnel_model::limits;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DeletionPolicy, Status,
-    attached::{SECRET_PATTERN, immutable, immutable_if_set},
-    status::reported,
+    deletion_policy::DeletionPolicy,
+    resource::impl_runnel_resource,
+    status::Status,
+    validation::{SECRET_PATTERN, immutable, immutable_if_set},
 };
 
-/// It may go back to what the claims have, or a size that their class has refused could never be undone.
+/// The CEL rule that `storage.size` never shrinks. It may return to the size that the claims have,
+/// so that a user can undo an increase which the storage class has refused.
 const NEVER_SHRINKS: &str = "!quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.spec.storage.size)) \
     || has(oldSelf.status) && has(oldSelf.status.storageSize) \
     && !quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.status.storageSize))";
@@ -56,23 +61,24 @@ const NEVER_SHRINKS: &str = "!quantity(self.spec.storage.size).isLessThan(quanti
     .message("replicationFactor cannot exceed replicas; lower it too"))]
 #[serde(rename_all = "camelCase")]
 pub struct StorageClusterSpec {
-    /// The number of storage nodes. Those that go are drained first.
-    #[schemars(range(min = 1, max = 100))]
-    #[serde(default = "one")]
+    /// The number of storage nodes. When it is lowered, the nodes to be removed are drained first.
+    #[schemars(range(min = 1, max = limits::NODES))]
+    #[serde(default = "default_replicas")]
     pub replicas: i32,
-    /// The copies of each region. By default it is the lesser of replicas and 3, but scaling down never lowers it unless it is set.
-    #[schemars(range(min = 1, max = 100))]
+    /// The number of copies of each region. The default is the lesser of replicas and 3. Scaling down never
+    /// lowers the default, so set this field to scale below the current number of copies.
+    #[schemars(range(min = 1, max = limits::NODES))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replication_factor: Option<i32>,
-    /// If all the volumes are empty, wait for `runnel restore` instead of founding an empty cluster.
+    /// If true and all the volumes are empty, the nodes wait for `runnel restore` instead of starting an empty cluster.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub await_restore: bool,
-    /// The number of ordered logs over which partitions are spread. Immutable.
-    #[schemars(range(min = 1, max = 64))]
+    /// The number of regions. A region is a replicated log, and the partitions of all streams are spread over the regions. Immutable.
+    #[schemars(range(min = 1, max = limits::REGIONS))]
     #[x_kube(validation = immutable("regions"))]
-    #[serde(default = "eight")]
+    #[serde(default = "default_regions")]
     pub regions: i32,
-    /// What a bare integer time means: ms, us or ns. Immutable.
+    /// The unit of a time that is given as a plain integer: ms, us or ns. Immutable.
     #[x_kube(validation = immutable("timestampPrecision"))]
     #[serde(default)]
     pub timestamp_precision: TimestampPrecision,
@@ -85,13 +91,14 @@ pub struct StorageClusterSpec {
     /// The listener for Kafka clients.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kafka: Option<Kafka>,
-    /// Other namespaces whose resources may attach to this cluster. They are trusted with all its data. Users cannot.
+    /// Other namespaces whose resources may attach to this cluster. These namespaces are trusted with all its
+    /// data. A User must always be in the cluster's own namespace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_namespaces: Vec<String>,
-    /// Whether the volumes, the root password and the authority are kept (Retain) or deleted (Delete) when this resource is deleted.
+    /// Whether the volumes, the root password and the certificate authority are kept (Retain) or deleted (Delete) when this resource is deleted.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
-    /// The nodes' image. By default it is the operator's own.
+    /// The nodes' image. By default it is the operator's own image, so the nodes are upgraded with the operator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     /// Secrets in this namespace with which to pull the image.
@@ -112,19 +119,21 @@ pub struct StorageClusterSpec {
 }
 
 impl StorageClusterSpec {
+    /// Whether the nodes listen for Kafka clients.
     pub fn serves_kafka(&self) -> bool {
         self.kafka.as_ref().is_some_and(|kafka| kafka.enabled)
     }
 }
 
-fn one() -> i32 {
+fn default_replicas() -> i32 {
     1
 }
 
-fn eight() -> i32 {
+fn default_regions() -> i32 {
     8
 }
 
+/// The unit of a time that is given as a plain integer.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TimestampPrecision {
@@ -134,12 +143,13 @@ pub enum TimestampPrecision {
     Ns,
 }
 
+/// A node's volume.
 #[derive(Debug, Clone, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = immutable_if_set("className"))]
 #[serde(rename_all = "camelCase")]
 pub struct Storage {
     /// The size of the volume, like 10Gi. Raising it expands the claims, if their class allows that.
-    #[serde(default = "ten_gibibytes")]
+    #[serde(default = "default_storage_size")]
     #[schemars(length(max = 20), pattern(r"^[0-9]+(\.[0-9]+)?([MGTP]i?)$"))]
     pub size: String,
     /// The storage class. By default it is the Kubernetes cluster's default. Immutable.
@@ -148,48 +158,54 @@ pub struct Storage {
     pub class_name: Option<String>,
 }
 
-fn ten_gibibytes() -> String {
+fn default_storage_size() -> String {
     "10Gi".into()
 }
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { size: ten_gibibytes(), class_name: None }
+        Self { size: default_storage_size(), class_name: None }
     }
 }
 
+/// A cluster's certificates.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tls {
-    /// A Secret in this namespace with tls.crt, tls.key and perhaps ca.crt, as cert-manager makes.
-    /// A client that asks for a name which it lacks is shown the operator's certificate, if that has the name.
+    /// A Secret in this namespace with the certificate to show to clients: tls.crt, tls.key and optionally
+    /// ca.crt, as cert-manager writes them. If a client asks for a host name that only the operator's
+    /// certificate covers, it is shown that certificate instead.
     #[schemars(pattern(SECRET_PATTERN))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_name: Option<String>,
     /// How long the certificates that the operator issues last, from 1m to 1095d. The default is
-    /// 365d. They are renewed when a third is left.
+    /// 365d. They are renewed when a third of their lifetime is left.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate_lifetime: Option<String>,
-    /// Any text. A new one has the cluster's authority replaced now, without breaking a client.
+    /// Set this to any new value to replace the cluster's certificate authority now. Clients keep working through the change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renew_authority: Option<String>,
 }
 
+/// The listener for Kafka clients.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Kafka {
-    /// Serve `topic`, `kafka in` and `kafka out` streams on port 9092, with SASL/PLAIN over TLS. A change restarts the nodes in turn.
+    /// If true, the nodes serve `topic`, `kafka in` and `kafka out` streams on port 9092, with SASL/PLAIN over TLS.
+    /// A change restarts the nodes one at a time.
     #[serde(default)]
     pub enabled: bool,
 }
 
+/// The status of a StorageCluster.
 pub type StorageClusterStatus = Status<ClusterFigures>;
 
+/// The status fields that are specific to a StorageCluster.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterFigures {
-    /// The number of pods. It stays above spec.replicas until the nodes that go have been drained.
+    /// The number of pods. It stays above spec.replicas until the nodes to be removed have been drained.
     pub replicas: i32,
-    /// The pods' labels, for the scale subresource.
+    /// The label selector of the pods, for the scale subresource.
     pub selector: String,
     /// The number of nodes that are serving.
     pub ready_replicas: i32,
@@ -198,32 +214,32 @@ pub struct ClusterFigures {
     /// The version of Runnel that the nodes run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// The size of the rows that are kept, once compressed. Copies and tables are not counted.
+    /// The compressed size of the stored rows. Each row counts once, however many copies it has, and tables are not counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used_bytes: Option<i64>,
-    /// The size that the smallest of the nodes' claims asks for.
+    /// The smallest size that any node's PersistentVolumeClaim requests.
     #[schemars(length(max = 40))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub storage_size: Option<String>,
-    /// Given when the cluster is founded. It changes only if every volume has been lost.
+    /// The id that the cluster got when it first started. It changes only if every volume has been lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// The copies that each region should have.
+    /// The number of copies that each region should have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replication_factor: Option<i32>,
-    /// The regions that cannot be read or written, since most of their copies do not answer.
+    /// The number of regions that cannot be read or written, because most of their copies do not answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub regions_unavailable: Option<i32>,
-    /// The regions that are available, but have too few copies that are up to date.
+    /// The number of regions that are available, but have too few copies that are up to date.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub regions_under_replicated: Option<i32>,
-    /// The regions whose copies are being moved or rebuilt.
+    /// The number of regions whose copies are being moved or rebuilt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub regions_moving: Option<i32>,
-    /// When the nodes' certificate ends, or that of spec.tls.secretName if it is sooner.
+    /// When the nodes' certificate expires, or the certificate in spec.tls.secretName if that expires sooner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate_expiry: Option<Time>,
-    /// When the cluster's authority ends. It is renewed when a third of its ten years is left.
+    /// When the cluster's certificate authority expires. It is renewed when a third of its ten years is left.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub authority_expiry: Option<Time>,
     /// Each storage node.
@@ -231,25 +247,26 @@ pub struct ClusterFigures {
     pub nodes: Vec<NodeFigures>,
 }
 
+/// The state of one storage node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeFigures {
-    /// Its pod.
+    /// The name of the node's pod.
     pub name: String,
     /// Ready, CatchingUp, Draining, Spare, Unreachable or NotJoined.
     pub state: String,
-    /// The regions of which it has, or is getting, a copy.
+    /// The number of regions of which the node has, or is receiving, a copy.
     pub regions: i32,
-    /// The regions that it leads.
+    /// The number of regions that the node leads.
     pub leaders: i32,
-    /// Whether it leads the catalog, and so keeps track of consumers.
+    /// Whether the node leads the catalog, which also makes it the coordinator of consumer groups.
     pub coordinator: bool,
-    /// The version of Runnel that it runs.
+    /// The version of Runnel that the node runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// A disk that is nearly full, or data that is damaged.
+    /// What is wrong with the node, if anything: its disk is nearly full, or its data is damaged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 }
 
-reported!(StorageCluster, ClusterFigures);
+impl_runnel_resource!(StorageCluster, ClusterFigures);

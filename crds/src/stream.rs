@@ -1,3 +1,5 @@
+//! The Stream kind.
+
 use kube::{CustomResource, KubeSchema};
 use runnel_model::limits;
 use runnel_proto::{self as proto, declare_request::Declaration, resource_status::Figures};
@@ -5,9 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attached, DeletionPolicy, Retention, Status,
-    attached::{CLUSTER_PATTERN, immutable},
-    status::{capped, reported, signed},
+    attached::Attached,
+    deletion_policy::DeletionPolicy,
+    resource::impl_runnel_resource,
+    retention::Retention,
+    status::{Status, capped, max_listed, signed},
+    validation::{CLUSTER_PATTERN, immutable},
 };
 
 /// The stream's name, partitions, columns and retention.
@@ -20,7 +25,7 @@ use crate::{
     category = "runnel"
 )]
 #[kube(
-    doc = "A partitioned log of typed rows. A first write makes one too; declare it to fix its columns, partitions or retention."
+    doc = "A partitioned log of typed rows. Writing to a new name also creates a stream. Declare a Stream to choose its columns, partitions or retention."
 )]
 #[kube(status = "StreamStatus")]
 #[kube(printcolumn(name = "Database", type_ = "string", json_path = ".spec.database"))]
@@ -29,40 +34,40 @@ use crate::{
 #[kube(printcolumn(name = "Rows", type_ = "integer", json_path = ".status.rows"))]
 #[serde(rename_all = "camelCase")]
 pub struct StreamSpec {
-    /// The StorageCluster: its name, or namespace/name. Immutable.
+    /// The StorageCluster to attach to, as name or namespace/name. Immutable.
     #[schemars(pattern(CLUSTER_PATTERN))]
     #[x_kube(validation = immutable("cluster"))]
     pub cluster: String,
-    /// The first half of the stream's name. Immutable.
+    /// The database part of the stream's name, database.table. Immutable.
     #[serde(default = "default_database")]
-    #[schemars(length(min = 1, max = 255))]
+    #[schemars(length(min = 1, max = limits::NAME_BYTES))]
     #[x_kube(validation = immutable("database"))]
     pub database: String,
-    /// The second half of the stream's name. Immutable.
-    #[schemars(length(min = 1, max = 255))]
+    /// The table part of the stream's name, database.table. Immutable.
+    #[schemars(length(min = 1, max = limits::NAME_BYTES))]
     #[x_kube(validation = immutable("table"))]
     pub table: String,
-    /// The number of partitions. A row's tags pick its partition. Immutable.
-    #[serde(default = "one")]
-    #[schemars(with = "i32", range(min = 1, max = 1024))]
+    /// The number of partitions. The values of a row's tag columns determine its partition. Immutable.
+    #[serde(default = "default_partitions")]
+    #[schemars(with = "i32", range(min = 1, max = limits::PARTITIONS))]
     #[x_kube(validation = immutable("partitions"))]
     pub partitions: u32,
-    /// Columns may be added, but not changed. Every stream also has event_time.
+    /// The stream's columns, apart from event_time, which every stream has. Columns can be added, but not changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 1999))]
+    #[schemars(length(max = limits::COLUMNS - 1))]
     pub columns: Vec<Column>,
     /// Whether a write may add columns.
-    #[serde(default = "yes")]
+    #[serde(default = "default_allow_new_columns")]
     pub allow_new_columns: bool,
-    /// Rows expire at whichever limit they reach first, and raising one brings none back. By default
-    /// all are kept.
+    /// When rows expire. A row expires at whichever limit it reaches first, and raising a limit does not
+    /// bring it back. By default, all rows are kept.
     pub retention: Option<Retention>,
-    /// How the rows' event times close the windows and joins that read this stream.
+    /// How the stream's watermark advances. The watermark closes the windows and joins that read this stream.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watermark: Option<Watermark>,
-    /// How files and HTTP bodies that are written to this stream are read. A write's own flags or
-    /// parameters override these, and what neither sets is found from the input. An edit applies to
-    /// later writes only.
+    /// How to parse the files and HTTP bodies that are written to this stream. A write's own flags or
+    /// parameters override these settings, and anything left unset is inferred from the input. An edit
+    /// applies only to later writes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<Input>,
     /// Whether the rows are kept (Retain) or deleted (Delete) when this resource is deleted.
@@ -72,6 +77,7 @@ pub struct StreamSpec {
 
 const DURATION_PATTERN: &str = "^([0-9]+(ms|s|m|h|d))+$";
 
+/// How a stream's watermark advances.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Watermark {
@@ -83,15 +89,16 @@ pub struct Watermark {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(DURATION_PATTERN))]
     pub idle_timeout: Option<String>,
-    /// Once all partitions are idle, the watermark moves on with the wall clock, and so closes the last window.
+    /// If true, the watermark advances with the wall clock while all partitions are idle, which closes the last window.
     #[serde(default)]
     pub advance_when_idle: bool,
 }
 
+/// How to parse what is written to a stream.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Input {
-    /// The column that holds each row's time, or several to join, like "date,clock". With "none", rows
+    /// The column that holds each row's time, or several columns to combine, like "date,clock". With "none", rows
     /// get the time of their arrival.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_column: Option<String>,
@@ -106,7 +113,7 @@ pub struct Input {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = limits::NULL_WORDS))]
     pub null_words: Vec<String>,
-    /// The mark before a number's fraction: "." or ",".
+    /// The decimal separator: "." or ",".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^[.,]$"))]
     pub decimal: Option<String>,
@@ -137,22 +144,23 @@ pub(crate) fn default_database() -> String {
     "default".into()
 }
 
-fn one() -> u32 {
+fn default_partitions() -> u32 {
     1
 }
 
-fn yes() -> bool {
+fn default_allow_new_columns() -> bool {
     true
 }
 
+/// A column of a stream or a table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Column {
     /// The column's name. Case is ignored.
-    #[schemars(length(min = 1, max = 255))]
+    #[schemars(length(min = 1, max = limits::NAME_BYTES))]
     pub name: String,
-    /// boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).
+    /// The column's type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).
     pub r#type: String,
-    /// tag, attribute or field, the default. Tags identify a device. Tags and attributes are strings.
+    /// The column's role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub category: Option<String>,
 }
@@ -169,22 +177,24 @@ impl From<Column> for proto::Column {
     }
 }
 
+/// The status of a Stream.
 pub type StreamStatus = Status<StreamFigures>;
 
+/// The status fields that are specific to a Stream.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StreamFigures {
     /// The number of rows that have not expired.
     pub rows: i64,
-    /// The size of those rows, as they were written.
+    /// The size in bytes of the rows that have not expired, as they were written.
     pub bytes: i64,
-    /// The first 50 columns, with those that writes have added.
+    #[doc = concat!("The first ", max_listed!(), " columns, including those that writes have added.")]
     pub columns: Vec<Column>,
     /// The number of columns.
     pub column_count: i64,
 }
 
-reported!(Stream, StreamFigures);
+impl_runnel_resource!(Stream, StreamFigures);
 
 impl Attached for Stream {
     fn cluster(&self) -> &str {

@@ -1,19 +1,26 @@
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+//! The Topic kind.
+
+use std::collections::BTreeMap;
 
 use kube::{CustomResource, KubeSchema, ResourceExt, core::Rule};
+use runnel_model::limits;
 use runnel_proto::{self as proto, declare_request::Declaration, resource_status::Figures};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    Attached, DeletionPolicy, Loss, Retention, Status,
-    attached::{CLUSTER_PATTERN, immutable, immutable_if_set},
+    attached::{Attached, LostRows},
     consumer_group::total_lag,
-    status::{capped, capped_keeping_losses, reported, signed},
+    deletion_policy::DeletionPolicy,
+    resource::impl_runnel_resource,
+    retention::Retention,
+    status::{Status, capped, capped_keeping_losses, max_listed, signed},
+    time_bound::TimeBound,
+    validation::{CLUSTER_PATTERN, immutable, immutable_if_set},
 };
 
-/// Which rows the topic shows. Filters may be edited, and apply to rows not yet handed out.
+/// Which rows the topic delivers. Filters can be edited, and an edit applies to rows that are not yet delivered.
 #[derive(Debug, Clone, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(group = "runnel.dev", version = "v1alpha1", kind = "Topic", namespaced, category = "runnel")]
 #[kube(doc = "A view of streams that consumer groups subscribe to. It holds no data of its own.")]
@@ -33,53 +40,54 @@ use crate::{
     .message("a snapshot topic takes no retention; use the mode live or incremental"))]
 #[serde(rename_all = "camelCase")]
 pub struct TopicSpec {
-    /// The StorageCluster: its name, or namespace/name. Immutable.
+    /// The StorageCluster to attach to, as name or namespace/name. Immutable.
     #[schemars(pattern(CLUSTER_PATTERN))]
     #[x_kube(validation = immutable("cluster"))]
     pub cluster: String,
-    /// The topic's name inside the cluster, if it is not metadata.name. Immutable.
-    #[schemars(length(min = 1, max = 255))]
+    /// The topic's name inside the cluster. The default is metadata.name. Immutable.
+    #[schemars(length(min = 1, max = limits::NAME_BYTES))]
     pub name: Option<String>,
-    /// A regex for whole database names, in any case. By default, all match.
+    /// A regex that selects databases. It must match the whole name, and ignores case. By default, all are selected.
     pub database: Option<String>,
-    /// A regex for whole table names, in any case. By default, all match.
+    /// A regex that selects tables. It must match the whole name, and ignores case. By default, all are selected.
     pub table: Option<String>,
-    /// A regex for whole column names, in any case. event_time and the tags are always shown.
+    /// A regex that selects columns. It must match the whole name, and ignores case. event_time and the tags are always delivered.
     pub column: Option<String>,
-    /// snapshot (the default) shows the rows stored when a group first subscribes; incremental
-    /// (or consensus) those that arrive after; live (or initial) both. Immutable.
-    // Spelling out the default is no change, so the node judges a mode that is added or removed.
+    /// snapshot (the default) delivers the rows that are stored when a group first subscribes. incremental
+    /// (or consensus) delivers the rows that arrive after that. live (or initial) delivers both. Immutable.
+    // Adding or removing the field may only spell out the default, so the node checks those two cases.
     #[x_kube(validation = immutable("mode"))]
     pub mode: Option<Mode>,
-    /// The first event time shown: a time, a date, an integer in the cluster's precision, or "now",
-    /// which makes live the default mode.
+    /// The earliest event time to deliver: a time, a date, an integer in the cluster's timestampPrecision,
+    /// or "now". With "now", the default mode is live.
     pub start_time: Option<TimeBound>,
-    /// The last event time shown, in the same forms. A date alone is its midnight, in UTC.
+    /// The latest event time to deliver, in the same forms as startTime. A date without a time means midnight UTC at its start.
     pub end_time: Option<TimeBound>,
     /// SubscriptionRecordHandler (the default) delivers rows, and SubscriptionTsFileHandler (or
-    /// TsFileHandler) TsFiles. Immutable.
+    /// TsFileHandler) delivers TsFiles. Immutable.
     pub format: Option<Format>,
-    /// Whichever is given, each region's rows come in their order of arrival, which satisfies all three.
+    /// The value makes no difference: each region's rows are always delivered in their order of arrival, which satisfies all three modes.
     pub order_mode: Option<OrderMode>,
-    /// true applies every filter to every row, and false is the looseRange all. It wins over looseRange.
+    /// If true, every filter applies to every row. false means the same as looseRange: all. This field overrides looseRange.
     pub strict: Option<bool>,
-    /// time, path, "time,path" or all. With time, a stored batch that overlaps the times is handed out
-    /// whole; with path, it keeps all its columns.
+    /// Which filters may be applied loosely: time, path, "time,path" or all. With time, a stored batch that
+    /// overlaps the time range is delivered whole. With path, a batch keeps all its columns.
     pub loose_range: Option<String>,
-    /// Thins out the rows of each device.
+    /// Downsamples the rows of each device.
     pub processor: Option<Processor>,
-    /// How much is held for a slow group past the streams' own retention; by default 536870912 bytes,
-    /// of any age. For incremental and live topics. Immutable.
+    /// How much is kept for a slow group after the streams' own retention would have removed it. The default
+    /// is 536870912 bytes, of any age. Only for incremental and live topics. Immutable.
     pub retention: Option<Retention>,
-    /// What a poll does about a stream that its user may not read: skip (the default) passes the rows
-    /// over and counts them in skippedRows, and report fails and leaves the progress as it is.
+    /// What a poll does about a stream that its user may not read: skip (the default) skips the rows
+    /// and counts them in skippedRows. report fails the poll and leaves the group's progress as it is.
     pub if_no_privileges: Option<IfNoPrivileges>,
-    /// Whether the groups' progress is kept (Retain) for a Topic of the same name and mode, or
-    /// cleared (Delete), when this resource is deleted. Neither removes a stream's rows.
+    /// What happens to the groups' progress when this resource is deleted. Retain keeps it for a later Topic
+    /// of the same name and mode, and Delete clears it. Neither removes a stream's rows.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
 
+/// Whether a topic delivers stored rows, new rows or both.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
@@ -90,6 +98,7 @@ pub enum Mode {
     Initial,
 }
 
+/// What a poll does about a stream that its user may not read.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum IfNoPrivileges {
@@ -97,6 +106,7 @@ pub enum IfNoPrivileges {
     Report,
 }
 
+/// A rule that rejects an incremental topic for which the CEL expression `condition` holds.
 fn not_incremental(condition: &str, what: &str) -> Rule {
     Rule::new(format!(
         "!has(self.mode) || !(self.mode in ['incremental', 'consensus']) || !({condition})"
@@ -104,6 +114,7 @@ fn not_incremental(condition: &str, what: &str) -> Rule {
     .message(&*format!("an incremental topic takes no {what}; use the mode live"))
 }
 
+/// Whether a topic delivers rows or TsFiles.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub enum Format {
     SubscriptionRecordHandler,
@@ -111,6 +122,7 @@ pub enum Format {
     TsFileHandler,
 }
 
+/// The order in which a topic must deliver rows.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum OrderMode {
@@ -119,16 +131,19 @@ pub enum OrderMode {
     PerWriter,
 }
 
+/// How a topic downsamples rows.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Processor {
-    /// The rule by which rows are kept.
+    /// The algorithm that decides which rows are kept.
     pub name: ProcessorName,
-    /// tumbling-time.interval-seconds; or compression-deviation, min-time-interval and
-    /// max-time-interval, after "changing-value." or "sdt.". The values are strings.
+    /// The processor's settings, with strings as values. The tumbling processor takes
+    /// tumbling-time.interval-seconds. The other two take compression-deviation, min-time-interval and
+    /// max-time-interval, each with the prefix "changing-value." or "sdt.".
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parameters: BTreeMap<String, String>,
 }
 
+/// A downsampling algorithm.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub enum ProcessorName {
     #[serde(rename = "do-nothing-processor")]
@@ -141,7 +156,7 @@ pub enum ProcessorName {
     SwingingDoor,
 }
 
-/// A field's value as SQL would give it.
+/// Formats a field's value as it would be written in `CREATE TOPIC ... WITH`.
 fn as_text(value: Option<impl Serialize>) -> Option<String> {
     match json!(value?) {
         Value::String(text) => Some(text),
@@ -149,54 +164,30 @@ fn as_text(value: Option<impl Serialize>) -> Option<String> {
     }
 }
 
-/// k8s-openapi's `IntOrString` has only 32 bits, which is too few for a time.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a time, a date or an integer")]
-pub enum TimeBound {
-    Ticks(i64),
-    Text(String),
-}
-
-impl JsonSchema for TimeBound {
-    fn schema_name() -> Cow<'static, str> {
-        "TimeBound".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "x-kubernetes-int-or-string": true })
-    }
-}
-
-impl fmt::Display for TimeBound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Ticks(ticks) => ticks.fmt(f),
-            Self::Text(text) => text.fmt(f),
-        }
-    }
-}
-
+/// The status of a Topic.
 pub type TopicStatus = Status<TopicFigures>;
 
+/// The status fields that are specific to a Topic.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopicFigures {
-    /// snapshot, incremental or live.
+    /// The mode in effect: snapshot, incremental or live.
     pub mode: String,
     /// The number of streams and tables that the topic covers.
     pub matched_streams: i64,
-    /// The first 50 of them.
+    #[doc = concat!("The first ", max_listed!(), " of the streams and tables that the topic covers.")]
     pub streams: Vec<String>,
-    /// The SQL statement that makes the same topic.
+    /// The SQL statement that would create the same topic.
     pub create_statement: String,
-    /// The number of groups that have progress on the topic, declared or not.
+    /// The number of groups that have progress on the topic, with or without a ConsumerGroup resource.
     pub groups: i64,
-    /// The lag of all those groups together.
+    /// The sum of lagRows over all those groups.
     pub lag_rows: i64,
-    /// The first 50 of those groups.
+    #[doc = concat!("The first ", max_listed!(), " of those groups.")]
     pub subscriptions: Vec<TopicSubscription>,
 }
 
+/// The progress of one group on the topic.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopicSubscription {
@@ -204,11 +195,11 @@ pub struct TopicSubscription {
     pub id: String,
     /// The group's name.
     pub consumer_group: String,
-    /// The first 50 of the group's consumers on this topic.
+    #[doc = concat!("The first ", max_listed!(), " of the group's consumers on this topic.")]
     pub consumers: Vec<String>,
-    /// The number of those consumers.
+    /// The number of the group's consumers on this topic.
     pub consumer_count: i64,
-    /// The rows that the group has not yet committed or passed over.
+    /// The rows that the group has not yet committed or skipped.
     pub lag_rows: i64,
     /// The rows that retention removed before the group had committed them.
     pub lost_rows: i64,
@@ -227,7 +218,7 @@ impl From<proto::SubscriptionFigures> for TopicSubscription {
     }
 }
 
-reported!(Topic, TopicFigures);
+impl_runnel_resource!(Topic, TopicFigures);
 
 impl Attached for Topic {
     fn cluster(&self) -> &str {
@@ -254,19 +245,20 @@ impl Attached for Topic {
             ("if-no-privileges", as_text(spec.if_no_privileges)),
         ];
         let fields = fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
-        let of_processor = spec.processor.into_iter().flat_map(|processor| processor.parameters);
+        let processor_parameters =
+            spec.processor.into_iter().flat_map(|processor| processor.parameters);
         Declaration::Topic(proto::TopicDeclaration {
             name: spec.name.unwrap_or_else(|| self.name_any()),
             parameters: fields
-                .chain(of_processor.map(|(key, value)| (format!("processor.{key}"), value)))
+                .chain(processor_parameters.map(|(key, value)| (format!("processor.{key}"), value)))
                 .collect(),
         })
     }
 
-    fn losses(figures: &TopicFigures) -> Vec<Loss> {
-        let loss = |it: &TopicSubscription| Loss {
-            reader: format!("subscription {}", it.id),
-            rows: it.lost_rows,
+    fn lost_rows(figures: &TopicFigures) -> Vec<LostRows> {
+        let loss = |subscription: &TopicSubscription| LostRows {
+            reader: format!("subscription {}", subscription.id),
+            rows: subscription.lost_rows,
         };
         figures.subscriptions.iter().map(loss).collect()
     }
@@ -284,7 +276,9 @@ impl Attached for Topic {
             create_statement: topic.create_statement,
             groups: signed(topic.subscriptions.len()),
             lag_rows: total_lag(&topic.subscriptions),
-            subscriptions: capped_keeping_losses(topic.subscriptions, |it| it.lost_rows),
+            subscriptions: capped_keeping_losses(topic.subscriptions, |subscription| {
+                subscription.lost_rows
+            }),
         })
     }
 }

@@ -1,74 +1,68 @@
+//! The User kind.
+
 use kube::{CustomResource, KubeSchema, ResourceExt};
+use runnel_model::limits;
 use runnel_proto::{self as proto, declare_request::Declaration, resource_status::Figures};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attached, DeletionPolicy, Status,
-    attached::{CLUSTER_PATTERN, SECRET_PATTERN, immutable, immutable_if_set},
-    status::reported,
+    attached::Attached,
+    deletion_policy::DeletionPolicy,
+    password_secret::PasswordSecret,
+    resource::impl_runnel_resource,
+    status::Status,
+    validation::{CLUSTER_PATTERN, USER_PATTERN, immutable, immutable_if_set},
 };
-
-pub(crate) const USER_PATTERN: &str = "^[^:]+$";
 
 /// The user's password, and what it may do.
 #[derive(Debug, Clone, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(group = "runnel.dev", version = "v1alpha1", kind = "User", namespaced, category = "runnel")]
-#[kube(doc = "A login to a StorageCluster, with a Secret that an application mounts as it is.")]
+#[kube(
+    doc = "A login to a StorageCluster. The operator puts its credentials in a Secret, which an application can mount."
+)]
 #[kube(status = "UserStatus")]
 #[kube(printcolumn(name = "System", type_ = "boolean", json_path = ".spec.system"))]
 #[kube(printcolumn(name = "Secret", type_ = "string", json_path = ".status.secretName"))]
 #[x_kube(validation = immutable_if_set("name"))]
 #[serde(rename_all = "camelCase")]
 pub struct UserSpec {
-    /// The StorageCluster, which must be in this namespace. Immutable.
+    /// The StorageCluster to attach to, which must be in this namespace. Immutable.
     #[schemars(pattern(CLUSTER_PATTERN))]
     #[x_kube(validation = immutable("cluster"))]
     pub cluster: String,
-    /// The name that the user logs in with, if it is not metadata.name. It has no colon. Immutable.
-    #[schemars(length(min = 1, max = 255), pattern(USER_PATTERN))]
+    /// The name that the user logs in with, which cannot contain a colon. The default is metadata.name. Immutable.
+    #[schemars(length(min = 1, max = limits::NAME_BYTES), pattern(USER_PATTERN))]
     pub name: Option<String>,
-    /// A Secret in this namespace that holds the password. By default one is generated.
+    /// A Secret in this namespace that holds the password. By default, a password is generated.
     pub password_secret: Option<PasswordSecret>,
-    /// Whether the user may read and write every stream, and see and change what SQL can.
+    /// If true, the user has the SYSTEM privilege: it may read and write every stream, and run any SQL statement.
     #[serde(default)]
     pub system: bool,
-    /// Whether the nodes' metrics show it all streams and groups, as Prometheus needs. It gives no access to rows.
+    /// If true, the user sees all streams and groups in the nodes' metrics, as Prometheus needs to. This gives no access to rows.
     #[serde(default)]
     pub metrics: bool,
-    /// What the user may read and write.
+    /// The streams that the user may read or write.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 1000))]
+    #[schemars(length(max = limits::GRANTS))]
     pub grants: Vec<Grant>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct PasswordSecret {
-    /// The Secret's name.
-    #[schemars(pattern(SECRET_PATTERN))]
-    pub name: String,
-    /// The key in it.
-    #[serde(default = "password")]
-    pub key: String,
-}
-
-fn password() -> String {
-    "password".into()
-}
-
+/// Privileges on some streams.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Grant {
-    /// SELECT reads a stream. INSERT writes it, and may create it.
+    /// SELECT allows reading a stream. INSERT allows writing to it, and creating it by a first write.
     #[schemars(length(min = 1))]
     pub privileges: Vec<Privilege>,
-    /// A name in any case, or "*" for all. It is not a regex.
-    #[schemars(length(max = 255), pattern(r"^(\*|[^*|.\x00-\x1f]+)$"))]
+    /// A database name, or "*" for all databases. Case is ignored. It is not a regex.
+    #[schemars(length(max = limits::NAME_BYTES), pattern(r"^(\*|[^*|.\x00-\x1f]+)$"))]
     pub database: String,
-    /// Likewise, and all if it is left out.
-    #[schemars(length(max = 255), pattern(r"^(\*|[^*|\x00-\x1f]+)$"))]
+    /// A table name, or "*" (the default) for all tables. Case is ignored. It is not a regex.
+    #[schemars(length(max = limits::NAME_BYTES), pattern(r"^(\*|[^*|\x00-\x1f]+)$"))]
     pub table: Option<String>,
 }
 
+/// What a grant allows.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Privilege {
@@ -76,28 +70,32 @@ pub enum Privilege {
     Insert,
 }
 
+/// The status of a User.
 pub type UserStatus = Status<UserFigures>;
 
+/// The status fields that are specific to a User.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UserFigures {
-    /// The Secret with the keys address, username, password and ca.crt.
+    /// The Secret that holds the user's credentials, under the keys address, username, password and ca.crt.
     pub secret_name: String,
 }
 
-reported!(User, UserFigures);
+impl_runnel_resource!(User, UserFigures);
 
 impl User {
+    /// The name that the user logs in with.
     pub fn login_name(&self) -> String {
         self.spec.name.clone().unwrap_or_else(|| self.name_any())
     }
 
+    /// The declaration with a password. Given `None`, an existing user keeps its password.
     pub fn declaration_with(&self, password: Option<String>) -> Declaration {
         let grant = |grant: &Grant| proto::Grant {
             privileges: grant
                 .privileges
                 .iter()
-                .map(|it| format!("{it:?}").to_uppercase())
+                .map(|privilege| format!("{privilege:?}").to_uppercase())
                 .collect(),
             database: grant.database.clone(),
             table: grant.table.clone().unwrap_or_else(|| "*".into()),
@@ -113,7 +111,8 @@ impl User {
 }
 
 impl Attached for User {
-    /// A namespace that may attach topics could otherwise let itself in for good.
+    /// Otherwise an allowed namespace could create a login, and keep using it after the namespace
+    /// has been removed from `allowedNamespaces`.
     const MAY_BE_IN_ANOTHER_NAMESPACE: bool = false;
 
     fn cluster(&self) -> &str {

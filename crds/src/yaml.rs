@@ -1,10 +1,11 @@
-//! The only use of serde_yaml, which is unmaintained and may have to be replaced.
+//! Reads and writes YAML. Only this file uses serde_yaml, which is unmaintained and may have to be
+//! replaced.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub(crate) use serde_yaml::Error;
 
-/// Each document of `text`, with `<<` merged as kubectl does it.
+/// Parses each document of `text`, and expands `<<` merge keys as kubectl does.
 pub(crate) fn documents(text: &str) -> Result<Vec<Value>, Error> {
     let read = |document| {
         let mut value = serde_yaml::Value::deserialize(document)?;
@@ -14,6 +15,7 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>, Error> {
     serde_yaml::Deserializer::from_str(text).map(read).collect()
 }
 
+/// Formats `value` as one document, with its leading `---`.
 pub(crate) fn document(value: &impl Serialize) -> Result<String, Error> {
     Ok(format!("---\n{}", serde_yaml::to_string(value)?))
 }

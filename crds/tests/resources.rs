@@ -1,6 +1,6 @@
 use std::{fs, path::Path};
 
-use runnel_crds::{Declared, Document, generated_files, read_manifest};
+use runnel_crds::{Declared, Document, attached_kind_names, generated_files, read_manifest};
 use runnel_proto::declare_request::Declaration;
 
 const TOPIC: &str = "apiVersion: runnel.dev/v1alpha1\nkind: Topic\nmetadata: {name: july}\n";
@@ -17,7 +17,23 @@ fn the_committed_definitions_are_current() {
     }
 }
 
-/// A list is applied as a whole, so a default inside one would differ from what is in Git.
+#[test]
+fn the_chart_has_example_values_for_every_attached_kind() {
+    let values = include_str!("../../charts/runnel/values.yaml").to_lowercase();
+    for kind in attached_kind_names() {
+        let key = format!("\n{}s: {{}}\n", kind.to_lowercase());
+        assert!(values.contains(&key), "add {kind} to charts/runnel/values.yaml");
+    }
+}
+
+#[test]
+fn an_unknown_kind_is_answered_with_every_known_one() {
+    let error = read_manifest(&TOPIC.replace("Topic", "Unknown")).unwrap_err().to_string();
+    assert!(error.contains("this version knows StorageCluster, Stream, "), "{error}");
+    assert!(attached_kind_names().iter().all(|kind| error.contains(kind)), "{error}");
+}
+
+/// A list is applied as a whole, so a GitOps tool would report a default inside one as drift.
 #[test]
 fn nothing_inside_a_list_has_a_default() {
     let files = generated_files().unwrap();

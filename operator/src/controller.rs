@@ -1,136 +1,77 @@
-//! What the controllers of all kinds share.
+//! The control loop that every kind shares. It adds concurrency limits, pausing, a timeout,
+//! metrics and a tracing span around the kind's own `reconcile`.
 
 use std::{
     collections::HashMap,
-    fmt,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use futures::StreamExt;
 use kube::{
-    Api, Client, Resource, ResourceExt,
-    core::DeserializeGuard,
+    Client, ResourceExt,
     runtime::{Controller, controller, controller::Action, reflector::ObjectRef, watcher},
 };
-use runnel_crds::Reported;
+use runnel_crds::RunnelResource;
 use tokio::{sync::Semaphore, time::timeout};
+use tracing::Instrument;
 
 use crate::{
-    Settings, certificates,
-    links::Links,
-    metrics::Metrics,
+    context::Context,
+    error::{Error, RETRY_INTERVAL},
     names::ClusterName,
-    scope::{Clusters, Scope},
-    status::{Problem, Reason, StatusWriter},
+    resource::{Guarded, is_being_deleted, is_paused},
+    scope::Scope,
 };
 
-/// How soon a resource is looked at again when no event is sure to come for it.
-pub(crate) const RETRY: Duration = Duration::from_secs(5);
-
-const PAUSED: &str = "runnel.dev/paused";
-/// For each kind and cluster, so that a cluster that is slow to answer holds up no other.
+/// The limit applies separately to each cluster, for each kind and watched scope, so that a
+/// cluster which is slow to answer does not delay any other.
 const CONCURRENT_RECONCILES: usize = 16;
-/// kube's client has no read timeout, and a call that hangs must not hold its place for ever.
+/// kube's client has no read timeout, so without this a hung call would hold its permit for ever.
 const RECONCILE_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// One object that cannot be read must not stop the watch on all the others.
-pub(crate) type Guarded<K> = DeserializeGuard<K>;
-
-pub(crate) struct Context {
-    pub(crate) client: Client,
-    pub(crate) clusters: Clusters,
-    pub(crate) links: Links,
-    pub(crate) status: StatusWriter,
-    pub(crate) settings: Arc<Settings>,
-    metrics: Arc<Metrics>,
-}
-
-impl Context {
-    pub(crate) fn new(
-        client: Client,
-        clusters: Clusters,
-        settings: Arc<Settings>,
-        metrics: Arc<Metrics>,
-    ) -> Self {
-        let (status, links) =
-            (StatusWriter::new(client.clone(), metrics.clone()), Links::new(client.clone()));
-        Self { client, clusters, links, status, settings, metrics }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
-    #[error(transparent)]
-    Kubernetes(#[from] kube::Error),
-    #[error("cannot build a child: {0}")]
-    Build(#[from] serde_json::Error),
-    #[error(transparent)]
-    Certificate(#[from] certificates::Error),
-    #[error("it took longer than {RECONCILE_TIMEOUT:?}")]
-    TimedOut,
-}
-
-pub(crate) enum Failure {
-    /// Something that the user should see in the status.
-    Refused(Problem),
-    Error(Error),
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Refused(problem) => problem.fmt(f),
-            Self::Error(error) => error.fmt(f),
-        }
-    }
-}
-
-impl<E: Into<Error>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        match error.into() {
-            Error::Kubernetes(kube::Error::Api(status)) if status.is_invalid() => {
-                Self::Refused(Reason::InvalidSpec.because(&status.message))
-            }
-            // A quota, an admission policy, or a namespace that is being deleted.
-            Error::Kubernetes(kube::Error::Api(status)) if status.is_forbidden() => {
-                Self::Refused(Reason::WaitingForNodes.because(&status.message))
-            }
-            error => Self::Error(error),
-        }
-    }
-}
-
-pub(crate) fn new<K: Reported>(client: &Client, scope: &Scope) -> Controller<Guarded<K>> {
+/// Creates a controller that watches kind `K` in `scope`. Add its other triggers, then pass it to
+/// [`run`].
+pub(crate) fn new<K: RunnelResource>(client: &Client, scope: &Scope) -> Controller<Guarded<K>> {
     Controller::new(scope.api(client), watcher::Config::default())
 }
 
+/// Runs `controller` until the future is dropped. `cluster_of` says whose concurrency limit a
+/// resource counts against.
 pub(crate) async fn run<K, F>(
     controller: Controller<Guarded<K>>,
     context: &Arc<Context>,
     cluster_of: fn(&K) -> ClusterName,
     reconcile: impl Fn(K, Arc<Context>) -> F + Clone + Send + 'static,
 ) where
-    K: Reported,
+    K: RunnelResource,
     F: Future<Output = Result<Action, Error>> + Send + 'static,
 {
-    let (cache, mut lanes) = (controller.store(), Lanes::default());
-    context.metrics.count(cache.clone());
-    let guarded = move |object: Arc<Guarded<K>>, context: Arc<Context>| {
-        let lane =
-            lanes.of(object.0.as_ref().map_or_else(|_| ClusterName::of(&*object), cluster_of));
-        let (cache, reconcile, name) =
-            (cache.clone(), reconcile.clone(), ObjectRef::from_obj(&*object));
+    let cache = controller.store();
+    let mut semaphores = ClusterSemaphores::default();
+    context.metrics.count_resources_in(cache.clone());
+    let limited = move |object: Arc<Guarded<K>>, context: Arc<Context>| {
+        let cluster = object.0.as_ref().map_or_else(|_| ClusterName::of(&*object), cluster_of);
+        let semaphore = semaphores.get(cluster);
+        let cache = cache.clone();
+        let reconcile = reconcile.clone();
+        let name = ObjectRef::from_obj(&*object);
         async move {
-            let _turn = lane.acquire().await;
-            match cache.get(&name) {
-                // Boxed, so that the thousands which may be waiting for a turn are small.
-                Some(latest) => Box::pin(reconcile_once(&latest, context, reconcile)).await,
-                None => Ok(Action::await_change()),
-            }
+            let _permit = semaphore.acquire().await;
+            // The object may have changed during the wait for a permit.
+            let Some(latest) = cache.get(&name) else { return Ok(Action::await_change()) };
+            let span = tracing::info_span!(
+                "reconcile",
+                kind = %K::kind(&()),
+                namespace = latest.namespace(),
+                name = latest.name_any(),
+            );
+            // Boxing keeps this future small, since thousands of them may be waiting for a permit.
+            Box::pin(reconcile_once(&latest, context, reconcile).instrument(span)).await
         }
     };
-    let outcomes = controller.run(guarded, |_, _, _| Action::requeue(RETRY), context.clone());
+    let outcomes =
+        controller.run(limited, |_, _, _| Action::requeue(RETRY_INTERVAL), context.clone());
     outcomes
         .for_each(async |outcome| match outcome {
             Ok(_) | Err(controller::Error::ObjectNotFound(_)) => {}
@@ -142,13 +83,13 @@ pub(crate) async fn run<K, F>(
         .await;
 }
 
-async fn reconcile_once<K: Reported, F: Future<Output = Result<Action, Error>>>(
+async fn reconcile_once<K: RunnelResource, F: Future<Output = Result<Action, Error>>>(
     object: &Guarded<K>,
     context: Arc<Context>,
     reconcile: impl FnOnce(K, Arc<Context>) -> F,
 ) -> Result<Action, Error> {
-    // A finalizer must finish, or its namespace could never be deleted.
-    if is_paused(object) && !is_going(object) {
+    // A paused resource still runs its finalizer, or its namespace could never be deleted.
+    if is_paused(object) && !is_being_deleted(object) {
         return Ok(Action::await_change());
     }
     let kind = [K::kind(&())];
@@ -160,41 +101,34 @@ async fn reconcile_once<K: Reported, F: Future<Output = Result<Action, Error>>>(
             Err(unreadable) => context.status.write_unreadable::<K>(unreadable).await,
         }
     };
-    match timeout(RECONCILE_TIMEOUT, outcome).await.unwrap_or(Err(Error::TimedOut)) {
-        // It has changed or gone meanwhile, which is no fault.
+    match timeout(RECONCILE_TIMEOUT, outcome)
+        .await
+        .unwrap_or(Err(Error::TimedOut(RECONCILE_TIMEOUT)))
+    {
+        // An object was changed or deleted during the reconcile. That is normal, and not counted as
+        // an error.
         Err(Error::Kubernetes(kube::Error::Api(status)))
             if status.is_conflict() || status.is_not_found() =>
         {
-            Ok(Action::requeue(RETRY))
+            Ok(Action::requeue(RETRY_INTERVAL))
         }
         outcome => outcome.inspect_err(|_| errors.inc()),
     }
 }
 
+/// One semaphore for each cluster. It lives only while a reconcile holds it or waits for it.
 #[derive(Default)]
-struct Lanes(HashMap<ClusterName, Weak<Semaphore>>);
+struct ClusterSemaphores(HashMap<ClusterName, Weak<Semaphore>>);
 
-impl Lanes {
-    fn of(&mut self, cluster: ClusterName) -> Arc<Semaphore> {
+impl ClusterSemaphores {
+    fn get(&mut self, cluster: ClusterName) -> Arc<Semaphore> {
         self.0.get(&cluster).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let lane = Arc::new(Semaphore::new(CONCURRENT_RECONCILES));
-            self.0.retain(|_, lane| lane.strong_count() > 0);
-            self.0.insert(cluster, Arc::downgrade(&lane));
-            lane
+            let semaphore = Arc::new(Semaphore::new(CONCURRENT_RECONCILES));
+            self.0.retain(|_, semaphore| semaphore.strong_count() > 0);
+            self.0.insert(cluster, Arc::downgrade(&semaphore));
+            semaphore
         })
     }
-}
-
-pub(crate) fn is_paused(resource: &impl Resource) -> bool {
-    resource.annotations().get(PAUSED).is_some_and(|value| value == "true")
-}
-
-pub(crate) fn is_going(resource: &impl Resource) -> bool {
-    resource.meta().deletion_timestamp.is_some()
-}
-
-pub(crate) fn api_for<K: Reported>(client: &Client, resource: &impl Resource) -> Api<K> {
-    Api::namespaced(client.clone(), &resource.namespace().unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -202,15 +136,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cluster_whose_reconciles_all_hang_takes_no_turn_from_another() {
-        let (mut lanes, named) = (Lanes::default(), |name: &str| ClusterName {
-            namespace: "n".into(),
-            name: name.into(),
-        });
+    fn a_cluster_whose_reconciles_all_hang_takes_no_permit_from_another() {
+        let mut semaphores = ClusterSemaphores::default();
+        let named = |name: &str| ClusterName { namespace: "n".into(), name: name.into() };
         let _hanging: Vec<_> = (0..CONCURRENT_RECONCILES)
-            .map(|_| lanes.of(named("silent")).try_acquire_owned().unwrap())
+            .map(|_| semaphores.get(named("silent")).try_acquire_owned().unwrap())
             .collect();
-        assert!(lanes.of(named("silent")).try_acquire().is_err());
-        assert!(lanes.of(named("healthy")).try_acquire().is_ok());
+        assert!(semaphores.get(named("silent")).try_acquire().is_err());
+        assert!(semaphores.get(named("healthy")).try_acquire().is_ok());
     }
 }

@@ -1,16 +1,17 @@
-//! Kubernetes Events.
+//! Publishes Kubernetes Events.
 
 use kube::{
     Client, Resource,
     runtime::events::{Event, EventType, Recorder},
 };
-use runnel_crds::Attached;
+use runnel_crds::{Attached, LostRows};
 
 use crate::names::FIELD_MANAGER;
 
 /// The API server refuses a longer note.
-const NOTE_BYTES: usize = 1_024;
+const MAX_NOTE_BYTES: usize = 1_024;
 
+/// Publishes a Warning about `resource`.
 pub(crate) async fn warn(
     client: &Client,
     resource: &impl Resource<DynamicType = ()>,
@@ -21,10 +22,11 @@ pub(crate) async fn warn(
     publish(client, resource, EventType::Warning, reason, action, note).await;
 }
 
-pub(crate) async fn tell_of_recovery(
+/// Publishes that `resource` no longer has the problem named `reason`.
+pub(crate) async fn recovered(
     client: &Client,
     resource: &impl Resource<DynamicType = ()>,
-    from: &str,
+    reason: &str,
 ) {
     publish(
         client,
@@ -32,12 +34,12 @@ pub(crate) async fn tell_of_recovery(
         EventType::Normal,
         "Recovered",
         "Reconcile",
-        format!("{from} is over"),
+        format!("{reason} is over"),
     )
     .await;
 }
 
-/// An Event that cannot be published is logged, since status says the same.
+/// A failure is only logged, because the resource's status has the same information.
 async fn publish(
     client: &Client,
     resource: &impl Resource<DynamicType = ()>,
@@ -46,7 +48,7 @@ async fn publish(
     action: &str,
     mut note: String,
 ) {
-    note.truncate(note.floor_char_boundary(NOTE_BYTES));
+    note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
     let event = Event {
         type_,
         reason: reason.into(),
@@ -54,27 +56,28 @@ async fn publish(
         action: action.into(),
         secondary: None,
     };
-    // A recorder that had seen an Event of this reason would count this one, and drop its note.
+    // Each Event gets a new recorder. A shared one would merge Events that have the same reason,
+    // and drop the later note.
     let recorder = Recorder::new(client.clone(), FIELD_MANAGER.into());
     if let Err(error) = recorder.publish(&event, &resource.object_ref(&())).await {
         tracing::warn!(%error, "cannot publish an event");
     }
 }
 
-/// What to tell of the rows that `figures` count as lost, and the resource's status does not yet.
+/// Returns the note for a `RowsLost` Event, if `figures` count more lost rows than the resource's
+/// status does.
 pub(crate) fn new_losses<K: Attached>(resource: &K, figures: &K::Figures) -> Option<String> {
     let known = resource
         .status()
         .and_then(|status| status.figures.as_ref())
-        .map(K::losses)
+        .map(K::lost_rows)
         .unwrap_or_default();
-    let notes = K::losses(figures).into_iter().filter_map(|loss| {
-        let before = known.iter().find(|it| it.reader == loss.reader).map_or(0, |it| it.rows);
-        let (reader, all) = (loss.reader, loss.rows);
-        (all > before).then(|| {
+    let notes = K::lost_rows(figures).into_iter().filter_map(|LostRows { reader, rows: total }| {
+        let before = known.iter().find(|loss| loss.reader == reader).map_or(0, |loss| loss.rows);
+        (total > before).then(|| {
             format!(
-                "retention removed {} rows before {reader} got them, and {all} in all",
-                all - before
+                "retention removed {} rows before {reader} got them, and {total} in all",
+                total - before
             )
         })
     });

@@ -1,85 +1,60 @@
-//! The operator.
+//! Runnel's Kubernetes operator. It runs the storage nodes of each StorageCluster, declares the
+//! other resources to those nodes, and injects sidecars into pods.
 //!
 //! ```text
 //! StorageCluster ──► cluster ──► Secrets, StatefulSet, Services, PodDisruptionBudget
-//!                       └──► links ◄── one Watch stream per cluster ──┐
-//! Stream, Pipeline,            │ what changed                         │
-//! Topic, ConsumerGroup ──► attached ── Declare, Release ──► storage node
-//! User ──► user ──► Secret ──┘
+//!
+//! Stream, Topic, ──► attached ── Declare, Release ──────────────► storage nodes
+//! User, ...             ▲                                              │
+//!                       └── connections ◄── one Watch stream for each ─┘
+//!                           (which statuses have changed)     cluster
+//!
 //! Pod ──► webhook ──► the pod with a sidecar
 //! ```
 //!
-//! Every replica serves the webhook, and the one that holds the lease does the rest. Nodes never
-//! call the Kubernetes API, so data keeps flowing while the operator is down.
+//! Every replica serves the webhook. The replica that holds the Lease also runs the controllers.
+//! Nodes never call the Kubernetes API, so data keeps flowing while the operator is down.
+//!
+//! The operator may use `runnel-crds`, `runnel-model`, `runnel-proto` and `runnel-telemetry`. It
+//! reaches a node only through the public `runnel.v1` API, so it can also manage nodes of an older
+//! version. To add a kind of resource, see `runnel_crds::visit_attached_kinds`.
 
 mod attached;
 mod certificates;
 mod cluster;
+mod connections;
+mod context;
 mod controller;
 mod election;
+mod error;
 mod events;
-mod links;
+mod http;
 mod metrics;
 mod names;
 mod quantity;
+mod resource;
 mod scope;
 mod secrets;
+mod settings;
 mod status;
 mod webhook;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Context as _;
-use axum::{
-    Router,
-    http::{StatusCode, header::CONTENT_TYPE},
-    routing::get,
-};
 use clap::Parser;
-use controller::Context;
-use election::Election;
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::ResourceRequirements;
 use kube::{Client, Config};
-use metrics::Metrics;
-use runnel_crds::{ConsumerGroup, Pipeline, Stream, Topic};
-use runnel_telemetry::LogFormat;
-use scope::{Clusters, Scope};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
-use webhook::Webhook;
+use tokio::signal::unix::{SignalKind, signal};
 
-/// Reconciles Runnel's custom resources, and adds sidecars to the pods that ask for one.
-#[derive(Parser)]
-#[command(version)]
-struct Settings {
-    /// The image of storage nodes and sidecars whose StorageCluster names none
-    #[arg(long, env = "RUNNEL_NODE_IMAGE")]
-    node_image: String,
-    /// The name of the Lease, and of the webhook's Service and configuration
-    #[arg(long, default_value = "runnel-operator")]
-    name: String,
-    /// The namespaces to watch [default: all]
-    #[arg(long, value_delimiter = ',')]
-    namespaces: Vec<String>,
-    /// What tells this replica from the others in the Lease
-    #[arg(long, env = "HOSTNAME")]
-    identity: String,
-    /// Where /healthz, /readyz and /metrics answer
-    #[arg(long, default_value = "0.0.0.0:8080")]
-    http: SocketAddr,
-    /// Where to serve the webhook that injects sidecars [default: nowhere]
-    #[arg(long)]
-    webhook: Option<SocketAddr>,
-    /// A sidecar's requests and limits, in JSON
-    #[arg(long, default_value = "{}", value_parser = |text: &str| serde_json::from_str::<ResourceRequirements>(text))]
-    sidecar_resources: ResourceRequirements,
-    /// The form of its own logs, and of those of nodes and sidecars
-    #[arg(long, env = LogFormat::VARIABLE, value_enum, default_value_t)]
-    log_format: LogFormat,
-}
+use crate::{
+    context::Context,
+    election::Election,
+    metrics::Metrics,
+    scope::{ClusterCache, Scope},
+    settings::Settings,
+    webhook::server::Webhook,
+};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -87,15 +62,17 @@ async fn main() -> anyhow::Result<()> {
     settings.log_format.install("info");
     let mut terminate = signal(SignalKind::terminate())?;
     let config = Config::infer().await.context("cannot find a Kubernetes API server")?;
-    let (client, metrics) = (Client::try_from(config.clone())?, Arc::new(Metrics::new()?));
+    let client = Client::try_from(config.clone())?;
+    let metrics = Arc::new(Metrics::new()?);
     let election = Election::new(config, &settings)?;
     let webhook = Webhook::new(client.clone(), settings.clone(), metrics.clone());
 
-    // Every step of a reconcile is safe to repeat, so none is waited for.
+    // Every step of a reconcile is safe to repeat, so shutdown does not wait for running
+    // reconciles.
     let outcome = tokio::select! {
-        () = election.whenever_leading(|| reconcile(&client, &settings, &metrics)) => Ok(()),
+        () = election.whenever_leading(|| run_controllers(&client, &settings, &metrics)) => Ok(()),
         failure = webhook.clone().run() => failure.context("cannot serve the webhook"),
-        failure = serve_http(settings.http, webhook, metrics.clone()) => failure,
+        failure = http::serve(settings.http, webhook, metrics.clone()) => failure,
         _ = terminate.recv() => Ok(()),
         interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
     };
@@ -103,49 +80,30 @@ async fn main() -> anyhow::Result<()> {
     outcome
 }
 
-async fn reconcile(client: &Client, settings: &Arc<Settings>, metrics: &Arc<Metrics>) {
-    let _leading = metrics.lead();
+/// Runs the controller of every kind in every watched scope, until the future is dropped.
+async fn run_controllers(client: &Client, settings: &Arc<Settings>, metrics: &Arc<Metrics>) {
+    let _leading = metrics.start_leading();
     let scopes = Scope::each_of(&settings.namespaces);
     let controllers: Vec<_> =
         scopes.iter().map(|scope| (scope, controller::new(client, scope))).collect();
-    let clusters =
-        controllers.iter().map(|(scope, it)| ((*scope).clone(), it.store())).collect::<Clusters>();
+    let clusters: ClusterCache = controllers
+        .iter()
+        .map(|(scope, controller)| ((*scope).clone(), controller.store()))
+        .collect();
     let context =
         &Arc::new(Context::new(client.clone(), clusters, settings.clone(), metrics.clone()));
 
-    let of_clusters = controllers.into_iter().map(|(scope, it)| cluster::run(it, scope, context));
-    let of_attached = scopes.iter().map(async |scope| {
-        // An attached resource takes a cluster that is not in the cache for one that is gone.
-        context.clusters.until_listed().await;
-        tokio::join!(
-            attached::run::<Stream>(scope, context),
-            attached::run::<Pipeline>(scope, context),
-            attached::run::<Topic>(scope, context),
-            attached::run::<ConsumerGroup>(scope, context),
-            attached::user::run(scope, context),
-        );
+    let cluster_controllers = controllers
+        .into_iter()
+        .map(|(scope, controller)| cluster::controller::run(controller, scope, context));
+    let attached_controllers = scopes.iter().map(async |scope| {
+        // These controllers treat a cluster that is missing from the cache as deleted.
+        context.clusters.wait_until_ready().await;
+        attached::all_kinds::run(scope, context).await;
     });
-    tokio::join!(join_all(of_clusters), join_all(of_attached), cluster::follow_cache(context));
-}
-
-async fn serve_http(
-    address: SocketAddr,
-    webhook: Arc<Webhook>,
-    metrics: Arc<Metrics>,
-) -> anyhow::Result<()> {
-    let ready = async move || match webhook.is_ready() {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the webhook has no certificate yet\n"),
-    };
-    let scrape = async move || {
-        let page = metrics.page().render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
-        page.map(|text| ([(CONTENT_TYPE, runnel_telemetry::CONTENT_TYPE)], text))
-    };
-    let routes = Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(scrape));
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    Ok(axum::serve(listener, routes).await?)
+    tokio::join!(
+        join_all(cluster_controllers),
+        join_all(attached_controllers),
+        cluster::controller::announce_changes(context),
+    );
 }

@@ -1,31 +1,33 @@
-//! The operator's metrics. Anyone may read them, so they name no resource.
+//! The operator's metrics. They are served without authentication, so no label holds the name of a
+//! resource.
 
 use itertools::Itertools;
 use kube::runtime::reflector::Store;
 use parking_lot::Mutex;
 use prometheus::{HistogramVec, IntCounterVec, histogram_opts, opts};
-use runnel_crds::Reported;
+use runnel_crds::RunnelResource;
 use runnel_telemetry::Page;
 
-use crate::{controller::Guarded, status::readiness};
+use crate::resource::{Guarded, ready_condition};
 
-/// Gives the kind and the reason of each resource in one cache.
-type Census = Box<dyn Fn() -> Vec<(String, String)> + Send>;
+/// Lists the kind and the `Ready` reason of each resource in one controller's cache.
+type ReasonLister = Box<dyn Fn() -> Vec<(String, String)> + Send>;
 
 pub(crate) struct Metrics {
     pub(crate) reconcile_seconds: HistogramVec,
     pub(crate) reconcile_errors: IntCounterVec,
     pub(crate) status_writes: IntCounterVec,
     pub(crate) admissions: IntCounterVec,
-    /// None unless this replica leads.
-    censuses: Mutex<Option<Vec<Census>>>,
+    /// One for each controller, or `None` while this replica is not the leader.
+    listers: Mutex<Option<Vec<ReasonLister>>>,
 }
 
-pub(crate) struct Leading<'a>(&'a Metrics);
+/// The metrics show this replica as the leader until the guard is dropped.
+pub(crate) struct LeaderGuard<'a>(&'a Metrics);
 
-impl Drop for Leading<'_> {
+impl Drop for LeaderGuard<'_> {
     fn drop(&mut self) {
-        *self.0.censuses.lock() = None;
+        *self.0.listers.lock() = None;
     }
 }
 
@@ -53,37 +55,41 @@ impl Metrics {
                 "Pods that asked for a sidecar.",
                 "outcome",
             )?,
-            censuses: Mutex::default(),
+            listers: Mutex::default(),
         })
     }
 
-    pub(crate) fn lead(&self) -> Leading<'_> {
-        *self.censuses.lock() = Some(Vec::new());
-        Leading(self)
+    pub(crate) fn start_leading(&self) -> LeaderGuard<'_> {
+        *self.listers.lock() = Some(Vec::new());
+        LeaderGuard(self)
     }
 
-    pub(crate) fn count<K: Reported>(&self, cache: Store<Guarded<K>>) {
+    /// Includes the resources of `cache` in `runnel_operator_resources`, while this replica leads.
+    pub(crate) fn count_resources_in<K: RunnelResource>(&self, cache: Store<Guarded<K>>) {
         let describe = |resource: &Guarded<K>| {
             let reason = match &resource.0 {
-                Ok(resource) => readiness(resource).map_or("Unseen", |it| &it.reason),
+                Ok(resource) => ready_condition(resource).map_or("Unseen", |ready| &ready.reason),
                 Err(_) => "InvalidSpec",
             };
             (K::kind(&()).into(), reason.into())
         };
-        if let Some(censuses) = &mut *self.censuses.lock() {
-            censuses.push(Box::new(move || cache.state().iter().map(|it| describe(it)).collect()));
+        if let Some(listers) = &mut *self.listers.lock() {
+            listers.push(Box::new(move || {
+                cache.state().iter().map(|resource| describe(resource)).collect()
+            }));
         }
     }
 
     pub(crate) fn page(&self) -> Page {
-        let (mut page, censuses) = (Page::default(), self.censuses.lock());
+        let mut page = Page::default();
+        let listers = self.listers.lock();
         page.gauge("runnel_operator_leader", "1 on the replica that reconciles.")
-            .set(censuses.is_some());
+            .set(listers.is_some());
         let mut resources = page.gauge(
             "runnel_operator_resources",
             "Resources, by the reason of their Ready condition.",
         );
-        for ((kind, reason), count) in censuses.iter().flatten().flat_map(|it| it()).counts() {
+        for ((kind, reason), count) in listers.iter().flatten().flat_map(|list| list()).counts() {
             resources.add(&[("kind", &kind), ("reason", &reason)], count as f64);
         }
         page.collect(&self.reconcile_seconds);

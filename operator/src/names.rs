@@ -1,4 +1,4 @@
-//! What the operator calls the things that it makes.
+//! The names, labels and addresses of the objects that the operator creates.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -6,30 +6,32 @@ use kube::{Resource, ResourceExt, runtime::reflector::ObjectRef};
 use runnel_crds::StorageCluster;
 use runnel_proto::{GRPC_PORT, PEER_PORT};
 
-use crate::controller::Guarded;
+use crate::resource::Guarded;
 
 pub(crate) const FIELD_MANAGER: &str = "runnel-operator";
 pub(crate) const CLUSTER_LABEL: &str = "runnel.dev/cluster";
-/// Where a node or a sidecar finds its Secret.
+/// Where a node or a sidecar mounts its Secret.
 pub(crate) const SECRET_FOLDER: &str = "/etc/runnel";
 /// The user that the image runs as.
 pub(crate) const IMAGE_USER: i64 = 65_532;
 
-/// The labels of a child. None is its owner's: a GitOps tool would take a child that had those for its own.
-pub(crate) fn labels(mark: (&str, &str)) -> BTreeMap<String, String> {
+/// The labels of a child object. The owner's labels are never copied, because a GitOps tool would
+/// then treat the child as an object that it manages.
+pub(crate) fn labels(owner_label: (&str, &str)) -> BTreeMap<String, String> {
     let labels = [
-        mark,
+        owner_label,
         ("app.kubernetes.io/name", "runnel"),
         ("app.kubernetes.io/managed-by", FIELD_MANAGER),
     ];
     labels.map(|(key, value)| (key.into(), value.into())).into()
 }
 
-/// Of a cluster's pods and claims.
+/// The label selector for a cluster's pods and claims.
 pub(crate) fn selector(cluster: &str) -> String {
     format!("{CLUSTER_LABEL}={cluster}")
 }
 
+/// Identifies a StorageCluster.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct ClusterName {
     pub(crate) namespace: String,
@@ -49,10 +51,12 @@ impl ClusterName {
         labels((CLUSTER_LABEL, &self.name))
     }
 
+    /// The address for clients.
     pub(crate) fn endpoint(&self) -> String {
         format!("https://{}.{}.svc:{GRPC_PORT}", self.name, self.namespace)
     }
 
+    /// The peer port of any node that is ready.
     pub(crate) fn peer_endpoint(&self) -> String {
         format!("https://{}.{}.svc:{PEER_PORT}", self.name, self.namespace)
     }
@@ -61,8 +65,10 @@ impl ClusterName {
         format!("{}-nodes", self.name)
     }
 
+    /// The peer port of one node, whether or not it is ready.
     pub(crate) fn node_endpoint(&self, ordinal: i32) -> String {
-        let (Self { namespace, name }, service) = (self, self.headless_service());
+        let Self { namespace, name } = self;
+        let service = self.headless_service();
         format!("https://{name}-{ordinal}.{service}.{namespace}.svc:{PEER_PORT}")
     }
 

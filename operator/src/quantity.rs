@@ -1,4 +1,5 @@
-//! Kubernetes quantities, which the API server rewrites in a form of its own: `0.5` as `500m`, `1024Mi` as `1Gi`.
+//! Parses Kubernetes quantities. They cannot be compared as text, because the API server
+//! normalizes them: `0.5` becomes `500m`, and `1024Mi` becomes `1Gi`.
 
 use bytesize::ByteSize;
 

@@ -7,9 +7,9 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource, runtime::reflector::Store};
 use runnel_crds::StorageCluster;
 
-use crate::{controller::Guarded, names::ClusterName};
+use crate::{names::ClusterName, resource::Guarded};
 
-/// What one watch can cover.
+/// The namespaces that one watch covers. Kubernetes can watch one namespace or all, but not a list.
 #[derive(Clone)]
 pub(crate) enum Scope {
     Everywhere,
@@ -17,6 +17,7 @@ pub(crate) enum Scope {
 }
 
 impl Scope {
+    /// One scope for each of `namespaces`, or one for all namespaces if the list is empty.
     pub(crate) fn each_of(namespaces: &[String]) -> Vec<Self> {
         match namespaces {
             [] => vec![Self::Everywhere],
@@ -42,18 +43,19 @@ impl Scope {
     }
 }
 
-type Cache = Store<Guarded<StorageCluster>>;
+type ClusterStore = Store<Guarded<StorageCluster>>;
 
-pub(crate) struct Clusters(Vec<(Scope, Cache)>);
+/// The StorageClusters of all scopes, as their controllers last saw them.
+pub(crate) struct ClusterCache(Vec<(Scope, ClusterStore)>);
 
-impl FromIterator<(Scope, Cache)> for Clusters {
-    fn from_iter<T: IntoIterator<Item = (Scope, Cache)>>(caches: T) -> Self {
+impl FromIterator<(Scope, ClusterStore)> for ClusterCache {
+    fn from_iter<T: IntoIterator<Item = (Scope, ClusterStore)>>(caches: T) -> Self {
         Self(caches.into_iter().collect())
     }
 }
 
-impl Clusters {
-    pub(crate) fn are_watched_in(&self, namespace: &str) -> bool {
+impl ClusterCache {
+    pub(crate) fn covers(&self, namespace: &str) -> bool {
         self.0.iter().any(|(scope, _)| scope.covers(namespace))
     }
 
@@ -65,9 +67,10 @@ impl Clusters {
         self.0.iter().flat_map(|(_, cache)| cache.state())
     }
 
-    pub(crate) async fn until_listed(&self) {
+    /// Waits until the clusters of every scope have been listed once.
+    pub(crate) async fn wait_until_ready(&self) {
         for (_, cache) in &self.0 {
-            // Its controller is dropped only together with the caller.
+            // This fails only if the store's controller is dropped, and then so is the caller.
             let _ = cache.wait_until_ready().await;
         }
     }

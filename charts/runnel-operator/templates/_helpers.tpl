@@ -32,7 +32,7 @@ labels: {{- include "runnel-operator.labels" . | nindent 2 }}
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
-{{/* With podSecurity, it meets the restricted Pod Security Standard. */}}
+{{/* Together with podSecurity, this meets the restricted Pod Security Standard. */}}
 {{- define "runnel-operator.containerSecurity" -}}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true

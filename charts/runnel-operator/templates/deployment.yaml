@@ -62,7 +62,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           lifecycle:
-            # Time for the Service to stop sending it pods to admit.
+            # Gives the Service time to stop sending admission requests to this pod.
             preStop: {sleep: {seconds: 2}}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError

@@ -18,13 +18,12 @@ rules:
   - apiGroups: [runnel.dev]
     resources: [storageclusters]
     verbs: [get, list, watch]
-  # The patches are to finalizers. The operator never writes a spec.
+  # The operator patches only finalizers, and never writes a spec.
   - apiGroups: [runnel.dev]
-    resources: [streams, pipelines, topics, consumergroups, users]
+    resources: [{{ include "runnel-operator.attachedResources" $ }}]
     verbs: [get, list, watch, patch]
   - apiGroups: [runnel.dev]
-    resources:
-      [storageclusters/status, streams/status, pipelines/status, topics/status, consumergroups/status, users/status]
+    resources: [storageclusters/status, {{ include "runnel-operator.attachedStatuses" $ }}]
     verbs: [patch]
   - apiGroups: [apps]
     resources: [statefulsets]
@@ -32,7 +31,8 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, patch]
-  # To replace a pod that is down before a rolling update stops any other, and to have a changed Secret mounted at once.
+  # It deletes pods that an update must not replace in the usual order: one that is down, and all of them
+  # in the upgrade from 0.1.0. It patches pods so that the kubelet mounts a changed Secret at once.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, delete, patch]
@@ -40,7 +40,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list, patch]
-  # It lists and watches metadata only, and gets those that a StorageCluster or a User has or names.
+  # It lists and watches only metadata. It reads the data only of Secrets that a StorageCluster or a User owns or names.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, update]
@@ -64,7 +64,8 @@ subjects: {{- include "runnel-operator.subjects" $ | nindent 2 }}
 {{- end }}
 {{- if .Values.watchNamespaces }}
 ---
-# A namespace that is deleted takes its Role with it at once, and would then wait for ever on the finalizers.
+# Deleting a namespace deletes its Role at once. Without this ClusterRole the operator could then not
+# remove its finalizers, and the namespace would never finish terminating.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -75,7 +76,7 @@ rules:
     resources: [storageclusters]
     verbs: [list, watch]
   - apiGroups: [runnel.dev]
-    resources: [streams, pipelines, topics, consumergroups, users]
+    resources: [{{ include "runnel-operator.attachedResources" $ }}]
     verbs: [list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -87,7 +88,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name
 subjects: {{- include "runnel-operator.subjects" . | nindent 2 }}
 {{- end }}
 ---
-# What it needs in its own namespace. Kubernetes cannot limit `create` to a name.
+# What the operator needs in its own namespace. `create` has rules of its own, since RBAC cannot limit it to a name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -9,7 +9,7 @@ webhooks:
   - name: inject.runnel.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    # A pod that asked for a sidecar would be useless without one. No other pod is sent here.
+    # A pod that asks for a sidecar is useless without one. Other pods never reach the webhook, so cannot be blocked.
     failurePolicy: Fail
     objectSelector:
       matchExpressions:

@@ -8,7 +8,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* For what there is one of in a cluster. */}}
+{{/* The metadata of an object that exists once for each cluster, and is named after it. */}}
 {{- define "runnel.metadata" -}}
 name: {{ include "runnel.cluster" . | quote }}
 namespace: {{ .Release.Namespace | quote }}

@@ -17,7 +17,7 @@ spec:
               - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
         {{- end }}
         {{- with .Values.networkPolicy.from }}{{ toYaml . | nindent 8 }}{{ end }}
-    # This port also asks for a certificate.
+    # The peer port also requires a client certificate.
     - ports: [{port: peers, protocol: TCP}]
       from:
         - podSelector:

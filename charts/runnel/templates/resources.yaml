@@ -7,9 +7,8 @@ spec: {{ .cluster | default dict | toJson }}
 {{- else if or .cluster .clusterName .networkPolicy.enabled .monitoring.serviceMonitor.enabled .monitoring.alerts.enabled }}
 {{- fail "with existingCluster, set cluster, clusterName, networkPolicy and monitoring in the release that makes the cluster" }}
 {{- end }}
-{{- $kinds := dict "Stream" .streams "Pipeline" .pipelines "Topic" .topics "ConsumerGroup" .consumerGroups "User" .users }}
-{{- range $kind, $specs := $kinds }}
-{{- range $name, $spec := $specs }}
+{{- range $kind, $key := include "runnel.attachedKinds" $ | fromYaml }}
+{{- range $name, $spec := index $.Values $key }}
 ---
 apiVersion: runnel.dev/v1alpha1
 kind: {{ $kind }}

@@ -1,10 +1,10 @@
-//! The values schema of `charts/runnel`. Without it Helm would drop a misspelt field in silence.
+//! The values schema of `charts/runnel`. Without it, Helm would silently ignore a misspelt field.
 
 use serde_json::{Map, Value, json};
 
-use super::{Kind, NOTICE, properties};
+use super::schema::{KindSchema, NOTICE, properties};
 
-/// Those that mean the same in JSON Schema as in a definition.
+/// The keywords that mean the same in JSON Schema as in a CRD.
 const KEYWORDS: [&str; 9] = [
     "type",
     "enum",
@@ -17,12 +17,11 @@ const KEYWORDS: [&str; 9] = [
     "maxItems",
 ];
 
-pub(super) fn schema(kinds: &[Kind]) -> Value {
-    let (text, flag) = (json!({ "type": "string" }), json!({ "type": "boolean" }));
-    let (labels, peers) = (
-        json!({ "type": "object", "additionalProperties": text }),
-        json!({ "type": "array", "items": { "type": "object" } }),
-    );
+pub(super) fn schema(kinds: &[KindSchema]) -> Value {
+    let text = json!({ "type": "string" });
+    let flag = json!({ "type": "boolean" });
+    let labels = json!({ "type": "object", "additionalProperties": text });
+    let peers = json!({ "type": "array", "items": { "type": "object" } });
     let mut values = json!({
         "global": { "type": "object" },
         "clusterName": text,
@@ -36,15 +35,12 @@ pub(super) fn schema(kinds: &[Kind]) -> Value {
         "networkPolicy": closed(json!({ "enabled": flag, "from": peers })),
         "test": closed(json!({ "image": text })),
     });
-    for (kind, schema) in kinds {
-        let spec = translate(&schema["properties"]["spec"]);
-        if kind == "StorageCluster" {
-            values["cluster"] = spec;
-        } else {
-            let (initial, rest) = kind.split_at(1);
-            values[format!("{}{rest}s", initial.to_lowercase())] =
-                json!({ "type": "object", "additionalProperties": spec });
-        }
+    for kind in kinds {
+        let spec = translate(&kind.schema["properties"]["spec"]);
+        values[kind.values_key()] = match kind.is_attached() {
+            true => json!({ "type": "object", "additionalProperties": spec }),
+            false => spec,
+        };
     }
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -55,11 +51,13 @@ pub(super) fn schema(kinds: &[Kind]) -> Value {
     })
 }
 
+/// The schema of an object that has no other fields than `properties`.
 fn closed(properties: Value) -> Value {
     json!({ "type": "object", "additionalProperties": false, "properties": properties })
 }
 
-/// The chart supplies `cluster`, so that is left out.
+/// Converts a CRD's schema to JSON Schema. It leaves out the `cluster` field, which the chart fills
+/// in.
 fn translate(schema: &Value) -> Value {
     let mut out: Value =
         KEYWORDS.into_iter().filter_map(|key| Some((key, schema.get(key)?.clone()))).collect();

@@ -2,19 +2,20 @@
 
 use serde_json::Value;
 
-use super::{Kind, NOTICE, properties};
+use super::schema::{KindSchema, NOTICE, properties};
+use crate::resource::API_VERSION;
 
-/// Their parts are Kubernetes' own, and are documented there.
-const BORROWED: [&str; 4] = ["conditions", "imagePullSecrets", "resources", "tolerations"];
+/// Fields whose types come from Kubernetes, which documents their subfields.
+const KUBERNETES_FIELDS: [&str; 4] = ["conditions", "imagePullSecrets", "resources", "tolerations"];
 
-pub(super) fn page(kinds: &[Kind]) -> String {
+pub(super) fn page(kinds: &[KindSchema]) -> String {
     let mut page = format!(
-        "<!-- {NOTICE} -->\n# Resource reference\n\nEvery field of `{}`, as `kubectl explain` shows it. [Resources](resources.md) says how they work together.\n",
-        crate::API_VERSION
+        "<!-- {NOTICE} -->\n# Resource reference\n\nEvery field of `{API_VERSION}`, as `kubectl explain` shows it. [Resources](resources.md) says how they work together.\n"
     );
-    for (kind, schema) in kinds {
-        let (spec, status) = (&schema["properties"]["spec"], &schema["properties"]["status"]);
-        page += &format!("\n## {kind}\n\n{}\n", description(schema));
+    for KindSchema { name, schema, .. } in kinds {
+        let spec = &schema["properties"]["spec"];
+        let status = &schema["properties"]["status"];
+        page += &format!("\n## {name}\n\n{}\n", description(schema));
         page += "\n| `spec` | Type | Default | Meaning |\n|---|---|---|---|\n";
         for (path, field, is_required) in fields("", spec) {
             let default = match &field["default"] {
@@ -40,10 +41,11 @@ pub(super) fn page(kinds: &[Kind]) -> String {
 fn fields<'a>(parent: &str, schema: &'a Value) -> Vec<(String, &'a Value, bool)> {
     let mut found = Vec::new();
     for (name, field) in properties(schema) {
-        let is_required =
-            schema["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
+        let is_required = schema["required"]
+            .as_array()
+            .is_some_and(|names| names.iter().any(|required| required == name));
         found.push((format!("{parent}{name}"), field, is_required));
-        if !BORROWED.contains(&name.as_str()) {
+        if !KUBERNETES_FIELDS.contains(&name.as_str()) {
             found.extend(fields(&format!("{parent}{name}."), field));
             found.extend(fields(&format!("{parent}{name}[]."), &field["items"]));
         }
@@ -56,7 +58,7 @@ fn type_of(field: &Value) -> String {
         return choices
             .iter()
             .filter_map(Value::as_str)
-            .map(|it| format!("`{it}`"))
+            .map(|choice| format!("`{choice}`"))
             .collect::<Vec<_>>()
             .join(", ");
     }
@@ -70,6 +72,7 @@ fn type_of(field: &Value) -> String {
     }
 }
 
+/// The description, escaped for a cell of a Markdown table.
 fn description(field: &Value) -> String {
     let text = field["description"].as_str().unwrap_or_default();
     text.replace('\n', " ").replace('|', "\\|").replace('<', "&lt;").replace('*', "\\*")

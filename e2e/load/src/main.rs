@@ -1,69 +1,55 @@
-//! Puts one load on one system, and prints what it measured as JSON.
+//! The load generator of `e2e/benchmark`. It runs one workload against Runnel, Valkey or NATS, and
+//! prints what it measured as JSON. It may use `runnel-client` and `runnel-model`.
 //!
-//! Every system gets the same rows in the same batches. A peer carries a batch as one message of
-//! Arrow IPC, which its producer encodes and its consumer decodes, as Runnel's client does.
+//! ```text
+//! workload ──► system (the traits) ◄──┬── runnel
+//!                                     └── byte_broker ◄── valkey, nats
+//! ```
+//!
+//! Every system gets the same rows in the same batches. Valkey and NATS carry a batch as one
+//! message in Arrow IPC, which the producer encodes and the consumer decodes, as Runnel's client
+//! does.
 
+mod byte_broker;
 mod nats;
-mod peer;
 mod readings;
 mod runnel;
 mod system;
+mod target;
 mod valkey;
-mod work;
-
-use std::path::PathBuf;
+mod workload;
 
 use anyhow::Result;
-use clap::{Args, Parser, ValueEnum};
+use clap::{Parser, ValueEnum};
 
-use crate::{nats::Nats, runnel::Runnel, valkey::Valkey, work::Work};
+use crate::{nats::Nats, runnel::Runnel, target::Target, valkey::Valkey, workload::Workload};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 struct Arguments {
-    system: Kind,
+    system: SystemKind,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    work: Work,
+    workload: Workload,
 }
 
 #[derive(Clone, ValueEnum)]
-enum Kind {
+enum SystemKind {
     Runnel,
     Valkey,
     Nats,
 }
 
-#[derive(Args)]
-struct Target {
-    address: String,
-    /// The stream to write to. In Runnel, a consumer reads the topic of this name
-    #[arg(long, default_value = "readings")]
-    stream: String,
-    /// The group to consume as, which must be new
-    #[arg(long, default_value = "load")]
-    group: String,
-    /// How many messages a peer's pipeline holds, or a consumer of any system asks for
-    #[arg(long, default_value_t = 16)]
-    depth: usize,
-    /// For a peer: the application compresses each batch, as a Runnel node does
-    #[arg(long)]
-    lz4: bool,
-    /// For Runnel with TLS: a folder like a User's Secret
-    #[arg(long)]
-    credentials: Option<PathBuf>,
-}
-
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { system, target, work } = Arguments::parse();
+    let Arguments { system, target, workload } = Arguments::parse();
     let figures = match system {
-        Kind::Runnel => work.run(Runnel(target)).await,
-        Kind::Valkey => work.run(Valkey(target)).await,
-        Kind::Nats => work.run(Nats(target)).await,
+        SystemKind::Runnel => workload.run(Runnel(target)).await,
+        SystemKind::Valkey => workload.run(Valkey(target)).await,
+        SystemKind::Nats => workload.run(Nats(target)).await,
     };
     println!("{}", figures?);
     Ok(())

@@ -1,4 +1,4 @@
-//! NATS JetStream: a stream in files, and a durable pull consumer.
+//! NATS JetStream, with a file-backed stream and a durable pull consumer.
 
 use std::collections::VecDeque;
 
@@ -16,9 +16,9 @@ use bytes::Bytes;
 use futures::{StreamExt, stream::ReadyChunks};
 
 use crate::{
-    Target,
-    peer::{Inlet, Outlet, Peer},
+    byte_broker::{MessageReceiver, MessageSender, RowCodec},
     system::{Consumer, Producer, System},
+    target::Target,
 };
 
 pub(crate) struct Nats(pub(crate) Target);
@@ -39,9 +39,15 @@ impl Nats {
 
 impl System for Nats {
     async fn producer(&self) -> Result<impl Producer> {
-        let (context, subject) = (self.connect().await?.0, self.0.stream.clone().into());
-        Ok(Peer {
-            end: Publisher { context, subject, depth: self.0.depth, unanswered: VecDeque::new() },
+        let (context, _) = self.connect().await?;
+        let subject = self.0.stream.clone().into();
+        Ok(RowCodec {
+            transport: Publisher {
+                context,
+                subject,
+                depth: self.0.depth,
+                unacknowledged: VecDeque::new(),
+            },
             lz4: self.0.lz4,
         })
     }
@@ -49,7 +55,7 @@ impl System for Nats {
     async fn consumer(&self) -> Result<impl Consumer> {
         let config = pull::Config {
             durable_name: Some(self.0.group.clone()),
-            // The cheapest: one answer commits all before it.
+            // This is the cheapest policy: one ack commits all earlier messages too.
             ack_policy: AckPolicy::All,
             max_ack_pending: -1,
             ..Default::default()
@@ -57,8 +63,8 @@ impl System for Nats {
         let consumer =
             self.connect().await?.1.get_or_create_consumer(&self.0.group, config).await?;
         let messages = consumer.stream().max_messages_per_batch(self.0.depth).messages().await?;
-        Ok(Peer {
-            end: Puller { messages: messages.ready_chunks(self.0.depth), last: None },
+        Ok(RowCodec {
+            transport: Puller { messages: messages.ready_chunks(self.0.depth), last: None },
             lz4: self.0.lz4,
         })
     }
@@ -68,23 +74,23 @@ struct Publisher {
     context: jetstream::Context,
     subject: Subject,
     depth: usize,
-    unanswered: VecDeque<PublishAckFuture>,
+    unacknowledged: VecDeque<PublishAckFuture>,
 }
 
-impl Outlet for Publisher {
+impl MessageSender for Publisher {
     async fn send(&mut self, message: Bytes) -> Result<()> {
-        if self.unanswered.len() == self.depth
-            && let Some(oldest) = self.unanswered.pop_front()
+        if self.unacknowledged.len() == self.depth
+            && let Some(oldest) = self.unacknowledged.pop_front()
         {
             oldest.await?;
         }
-        self.unanswered.push_back(self.context.publish(self.subject.clone(), message).await?);
+        self.unacknowledged.push_back(self.context.publish(self.subject.clone(), message).await?);
         Ok(())
     }
 
     async fn finish(self) -> Result<()> {
-        for answer in self.unanswered {
-            answer.await?;
+        for ack in self.unacknowledged {
+            ack.await?;
         }
         Ok(())
     }
@@ -95,7 +101,7 @@ struct Puller {
     last: Option<jetstream::Message>,
 }
 
-impl Inlet for Puller {
+impl MessageReceiver for Puller {
     async fn receive(&mut self) -> Result<Vec<Bytes>> {
         let messages = self.messages.next().await.context("the consumer has ended")?;
         let mut messages = messages.into_iter().collect::<Result<Vec<_>, _>>()?;

@@ -1,4 +1,4 @@
-//! The rows: a thousand sensors, each of which is once in every batch.
+//! The rows that are written: sensor readings, with one row for each sensor in every batch.
 
 use std::sync::Arc;
 
@@ -16,12 +16,13 @@ use runnel_client::Value;
 use runnel_model::{Column, ColumnType, Schema};
 
 pub(crate) const BATCH_ROWS: usize = 1_000;
-/// Rows are made beforehand and sent in turn under new times, so that making them is not measured.
+/// This many batches are generated beforehand and reused with new times, so that generating rows is
+/// not measured.
 const DISTINCT_BATCHES: usize = 64;
-/// The time, 36 bytes of text, and seven numbers.
+/// A row has a time, 36 bytes of text, and seven numbers.
 const ROW_BYTES: usize = 100;
 const TEXTS: [(&str, &str); 3] = [("device", "tag"), ("site", "attribute"), ("state", "field")];
-/// Each with its usual value, and how far it strays.
+/// The name of each measure, its mean, and its greatest distance from the mean.
 const MEASURES: [(&str, f64, f64); 6] = [
     ("temperature", 21.0, 10.0),
     ("humidity", 45.0, 20.0),
@@ -39,13 +40,14 @@ pub(crate) struct Reading {
 
 impl Reading {
     fn of_sensor(row: usize, random: &mut SmallRng) -> Self {
-        let (device, round) = (row % BATCH_ROWS, row / BATCH_ROWS);
+        let device = row % BATCH_ROWS;
+        let round = row / BATCH_ROWS;
         let state = if random.random_ratio(1, 50) { "degraded" } else { "in-range" };
         let site = format!("plant-{:02}/line-{:02}", device / 100, device / 10 % 10);
         Self {
             texts: [format!("sensor-{device:05}"), site, state.into()],
-            measures: MEASURES.map(|(_, usual, spread)| {
-                ((usual + random.random_range(-spread..spread)) * 100.0).round() / 100.0
+            measures: MEASURES.map(|(_, mean, spread)| {
+                ((mean + random.random_range(-spread..spread)) * 100.0).round() / 100.0
             }),
             counter: round as i64,
         }
@@ -67,7 +69,7 @@ impl Reading {
         })
     }
 
-    /// The time first, and nothing but the values.
+    /// Encodes the row for a byte broker: the time, then the values, with no names or framing.
     pub(crate) fn packed(&self, nanos: i64) -> Bytes {
         let mut row = Vec::with_capacity(ROW_BYTES);
         row.put_i64_le(nanos);
@@ -87,7 +89,7 @@ pub(crate) fn readings(is_noise: bool) -> Vec<Reading> {
     (0..DISTINCT_BATCHES * BATCH_ROWS).map(reading).collect()
 }
 
-/// Those after the event time.
+/// The stream's columns, apart from the event time.
 pub(crate) fn columns() -> Result<Vec<Column>> {
     let texts = TEXTS.map(|(name, category)| Column::parse(name, "string", category));
     let measures = MEASURES.map(|(name, ..)| Column::parse(name, "double", ""));
@@ -97,7 +99,7 @@ pub(crate) fn columns() -> Result<Vec<Column>> {
 
 pub(crate) struct Batches {
     schema: Schema,
-    /// The columns of each, but for the time.
+    /// The columns of each distinct batch, apart from the event time.
     distinct: Vec<Vec<ArrayRef>>,
 }
 
@@ -105,10 +107,10 @@ impl Batches {
     pub(crate) fn of(readings: &[Reading]) -> Result<Self> {
         let batch = |rows: &[Reading]| {
             let text =
-                |at: usize| StringArray::from_iter_values(rows.iter().map(|it| &it.texts[at]));
+                |at: usize| StringArray::from_iter_values(rows.iter().map(|row| &row.texts[at]));
             let measure =
-                |at: usize| Float64Array::from_iter_values(rows.iter().map(|it| it.measures[at]));
-            let counter = Int64Array::from_iter_values(rows.iter().map(|it| it.counter));
+                |at: usize| Float64Array::from_iter_values(rows.iter().map(|row| row.measures[at]));
+            let counter = Int64Array::from_iter_values(rows.iter().map(|row| row.counter));
             let texts = (0..TEXTS.len()).map(|at| Arc::new(text(at)) as ArrayRef);
             let measures = (0..MEASURES.len()).map(|at| Arc::new(measure(at)) as ArrayRef);
             texts.chain(measures).chain([Arc::new(counter) as ArrayRef]).collect()

@@ -1,3 +1,5 @@
+//! Runnel, through its Rust client.
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,12 +11,12 @@ use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::Fut
 use runnel_client::{Client, ConnectOptions, ConsumerOptions, RowWriter, Writer};
 
 use crate::{
-    Target,
     readings::{self, Reading},
     system::{Consumer, Producer, System},
+    target::Target,
 };
 
-/// A batch of the rows, with the offsets of its strings.
+/// The size of one encoded batch, including the offsets of its string columns.
 const MESSAGE_BYTES: usize = 113_000;
 
 pub(crate) struct Runnel(pub(crate) Target);
@@ -31,7 +33,8 @@ impl Runnel {
 
 impl System for Runnel {
     async fn producer(&self) -> Result<impl Producer> {
-        let (client, stream) = (self.connect().await?, self.0.stream.clone());
+        let client = self.connect().await?;
+        let stream = self.0.stream.clone();
         let rows = client.row_writer(&stream, readings::columns()?)?;
         Ok(Writers { batches: client.writer(), rows, stream })
     }
@@ -83,13 +86,15 @@ impl Consumer for Member {
 
     async fn times(&mut self) -> Result<Vec<i64>> {
         let batches = self.batches().await?;
-        let times = batches.iter().map(|it| it.column(0).as_primitive::<TimestampNanosecondType>());
+        let times =
+            batches.iter().map(|batch| batch.column(0).as_primitive::<TimestampNanosecondType>());
         Ok(times.flat_map(|times| times.values()).copied().collect())
     }
 
     async fn finish(mut self) -> Result<()> {
-        // A snapshot is not done until it has passed over the rows after its last.
-        while self.consumer.poll(Duration::ZERO).await?.is_some_and(|it| !it.is_idle()) {}
+        // A snapshot topic completes only after the consumer has skipped the rows that follow its
+        // last one.
+        while self.consumer.poll(Duration::ZERO).await?.is_some_and(|polled| !polled.is_idle()) {}
         self.commits.try_collect::<()>().await?;
         Ok(self.consumer.close().await?)
     }

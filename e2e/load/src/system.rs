@@ -1,4 +1,5 @@
-//! What the work asks of a system. Each producer and consumer has its own connection.
+//! What a workload needs from the system under test. Each producer and consumer has its own
+//! connection.
 
 use anyhow::Result;
 use arrow::array::RecordBatch;
@@ -16,17 +17,17 @@ pub(crate) trait Producer {
 
     async fn send_row(&mut self, nanos: i64, reading: &Reading) -> Result<()>;
 
-    /// Returns once all is acknowledged.
+    /// Returns once every row is acknowledged.
     async fn finish(self) -> Result<()>;
 }
 
-/// It commits what it returns, without waiting for that.
+/// A consumer commits the rows that it returns, in the background.
 pub(crate) trait Consumer: Send + 'static {
     fn batches(&mut self) -> impl Future<Output = Result<Vec<RecordBatch>>> + Send;
 
-    /// The event times of rows that were sent singly.
+    /// Receives rows that were sent one at a time, and returns their event times in nanoseconds.
     fn times(&mut self) -> impl Future<Output = Result<Vec<i64>>> + Send;
 
-    /// Returns once all is committed.
+    /// Returns once every commit is acknowledged.
     fn finish(self) -> impl Future<Output = Result<()>> + Send;
 }

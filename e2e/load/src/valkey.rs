@@ -9,13 +9,13 @@ use redis::{AsyncConnectionConfig, Client, RedisResult, aio::MultiplexedConnecti
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{
-    Target,
-    peer::{Inlet, Outlet, Peer},
+    byte_broker::{MessageReceiver, MessageSender, RowCodec},
     system::{Consumer, Producer, System},
+    target::Target,
 };
 
-/// So that the server has the next pipeline while the client reads the answers to the last.
-const PIPELINES: usize = 4;
+/// Several pipelines are in flight, so that the server is busy while the client reads replies.
+const PIPELINES_IN_FLIGHT: usize = 4;
 
 pub(crate) struct Valkey(pub(crate) Target);
 
@@ -29,21 +29,24 @@ impl Valkey {
 
 impl System for Valkey {
     async fn producer(&self) -> Result<impl Producer> {
-        let (connection, stream, depth) =
-            (self.connect().await?, self.0.stream.clone(), self.0.depth);
+        let connection = self.connect().await?;
+        let stream = self.0.stream.clone();
+        let depth = self.0.depth;
         let (messages, mut waiting) = mpsc::channel::<Bytes>(depth);
-        // A pipeline takes what is waiting and no more, so a slow source is not held back.
+        // A pipeline takes only the messages that are already waiting, so a slow source adds no
+        // delay.
         let pipelines = futures::stream::poll_fn(move |context| waiting.poll_recv(context))
             .ready_chunks(depth)
             .map(move |messages| {
-                let (mut connection, mut pipeline) = (connection.clone(), redis::pipe());
+                let mut connection = connection.clone();
+                let mut pipeline = redis::pipe();
                 for message in &messages {
                     pipeline.cmd("XADD").arg(&stream).arg("*").arg("m").arg(&message[..]).ignore();
                 }
                 async move { pipeline.exec_async(&mut connection).await }
             });
-        let sending = tokio::spawn(pipelines.buffered(PIPELINES).try_collect());
-        Ok(Peer { end: Adder { messages, sending }, lz4: self.0.lz4 })
+        let sending = tokio::spawn(pipelines.buffered(PIPELINES_IN_FLIGHT).try_collect());
+        Ok(RowCodec { transport: StreamWriter { messages, sending }, lz4: self.0.lz4 })
     }
 
     async fn consumer(&self) -> Result<impl Consumer> {
@@ -60,24 +63,24 @@ impl System for Valkey {
         read.arg(&["BLOCK", "1000", "STREAMS", stream, ">"]);
         let mut commit = cmd("XACK");
         commit.arg(stream).arg(group);
-        // Commits go apart, or they would wait behind a read that blocks.
-        let end = Reader {
+        // Commits use their own connection, or they would queue behind a blocking read.
+        let transport = GroupReader {
             reads,
             read,
             commits: self.connect().await?,
             commit,
-            under_way: VecDeque::new(),
+            pending_commits: VecDeque::new(),
         };
-        Ok(Peer { end, lz4: self.0.lz4 })
+        Ok(RowCodec { transport, lz4: self.0.lz4 })
     }
 }
 
-struct Adder {
+struct StreamWriter {
     messages: mpsc::Sender<Bytes>,
     sending: JoinHandle<RedisResult<()>>,
 }
 
-impl Outlet for Adder {
+impl MessageSender for StreamWriter {
     async fn send(&mut self, message: Bytes) -> Result<()> {
         Ok(self.messages.send(message).await?)
     }
@@ -88,36 +91,38 @@ impl Outlet for Adder {
     }
 }
 
-struct Reader {
+struct GroupReader {
     reads: MultiplexedConnection,
     read: redis::Cmd,
     commits: MultiplexedConnection,
     commit: redis::Cmd,
-    under_way: VecDeque<JoinHandle<RedisResult<()>>>,
+    pending_commits: VecDeque<JoinHandle<RedisResult<()>>>,
 }
 
-/// An id, and one field with its value.
+/// A stream entry: its id, and its one field with the value.
 type Entry = (String, (String, Vec<u8>));
 
-impl Inlet for Reader {
+impl MessageReceiver for GroupReader {
     async fn receive(&mut self) -> Result<Vec<Bytes>> {
-        while let Some(committed) = self.under_way.pop_front_if(|it| it.is_finished()) {
+        while let Some(committed) = self.pending_commits.pop_front_if(|commit| commit.is_finished())
+        {
             committed.await??;
         }
         let streams: Option<[(String, Vec<Entry>); 1]> =
             self.read.query_async(&mut self.reads).await?;
         let Some([(_, entries)]) = streams else { return Ok(Vec::new()) };
         let (ids, messages): (Vec<_>, _) =
-            entries.into_iter().map(|(id, (_, it))| (id, Bytes::from(it))).unzip();
-        let (mut commit, mut connection) = (self.commit.clone(), self.commits.clone());
+            entries.into_iter().map(|(id, (_, value))| (id, Bytes::from(value))).unzip();
+        let mut commit = self.commit.clone();
+        let mut connection = self.commits.clone();
         commit.arg(ids);
-        self.under_way
+        self.pending_commits
             .push_back(tokio::spawn(async move { commit.exec_async(&mut connection).await }));
         Ok(messages)
     }
 
     async fn finish(self) -> Result<()> {
-        for committed in self.under_way {
+        for committed in self.pending_commits {
             committed.await??;
         }
         Ok(())

@@ -1,13 +1,13 @@
-//! Which cluster a resource belongs to, and whether that takes it.
+//! Finds the cluster that a resource names, and checks that the resource may attach to it.
 
 use kube::ResourceExt;
 use runnel_crds::Attached;
 
 use crate::{
-    controller::Context,
-    links::Connection,
+    connections::Connection,
+    context::Context,
     names::ClusterName,
-    status::{Problem, Reason},
+    status::problem::{Problem, Reason},
 };
 
 pub(super) fn cluster_of(resource: &impl Attached) -> ClusterName {
@@ -17,15 +17,17 @@ pub(super) fn cluster_of(resource: &impl Attached) -> ClusterName {
     }
 }
 
-/// The resource's cluster, if it exists and takes resources from this namespace.
+/// Returns the resource's cluster, if that exists and allows resources from the resource's
+/// namespace.
 pub(super) fn admit<K: Attached>(resource: &K, context: &Context) -> Result<ClusterName, Problem> {
-    let (name, namespace) = (cluster_of(resource), resource.namespace().unwrap_or_default());
+    let name = cluster_of(resource);
+    let namespace = resource.namespace().unwrap_or_default();
     if namespace != name.namespace && !K::MAY_BE_IN_ANOTHER_NAMESPACE {
         let message =
             format!("a {} must be in the namespace of StorageCluster {name}", K::kind(&()));
         return Err(Reason::NamespaceNotAllowed.because(message));
     }
-    if !context.clusters.are_watched_in(&name.namespace) {
+    if !context.clusters.covers(&name.namespace) {
         let message = format!(
             "the operator does not watch the namespace of StorageCluster {name}; add it to watchNamespaces"
         );
@@ -44,9 +46,10 @@ pub(super) fn admit<K: Attached>(resource: &K, context: &Context) -> Result<Clus
     Ok(name)
 }
 
+/// Returns the connection to `cluster`, or the problem to report while there is none.
 pub(super) fn connect(cluster: &ClusterName, context: &Context) -> Result<Connection, Problem> {
-    let silent = || {
+    let unreachable = || {
         Reason::WaitingForCluster.because(format!("waiting for StorageCluster {cluster} to answer"))
     };
-    context.links.connection(cluster).ok_or_else(silent)
+    context.connections.get(cluster).ok_or_else(unreachable)
 }

@@ -1,46 +1,53 @@
-//! Letting go of what a deleted resource has declared.
+//! Releases what a deleted resource has declared, or hands it to a successor.
+//!
+//! A successor is another resource that declares the same name inside the cluster, as happens when
+//! a resource is renamed. It has a name conflict until the first resource is deleted.
 
 use itertools::Itertools;
 use kube::{
-    Resource, ResourceExt,
-    api::{Patch, PatchParams},
+    ResourceExt,
     runtime::{controller::Action, reflector::Store},
 };
 use runnel_crds::{Attached, DeletionPolicy};
 use runnel_model::StreamName;
 use runnel_proto::{DeclareRequest, ReleaseRequest, declare_request::Declaration};
-use serde_json::json;
 
-use super::{admit, cluster_of, connect, refusal, report};
+use super::{
+    admission::{admit, cluster_of, connect},
+    finalizer::{has_finalizer, set_finalizer},
+};
 use crate::{
-    controller::{Context, Error, Guarded, api_for, is_going, is_paused},
-    status::readiness,
+    context::Context,
+    error::Error,
+    resource::{Guarded, is_being_deleted, is_paused, ready_condition},
 };
 
-/// Added just before the first declaration, so a resource that never reached a cluster has none.
-const FINALIZER: &str = "runnel.dev/release";
-
-/// The resources that may be waiting for a name that `leaving` has, the oldest first.
-pub(super) fn heirs<K: Attached>(
-    leaving: &K,
-    peers: &Store<Guarded<K>>,
+/// Returns the resources in `store` that may be waiting for a name that `deleted` holds, oldest
+/// first.
+pub(super) fn successors<K: Attached>(
+    deleted: &K,
+    store: &Store<Guarded<K>>,
     context: &Context,
 ) -> Vec<K> {
-    let (cluster, declared) = (cluster_of(leaving), leaving.declaration());
-    let is_heir = |it: &K| {
-        readiness(it).is_none_or(|ready| {
-            ready.status != "True" || ready.observed_generation != it.meta().generation
-        }) && !is_going(it)
-            && !is_paused(it)
-            && may_overlap(&it.declaration(), &declared)
-            && admit(it, context).is_ok_and(|it| it == cluster)
+    let cluster = cluster_of(deleted);
+    let declared = deleted.declaration();
+    let is_successor = |candidate: &K| {
+        let is_waiting = ready_condition(candidate).is_none_or(|ready| {
+            ready.status != "True" || ready.observed_generation != candidate.meta().generation
+        });
+        is_waiting
+            && !is_being_deleted(candidate)
+            && !is_paused(candidate)
+            && may_overlap(&candidate.declaration(), &declared)
+            && admit(candidate, context).is_ok_and(|admitted_to| admitted_to == cluster)
     };
-    let found = peers.state_filter(|it| it.0.as_ref().is_ok_and(is_heir));
-    let found = found.iter().filter_map(|it| it.0.as_ref().ok().cloned());
+    let found = store.state_filter(|object| object.0.as_ref().is_ok_and(is_successor));
+    let found = found.iter().filter_map(|object| object.0.as_ref().ok().cloned());
     found.sorted_by_key(ResourceExt::creation_timestamp).collect()
 }
 
-/// The node has the last word. This only spares it the questions that need not be asked.
+/// Returns false only if the two certainly declare different names. The node makes the real
+/// decision, and this check only saves calls to it.
 fn may_overlap(one: &Declaration, other: &Declaration) -> bool {
     match (one, other) {
         (Declaration::Topic(one), Declaration::Topic(other)) => one.name == other.name,
@@ -53,34 +60,37 @@ fn may_overlap(one: &Declaration, other: &Declaration) -> bool {
     }
 }
 
-/// `heirs` are served first, so that what they take is neither deleted nor held to be in use.
-/// They are sought only if a node can be told, since without one every resource is a candidate.
+/// Releases `resource` in its cluster, and removes its finalizer.
+///
+/// The successors are declared first, so that whatever they take over is neither deleted nor
+/// reported as in use. `successors` is called only once the cluster is connected, because until
+/// then no resource is ready, and every one would be a candidate.
 pub(super) async fn finalize<K: Attached>(
     resource: &K,
-    heirs: impl FnOnce() -> Vec<K>,
+    successors: impl FnOnce() -> Vec<K>,
     context: &Context,
 ) -> Result<Action, Error> {
     let name = cluster_of(resource);
     let cluster = context.clusters.get(&name);
-    let is_staying = cluster.is_some_and(|cluster| !is_going(&*cluster));
-    if is_staying && has_finalizer(resource) {
-        // A namespace that is no longer allowed can let go of data, but not destroy it.
+    let is_cluster_kept = cluster.is_some_and(|cluster| !is_being_deleted(&*cluster));
+    if is_cluster_kept && has_finalizer(resource) {
+        // A resource whose namespace is no longer allowed may release its data, but not delete it.
         let delete = resource.deletion_policy() == DeletionPolicy::Delete
             && admit(resource, context).is_ok();
         let mut node = match connect(&name, context) {
             Ok(connection) => connection.resources(),
-            Err(problem) => return report(resource, context, problem).await,
+            Err(problem) => return context.status.write_problem(resource, problem).await,
         };
-        let heirs = heirs();
-        for heir in &heirs {
-            set_finalizer(heir, context, true).await?;
+        let successors = successors();
+        for successor in &successors {
+            set_finalizer(successor, context, true).await?;
         }
         let release = async {
             let owner = Some(resource.owner());
-            for heir in &heirs {
+            for successor in &successors {
                 let request = DeclareRequest {
-                    owner: Some(heir.owner()),
-                    declaration: Some(heir.declaration()),
+                    owner: Some(successor.owner()),
+                    declaration: Some(successor.declaration()),
                     instead_of: owner.clone(),
                 };
                 node.declare(request).await?;
@@ -88,29 +98,8 @@ pub(super) async fn finalize<K: Attached>(
             node.release(ReleaseRequest { owner, delete }).await
         };
         if let Err(status) = release.await {
-            return report(resource, context, refusal(&status)).await;
+            return context.status.write_problem(resource, status.into()).await;
         }
     }
     set_finalizer(resource, context, false).await.map(|()| Action::await_change())
-}
-
-fn has_finalizer(resource: &impl Resource) -> bool {
-    resource.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
-}
-
-pub(super) async fn set_finalizer<K: Attached>(
-    resource: &K,
-    context: &Context,
-    is_wanted: bool,
-) -> Result<(), Error> {
-    if has_finalizer(resource) == is_wanted {
-        return Ok(());
-    }
-    let others = resource.finalizers().iter().map(String::as_str).filter(|it| *it != FINALIZER);
-    let finalizers: Vec<&str> = others.chain(is_wanted.then_some(FINALIZER)).collect();
-    // The version makes this fail, rather than undo another's change to the list.
-    let patch = json!({ "metadata": { "finalizers": finalizers, "resourceVersion": resource.resource_version() } });
-    let api = api_for::<K>(&context.client, resource);
-    api.patch_metadata(&resource.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
-    Ok(())
 }

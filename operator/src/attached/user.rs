@@ -1,24 +1,32 @@
-//! The User controller: keep its Secret, and then declare it like any attached resource.
+//! The User controller. It maintains the user's Secret, and then declares the user like any
+//! attached resource.
 
 use std::sync::Arc;
 
 use kube::{ResourceExt, runtime::controller::Action};
-use runnel_crds::{PasswordSecret, User, UserFigures};
+use runnel_crds::{DeletionPolicy, PasswordSecret, User, UserFigures};
 use runnel_model::{Password, credentials};
 
-use super::{admit, cluster_of, declare, finalize, report, run_with};
+use super::{
+    admission::{admit, cluster_of},
+    controller::run_with,
+    declare::declare,
+    release::finalize,
+};
 use crate::{
-    controller::{self, Context, Error, Failure, is_going},
+    context::Context,
+    controller,
+    error::{Error, Failure},
     names::ClusterName,
+    resource::is_being_deleted,
     scope::Scope,
-    secrets::{self, Fate, Found, Kept},
-    status::Reason,
+    secrets::{managed::ManagedSecret, reader::SecretReader, watch::watch_secrets},
+    status::problem::Reason,
 };
 
-pub(crate) async fn run(scope: &Scope, context: &Arc<Context>) {
+pub(super) async fn run(scope: &Scope, context: &Arc<Context>) {
     let client = &context.client;
-    let controller =
-        secrets::follow(controller::new(client, scope), scope.api(client), secret_names);
+    let controller = watch_secrets(controller::new(client, scope), scope.api(client), secret_names);
     run_with(controller, scope, context, reconcile).await;
 }
 
@@ -32,16 +40,18 @@ fn credentials_name(user: &User) -> String {
 }
 
 async fn reconcile(user: User, context: Arc<Context>) -> Result<Action, Error> {
-    if is_going(&user) {
-        // An heir would get this one's password. It makes the user anew instead.
+    if is_being_deleted(&user) {
+        // A User has no successors, because one would inherit this password. Another User with the
+        // same login name creates the user afresh instead.
         return finalize(&user, Vec::new, &context).await;
     }
     let cluster = match admit(&user, &context) {
         Ok(cluster) => cluster,
-        Err(problem) => return report(&user, &context, problem).await,
+        Err(problem) => return context.status.write_problem(&user, problem).await,
     };
-    // Trouble with a Secret must not hold up a revocation, so the grants are declared regardless.
-    let (password, trouble) = match keep_credentials(&user, &cluster, &context).await {
+    // The grants are declared even if a Secret has a problem, so that a revocation is never
+    // delayed.
+    let (password, secret_problem) = match ensure_credentials(&user, &cluster, &context).await {
         Ok(password) => (Some(password.expose().to_owned()), None),
         Err(Failure::Refused(problem)) => (None, Some(problem)),
         Err(Failure::Error(error)) => return Err(error),
@@ -53,30 +63,31 @@ async fn reconcile(user: User, context: Arc<Context>) -> Result<Action, Error> {
     let problem = match declare(&user, user.declaration_with(password), &context).await {
         Ok(status) => status
             .problem
-            .filter(|it| Reason::from(it.reason()) != Reason::WaitingForSecret)
+            .filter(|problem| Reason::from(problem.reason()) != Reason::WaitingForSecret)
             .map(Into::into),
         Err(Failure::Refused(problem)) => Some(problem),
         Err(Failure::Error(error)) => return Err(error),
     };
-    context.status.write(&user, problem.or(trouble), figures).await
+    context.status.write(&user, problem.or(secret_problem), figures).await
 }
 
-/// The Secret is written before the node is told, so that a password is never in force and lost.
-async fn keep_credentials(
+/// Writes the credentials Secret, and returns the password. This must happen before the user is
+/// declared, so that a generated password cannot take effect and then be lost in a crash.
+async fn ensure_credentials(
     user: &User,
     cluster: &ClusterName,
     context: &Context,
 ) -> Result<Password, Failure> {
     let client = &context.client;
-    let credentials = Kept::read(client, cluster, &credentials_name(user), user).await?;
+    let credentials = ManagedSecret::fetch(client, cluster, &credentials_name(user), user).await?;
     let password = match &user.spec.password_secret {
         Some(PasswordSecret { name, key }) => {
-            Found::read(client, &cluster.namespace, name).await?.password(key)
+            SecretReader::fetch(client, &cluster.namespace, name).await?.password(key)
         }
         None => credentials.password(),
     };
 
-    let root = Found::read(client, &cluster.namespace, &cluster.root_secret()).await?;
+    let root = SecretReader::fetch(client, &cluster.namespace, &cluster.root_secret()).await?;
     let ca = root.certificates(credentials::CA).map_err(Failure::Refused)?;
     credentials
         .write_credentials(
@@ -84,7 +95,7 @@ async fn keep_credentials(
             &user.login_name(),
             password.as_ref().ok(),
             &ca,
-            Fate::GoesWithOwner,
+            DeletionPolicy::Delete,
         )
         .await?;
     password.map_err(Failure::Refused)

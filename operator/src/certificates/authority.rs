@@ -1,11 +1,12 @@
-//! A cluster's own authority.
+//! The certificate authority of a cluster, or of the webhook.
 //!
-//! A new one is signed by the one before it, and that bridge goes into every chain. Whoever still
-//! trusts only the old one so accepts the new certificates, and the two sides may change in any order.
+//! When an authority is replaced, the old one cross-signs the new one, and the cross-signed
+//! certificate goes into every chain. A peer that still trusts only the old authority therefore
+//! accepts the new certificates, so the two ends of a connection can be updated in any order.
 
 use std::{net::IpAddr, time::Duration};
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyUsagePurpose, date_time_ymd,
@@ -13,26 +14,32 @@ use rcgen::{
 use runnel_proto::peers::CERTIFICATE_NAME;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use super::{Error, KeyPair};
+use super::{
+    error::CertificateError,
+    key_pair::{BACKDATING, KeyPair},
+};
 
 const LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
-/// The operator's own certificate is needed for a handshake only.
+/// The operator's own certificate is issued for each connection, and needed only for its handshake.
 const OPERATOR_LIFETIME: Duration = Duration::from_hours(1);
-/// For clocks that are behind the operator's.
-pub(super) const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
 
+/// An authority with its private key.
 pub(crate) struct Authority {
     pub(crate) own: KeyPair,
-    /// Both are empty until the first renewal.
+    /// The certificate of the authority that this one replaced, in PEM. Empty until the first
+    /// renewal.
     pub(crate) previous: String,
-    pub(crate) bridge: String,
+    /// This authority's certificate as signed by the previous one, in PEM. Empty until the first
+    /// renewal.
+    pub(crate) cross_signed: String,
 }
 
 impl Authority {
-    /// One that takes over from `earlier`, if there is that.
-    pub(crate) fn new(earlier: Option<&Self>, now: Timestamp) -> Result<Self, Error> {
+    /// Creates an authority. If it replaces `earlier`, that one cross-signs it.
+    pub(crate) fn new(earlier: Option<&Self>, now: Timestamp) -> Result<Self, CertificateError> {
         let key = rcgen::KeyPair::generate()?;
-        // Each has a name of its own, by which a chain says which one it means.
+        // Each authority needs a unique subject, because a certificate identifies its issuer by
+        // name.
         let mut params = params(&format!("Runnel authority {now}"), &[], LIFETIME, now)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -40,42 +47,40 @@ impl Authority {
             params.self_signed(&key)?.pem().as_bytes(),
             key.serialize_pem().as_bytes(),
         )?;
-        let (previous, bridge) = match earlier {
+        let (previous, cross_signed) = match earlier {
             Some(earlier) => {
                 (earlier.own.chain.concat(), params.signed_by(&key, &earlier.issuer()?)?.pem())
             }
             None => Default::default(),
         };
-        Ok(Self { own, previous, bridge })
+        Ok(Self { own, previous, cross_signed })
     }
 
+    /// The certificates to trust, in PEM: this authority and the previous one.
     pub(crate) fn trusted(&self) -> String {
         self.own.chain.concat() + &self.previous
     }
 
+    /// Issues a certificate for `names` that is valid for both servers and clients.
     pub(crate) fn issue(
         &self,
         names: &[String],
         lifetime: Duration,
         now: Timestamp,
-    ) -> Result<KeyPair, Error> {
+    ) -> Result<KeyPair, CertificateError> {
         let key = rcgen::KeyPair::generate()?;
         let mut params = params(CERTIFICATE_NAME, names, lifetime, now)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        let chain = params.signed_by(&key, &self.issuer()?)?.pem() + &self.bridge;
+        let chain = params.signed_by(&key, &self.issuer()?)?.pem() + &self.cross_signed;
         KeyPair::parse(chain.as_bytes(), key.serialize_pem().as_bytes())
     }
 
-    /// The lifetime that a pair was issued with.
-    pub(crate) fn lifetime_of(pair: &KeyPair) -> Duration {
-        (pair.not_after.duration_since(pair.not_before) - BACKDATING).unsigned_abs()
-    }
-
-    /// Whether `pair` is what [`Self::issue`] gives for these arguments, and is not yet due.
-    pub(crate) fn stands_by(
+    /// Whether `pair` was issued by this authority with these arguments, and is not yet due for
+    /// renewal.
+    pub(crate) fn is_current(
         &self,
         pair: &KeyPair,
         names: &[String],
@@ -85,12 +90,12 @@ impl Authority {
         let dns_names = names.iter().filter(|name| name.parse::<IpAddr>().is_err());
         pair.issuer == self.own.subject
             && dns_names.eq(&pair.dns_names)
-            && Self::lifetime_of(pair).as_secs() == lifetime.as_secs()
+            && pair.lifetime().as_secs() == lifetime.as_secs()
             && now < pair.renewal_time()
     }
 
-    /// For a connection from the operator to a node's peer port.
-    pub(crate) fn operator_tls(&self) -> Result<ClientTlsConfig, Error> {
+    /// The TLS settings for a connection from the operator to a node's peer port.
+    pub(crate) fn operator_tls(&self) -> Result<ClientTlsConfig, CertificateError> {
         let pair = self.issue(&[CERTIFICATE_NAME.into()], OPERATOR_LIFETIME, Timestamp::now())?;
         Ok(ClientTlsConfig::new()
             .domain_name(CERTIFICATE_NAME)
@@ -98,7 +103,7 @@ impl Authority {
             .identity(Identity::from_pem(pair.chain.concat(), pair.key)))
     }
 
-    fn issuer(&self) -> Result<Issuer<'static, rcgen::KeyPair>, Error> {
+    fn issuer(&self) -> Result<Issuer<'static, rcgen::KeyPair>, CertificateError> {
         Ok(Issuer::from_ca_cert_pem(&self.own.chain[0], rcgen::KeyPair::from_pem(&self.own.key)?)?)
     }
 }
@@ -108,13 +113,14 @@ fn params(
     names: &[String],
     lifetime: Duration,
     now: Timestamp,
-) -> Result<CertificateParams, Error> {
+) -> Result<CertificateParams, CertificateError> {
     let mut params = CertificateParams::new(names)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, subject);
     let now = date_time_ymd(1970, 1, 1) + Duration::from_secs(now.as_second().unsigned_abs());
-    (params.not_before, params.not_after) = (now - BACKDATING.unsigned_abs(), now + lifetime);
-    // Python's ssl module refuses a chain without it.
+    params.not_before = now - BACKDATING.unsigned_abs();
+    params.not_after = now + lifetime;
+    // Python's ssl module rejects a chain that lacks this extension.
     params.use_authority_key_identifier_extension = true;
     Ok(params)
 }
@@ -128,7 +134,7 @@ mod tests {
     };
 
     use super::*;
-    use crate::certificates::certificates_in;
+    use crate::certificates::key_pair::certificates_in;
 
     const DAY: Duration = Duration::from_hours(24);
 
@@ -144,17 +150,16 @@ mod tests {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(der(truster.trusted()));
         let chain = der(issuer.issue(&names(), DAY, Timestamp::now()).unwrap().chain.concat());
-        let (verifier, name) = (
-            WebPkiServerVerifier::builder(roots.into()).build().unwrap(),
-            "127.0.0.1".try_into().unwrap(),
-        );
+        let verifier = WebPkiServerVerifier::builder(roots.into()).build().unwrap();
+        let name = "127.0.0.1".try_into().unwrap();
         verifier.verify_server_cert(&chain[0], &chain[1..], &name, &[], UnixTime::now()).is_ok()
     }
 
     #[test]
     fn neighbouring_authorities_trust_each_other_and_no_others_do() {
         let new = |earlier| Authority::new(earlier, Timestamp::now()).unwrap();
-        let (first, stranger) = (new(None), new(None));
+        let first = new(None);
+        let stranger = new(None);
         let second = new(Some(&first));
         let third = new(Some(&second));
 
@@ -167,13 +172,13 @@ mod tests {
         let now = Timestamp::now();
         let authority = Authority::new(None, now).unwrap();
         let pair = authority.issue(&names(), 3 * DAY, now).unwrap();
-        let stands_at = |later| authority.stands_by(&pair, &names(), 3 * DAY, now + later);
-        assert!(stands_at(2 * DAY - Duration::from_secs(1)) && !stands_at(2 * DAY));
+        let is_current_at = |later| authority.is_current(&pair, &names(), 3 * DAY, now + later);
+        assert!(is_current_at(2 * DAY - Duration::from_secs(1)) && !is_current_at(2 * DAY));
 
-        assert!(!authority.stands_by(&pair, &names(), 4 * DAY, now));
-        assert!(!authority.stands_by(&pair, &["elsewhere".into()], 3 * DAY, now));
+        assert!(!authority.is_current(&pair, &names(), 4 * DAY, now));
+        assert!(!authority.is_current(&pair, &["elsewhere".into()], 3 * DAY, now));
         let renewed = Authority::new(Some(&authority), now + DAY).unwrap();
-        assert!(!renewed.stands_by(&pair, &names(), 3 * DAY, now));
+        assert!(!renewed.is_current(&pair, &names(), 3 * DAY, now));
         assert_eq!(authority.own.renewal_time().as_second(), (now + LIFETIME * 2 / 3).as_second());
     }
 
@@ -184,6 +189,6 @@ mod tests {
         assert_eq!(KeyPair::parse(both.as_bytes(), both.as_bytes()).unwrap().chain, own.chain);
         assert_eq!(certificates_in(own.key.as_bytes()), None);
         let mismatched = KeyPair::parse(both.as_bytes(), other.key.as_bytes());
-        assert!(matches!(mismatched, Err(Error::WrongKey)));
+        assert!(matches!(mismatched, Err(CertificateError::WrongKey)));
     }
 }

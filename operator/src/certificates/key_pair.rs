@@ -1,4 +1,8 @@
-use k8s_openapi::jiff::Timestamp;
+//! Parses and checks a certificate chain with its private key.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::{
     ServerConfig,
@@ -8,9 +12,14 @@ use rustls::{
 };
 use x509_parser::{extensions::GeneralName, parse_x509_certificate, time::ASN1Time};
 
-use super::Error;
+use super::error::CertificateError;
 
-/// A chain and its key, which a node is sure to accept.
+/// A new certificate is valid from this long ago, to allow for clocks that are behind the
+/// operator's.
+pub(super) const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
+
+/// A certificate chain and its private key, in PEM. It has passed the checks that a node makes when
+/// it loads them.
 #[derive(Clone)]
 pub(crate) struct KeyPair {
     pub(crate) chain: Vec<String>,
@@ -23,25 +32,30 @@ pub(crate) struct KeyPair {
 }
 
 impl KeyPair {
-    pub(crate) fn parse(chain: &[u8], key: &[u8]) -> Result<Self, Error> {
-        let unreadable = || Error::NoCertificate("the chain");
+    pub(crate) fn parse(chain: &[u8], key: &[u8]) -> Result<Self, CertificateError> {
+        let unreadable = || CertificateError::NoCertificate("the chain");
         let chain = certificates_in(chain).ok_or_else(unreadable)?;
         let first =
             CertificateDer::from_pem_slice(chain[0].as_bytes()).map_err(|_| unreadable())?;
         let (_, parsed) = parse_x509_certificate(&first).map_err(|_| unreadable())?;
 
-        let key = str::from_utf8(key).map_err(|_| Error::NoKey)?.trim_start_matches('\u{feff}');
-        let der = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| Error::NoKey)?;
-        let signer = any_supported_type(&der).map_err(|_| Error::NoKey)?;
+        let key = str::from_utf8(key)
+            .map_err(|_| CertificateError::NoKey)?
+            .trim_start_matches('\u{feff}');
+        let der =
+            PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| CertificateError::NoKey)?;
+        let signer = any_supported_type(&der).map_err(|_| CertificateError::NoKey)?;
         CertifiedKey::new(vec![first.clone()], signer).keys_match().map_err(
             |cause| match cause {
-                rustls::Error::InconsistentKeys(_) => Error::WrongKey,
+                rustls::Error::InconsistentKeys(_) => CertificateError::WrongKey,
                 _ => unreadable(),
             },
         )?;
 
-        // A certificate that is meant never to end does so just past the last Timestamp.
-        let time = |it: ASN1Time| Timestamp::from_second(it.timestamp()).unwrap_or(Timestamp::MAX);
+        // A certificate that never expires has the date 9999-12-31, which is just past
+        // `Timestamp::MAX`.
+        let time =
+            |time: ASN1Time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX);
         let names = parsed.subject_alternative_name().ok().flatten();
         let dns_name = |name: &GeneralName<'_>| match name {
             GeneralName::DNSName(name) => Some(name.to_string()),
@@ -54,7 +68,7 @@ impl KeyPair {
             issuer: parsed.issuer().as_raw().into(),
             dns_names: names
                 .iter()
-                .flat_map(|it| &it.value.general_names)
+                .flat_map(|extension| &extension.value.general_names)
                 .filter_map(dns_name)
                 .collect(),
             key: key.into(),
@@ -66,28 +80,36 @@ impl KeyPair {
         deprecated,
         reason = "ring has no post-quantum key exchange, but is what tonic and kube use"
     )]
-    pub(crate) fn server_config(&self) -> Result<ServerConfig, Error> {
+    pub(crate) fn server_config(&self) -> Result<ServerConfig, CertificateError> {
         let chain = self.chain.iter().map(|pem| CertificateDer::from_pem_slice(pem.as_bytes()));
-        let chain =
-            chain.collect::<Result<_, _>>().map_err(|_| Error::NoCertificate("the chain"))?;
-        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).map_err(|_| Error::NoKey)?;
+        let chain = chain
+            .collect::<Result<_, _>>()
+            .map_err(|_| CertificateError::NoCertificate("the chain"))?;
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())
+            .map_err(|_| CertificateError::NoKey)?;
         let config = ServerConfig::builder_with_provider(ring::default_provider().into())
             .with_safe_default_protocol_versions()?;
         Ok(config.with_no_client_auth().with_single_cert(chain, key)?)
     }
 
-    /// When a third of its life is left.
+    /// The lifetime that the operator issued the certificate with, which excludes the backdating.
+    pub(crate) fn lifetime(&self) -> Duration {
+        (self.not_after.duration_since(self.not_before) - BACKDATING).unsigned_abs()
+    }
+
+    /// The time at which a third of the certificate's lifetime is left.
     pub(crate) fn renewal_time(&self) -> Timestamp {
-        let lifetime =
-            self.not_after.duration_since(self.not_before) - super::authority::BACKDATING;
+        let lifetime = self.not_after.duration_since(self.not_before) - BACKDATING;
         self.not_after - lifetime / 3
     }
 }
 
-/// The certificates alone, if there are any, so that a key in the same file is never passed on.
+/// Extracts the certificates from PEM text, or returns `None` if it has none. Other blocks are
+/// dropped, so that a private key in the same file is never passed on.
 pub(crate) fn certificates_in(saved: &[u8]) -> Option<Vec<String>> {
     let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
-    let blocks = pem::parse_many(saved).ok()?.into_iter().filter(|it| it.tag() == "CERTIFICATE");
+    let blocks =
+        pem::parse_many(saved).ok()?.into_iter().filter(|block| block.tag() == "CERTIFICATE");
     let encode =
         |block: Pem| pem::encode_config(&Pem::new("CERTIFICATE", block.into_contents()), config);
     Some(blocks.map(encode).collect::<Vec<_>>()).filter(|found| !found.is_empty())

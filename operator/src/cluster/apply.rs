@@ -1,4 +1,5 @@
-//! Making a child what it should be, with no write if it already is.
+//! Applies a child object, but only if it differs from what is wanted. An idle cluster therefore
+//! causes no writes to the API server.
 
 use std::fmt::Debug;
 
@@ -12,15 +13,18 @@ use serde_json::{Value, to_value, to_vec};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    controller::Failure,
+    error::Failure,
     names::{CLUSTER_LABEL, FIELD_MANAGER},
     quantity::thousandths_in,
-    status::Reason,
+    status::problem::Reason,
 };
 
-/// A hash of what was last applied. Nothing else would show that a field is no longer wanted.
-const APPLIED: &str = "runnel.dev/applied";
+/// Holds a hash of the object that was last applied. Comparing fields would not notice that one has
+/// been removed.
+const APPLIED_HASH_ANNOTATION: &str = "runnel.dev/applied";
 
+/// Returns the object as the API server now has it. Fails if an object of that name belongs to
+/// someone else.
 pub(super) async fn apply<K>(mut child: K, client: &Client) -> Result<K, Failure>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -30,10 +34,11 @@ where
         + DeserializeOwned,
 {
     let api = Api::<K>::namespaced(client.clone(), &child.namespace().unwrap_or_default());
-    let (name, hash) = (child.name_any(), xxh3_64(&to_vec(&child)?));
-    child.annotations_mut().insert(APPLIED.into(), format!("{hash:016x}"));
+    let name = child.name_any();
+    let hash = xxh3_64(&to_vec(&child)?);
+    child.annotations_mut().insert(APPLIED_HASH_ANNOTATION.into(), format!("{hash:016x}"));
     if let Some(live) = api.get_opt(&name).await? {
-        // Applying by force would take over whatever has the name.
+        // A forced apply would take over any object that has this name.
         if live.labels().get(CLUSTER_LABEL) != child.labels().get(CLUSTER_LABEL)
             && live.owner_references() != child.owner_references()
         {
@@ -47,12 +52,13 @@ where
     Ok(api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(child)).await?)
 }
 
-/// The API server adds defaults to an object, and leaves out what is empty.
+/// Whether `live` has every field of `wanted`. Equality would be too strict, because the API server
+/// adds defaults, drops empty values and normalizes quantities.
 fn includes(live: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Object(fields) => fields.iter().all(|(key, field)| match (key.as_str(), field) {
             ("requests" | "limits", Value::Object(amounts)) => {
-                amounts.iter().all(|(name, it)| amount(&live[key][name]) == amount(it))
+                amounts.iter().all(|(name, quantity)| amount(&live[key][name]) == amount(quantity))
             }
             _ => includes(&live[key], field),
         }),
@@ -77,9 +83,9 @@ mod tests {
 
     #[test]
     fn a_quantity_that_the_api_server_has_rewritten_needs_no_repair() {
-        let asks = |cpu, memory| json!({ "requests": { "cpu": cpu, "memory": memory } });
-        assert!(includes(&asks("500m", "1Gi"), &asks("0.5", "1024Mi")));
-        assert!(!includes(&asks("500m", "1Gi"), &asks("0.6", "1024Mi")));
+        let requesting = |cpu, memory| json!({ "requests": { "cpu": cpu, "memory": memory } });
+        assert!(includes(&requesting("500m", "1Gi"), &requesting("0.5", "1024Mi")));
+        assert!(!includes(&requesting("500m", "1Gi"), &requesting("0.6", "1024Mi")));
     }
 
     #[test]

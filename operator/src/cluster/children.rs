@@ -32,10 +32,12 @@ pub(super) fn client_service(cluster: &StorageCluster) -> Result<Service> {
     }))
 }
 
-/// Lists pods that are not ready, since none can become so without finding the others.
+/// Builds the Service through which nodes find each other. It includes unready pods, because a
+/// node cannot become ready before it has found its peers.
 pub(super) fn headless_service(cluster: &StorageCluster) -> Result<Service> {
     let mut metadata = metadata(cluster, &headless_name(cluster));
-    // By this a ServiceMonitor finds each node once.
+    // A ServiceMonitor selects this label, so that it does not scrape each node through both
+    // Services.
     metadata["labels"]["runnel.dev/headless"] = "true".into();
     from_value(json!({
         "metadata": metadata,
@@ -49,14 +51,15 @@ pub(super) fn disruption_budget(cluster: &StorageCluster) -> Result<PodDisruptio
         "spec": {
             // A pod is ready only once it has caught up, so each eviction waits for the last.
             "maxUnavailable": 1,
-            // Otherwise a cluster that is down could keep its machines from being drained.
+            // Without this, a cluster that is down would block the draining of its Kubernetes
+            // nodes.
             "unhealthyPodEvictionPolicy": "AlwaysAllow",
             "selector": { "matchLabels": selector(cluster) },
         },
     }))
 }
 
-/// `peers` is for nodes and the operator, and takes no client.
+/// The names and numbers of a node's ports. `peers` accepts only other nodes and the operator.
 pub(super) fn ports(cluster: &StorageCluster) -> impl Iterator<Item = (&'static str, u16)> {
     let kafka = cluster.spec.serves_kafka().then_some(("kafka", KAFKA_PORT));
     [("grpc", GRPC_PORT), ("http", HTTP_PORT), ("peers", PEER_PORT)].into_iter().chain(kafka)

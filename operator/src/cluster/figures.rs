@@ -5,34 +5,29 @@ use kube::ResourceExt;
 use runnel_crds::{ClusterFigures, NodeFigures, StorageCluster};
 use runnel_proto as proto;
 
-use super::security::Secured;
+use super::security::ClusterSecrets;
 use crate::names::{self, ClusterName};
 
-pub(super) fn last_written(cluster: &StorageCluster) -> Option<ClusterFigures> {
-    cluster.status.as_ref()?.figures.clone()
-}
-
-/// While no node answers, what describes the data is kept, and what describes its health is not.
+/// Builds the status fields. If no node has `reported`, the fields that describe the data keep
+/// their last values, and the fields that describe health show the cluster as unavailable.
 pub(super) fn build(
     cluster: &StorageCluster,
-    pods: &StatefulSet,
-    secured: &Secured,
+    set: &StatefulSet,
+    secrets: &ClusterSecrets,
     storage_size: Option<String>,
     reported: Option<proto::ClusterFigures>,
 ) -> ClusterFigures {
-    let (name, status, old) = (
-        cluster.name_any(),
-        pods.status.clone().unwrap_or_default(),
-        last_written(cluster).unwrap_or_default(),
-    );
+    let name = cluster.name_any();
+    let status = set.status.clone().unwrap_or_default();
+    let old = cluster.status.as_ref().and_then(|status| status.figures.clone()).unwrap_or_default();
     let figures = ClusterFigures {
         replicas: status.replicas,
         ready_replicas: status.ready_replicas.unwrap_or(0),
         selector: names::selector(&name),
         endpoint: ClusterName::of(cluster).endpoint(),
         storage_size,
-        certificate_expiry: Some(Time(secured.certificate_expiry)),
-        authority_expiry: Some(Time(secured.authority.own.not_after)),
+        certificate_expiry: Some(Time(secrets.certificate_expiry)),
+        authority_expiry: Some(Time(secrets.authority.own.not_after)),
         ..old
     };
     let Some(reported) = reported else {
@@ -63,6 +58,7 @@ pub(super) fn build(
     ClusterFigures {
         cluster_id: Some(reported.id),
         version: Some(reported.version),
+        // The reported size omits unavailable regions, so the last complete value is kept instead.
         used_bytes: reported
             .used_bytes
             .try_into()

@@ -1,6 +1,8 @@
-//! A cluster's three Secrets: its authority, root's credentials, and the one that its nodes mount.
+//! Maintains a cluster's three Secrets: its certificate authority, root's credentials, and the
+//! Secret that its nodes mount.
 //!
-//! The last has only what is known to be usable, so that no edit can keep a node from starting.
+//! Only validated values are copied into the nodes' Secret, so no edit by a user can keep a node
+//! from starting.
 
 use std::time::Duration;
 
@@ -15,36 +17,41 @@ use runnel_proto::{GRPC_PORT, peers::CERTIFICATE_NAME};
 use serde_json::json;
 
 use crate::{
-    certificates::{Authority, KeyPair},
-    controller::Failure,
+    certificates::{authority::Authority, key_pair::KeyPair},
+    error::Failure,
     names::{self, ClusterName},
-    secrets::{Fate, Found, Kept},
-    status::{Problem, Reason},
+    secrets::{managed::ManagedSecret, reader::SecretReader},
+    status::problem::{Problem, Reason},
 };
 
-pub(super) const VERSION_ANNOTATION: &str = "runnel.dev/secret-version";
+/// Holds the resource version of the nodes' Secret, on the StatefulSet and on its pods.
+pub(super) const SECRET_VERSION_ANNOTATION: &str = "runnel.dev/secret-version";
 const DAY: Duration = Duration::from_hours(24);
 const DEFAULT_LIFETIME: Duration = DAY.saturating_mul(365);
-const SHORTEST_LIFETIME: Duration = Duration::from_mins(1);
-/// Less than an authority has left when it is renewed, so that no certificate outlives its own.
-const LONGEST_LIFETIME: Duration = DAY.saturating_mul(1_095);
+const MIN_LIFETIME_MINUTES: u64 = 1;
+/// An authority has longer than this left when it is renewed, so no certificate outlives its
+/// issuer.
+const MAX_LIFETIME_DAYS: u32 = 1_095;
 
-pub(super) struct Secured {
+/// The state of a cluster's Secrets after [`ensure_secrets`].
+pub(super) struct ClusterSecrets {
     pub(super) authority: Authority,
-    /// Of the Secret that the pods mount.
+    /// The resource version of the Secret that the nodes mount.
     pub(super) version: String,
     pub(super) certificate_expiry: Timestamp,
     pub(super) next_renewal: Timestamp,
-    /// What was asked for and could not be done. The nodes go on with what they had.
+    /// A setting or a Secret that could not be used. The nodes keep its last good value.
     pub(super) problem: Option<Problem>,
 }
 
-/// What clients are shown, and whom they must trust for it beside the cluster's authority.
-struct ForClients {
+/// The certificate that the nodes present to clients.
+struct ServingCertificate {
     pair: KeyPair,
+    /// The authorities that clients must trust for it, in addition to the cluster's own, in PEM.
     authorities: String,
 }
 
+/// The Secrets whose change must trigger a reconcile of `cluster`.
 pub(super) fn secret_names(cluster: &StorageCluster) -> Vec<String> {
     let name = ClusterName::of(cluster);
     let own = [name.authority_secret(), name.nodes_secret(), name.root_secret()];
@@ -53,63 +60,69 @@ pub(super) fn secret_names(cluster: &StorageCluster) -> Vec<String> {
         .collect()
 }
 
-pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result<Secured, Failure> {
-    let (name, now) = (ClusterName::of(cluster), Timestamp::now());
-    let (tls, mut problems) = (cluster.spec.tls.clone().unwrap_or_default(), Vec::new());
-    let kept = async |secret: String| Kept::read(client, &name, &secret, cluster).await;
-    let fate = match cluster.spec.deletion_policy {
-        DeletionPolicy::Retain => Fate::Stays,
-        DeletionPolicy::Delete => Fate::GoesWithOwner,
-    };
-    let authority = kept(name.authority_secret())
+/// Creates or updates the three Secrets, and renews the certificates that are due.
+pub(super) async fn ensure_secrets(
+    cluster: &StorageCluster,
+    client: &Client,
+) -> Result<ClusterSecrets, Failure> {
+    let name = ClusterName::of(cluster);
+    let now = Timestamp::now();
+    let tls = cluster.spec.tls.clone().unwrap_or_default();
+    let policy = cluster.spec.deletion_policy;
+    let mut problems = Vec::new();
+    let fetch = async |secret: String| ManagedSecret::fetch(client, &name, &secret, cluster).await;
+    let authority = fetch(name.authority_secret())
         .await?
-        .authority(tls.renew_authority.as_deref(), fate, now)
+        .ensure_authority(tls.renew_authority.as_deref(), policy, now)
         .await?;
 
-    let of_nodes = kept(name.nodes_secret()).await?;
-    let last = of_nodes.found.key_pair("peer.crt", "peer.key");
+    let nodes_secret = fetch(name.nodes_secret()).await?;
+    let last_peer = nodes_secret.current.key_pair("peer.crt", "peer.key");
     let lifetime = lifetime(&tls)
-        .map_err(|it| problems.push(it))
-        .unwrap_or_else(|()| last.as_ref().map_or(DEFAULT_LIFETIME, Authority::lifetime_of));
+        .map_err(|problem| problems.push(problem))
+        .unwrap_or_else(|()| last_peer.as_ref().map_or(DEFAULT_LIFETIME, KeyPair::lifetime));
     let names = node_names(&name);
-    let own = match last {
-        Ok(pair) if authority.stands_by(&pair, &names, lifetime, now) => pair,
+    let peer = match last_peer {
+        Ok(pair) if authority.is_current(&pair, &names, lifetime, now) => pair,
         _ => authority.issue(&names, lifetime, now)?,
     };
     let supplied = match &tls.secret_name {
-        Some(secret) => supplied(&Found::read(client, &name.namespace, secret).await?, now)
-            .map_err(|it| problems.push(it))
+        Some(secret) => supplied(&SecretReader::fetch(client, &name.namespace, secret).await?, now)
+            .map_err(|problem| problems.push(problem))
             .ok()
-            .or_else(|| last_supplied(&of_nodes.found)),
+            .or_else(|| last_supplied(&nodes_secret.current)),
         None => None,
     };
-    let shown =
-        supplied.unwrap_or_else(|| ForClients { pair: own.clone(), authorities: String::new() });
+    let serving = supplied
+        .unwrap_or_else(|| ServingCertificate { pair: peer.clone(), authorities: String::new() });
 
-    // First, so that clients can come to trust a new authority no later than the nodes use it.
-    let root = kept(name.root_secret()).await?;
-    let (asked, trusted) = (root.password(), authority.trusted() + &shown.authorities);
-    root.write_credentials(&name, ROOT_USER, asked.as_ref().ok(), &trusted, fate).await?;
-    let password = asked.map_err(|it| problems.push(it)).or_else(|()| of_nodes.password());
+    // Root's Secret is written before the nodes', so that clients can trust a new authority by the
+    // time the nodes use it.
+    let root = fetch(name.root_secret()).await?;
+    let requested = root.password();
+    let trusted = authority.trusted() + &serving.authorities;
+    root.write_credentials(&name, ROOT_USER, requested.as_ref().ok(), &trusted, policy).await?;
+    let password =
+        requested.map_err(|problem| problems.push(problem)).or_else(|()| nodes_secret.password());
     let password = password.unwrap_or_else(|_| Password::generate());
     let values = [
-        ("peer.crt", &*own.chain.concat()),
-        ("peer.key", &own.key),
+        ("peer.crt", &*peer.chain.concat()),
+        ("peer.key", &peer.key),
         ("peer-ca.crt", &authority.trusted()),
-        ("tls.crt", &shown.pair.chain.concat()),
-        ("tls.key", &shown.pair.key),
-        ("tls-ca.crt", &shown.authorities),
-        // They are also the credentials of `kubectl exec`.
+        ("tls.crt", &serving.pair.chain.concat()),
+        ("tls.key", &serving.pair.key),
+        ("tls-ca.crt", &serving.authorities),
+        // These four keys let `kubectl exec ... runnel` log in as root.
         (credentials::ADDRESS, &format!("https://127.0.0.1:{GRPC_PORT}")),
         (credentials::USERNAME, ROOT_USER),
         (credentials::PASSWORD, password.expose()),
         (credentials::CA, &trusted),
     ];
 
-    Ok(Secured {
-        version: of_nodes.write(&values, Fate::GoesWithOwner).await?,
-        certificate_expiry: own.not_after.min(shown.pair.not_after),
-        next_renewal: own.renewal_time().min(authority.own.renewal_time()),
+    Ok(ClusterSecrets {
+        version: nodes_secret.write(&values, DeletionPolicy::Delete).await?,
+        certificate_expiry: peer.not_after.min(serving.pair.not_after),
+        next_renewal: peer.renewal_time().min(authority.own.renewal_time()),
         authority,
         problem: problems.into_iter().reduce(|all, next| all.and(&next)),
     })
@@ -117,19 +130,19 @@ pub(super) async fn provide(cluster: &StorageCluster, client: &Client) -> Result
 
 fn lifetime(tls: &Tls) -> Result<Duration, Problem> {
     let Some(text) = &tls.certificate_lifetime else { return Ok(DEFAULT_LIFETIME) };
-    parse_duration(text)
-        .ok()
-        .filter(|it| (SHORTEST_LIFETIME..=LONGEST_LIFETIME).contains(it))
-        .ok_or_else(|| {
-            Reason::InvalidSpec.because(format!(
-                "tls.certificateLifetime {text:?} must be a duration from 1m to 1095d, like 90d"
-            ))
-        })
+    let allowed = Duration::from_mins(MIN_LIFETIME_MINUTES)..=DAY * MAX_LIFETIME_DAYS;
+    parse_duration(text).ok().filter(|lifetime| allowed.contains(lifetime)).ok_or_else(|| {
+        Reason::InvalidSpec.because(format!(
+            "tls.certificateLifetime {text:?} must be a duration from {MIN_LIFETIME_MINUTES}m to {MAX_LIFETIME_DAYS}d, like 90d"
+        ))
+    })
 }
 
-/// Loopback is for `kubectl port-forward` and `kubectl exec`.
+/// The names in the nodes' certificate. The loopback names are for `kubectl port-forward` and
+/// `kubectl exec`.
 fn node_names(cluster: &ClusterName) -> Vec<String> {
-    let (ClusterName { namespace, name }, nodes) = (cluster, cluster.headless_service());
+    let ClusterName { namespace, name } = cluster;
+    let nodes = cluster.headless_service();
     let domains = [
         "",
         &format!(".{namespace}"),
@@ -137,14 +150,16 @@ fn node_names(cluster: &ClusterName) -> Vec<String> {
         &format!(".{namespace}.svc.cluster.local"),
     ];
     let of_service = domains.iter().map(|domain| format!("{name}{domain}"));
-    // A wildcard needs two labels after it.
+    // TLS clients reject a wildcard with fewer than two labels after it, so the first domain is
+    // skipped.
     let of_pods = domains[1..].iter().map(|domain| format!("*.{nodes}{domain}"));
     let fixed = [CERTIFICATE_NAME, "localhost", "127.0.0.1", "::1"].map(String::from);
     fixed.into_iter().chain(of_service).chain(of_pods).collect()
 }
 
-/// `kubectl create secret tls` gives no `ca.crt`, and then the top of the chain stands in.
-fn supplied(secret: &Found, now: Timestamp) -> Result<ForClients, Problem> {
+/// Reads the user's own certificate from `spec.tls.secretName`. `kubectl create secret tls` writes
+/// no `ca.crt`, and in that case clients trust the last certificate of the chain.
+fn supplied(secret: &SecretReader, now: Timestamp) -> Result<ServingCertificate, Problem> {
     let pair = secret.key_pair("tls.crt", "tls.key")?;
     if pair.not_after < now {
         return Err(secret.unusable(format_args!("its certificate ended at {}", pair.not_after)));
@@ -153,24 +168,30 @@ fn supplied(secret: &Found, now: Timestamp) -> Result<ForClients, Problem> {
         Some(_) => secret.certificates("ca.crt")?,
         None => pair.chain.last().cloned().unwrap_or_default(),
     };
-    Ok(ForClients { pair, authorities })
+    Ok(ServingCertificate { pair, authorities })
 }
 
-fn last_supplied(of_nodes: &Found) -> Option<ForClients> {
-    let authorities = of_nodes.certificates("tls-ca.crt").ok()?;
-    Some(ForClients { pair: of_nodes.key_pair("tls.crt", "tls.key").ok()?, authorities })
+/// The user's certificate as it was last copied into the nodes' Secret.
+fn last_supplied(nodes_secret: &SecretReader) -> Option<ServingCertificate> {
+    let authorities = nodes_secret.certificates("tls-ca.crt").ok()?;
+    Some(ServingCertificate {
+        pair: nodes_secret.key_pair("tls.crt", "tls.key").ok()?,
+        authorities,
+    })
 }
 
-/// A kubelet refreshes a pod's Secrets when the pod changes, and otherwise only once a minute.
-pub(super) async fn hasten(
+/// Annotates the cluster's pods, so that they see a changed Secret at once. The kubelet refreshes a
+/// mounted Secret when its pod changes, and otherwise only about once a minute.
+pub(super) async fn refresh_mounts(
     cluster: &ClusterName,
     version: &str,
     client: &Client,
 ) -> kube::Result<()> {
     let api = Api::<Pod>::namespaced(client.clone(), &cluster.namespace);
     let of_cluster = ListParams::default().labels(&names::selector(&cluster.name));
-    let patch =
-        Patch::Merge(json!({ "metadata": { "annotations": { VERSION_ANNOTATION: version } } }));
+    let patch = Patch::Merge(
+        json!({ "metadata": { "annotations": { SECRET_VERSION_ANNOTATION: version } } }),
+    );
     for pod in api.list_metadata(&of_cluster).await? {
         api.patch_metadata(&pod.name_any(), &PatchParams::default(), &patch).await?;
     }

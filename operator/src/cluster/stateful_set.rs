@@ -1,3 +1,8 @@
+//! Builds the StatefulSet that runs a cluster's nodes.
+//!
+//! `spec.image` may pin a version as old as 0.1.0, so the pod template may use only the flags that
+//! 0.1.0 knows. Any change to the template also restarts every cluster, pinned or not.
+
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
 use runnel_crds::StorageCluster;
@@ -10,17 +15,17 @@ use super::{
     rollout::Rollout,
 };
 use crate::{
-    Settings,
     names::{ClusterName, IMAGE_USER, SECRET_FOLDER},
+    settings::Settings,
 };
 
 pub(super) const VOLUME: &str = "data";
 const DATA: &str = "/data";
 
-/// The template does not depend on `pods`, so scaling restarts none.
+/// The pod template does not depend on `replicas`, so scaling restarts no pod.
 pub(super) fn build(
     cluster: &StorageCluster,
-    pods: i32,
+    replicas: i32,
     rollout: Rollout,
     settings: &Settings,
 ) -> Result<StatefulSet> {
@@ -28,11 +33,12 @@ pub(super) fn build(
     from_value(json!({
         "metadata": metadata(cluster, &cluster.name_any()),
         "spec": {
-            "replicas": pods,
+            "replicas": replicas,
             "serviceName": headless_name(cluster),
-            // In order, the first pod would wait for a majority that is not started until it is ready.
+            // `OrderedReady` would deadlock: the first pod needs a majority to become ready, and
+            // the other pods would not start until it is.
             "podManagementPolicy": "Parallel",
-            "updateStrategy": { "type": if rollout == Rollout::Held { "OnDelete" } else { "RollingUpdate" } },
+            "updateStrategy": { "type": rollout.update_strategy() },
             "selector": { "matchLabels": selector(cluster) },
             "persistentVolumeClaimRetentionPolicy": { "whenDeleted": spec.deletion_policy, "whenScaled": "Retain" },
             "template": { "metadata": { "labels": ClusterName::of(cluster).labels() }, "spec": pod(cluster, settings) },
@@ -48,24 +54,30 @@ pub(super) fn build(
     }))
 }
 
-/// A StatefulSet's claim templates cannot change, so growth is asked of the claims themselves.
+/// Copies the claim templates from `old`, because they are immutable. Volumes grow through their
+/// claims instead.
 pub(super) fn keep_claim_templates(new: &mut StatefulSet, old: &StatefulSet) {
     if let Some((new, old)) = new.spec.as_mut().zip(old.spec.as_ref()) {
         new.volume_claim_templates.clone_from(&old.volume_claim_templates);
     }
 }
 
-/// Whether every pod runs the present template, and is ready.
-pub(super) fn is_rolled_out(nodes: &StatefulSet) -> bool {
-    let wanted = nodes.spec.as_ref().and_then(|spec| spec.replicas);
-    nodes.status.as_ref().is_some_and(|status| {
-        status.observed_generation == nodes.metadata.generation
+/// The number of pods that `set` asks for.
+pub(super) fn replicas(set: &StatefulSet) -> i32 {
+    set.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0)
+}
+
+/// Whether every pod runs the current template, and is ready.
+pub(super) fn is_rolled_out(set: &StatefulSet) -> bool {
+    let wanted = Some(replicas(set));
+    set.status.as_ref().is_some_and(|status| {
+        status.observed_generation == set.metadata.generation
             && [Some(status.replicas), status.updated_replicas, status.ready_replicas]
                 == [wanted; 3]
     })
 }
 
-/// Meets the `restricted` Pod Security Standard.
+/// Builds the pod spec, which meets the `restricted` Pod Security Standard.
 fn pod(cluster: &StorageCluster, settings: &Settings) -> Value {
     let spec = &cluster.spec;
     let siblings = json!({ "matchLabels": selector(cluster) });
@@ -78,7 +90,8 @@ fn pod(cluster: &StorageCluster, settings: &Settings) -> Value {
         "nodeSelector": spec.node_selector,
         "tolerations": spec.tolerations,
         "priorityClassName": spec.priority_class_name,
-        // Preferred and not required, so that a cluster also runs on fewer machines than it has nodes.
+        // Spreading is preferred and not required, so that a cluster also runs on fewer machines
+        // than it has nodes.
         "affinity": { "podAntiAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [{
             "weight": 100,
             "podAffinityTerm": { "topologyKey": "kubernetes.io/hostname", "labelSelector": siblings },
@@ -105,7 +118,8 @@ fn pod(cluster: &StorageCluster, settings: &Settings) -> Value {
 fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
     let spec = &cluster.spec;
     let default_resources = json!({ "requests": { "cpu": "100m", "memory": "384Mi" } });
-    // Without the namespace, so that copies of the volumes in another one never call the originals.
+    // The address omits the namespace, so that nodes which start from copies of the volumes in
+    // another namespace never contact the original nodes.
     let nodes = format!("{}:{PEER_PORT}", headless_name(cluster));
     let from_field =
         |name, path| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } });
@@ -136,7 +150,7 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
             from_field("POD_NAME", "metadata.name"),
             from_field("POD_INDEX", "metadata.labels['apps.kubernetes.io/pod-index']"),
             { "name": LogFormat::VARIABLE, "value": settings.log_format.name() },
-            // For `kubectl exec`.
+            // This lets `kubectl exec ... runnel` find its credentials.
             { "name": "RUNNEL_CREDENTIALS", "value": SECRET_FOLDER },
         ],
         "ports": ports(cluster).map(|(name, port)| json!({ "name": name, "containerPort": port })).collect::<Value>(),
@@ -180,7 +194,7 @@ mod tests {
             build(
                 &from_value(json!({ "metadata": metadata, "spec": spec })).unwrap(),
                 1,
-                Rollout::Free,
+                Rollout::Rolling,
                 &Settings::parse_from(["operator", "--node-image=runnel:1", "--identity=a"])
             )
             .unwrap()
@@ -193,6 +207,22 @@ mod tests {
         assert_eq!(nodes["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"], "Retain");
         assert_eq!(nodes["spec"]["template"]["spec"]["containers"][0]["image"], "runnel:1");
         assert!(!nodes.to_string().contains("tracked"));
+    }
+
+    #[test]
+    fn a_node_gets_only_flags_that_0_1_0_knows() {
+        let known = "data listen tls-cert tls-key root-password-file peer-cert peer-key peer-ca managed \
+            regions timestamp-precision ordinal peer-advertise join kafka kafka-advertise";
+        let set = built(json!({ "kafka": { "enabled": true } }));
+        let args = set["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
+        for flag in
+            args.iter().filter_map(|arg| arg.as_str()?.strip_prefix("--")?.split('=').next())
+        {
+            assert!(
+                known.split(' ').any(|name| name == flag),
+                "a pinned 0.1.0 image would refuse --{flag}"
+            );
+        }
     }
 
     #[test]

@@ -1,7 +1,10 @@
+//! Why a resource is not ready.
+
 use runnel_proto as proto;
 
-const MESSAGE_BYTES: usize = 4_096;
+const MAX_MESSAGE_BYTES: usize = 4_096;
 
+/// The `reason` of a condition. Users see the variants' names, which `docs/operations.md` explains.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reason {
     WaitingForCluster,
@@ -18,13 +21,14 @@ pub(crate) enum Reason {
     DiskFull,
     Damaged,
     QuorumLost,
+    RestartingAllNodes,
 }
 
-/// Why a resource is not ready.
+/// A reason, with a message for the user.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct Problem {
-    pub(super) reason: Reason,
+    pub(crate) reason: Reason,
     pub(super) message: String,
 }
 
@@ -38,27 +42,33 @@ impl Reason {
         Self::Damaged,
     ];
 
+    /// Makes a problem with this reason. A long message is truncated.
     pub(crate) fn because(self, message: impl Into<String>) -> Problem {
         let mut message = message.into();
-        message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         Problem { reason: self, message }
     }
 
-    /// Whether someone has to change something, as against wait.
-    pub(super) fn is_stalled(self) -> bool {
+    /// The reason as a condition or an Event spells it.
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    /// Whether the user has to change something. For the other reasons, waiting may be enough.
+    pub(crate) fn is_stalled(self) -> bool {
         Self::STALLED.contains(&self)
     }
 
-    /// Whether an Event tells of the reason that has this name. Waiting is too common for that.
-    pub(super) fn is_news(name: &str) -> bool {
-        Self::STALLED
-            .iter()
-            .chain(&[Self::QuorumLost, Self::InUse])
-            .any(|it| format!("{it:?}") == name)
+    /// Whether the reason with this name raises an Event. Ordinary waiting is too common to raise
+    /// one.
+    pub(super) fn raises_event(name: &str) -> bool {
+        let others = [Self::QuorumLost, Self::InUse, Self::RestartingAllNodes];
+        Self::STALLED.iter().chain(&others).any(|reason| reason.name() == name)
     }
 }
 
 impl Problem {
+    /// Appends the message of `other`, and keeps this problem's reason.
     pub(crate) fn and(self, other: &Self) -> Self {
         self.reason.because(format!("{}; {}", self.message, other.message))
     }
@@ -67,6 +77,12 @@ impl Problem {
 impl From<proto::Problem> for Problem {
     fn from(problem: proto::Problem) -> Self {
         Reason::from(problem.reason()).because(problem.message)
+    }
+}
+
+impl From<tonic::Status> for Problem {
+    fn from(status: tonic::Status) -> Self {
+        Reason::from(proto::Reason::of(&status).unwrap_or_default()).because(status.message())
     }
 }
 

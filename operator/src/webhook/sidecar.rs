@@ -1,4 +1,4 @@
-//! What is added to a pod. No I/O.
+//! Computes the JSON Patch that adds the sidecar to a pod. Nothing here does I/O.
 
 use anyhow::{Context, Result, ensure};
 use json_patch::Patch;
@@ -11,9 +11,9 @@ use runnel_telemetry::LogFormat;
 use serde_json::{Value, json};
 
 use crate::{
-    Settings,
     names::{IMAGE_USER, SECRET_FOLDER},
     quantity::bytes_in,
+    settings::Settings,
 };
 
 const INJECT: &str = "runnel.dev/inject";
@@ -26,43 +26,54 @@ const CONTAINER: &str = "runnel";
 const BUFFER_VOLUME: &str = "runnel-buffer";
 const CREDENTIALS_VOLUME: &str = "runnel-sidecar-credentials";
 const ADDRESS: &str = "RUNNEL_ADDRESS";
-/// A container with this image gets the sidecar's, so that it has the `runnel` command.
-const SAME_IMAGE: &str = "runnel.invalid/sidecar";
-/// Left of the pod's grace period, for the sidecar to say what it could not send.
-const LAST_WORDS_SECONDS: i64 = 2;
+/// A placeholder image. A container that names it gets the sidecar's image, and so has the `runnel`
+/// command.
+const PLACEHOLDER_IMAGE: &str = "runnel.invalid/sidecar";
+/// The sidecar stops draining this long before the pod's grace period ends, to log what it could
+/// not send.
+const SHUTDOWN_MARGIN_SECONDS: i64 = 2;
+/// The `terminationGracePeriodSeconds` that Kubernetes gives a pod by default.
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+/// The sidecar does not run as root, so it cannot bind a lower port.
+const FIRST_UNPRIVILEGED_PORT: u16 = 1_024;
 
-/// None for a pod that asks for no sidecar, or is a copy of one that has it.
+/// Returns the StorageCluster that the pod wants a sidecar for. Returns `None` if it asks for no
+/// sidecar, or already has one because it was copied from an injected pod.
 pub(super) fn wanted_cluster(pod: &Pod) -> Result<Option<&str>> {
     let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-    let has_it = volumes.map(|volume| &volume.name).any(|name| name == CREDENTIALS_VOLUME);
-    let name = pod.labels().get(INJECT).filter(|_| !has_it);
-    // It becomes part of a path on the API server.
+    let has_sidecar = volumes.map(|volume| &volume.name).any(|name| name == CREDENTIALS_VOLUME);
+    let name = pod.labels().get(INJECT).filter(|_| !has_sidecar);
+    // The name becomes part of a URL on the API server, so it is checked first.
     let is_a_name = |name: &String| {
-        !name.is_empty() && name.chars().all(|it| matches!(it, 'a'..='z' | '0'..='9' | '-'))
+        !name.is_empty() && name.chars().all(|letter| matches!(letter, 'a'..='z' | '0'..='9' | '-'))
     };
     ensure!(name.is_none_or(is_a_name), "the label {INJECT} must be the name of a StorageCluster");
     Ok(name.map(String::as_str))
 }
 
-/// It names only what it changes, so what this version does not know of a pod is left as it is.
+/// Builds the patch. It touches only the fields that it changes, so pod fields that this version
+/// does not know are preserved.
 pub(super) fn patch(
     pod: &Pod,
     cluster: Option<&StorageClusterSpec>,
     settings: &Settings,
 ) -> Result<Patch> {
     let spec = pod.spec.as_ref().context("the pod has no spec")?;
-    let asked = Asked::of(pod, spec)?;
+    let options = SidecarOptions::from_annotations(pod, spec)?;
     let mut edits = Edits::default();
-    let sidecar = container(&asked, spec, cluster, settings);
+    let sidecar = container(&options, spec, cluster, settings);
 
     let address = json!({ "name": ADDRESS, "value": format!("http://127.0.0.1:{GRPC_PORT}") });
-    let starters = spec.init_containers.as_deref().unwrap_or_default();
-    for (list, containers) in [("containers", &spec.containers[..]), ("initContainers", starters)] {
+    let init_containers = spec.init_containers.as_deref().unwrap_or_default();
+    for (list, containers) in
+        [("containers", &spec.containers[..]), ("initContainers", init_containers)]
+    {
         for (index, Container { name, image, env, .. }) in containers.iter().enumerate() {
             ensure!(name != CONTAINER, "it needs the container name {CONTAINER:?}; rename yours");
-            if image.as_deref() == Some(SAME_IMAGE) {
+            if image.as_deref() == Some(PLACEHOLDER_IMAGE) {
                 edits.set(&format!("{list}/{index}/image"), sidecar["image"].clone());
-                // For want of a tag it has been given Always, and the sidecar has just pulled it.
+                // The placeholder has no tag, so the policy was defaulted to Always. The sidecar
+                // has already pulled the image.
                 edits.set(&format!("{list}/{index}/imagePullPolicy"), "IfNotPresent".into());
             }
             if !env.iter().flatten().any(|variable| variable.name == ADDRESS) {
@@ -70,40 +81,42 @@ pub(super) fn patch(
             }
         }
     }
-    // First, so that the other init containers can write, and so that it is the last to be stopped.
+    // The sidecar goes first, so that the other init containers can write to it, and so that it is
+    // stopped last.
     edits.prepend("initContainers", spec.init_containers.as_deref(), [sidecar]);
 
     let credentials =
-        json!({ "name": CREDENTIALS_VOLUME, "secret": { "secretName": asked.credentials } });
-    // With no size limit, since the kubelet would enforce that by evicting the pod, and the rows with it.
-    let buffer = asked.volume.is_none().then(|| json!({ "name": BUFFER_VOLUME, "emptyDir": {} }));
+        json!({ "name": CREDENTIALS_VOLUME, "secret": { "secretName": options.credentials } });
+    // The volume has no size limit, because the kubelet enforces one by evicting the pod, which
+    // would lose the rows.
+    let buffer = options.volume.is_none().then(|| json!({ "name": BUFFER_VOLUME, "emptyDir": {} }));
     edits.prepend("volumes", spec.volumes.as_deref(), buffer.into_iter().chain([credentials]));
 
     let known = spec.image_pull_secrets.as_deref();
     let missing = cluster
         .iter()
-        .flat_map(|it| &it.image_pull_secrets)
-        .filter(|it| !known.unwrap_or_default().contains(it));
+        .flat_map(|cluster| &cluster.image_pull_secrets)
+        .filter(|secret| !known.unwrap_or_default().contains(secret));
     edits.prepend("imagePullSecrets", known, missing.map(|secret| json!(secret)));
     Ok(serde_json::from_value(edits.0.into())?)
 }
 
-/// What the pod's annotations say.
-struct Asked<'a> {
+/// The sidecar's settings, from the pod's annotations.
+struct SidecarOptions<'a> {
     credentials: &'a str,
     volume: Option<&'a str>,
     buffer_bytes: Option<u64>,
     metrics_port: Option<u16>,
 }
 
-impl<'a> Asked<'a> {
-    fn of(pod: &'a Pod, spec: &PodSpec) -> Result<Self> {
+impl<'a> SidecarOptions<'a> {
+    fn from_annotations(pod: &'a Pod, spec: &PodSpec) -> Result<Self> {
         ensure!(
             spec.host_network != Some(true),
             "with hostNetwork, everything on the machine could write as the pod's user"
         );
         let annotation = |key: &str| pod.annotations().get(key).map(String::as_str);
-        let credentials = annotation(CREDENTIALS).filter(|it| !it.is_empty()).with_context(|| {
+        let credentials = annotation(CREDENTIALS).filter(|name| !name.is_empty()).with_context(|| {
             format!("the annotation {CREDENTIALS} must name a User's Secret, like sensors-credentials")
         })?;
         let volume = annotation(VOLUME);
@@ -114,16 +127,18 @@ impl<'a> Asked<'a> {
         let size = |text: &str| {
             let bytes = bytes_in(text).filter(|bytes| *bytes >= SMALLEST_BUFFER_BYTES);
             bytes.with_context(|| {
-                format!("{BUFFER_SIZE} {text:?} must be a size from 1Mi, like 1Gi")
+                format!(
+                    "{BUFFER_SIZE} {text:?} must be a size from {}Mi, like 1Gi",
+                    SMALLEST_BUFFER_BYTES >> 20
+                )
             })
         };
         let port = |text: &str| {
-            let port = text
-                .parse()
-                .ok()
-                .filter(|port| *port >= 1_024 && ![GRPC_PORT, HTTP_PORT].contains(port));
+            let port = text.parse().ok().filter(|port| {
+                *port >= FIRST_UNPRIVILEGED_PORT && ![GRPC_PORT, HTTP_PORT].contains(port)
+            });
             port.with_context(|| {
-                format!("{METRICS_PORT} {text:?} must be a port from 1024, other than {GRPC_PORT} and {HTTP_PORT}")
+                format!("{METRICS_PORT} {text:?} must be a port from {FIRST_UNPRIVILEGED_PORT}, other than {GRPC_PORT} and {HTTP_PORT}")
             })
         };
         Ok(Self {
@@ -135,17 +150,18 @@ impl<'a> Asked<'a> {
     }
 }
 
-/// Meets the `restricted` Pod Security Standard, whatever the pod does.
+/// Builds the sidecar container. It meets the `restricted` Pod Security Standard, whatever the
+/// pod's own settings are.
 fn container(
-    asked: &Asked<'_>,
+    options: &SidecarOptions<'_>,
     pod: &PodSpec,
     cluster: Option<&StorageClusterSpec>,
     settings: &Settings,
 ) -> Value {
     let drain_seconds = pod
         .termination_grace_period_seconds
-        .unwrap_or(30)
-        .saturating_sub(LAST_WORDS_SECONDS)
+        .unwrap_or(DEFAULT_GRACE_SECONDS)
+        .saturating_sub(SHUTDOWN_MARGIN_SECONDS)
         .max(0);
     let mut args = vec![
         json!("serve"),
@@ -155,35 +171,38 @@ fn container(
         json!(format!("--listen=127.0.0.1:{GRPC_PORT}")),
         json!(format!("--drain-timeout={drain_seconds}s")),
     ];
-    args.extend(asked.buffer_bytes.map(|bytes| json!(format!("--buffer-size={bytes}"))));
-    args.extend(asked.metrics_port.map(|port| json!(format!("--metrics=0.0.0.0:{port}"))));
+    args.extend(options.buffer_bytes.map(|bytes| json!(format!("--buffer-size={bytes}"))));
+    args.extend(options.metrics_port.map(|port| json!(format!("--metrics=0.0.0.0:{port}"))));
     args.extend(
-        cluster
-            .into_iter()
-            .flat_map(|it| [json!("--timestamp-precision"), json!(it.timestamp_precision)]),
+        cluster.into_iter().flat_map(|cluster| {
+            [json!("--timestamp-precision"), json!(cluster.timestamp_precision)]
+        }),
     );
     let ports =
-        asked.metrics_port.map(|port| json!({ "name": "runnel-metrics", "containerPort": port }));
-    // The pod's own user can write to the pod's volumes.
-    let user =
-        pod.security_context.as_ref().and_then(|it| it.run_as_user).filter(|user| *user != 0);
+        options.metrics_port.map(|port| json!({ "name": "runnel-metrics", "containerPort": port }));
+    // The sidecar runs as the pod's user, who can write to the pod's volumes, unless that is root.
+    let user = pod
+        .security_context
+        .as_ref()
+        .and_then(|security| security.run_as_user)
+        .filter(|user| *user != 0);
     json!({
         "name": CONTAINER,
-        "image": cluster.and_then(|it| it.image.as_ref()).unwrap_or(&settings.node_image),
+        "image": cluster.and_then(|cluster| cluster.image.as_ref()).unwrap_or(&settings.node_image),
         "restartPolicy": "Always",
         "command": ["runnel"],
         "args": args,
         "env": [
-            { "name": "FORWARD_TO", "valueFrom": { "secretKeyRef": { "name": asked.credentials, "key": credentials::ADDRESS } } },
+            { "name": "FORWARD_TO", "valueFrom": { "secretKeyRef": { "name": options.credentials, "key": credentials::ADDRESS } } },
             { "name": LogFormat::VARIABLE, "value": settings.log_format.name() },
         ],
         "ports": ports.as_slice(),
         "volumeMounts": [
-            { "name": asked.volume.unwrap_or(BUFFER_VOLUME), "mountPath": "/data" },
+            { "name": options.volume.unwrap_or(BUFFER_VOLUME), "mountPath": "/data" },
             { "name": CREDENTIALS_VOLUME, "mountPath": SECRET_FOLDER, "readOnly": true },
         ],
         "resources": settings.sidecar_resources,
-        // The kubelet cannot reach a pod's loopback.
+        // The probe runs a command, because the kubelet cannot reach the pod's loopback address.
         "startupProbe": {
             "exec": { "command": ["runnel", "buffer", "status"] },
             "periodSeconds": 1,
@@ -211,7 +230,8 @@ impl Edits {
         self.0.push(json!({ "op": "add", "path": format!("/spec/{path}"), "value": value }));
     }
 
-    /// `present` is the list at `/spec/{path}`, which a patch must make if there is none.
+    /// Inserts `items` at the front of the list at `/spec/{path}`. `present` is that list as the
+    /// pod has it, and if it is `None` the patch creates it.
     fn prepend<T>(
         &mut self,
         path: &str,
@@ -247,8 +267,8 @@ mod tests {
     fn injected(mut pod: Value) -> Result<Value> {
         let settings = Settings::parse_from(["operator", "--node-image=runnel:1", "--identity=a"]);
         let cluster = json!({ "image": "runnel:2", "imagePullSecrets": [{ "name": "pull" }] });
-        let (typed, cluster) =
-            (serde_json::from_value(pod.clone())?, serde_json::from_value(cluster)?);
+        let cluster = serde_json::from_value(cluster)?;
+        let typed = serde_json::from_value(pod.clone())?;
         if wanted_cluster(&typed)?.is_some() {
             json_patch::patch(&mut pod, &patch(&typed, Some(&cluster), &settings)?)?;
         }
@@ -258,9 +278,8 @@ mod tests {
     #[test]
     fn the_sidecar_starts_first_and_every_container_is_told_where_it_is() {
         let own = json!([{ "name": ADDRESS, "value": "elsewhere" }]);
-        let starters =
-            json!([{ "name": "migrate", "image": SAME_IMAGE }, { "name": "direct", "env": own }]);
-        let pod = injected(pod(json!({ "spec": { "initContainers": starters } }))).unwrap();
+        let init_containers = json!([{ "name": "migrate", "image": PLACEHOLDER_IMAGE }, { "name": "direct", "env": own }]);
+        let pod = injected(pod(json!({ "spec": { "initContainers": init_containers } }))).unwrap();
         let spec = &pod["spec"];
         assert_eq!(spec["initContainers"][0]["image"], "runnel:2");
         assert_eq!(spec["initContainers"][1]["env"][0]["value"], "http://127.0.0.1:7420");

@@ -11,7 +11,7 @@ metadata:
     helm.sh/hook: test
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-# With nothing to forward, the sidecar calls nobody.
+# The sidecar has nothing to forward, so it never uses these credentials.
 stringData: {address: "http://127.0.0.1:1", username: nobody, password: unused}
 ---
 apiVersion: v1

@@ -1,4 +1,4 @@
-//! The loads, which are the same for every system.
+//! The workloads, which are the same for every system.
 
 use std::time::{Duration, Instant};
 
@@ -18,17 +18,17 @@ use crate::{
 /// The start of 2025.
 const FIRST_NANOS: i64 = 1_735_689_600_000_000_000;
 const ROWS_PER_MILLISECOND: usize = 10;
-/// The first second, in which connections and files are still being made.
-const WARMING_ROWS: usize = 1_000 * ROWS_PER_MILLISECOND;
+/// The first second's rows are not measured, because connections and files are still being opened.
+const WARM_UP_ROWS: usize = 1_000 * ROWS_PER_MILLISECOND;
 
 #[derive(Args)]
-pub(crate) struct Work {
+pub(crate) struct Workload {
     load: Load,
     rows: usize,
-    /// Random values in place of sensors' readings
+    /// Write random values, which do not compress, instead of sensor readings
     #[arg(long)]
     noise: bool,
-    /// From one row's event time to the next one's
+    /// The difference between the event times of consecutive rows
     #[arg(long, default_value_t = 1_000_000)]
     step_nanos: i64,
     #[arg(long, default_value_t = 1)]
@@ -47,7 +47,7 @@ enum Load {
     Latency,
 }
 
-impl Work {
+impl Workload {
     pub(crate) async fn run(&self, system: impl System) -> Result<Value> {
         let readings = readings(self.noise);
         let elapsed = match self.load {
@@ -69,7 +69,8 @@ impl Work {
         readings: &[Reading],
     ) -> Result<Duration> {
         ensure!(self.rows.is_multiple_of(BATCH_ROWS), "the rows must fill whole batches");
-        let (batches, started) = (Batches::of(readings)?, Instant::now());
+        let batches = Batches::of(readings)?;
+        let started = Instant::now();
         for number in 0..self.rows / BATCH_ROWS {
             producer.send_batch(&batches.nth(number, |row| self.time_of(row))?).await?;
         }
@@ -90,9 +91,12 @@ impl Work {
 
     async fn consume(&self, system: &impl System) -> Result<Duration> {
         let consumers = try_join_all((0..self.consumers).map(|_| system.consumer())).await?;
-        let (rows, taken, started) = (self.rows, watch::Sender::new(0), Instant::now());
+        let rows = self.rows;
+        let taken = watch::Sender::new(0);
+        let started = Instant::now();
         let tasks = consumers.into_iter().map(|mut consumer| {
-            let (taken, mut total) = (taken.clone(), taken.subscribe());
+            let taken = taken.clone();
+            let mut total = taken.subscribe();
             tokio::spawn(async move {
                 loop {
                     let batches = tokio::select! {
@@ -110,14 +114,17 @@ impl Work {
         Ok(started.elapsed())
     }
 
-    /// A row counts from when it was handed to the client. A peer's holds the sender up after `depth` rows.
+    /// Measures each row from when it is handed to the client. A Valkey or NATS client blocks the
+    /// sender once `depth` rows are waiting.
     async fn latency(&self, system: &impl System, readings: &[Reading]) -> Result<Value> {
-        let (mut producer, mut consumer) = (system.producer().await?, system.consumer().await?);
-        let rows = WARMING_ROWS + self.rows;
+        let mut producer = system.producer().await?;
+        let mut consumer = system.consumer().await?;
+        let rows = WARM_UP_ROWS + self.rows;
         let receiving = tokio::spawn(async move {
             let mut delays = Vec::with_capacity(rows);
             while delays.len() < rows {
-                let (sent, now) = (consumer.times().await?, time::now());
+                let sent = consumer.times().await?;
+                let now = time::now();
                 delays.extend(sent.into_iter().map(|sent| now - sent));
             }
             consumer.finish().await.map(|()| delays)
@@ -132,7 +139,7 @@ impl Work {
         }
         producer.finish().await?;
 
-        let mut delays = receiving.await??.split_off(WARMING_ROWS);
+        let mut delays = receiving.await??.split_off(WARM_UP_ROWS);
         delays.sort_unstable();
         let milliseconds = |percent: usize| delays[(delays.len() - 1) * percent / 100] as f64 / 1e6;
         Ok(json!({ "p50_ms": milliseconds(50), "p99_ms": milliseconds(99) }))
