@@ -16,8 +16,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .skip_debug([".runnel.v1.UserDeclaration"])
         .compile_fds(descriptors)?;
 
-    // Apart, so that reflection does not show it to clients.
-    let peers = protox::compile(["runnel/peers/v1/peers.proto"], ["."])?;
+    // The peer service is compiled separately, so that reflection does not show it to clients.
+    let peers = protox::compile(["runnel/peers/v2/peers.proto"], ["."])?;
     fs::write(out.join("peers.bin"), peers.encode_to_vec())?;
     builder().compile_fds(peers)?;
     Ok(())

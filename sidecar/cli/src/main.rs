@@ -1,4 +1,13 @@
-//! The `runnel` command. Data goes to stdout, and all else to stderr.
+//! The `runnel` command: a storage node, a forwarder, and a client for both.
+//!
+//! ```text
+//! files, pipes ─► input ─► command ─► output ─► stdout, stderr
+//!                             ├─► runnel-client   (most subcommands)
+//!                             └─► runnel-node     (`runnel serve`)
+//! ```
+//!
+//! Data goes to stdout, and all else to stderr. The subcommands are declared in `command/mod.rs`.
+//! This crate is the top layer, and may use any of Runnel's libraries.
 
 mod command;
 mod input;
@@ -6,46 +15,11 @@ mod output;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
-use command::{Command, Connection};
+use command::{Arguments, Connection};
 
-/// Batches are allocated on one thread and freed on another, which glibc's allocator does slowly.
+/// Batches are allocated on one thread and freed on another, which is slow with glibc's allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Data subscription: a durable log of typed rows, with topics, consumer groups and pipelines.
-#[derive(Parser)]
-#[command(
-    version,
-    after_help = "To begin:
-  runnel serve --data data &
-  runnel write plant.readings readings.csv --tags device
-  runnel sql 'CREATE TOPIC everything'
-  runnel consume --topic everything --group mine --idle 2s"
-)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
-
-impl Arguments {
-    /// clap cannot tie a global flag to a subcommand's, nor tell it from its variable, which a node's pod sets.
-    fn parse_or_exit() -> Self {
-        let matches = Self::command().get_matches();
-        if let Some(("serve", serve)) = matches.subcommand()
-            && !serve.contains_id("forward_to")
-            && let Some(flag) = Connection::any_flag_in(serve)
-        {
-            let message = format!(
-                "--{flag} is for connecting to a node, and needs --forward-to; a node has --listen, --root-password-file and --tls-cert"
-            );
-            Self::command().error(ErrorKind::ArgumentConflict, message).exit()
-        }
-        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
-    }
-}
 
 #[tokio::main]
 async fn main() -> ExitCode {

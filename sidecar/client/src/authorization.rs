@@ -1,4 +1,4 @@
-//! The user and password that go with each call.
+//! Adds the user and password to each call, and follows a password that is rotated.
 
 use std::{
     sync::{
@@ -18,19 +18,25 @@ use tonic::{
     service::Interceptor,
 };
 
-use crate::{Login, PasswordSource, Result, options::read_text};
+use crate::{
+    error::Result,
+    options::{Login, PasswordSource, read_text},
+};
 
-/// Each refusal costs the node a hash, so the same password is not tried more often.
+/// How long to wait before trying a refused password again. Each attempt costs the node a password
+/// hash.
 const SAME_PASSWORD_INTERVAL: Duration = Duration::from_secs(5);
 const FILE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
+/// An interceptor that sets the `authorization` header, if there is a login.
 #[derive(Debug, Clone)]
-pub(crate) struct Authorization(Option<Arc<Parts>>);
+pub(crate) struct Authorization(Option<Arc<Credentials>>);
 
 #[derive(Debug)]
-struct Parts {
+struct Credentials {
     login: Login,
-    /// Stands in while the file is being rewritten.
+    /// The last header that could be built. It is used while the password file is unreadable, as
+    /// when it is being rewritten.
     last_header: Mutex<MetadataValue<Ascii>>,
     was_accepted: AtomicBool,
 }
@@ -40,21 +46,26 @@ impl Authorization {
         let Some(login) = login else { return Ok(Self(None)) };
         Label::of_user(&login.user)?;
         let last_header = Mutex::new(header(&login)?);
-        Ok(Self(Some(Arc::new(Parts { login, last_header, was_accepted: false.into() }))))
+        Ok(Self(Some(Arc::new(Credentials { login, last_header, was_accepted: false.into() }))))
     }
 
+    /// Records that a node has accepted this login at least once.
     pub(crate) fn note_accepted(&self) {
-        self.0.iter().for_each(|parts| parts.was_accepted.store(true, Ordering::Relaxed));
+        self.0
+            .iter()
+            .for_each(|credentials| credentials.was_accepted.store(true, Ordering::Relaxed));
     }
 
-    /// Whether a refusal may only mean that the node and the file have not both changed yet.
+    /// Whether a refusal may be temporary: during a rotation, the node and the file do not get the
+    /// new password at the same moment.
     pub(crate) fn may_be_rotating(&self) -> bool {
-        self.0.as_ref().is_some_and(|parts| {
-            matches!(parts.login.password, PasswordSource::File(_))
-                && parts.was_accepted.load(Ordering::Relaxed)
+        self.0.as_ref().is_some_and(|credentials| {
+            matches!(credentials.login.password, PasswordSource::File(_))
+                && credentials.was_accepted.load(Ordering::Relaxed)
         })
     }
 
+    /// Waits until the file has another password, but no longer than [`SAME_PASSWORD_INTERVAL`].
     pub(crate) async fn await_new_password(&self) {
         let refused = self.current();
         let changed = async {
@@ -66,8 +77,9 @@ impl Authorization {
     }
 
     fn current(&self) -> Option<MetadataValue<Ascii>> {
-        let Parts { login, last_header, .. } = self.0.as_deref()?;
-        let (read, mut last) = (header(login), last_header.lock());
+        let Credentials { login, last_header, .. } = self.0.as_deref()?;
+        let read = header(login);
+        let mut last = last_header.lock();
         if let Ok(header) = read {
             *last = header;
         }

@@ -1,4 +1,4 @@
-//! The buffer of a forwarder, such as an injected sidecar.
+//! The calls that manage the buffer of a forwarder, such as an injected sidecar.
 
 use runnel_model::invalid;
 use runnel_proto::{
@@ -7,41 +7,45 @@ use runnel_proto::{
 };
 use tonic::{Code, Response, Status};
 
-use crate::{Client, Result, nodes::Transport};
+use crate::{client::Client, error::Result, nodes::Transport};
 
 impl Client {
+    /// Returns how much the forwarder has buffered, forwarded and set aside.
     pub async fn inspect_buffer(&self) -> Result<BufferFigures> {
-        self.of_forwarder(self.buffer().inspect(InspectRequest {}).await)
+        self.forwarder_reply(self.buffer().inspect(InspectRequest {}).await)
     }
 
-    /// A page of the batches that the cluster has refused, from after this id. The last page is empty.
+    /// Returns a page of the batches that the cluster has refused, starting after the id `after`.
+    /// An empty page marks the end.
     pub async fn list_set_aside(&self, after: u64) -> Result<Vec<SetAsideBatch>> {
         Ok(self
-            .of_forwarder(self.buffer().list_set_aside(ListSetAsideRequest { after }).await)?
+            .forwarder_reply(self.buffer().list_set_aside(ListSetAsideRequest { after }).await)?
             .batches)
     }
 
-    /// Returns once the batches are waiting again, which is before the cluster has them.
+    /// Queues refused batches to be sent again. It returns once they are queued, before the cluster
+    /// has them.
     pub async fn resend(&self, batches: Selection) -> Result<Tally> {
-        self.of_forwarder(self.buffer().resend(batches).await)
+        self.forwarder_reply(self.buffer().resend(batches).await)
     }
 
+    /// Deletes refused batches for good.
     pub async fn discard(&self, batches: Selection) -> Result<Tally> {
-        self.of_forwarder(self.buffer().discard(batches).await)
+        self.forwarder_reply(self.buffer().discard(batches).await)
     }
 
     fn buffer(&self) -> BufferClient<Transport> {
-        BufferClient::new(self.nodes.transport())
+        BufferClient::new(self.connection.nodes.transport())
     }
 
-    fn of_forwarder<T>(&self, reply: Result<Response<T>, Status>) -> Result<T> {
+    fn forwarder_reply<T>(&self, reply: Result<Response<T>, Status>) -> Result<T> {
         match reply {
             Err(status) if status.code() == Code::Unimplemented => Err(invalid!(
                 "{} is a storage node, and only a forwarder has a buffer",
-                self.nodes.options.address
+                self.connection.nodes.options.address
             )
             .into()),
-            reply => self.answer(reply),
+            reply => self.connection.answer(reply),
         }
     }
 }

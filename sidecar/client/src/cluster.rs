@@ -1,4 +1,4 @@
-//! Running the cluster itself: founding, scaling, backing up and restoring.
+//! The calls that manage the cluster itself: founding, scaling, backing up and restoring.
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
@@ -7,41 +7,53 @@ use runnel_proto::{
     cluster_client::ClusterClient,
 };
 
-use crate::{Client, Error, Result, nodes::Transport};
+use crate::{
+    client::Client,
+    error::{Error, Result},
+    nodes::Transport,
+};
 
 impl Client {
-    /// The nodes and regions, as the connected node finds them. None if it is in no cluster yet.
+    /// Returns the state of the nodes and regions, as the connected node sees it. `None` means that
+    /// the node is in no cluster yet.
     pub async fn survey(&self) -> Result<Option<ClusterFigures>> {
         let survey = || async { self.cluster().survey(SurveyRequest {}).await };
-        Ok(self.retrying(survey).await?.cluster)
+        Ok(self.connection.retrying(survey).await?.cluster)
     }
 
-    /// Makes the connected node, an empty node 0, the first of a new cluster. Returns its id.
+    /// Starts a new cluster on the connected node, which must be an empty node 0. Returns the
+    /// cluster's id.
     pub async fn found(&self) -> Result<String> {
-        Ok(self.answer(self.cluster().found(FoundRequest {}).await)?.id)
+        Ok(self.connection.answer(self.cluster().found(FoundRequest {}).await)?.id)
     }
 
-    /// Like [`Self::found`], with the contents of a backup. A chunk may have up to 4 MB.
+    /// Like [`Self::found`], but the cluster starts with the contents of a backup. Each chunk may
+    /// have up to 4 MB.
     pub async fn restore(
         &self,
         backup: impl Stream<Item = Bytes> + Send + 'static,
     ) -> Result<String> {
-        Ok(self.answer(self.cluster().restore(backup.map(|data| BackupChunk { data })).await)?.id)
+        let chunks = backup.map(|data| BackupChunk { data });
+        Ok(self.connection.answer(self.cluster().restore(chunks).await)?.id)
     }
 
-    /// The bytes of a backup file. It is whole only if the stream ends without an error.
+    /// Streams the bytes of a backup file. The file is complete only if the stream ends without an
+    /// error.
     pub async fn backup(&self) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let chunks =
-            self.retrying(|| async { self.cluster().backup(BackupRequest {}).await }).await?;
-        let client = self.clone();
-        Ok(chunks.map(move |chunk| chunk.map(|it| it.data).map_err(|status| client.error(&status))))
+        let backup = || async { self.cluster().backup(BackupRequest {}).await };
+        let chunks = self.connection.retrying(backup).await?;
+        let connection = self.connection.clone();
+        Ok(chunks.map(move |chunk| {
+            chunk.map(|chunk| chunk.data).map_err(|status| connection.error(&status))
+        }))
     }
 
-    /// Has the nodes numbered below `replicas` hold the regions, which then move by themselves.
+    /// Assigns the regions to the nodes numbered below `replicas`. The regions then move in the
+    /// background.
     pub async fn scale(&self, replicas: u32, replication_factor: Option<u32>) -> Result<()> {
         let scale =
             || async { self.cluster().scale(ScaleRequest { replicas, replication_factor }).await };
-        match self.retrying(scale).await?.refusal {
+        match self.connection.retrying(scale).await?.refusal {
             Some(refusal) => {
                 Err(Error::Refused { reason: refusal.reason(), message: refusal.message })
             }
@@ -50,6 +62,6 @@ impl Client {
     }
 
     fn cluster(&self) -> ClusterClient<Transport> {
-        ClusterClient::new(self.nodes.transport())
+        ClusterClient::new(self.connection.nodes.transport())
     }
 }

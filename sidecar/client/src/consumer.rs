@@ -11,33 +11,39 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use uuid::Uuid;
 
 use crate::{
-    Client, Error, Gap, Message, Polled, Receipt, Result,
-    session::{Node, Session},
+    connection::Connection,
+    error::{Error, Result},
+    message::{Gap, Message, Polled, Receipt},
+    session::{Session, Stub},
 };
 
 const SHORTEST_SESSION_TIMEOUT: Duration = Duration::from_millis(100);
-/// A node that cannot be told will notice the silence, so this is not worth waiting long for.
-const LEAVING_PATIENCE: Duration = Duration::from_secs(1);
+/// How long to retry leaving the group. It is short, because the session times out anyway.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A longer wait is split into several polls, since a node limits how long one may wait.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
+/// The settings of a [`Consumer`].
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct ConsumerOptions {
     pub group: String,
     pub topics: Vec<String>,
-    /// Shown in status. A consumer that joins under a name in use replaces the one that has it.
+    /// The consumer's name, which is shown in the group's status. A consumer that joins under a
+    /// name that is in use replaces the one that has it.
     pub name: String,
-    /// Commit what earlier polls returned at each poll, and on closing. Off by default.
+    /// Whether each poll, and closing, commits what earlier polls returned. Off by default.
     pub auto_commit: bool,
-    /// If the consumer dies, its messages go to the others after this long.
+    /// If the consumer dies, its messages go to the group's other members after this long.
     pub session_timeout: Duration,
-    /// About how much a poll returns. It returns one message whatever its size.
+    /// Roughly the most that a poll returns. A message that is larger is still returned.
     pub max_poll_bytes: u32,
-    /// Refuse to subscribe to a topic of any other format. By default, any will do.
+    /// If set, subscribing to a topic of any other format fails.
     pub format: Option<Format>,
 }
 
 impl ConsumerOptions {
+    /// Returns the defaults, with a random name.
     pub fn new(
         group: impl Into<String>,
         topics: impl IntoIterator<Item = impl Into<String>>,
@@ -54,22 +60,25 @@ impl ConsumerOptions {
     }
 }
 
-/// A member of a consumer group. It sends heartbeats by itself for as long as it lives.
+/// A member of a consumer group. It sends heartbeats in the background until it is closed or
+/// dropped.
 #[derive(Debug)]
 pub struct Consumer {
     session: Session,
     max_poll_bytes: u32,
     answered_polls: u64,
-    /// With automatic commits: the receipts of what was returned, and not committed or handed back.
+    /// With automatic commits, the receipts of the messages that have been returned, and neither
+    /// committed nor nacked.
     to_commit: Option<Vec<Bytes>>,
     /// The receipts of the gaps that go with the next commit.
     gaps: HashSet<Bytes>,
-    under_way: TaskTracker,
+    /// The tasks of [`Self::commit_async`].
+    async_commits: TaskTracker,
     heartbeat: AbortOnDropHandle<()>,
 }
 
 impl Consumer {
-    pub(crate) async fn open(client: Client, options: ConsumerOptions) -> Result<Self> {
+    pub(crate) async fn open(connection: Connection, options: ConsumerOptions) -> Result<Self> {
         if options.session_timeout < SHORTEST_SESSION_TIMEOUT {
             return Err(invalid!(
                 "the session timeout must be at least {SHORTEST_SESSION_TIMEOUT:?}"
@@ -79,7 +88,7 @@ impl Consumer {
         let instance = Bytes::copy_from_slice(Uuid::new_v4().as_bytes());
         let member = Member { group: options.group, consumer: options.name, instance };
         let session = Session {
-            client,
+            connection,
             member,
             timeout: options.session_timeout,
             format: options.format,
@@ -94,18 +103,19 @@ impl Consumer {
             answered_polls: 0,
             to_commit: options.auto_commit.then(Vec::new),
             gaps: HashSet::new(),
-            under_way: TaskTracker::new(),
+            async_commits: TaskTracker::new(),
         })
     }
 
-    /// Adds topics, and returns once the group's start on each is fixed.
+    /// Adds topics, and returns once the group's starting position in each is fixed.
     pub async fn subscribe(&mut self, topics: &[&str]) -> Result<()> {
         let mut all = self.session.topics();
         all.extend(topics.iter().map(ToString::to_string));
         self.change_topics(all).await
     }
 
-    /// Hands back what this consumer holds of these topics. The group's progress on them stays.
+    /// Drops topics, and releases their uncommitted messages to the group. The group keeps its
+    /// progress.
     pub async fn unsubscribe(&mut self, topics: &[&str]) -> Result<()> {
         self.commit_earlier_polls().await.or_else(unless_stale)?;
         let mut rest = self.session.topics();
@@ -113,19 +123,21 @@ impl Consumer {
         self.change_topics(rest).await
     }
 
-    /// Returns as soon as there are messages or gaps, or with none after `wait`. Gives `None` when every
-    /// topic is a snapshot, and all of it is committed or in this consumer's hands.
+    /// Returns as soon as there are messages or gaps, or with neither after `wait`. `None` marks
+    /// the end: every topic is a snapshot, and all its messages are committed or held by this
+    /// consumer.
     ///
-    /// Dropping the future loses nothing: the next poll gets what this one would have.
+    /// This is cancel safe: if the future is dropped, the next poll gets what this one would have.
     pub async fn poll(&mut self, mut wait: Duration) -> Result<Option<Polled>> {
         self.commit_earlier_polls().await.or_else(unless_stale)?;
         loop {
-            let turn = wait.min(LONGEST_WAIT);
-            wait -= turn;
-            let (wait_ms, max_bytes, number) =
-                (turn.as_millis() as u32, self.max_poll_bytes, self.answered_polls + 1);
-            let poll = |mut node: Node, member| async move {
-                node.poll(PollRequest { member, wait_ms, max_bytes, number, accepts_lz4: true })
+            let this_wait = wait.min(LONGEST_WAIT);
+            wait -= this_wait;
+            let wait_ms = this_wait.as_millis() as u32;
+            let max_bytes = self.max_poll_bytes;
+            let number = self.answered_polls + 1;
+            let poll = |mut stub: Stub, member| async move {
+                stub.poll(PollRequest { member, wait_ms, max_bytes, number, accepts_lz4: true })
                     .await
             };
             let answer = self.session.call(poll).await?;
@@ -139,26 +151,30 @@ impl Consumer {
         }
     }
 
-    /// Returns once the commit is durable. Messages may be committed in any order. It fails with
-    /// [`Reason::Stale`] for those from before a seek, and if this consumer has been replaced.
+    /// Commits messages, in any order, and returns once the commit is durable.
+    ///
+    /// Fails with [`Reason::Stale`] if the messages are from before a seek, or if another consumer
+    /// has replaced this one.
     pub async fn commit(&mut self, messages: &[Message]) -> Result<()> {
         self.commit_receipts(&receipts_of(messages)).await
     }
 
-    /// Like [`Self::commit`], for messages that have been dropped. It works however long they were held.
+    /// Like [`Self::commit`], for a caller that has kept only the receipts. A receipt does not
+    /// expire.
     pub async fn commit_receipts(&mut self, receipts: &[Receipt]) -> Result<()> {
         let commits = self.commits(receipts, None);
         self.session.commit(&commits).await
     }
 
-    /// Like [`Self::commit`], but it goes on in the background whether or not its outcome is
-    /// awaited. Closing waits for it.
+    /// Like [`Self::commit`], but the commit runs in the background whether or not the future is
+    /// awaited. [`Self::close`] waits for it.
     pub fn commit_async(
         &mut self,
         messages: &[Message],
     ) -> impl Future<Output = Result<()>> + use<> {
-        let (commits, session) = (self.commits(&receipts_of(messages), None), self.session.clone());
-        let task = self.under_way.spawn(async move { session.commit(&commits).await });
+        let commits = self.commits(&receipts_of(messages), None);
+        let session = self.session.clone();
+        let task = self.async_commits.spawn(async move { session.commit(&commits).await });
         task.map(|ended| {
             ended.map_err(|cause| Error::Refused {
                 reason: Reason::Internal,
@@ -167,28 +183,31 @@ impl Consumer {
         })
     }
 
-    /// Commits only the first rows of a message of records. The rest are handed out again.
+    /// Commits only the first `rows` rows of a message, which must not be a TsFile. The rest are
+    /// delivered again.
     pub async fn commit_first(&mut self, message: &Message, rows: u32) -> Result<()> {
         let commits = self.commits(&[message.receipt()], Some(rows));
         self.session.commit(&commits).await
     }
 
-    /// Hands messages back, to be delivered again to any consumer of the group.
+    /// Releases messages, so that they are delivered again to any consumer of the group.
     pub async fn nack(&mut self, messages: &[Message]) -> Result<()> {
-        let receipts = &self.settle(&receipts_of(messages));
-        self.session.let_go(receipts);
-        let nack = |mut node: Node, member| async move {
-            node.nack(NackRequest { member, receipts: receipts.clone() }).await
+        let receipts = &self.take_from_auto_commit(&receipts_of(messages));
+        self.session.release(receipts);
+        let nack = |mut stub: Stub, member| async move {
+            stub.nack(NackRequest { member, receipts: receipts.clone() }).await
         };
         self.session.call(nack).await.map(drop)
     }
 
-    /// Moves the whole group on this consumer's topics: to a [`Position`](crate::Position), or to
-    /// `earliest`, `latest` or a time of arrival as text. What any member holds becomes stale.
+    /// Moves the whole group's position in this consumer's topics. `to` is a
+    /// [`Position`](crate::Position), or as text `earliest`, `latest` or a time of arrival. The
+    /// uncommitted messages of every member become stale.
     pub async fn seek(&mut self, to: impl Display) -> Result<()> {
-        let (topics, to) = (&self.session.topics(), &to.to_string());
-        let seek = |mut node: Node, member| async move {
-            node.seek(SeekRequest { member, topics: topics.clone(), to: to.clone() }).await
+        let topics = &self.session.topics();
+        let to = &to.to_string();
+        let seek = |mut stub: Stub, member| async move {
+            stub.seek(SeekRequest { member, topics: topics.clone(), to: to.clone() }).await
         };
         self.session.call(seek).await?;
         self.session.held.lock().clear();
@@ -197,20 +216,22 @@ impl Consumer {
         Ok(())
     }
 
-    /// Leaves the group, so that what is not committed goes to the others at once.
+    /// Leaves the group, so that the uncommitted messages go to the other members at once.
     pub async fn close(mut self) -> Result<()> {
         let committed = self.commit_earlier_polls().await;
-        self.under_way.close();
-        self.under_way.wait().await;
+        self.async_commits.close();
+        self.async_commits.wait().await;
         drop(self.heartbeat);
-        let client = self.session.client.with_patience(LEAVING_PATIENCE);
+        let connection = self.session.connection.with_retry_timeout(LEAVE_TIMEOUT);
         let request = || LeaveRequest { member: Some(self.session.member.clone()) };
-        let _ = client.retrying(|| async { client.consumers().leave(request()).await }).await;
+        let _ =
+            connection.retrying(|| async { connection.consumers().leave(request()).await }).await;
         committed
     }
 
     async fn change_topics(&mut self, topics: Vec<String>) -> Result<()> {
-        // Tried aside, since a heartbeat that had to join with a bad topic would give up.
+        // Join with a copy of the session first. If a bad topic got into the shared one, a
+        // heartbeat that has to rejoin would fail.
         let changed =
             Session { topics: Arc::new(Mutex::new(topics.clone())), ..self.session.clone() };
         changed.join(true).await?;
@@ -223,10 +244,8 @@ impl Consumer {
         PollResponse { messages, gaps, more_soon, .. }: PollResponse,
     ) -> Result<Polled> {
         let messages = messages.into_iter().map(Message::decode).collect::<Result<Vec<_>>>()?;
-        let (of_messages, of_gaps) = (
-            messages.iter().map(|it| it.receipt.clone()),
-            gaps.iter().map(|it| it.receipt.clone()),
-        );
+        let of_messages = messages.iter().map(|message| message.receipt.clone());
+        let of_gaps = gaps.iter().map(|gap| gap.receipt.clone());
         self.session.hold(of_messages.clone().chain(of_gaps.clone()));
         self.gaps.extend(of_gaps);
         if let Some(to_commit) = &mut self.to_commit {
@@ -235,14 +254,17 @@ impl Consumer {
         Ok(Polled { messages, gaps: gaps.into_iter().map(Gap::from).collect(), more_soon })
     }
 
+    /// Builds the commits for these receipts, and for every gap that has not been committed yet.
     fn commits(&mut self, receipts: &[Receipt], first_rows: Option<u32>) -> Vec<Commit> {
-        let of_messages =
-            self.settle(receipts).into_iter().map(|receipt| Commit { receipt, first_rows });
+        let of_messages = self
+            .take_from_auto_commit(receipts)
+            .into_iter()
+            .map(|receipt| Commit { receipt, first_rows });
         of_messages.chain(mem::take(&mut self.gaps).into_iter().map(whole)).collect()
     }
 
-    /// The receipts' bytes. Automatic commits no longer cover them.
-    fn settle(&mut self, receipts: &[Receipt]) -> Vec<Bytes> {
+    /// Takes the receipts out of the next automatic commit, and returns their bytes.
+    fn take_from_auto_commit(&mut self, receipts: &[Receipt]) -> Vec<Bytes> {
         let receipts: Vec<Bytes> = receipts.iter().map(|receipt| receipt.0.clone()).collect();
         if let Some(to_commit) = &mut self.to_commit {
             to_commit.retain(|receipt| !receipts.contains(receipt));
@@ -270,7 +292,8 @@ fn whole(receipt: Bytes) -> Commit {
     Commit { receipt, first_rows: None }
 }
 
-/// Another member's seek is no failure of this one. If it has been replaced, its next call says so.
+/// Ignores a stale commit, since another member's seek is not an error of this consumer. If the
+/// cause is that it has been replaced, its next call reports that.
 fn unless_stale(error: Error) -> Result<()> {
     if error.reason() == Reason::Stale { Ok(()) } else { Err(error) }
 }

@@ -1,4 +1,4 @@
-//! From one address to what a connection is made from.
+//! Checks an address, and configures the TLS and HTTP/2 settings of a connection to it.
 
 use std::{error::Error as _, io, iter, net::IpAddr, time::Duration};
 
@@ -10,21 +10,26 @@ use rustls::{
 };
 use tonic::transport::{self, Certificate, ClientTlsConfig, Endpoint};
 
-use crate::{ConnectOptions, Result, options::read_text};
+use crate::{
+    error::Result,
+    options::{ConnectOptions, read_text},
+};
 
-/// A dead machine goes silent rather than refusing, so silence must be noticed. On a slow link a
-/// ping waits behind rows, so it cannot be noticed much sooner.
-pub(crate) const SILENCE: Duration = Duration::from_secs(5);
+/// How long a node may be silent before it is taken for dead. A dead machine does not refuse
+/// connections, so only a timeout finds it. It cannot be much shorter, because on a slow link a
+/// ping queues behind rows.
+pub(crate) const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
-/// Short, since a Service may still lead to a dead pod, and the next attempt to another.
+/// This is short because a Kubernetes Service may still route to a dead pod, and the next attempt
+/// may reach a live one.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const WINDOW_BYTES: u32 = 4 << 20;
-/// The default of 16 KiB would make 64 frames, and as many wake-ups, of each megabyte.
+/// With HTTP/2's default of 16 KiB, each megabyte would take 64 frames and as many wake-ups.
 const FRAME_BYTES: u32 = 1 << 20;
 
 pub(crate) fn endpoint(address: &str, options: &ConnectOptions) -> Result<Endpoint> {
     let not_a_url = || invalid!("the address {address:?} must be a URL like http://127.0.0.1:7420");
-    // Not quoted, since it may hold one.
+    // This error does not quote the address, since the address may hold a password.
     if address.contains('@') {
         return Err(invalid!("an address cannot hold a user or password; give them apart").into());
     }
@@ -39,14 +44,14 @@ pub(crate) fn endpoint(address: &str, options: &ConnectOptions) -> Result<Endpoi
     Ok(endpoint
         .connect_timeout(RECONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(SILENCE)
+        .keep_alive_timeout(SILENCE_TIMEOUT)
         .max_frame_size(FRAME_BYTES)
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES))
 }
 
 fn tls(options: &ConnectOptions) -> Result<ClientTlsConfig> {
-    let config = ClientTlsConfig::new().timeout(SILENCE);
+    let config = ClientTlsConfig::new().timeout(SILENCE_TIMEOUT);
     let Some(file) = &options.ca else { return Ok(config.with_native_roots()) };
     let pem = read_text(file)?;
     match CertificateDer::from_pem_slice(pem.as_bytes()) {
@@ -55,13 +60,15 @@ fn tls(options: &ConnectOptions) -> Result<ClientTlsConfig> {
     }
 }
 
+/// Refuses settings that show that TLS was meant, or that would expose a password, for an address
+/// without TLS.
 fn check_plain(
     endpoint: &Endpoint,
     address: &str,
     options: &ConnectOptions,
 ) -> Result<(), Invalid> {
     let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     if options.ca.is_some() {
         Err(invalid!("a CA is given, but {address} has no TLS; use an https:// address"))
     } else if options.login.is_some() && !is_loopback {
@@ -71,8 +78,8 @@ fn check_plain(
     }
 }
 
-/// Why a node that answered was not accepted, if that is why a connection failed.
-pub(crate) fn mistrust(address: &str, error: &transport::Error) -> Option<Invalid> {
+/// If a connection failed in its TLS handshake, explains why and what to do.
+pub(crate) fn explain_tls_failure(address: &str, error: &transport::Error) -> Option<Invalid> {
     let mut causes = iter::successors(error.source(), |&cause| cause.source());
     let cause =
         causes.find_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref());
@@ -80,7 +87,8 @@ pub(crate) fn mistrust(address: &str, error: &transport::Error) -> Option<Invali
         rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => invalid!(
             "the certificate of {address} is from an unknown authority; give its ca.crt as the CA"
         ),
-        // What `openssl req -x509` makes by default. rustls has no variant for it.
+        // `openssl req -x509` makes such a certificate by default. rustls has no error variant for
+        // it.
         rustls::Error::InvalidCertificate(other)
             if format!("{other:?}").contains("CaUsedAsEndEntity") =>
         {

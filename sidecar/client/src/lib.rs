@@ -1,4 +1,4 @@
-//! The Rust client for Runnel. It rides through restarts and failovers, and stores no row twice.
+//! The Rust client for Runnel. It retries through restarts and failovers, and stores no row twice.
 //!
 //! ```no_run
 //! # async fn example(readings: runnel_client::arrow::array::RecordBatch) -> runnel_client::Result<()> {
@@ -28,11 +28,22 @@
 //!
 //! Later versions add variants to enums, and fields to the messages in [`proto`]. So match with a
 //! wildcard, and build messages with `..Default::default()`.
+//!
+//! # How the crate is built
+//!
+//! ```text
+//! Client ─┬─► Writer, RowWriter ───┬─► Connection ─► Nodes ─► one gRPC channel
+//!         └─► Consumer ─► Session ─┘   (retries)     (failover)
+//! ```
+//!
+//! Of Runnel's crates, this one may use only `runnel-model` and `runnel-proto`. It is a library for
+//! applications, so it uses the real clock and real randomness.
 
 mod authorization;
 mod buffer;
 mod client;
 mod cluster;
+mod connection;
 mod consumer;
 mod endpoint;
 mod error;

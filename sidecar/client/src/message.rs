@@ -5,20 +5,24 @@ use bytes::Bytes;
 use runnel_model::{invalid, ipc};
 use runnel_proto as proto;
 
-use crate::Result;
+use crate::error::Result;
 
+/// The result of one poll.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Polled {
     pub messages: Vec<Message>,
-    /// The next commit settles these, even one of no messages. Until then they can come again.
+    /// The next commit acknowledges these gaps, even a commit of no messages. Until then they can
+    /// be reported again.
     pub gaps: Vec<Gap>,
-    /// Whether there may be rows that are not ready yet, such as those of a TsFile that is still open.
+    /// Whether there may be rows that are not ready yet, such as those of a TsFile that is still
+    /// open.
     pub more_soon: bool,
 }
 
 impl Polled {
-    /// Whether the topics have nothing for this consumer, ready or not.
+    /// Whether the topics have nothing more for this consumer, not even rows that are not ready
+    /// yet.
     pub fn is_idle(&self) -> bool {
         self.messages.is_empty() && self.gaps.is_empty() && !self.more_soon
     }
@@ -40,11 +44,11 @@ impl From<proto::Gap> for Gap {
     }
 }
 
-/// Rows from one partition.
+/// Rows from one partition, as a batch or as a TsFile.
 #[derive(Debug, Clone)]
 pub struct Message {
     pub topic: String,
-    /// `database.table`. A TsFile itself names only the table.
+    /// The stream, as `database.table`. A TsFile itself names only the table.
     pub stream: String,
     pub partition: u32,
     body: Body,
@@ -54,7 +58,8 @@ pub struct Message {
     pub(crate) receipt: Bytes,
 }
 
-/// Commits a message without keeping its rows. Equal receipts stand for the same rows.
+/// A token that commits a message, so that its rows need not be kept. Equal receipts stand for the
+/// same rows.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Receipt(pub(crate) Bytes);
 
@@ -65,12 +70,12 @@ enum Body {
 }
 
 impl Message {
-    /// None if the topic delivers TsFiles.
+    /// Returns the rows, or `None` if the topic delivers TsFiles.
     pub fn rows(&self) -> Option<&RecordBatch> {
         if let Body::Rows(rows) = &self.body { Some(rows) } else { None }
     }
 
-    /// None if the topic delivers records.
+    /// Returns the file's bytes, or `None` if the topic delivers records.
     pub fn tsfile(&self) -> Option<&Bytes> {
         if let Body::TsFile(file) = &self.body { Some(file) } else { None }
     }
@@ -83,7 +88,8 @@ impl Message {
         self.row_count
     }
 
-    /// Each row's offset in its partition. A TsFile has its rows in another order.
+    /// Returns each row's offset in its partition. A TsFile stores its rows in another order than
+    /// this.
     pub fn offsets(&self) -> impl ExactSizeIterator<Item = u64> {
         (0..self.row_count)
             .map(|row| self.offsets.get(row).copied().unwrap_or(self.first_offset + row as u64))
@@ -117,7 +123,8 @@ impl Message {
             row_count: row_count as usize,
             first_offset,
             offsets,
-            // A slice would keep the poll's whole answer in memory for as long as the receipt is held.
+            // Copied, because a slice would keep the whole poll response in memory while the
+            // receipt is held.
             receipt: Bytes::copy_from_slice(&receipt),
         })
     }

@@ -4,7 +4,7 @@ use std::{
 };
 
 use futures::Stream;
-use runnel_proto::{WriteRequest, WriteResponse};
+use runnel_proto::{Reason, WriteRequest, WriteResponse};
 use tonic::{
     Status, Streaming,
     body::Body,
@@ -14,16 +14,23 @@ use tonic::{
     },
 };
 
-use crate::{Client, ConnectOptions, Description, Error, Output, Reason, Result, nodes::Nodes};
+use crate::{
+    client::{Client, Description, Output},
+    connection::Connection,
+    error::{Error, Result},
+    nodes::Nodes,
+    options::ConnectOptions,
+};
 
-/// A forwarder's way to its cluster. It tries each thing once, and is no part of the client's API.
+/// A forwarder's client of its cluster. It never retries, because the forwarder does that itself.
+/// It is not part of the client's public API.
 #[derive(Debug, Clone)]
 pub struct Relay(Client);
 
 impl Relay {
-    /// Needs no answer from the cluster.
+    /// Does not connect yet, so that a forwarder can start while its cluster is down.
     pub fn new(options: ConnectOptions) -> Result<Self> {
-        Ok(Self(Client::of(Nodes::new(options)?).with_patience(Duration::ZERO)))
+        Ok(Self(Client { connection: Connection::new(Nodes::new(options)?, Duration::ZERO) }))
     }
 
     pub async fn describe(&self, stream: &str) -> Result<Description> {
@@ -42,17 +49,20 @@ impl Relay {
         &self,
         requests: impl Stream<Item = WriteRequest> + Send + 'static,
     ) -> Result<Streaming<WriteResponse>, Status> {
-        Ok(self.0.streams().write(requests).await?.into_inner())
+        Ok(self.0.connection.streams().write(requests).await?.into_inner())
     }
 
-    /// The error of a write that `began` then. If its node was not up to it, the next tries another.
+    /// Converts the status of a write that started at `began`. If the node was unavailable, the
+    /// next call goes to another one.
     pub fn failure(&self, began: Instant, status: &Status) -> Error {
-        self.0.failure(began, status)
+        self.0.connection.failure(began, status)
     }
 
-    /// Makes any gRPC call under the relay's own login. Fails if the call does not get through.
-    pub async fn pass(&self, mut request: Request<Body>) -> Result<Response<Body>> {
-        let (began, mut transport) = (Instant::now(), self.0.nodes.transport());
+    /// Proxies any gRPC call, with the relay's login in place of the caller's. Fails if the cluster
+    /// is unavailable or refuses that login.
+    pub async fn proxy(&self, mut request: Request<Body>) -> Result<Response<Body>> {
+        let began = Instant::now();
+        let mut transport = self.0.connection.nodes.transport();
         request.headers_mut().remove(AUTHORIZATION);
         let call = async {
             poll_fn(|context| Service::<Request<Body>>::poll_ready(&mut transport, context))
@@ -61,7 +71,7 @@ impl Relay {
         };
         let mut response =
             call.await.map_err(|cause| self.failure(began, &Status::from_error(cause.into())))?;
-        // Flight's handshake echoes it, and with it the password.
+        // Flight's handshake echoes this header, which would show the caller the relay's password.
         response.headers_mut().remove(AUTHORIZATION);
         match Status::from_header_map(response.headers()) {
             Some(status)

@@ -7,31 +7,32 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 use runnel_model::Format;
-
 use runnel_proto::{
     Commit, CommitRequest, HeartbeatRequest, Held, JoinRequest, Member, Reason,
     consumers_client::ConsumersClient,
 };
 use tonic::{Response, Status};
 
-use crate::{Client, Result, nodes::Transport};
+use crate::{connection::Connection, error::Result, nodes::Transport};
 
-/// After a failover the group waits to hear from each member, so none may be silent for long.
-const LONGEST_SILENCE: Duration = Duration::from_millis(2_500);
-/// A consumer that never commits forgets its oldest receipts past this.
+/// After a failover the group waits to hear from each member, so heartbeats must be frequent even
+/// if the session timeout is long.
+const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(2_500);
+/// Bounds the memory of a consumer that never commits, which forgets its oldest receipts past this.
 const REMEMBERED_RECEIPTS: usize = 16_384;
 
-pub(crate) type Node = ConsumersClient<Transport>;
+pub(crate) type Stub = ConsumersClient<Transport>;
 
-/// A consumer's place in its group, which it takes again whenever the node has forgotten it.
+/// A consumer's membership of its group. It rejoins whenever the coordinator has forgotten it.
 #[derive(Debug, Clone)]
 pub(crate) struct Session {
-    pub(crate) client: Client,
+    pub(crate) connection: Connection,
     pub(crate) member: Member,
     pub(crate) timeout: Duration,
     pub(crate) format: Option<Format>,
     pub(crate) topics: Arc<Mutex<Vec<String>>>,
-    /// What has been returned and not yet settled, oldest first.
+    /// The receipts that have been delivered, and neither committed nor nacked, oldest first. The
+    /// coordinator keeps leases only in memory, so a new one learns them from these.
     pub(crate) held: Arc<Mutex<VecDeque<(Bytes, Instant)>>>,
 }
 
@@ -40,6 +41,8 @@ impl Session {
         self.topics.lock().clone()
     }
 
+    /// Joins the group. With `resume`, it fails as stale rather than replace a consumer of the same
+    /// name.
     pub(crate) async fn join(&self, resume: bool) -> Result<()> {
         let held = |(receipt, since): &(Bytes, Instant)| Held {
             receipt: receipt.clone(),
@@ -53,8 +56,8 @@ impl Session {
             held: self.held.lock().iter().map(held).collect(),
             format: self.format.map(|format| format.to_string()).unwrap_or_default(),
         };
-        self.client
-            .retrying(|| async { self.client.consumers().join(request()).await })
+        self.connection
+            .retrying(|| async { self.connection.consumers().join(request()).await })
             .await
             .map(drop)
     }
@@ -66,7 +69,7 @@ impl Session {
         held.drain(..excess);
     }
 
-    pub(crate) fn let_go<'a>(&self, receipts: impl IntoIterator<Item = &'a Bytes>) {
+    pub(crate) fn release<'a>(&self, receipts: impl IntoIterator<Item = &'a Bytes>) {
         let receipts: HashSet<_> = receipts.into_iter().collect();
         self.held.lock().retain(|(receipt, _)| !receipts.contains(receipt));
     }
@@ -75,23 +78,23 @@ impl Session {
         if commits.is_empty() {
             return Ok(());
         }
-        let commit = |mut node: Node, member| async move {
-            node.commit(CommitRequest { member, commits: commits.to_vec() }).await
+        let commit = |mut stub: Stub, member| async move {
+            stub.commit(CommitRequest { member, commits: commits.to_vec() }).await
         };
         let outcome = self.call(commit).await;
-        self.let_go(commits.iter().map(|commit| &commit.receipt));
+        self.release(commits.iter().map(|commit| &commit.receipt));
         outcome.map(drop)
     }
 
-    /// Every call of a member is safe to repeat.
-    pub(crate) async fn call<T, F>(&self, call: impl Fn(Node, Option<Member>) -> F) -> Result<T>
+    /// Makes a call with retries, and rejoins if needed. All the calls of a member are idempotent.
+    pub(crate) async fn call<T, F>(&self, call: impl Fn(Stub, Option<Member>) -> F) -> Result<T>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
         loop {
             match self
-                .client
-                .retrying(|| call(self.client.consumers(), Some(self.member.clone())))
+                .connection
+                .retrying(|| call(self.connection.consumers(), Some(self.member.clone())))
                 .await
             {
                 Err(error) if error.reason() == Reason::NotJoined => self.join(true).await?,
@@ -100,14 +103,15 @@ impl Session {
         }
     }
 
-    /// Runs until another consumer has taken this one's place. Its own next call then learns why.
+    /// Sends heartbeats until another consumer has replaced this one. The application learns of
+    /// that from its own next call.
     pub(crate) async fn keep_alive(self) {
         loop {
-            tokio::time::sleep(LONGEST_SILENCE.min(self.timeout / 4)).await;
-            let beat = self.call(|mut node: Node, member| async move {
-                node.heartbeat(HeartbeatRequest { member }).await
+            tokio::time::sleep(MAX_HEARTBEAT_INTERVAL.min(self.timeout / 4)).await;
+            let heartbeat = self.call(|mut stub: Stub, member| async move {
+                stub.heartbeat(HeartbeatRequest { member }).await
             });
-            if beat.await.is_err_and(|error| error.reason() == Reason::Stale) {
+            if heartbeat.await.is_err_and(|error| error.reason() == Reason::Stale) {
                 return;
             }
         }

@@ -26,7 +26,7 @@ pub enum Value<'a> {
     Timestamp(i64),
     /// In days since 1970.
     Date(i32),
-    /// In units of the column's last digit.
+    /// The unscaled value: 1234 is 12.34 in a column with a scale of 2.
     Decimal(i128),
 }
 
@@ -52,7 +52,7 @@ impl<T: Into<Self>> From<Option<T>> for Value<'_> {
 }
 
 impl Value<'_> {
-    /// What it takes in a column of this type, or none if it does not fit there.
+    /// Returns the value's size in a column of this type, or `None` if it does not fit the type.
     pub(crate) fn bytes_as(self, kind: ColumnType) -> Option<usize> {
         use ColumnType as Kind;
         match (self, kind) {
@@ -72,7 +72,7 @@ impl Value<'_> {
         }
     }
 
-    /// It must fit `kind`, for which `column` must have been made.
+    /// Appends the value to a builder that was made for `kind`. The value must fit that type.
     pub(crate) fn append_to(self, column: &mut dyn ArrayBuilder, kind: ColumnType) {
         macro_rules! append {
             ($($variant:ident => $builder:ty),*) => {

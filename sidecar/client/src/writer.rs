@@ -9,31 +9,38 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::{Client, Error, Result, retry::Retry};
+use crate::{
+    connection::Connection,
+    error::{Error, Result},
+    retry::Retry,
+};
 
 /// How much may be sent and not yet acknowledged.
 const WINDOW_BYTES: usize = 8 << 20;
-/// What a request takes beside its rows, at the most.
+/// The most that a request takes apart from its rows.
 const ENVELOPE_BYTES: usize = limits::REQUEST_BYTES - limits::ENCODED_BATCH_BYTES;
 
-/// Sends batches without waiting for each one's answer. They are stored in order, and exactly once.
+/// Sends batches without waiting for each acknowledgement. They are stored in order, and exactly
+/// once.
 ///
 /// After a batch is refused no later one is stored, and every call returns that error.
 #[derive(Debug)]
 pub struct Writer {
     id: Uuid,
     sent: u64,
-    /// Unbounded here because `window` bounds it.
-    queue: mpsc::UnboundedSender<Unanswered>,
+    /// The channel needs no bound of its own, because `window` limits what is in it.
+    queue: mpsc::UnboundedSender<InFlight>,
     window: Arc<Semaphore>,
     progress: watch::Receiver<Progress>,
 }
 
-/// How far a writer is known to have come. See [`Client::resume_writer`].
+/// A writer's identity and durable progress. See
+/// [`Client::resume_writer`](crate::Client::resume_writer).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Checkpoint {
+    /// The writer's id, by which the cluster recognizes a batch that is sent again.
     pub writer: u128,
-    /// The batches that are durable. Those after them may be stored wholly, partly or not at all.
+    /// How many batches are durable. Later ones may be stored wholly, partly or not at all.
     pub batches: u64,
 }
 
@@ -44,7 +51,7 @@ struct Progress {
     failure: Option<Error>,
 }
 
-struct Unanswered {
+struct InFlight {
     request: WriteRequest,
     rows: u64,
     queued: Instant,
@@ -52,12 +59,17 @@ struct Unanswered {
 }
 
 impl Writer {
-    pub(crate) fn new(client: Client, Checkpoint { writer, batches }: Checkpoint) -> Self {
+    pub(crate) fn new(connection: Connection, Checkpoint { writer, batches }: Checkpoint) -> Self {
         let (queue, incoming) = mpsc::unbounded_channel();
         let (reporter, progress) = watch::channel(Progress { batches, ..Progress::default() });
-        let link =
-            Link { retry: client.retry(), client, incoming, unanswered: VecDeque::new(), reporter };
-        tokio::spawn(link.run());
+        let task = SendTask {
+            retry: connection.retry(),
+            connection,
+            incoming,
+            in_flight: VecDeque::new(),
+            reporter,
+        };
+        tokio::spawn(task.run());
 
         Self {
             id: Uuid::from_u128(writer),
@@ -68,18 +80,20 @@ impl Writer {
         }
     }
 
-    /// Queues a batch for `stream`, which is `database.table`. Waits while too much is unanswered.
+    /// Queues a batch for `stream`, which is `database.table`. Waits while too much is
+    /// unacknowledged.
     pub async fn send(&mut self, stream: &str, batch: &RecordBatch) -> Result<()> {
         let rows = ipc::encode(batch)?;
         let bytes = rows.len() + ENVELOPE_BYTES;
         if rows.len() > limits::ENCODED_BATCH_BYTES {
             return Err(invalid!(
-                "a batch of {} bytes is over the limit of 64 MiB a request; send smaller batches",
-                rows.len()
+                "a batch of {} bytes is over the limit of {} a request; send smaller batches",
+                rows.len(),
+                limits::size(limits::REQUEST_BYTES)
             )
             .into());
         }
-        let room = self.window.clone().acquire_many_owned(bytes.min(WINDOW_BYTES) as u32).await;
+        let permit = self.window.clone().acquire_many_owned(bytes.min(WINDOW_BYTES) as u32).await;
         let request = WriteRequest {
             stream: stream.into(),
             rows,
@@ -87,11 +101,11 @@ impl Writer {
             sequence: self.sent + 1,
             age_ms: 0,
         };
-        let batch = Unanswered {
+        let batch = InFlight {
             request,
             rows: batch.num_rows() as u64,
             queued: Instant::now(),
-            _window: room.map_err(|_| self.failure())?,
+            _window: permit.map_err(|_| self.failure())?,
         };
         self.queue.send(batch).map_err(|_| self.failure())?;
         self.sent += 1;
@@ -105,17 +119,19 @@ impl Writer {
         if is_flushed { Ok(()) } else { Err(self.failure()) }
     }
 
-    /// Ends when the writer fails, for a caller that has nothing to send just now.
+    /// Waits until the writer fails. A caller that has nothing to send can use it to learn of a
+    /// failure early.
     pub async fn failed(&self) -> Error {
         self.queue.closed().await;
         self.failure()
     }
 
-    /// The rows that are known to be durable. They are the first that were sent.
+    /// How many rows are known to be durable. They are always the first that were sent.
     pub fn acknowledged_rows(&self) -> u64 {
         self.progress.borrow().rows
     }
 
+    /// Returns the point from which another writer could resume.
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint { writer: self.id.as_u128(), batches: self.progress.borrow().batches }
     }
@@ -129,52 +145,58 @@ impl Writer {
     }
 }
 
-/// The task behind a [`Writer`]. When a call breaks, it sends all that is unanswered on a new one.
-struct Link {
-    client: Client,
+/// The background task of a [`Writer`]. When a call breaks, it opens a new one and sends every
+/// unacknowledged batch again.
+struct SendTask {
+    connection: Connection,
     retry: Retry,
-    incoming: mpsc::UnboundedReceiver<Unanswered>,
-    unanswered: VecDeque<Unanswered>,
+    incoming: mpsc::UnboundedReceiver<InFlight>,
+    in_flight: VecDeque<InFlight>,
     reporter: watch::Sender<Progress>,
 }
 
-impl Link {
+impl SendTask {
     async fn run(mut self) {
         loop {
-            if self.unanswered.is_empty() {
+            if self.in_flight.is_empty() {
                 let Some(batch) = self.incoming.recv().await else { return };
-                self.unanswered.push_back(batch);
-                self.retry = self.client.retry();
+                self.in_flight.push_back(batch);
+                self.retry = self.connection.retry();
             }
             let began = Instant::now();
             let Err(status) = self.call().await else { return };
-            if let Err(failure) = self.retry.after(self.client.failure(began, &status)).await {
+            if let Err(failure) = self.retry.after(self.connection.failure(began, &status)).await {
                 return self.reporter.send_modify(|progress| progress.failure = Some(failure));
             }
         }
     }
 
-    /// Ends well only when the writer has been dropped and all is answered.
+    /// Runs one streaming call. It returns `Ok` only once the writer has been dropped and every
+    /// batch is acknowledged.
     async fn call(&mut self) -> Result<(), Status> {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let send = |batch: &Unanswered| {
+        let send = |batch: &InFlight| {
             let age_ms = batch.queued.elapsed().as_millis() as u64;
-            // If the call has ended, its answers say why.
+            // If the call has ended, the response stream reports why.
             let _ = requests.send(WriteRequest { age_ms, ..batch.request.clone() });
         };
-        self.unanswered.iter().for_each(send);
-        let mut answers =
-            self.client.streams().write(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
+        self.in_flight.iter().for_each(send);
+        let mut answers = self
+            .connection
+            .streams()
+            .write(UnboundedReceiverStream::new(outgoing))
+            .await?
+            .into_inner();
         let mut is_open = true;
-        while is_open || !self.unanswered.is_empty() {
+        while is_open || !self.in_flight.is_empty() {
             tokio::select! {
                 batch = self.incoming.recv(), if is_open => {
                     is_open = batch.is_some();
-                    self.unanswered.extend(batch.inspect(send));
+                    self.in_flight.extend(batch.inspect(send));
                 }
                 answer = answers.message() => {
                     let sequence = answer?.map(|answer| answer.sequence);
-                    let batch = self.unanswered.pop_front_if(|batch| Some(batch.request.sequence) == sequence);
+                    let batch = self.in_flight.pop_front_if(|batch| Some(batch.request.sequence) == sequence);
                     let batch = batch.ok_or_else(|| Status::unavailable("the node ended the call"))?;
                     self.retry.succeeded();
                     self.reporter.send_modify(|progress| {

@@ -2,11 +2,14 @@ use std::fmt::Display;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why an operation on a replica failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// This node's store failed.
     #[error(transparent)]
     Storage(#[from] runnel_storage::Error),
-    /// A proposal that fails like this may or may not have been committed.
+    /// The group or a peer cannot serve the request now. A proposal that fails with this error may
+    /// or may not have been committed.
     #[error("{0}")]
     Unavailable(String),
 }

@@ -1,4 +1,5 @@
-//! What only a leader can do: propose, change the members, and hand over.
+//! What only a leader can do: propose commands, confirm reads, change the membership, and transfer
+//! the leadership.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,70 +11,87 @@ use openraft::{
     BasicNode, ChangeMembers, RaftMetrics, ReadPolicy, async_runtime::WatchReceiver,
     impls::ProgressResponder,
 };
+use tokio::time::{sleep, timeout};
 
 use crate::{
-    Condition, Encoded, Error, LeaderId, Member, SeatId, Types, Verdict,
-    error::{Result, unavailable},
-    network::Request,
+    error::{Error, Result, unavailable},
+    member::Member,
+    message::{PeerHealth, Request},
+    proposal::Encoded,
+    replica_id::ReplicaId,
+    state_machine::Outcome,
+    types::{LeaderId, Types},
 };
 
-/// One term of one replica as the leader. Nothing done through it takes effect in another term.
+/// How often a leader that is waiting for something checks that it still has a majority.
+const MAJORITY_CHECK_HEARTBEATS: u32 = 2;
+
+/// One replica's leadership in one term.
+///
+/// A command that is submitted through it enters the log in that term or not at all. So a leader
+/// can safely propose what it has worked out from its own state: the command cannot be appended
+/// after another leader has changed that state.
 #[derive(Clone)]
 pub struct Leadership {
     member: Arc<Member>,
-    id: LeaderId,
+    leader_id: LeaderId,
 }
 
 /// The members that a group should have.
-pub struct Seating {
-    /// Every member's address.
-    pub members: BTreeMap<SeatId, String>,
-    /// Those that vote, with the one that should lead first.
-    pub voters: Vec<SeatId>,
+pub struct TargetMembership {
+    /// The address of every member, whether voter or learner.
+    pub members: BTreeMap<ReplicaId, String>,
+    /// The voters, with the preferred leader first.
+    pub voters: Vec<ReplicaId>,
 }
 
 impl Member {
-    /// If this replica believes that it leads. [`Leadership::confirm`] finds out.
+    /// Succeeds if this replica believes that it leads. Only [`Leadership::confirm`] makes sure.
     pub fn leadership(self: &Arc<Self>) -> Result<Leadership> {
         let metrics = self.raft.server_metrics();
         let metrics = metrics.borrow_watched();
         match metrics.state.is_leader() {
-            true => Ok(Leadership { member: self.clone(), id: *metrics.vote.leader_id() }),
+            true => Ok(Leadership { member: self.clone(), leader_id: *metrics.vote.leader_id() }),
             false => Err(unavailable("it has no leader here")),
         }
     }
 }
 
 impl Leadership {
+    /// The Raft term of this leadership.
     pub fn term(&self) -> u64 {
-        self.id.term
+        self.leader_id.term
     }
 
-    pub fn seat(&self) -> SeatId {
-        self.member.seat
+    /// The replica that leads.
+    pub fn replica_id(&self) -> ReplicaId {
+        self.member.id()
     }
 
-    /// Fails if this replica knows that the term is over.
+    /// Fails if this replica already knows that the term is over. It asks no peer.
     pub fn check(&self) -> Result<()> {
-        if self.member.leadership()?.id == self.id { Ok(()) } else { Err(not_leading()) }
+        let is_current = self.member.leadership()?.leader_id == self.leader_id;
+        if is_current { Ok(()) } else { Err(not_leading()) }
     }
 
-    /// Hears from a majority that the term goes on. The replica's state then holds every command
-    /// that was acknowledged before the call.
+    /// Confirms with a majority that the term is not over, as Raft's ReadIndex does. The replica's
+    /// state then includes every command that was acknowledged before the call.
     pub async fn confirm(&self) -> Result<()> {
         let read = self.member.raft.ensure_linearizable(ReadPolicy::ReadIndex);
         match self.unless_ended(read).await? {
-            Ok(read) if *read.committed_leader_id() == self.id => Ok(()),
+            Ok(read) if *read.committed_leader_id() == self.leader_id => Ok(()),
             _ => Err(not_leading()),
         }
     }
 
-    /// Puts a command in the log behind all that were submitted before. The future that it returns
-    /// ends once the command is synced on a majority and applied here; dropping that does not
-    /// withdraw the command.
-    pub async fn submit(&self, proposal: Encoded) -> BoxFuture<'static, Result<Verdict>> {
+    /// Appends a command to the log, after all that were submitted before.
+    ///
+    /// The returned future completes once the command is synced on a majority and applied here.
+    /// Dropping that future does not withdraw the command.
+    pub async fn submit(&self, proposal: Encoded) -> BoxFuture<'static, Result<Outcome>> {
         let (responder, answer) = ProgressResponder::complete_only();
-        let sent = self.member.raft.write(proposal).with_leader(self.id).responder(responder).await;
+        let write = self.member.raft.write(proposal).with_leader(self.leader_id);
+        let sent = write.responder(responder).await;
         let leadership = self.clone();
         async move {
             sent.map_err(unavailable)?;
@@ -85,14 +103,15 @@ impl Leadership {
         .boxed()
     }
 
-    /// Ends when another leads, or no majority answers.
+    /// Waits until this replica no longer leads in this term, or has lost touch with a majority.
     pub async fn ended(&self) -> Error {
         let mut metrics = self.member.raft.server_metrics();
-        let deposed =
-            metrics.wait_until(|it| !it.state.is_leader() || *it.vote.leader_id() != self.id);
-        let cut_off = async {
+        let deposed = metrics.wait_until(|metrics| {
+            !metrics.state.is_leader() || *metrics.vote.leader_id() != self.leader_id
+        });
+        let partitioned = async {
             loop {
-                tokio::time::sleep(self.member.host().pace.beats(2)).await;
+                sleep(self.member.host().timing.heartbeats(MAJORITY_CHECK_HEARTBEATS)).await;
                 if !self.member.has_majority() {
                     break;
                 }
@@ -100,121 +119,126 @@ impl Leadership {
         };
         tokio::select! {
             _ = deposed => not_leading(),
-            () = cut_off => not_leading(),
+            () = partitioned => not_leading(),
         }
     }
 
+    /// Runs `work`, but cancels it and fails if the leadership ends first.
     pub async fn unless_ended<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             biased;
-            outcome = work => Ok(outcome),
+            output = work => Ok(output),
             error = self.ended() => Err(error),
         }
     }
 
-    /// None for a member that has fallen silent.
-    pub fn condition_of(&self, seat: SeatId) -> Option<Condition> {
-        match seat == self.member.seat {
-            true => Some(self.member.host().condition()),
-            false => self.member.network.condition_of(seat),
+    /// The health of a member's node, or `None` if it has not replied within the peer timeout.
+    pub fn health_of(&self, replica: ReplicaId) -> Option<PeerHealth> {
+        match replica == self.replica_id() {
+            true => Some(self.member.host().health()),
+            false => self.member.network.health_of(replica),
         }
     }
 
-    /// The members that have, or within a moment get, all that is committed now.
-    pub async fn in_sync(&self) -> BTreeSet<SeatId> {
+    /// The reachable members whose logs have every entry that the leader has applied by now. They
+    /// are given one heartbeat interval to catch up.
+    pub async fn in_sync(&self) -> BTreeSet<ReplicaId> {
         let mut metrics = self.member.raft.metrics();
         let goal = metrics.borrow_watched().last_applied;
-        let answering = |metrics: &RaftMetrics<Types>| -> Vec<(SeatId, bool)> {
+        // Each reachable member, and whether it has caught up.
+        let reachable = |metrics: &RaftMetrics<Types>| -> Vec<(ReplicaId, bool)> {
             let members = metrics.replication.iter().flatten();
-            let members = members.map(|(seat, matched)| (*seat, *matched >= goal));
-            members.filter(|(seat, _)| self.condition_of(*seat).is_some()).collect()
+            let members = members.map(|(id, matched)| (*id, *matched >= goal));
+            members.filter(|(id, _)| self.health_of(*id).is_some()).collect()
         };
-        let all = metrics.wait_until(|it| answering(it).iter().all(|(_, is_there)| *is_there));
-        let _ = tokio::time::timeout(self.member.host().pace.beats(1), all).await;
-        let members = answering(&metrics.borrow_watched());
-        members.into_iter().filter_map(|(seat, is_there)| is_there.then_some(seat)).collect()
+        let all_caught_up = metrics.wait_until(|metrics| {
+            reachable(metrics).iter().all(|(_, has_caught_up)| *has_caught_up)
+        });
+        let _ = timeout(self.member.host().timing.heartbeat, all_caught_up).await;
+        let members = reachable(&metrics.borrow_watched());
+        members.into_iter().filter_map(|(id, has_caught_up)| has_caught_up.then_some(id)).collect()
     }
 
-    /// One set, or two while the voters change.
-    pub fn voter_sets(&self) -> Vec<BTreeSet<SeatId>> {
-        self.member
-            .raft
-            .server_metrics()
-            .borrow_watched()
-            .membership_config
-            .get_joint_config()
-            .clone()
+    /// The set of voters, or the old and the new set during a joint consensus.
+    pub fn voter_sets(&self) -> Vec<BTreeSet<ReplicaId>> {
+        let metrics = self.member.raft.server_metrics();
+        metrics.borrow_watched().membership_config.get_joint_config().clone()
     }
 
-    pub fn voters(&self) -> BTreeSet<SeatId> {
+    /// The members of all of [`Self::voter_sets`].
+    pub fn voters(&self) -> BTreeSet<ReplicaId> {
         self.member.raft.voter_ids().collect()
     }
 
-    /// Whether the group has exactly these members, and no change is under way.
-    pub fn is_seated(&self, seating: &Seating) -> bool {
-        let now = self.member.raft.server_metrics().borrow_watched().clone();
-        let effective = &now.membership_config;
-        now.committed_membership_config == *effective
-            && effective.nodes().map(|(seat, _)| seat).eq(seating.members.keys())
-            && effective.get_joint_config()[..] == [seating.voters.iter().copied().collect()]
+    /// Whether the group has exactly these members and voters, and no change is in progress.
+    pub fn has_membership(&self, target: &TargetMembership) -> bool {
+        let metrics = self.member.raft.server_metrics().borrow_watched().clone();
+        let effective = &metrics.membership_config;
+        metrics.committed_membership_config == *effective
+            && effective.nodes().map(|(id, _)| id).eq(target.members.keys())
+            && effective.get_joint_config()[..] == [target.voters.iter().copied().collect()]
     }
 
-    /// Brings the members as close to `seating` as is safe now. A newcomer learns first, and votes
-    /// once it has caught up; only then does anyone go.
-    pub async fn steer(&self, seating: &Seating) -> Result<()> {
-        let now = self.member.raft.server_metrics().borrow_watched().membership_config.clone();
-        let newcomers = seating.members.iter().filter(|(seat, _)| now.get_node(seat).is_none());
-        let newcomers: BTreeMap<_, _> =
-            newcomers.map(|(seat, address)| (*seat, BasicNode::new(address))).collect();
-        if !newcomers.is_empty() {
-            self.change(ChangeMembers::AddNodes(newcomers)).await?;
+    /// Moves the membership as far towards `target` as is safe now. Call it again until
+    /// [`Self::has_membership`] holds.
+    ///
+    /// A new member joins as a learner, and becomes a voter once it has caught up. Only then are
+    /// old members removed. A leader that is to stop voting transfers the leadership, and leaves
+    /// the removals to its successor.
+    pub async fn reconfigure(&self, target: &TargetMembership) -> Result<()> {
+        let current = self.member.raft.server_metrics().borrow_watched().membership_config.clone();
+        let added = target.members.iter().filter(|(id, _)| current.get_node(id).is_none());
+        let added: BTreeMap<_, _> =
+            added.map(|(id, address)| (*id, BasicNode::new(address))).collect();
+        if !added.is_empty() {
+            self.change_membership(ChangeMembers::AddNodes(added)).await?;
         }
 
-        let voters: BTreeSet<SeatId> = seating.voters.iter().copied().collect();
-        if now.get_joint_config()[..] != [voters.clone()] {
-            let (in_sync, old) = (self.in_sync().await, self.voters());
-            if !voters.difference(&old).all(|seat| in_sync.contains(seat))
-                || voters.intersection(&in_sync).count() * 2 <= voters.len()
-            {
+        let voters: BTreeSet<ReplicaId> = target.voters.iter().copied().collect();
+        if current.get_joint_config()[..] != [voters.clone()] {
+            let in_sync = self.in_sync().await;
+            let new_voters_are_in_sync =
+                voters.difference(&self.voters()).all(|id| in_sync.contains(id));
+            let majority_is_in_sync = voters.intersection(&in_sync).count() * 2 > voters.len();
+            if !new_voters_are_in_sync || !majority_is_in_sync {
                 return Ok(());
             }
-            self.change(ChangeMembers::ReplaceAllVoters(voters.clone())).await?;
+            self.change_membership(ChangeMembers::ReplaceAllVoters(voters.clone())).await?;
         }
-        if !voters.contains(&self.member.seat) {
-            return self.hand_over(&seating.voters).await.map(drop);
+        if !voters.contains(&self.replica_id()) {
+            return self.transfer_to(&target.voters).await.map(drop);
         }
 
-        let leavers =
-            now.nodes().map(|(seat, _)| *seat).filter(|seat| !seating.members.contains_key(seat));
-        match leavers.collect::<BTreeSet<_>>() {
-            leavers if leavers.is_empty() => Ok(()),
-            leavers => self.change(ChangeMembers::RemoveNodes(leavers)).await,
+        let removed = current.nodes().map(|(id, _)| *id);
+        let removed: BTreeSet<_> = removed.filter(|id| !target.members.contains_key(id)).collect();
+        match removed.is_empty() {
+            true => Ok(()),
+            false => self.change_membership(ChangeMembers::RemoveNodes(removed)).await,
         }
     }
 
-    /// Hands over to the first of `heirs` that can take over at once, and says whether one could.
-    /// Writes stop until the heir leads, so one that is behind or unfit is passed over.
-    pub async fn hand_over(&self, heirs: &[SeatId]) -> Result<bool> {
-        let Member { raft, network, seat, .. } = &*self.member;
+    /// Transfers the leadership to the first of `successors` that can take over at once, and
+    /// returns whether there was one. Writes stop until the successor leads, so one that is behind,
+    /// unfit or slow to answer is skipped.
+    pub async fn transfer_to(&self, successors: &[ReplicaId]) -> Result<bool> {
+        let Member { raft, network, .. } = &*self.member;
         let voters = self.voters();
-        let is_fit = |heir| self.condition_of(heir).is_some_and(|it| !it.is_unfit);
-        let heirs = heirs
-            .iter()
-            .copied()
-            .filter(|heir| heir != seat && voters.contains(heir) && is_fit(*heir));
-        let heirs: Vec<_> = heirs.collect();
-        if heirs.is_empty() {
+        let is_fit = |id| self.health_of(id).is_some_and(|health| !health.cannot_lead);
+        let is_eligible = |id: &_| *id != self.replica_id() && voters.contains(id) && is_fit(*id);
+        let successors: Vec<_> = successors.iter().copied().filter(is_eligible).collect();
+        if successors.is_empty() {
             return Ok(false);
         }
         let in_sync = self.in_sync().await;
         let members = raft.server_metrics().borrow_watched().membership_config.clone();
-        for heir in heirs.into_iter().filter(|heir| in_sync.contains(heir)) {
-            let Some(node) = members.get_node(&heir) else { continue };
-            let probe = network.call(heir, &node.addr, Request::Probe);
-            if let Ok(Ok(_)) = tokio::time::timeout(network.host.pace.beats(1), probe).await
-                && is_fit(heir)
+        for successor in successors.into_iter().filter(|id| in_sync.contains(id)) {
+            let Some(node) = members.get_node(&successor) else { continue };
+            // The health that is known may be seconds old, and the probe refreshes it.
+            let probe = network.call(successor, &node.addr, Request::Probe);
+            if let Ok(Ok(_)) = timeout(network.host.timing.heartbeat, probe).await
+                && is_fit(successor)
             {
-                raft.trigger().transfer_leader(heir).await.map_err(unavailable)?;
+                raft.trigger().transfer_leader(successor).await.map_err(unavailable)?;
                 self.ended().await;
                 return Ok(true);
             }
@@ -222,7 +246,8 @@ impl Leadership {
         Ok(false)
     }
 
-    async fn change(&self, change: ChangeMembers<SeatId, BasicNode>) -> Result<()> {
+    /// A voter that the change removes stays in the group as a learner.
+    async fn change_membership(&self, change: ChangeMembers<ReplicaId, BasicNode>) -> Result<()> {
         let changed = self.unless_ended(self.member.raft.change_membership(change, true)).await?;
         changed.map(drop).map_err(unavailable)
     }

@@ -1,49 +1,58 @@
-//! Raft groups on the node's store. The catalog is one such group, and each region another.
+//! Raft groups on the node's store, built on [openraft]. The catalog is one such group, and each
+//! region is another. A single node runs the same code, with groups of one member.
 //!
 //! ```text
-//! Leadership::submit ──► openraft ──► log store (synced) ──► Machine::apply ──► Replica::state
+//! Leadership::submit ──► openraft ──► log (synced) ──► StateMachine::apply ──► Replica::state
 //!                           └──► Transport ──► Member::receive, on the other nodes
 //! ```
 //!
-//! openraft sees commands as bytes, so it is compiled once, here, whatever the machines are.
+//! To run a group, implement [`StateMachine`], create its first replica with [`Import::bootstrap`],
+//! and call [`Replica::open`] on each node. Commands are proposed through a [`Leadership`].
+//!
+//! openraft sees commands only as bytes, so its generic code is compiled once, here, however many
+//! state machines there are. No async thread reads the disk: such reads go to the blocking threads
+//! of the store's `Env`.
+//!
+//! This crate may use `runnel-storage`, `runnel-model` and `runnel-env`.
 
+mod active_side;
+mod applier;
+mod erased;
 mod error;
 mod host;
+mod invariants;
+mod keys;
 mod leadership;
+mod log_reader;
 mod log_store;
-mod machine;
 mod member;
+mod message;
+mod migration;
 mod network;
 mod proposal;
-mod pulse;
 mod purge;
 mod receive;
 mod replica;
+mod replica_id;
+mod retention;
 mod snapshot;
 mod state_machine;
 #[cfg(test)]
-mod suite;
+mod storage_tests;
 mod tail;
+mod ticker;
+mod timing;
+mod types;
 
 pub use error::Error;
-pub use host::{Condition, Host, Pace, SeatId, Transport};
-pub use leadership::{Leadership, Seating};
-pub use machine::{Applying, Machine, Verdict};
+pub use host::{Host, Transport};
+pub use leadership::{Leadership, TargetMembership};
 pub use member::Member;
-pub use network::{Message, Reply};
+pub use message::{Message, PeerHealth, Reply};
+pub use migration::{rewrite_commands, state_space};
 pub use proposal::{Encoded, Payload, Proposal};
 pub use replica::Replica;
+pub use replica_id::ReplicaId;
 pub use snapshot::{Export, Import, Page};
-
-use openraft::type_config::alias;
-
-openraft::declare_raft_types!(pub(crate) Types: D = Encoded, R = Verdict, NodeId = SeatId);
-
-type Raft = openraft::Raft<Types, state_machine::StateMachine>;
-type Entry = alias::EntryOf<Types>;
-type LeaderId = alias::LeaderIdOf<Types>;
-type LogId = alias::LogIdOf<Types>;
-type Vote = alias::VoteOf<Types>;
-type Snapshot = alias::SnapshotOf<Types, snapshot::Contents>;
-/// How far a state has come, and who the members were at that point.
-type Applied = alias::SnapshotMetaOf<Types>;
+pub use state_machine::{ApplyContext, Outcome, StateMachine};
+pub use timing::Timing;

@@ -1,185 +1,207 @@
-use std::{sync::Arc, time::Instant};
+use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use openraft::{Config, Instant as _, SnapshotPolicy, async_runtime::WatchReceiver};
+use openraft::{Config, Instant as _, Raft, SnapshotPolicy, async_runtime::WatchReceiver};
 use parking_lot::Mutex;
+use runnel_env::Instant;
 use runnel_storage::{Records, Space};
 use uuid::Uuid;
 
 use crate::{
-    Error, Export, Host, Import, Pace, Raft, SeatId,
-    error::{Result, unavailable},
+    applier::{Applier, ApplyProgress},
+    erased::SharedMachine,
+    error::{Error, Result, unavailable},
+    host::Host,
+    invariants::Invariants,
+    log_reader::LogReader,
     log_store::LogStore,
-    machine::Driver,
     network::Network,
-    pulse,
-    purge::Milestones,
-    snapshot::Contents,
-    state_machine::{Shown, StateMachine},
+    replica_id::ReplicaId,
+    retention::LogRetention,
+    snapshot::{Export, Import, Snapshot, SnapshotData},
+    timing::Timing,
+    types::Types,
 };
 
-/// The part of a [`crate::Replica`] that does not depend on its machine.
+/// A running member of a Raft group: the part of a `Replica` that does not depend on the type of
+/// its state machine.
 pub struct Member {
-    pub(crate) seat: SeatId,
-    pub(crate) raft: Raft,
+    id: ReplicaId,
+    pub(crate) raft: Raft<Types, Applier>,
     pub(crate) network: Network,
-    pub(crate) log: LogStore,
-    pub(crate) shown: Arc<Shown>,
-    pub(crate) heard_from_leader: Mutex<Option<Instant>>,
-    /// The snapshot that is arriving, under the id of its transfer.
-    pub(crate) incoming: tokio::sync::Mutex<Option<(Uuid, Import)>>,
-    pub(crate) milestones: Mutex<Milestones>,
+    pub(crate) log: LogReader,
+    pub(crate) progress: Arc<ApplyProgress>,
+    pub(crate) heard_from_leader_at: Mutex<Option<Instant>>,
+    /// The snapshot that is being received, with the id of its transfer.
+    pub(crate) incoming_snapshot: tokio::sync::Mutex<Option<(Uuid, Import)>>,
+    pub(crate) retention: Mutex<LogRetention>,
 }
 
 impl Member {
-    /// Boxed, so that openraft's generic code is compiled in this crate and not in each caller.
+    /// The future is boxed, so that openraft's generic code is compiled in this crate and not in
+    /// each caller.
     pub(crate) fn open(
         host: Host,
-        seat: SeatId,
-        driver: Box<dyn Driver>,
+        id: ReplicaId,
+        machine: SharedMachine,
     ) -> BoxFuture<'static, Result<Arc<Self>>> {
         async move {
-            let (store, tail) = (&host.store, Arc::default());
-            let log = LogStore::new(store.clone(), seat.shelf(), Arc::clone(&tail));
-            let machine = StateMachine::open(store.clone(), seat, tail, driver)?;
-            let shown = machine.shown.clone();
-            // A transfer or an installation that a crash cut short has left records there.
-            store.clear(seat.shelf(), Space::State(shown.side().other())).await?;
+            let store = &host.store;
+            let tail = Arc::default();
+            let invariants = Invariants::new(id);
+            let log_store = LogStore::new(store.clone(), id, Arc::clone(&tail), invariants.clone());
+            let log = log_store.reader.clone();
+            let applier = Applier::open(store.clone(), id, tail, invariants, machine).await?;
+            let progress = applier.progress.clone();
+            // A crash while a snapshot was received or installed leaves records on the spare side.
+            store.clear(id.namespace(), Space::State(progress.active_side().other())).await?;
 
-            let config = Arc::new(config(host.pace).validate().map_err(unavailable)?);
-            let network = Network::new(host);
-            let raft = Raft::new(seat, config, network.clone(), log.clone(), machine).await;
+            let config = Arc::new(config(host.timing).validate().map_err(unavailable)?);
+            let network = Network::new(host, id);
+            let raft = Raft::new(id, config, network.clone(), log_store, applier).await;
             let raft = raft.map_err(unavailable)?;
-            let voters = raft.with_raft_state(|it| {
-                it.membership_state.effective().voter_ids().collect::<Vec<_>>()
+            let voters = raft.with_raft_state(|state| {
+                state.membership_state.effective().voter_ids().collect::<Vec<_>>()
             });
-            if voters.await.map_err(unavailable)? == [seat] {
+            // The only voter of a group need not wait for an election timeout.
+            if voters.await.map_err(unavailable)? == [id] {
                 raft.trigger().elect(false).await.map_err(unavailable)?;
             }
-            let member = Arc::new(Self {
-                seat,
+            Ok(Arc::new(Self {
+                id,
                 raft,
                 network,
                 log,
-                shown,
-                heard_from_leader: Mutex::default(),
-                incoming: tokio::sync::Mutex::default(),
-                milestones: Mutex::default(),
-            });
-            tokio::spawn(pulse::run(Arc::downgrade(&member), member.host().pace));
-            Ok(member)
+                progress,
+                heard_from_leader_at: Mutex::default(),
+                incoming_snapshot: tokio::sync::Mutex::default(),
+                retention: Mutex::default(),
+            }))
         }
         .boxed()
     }
 
-    pub fn seat(&self) -> SeatId {
-        self.seat
+    /// The id of this replica.
+    pub fn id(&self) -> ReplicaId {
+        self.id
     }
 
-    /// The machine's records. They may be ahead of its state, never behind it. On a follower, a
-    /// snapshot may replace them while they are read.
+    /// The state machine's records. They may be ahead of the published state, but never behind it.
+    /// On a follower, a snapshot may replace them while they are being read.
     pub fn records(&self) -> Records {
-        self.host().store.records(self.seat.shelf(), Space::State(self.shown.side()))
+        self.host().store.records(self.id.namespace(), Space::State(self.progress.active_side()))
     }
 
-    /// The number of entries that the state is known to hold.
+    /// The number of entries that have been applied. The published state has at least these.
     pub fn applied_end(&self) -> u64 {
-        *self.shown.applied_end.borrow()
+        *self.progress.applied_end.borrow()
     }
 
-    /// Ends once the state holds so many entries.
-    pub async fn reach(&self, applied_end: u64) {
-        // This fails only if the sender has gone, and `self` has it.
-        let _ = self.shown.applied_end.subscribe().wait_for(|end| *end >= applied_end).await;
+    /// Waits until [`Self::applied_end`] is at least `applied_end`.
+    pub async fn wait_applied(&self, applied_end: u64) {
+        // This fails only if the sender is dropped, and `self` owns the sender.
+        let _ = self.progress.applied_end.subscribe().wait_for(|end| *end >= applied_end).await;
     }
 
+    /// Takes a snapshot of the state. Fails if the replica has applied nothing.
     pub async fn export(&self) -> Result<Export> {
-        match self.raft.get_snapshot().await.map_err(unavailable)?.map(|it| it.snapshot) {
-            Some(Contents::Outgoing(export)) => Ok(export),
+        match self.raft.get_snapshot().await.map_err(unavailable)? {
+            Some(Snapshot { snapshot: SnapshotData::Outgoing(export), .. }) => Ok(export),
             _ => Err(unavailable("the replica is empty")),
         }
     }
 
-    /// The leader as this replica last knew it.
-    pub fn leader(&self) -> Option<SeatId> {
+    /// The group's leader, as far as this replica knows.
+    pub fn leader(&self) -> Option<ReplicaId> {
         self.raft.server_metrics().borrow_watched().current_leader
     }
 
-    /// It rises with each election.
+    /// The current Raft term, as far as this replica knows.
     pub fn term(&self) -> u64 {
         self.raft.metrics().borrow_watched().current_term
     }
 
-    /// Ends once [`Self::leader`] is one that `is_awaited`, or the replica has stopped.
-    pub async fn await_leader(&self, is_awaited: impl Fn(Option<SeatId>) -> bool + Sync) {
-        let _ = self.raft.server_metrics().wait_until(|it| is_awaited(it.current_leader)).await;
+    /// Waits until [`Self::leader`] satisfies `is_awaited`, or the replica stops.
+    pub async fn wait_leader(&self, is_awaited: impl Fn(Option<ReplicaId>) -> bool + Sync) {
+        let mut metrics = self.raft.server_metrics();
+        let _ = metrics.wait_until(|metrics| is_awaited(metrics.current_leader)).await;
     }
 
+    /// Whether this replica is a voter in the committed membership.
     pub fn is_voter(&self) -> bool {
         let metrics = self.raft.server_metrics();
-        metrics.borrow_watched().committed_membership_config.voter_ids().any(|it| it == self.seat)
+        let metrics = metrics.borrow_watched();
+        metrics.committed_membership_config.voter_ids().any(|voter| voter == self.id)
     }
 
-    /// Whether it has lately heard from a leader or, as the leader, from a majority.
-    pub fn is_in_touch(&self) -> bool {
-        let is_recent = |at: Instant| at.elapsed() < self.host().pace.silence();
-        self.has_majority() || self.heard_from_leader.lock().is_some_and(is_recent)
+    /// Whether this replica has heard, within the peer timeout, from its leader or, if it leads,
+    /// from a majority.
+    pub fn is_connected(&self) -> bool {
+        self.has_majority() || self.has_heard_from_leader(self.host().timing.peer_timeout())
     }
 
-    /// Whether it leads, and has lately heard from a majority.
+    /// Whether this replica leads, and has heard from a majority within the peer timeout.
     pub fn has_majority(&self) -> bool {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
-        let is_recent =
-            metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < self.host().pace.silence());
+        let timeout = self.host().timing.peer_timeout();
+        // openraft's instants cannot be converted, so this one is compared with openraft's clock.
+        // That is tokio's clock, with which every `Env` agrees.
+        let is_recent = metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < timeout);
         metrics.state.is_leader()
-            && (is_recent || metrics.membership_config.voter_ids().eq([self.seat]))
+            && (is_recent || metrics.membership_config.voter_ids().eq([self.id]))
     }
 
+    /// Whether the replica has neither failed nor been shut down.
     pub fn is_running(&self) -> bool {
         self.raft.metrics().borrow_watched().running_state.is_ok()
     }
 
-    /// Ends when the replica stops, as it does if the disk fails, with the reason.
+    /// Waits until the replica stops, as it does if the disk fails, and returns the reason.
     pub async fn stopped(&self) -> Error {
         let _ = self.raft.server_metrics().wait_until(|_| false).await;
         let state = self.raft.metrics().borrow_watched().running_state.clone();
         state.map_or_else(unavailable, |()| unavailable("the replica has stopped"))
     }
 
+    /// Stops the replica. Its data stays in the store.
     pub async fn shut_down(&self) -> Result<()> {
         self.raft.shutdown().await.map_err(unavailable)?;
-        // Waits for a page that is being stored.
-        *self.incoming.lock().await = None;
+        // Taking the lock waits for a snapshot's page that is being stored.
+        *self.incoming_snapshot.lock().await = None;
         Ok(())
     }
 
     pub(crate) fn host(&self) -> &Host {
         &self.network.host
     }
+
+    pub(crate) fn has_heard_from_leader(&self, within: Duration) -> bool {
+        self.heard_from_leader_at.lock().is_some_and(|at| self.host().env().elapsed(at) < within)
+    }
 }
 
-fn config(pace: Pace) -> Config {
-    let beat = pace.beat.as_millis() as u64;
+fn config(timing: Timing) -> Config {
+    let heartbeat_millis = timing.heartbeat.as_millis() as u64;
     Config {
-        heartbeat_interval: beat,
-        // `pulse` sends them.
+        heartbeat_interval: heartbeat_millis,
+        // The ticker sends the heartbeats.
         enable_heartbeat: false,
-        // A follower first waits out the leader's lease, which is the longest of these, so it
-        // stands for election between 4.2 and 4.8 beats after the last that it heard.
-        election_timeout_min: beat * 9 / 5,
-        election_timeout_max: beat * 12 / 5,
-        // A node that comes back from a partition must not unseat a working leader.
+        // A follower first waits out the leader's lease, which equals the maximum below. So it
+        // stands for election 4.2 to 4.8 heartbeat intervals after it last heard from the leader.
+        election_timeout_min: heartbeat_millis * 9 / 5,
+        election_timeout_max: heartbeat_millis * 12 / 5,
+        // A node that comes back from a partition must not depose a working leader.
         enable_pre_vote: Some(true),
-        // The commit index is not stored, so a restarted leader must learn it from an election.
+        // The commit index is not stored, so a restarted leader must learn it through an election.
         enable_leader_restore: Some(false),
-        // Otherwise one volume that was rolled back would make its leader panic.
+        // Without this, a follower whose volume was rolled back would make its leader panic.
         allow_log_reversion: Some(true),
-        backoff: format!("{}ms ...{beat}ms", beat.div_ceil(10)),
-        // `Member::purge_log` decides.
+        backoff: format!("{}ms ...{heartbeat_millis}ms", heartbeat_millis.div_ceil(10)),
+        // `Member::purge_log` decides when to take a snapshot and what to purge.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
-        // openraft allocates these up front, for every group.
+        // These are kept small because openraft allocates them up front, for every group.
         api_channel_size: Some(1_024),
         notification_channel_size: Some(1_024),
         ..Config::default()

@@ -1,6 +1,6 @@
-//! The messages between replicas, and the sending of them.
+//! The sending side of the messages between replicas: openraft's network, over the transport.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{collections::HashMap, sync::Arc};
 
 use openraft::{
     BasicNode, RaftNetworkFactory, RaftNetworkV2,
@@ -12,111 +12,76 @@ use openraft::{
     },
 };
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+use runnel_env::Instant;
 
 use crate::{
-    Applied, Condition, Error, Host, Page, SeatId, Snapshot, Types, Vote,
-    error::{Result, unavailable},
-    snapshot::Contents,
+    error::{Error, Result, unavailable},
+    host::Host,
+    message::{Message, PeerHealth, Reply, Request, Response, SnapshotStep},
+    replica_id::ReplicaId,
+    snapshot::{Snapshot, SnapshotData},
+    types::{Types, Vote},
 };
 
-/// For a peer that takes messages but does not answer them, as when its disk hangs.
-const TIMEOUT_BEATS: u32 = 60;
+/// How long a call waits for a peer that accepts messages but does not answer, as when its disk
+/// hangs.
+const CALL_TIMEOUT_HEARTBEATS: u32 = 60;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Message(pub(crate) Request);
-
-#[derive(Serialize, Deserialize)]
-pub struct Reply {
-    pub(crate) condition: Condition,
-    pub(crate) response: Response,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Request {
-    Append(AppendEntriesRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    Vote(VoteRequest<Types>),
-    TakeOver(TransferLeaderRequest<Types>),
-    /// Asks for nothing but the peer's condition.
-    Probe,
-    Snapshot {
-        transfer: Uuid,
-        step: SnapshotStep,
-    },
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum SnapshotStep {
-    Begin(Vote),
-    Page(Page),
-    End(Vote, Applied),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Response {
-    Append(AppendEntriesResponse<Types>),
-    Vote(VoteResponse<Types>),
-    TakeOver(TransferLeaderResponse<Types>),
-    Done,
-    /// The receiver has the live payloads of the entries before this one.
-    Begun {
-        first_missing_entry: u64,
-    },
-    Installed(SnapshotResponse<Types>),
-}
-
-/// One replica's way to the others, and what it last heard from each.
+/// Calls the other replicas of a group, and remembers the last reply of each.
 #[derive(Clone)]
 pub(crate) struct Network {
     pub(crate) host: Host,
-    heard: Arc<Mutex<HashMap<SeatId, (Instant, Condition)>>>,
+    from: ReplicaId,
+    last_replies: Arc<Mutex<HashMap<ReplicaId, (Instant, PeerHealth)>>>,
 }
 
 impl Network {
-    pub(crate) fn new(host: Host) -> Self {
-        Self { host, heard: Arc::default() }
+    pub(crate) fn new(host: Host, from: ReplicaId) -> Self {
+        Self { host, from, last_replies: Arc::default() }
     }
 
-    /// None if the seat has fallen silent.
-    pub(crate) fn condition_of(&self, seat: SeatId) -> Option<Condition> {
-        let (at, condition) = *self.heard.lock().get(&seat)?;
-        (at.elapsed() < self.host.pace.silence()).then_some(condition)
+    /// The health that a peer last reported, or `None` if it has not replied within the peer
+    /// timeout.
+    pub(crate) fn health_of(&self, peer: ReplicaId) -> Option<PeerHealth> {
+        let (replied_at, health) = *self.last_replies.lock().get(&peer)?;
+        (self.host.env().elapsed(replied_at) < self.host.timing.peer_timeout()).then_some(health)
     }
 
     pub(crate) async fn call(
         &self,
-        to: SeatId,
+        to: ReplicaId,
         address: &str,
         request: Request,
     ) -> Result<Response> {
         let reply = self.host.transport.send(to, address, Message(request));
-        let reply = tokio::time::timeout(self.host.pace.beats(TIMEOUT_BEATS), reply).await;
-        let Reply { condition, response } = reply.map_err(unavailable)??;
-        self.heard.lock().insert(to, (Instant::now(), condition));
+        let timeout = self.host.timing.heartbeats(CALL_TIMEOUT_HEARTBEATS);
+        let reply = tokio::time::timeout(timeout, reply).await;
+        let Reply { health, response } = reply.map_err(unavailable)??;
+        self.last_replies.lock().insert(to, (self.host.env().now(), health));
         Ok(response)
     }
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Link;
+    type Network = PeerClient;
 
-    async fn new_client(&mut self, to: SeatId, node: &BasicNode) -> Link {
-        Link { network: self.clone(), to, address: node.addr.clone() }
+    async fn new_client(&mut self, to: ReplicaId, node: &BasicNode) -> PeerClient {
+        PeerClient { network: self.clone(), to, address: node.addr.clone() }
     }
 }
 
-pub(crate) struct Link {
+/// Makes openraft's calls to one peer.
+pub(crate) struct PeerClient {
     network: Network,
-    to: SeatId,
+    to: ReplicaId,
     address: String,
 }
 
-/// Sends a request, and takes the response apart with the pattern that it must match.
+/// Sends a request, and evaluates to `$value` if the response matches `$pattern`. Any other
+/// response is an error.
 macro_rules! call {
-    ($link:expr, $request:expr, $pattern:pat => $value:expr) => {
-        match $link.network.call($link.to, &$link.address, $request).await {
+    ($client:expr, $request:expr, $pattern:pat => $value:expr) => {
+        match $client.network.call($client.to, &$client.address, $request).await {
             Ok($pattern) => Ok($value),
             Ok(_) => Err(unreachable(unavailable("the reply is to another request"))),
             Err(error) => Err(unreachable(error)),
@@ -128,15 +93,15 @@ fn unreachable(error: Error) -> Unreachable<Types> {
     Unreachable::new(&error)
 }
 
-impl RaftNetworkV2<Types> for Link {
-    type SnapshotData = Contents;
+impl RaftNetworkV2<Types> for PeerClient {
+    type SnapshotData = SnapshotData;
 
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Ok(call!(self, Request::Append(request), Response::Append(it) => it)?)
+        Ok(call!(self, Request::Append(request), Response::Append(response) => response)?)
     }
 
     async fn pre_vote(
@@ -144,7 +109,7 @@ impl RaftNetworkV2<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Ok(call!(self, Request::PreVote(request), Response::Vote(it) => it)?)
+        Ok(call!(self, Request::PreVote(request), Response::Vote(response) => response)?)
     }
 
     async fn vote(
@@ -152,7 +117,7 @@ impl RaftNetworkV2<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Ok(call!(self, Request::Vote(request), Response::Vote(it) => it)?)
+        Ok(call!(self, Request::Vote(request), Response::Vote(response) => response)?)
     }
 
     async fn transfer_leader(
@@ -160,7 +125,8 @@ impl RaftNetworkV2<Types> for Link {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        Ok(call!(self, Request::TakeOver(request), Response::TakeOver(it) => it)?)
+        let request = Request::TransferLeader(request);
+        Ok(call!(self, request, Response::TransferLeader(response) => response)?)
     }
 
     async fn full_snapshot(
@@ -177,24 +143,26 @@ impl RaftNetworkV2<Types> for Link {
     }
 }
 
-impl Link {
+impl PeerClient {
+    #[tracing::instrument(skip_all, fields(replica = %self.network.from, to = %self.to))]
     async fn send_snapshot(
         &self,
         vote: Vote,
         Snapshot { meta, snapshot }: Snapshot,
     ) -> Result<SnapshotResponse<Types>, Unreachable<Types>> {
-        let Contents::Outgoing(mut export) = snapshot else {
+        let SnapshotData::Outgoing(mut export) = snapshot else {
             return Err(unreachable(unavailable("the snapshot has no contents")));
         };
-        let transfer = Uuid::new_v4();
+        let transfer = self.network.host.env().new_uuid();
         let request = |step| Request::Snapshot { transfer, step };
         let begin = request(SnapshotStep::Begin(vote));
-        let first =
-            call!(self, begin, Response::Begun { first_missing_entry } => first_missing_entry)?;
-        export.leave_out_payloads_before(first);
+        let first_missing_entry =
+            call!(self, begin, Response::SnapshotBegun { first_missing_entry: index } => index)?;
+        export.skip_payloads_before(first_missing_entry);
         while let Some(page) = export.next_page().await.map_err(unreachable)? {
             call!(self, request(SnapshotStep::Page(page)), Response::Done => ())?;
         }
-        call!(self, request(SnapshotStep::End(vote, meta)), Response::Installed(it) => it)
+        let end = request(SnapshotStep::End(vote, meta));
+        call!(self, end, Response::SnapshotInstalled(response) => response)
     }
 }

@@ -5,10 +5,11 @@ use runnel_model::PartitionId;
 use runnel_storage::{PayloadKey, Result, RetentionClass, codec};
 use serde::{Deserialize, Serialize};
 
-/// A command, with the batches of rows that it refers to by their place in `payloads`.
+/// A command, and the batches of rows that come with it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Proposal<C> {
     pub command: C,
+    /// The command refers to these by their positions.
     pub payloads: Vec<Payload>,
 }
 
@@ -19,16 +20,19 @@ impl<C> From<C> for Proposal<C> {
 }
 
 impl<C: Serialize> Proposal<C> {
+    /// Serializes the command.
     pub fn encode(self) -> Result<Encoded> {
         Ok(Proposal { command: codec::encode(&self.command)?, payloads: self.payloads })
     }
 }
 
+/// A proposal whose command is serialized, as the Raft log holds it.
 pub type Encoded = Proposal<Bytes>;
 
 impl Encoded {
+    /// The size of the command and the rows together.
     pub fn bytes(&self) -> usize {
-        self.command.len() + self.payloads.iter().map(|it| it.rows.len()).sum::<usize>()
+        self.command.len() + self.payloads.iter().map(|payload| payload.rows.len()).sum::<usize>()
     }
 }
 
@@ -38,7 +42,8 @@ impl fmt::Display for Encoded {
     }
 }
 
-/// Rows that travel with a command. They are stored once, apart from it, and outlive its entry.
+/// A batch of rows that is replicated with a command. It is stored apart from the command, so that
+/// the state machine can keep it without a copy after the entry is purged.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Payload {
     pub class: RetentionClass,
@@ -52,7 +57,7 @@ impl Payload {
     }
 }
 
-/// Leaves the rows out, because openraft logs entries.
+/// The rows are left out, because openraft prints entries in its log messages.
 impl fmt::Debug for Payload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes for {:?}", self.rows.len(), self.partition)

@@ -2,28 +2,36 @@ use std::{ops::Deref, sync::Arc};
 
 use tokio::sync::watch;
 
-use crate::{Host, Machine, Member, SeatId, error::Result, machine::Published};
+use crate::{
+    erased::Publisher, error::Result, host::Host, member::Member, replica_id::ReplicaId,
+    state_machine::StateMachine, ticker,
+};
 
-/// This node's copy of a Raft group whose state is an `M`. Cheap to clone.
+/// This node's replica of a Raft group whose state machine is `M`. Cheap to clone.
+///
+/// It dereferences to a [`Member`], which has every operation that does not depend on `M`.
 #[derive(Clone)]
 pub struct Replica<M> {
     member: Arc<Member>,
     state: watch::Receiver<Arc<M>>,
 }
 
-impl<M: Machine> Replica<M> {
-    /// A seat of which the store has no trace waits for a leader to bring it in.
-    pub async fn open(host: &Host, seat: SeatId) -> Result<Self> {
-        let (driver, state) = Published::<M>::new();
-        Ok(Self { member: Member::open(host.clone(), seat, Box::new(driver)).await?, state })
+impl<M: StateMachine> Replica<M> {
+    /// Loads a replica from the store and starts it. If the store has nothing under `id`, the
+    /// replica starts empty, and waits for a leader to add it to the group.
+    pub async fn open(host: &Host, id: ReplicaId) -> Result<Self> {
+        let (machine, state) = Publisher::<M>::shared();
+        let member = Member::open(host.clone(), id, machine).await?;
+        ticker::spawn(&member);
+        Ok(Self { member, state })
     }
 
-    /// The state after the last command that was applied here, which the group may have left behind.
+    /// The state after the last command that this replica applied. The group may be further ahead.
     pub fn state(&self) -> Arc<M> {
         self.state.borrow().clone()
     }
 
-    /// Tells of each state after the present one.
+    /// A receiver that is woken by each state after the current one.
     pub fn watch(&self) -> watch::Receiver<Arc<M>> {
         let mut states = self.state.clone();
         states.mark_unchanged();

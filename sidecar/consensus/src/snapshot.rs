@@ -1,73 +1,90 @@
-//! A replica's state, a page at a time: for a follower that the log cannot catch up, and for backups.
+//! Copies a replica's state a page at a time, to a backup or to a follower that is behind the log.
+//!
+//! There is no snapshot file. An [`Export`] streams from the live store, and leaves out the
+//! payloads that a follower already has. An [`Import`] writes to the spare side, beside the state
+//! in use, and one synced record then switches over.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use openraft::{BasicNode, Membership, StoredMembership};
+use openraft::{BasicNode, Membership, StoredMembership, type_config::alias::SnapshotOf};
 use parking_lot::Mutex;
-use runnel_storage::{Changes, Durability, Frozen, PayloadKey, Shelf, Side, Space, Store};
+use runnel_storage::{Changes, Durability, PayloadKey, RecordSnapshot, Side, Space, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Applied, LeaderId, LogId, SeatId,
+    active_side,
+    erased::PayloadFinder,
     error::{Result, unavailable},
-    machine::PayloadFinder,
-    state_machine::{APPLIED, put_into_use},
+    keys,
+    replica_id::ReplicaId,
+    types::{AppliedState, LeaderId, LogId, Types},
 };
 
+/// A page ends with the record that brings it to either of these.
 const PAGE_BYTES: usize = 1 << 20;
 const PAGE_RECORDS: usize = 4_096;
 
-pub(crate) enum Contents {
+pub(crate) type Snapshot = SnapshotOf<Types, SnapshotData>;
+
+pub(crate) enum SnapshotData {
+    /// A snapshot that is to be sent.
     Outgoing(Export),
-    /// Already in the store: in use if it was built here, and on the spare side if it was received.
-    InPlace,
+    /// A snapshot whose records are already in the store: on the active side if it was built here,
+    /// and on the spare side if it was received.
+    InStore,
 }
 
-/// Some records, and the payloads that they refer to.
+/// Some of a state's records, and the payloads that they refer to. Backups store pages.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Page {
+    /// Keys and values, in key order.
     pub records: Vec<(Bytes, Bytes)>,
     pub payloads: Vec<(PayloadKey, Bytes)>,
 }
 
-/// A state as it was at one moment.
+/// Reads a state as it was at one moment. Clones share one position.
+///
+/// The store reclaims no space while an export lives.
 #[derive(Clone)]
 pub struct Export {
     pub(crate) store: Store,
-    pub(crate) shelf: Shelf,
-    pub(crate) records: Arc<Mutex<Frozen>>,
+    pub(crate) replica: ReplicaId,
+    pub(crate) records: Arc<Mutex<RecordSnapshot>>,
     pub(crate) find_payload: PayloadFinder,
+    /// The payloads of earlier entries are left out.
     pub(crate) first_payload_entry: u64,
     pub(crate) applied_end: u64,
 }
 
 impl Export {
-    /// The number of entries that had been applied.
+    /// The number of entries that the state had applied.
     pub fn applied_end(&self) -> u64 {
         self.applied_end
     }
 
-    pub(crate) fn leave_out_payloads_before(&mut self, entry: u64) {
+    pub(crate) fn skip_payloads_before(&mut self, entry: u64) {
         self.first_payload_entry = entry;
     }
 
+    /// The next page, or `None` after the last.
     pub async fn next_page(&self) -> Result<Option<Page>> {
         let export = self.clone();
-        tokio::task::spawn_blocking(move || export.read_page()).await.map_err(unavailable)?
+        self.store.env().blocking(move || export.read_page()).await.map_err(unavailable)?
     }
 
     fn read_page(&self) -> Result<Option<Page>> {
-        let (mut page, mut bytes) = (Page::default(), 0);
+        let mut page = Page::default();
+        let mut bytes = 0;
         for record in &mut *self.records.lock() {
             let (key, value) = record?;
-            if key == APPLIED {
+            if key == keys::APPLIED {
                 continue;
             }
             if let Some(payload) = (self.find_payload)(&key, &value)?
                 && payload.entry >= self.first_payload_entry
             {
-                let rows = self.store.payload(self.shelf, &payload)?;
+                let rows = self.store.payload(self.replica.namespace(), &payload)?;
                 bytes += rows.len();
                 page.payloads.push((payload, rows));
             }
@@ -81,44 +98,58 @@ impl Export {
     }
 }
 
-/// A state that is arriving on a shelf's spare side. Until it is put into use, a crash forgets it.
+/// Writes a state to a replica's spare side. A crash before the switch to that side discards it.
 pub struct Import {
     store: Store,
-    seat: SeatId,
+    replica: ReplicaId,
     side: Side,
 }
 
 impl Import {
-    /// For a seat that has no replica yet.
-    pub async fn new(store: &Store, seat: SeatId) -> Result<Self> {
-        Self::beside(store, seat, Side::default()).await
+    /// Starts the state of a replica that does not exist yet.
+    pub async fn new(store: &Store, replica: ReplicaId) -> Result<Self> {
+        Self::into_side(store, replica, Side::default().other()).await
     }
 
-    pub(crate) async fn beside(store: &Store, seat: SeatId, in_use: Side) -> Result<Self> {
-        store.clear(seat.shelf(), Space::State(in_use.other())).await?;
-        Ok(Self { store: store.clone(), seat, side: in_use.other() })
+    /// Starts an import into `spare`, clearing whatever an earlier one left there.
+    pub(crate) async fn into_side(store: &Store, replica: ReplicaId, spare: Side) -> Result<Self> {
+        store.clear(replica.namespace(), Space::State(spare)).await?;
+        Ok(Self { store: store.clone(), replica, side: spare })
     }
 
-    pub async fn add(&self, Page { records, payloads }: Page) -> Result<()> {
-        let mut changes = Changes::new(self.seat.shelf(), Space::State(self.side));
+    /// Stores a page, without a sync.
+    pub async fn add(&self, page: Page) -> Result<()> {
+        let import = Self { store: self.store.clone(), ..*self };
+        let changes = self.store.env().blocking(move || import.changes_for(page));
+        let changes = changes.await.map_err(unavailable)??;
+        Ok(self.store.write(changes, Durability::Visible).await?)
+    }
+
+    fn changes_for(&self, Page { records, payloads }: Page) -> Result<Changes> {
+        let namespace = self.replica.namespace();
+        let mut changes = Changes::new(namespace, Space::State(self.side));
         for (key, rows) in payloads {
-            // A transfer that was cut short has left its payloads, and a second copy would never go.
-            if self.store.find_payload(self.seat.shelf(), &key)?.as_ref() != Some(&rows) {
+            // An interrupted transfer may have stored this payload already. With a second copy,
+            // both would count as live, and the space of the first would not be reclaimed.
+            if self.store.find_payload(namespace, &key)?.as_ref() != Some(&rows) {
                 changes.put_payload(key, rows);
             }
         }
         records.into_iter().for_each(|(key, value)| changes.put(key, value));
-        Ok(self.store.write(changes, Durability::Visible).await?)
+        Ok(changes)
     }
 
-    /// Makes this the state of a new group, whose only member is this seat. Its log goes on after
-    /// `applied_end` entries, since payloads are stored under the entries that brought them.
-    pub async fn found(self, applied_end: u64, address: &str) -> Result<()> {
-        let last = Some(LogId::new(LeaderId { term: 0, node_id: self.seat }, applied_end));
-        let nodes = BTreeMap::from([(self.seat, BasicNode::new(address))]);
-        let members = Membership::new(vec![[self.seat].into()], nodes).map_err(unavailable)?;
-        let applied =
-            Applied { last_log_id: last, last_membership: StoredMembership::new(last, members) };
-        Ok(put_into_use(&self.store, self.seat.shelf(), self.side, &applied).await?)
+    /// Makes the imported state that of a new group, whose only member is this replica. A new
+    /// cluster imports no page, and a restored one imports the pages of a backup.
+    ///
+    /// The group's log continues after index `applied_end`. Payloads are keyed by the index of
+    /// their entry, so new entries must not reuse the indexes of the imported ones.
+    pub async fn bootstrap(self, applied_end: u64, address: &str) -> Result<()> {
+        let last = Some(LogId::new(LeaderId { term: 0, node_id: self.replica }, applied_end));
+        let nodes = BTreeMap::from([(self.replica, BasicNode::new(address))]);
+        let members = Membership::new(vec![[self.replica].into()], nodes).map_err(unavailable)?;
+        let last_membership = StoredMembership::new(last, members);
+        let applied = AppliedState { last_log_id: last, last_membership };
+        Ok(active_side::switch(&self.store, self.replica, self.side, &applied).await?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    mem,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -13,18 +14,21 @@ use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use runnel_consensus::{
-    Applying, Error, Host, Import, Leadership, Machine, Member, Message, Pace, Payload, Proposal,
-    Replica, Reply, SeatId, Seating, Transport, Verdict,
+    ApplyContext, Error, Host, Import, Leadership, Member, Message, Outcome, Payload, Proposal,
+    Replica, ReplicaId, Reply, StateMachine, TargetMembership, Timing, Transport, rewrite_commands,
+    state_space,
 };
+use runnel_env::{Env, Instant, Platform};
 use runnel_model::{Id, PartitionId};
 use runnel_storage::{Folder, Options, PayloadKey, Records, Result, RetentionClass, Store, codec};
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-const PACE: Pace = Pace { beat: Duration::from_millis(100), log_kept: Duration::ZERO };
+const TIMING: Timing =
+    Timing { heartbeat: Duration::from_millis(100), log_retention: Duration::ZERO };
 const ROWS_BYTES: usize = 100_000;
 
-/// Takes only the number that comes next, and keeps the payload that came with it.
+/// A state machine that accepts only the next number, and keeps the payload that came with it.
 #[derive(Clone, Default)]
 struct Counter(u8);
 
@@ -37,19 +41,19 @@ fn payload_key(entry: u64) -> PayloadKey {
     }
 }
 
-impl Machine for Counter {
+impl StateMachine for Counter {
     type Command = u8;
 
     fn load(records: &Records) -> Result<Self> {
         Ok(Self(records.scan(b"n", ..).count() as u8))
     }
 
-    fn apply(&mut self, next: u8, applying: &mut Applying<'_>) -> Result<Verdict> {
+    fn apply(&mut self, next: u8, context: &mut ApplyContext<'_>) -> Result<Outcome> {
         if next != self.0 + 1 {
-            return Ok(Verdict::Stale);
+            return Ok(Outcome::Stale);
         }
         self.0 = next;
-        applying.changes.write([b'n', next], &applying.entry).map(|()| Verdict::Applied)
+        context.changes.write([b'n', next], &context.entry).map(|()| Outcome::Applied)
     }
 
     fn payload_of(_: &[u8], value: &[u8]) -> Result<Option<PayloadKey>> {
@@ -57,22 +61,22 @@ impl Machine for Counter {
     }
 }
 
-/// Reaches the members that are plugged in, and counts the bytes that it brings them.
+/// A transport within one process. It reaches the members in its map, and counts the bytes sent.
 #[derive(Default)]
-struct Switch {
-    members: Mutex<HashMap<SeatId, Arc<Member>>>,
+struct LocalNetwork {
+    members: Mutex<HashMap<ReplicaId, Arc<Member>>>,
     bytes: AtomicUsize,
 }
 
-impl Transport for Switch {
+impl Transport for LocalNetwork {
     fn send(
         &self,
-        to: SeatId,
+        to: ReplicaId,
         _: &str,
         message: Message,
     ) -> BoxFuture<'static, Result<Reply, Error>> {
         let Some(member) = self.members.lock().get(&to).cloned() else {
-            return async { Err(Error::Unavailable("unplugged".into())) }.boxed();
+            return async { Err(Error::Unavailable("disconnected".into())) }.boxed();
         };
         self.bytes.fetch_add(codec::encode(&message).unwrap().len(), Ordering::Relaxed);
         async move { member.receive(message).await }.boxed()
@@ -83,23 +87,49 @@ impl Transport for Switch {
     }
 }
 
+/// The real platform, with a count of the work that is sent to blocking threads.
+struct CountingPlatform(Arc<AtomicUsize>);
+
+impl Platform for CountingPlatform {
+    fn now(&self) -> Instant {
+        Env::system().now()
+    }
+
+    fn unix_nanos(&self) -> i64 {
+        Env::system().unix_nanos()
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        bytes.fill_with(|| Env::system().random_bytes::<1>()[0]);
+    }
+
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        drop(Env::system().blocking(work));
+    }
+}
+
 struct TestReplica {
     replica: Replica<Counter>,
     host: Host,
+    blocking_calls: Arc<AtomicUsize>,
     _folder: TempDir,
 }
 
 impl TestReplica {
-    async fn new(switch: &Arc<Switch>, seat: u32) -> Self {
+    async fn new(network: &Arc<LocalNetwork>, id: u32) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(Folder::open(folder.path()).unwrap(), Options::default()).unwrap();
-        if seat == 1 {
-            Import::new(&store, SeatId(1)).await.unwrap().found(0, "").await.unwrap();
+        let blocking_calls = Arc::default();
+        let env = Env::new(CountingPlatform(Arc::clone(&blocking_calls)));
+        let options = Options { env, ..Options::default() };
+        let store = Store::open(Folder::open(folder.path()).unwrap(), options).unwrap();
+        if id == 1 {
+            Import::new(&store, ReplicaId(1)).await.unwrap().bootstrap(0, "").await.unwrap();
         }
-        let host = Host { store, transport: switch.clone(), pace: PACE };
-        let replica = Replica::open(&host, SeatId(seat)).await.unwrap();
-        switch.members.lock().insert(SeatId(seat), (*replica).clone());
-        Self { replica, host, _folder: folder }
+        let host = Host { store, transport: network.clone(), timing: TIMING };
+        let replica = Replica::open(&host, ReplicaId(id)).await.unwrap();
+        network.members.lock().insert(ReplicaId(id), (*replica).clone());
+        Self { replica, host, blocking_calls, _folder: folder }
     }
 
     async fn lead(&self) -> Leadership {
@@ -109,36 +139,37 @@ impl TestReplica {
             {
                 return leadership;
             }
-            sleep(PACE.beat).await;
+            sleep(TIMING.heartbeat).await;
         }
     }
 
     async fn count_to(&self, last: u8) {
-        let (leadership, mut verdicts) = (self.lead().await, Vec::new());
+        let leadership = self.lead().await;
+        let mut outcomes = Vec::new();
         for next in self.replica.state().0 + 1..=last {
-            verdicts.push(leadership.submit(proposal(next)).await);
+            outcomes.push(leadership.submit(proposal(next)).await);
         }
-        for verdict in verdicts {
-            assert_eq!(verdict.await.unwrap(), Verdict::Applied);
+        for outcome in outcomes {
+            assert_eq!(outcome.await.unwrap(), Outcome::Applied);
         }
     }
 
     async fn purge_all(&self) {
         while self.replica.first_entry().unwrap() < self.replica.applied_end() {
             self.replica.purge_log().await.unwrap();
-            sleep(PACE.beat).await;
+            sleep(TIMING.heartbeat).await;
         }
     }
 
-    async fn seat(&self, members: &[u32], voters: &[u32]) {
-        let seating = Seating {
-            members: members.iter().map(|seat| (SeatId(*seat), String::new())).collect(),
-            voters: voters.iter().copied().map(SeatId).collect(),
+    async fn reconfigure(&self, members: &[u32], voters: &[u32]) {
+        let target = TargetMembership {
+            members: members.iter().map(|id| (ReplicaId(*id), String::new())).collect(),
+            voters: voters.iter().copied().map(ReplicaId).collect(),
         };
         let leadership = self.lead().await;
-        while !leadership.is_seated(&seating) {
-            leadership.steer(&seating).await.unwrap();
-            sleep(PACE.beat).await;
+        while !leadership.has_membership(&target) {
+            leadership.reconfigure(&target).await.unwrap();
+            sleep(TIMING.heartbeat).await;
         }
     }
 
@@ -146,8 +177,10 @@ impl TestReplica {
         let mut states = self.replica.watch();
         states.wait_for(|state| state.0 == last).await.unwrap();
         for (number, entry) in (1..).zip(self.replica.records().values(b"n")) {
-            let rows =
-                self.host.store.payload(self.replica.seat().shelf(), &payload_key(entry.unwrap()));
+            let rows = self
+                .host
+                .store
+                .payload(self.replica.id().namespace(), &payload_key(entry.unwrap()));
             assert!(rows.unwrap() == vec![number; ROWS_BYTES], "the rows of {number} are wrong");
         }
     }
@@ -163,40 +196,121 @@ fn proposal(next: u8) -> Proposal<Bytes> {
 async fn commands_apply_in_order_and_their_payloads_outlive_the_log() {
     let mut one = TestReplica::new(&Arc::default(), 1).await;
     one.count_to(100).await;
-    assert_eq!(one.lead().await.submit(proposal(7)).await.await.unwrap(), Verdict::Stale);
+    assert_eq!(one.lead().await.submit(proposal(7)).await.await.unwrap(), Outcome::Stale);
     one.purge_all().await;
     one.replica.shut_down().await.unwrap();
 
-    one.replica = Replica::open(&one.host, SeatId(1)).await.unwrap();
+    one.replica = Replica::open(&one.host, ReplicaId(1)).await.unwrap();
     one.assert_counted_to(100).await;
 }
 
 #[tokio::test]
 async fn a_follower_behind_the_log_gets_only_the_payloads_that_it_lacks() {
-    let switch = Arc::default();
-    let (one, two) = (TestReplica::new(&switch, 1).await, TestReplica::new(&switch, 2).await);
+    let network = Arc::default();
+    let one = TestReplica::new(&network, 1).await;
+    let two = TestReplica::new(&network, 2).await;
     one.count_to(50).await;
     one.purge_all().await;
-    one.seat(&[1, 2], &[1]).await;
+    one.reconfigure(&[1, 2], &[1]).await;
     two.assert_counted_to(50).await;
 
-    let unplugged = switch.members.lock().remove(&SeatId(2));
+    let disconnected = network.members.lock().remove(&ReplicaId(2));
     one.count_to(55).await;
     one.purge_all().await;
-    switch.bytes.store(0, Ordering::Relaxed);
-    switch.members.lock().insert(SeatId(2), unplugged.unwrap());
+    network.bytes.store(0, Ordering::Relaxed);
+    network.members.lock().insert(ReplicaId(2), disconnected.unwrap());
     two.assert_counted_to(55).await;
-    assert_eq!(switch.bytes.load(Ordering::Relaxed) / ROWS_BYTES, 5);
+    assert_eq!(network.bytes.load(Ordering::Relaxed) / ROWS_BYTES, 5);
 }
 
 #[tokio::test]
 async fn a_leader_without_a_majority_acknowledges_nothing_and_confirms_no_read() {
-    let switch = Arc::default();
-    let (one, _two) = (TestReplica::new(&switch, 1).await, TestReplica::new(&switch, 2).await);
+    let network = Arc::default();
+    let one = TestReplica::new(&network, 1).await;
+    let _two = TestReplica::new(&network, 2).await;
     let leadership = one.lead().await;
-    one.seat(&[1, 2], &[1, 2]).await;
-    switch.members.lock().clear();
+    one.reconfigure(&[1, 2], &[1, 2]).await;
+    network.members.lock().clear();
     assert!(leadership.submit(proposal(1)).await.await.is_err());
     assert!(leadership.confirm().await.is_err());
     assert_eq!(one.replica.state().0, 0);
+}
+
+#[tokio::test]
+async fn a_write_goes_to_a_blocking_thread_only_to_be_applied() {
+    let one = TestReplica::new(&Arc::default(), 1).await;
+    one.count_to(1).await;
+    let before = one.blocking_calls.load(Ordering::Relaxed);
+    for last in 2..=11 {
+        one.count_to(last).await;
+    }
+    assert_eq!(one.blocking_calls.load(Ordering::Relaxed) - before, 10);
+}
+
+#[tokio::test]
+async fn leadership_is_transferred_only_to_a_voter() {
+    let network = Arc::default();
+    let one = TestReplica::new(&network, 1).await;
+    let two = TestReplica::new(&network, 2).await;
+    one.reconfigure(&[1, 2], &[1]).await;
+    assert!(!one.lead().await.transfer_to(&[ReplicaId(2)]).await.unwrap());
+
+    one.reconfigure(&[1, 2], &[1, 2]).await;
+    one.count_to(3).await;
+    while !one.lead().await.transfer_to(&[ReplicaId(2)]).await.unwrap() {
+        sleep(TIMING.heartbeat).await;
+    }
+    two.count_to(6).await;
+    one.assert_counted_to(6).await;
+}
+
+#[tokio::test]
+async fn a_deposed_leader_replaces_the_entries_that_it_could_not_commit() {
+    let network = Arc::default();
+    let one = TestReplica::new(&network, 1).await;
+    let two = TestReplica::new(&network, 2).await;
+    let three = TestReplica::new(&network, 3).await;
+    one.reconfigure(&[1, 2, 3], &[1, 2, 3]).await;
+    one.count_to(2).await;
+
+    let leadership = one.lead().await;
+    let mut members = mem::take(&mut *network.members.lock());
+    let mut lost = proposal(3);
+    lost.payloads[0].rows = Bytes::from_static(b"never committed");
+    assert!(leadership.submit(lost).await.await.is_err());
+    one.replica.shut_down().await.unwrap();
+
+    members.remove(&ReplicaId(1));
+    *network.members.lock() = members;
+    let leader = tokio::select! { _ = two.lead() => &two, _ = three.lead() => &three };
+    leader.count_to(5).await;
+
+    let replica = Replica::open(&one.host, ReplicaId(1)).await.unwrap();
+    network.members.lock().insert(ReplicaId(1), (*replica).clone());
+    TestReplica { replica, ..one }.assert_counted_to(5).await;
+}
+
+#[tokio::test]
+async fn a_migration_finds_the_state_and_rewrites_the_commands_in_the_log() {
+    let one = TestReplica::new(&Arc::default(), 1).await;
+    one.count_to(3).await;
+    one.replica.shut_down().await.unwrap();
+    let store = &one.host.store;
+    let id = ReplicaId(1);
+
+    let records = store.records(id.namespace(), state_space(store, id).unwrap());
+    assert_eq!(Counter::load(&records).unwrap().0, 3);
+
+    let rewrite = |command: &[u8]| match codec::decode(command)? {
+        2 => codec::encode(&20).map(Some),
+        _ => Ok(None),
+    };
+    rewrite_commands(store, id, rewrite).await.unwrap();
+    let mut commands: Vec<u8> = Vec::new();
+    let collect = |command: &[u8]| {
+        commands.push(codec::decode(command)?);
+        Ok(None)
+    };
+    rewrite_commands(store, id, collect).await.unwrap();
+    assert_eq!(commands, [1, 20, 3]);
 }

@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use tokio::{sync::oneshot, time::Instant};
 use uuid::Uuid;
 
-use crate::{Platform, seeded::Seeded, system::System};
+use crate::{platform::Platform, seeded::Seeded, system::System};
 
 /// A handle to a [`Platform`]. Cheap to clone.
 #[derive(Clone)]

@@ -1,10 +1,8 @@
-#![allow(clippy::disallowed_methods, reason = "tokio's clock is the one that a test pauses")]
-
 use parking_lot::Mutex;
 use rand::{RngCore, SeedableRng, rngs::StdRng};
 use tokio::time::Instant;
 
-use crate::Platform;
+use crate::platform::Platform;
 
 /// Where the wall clock starts: 2026-01-01 00:00 UTC.
 const START_UNIX_NANOS: i64 = 1_767_225_600_000_000_000;

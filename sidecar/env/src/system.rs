@@ -1,10 +1,8 @@
-#![allow(clippy::disallowed_methods, reason = "this is where the real clock and threads are used")]
-
 use jiff::Timestamp;
 use rand::RngCore;
 use tokio::time::Instant;
 
-use crate::Platform;
+use crate::platform::Platform;
 
 /// The operating system's clocks and randomness, and tokio's blocking pool.
 pub(crate) struct System;

@@ -1,13 +1,20 @@
+//! A stream's column: its name, its type and its category.
+
 use std::{fmt, str::FromStr};
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Name, invalid, invalid::choose};
+use crate::{
+    invalid,
+    invalid::{Invalid, choose},
+    name::Name,
+};
 
 /// The key in an Arrow field's metadata that holds its [`Category`].
 const CATEGORY_KEY: &str = "runnel.category";
 
+/// The types that a stream's column can have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ColumnType {
     Boolean,
@@ -41,7 +48,7 @@ impl ColumnType {
             .then_some(Self::Decimal { precision, scale })
     }
 
-    /// How values of this type are stored and handed out.
+    /// The Arrow type in which values of this type are stored and returned.
     pub fn arrow(self) -> DataType {
         match self {
             Self::Boolean => DataType::Boolean,
@@ -59,8 +66,8 @@ impl ColumnType {
         }
     }
 
-    /// The type that holds values of this Arrow type, if there is one.
-    pub fn holding(data_type: &DataType) -> Option<Self> {
+    /// The column type that can hold values of this Arrow type, if there is one.
+    pub fn from_arrow(data_type: &DataType) -> Option<Self> {
         use DataType::*;
         Some(match data_type {
             Boolean => Self::Boolean,
@@ -75,7 +82,9 @@ impl ColumnType {
             Decimal32(precision, scale)
             | Decimal64(precision, scale)
             | Decimal128(precision, scale) => Self::decimal(*precision, (*scale).try_into().ok()?)?,
-            Dictionary(_, values) if !matches!(**values, Dictionary(..)) => Self::holding(values)?,
+            Dictionary(_, values) if !matches!(**values, Dictionary(..)) => {
+                Self::from_arrow(values)?
+            }
             _ => return None,
         })
     }
@@ -107,7 +116,7 @@ impl FromStr for ColumnType {
             Self::decimal(precision.trim().parse().ok()?, scale.trim().parse().ok()?)
         };
         parse().ok_or_else(|| {
-            invalid!("the type {text:?} must be decimal(p,s), with p from 1 to 38 and s at most p")
+            invalid!("the type {text:?} must be decimal(p,s), with p from 1 to {DECIMAL128_MAX_PRECISION} and s at most p")
         })
     }
 }
@@ -121,7 +130,7 @@ impl fmt::Display for ColumnType {
     }
 }
 
-/// The part that a column plays. Tags identify a device, and pick its partition.
+/// The role of a column. The tags of a row identify its device, and choose its partition.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Category {
     Tag,
@@ -131,7 +140,7 @@ pub enum Category {
 }
 
 impl Category {
-    /// The category that an Arrow field states, if it states one.
+    /// The category in an Arrow field's metadata, or `None` if the metadata has none.
     pub fn stated_by(field: &Field) -> Result<Option<Self>, Invalid> {
         field.metadata().get(CATEGORY_KEY).map(|text| text.parse()).transpose()
     }
@@ -156,6 +165,7 @@ impl fmt::Display for Category {
     }
 }
 
+/// One column of a stream.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub name: Name,
@@ -164,6 +174,7 @@ pub struct Column {
 }
 
 impl Column {
+    /// Fails for a tag or an attribute that is not a string.
     pub fn new(name: Name, kind: ColumnType, category: Category) -> Result<Self, Invalid> {
         if category != Category::Field && kind != ColumnType::String {
             return Err(invalid!("column {name:?} is {kind}, but every {category} is a string"));
@@ -171,7 +182,7 @@ impl Column {
         Ok(Self { name, kind, category })
     }
 
-    /// From the words that a manifest uses. An empty category is `field`.
+    /// Parses a column from the strings in a manifest. An empty category means `field`.
     pub fn parse(name: &str, kind: &str, category: &str) -> Result<Self, Invalid> {
         let in_column = |cause| invalid!("column {name:?}: {cause}");
         let category = if category.is_empty() { Ok(Category::Field) } else { category.parse() };
@@ -182,6 +193,7 @@ impl Column {
         self.category == Category::Tag
     }
 
+    /// The column as a nullable Arrow field. A category other than `field` goes in its metadata.
     pub fn arrow(&self) -> Field {
         let field = Field::new(&*self.name, self.kind.arrow(), true);
         match self.category {
@@ -200,7 +212,7 @@ mod tests {
         let decimal = "Decimal(10, 2)".parse().unwrap();
         for kind in ColumnType::NAMES.iter().map(|(_, kind)| *kind).chain([decimal]) {
             assert_eq!(kind.to_string().parse(), Ok(kind));
-            assert_eq!(ColumnType::holding(&kind.arrow()), Some(kind));
+            assert_eq!(ColumnType::from_arrow(&kind.arrow()), Some(kind));
         }
     }
 

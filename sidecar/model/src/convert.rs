@@ -1,4 +1,4 @@
-//! Conversions of a written column to the stream's type, allowed only when nothing is lost.
+//! Converts a written column to the stream's type, but only if no value changes.
 
 use std::sync::Arc;
 
@@ -12,29 +12,40 @@ use arrow::{
     util::display::array_value_to_string,
 };
 
-use crate::{ColumnType, Invalid, invalid, limits, time::Precision};
+use crate::{
+    column::ColumnType,
+    invalid,
+    invalid::Invalid,
+    limits::{self, DATE_YEARS, TIME_YEARS},
+    time::Precision,
+};
 
-/// An error reads as the end of a sentence that names the column.
+/// Converts `values` to `target`. Integers that become timestamps are counted in `precision`.
+///
+/// Fails if a value would change. The message is the end of a sentence whose start names the
+/// column.
 pub fn convert(
     values: &ArrayRef,
     target: ColumnType,
     precision: Precision,
 ) -> Result<ArrayRef, Invalid> {
-    let (from, to) = (values.data_type(), target.arrow());
+    let from = values.data_type();
+    let to = target.arrow();
     if *from == to {
         return within_calendar(values.clone());
     }
     if values.logical_null_count() == values.len() {
         return Ok(new_null_array(&to, values.len()));
     }
-    let Some(source) = ColumnType::holding(from) else {
+    let Some(source) = ColumnType::from_arrow(from) else {
         return Err(invalid!("the batch has Arrow type {from} there, which cannot be stored"));
     };
     match (from, target) {
         (DataType::Dictionary(_, unpacked), _) => {
             convert(&strict_cast(values, unpacked)?, target, precision)
         }
-        // Every half fits a float. Casting back would change a NaN's bits, and so seem to lose it.
+        // Every 16-bit float fits a 32-bit one, so skip the round trip in `exactly`. It would
+        // change a NaN's bits, and report that as a loss.
         (DataType::Float16, _) => convert(&cast(values, &DataType::Float32)?, target, precision),
         (DataType::Timestamp(unit, _), ColumnType::Timestamp) => {
             timestamps(values, nanos_per(*unit))
@@ -50,21 +61,24 @@ pub fn convert(
     }
 }
 
-/// Arrow's dates reach millions of years further than any file or client that they go out to.
+/// Refuses dates outside [`limits::DATE_DAYS`]. Arrow's dates span millions of years, which the
+/// files and clients that later receive them cannot represent.
 fn within_calendar(values: ArrayRef) -> Result<ArrayRef, Invalid> {
     let mut days = values.as_primitive_opt::<Date32Type>().into_iter().flatten();
     match days.position(|days| days.is_some_and(|days| !limits::DATE_DAYS.contains(&days))) {
-        Some(row) => Err(invalid!("row {} of the batch is outside the years 1 to 9999", row + 1)),
+        Some(row) => {
+            Err(invalid!("row {} of the batch is outside the years {DATE_YEARS}", row + 1))
+        }
         None => Ok(values),
     }
 }
 
-/// A cast that fails where Arrow's default would give null.
+/// Casts `values`, and fails on a value that Arrow's default cast would turn into null.
 pub fn strict_cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Invalid> {
     Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
-/// Nothing is lost when casting back gives the same value.
+/// Casts `values`, and fails unless casting back gives the same values.
 fn exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Invalid> {
     let converted = cast(values, to)?;
     let back = cast(&converted, values.data_type())?;
@@ -79,7 +93,8 @@ fn exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Invalid> {
     }
 }
 
-/// A cast keeps a NaN, but not the bits that Arrow compares it by.
+/// NaNs need their own check: a cast keeps a NaN, but may change the bits by which Arrow compares
+/// it.
 fn is_nan(values: &ArrayRef, row: usize) -> bool {
     let double = values.as_primitive_opt::<Float64Type>().map(|values| values.value(row).is_nan());
     let float = values.as_primitive_opt::<Float32Type>().map(|values| values.value(row).is_nan());
@@ -91,7 +106,7 @@ fn timestamps(ticks: &ArrayRef, nanos_per_tick: i64) -> Result<ArrayRef, Invalid
         .as_primitive::<Int64Type>()
         .try_unary::<_, TimestampNanosecondType, _>(|tick| {
         tick.checked_mul(nanos_per_tick)
-            .ok_or_else(|| invalid!("the time {tick} is outside the years 1678 to 2261"))
+            .ok_or_else(|| invalid!("the time {tick} is outside the years {TIME_YEARS}"))
     })?;
     Ok(Arc::new(nanos.with_data_type(ColumnType::Timestamp.arrow())))
 }
@@ -108,12 +123,12 @@ fn nanos_per(unit: TimeUnit) -> i64 {
 /// Turns `-0.0` into `0.0`. Arrow compares floats by their bits, and would tell the two apart.
 pub fn unsigned_zero(values: &ArrayRef) -> ArrayRef {
     match values.data_type() {
-        DataType::Float32 => {
-            Arc::new(values.as_primitive::<Float32Type>().unary::<_, Float32Type>(|x| x + 0.0))
-        }
-        DataType::Float64 => {
-            Arc::new(values.as_primitive::<Float64Type>().unary::<_, Float64Type>(|x| x + 0.0))
-        }
+        DataType::Float32 => Arc::new(
+            values.as_primitive::<Float32Type>().unary::<_, Float32Type>(|value| value + 0.0),
+        ),
+        DataType::Float64 => Arc::new(
+            values.as_primitive::<Float64Type>().unary::<_, Float64Type>(|value| value + 0.0),
+        ),
         _ => values.clone(),
     }
 }

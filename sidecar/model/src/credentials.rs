@@ -1,7 +1,7 @@
-//! The keys of a User's Secret, and so the files of a folder of credentials.
+//! The keys of a User's Secret. They are also the file names in a folder of credentials.
 
 pub const ADDRESS: &str = "address";
 pub const USERNAME: &str = "username";
 pub const PASSWORD: &str = "password";
-/// The authorities that a node's certificate may come from.
+/// The certificate authorities that a client trusts to have signed a node's certificate.
 pub const CA: &str = "ca.crt";

@@ -1,12 +1,19 @@
+//! Which streams a user may read and write.
+
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Name, StreamName, invalid, invalid::choose};
+use crate::{
+    invalid,
+    invalid::{Invalid, choose},
+    name::{Name, StreamName},
+};
 
 const ALL: &str = "*";
 
+/// The right to read a stream, or to write to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Privilege {
     Select,
@@ -30,16 +37,18 @@ impl fmt::Display for Privilege {
     }
 }
 
-/// Privileges on streams, which need not exist yet.
+/// Gives privileges on one stream or on many. The streams need not exist yet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     privileges: BTreeSet<Privilege>,
-    /// None is every database.
+    /// `None` means every database. Likewise for `table`.
     database: Option<Name>,
     table: Option<Name>,
 }
 
 impl Grant {
+    /// Parses a grant from the strings in a manifest. `database` and `table` are each a name or
+    /// `*`.
     pub fn parse(
         privileges: &[impl AsRef<str>],
         database: &str,
@@ -54,20 +63,22 @@ impl Grant {
             ));
         }
         Ok(Self {
-            privileges: privileges.iter().map(|it| it.as_ref().parse()).try_collect()?,
+            privileges: privileges.iter().map(|word| word.as_ref().parse()).try_collect()?,
             database: name_or_all("database", database)?,
             table: name_or_all("table", table)?,
         })
     }
 
-    pub fn gives(&self, privilege: Privilege, stream: &StreamName) -> bool {
+    /// Whether this grant allows `privilege` on `stream`.
+    pub fn allows(&self, privilege: Privilege, stream: &StreamName) -> bool {
         self.privileges.contains(&privilege)
-            && self.database.as_ref().is_none_or(|it| it == stream.database())
-            && self.table.as_ref().is_none_or(|it| it == stream.table())
+            && self.database.as_ref().is_none_or(|name| name == stream.database())
+            && self.table.as_ref().is_none_or(|name| name == stream.table())
     }
 }
 
-/// A pattern, as a topic would take, is refused: read as a name, it would silently grant nothing.
+/// Parses a name, or `*` as `None`. Topics accept patterns here, but a grant refuses them: taken as
+/// a literal name, a pattern would silently grant nothing.
 fn name_or_all(what: &str, text: &str) -> Result<Option<Name>, Invalid> {
     if text == ALL {
         return Ok(None);
@@ -84,7 +95,7 @@ fn name_or_all(what: &str, text: &str) -> Result<Option<Name>, Invalid> {
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [database, table] =
-            [&self.database, &self.table].map(|it| it.as_deref().unwrap_or(ALL));
+            [&self.database, &self.table].map(|name| name.as_deref().unwrap_or(ALL));
         write!(f, "{} on {database}.{table}", self.privileges.iter().format(", "))
     }
 }
@@ -97,7 +108,7 @@ mod tests {
     fn a_grant_gives_its_privileges_on_whole_names_in_any_case() {
         let gives = |database, table, privilege, stream: &str| {
             let grant = Grant::parse(&["select"], database, table).unwrap();
-            grant.gives(privilege, &stream.parse().unwrap())
+            grant.allows(privilege, &stream.parse().unwrap())
         };
         assert!(gives("NYC", "*", Privilege::Select, "nyc.weather"));
         assert!(gives("*", "Weather", Privilege::Select, "sfo.weather"));

@@ -1,9 +1,11 @@
+//! The ids of catalog objects and of partitions.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The identity of something in the catalog. Ids rise and are never reused, so of two things the
-/// one with the greater id was made later.
+/// Identifies an object in the catalog. Ids increase and are never reused, so the object with the
+/// greater id was created later.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Id(pub u64);
@@ -14,13 +16,14 @@ impl fmt::Display for Id {
     }
 }
 
-/// One ordered log of rows.
+/// Identifies a partition, which is one ordered log of rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionId {
     pub stream: Id,
     pub index: u16,
-    /// Set on a partition that serves one reader: the copy of a table that is its history, or
-    /// the rows that its processor has kept.
+    /// Set if the partition is a private copy for one reader, to that reader's id. Such a copy
+    /// holds either the snapshot of a table that the reader starts from, or the rows that its
+    /// topic's processor has kept.
     pub copy_for: Option<Id>,
 }
 
@@ -35,7 +38,8 @@ impl PartitionId {
         Self { copy_for: Some(reader), ..self }
     }
 
-    /// The form used in storage keys. No id is zero, so zero stands for "not a copy".
+    /// Encodes the id for use in storage keys. No id is zero, so zero means that `copy_for` is
+    /// `None`.
     pub fn to_bytes(self) -> [u8; Self::BYTES] {
         let mut bytes = [0; Self::BYTES];
         bytes[..8].copy_from_slice(&self.stream.0.to_be_bytes());

@@ -1,3 +1,5 @@
+//! Checks a written batch against the limits, and converts it to its stream's schema.
+
 use std::{collections::HashSet, sync::Arc};
 
 use arrow::{
@@ -7,11 +9,18 @@ use arrow::{
 };
 
 use crate::{
-    Category, Column, ColumnType, EVENT_TIME, Invalid, Name, Schema, convert::convert,
-    did_you_mean, invalid, limits, text, time::Precision,
+    column::{Category, Column, ColumnType},
+    convert::convert,
+    invalid,
+    invalid::{Invalid, did_you_mean, request_too_large},
+    limits,
+    name::Name,
+    schema::{EVENT_TIME, Schema},
+    text,
+    time::Precision,
 };
 
-/// A batch as a user wrote it, within the limits but not yet matched to its stream.
+/// A batch as a user wrote it. It is within the limits, but not yet matched to its stream's schema.
 #[derive(Debug)]
 pub struct Incoming {
     columns: Vec<WrittenColumn>,
@@ -22,14 +31,15 @@ pub struct Incoming {
 struct WrittenColumn {
     name: Name,
     category: Option<Category>,
-    /// Set if the values are text: see [`text::GUESS_KEY`].
+    /// Set if the values are text that is still to be parsed. See [`text::GUESS_KEY`].
     guess: Option<String>,
     values: ArrayRef,
-    /// Of all its strings or blobs, spelt out.
+    /// The total size of its strings or blobs, with dictionaries and views expanded.
     text_bytes: usize,
 }
 
 impl Incoming {
+    /// Fails if the batch is over a limit, or if a column's name is invalid or repeated.
     pub fn new(batch: &RecordBatch) -> Result<Self, Invalid> {
         let text_bytes = measure(batch)?;
         let time_only = Schema::default();
@@ -55,25 +65,31 @@ impl Incoming {
         incoming.check_size(&time_only).map(|()| incoming)
     }
 
-    /// What the columns take in the types of `schema`, which can be far more than on the wire.
+    /// The size of the columns once converted to the types of `schema`. This can be far more than
+    /// their size on the wire.
     pub fn stored_bytes(&self, schema: &Schema) -> usize {
         let bytes = |written: &WrittenColumn| {
             let known = schema.column(&written.name).map(|column| column.kind);
-            match known.or_else(|| ColumnType::holding(written.values.data_type())) {
+            match known.or_else(|| ColumnType::from_arrow(written.values.data_type())) {
                 Some(ColumnType::String | ColumnType::Blob) => {
                     written.text_bytes + self.rows * size_of::<i32>()
                 }
-                kind => self.rows * kind.and_then(|it| it.arrow().primitive_width()).unwrap_or(0),
+                kind => {
+                    self.rows * kind.and_then(|kind| kind.arrow().primitive_width()).unwrap_or(0)
+                }
             }
         };
         self.columns.iter().map(bytes).sum()
     }
 
     fn check_size(&self, schema: &Schema) -> Result<(), Invalid> {
-        (self.stored_bytes(schema) <= limits::REQUEST_BYTES).then_some(()).ok_or_else(too_large)
+        (self.stored_bytes(schema) <= limits::REQUEST_BYTES)
+            .then_some(())
+            .ok_or_else(request_too_large)
     }
 
-    /// The columns that `schema` lacks. One of Arrow's null type says nothing, and is left out.
+    /// The columns that `schema` lacks. Those with no type yet, such as Arrow's null type, are left
+    /// out.
     pub fn new_columns(&self, schema: &Schema) -> Result<Vec<Column>, Invalid> {
         let unknown = self.columns.iter().filter(|column| {
             let has_no_type =
@@ -87,7 +103,7 @@ impl Incoming {
                     Some(guess) => {
                         guess.parse().map_err(|cause| invalid!("column {name:?}: {cause}"))?
                     }
-                    None => ColumnType::holding(arrow).ok_or_else(|| {
+                    None => ColumnType::from_arrow(arrow).ok_or_else(|| {
                         invalid!("column {name:?} has Arrow type {arrow}, which cannot be stored")
                     })?,
                 };
@@ -96,37 +112,42 @@ impl Incoming {
             .collect()
     }
 
-    /// For a stream that allows no new columns.
+    /// Fails if the batch has a column that `schema` lacks. Use it for a stream that allows no new
+    /// columns.
     pub fn check_known(&self, schema: &Schema) -> Result<(), Invalid> {
         self.new_columns(schema)?.first().map_or(Ok(()), |Column { name, .. }| {
-            let hint = did_you_mean(name, schema.columns().iter().map(|it| &it.name));
+            let hint = did_you_mean(name, schema.columns().iter().map(|column| &column.name));
             Err(invalid!("column {name:?} is new, and allowNewColumns is false{hint}"))
         })
     }
 
-    /// `written`, of which this was made, with `now_nanos` for each row that has no time. None if all have one.
-    pub fn stamp(
+    /// Returns a copy of `written` in which each row that has no time gets `now_nanos`, or `None`
+    /// if every row has a time already. `written` must be the batch that `self` was made from.
+    pub fn fill_missing_times(
         &self,
         written: &RecordBatch,
         precision: Precision,
         now_nanos: i64,
     ) -> Result<Option<RecordBatch>, Invalid> {
         let time = self.columns.iter().position(|column| *column.name == *EVENT_TIME);
-        let is_complete =
-            |it: &WrittenColumn| it.guess.is_none() && it.values.logical_null_count() == 0;
+        let is_complete = |column: &WrittenColumn| {
+            column.guess.is_none() && column.values.logical_null_count() == 0
+        };
         if time.is_some_and(|time| is_complete(&self.columns[time])) {
             return Ok(None);
         }
         let times = self.conform(&Schema::default(), precision, now_nanos)?;
-        let others = written
-            .project(&(0..self.columns.len()).filter(|it| Some(*it) != time).collect::<Vec<_>>())?;
+        let others = written.project(
+            &(0..self.columns.len()).filter(|index| Some(*index) != time).collect::<Vec<_>>(),
+        )?;
         let fields = [&times.schema_ref().fields()[..], others.schema_ref().fields()].concat();
         let columns = [times.columns(), others.columns()].concat();
         Ok(Some(RecordBatch::try_new(Arc::new(datatypes::Schema::new(fields)), columns)?))
     }
 
-    /// The batch as it is stored: `event_time` without nulls, then the written columns in the
-    /// stream's order and types. `schema` must already hold the [new columns](Self::new_columns).
+    /// Converts the batch to its stored form: `event_time` without nulls, then the written columns
+    /// in the stream's order and types. `schema` must already include the [new
+    /// columns](Self::new_columns).
     pub fn conform(
         &self,
         schema: &Schema,
@@ -160,7 +181,7 @@ impl Incoming {
             Some(times) => {
                 let times = times.as_primitive::<TimestampNanosecondType>().iter();
                 TimestampNanosecondArray::from_iter_values(
-                    times.map(|t| t.unwrap_or(arrival_nanos)),
+                    times.map(|time| time.unwrap_or(arrival_nanos)),
                 )
             }
             None => TimestampNanosecondArray::from_value(arrival_nanos, self.rows),
@@ -189,14 +210,11 @@ impl WrittenColumn {
     }
 }
 
-fn too_large() -> Invalid {
-    invalid!("the rows expand past the limit of 64 MiB a request; send smaller batches")
-}
-
-/// Checks each row's size, and gives the bytes of text in each column. A dictionary or a view can be
-/// far smaller on the wire.
+/// Checks the batch's dimensions and each row's size, and returns the bytes of text in each column.
+/// Text is measured expanded, because a dictionary or a view can be far smaller on the wire.
 fn measure(batch: &RecordBatch) -> Result<Vec<usize>, Invalid> {
-    let (rows, columns) = (batch.num_rows(), batch.num_columns());
+    let rows = batch.num_rows();
+    let columns = batch.num_columns();
     if rows > limits::BATCH_ROWS {
         return Err(invalid!(
             "{rows} rows are over the limit of {} a batch; send smaller batches",
@@ -208,13 +226,13 @@ fn measure(batch: &RecordBatch) -> Result<Vec<usize>, Invalid> {
     }
 
     if rows * columns > limits::REQUEST_BYTES {
-        return Err(too_large());
+        return Err(request_too_large());
     }
 
     let mut row_bytes = vec![0; rows];
     let (mut fixed_bytes, mut text_bytes) = (0, vec![0; columns]);
     for (values, text_bytes) in batch.columns().iter().zip(&mut text_bytes) {
-        match ColumnType::holding(values.data_type()) {
+        match ColumnType::from_arrow(values.data_type()) {
             Some(ColumnType::String | ColumnType::Blob) => {
                 let lengths = cast(&length(values)?, &DataType::UInt64)?;
                 for (total, bytes) in row_bytes.iter_mut().zip(lengths.as_primitive::<UInt64Type>())
@@ -228,7 +246,11 @@ fn measure(batch: &RecordBatch) -> Result<Vec<usize>, Invalid> {
         }
     }
     if let Some(row) = row_bytes.iter().position(|bytes| bytes + fixed_bytes > limits::ROW_BYTES) {
-        return Err(invalid!("row {} of the batch is over the limit of 4 MiB a row", row + 1));
+        return Err(invalid!(
+            "row {} of the batch is over the limit of {} a row",
+            row + 1,
+            limits::size(limits::ROW_BYTES)
+        ));
     }
     Ok(text_bytes)
 }
@@ -240,7 +262,7 @@ mod tests {
     };
 
     use super::*;
-    use crate::EVENT_TIME;
+    use crate::schema::EVENT_TIME;
 
     fn schema() -> Schema {
         let columns = [("site", "string", "tag"), ("temp", "double", ""), ("n", "int32", "")];

@@ -1,4 +1,5 @@
-//! What a user can say about how input is read, by flags, HTTP parameters or a Stream's `spec.input`.
+//! The settings for reading input. They come from flags, HTTP parameters or a Stream's
+//! `spec.input`.
 
 use std::{fmt, str::FromStr};
 
@@ -10,9 +11,9 @@ use jiff::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Name, invalid, limits, time::Unit};
+use crate::{invalid, invalid::Invalid, limits, name::Name, time::Unit};
 
-/// Each setting that is left out is found from the input itself.
+/// How to read an input. A setting that is left out is inferred from the input itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InputSettings {
     pub time_column: Option<TimeColumn>,
@@ -31,7 +32,7 @@ impl InputSettings {
         *self == Self::default()
     }
 
-    /// Each of these settings, or where it is left out, that of `defaults`.
+    /// These settings, with each one that is left out taken from `defaults`.
     pub fn or(self, defaults: Self) -> Self {
         fn list<T>(own: Vec<T>, default: Vec<T>) -> Vec<T> {
             if own.is_empty() { default } else { own }
@@ -47,7 +48,7 @@ impl InputSettings {
         }
     }
 
-    /// Checks the lists' sizes. The other settings are checked as they are parsed.
+    /// Checks the sizes of the lists. The other settings were checked when they were parsed.
     pub fn check(&self) -> Result<(), Invalid> {
         if self.null_words.len() > limits::NULL_WORDS {
             return Err(invalid!("the null words are over the limit of {}", limits::NULL_WORDS));
@@ -65,9 +66,9 @@ impl InputSettings {
 /// Where rows get their time.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TimeColumn {
-    /// Written `none`.
+    /// Rows get their time of arrival. The user writes this as `none`.
     Arrival,
-    /// One column, or several that are joined, such as a date and a clock.
+    /// The time is in one column, or in several that are joined, such as a date and a time of day.
     Named(Vec<Name>),
 }
 
@@ -96,10 +97,10 @@ impl fmt::Display for TimeColumn {
     }
 }
 
-/// How the time column is spelt.
+/// How the values in the time column are written.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TimeFormat {
-    /// A number of these since 1970.
+    /// A number of these units since 1970.
     Epoch(Unit),
     Strftime(String),
 }
@@ -135,12 +136,13 @@ impl fmt::Display for TimeFormat {
 
 /// A time zone's name, such as `Europe/Berlin`, or an offset from UTC, such as `+02:00`.
 ///
-/// The name is kept, and not its rules, so that stored settings outlive changes of the rules.
+/// Only the name is kept, so that stored settings follow later changes to the zone's rules.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Zone(String);
 
 impl Zone {
+    /// Looks the zone up in the time zone database.
     pub fn rules(&self) -> Result<TimeZone, Invalid> {
         let name = &self.0[..self.0.floor_char_boundary(limits::NAME_BYTES)];
         let fixed = crate::calendar::parse_offset(name).map(Offset::to_time_zone);
@@ -165,7 +167,7 @@ impl fmt::Display for Zone {
     }
 }
 
-/// What stands before a number's fraction. The other mark may then group its thousands.
+/// The character before a number's fraction. The other character may then separate thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DecimalMark {
     Point,
@@ -197,27 +199,29 @@ impl fmt::Display for DecimalMark {
 mod tests {
     use super::*;
 
-    fn respelt<T: FromStr<Err = Invalid> + fmt::Display>(text: &str) -> Result<String, Invalid> {
+    fn reformatted<T: FromStr<Err = Invalid> + fmt::Display>(
+        text: &str,
+    ) -> Result<String, Invalid> {
         text.parse::<T>().map(|setting| setting.to_string())
     }
 
     #[test]
     fn settings_survive_their_text_form() {
-        assert_eq!(respelt::<TimeColumn>("Date, msg.Time").unwrap(), "date,msg.time");
-        assert_eq!(respelt::<TimeColumn>("None").unwrap(), "none");
+        assert_eq!(reformatted::<TimeColumn>("Date, msg.Time").unwrap(), "date,msg.time");
+        assert_eq!(reformatted::<TimeColumn>("None").unwrap(), "none");
         for format in ["s", "us", "%d/%m/%Y %H:%M"] {
-            assert_eq!(respelt::<TimeFormat>(format).unwrap(), format);
+            assert_eq!(reformatted::<TimeFormat>(format).unwrap(), format);
         }
         for zone in ["Europe/Berlin", "+02:00", "UTC"] {
-            assert_eq!(respelt::<Zone>(zone).unwrap(), zone);
+            assert_eq!(reformatted::<Zone>(zone).unwrap(), zone);
         }
     }
 
     #[test]
     fn a_bad_setting_is_refused_with_an_example() {
-        assert!(respelt::<TimeFormat>("dd/MM/yyyy").unwrap_err().0.contains("%d/%m/%Y"));
-        assert!(respelt::<TimeFormat>("%Y-%").is_err());
-        assert!(respelt::<Zone>("Berlin").unwrap_err().0.contains("Europe/Berlin"));
-        assert!(respelt::<DecimalMark>(";").is_err());
+        assert!(reformatted::<TimeFormat>("dd/MM/yyyy").unwrap_err().0.contains("%d/%m/%Y"));
+        assert!(reformatted::<TimeFormat>("%Y-%").is_err());
+        assert!(reformatted::<Zone>("Berlin").unwrap_err().0.contains("Europe/Berlin"));
+        assert!(reformatted::<DecimalMark>(";").is_err());
     }
 }

@@ -1,4 +1,5 @@
-//! Rows as bytes: an Arrow IPC stream, the same on the wire and on disk, where it may be compressed.
+//! Encodes batches as Arrow IPC streams. The same bytes go on the wire and on disk, where they may
+//! also be compressed with LZ4.
 
 use std::{
     fmt::Display,
@@ -18,13 +19,14 @@ use arrow::{
 };
 use bytes::Bytes;
 
-use crate::{Invalid, invalid};
+use crate::{invalid, invalid::Invalid};
 
-/// The least that the format allows. The default of 64 bloats small batches.
+/// The smallest alignment that Arrow IPC allows. The default of 64 bloats small batches.
 const ALIGNMENT_BYTES: usize = 8;
-/// Stands before each message's length, except in streams from before Arrow 0.15.
+/// The marker before each message's length. Streams from before Arrow 0.15 do not have it.
 const CONTINUATION: [u8; 4] = [0xff; 4];
 
+/// Encodes `batch` as a complete stream, with its schema.
 pub fn encode(batch: &RecordBatch) -> Result<Bytes, Invalid> {
     let options = IpcWriteOptions::try_new(ALIGNMENT_BYTES, false, MetadataVersion::V5)?;
     let capacity = data_bytes(batch) + 256 * (batch.num_columns() + 1);
@@ -34,14 +36,16 @@ pub fn encode(batch: &RecordBatch) -> Result<Bytes, Invalid> {
     Ok(writer.into_inner()?.into())
 }
 
-/// Reads a caller's stream of exactly one batch, sharing its buffers where they are aligned.
+/// Decodes a client's stream, which must hold exactly one batch. Aligned buffers are not copied.
 ///
-/// Refuses Arrow's own compression before it reads any buffer: a few bytes could inflate without bound.
+/// Arrow's own compression is refused before any buffer is read, because a few compressed bytes
+/// could expand without bound.
 pub fn decode(bytes: Bytes) -> Result<RecordBatch, Invalid> {
     let (_, mut unchecked) = split_header(&bytes)?.ok_or_else(|| malformed("it is empty"))?;
     let mut decoder = StreamDecoder::new();
-    // The schema is the largest header, so only the decoder parses it. If the decoder needs no more
-    // than the header, there is no body, and the next message begins where the checks below do.
+    // The schema is the largest header, so it is parsed only once, by the decoder. If the header
+    // alone gives the decoder a schema, the message has no body, and the loop below starts exactly
+    // at the next message.
     let schema_bytes = bytes.len() - unchecked.len();
     guarded(|| decoder.decode(&mut Buffer::from(bytes.slice(..schema_bytes))))?;
     if decoder.schema().is_none() {
@@ -55,9 +59,10 @@ pub fn decode(bytes: Bytes) -> Result<RecordBatch, Invalid> {
     only_batch(decoder, bytes.slice(schema_bytes..))
 }
 
-/// Like [`decode`], for rows that a node has stored, and so has checked already.
+/// Like [`decode`], but without its checks, for rows that a node has already checked and stored.
 ///
-/// Release 0.1.0 stored batches that name a codec, if none of their buffers was in fact compressed.
+/// The checks would also refuse good data: release 0.1.0 stored batches that name a codec, as long
+/// as none of their buffers was really compressed.
 pub fn decode_stored(bytes: Bytes) -> Result<RecordBatch, Invalid> {
     only_batch(StreamDecoder::new(), bytes)
 }
@@ -72,15 +77,15 @@ fn only_batch(mut decoder: StreamDecoder, bytes: Bytes) -> Result<RecordBatch, I
     })
 }
 
-/// Refuses the header of a record batch or a dictionary whose buffers are compressed.
+/// Fails if `header` is that of a record batch or a dictionary with compressed buffers.
 ///
-/// A header that comes apart from its body, as in Flight, also needs [`check_body_length`].
+/// If the header arrives separately from its body, as in Flight, also call [`check_body_length`].
 pub fn check_uncompressed(header: &[u8]) -> Result<(), Invalid> {
     refuse_compression(&parse_header(header)?)
 }
 
-/// Refuses a body with more than padding past the length that its header gives. A decoder would
-/// take the excess for further messages, whose headers nobody has checked.
+/// Fails if `body` is longer than `header` says, apart from padding. A decoder would read the extra
+/// bytes as further messages, whose headers have not been checked.
 pub fn check_body_length(header: &[u8], body: &[u8]) -> Result<(), Invalid> {
     match after_body(&parse_header(header)?, body)?.iter().all(|byte| *byte == 0) {
         true => Ok(()),
@@ -102,7 +107,7 @@ fn refuse_compression(message: &Message<'_>) -> Result<(), Invalid> {
 /// A message's header, and all that follows it.
 type HeaderAndRest<'a> = (&'a [u8], &'a [u8]);
 
-/// None at the end of the stream.
+/// Splits off the next message's header. Returns `None` at the end of the stream.
 fn split_header(stream: &[u8]) -> Result<Option<HeaderAndRest<'_>>, Invalid> {
     let stream = stream.strip_prefix(&CONTINUATION).unwrap_or(stream);
     let Some((length, rest)) = stream.split_first_chunk() else { return Ok(None) };
@@ -119,7 +124,7 @@ fn parse_header(header: &[u8]) -> Result<Message<'_>, Invalid> {
     root_as_message(header).map_err(|_| malformed("a message's header cannot be read"))
 }
 
-/// What is left of `bytes`, which begin with the message's body.
+/// Skips the body of `message` at the start of `bytes`, and returns what follows.
 fn after_body<'a>(message: &Message<'_>, bytes: &'a [u8]) -> Result<&'a [u8], Invalid> {
     let rest = usize::try_from(message.bodyLength()).ok().and_then(|length| bytes.get(length..));
     rest.ok_or_else(|| malformed("a message's body is cut short"))
@@ -129,20 +134,23 @@ fn malformed(cause: impl Display) -> Invalid {
     invalid!("the rows are not valid Arrow IPC: {cause}")
 }
 
-/// One LZ4 block, after the stream's length in four bytes. None if that would save less than an eighth.
+/// Compresses `stream` into its length in four bytes and one LZ4 block. Returns `None` if that
+/// would save less than an eighth.
 pub fn compress(stream: &[u8]) -> Option<Bytes> {
     let block = lz4_flex::compress_prepend_size(stream);
-    // A copy, since the block has room for the worst case, and stays in memory until it is flushed.
+    // Copy the block: its allocation is sized for the worst case, and the result stays in memory
+    // until the store flushes it.
     (block.len() <= stream.len() - stream.len() / 8).then(|| Bytes::copy_from_slice(&block))
 }
 
-/// For a node's own blocks only: the length is believed.
+/// Undoes [`compress`]. It trusts the length prefix, so use it only on blocks that a node wrote.
 pub fn decompress(block: &[u8]) -> Result<Bytes, Invalid> {
     let stream = lz4_flex::decompress_size_prepended(block);
     stream.map(Bytes::from).map_err(|cause| invalid!("the rows are not valid LZ4: {cause}"))
 }
 
-/// Runs an Arrow decoder on a user's bytes. Some malformed messages make Arrow panic.
+/// Runs an Arrow decoder on a user's bytes, and turns a panic into an error. Some malformed
+/// messages make Arrow panic.
 pub fn guarded<T>(decode: impl FnOnce() -> Result<T, ArrowError>) -> Result<T, Invalid> {
     match catch_unwind(AssertUnwindSafe(decode)) {
         Ok(result) => result.map_err(malformed),
@@ -150,11 +158,12 @@ pub fn guarded<T>(decode: impl FnOnce() -> Result<T, ArrowError>) -> Result<T, I
     }
 }
 
-/// The size of the values in `batch`, leaving out what a slice shares with its parent.
+/// The size of the values in `batch`. For a slice, only the sliced part of each buffer counts.
 pub fn data_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(column_bytes).sum()
 }
 
+/// Like [`data_bytes`], for one column.
 pub fn column_bytes(column: &ArrayRef) -> usize {
     column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size())
 }
@@ -271,7 +280,7 @@ mod tests {
             let mut bytes = encode(&sample()).unwrap().to_vec();
             *at.get_mut(&mut bytes) = byte;
             if let Ok(batch) = decode(bytes.into()) {
-                prop_assert!(batch.columns().iter().all(|c| c.to_data().validate_full().is_ok()));
+                prop_assert!(batch.columns().iter().all(|column| column.to_data().validate_full().is_ok()));
             }
         }
     }

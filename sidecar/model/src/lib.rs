@@ -1,7 +1,19 @@
-//! Names, schemas and topic settings, with their validation. No I/O.
+//! The types that every part of Runnel shares: names, schemas, times, settings and limits, each
+//! with its validation.
 //!
-//! Each concept is defined here once: a topic from YAML and a topic from SQL become the same
-//! [`TopicSettings`], and a batch from any protocol passes through the same [`Incoming`].
+//! Each concept is defined here once. A topic from YAML and a topic from SQL become the same
+//! [`TopicSettings`], and a batch from any protocol passes through the same [`Incoming`]:
+//!
+//! ```text
+//! written batch ──► Incoming ──conform──► stored batch ──Partitioning──► a batch per partition
+//!                      ▲
+//!           the stream's Schema
+//! ```
+//!
+//! Bad input is reported as an [`Invalid`], whose message is meant for the user.
+//!
+//! This crate uses no other crate of Runnel, and does no I/O. Only [`time::now`] and
+//! [`Password::generate`] are not deterministic, and nothing else in the crate calls them.
 
 pub mod calendar;
 mod column;
@@ -11,7 +23,7 @@ mod grant;
 mod id;
 mod incoming;
 mod input;
-mod invalid;
+pub mod invalid;
 pub mod ipc;
 pub mod kafka;
 pub mod limits;

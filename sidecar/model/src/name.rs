@@ -1,10 +1,12 @@
+//! Validated names.
+
 use std::{borrow::Borrow, fmt, ops::Deref, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, invalid, limits};
+use crate::{invalid, invalid::Invalid, limits};
 
-/// The user that every cluster has, with SYSTEM.
+/// The user that every cluster has. It holds the SYSTEM privilege.
 pub const ROOT_USER: &str = "root";
 
 macro_rules! text_type {
@@ -79,7 +81,8 @@ impl Label {
         Self(ROOT_USER.into())
     }
 
-    /// Basic authentication ends a user's name at the first colon.
+    /// Parses a user's name. It cannot hold a colon, because HTTP Basic authentication ends the
+    /// name at the first one.
     pub fn of_user(text: &str) -> Result<Self, Invalid> {
         match text.parse::<Self>()? {
             name if name.contains(':') => Err(invalid!("a user's name cannot hold a colon")),
@@ -101,7 +104,7 @@ fn checked(text: String) -> Result<Arc<str>, Invalid> {
     }
 }
 
-/// `database.table`.
+/// The full name of a stream, written `database.table`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamName {
     database: Name,
@@ -109,7 +112,7 @@ pub struct StreamName {
 }
 
 impl StreamName {
-    /// An empty `database` stands for `default`.
+    /// Validates both names. An empty `database` means `default`.
     pub fn new(database: &str, table: &str) -> Result<Self, Invalid> {
         if database.contains('.') {
             return Err(invalid!("the database name {database:?} cannot hold a dot"));

@@ -1,3 +1,5 @@
+//! Assigns rows to partitions.
+
 use arrow::{
     array::{RecordBatch, UInt32Array, new_null_array},
     compute::take_record_batch,
@@ -6,13 +8,14 @@ use arrow::{
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Invalid, Name, Schema, invalid, unsigned_zero};
+use crate::{convert::unsigned_zero, invalid, invalid::Invalid, name::Name, schema::Schema};
 
 /// How a stream's rows are spread over its partitions.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Partitioning {
     pub count: u16,
-    /// Rows that are equal in these columns share a partition. Empty when nothing is promised.
+    /// The partition key: rows that are equal in these columns go to the same partition. If it is
+    /// empty, any row may be in any partition.
     pub key: Vec<Name>,
 }
 
@@ -23,8 +26,11 @@ impl Partitioning {
             || (!self.key.is_empty() && self.key.iter().all(|key| columns.contains(key)))
     }
 
-    /// The rows of each partition that gets any, in their order. Without a key, `source` picks one
-    /// partition for them all, so that one writer's rows stay in order.
+    /// Splits `batch` by partition, keeping the order of the rows. Partitions that get no rows are
+    /// left out.
+    ///
+    /// Without a key, all rows go to the one partition that `source` hashes to. `source` identifies
+    /// the writer, whose rows therefore stay in order.
     pub fn split(
         &self,
         schema: &Schema,
@@ -75,10 +81,10 @@ mod tests {
 
     use super::*;
 
-    /// Where a device lands is part of the data format: neither the hash nor Arrow's row encoding
-    /// may change under it.
+    /// A device's partition is part of the stored format, so neither the hash nor Arrow's row
+    /// encoding may change.
     #[test]
-    fn devices_land_where_they_always_have_and_stay_in_order() {
+    fn devices_keep_their_partitions_and_their_order() {
         let batch = record_batch!(
             ("origin", Utf8, [Some("EWR"), Some("JFK"), Some("LGA"), None, Some("EWR")]),
             ("n", Int64, [0, 1, 2, 3, 4])

@@ -1,26 +1,31 @@
+//! A user's password.
+
 use std::{fmt, str::FromStr};
 
 use rand::distr::{Alphanumeric, SampleString};
 
-use crate::{Invalid, invalid, limits};
+use crate::{invalid, invalid::Invalid, limits};
 
-/// 190 bits, of characters that need no quoting in a shell, a URL or YAML.
+/// 32 letters and digits give 190 bits, and need no quoting in a shell, a URL or YAML.
 const GENERATED_LENGTH: usize = 32;
 
-/// Has no `Display`, and its `Debug` shows nothing, so that it cannot slip into a log.
+/// A password in plain text. It has no `Display` and its `Debug` is redacted, so that it cannot be
+/// logged by accident.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Password(String);
 
 impl Password {
+    /// Makes a random password.
     pub fn generate() -> Self {
         Self(Alphanumeric.sample_string(&mut rand::rng(), GENERATED_LENGTH))
     }
 
-    /// The contents of a file or of a Secret's key.
+    /// Reads a password from the contents of a file, or from a value in a Secret.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Invalid> {
         str::from_utf8(bytes).map_err(|_| invalid!("the password is not UTF-8 text"))?.parse()
     }
 
+    /// The password itself. Never log it.
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -29,7 +34,7 @@ impl Password {
 impl FromStr for Password {
     type Err = Invalid;
 
-    /// The byte order mark and the line ending that editors and `echo` add are no part of it.
+    /// Strips the byte order mark and the line ending that editors and `echo` add.
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         if text.is_empty() {

@@ -1,13 +1,16 @@
+//! A position in a stream, as a user names it.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Invalid, did_you_mean, invalid,
+    invalid,
+    invalid::{Invalid, did_you_mean},
     time::{self, Precision},
 };
 
-/// Where a seek or a reset takes a group.
+/// The position to which a seek or a reset moves a consumer group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Position {
     Earliest,
@@ -17,6 +20,7 @@ pub enum Position {
 }
 
 impl Position {
+    /// Parses `earliest`, `latest` or a time. An integer time is counted in `precision`.
     pub fn parse(text: &str, precision: Precision) -> Result<Self, Invalid> {
         match text.trim().to_lowercase().as_str() {
             "earliest" => Ok(Self::Earliest),

@@ -1,10 +1,13 @@
+//! How long rows are kept.
+
 use std::{fmt::Display, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, invalid};
+use crate::{invalid, invalid::Invalid};
 
-/// How much is kept, by size and by the time since arrival. Rows go at whichever limit comes first.
+/// Limits on the size of the kept rows, and on their age since arrival. Rows are deleted when
+/// either limit is reached. `None` means no limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retention {
     pub bytes: Option<u64>,
@@ -19,7 +22,8 @@ impl Retention {
         Self { bytes: None, ms: age.map(|age| age.as_millis() as u64) }
     }
 
-    /// From limits as users give them, with -1 for none. One that is not given stays as it is here.
+    /// Overrides these limits with those that a user has given, where -1 means no limit. A limit
+    /// that is not given keeps its value.
     pub fn with(
         self,
         bytes: Option<impl Display>,
@@ -31,7 +35,7 @@ impl Retention {
         })
     }
 
-    /// The earliest arrival that is still kept.
+    /// The earliest arrival time that the age limit still keeps.
     pub fn oldest_nanos(self, now_nanos: i64) -> i64 {
         self.ms
             .map_or(i64::MIN, |ms| now_nanos.saturating_sub_unsigned(ms.saturating_mul(1_000_000)))

@@ -1,3 +1,5 @@
+//! The columns of a stream.
+
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use arrow::{
@@ -6,14 +8,21 @@ use arrow::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Category, Column, ColumnType, Invalid, Name, invalid, limits};
+use crate::{
+    column::{Category, Column, ColumnType},
+    invalid,
+    invalid::Invalid,
+    limits,
+    name::Name,
+};
 
+/// The name of every stream's first column, which holds each row's time.
 pub const EVENT_TIME: &str = "event_time";
-/// Every stored row has an offset, which is kept beside its columns.
+/// The name under which a row's offset is shown. The offset is stored beside the columns.
 pub const OFFSET: &str = "offset";
-/// Accepted for [`EVENT_TIME`] in input and in expressions.
+/// An alias of [`EVENT_TIME`], accepted in input and in expressions.
 const TIME: &str = "time";
-/// No other column can have one of these names.
+/// The names that a user's own columns cannot have.
 pub const RESERVED_NAMES: [&str; 3] = [EVENT_TIME, TIME, OFFSET];
 
 /// The columns of a stream, of which the first is `event_time`. Cheap to clone.
@@ -26,16 +35,18 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// `event_time`, then these columns.
+    /// A schema of `event_time` followed by `columns`.
     pub fn new(columns: impl IntoIterator<Item = Column>) -> Result<Self, Invalid> {
         Self::default().extended(columns)
     }
 
-    /// These columns, then the `added` ones.
+    /// This schema followed by the `added` columns. Fails on a reserved or repeated name, or too
+    /// many columns.
     pub fn extended(&self, added: impl IntoIterator<Item = Column>) -> Result<Self, Invalid> {
         let columns: Vec<Column> = self.columns.iter().cloned().chain(added).collect();
         if columns.len() > limits::COLUMNS {
-            let (count, limit) = (columns.len(), limits::COLUMNS);
+            let count = columns.len();
+            let limit = limits::COLUMNS;
             return Err(invalid!("{count} columns are over the limit of {limit}"));
         }
         let schema = Self::from(columns);
@@ -52,7 +63,7 @@ impl Schema {
         Ok(schema)
     }
 
-    /// `event_time` and the columns that `keep` accepts.
+    /// A schema of `event_time` and the columns that `keep` accepts.
     pub fn select(&self, keep: impl Fn(&Column) -> bool) -> Self {
         let kept = self.columns.iter().enumerate().filter(|(at, column)| *at == 0 || keep(column));
         kept.map(|(_, column)| column.clone()).collect::<Vec<_>>().into()
@@ -66,6 +77,7 @@ impl Schema {
         self.columns.iter().map(|column| column.kind)
     }
 
+    /// The index of the column with this name, which must be in lower case.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.positions.get(if name == TIME { EVENT_TIME } else { name }).copied()
     }
@@ -82,7 +94,8 @@ impl Schema {
         &self.arrow
     }
 
-    /// A stored batch with exactly these columns. Those it was written without read null.
+    /// Gives a stored batch exactly the columns of this schema. Columns that it lacks are filled
+    /// with nulls.
     pub fn align(&self, batch: &RecordBatch) -> Result<RecordBatch, Invalid> {
         let mut found = vec![None; self.columns.len()];
         for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {

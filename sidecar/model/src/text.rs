@@ -1,4 +1,4 @@
-//! What a cell of text means in each type.
+//! Parses cells of text into each column type.
 
 use std::sync::Arc;
 
@@ -14,29 +14,35 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::civil;
 
 use crate::{
-    ColumnType, Invalid, invalid,
+    column::ColumnType,
+    invalid,
+    invalid::Invalid,
     time::{self, Precision},
 };
 
-/// Marks a field of strings that is to be read in the stream's type, which its writer did not know.
-/// The value is the type for a column that is new, or empty if the cells suggest none.
+/// The key of the Arrow metadata that marks a string field as text still to be parsed.
+///
+/// A writer that does not know the stream's types sends such text, and the node parses it in the
+/// stream's type. The metadata's value is the writer's guess at a type, which is used if the column
+/// is new. It is empty if the cells suggest no type.
 pub const GUESS_KEY: &str = "runnel.guess";
-/// The greatest integer below which a double holds every one.
+/// A double holds every integer up to this one exactly.
 const EXACT_IN_A_DOUBLE: u128 = 1 << 53;
 const SECONDS_PER_DAY: i64 = 86_400;
 
-/// A cell that cannot be read: its row, and the cause.
-pub type Fault = (usize, Invalid);
+/// The row of a cell that cannot be parsed, and the cause.
+pub type CellError = (usize, Invalid);
 
+/// Parses `cells` into an array of type `kind`. Integer timestamps are counted in `precision`.
 pub fn parse<'a>(
     cells: impl Iterator<Item = Option<&'a str>>,
     kind: ColumnType,
     precision: Precision,
-) -> Result<ArrayRef, Fault> {
+) -> Result<ArrayRef, CellError> {
     fn each<'a, T, A: FromIterator<Option<T>>>(
         cells: impl Iterator<Item = Option<&'a str>>,
         parse: impl Fn(&str) -> Result<T, Invalid>,
-    ) -> Result<A, Fault> {
+    ) -> Result<A, CellError> {
         let cell = |(row, cell): (usize, Option<&str>)| {
             let text = value(cell.map(str::trim_ascii));
             text.map(&parse).transpose().map_err(|cause| (row, cause))
@@ -63,7 +69,8 @@ pub fn parse<'a>(
     })
 }
 
-/// The cell's text, unless it stands for null in a column that is not text.
+/// Returns the cell's text, or `None` if it is empty or a usual word for null. String columns keep
+/// such words, and do not use this.
 pub fn value(cell: Option<&str>) -> Option<&str> {
     cell.filter(|text| !matches!(*text, "" | "NA" | "N/A" | "n/a" | "#N/A" | "null" | "NULL"))
 }
@@ -80,34 +87,38 @@ fn boolean(text: &str) -> Result<bool, Invalid> {
     }
 }
 
-/// A whole number may be written with a fraction, like 3.0.
+/// Parses an integer. A zero fraction is accepted, as in `3.0`. `kind` names the type in the error.
 pub fn integer<T: TryFrom<i128>>(text: &str, kind: ColumnType) -> Result<T, Invalid> {
-    let is_whole = |it: &f64| it.fract() == 0.0 && it.abs() < EXACT_IN_A_DOUBLE as f64;
-    let whole =
-        text.parse().ok().or_else(|| text.parse().ok().filter(is_whole).map(|it: f64| it as i128));
-    whole.and_then(|it| it.try_into().ok()).ok_or_else(|| mismatch(text, kind))
+    let is_whole = |number: &f64| number.fract() == 0.0 && number.abs() < EXACT_IN_A_DOUBLE as f64;
+    let whole = text
+        .parse()
+        .ok()
+        .or_else(|| text.parse().ok().filter(is_whole).map(|number: f64| number as i128));
+    whole.and_then(|number| number.try_into().ok()).ok_or_else(|| mismatch(text, kind))
 }
 
+/// Parses a double. Fails on an overflow, and on an integer so large that a double might round it.
 pub fn double(text: &str) -> Result<f64, Invalid> {
     let is_too_long = || {
         let digits = text.trim_start_matches(['-', '+']);
         digits.len() > 15
             && digits.bytes().all(|byte| byte.is_ascii_digit())
-            && !digits.parse().is_ok_and(|it: u128| it <= EXACT_IN_A_DOUBLE)
+            && !digits.parse().is_ok_and(|number: u128| number <= EXACT_IN_A_DOUBLE)
     };
-    let overflows = |it: &f64| it.is_infinite() && text.contains(|c: char| c.is_ascii_digit());
+    let overflows =
+        |number: &f64| number.is_infinite() && text.contains(|char: char| char.is_ascii_digit());
     text.parse()
         .ok()
-        .filter(|it| !overflows(it) && !is_too_long())
+        .filter(|number| !overflows(number) && !is_too_long())
         .ok_or_else(|| mismatch(text, ColumnType::Double))
 }
 
 fn float(text: &str) -> Result<f32, Invalid> {
-    let fits = |it: &f32| double(text).is_ok_and(|wide| wide.is_finite() == it.is_finite());
+    let fits = |number: &f32| double(text).is_ok_and(|wide| wide.is_finite() == number.is_finite());
     text.parse().ok().filter(fits).ok_or_else(|| mismatch(text, ColumnType::Float))
 }
 
-/// Arrow's parser drops the digits past the scale, so those are looked for first.
+/// Arrow's parser silently drops digits past the scale, so this checks for them first.
 fn decimal(text: &str, precision: u8, scale: u8) -> Result<i128, Invalid> {
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let places =
@@ -120,6 +131,7 @@ fn decimal(text: &str, precision: u8, scale: u8) -> Result<i128, Invalid> {
     parsed.flatten().ok_or_else(|| mismatch(text, ColumnType::Decimal { precision, scale }))
 }
 
+/// Decodes a blob from Base64.
 pub fn blob(text: &str) -> Result<Vec<u8>, Invalid> {
     BASE64_STANDARD.decode(text).map_err(|cause| invalid!("a blob is written in base64: {cause}"))
 }

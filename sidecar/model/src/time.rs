@@ -1,4 +1,4 @@
-//! Times, which are kept as nanoseconds since the epoch.
+//! Parses and formats times and durations. A time is an `i64` of nanoseconds since the Unix epoch.
 
 use std::{fmt, ops::RangeInclusive, str::FromStr, time::Duration};
 
@@ -6,14 +6,13 @@ use jiff::{Span, SpanRelativeTo, Timestamp, civil, tz::Offset};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Invalid,
-    calendar::{self, DateOrder, LocalTime, Spelt, SpeltDate, SpeltZone},
+    calendar::{self, DateOrder, LocalTime, ParsedDate, ParsedDateTime, ParsedZone},
     invalid,
-    invalid::choose,
-    limits,
+    invalid::{Invalid, choose},
+    limits::{self, TIME_YEARS},
 };
 
-/// What a time since 1970 is counted in.
+/// The unit of a time that is written as a number since 1970.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unit {
     Seconds,
@@ -45,7 +44,7 @@ impl Unit {
     }
 }
 
-/// What a bare integer time means in a cluster.
+/// A cluster's timestamp precision: the unit of a time that is given as a plain integer.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Precision {
     #[default]
@@ -84,38 +83,39 @@ impl fmt::Display for Precision {
     }
 }
 
-/// Reads an integer in `precision`, or anything that [`parse_calendar`] reads.
+/// Parses an integer in `precision`, or anything that [`parse_calendar`] accepts.
 pub fn parse(text: &str, precision: Precision) -> Result<i64, Invalid> {
     match text.trim().parse::<i64>() {
         Ok(ticks) => ticks.checked_mul(precision.nanos_per_tick()).ok_or_else(|| {
-            invalid!("{ticks} {precision} since 1970 is outside the years 1678 to 2261")
+            invalid!("{ticks} {precision} since 1970 is outside the years {TIME_YEARS}")
         }),
         Err(_) => parse_calendar(text),
     }
 }
 
-/// Reads a date with an optional clock, unless its day and month could change places. Without an
-/// offset, the time is UTC.
+/// Parses a date with an optional time of day. Without an offset, the time is in UTC. A date like
+/// `01/07/2013` is refused, because its day and month could be swapped.
 pub fn parse_calendar(text: &str) -> Result<i64, Invalid> {
     let unreadable = |cause: &dyn fmt::Display| invalid!("{text:?} is not a time: {cause}");
-    let spelt =
+    let parsed =
         calendar::scan(text).ok_or_else(|| unreadable(&"write it like 2013-07-01T14:30:00Z"))?;
-    let date = only_date(spelt.date).map_err(|cause| unreadable(&cause))?;
-    let offset = match spelt.zone() {
-        SpeltZone::Unstated => Offset::UTC,
-        SpeltZone::Offset(offset) => offset,
-        SpeltZone::Ambiguous(name) => {
+    let date = unambiguous_date(parsed.date).map_err(|cause| unreadable(&cause))?;
+    let offset = match parsed.zone() {
+        ParsedZone::Unstated => Offset::UTC,
+        ParsedZone::Offset(offset) => offset,
+        ParsedZone::Ambiguous(name) => {
             return Err(unreadable(&format_args!("{name} is the name of several zones")));
         }
     };
-    let local = LocalTime::new(date, spelt.clock.map_or(0, |clock| clock.nanos));
-    local.nanos_at(offset).ok_or_else(|| unreadable(&"it is outside 1678 to 2261"))
+    let local = LocalTime::new(date, parsed.time_of_day.map_or(0, |time_of_day| time_of_day.nanos));
+    local.nanos_at(offset).ok_or_else(|| unreadable(&format_args!("it is outside {TIME_YEARS}")))
 }
 
-/// Like [`parse`], but a date like 9999-12-31 stands for that end of the range.
+/// Like [`parse`], for the bound of a time range. A date too early or too late to represent, like
+/// 9999-12-31, becomes the smallest or the largest time.
 pub(crate) fn parse_bound(text: &str, precision: Precision) -> Result<i64, Invalid> {
     parse(text, precision).or_else(|cause| {
-        let date = calendar::scan(text).and_then(|spelt| only_date(spelt.date).ok());
+        let date = calendar::scan(text).and_then(|parsed| unambiguous_date(parsed.date).ok());
         match date.map(civil::Date::year) {
             Some(..1677) => Ok(i64::MIN),
             Some(2263..) => Ok(i64::MAX),
@@ -124,52 +124,64 @@ pub(crate) fn parse_bound(text: &str, precision: Precision) -> Result<i64, Inval
     })
 }
 
-/// Reads a date with no clock, unless its day and month could change places.
+/// Parses a date with no time of day. It is refused if its day and month could be swapped.
 pub fn parse_date(text: &str) -> Result<civil::Date, Invalid> {
     match calendar::scan(text) {
-        Some(Spelt { date: SpeltDate::Month { .. }, .. } | Spelt { clock: Some(_), .. }) | None => {
-            Err(invalid!("write the date like 2013-07-01"))
-        }
-        Some(Spelt { date, .. }) => only_date(date),
+        Some(
+            ParsedDateTime { date: ParsedDate::Month { .. }, .. }
+            | ParsedDateTime { time_of_day: Some(_), .. },
+        )
+        | None => Err(invalid!("write the date like 2013-07-01")),
+        Some(ParsedDateTime { date, .. }) => unambiguous_date(date),
     }
 }
 
-/// One value cannot show an order of day and month that the next would keep to, so none is taken.
-fn only_date(spelt: SpeltDate) -> Result<civil::Date, Invalid> {
-    match spelt {
-        SpeltDate::Open { .. } => Err(invalid!(
+/// Refuses every date that needs a [`DateOrder`], even `13/07/2013`. Values are parsed one at a
+/// time here, so nothing would keep the next one from being read in another order.
+fn unambiguous_date(parsed: ParsedDate) -> Result<civil::Date, Invalid> {
+    match parsed {
+        ParsedDate::Ambiguous { .. } => Err(invalid!(
             "it could have the day or the month first; put the year first, like 2013-07-01"
         )),
-        _ => {
-            spelt.read(DateOrder::YearFirst).ok_or_else(|| invalid!("the calendar has no such day"))
-        }
+        _ => parsed
+            .read(DateOrder::YearFirst)
+            .ok_or_else(|| invalid!("the calendar has no such day")),
     }
 }
 
-/// Reads the likes of `500ms`, `1h30m` and `7d`, to the millisecond.
+/// Parses a duration like `500ms`, `1h30m` or `7d`. It must be a whole number of milliseconds.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     let exact = |span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours());
-    let duration = text.parse().and_then(exact).ok().and_then(|it| Duration::try_from(it).ok());
-    duration.filter(|it| *it <= limits::DURATION && it.subsec_nanos() % 1_000_000 == 0).ok_or_else(
-        || invalid!("a duration is a number with ms, s, m, h or d, like 10s, up to 36500d"),
-    )
+    let duration =
+        text.parse().and_then(exact).ok().and_then(|signed| Duration::try_from(signed).ok());
+    duration
+        .filter(|duration| {
+            *duration <= limits::DURATION && duration.subsec_nanos() % 1_000_000 == 0
+        })
+        .ok_or_else(|| {
+            let max_days = limits::DURATION.as_secs() / Duration::from_hours(24).as_secs();
+            invalid!("a duration is a number with ms, s, m, h or d, like 10s, up to {max_days}d")
+        })
 }
 
+/// A duration in nanoseconds, saturating at `i64::MAX`.
 pub fn nanos(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
+/// Whether two ranges of time share an instant.
 pub fn overlap(one: &RangeInclusive<i64>, other: &RangeInclusive<i64>) -> bool {
     one.start() <= other.end() && other.start() <= one.end()
 }
 
-/// RFC 3339 in UTC, with only as many fractional digits as it needs.
+/// Formats a time as RFC 3339 in UTC, with only as many fractional digits as it needs.
 pub fn format(nanos: i64) -> impl fmt::Display {
-    // jiff's range is far wider than that of 64-bit nanoseconds.
+    // This cannot fail: jiff's range is far wider than that of 64-bit nanoseconds.
     Timestamp::from_nanosecond(nanos.into()).unwrap_or_default()
 }
 
-/// The wall clock. State machines never call this: their time arrives in commands.
+/// Reads the system clock. This is for programs, such as the command line and the operator. Library
+/// code and state machines are given the time instead, so that they are deterministic.
 pub fn now() -> i64 {
     Timestamp::now().as_nanosecond().try_into().unwrap_or(i64::MAX)
 }
@@ -201,7 +213,7 @@ mod tests {
     }
 
     #[test]
-    fn doubtful_times_are_refused_with_the_cause() {
+    fn ambiguous_or_impossible_times_are_refused_with_the_cause() {
         for (text, cause) in [
             ("01/07/2013", "day or the month first"),
             ("2013-02-30", "no such day"),

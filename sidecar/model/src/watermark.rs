@@ -1,14 +1,19 @@
+//! A stream's watermark settings.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, invalid, time};
+use crate::{invalid, invalid::Invalid, time};
 
-/// How a written stream's event times tell that time has passed.
+/// How the watermark of a stream that users write to follows its event times.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WatermarkRules {
+    /// How far a partition's watermark stays behind its greatest event time.
     pub lateness: Duration,
+    /// After this long without rows, a partition no longer holds the stream's watermark back.
     pub idle_timeout: Duration,
+    /// Whether the watermark follows the wall clock once all partitions are idle.
     pub advances_when_idle: bool,
 }
 
@@ -23,7 +28,7 @@ impl Default for WatermarkRules {
 }
 
 impl WatermarkRules {
-    /// From the words that a manifest uses. An empty one is the default.
+    /// Parses the strings in a manifest. An empty string means the default.
     pub fn parse(
         lateness: &str,
         idle_timeout: &str,
@@ -41,8 +46,8 @@ impl WatermarkRules {
         }
     }
 
-    /// The watermark of a partition that has come to this event time.
-    pub fn behind(self, greatest_time: Option<i64>) -> i64 {
-        greatest_time.map_or(i64::MIN, |it| it.saturating_sub(time::nanos(self.lateness)))
+    /// The watermark of a partition whose greatest event time so far is `greatest_time`.
+    pub fn watermark_at(self, greatest_time: Option<i64>) -> i64 {
+        greatest_time.map_or(i64::MIN, |nanos| nanos.saturating_sub(time::nanos(self.lateness)))
     }
 }

@@ -1,51 +1,26 @@
-//! The storage node.
+//! Wires the services and the gateways into a storage node or a forwarder. It has no logic of its own.
 //!
 //! ```text
-//! protocol ──► write ──────────────┐
-//!    │    ──► consume ─────────────┼──► regions (rows, progress, tables) ◄── pipeline, upkeep
-//!    │    ──► statement, resources ┴──► catalog (what exists)
+//! Node::open ──► recover, join or found ──► Cluster ──► Services ──► register RPCs, start tasks
+//! serve ──► the gateways, each with the services that it uses ──► stop
 //! ```
 //!
-//! The catalog and each region are Raft groups, and every change is a command to one of them. Any
-//! node takes any request, and `cluster` brings each part of it to the leader concerned.
+//! A new service is built in `services.rs`, and a new protocol gets its port in `serve.rs`.
 //!
-//! A forwarder has none of these. Its protocols lead to `forward`, which buffers writes for a cluster.
-//!
-//! A protocol finds out who is calling, and keeps whole services from users. What the caller may do
-//! with data is decided by `access`.
-//!
-//! Something enters the catalog before any region hears of it, but a node's copy of the catalog can
-//! lag. So a region's state names the version of the catalog that explains it, and code that needs
-//! both takes the state first and then waits for that version.
+//! This crate may use every other one, and only the command line uses it.
 
-mod access;
-mod backup;
-mod catalog;
-mod cluster;
-mod consume;
-mod error;
-#[cfg(test)]
-mod faults;
-mod figures;
 mod forward;
-mod metrics;
 mod node;
-mod pipeline;
-mod protocol;
-mod region;
-mod resources;
-mod retention;
+mod serve;
+mod services;
 mod settings;
-mod start;
-mod statement;
-mod upkeep;
-mod view;
-mod write;
 
-pub use access::{KeyPair, Security, SecurityFiles};
-pub use cluster::Gate;
-pub use error::Error;
-pub use forward::{ForwardSettings, Forwarder};
-use node::Node;
-pub use protocol::{Broker, ForwarderListeners, Listeners, serve, serve_forwarder};
+pub use forward::{ForwarderListeners, serve_forwarder};
+pub use node::Node;
+pub use runnel_auth::{KeyPair, Security, SecurityFiles};
+pub use runnel_env::Env;
+pub use runnel_error::Error;
+pub use runnel_forwarder::{ForwardSettings, Forwarder};
+pub use runnel_gateway_kafka::Broker;
+pub use serve::{Listeners, serve};
 pub use settings::Settings;

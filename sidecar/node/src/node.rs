@@ -1,132 +1,144 @@
-use std::{ops::Deref, sync::Arc};
+//! A storage node, from opening its folder to being in a cluster.
 
-use futures::future::try_join_all;
-use runnel_consensus::{Host, Pace, Replica};
+use std::sync::Arc;
+
+use runnel_cluster::{Cluster, DataFolder, Joined, Membership};
+use runnel_error::{Result, error, spawned};
+use runnel_gateway_grpc::Founder;
+use runnel_maintenance::BackupReader;
+use runnel_proto::Reason;
 use runnel_storage::Store;
-use tokio::sync::{Semaphore, SetOnce};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-
-use crate::{
-    Error, Settings,
-    backup::Cuts,
-    catalog::{Catalog, CatalogAccess, GroupId},
-    cluster::{Health, LeaderHints, Membership, Peers},
-    consume::Coordination,
-    error::Result,
-    pipeline::step_permits,
-    region::Region,
-    write::WriteBudget,
+use tokio::{
+    sync::{Mutex, SetOnce},
+    time::sleep,
 };
+use uuid::Uuid;
 
-/// A member of a cluster. Cheap to clone.
+use crate::{services::Services, settings::Settings};
+
+/// A storage node, which may not be in a cluster yet. Cheap to clone.
 #[derive(Clone)]
-pub(crate) struct Node(Arc<Parts>);
+pub struct Node(Arc<State>);
 
-pub(crate) struct Parts {
-    pub(crate) settings: Settings,
-    pub(crate) membership: Membership,
-    pub(crate) store: Store,
-    pub(crate) peers: Arc<Peers>,
-    pub(crate) leader_hints: LeaderHints,
-    /// Every node has a replica of it.
-    pub(crate) catalog: Replica<Catalog>,
-    pub(crate) catalog_access: CatalogAccess,
-    pub(crate) regions: Vec<Region>,
-    pub(crate) coordination: Coordination,
-    pub(crate) cuts: Cuts,
-    pub(crate) write_budget: WriteBudget,
-    /// For writes that are being converted, which can make them far larger, and that wait for the other budget.
-    pub(crate) preparing_budget: WriteBudget,
-    pub(crate) step_permits: Semaphore,
-    pub(crate) health: Health,
-    /// Why the node must exit.
-    pub(crate) failure: SetOnce<Error>,
-    /// Ends the calls of clients.
-    pub(crate) stopping: CancellationToken,
-    /// Ends the workers, which those calls still need.
-    pub(crate) stopped: CancellationToken,
-    workers: TaskTracker,
-}
-
-impl Deref for Node {
-    type Target = Parts;
-
-    fn deref(&self) -> &Parts {
-        &self.0
-    }
+struct State {
+    settings: Settings,
+    /// Locked by whoever is bringing the node into a cluster.
+    folder: Mutex<DataFolder>,
+    services: SetOnce<Services>,
 }
 
 impl Node {
-    /// Opens the replicas that the store holds, and does not wait for their groups.
-    pub(crate) async fn open(
-        settings: &Settings,
-        store: Store,
-        membership: Membership,
-    ) -> Result<Self> {
-        let peers = Arc::new(Peers::new(settings, Some(membership.cluster.id)));
-        let host = peers.host(&store);
-        let (regions, lanes): (_, Vec<_>) =
-            (0..membership.cluster.regions).map(|_| Region::new()).unzip();
-        let node = Self(Arc::new(Parts {
-            settings: settings.clone(),
-            catalog: Replica::open(&host, membership.node.catalog_seat()).await?,
-            membership,
-            store,
-            peers,
-            regions,
-            leader_hints: LeaderHints::default(),
-            catalog_access: CatalogAccess::default(),
-            coordination: Coordination::default(),
-            cuts: Cuts::default(),
-            write_budget: WriteBudget::default(),
-            preparing_budget: WriteBudget::default(),
-            step_permits: step_permits(),
-            health: Health::default(),
-            failure: SetOnce::new(),
-            stopping: CancellationToken::new(),
-            stopped: CancellationToken::new(),
-            workers: TaskTracker::new(),
+    /// Opens the data folder. If it is empty and there are no seeds to join, this founds a cluster.
+    pub async fn open(settings: Settings) -> Result<Self> {
+        let folder = DataFolder::open(&settings.data, settings.cluster.clone())?;
+        let recovered = folder
+            .recover(|store, membership| Services::start(&settings, store, membership))
+            .await?;
+        let must_found = recovered.is_none() && settings.cluster.seeds.is_empty();
+        let node = Self(Arc::new(State {
+            settings,
+            folder: folder.into(),
+            services: SetOnce::new_with(recovered),
         }));
-        if let Err(error) = node.take_seats().await {
-            node.shut_down().await?;
-            return Err(error);
+        if must_found {
+            node.found(None).await?;
         }
-        for (region, queue) in lanes.into_iter().enumerate() {
-            node.spawn(node.clone().run_lane(region, queue));
-        }
-        node.spawn(node.clone().serve_seat(GroupId::Catalog, (*node.catalog).clone()));
-        node.spawn(node.clone().keep_seats());
-        node.spawn(node.clone().watch_health());
-        node.spawn(node.clone().run_upkeep());
-        node.spawn(node.clone().tend_consumers());
         Ok(node)
     }
 
-    pub(crate) fn pace(&self) -> Pace {
-        self.settings.pace
+    /// This node's part in its cluster, once it is in one.
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.0.services.get().map(|services| &services.cluster)
     }
 
-    pub(crate) fn host(&self) -> Host {
-        self.peers.host(&self.store)
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
     }
 
-    /// Makes the node exit. The first reason stands.
-    pub(crate) fn fail(&self, error: Error) {
-        let _ = self.failure.set(error);
+    /// A handle through which a gateway gets `part` of the services, once there are any.
+    pub(crate) fn joined<T: 'static>(&self, part: fn(&Services) -> T) -> Joined<T> {
+        let node = self.clone();
+        Joined::new(move || node.0.services.get().map(part))
     }
 
-    pub(crate) fn spawn(&self, worker: impl Future<Output = ()> + Send + 'static) {
-        self.workers.spawn(self.stopped.clone().run_until_cancelled_owned(worker));
+    /// Asks the peers for admission until the node is in a cluster, which it may also found meanwhile.
+    pub(crate) async fn join(&self) -> Result<&Cluster> {
+        let mut last_obstacle = String::new();
+        loop {
+            match self.try_to_join().await {
+                Err(error) if error.reason != Reason::Unavailable => return Err(error),
+                Err(error) if error.message != last_obstacle => {
+                    tracing::info!(%error, "waiting to join a cluster");
+                    last_obstacle = error.message;
+                }
+                _ => {}
+            }
+            tokio::select! {
+                services = self.0.services.wait() => return Ok(&services.cluster),
+                () = sleep(self.0.settings.cluster.timing.heartbeat) => {}
+            }
+        }
     }
 
-    pub(crate) async fn shut_down(&self) -> Result<()> {
-        self.stopping.cancel();
-        self.stopped.cancel();
-        self.workers.close();
-        self.workers.wait().await;
-        self.cuts.clear();
-        let members = self.members();
-        try_join_all(members.iter().map(|(_, member)| member.shut_down())).await?;
-        Ok(())
+    async fn try_to_join(&self) -> Result<()> {
+        let folder = self.0.folder.lock().await;
+        if self.cluster().is_some() {
+            return Ok(());
+        }
+        let (store, membership) = folder.join().await?;
+        self.start(store, membership).await
+    }
+
+    async fn start(&self, store: Store, membership: Membership) -> Result<()> {
+        let services = Services::start(&self.0.settings, store, membership).await?;
+        self.0.services.set(services).map_err(|_| error!(Internal, "the node was started twice"))
+    }
+}
+
+#[tonic::async_trait]
+impl Founder for Node {
+    async fn found(&self, backup: Option<BackupReader>) -> Result<Uuid> {
+        let node = self.clone();
+        // On its own task, so that a caller who hangs up cannot leave the node half started.
+        spawned(async move {
+            let folder = node.0.folder.lock().await;
+            if node.cluster().is_some() {
+                return Err(error!(NameConflict, "this node is in a cluster already"));
+            }
+            let restore = match backup {
+                Some(backup) => Some(backup.into_restore().await?),
+                None => None,
+            };
+            let (store, membership) = folder.found(restore).await?;
+            node.start(store, membership).await.map(|()| membership.cluster.id)
+        })
+        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+    use runnel_auth::Security;
+    use runnel_env::Env;
+
+    use super::*;
+
+    /// A node of the next release calls these during a rolling upgrade, and is called by them.
+    #[tokio::test]
+    async fn every_released_rpc_is_still_served_under_its_name() {
+        let released = "Acquire Admit BackupStep CheckRebuild CommitOffsets CoordinateKafka
+            CoordinateMember Discover ListCandidates LocateBatches LocateTime Propose RaftMessage
+            ReadActivities ReadArrivals ReadBatches ReadBroker ReadEnd ReadLatest ReadLogs
+            ReadPayloads ReadReport ReadState ReadTable ReadTaskProgress Sample StartReaders
+            UpdateMember WaitForAppend WaitForRows";
+        let folder = tempfile::tempdir().unwrap();
+        let env = Env::system();
+        let settings = Settings::new(env.clone(), folder.path(), Security::none(&env));
+        let node = Node::open(settings).await.unwrap();
+        let served = node.0.services.get().unwrap().handlers.names().collect_vec();
+        for name in released.split_whitespace() {
+            assert!(served.contains(&name), "{name}");
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! tonic's codec for prost, but that it makes room for a message before writing it. Otherwise a poll's
-//! answer is copied again each time that its buffer doubles.
+//! tonic's codec for prost, changed to reserve a message's full size before encoding it. Without
+//! that, a large poll response is copied again each time that the buffer doubles.
 
 use prost::Message;
 use tonic::{

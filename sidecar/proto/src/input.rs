@@ -1,10 +1,10 @@
-//! A stream's input settings, between their text on the wire and their checked form.
+//! Converts a stream's input settings between their text on the wire and their validated form.
 
 use std::str::FromStr;
 
 use runnel_model::{self as model, Invalid, invalid};
 
-use crate::InputSettings;
+use crate::v1::InputSettings;
 
 impl From<model::InputSettings> for InputSettings {
     fn from(settings: model::InputSettings) -> Self {
@@ -20,7 +20,7 @@ impl From<model::InputSettings> for InputSettings {
     }
 }
 
-/// An error names the field as a Stream's `spec` does.
+/// An error names the field as it is written in a Stream's `spec`.
 impl TryFrom<InputSettings> for model::InputSettings {
     type Error = Invalid;
 

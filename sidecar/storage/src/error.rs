@@ -1,9 +1,11 @@
 use std::{io, path::PathBuf};
 
-use crate::FORMAT_VERSION;
+use crate::format::FORMAT_VERSION;
 
+/// The result of an operation on the store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why an operation on the store failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("another node is using the data folder {0:?}; stop it, or choose another folder")]
@@ -17,6 +19,9 @@ pub enum Error {
     Folder { folder: PathBuf, cause: io::Error },
     #[error("the stored data is damaged: {0}")]
     Damaged(String),
+    /// The data passes its checksums, but a newer version of the program wrote it.
+    #[error("{0}; run the version that the other nodes do")]
+    Unsupported(String),
     #[error("a record cannot be encoded: {0}")]
     Encode(#[from] rmp_serde::encode::Error),
     #[error("the disk failed: {0}")]
@@ -33,7 +38,7 @@ impl From<fjall::Error> for Error {
         use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
         match error {
             Fjall::Io(cause) | Fjall::Storage(LsmError::Io(cause)) => match cause.kind() {
-                // What reading or seeking in a file that was cut short gives.
+                // Reading or seeking in a truncated file fails with one of these.
                 UnexpectedEof | InvalidInput | InvalidData => {
                     Self::Damaged(format!("a file is cut short or garbled: {cause}"))
                 }

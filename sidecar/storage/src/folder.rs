@@ -1,62 +1,98 @@
+//! The data folder, and the small files that lie beside the database.
+//!
+//! | Entry | Holds |
+//! |---|---|
+//! | `format` | The format version. A migration raises an older one, and a newer one is refused. |
+//! | `lock` | An advisory lock that keeps a second process out |
+//! | `identity` | The node or forwarder that owns the data |
+//! | `damage` | Damage that was found, for the next start to act on |
+//! | `high-water` | The number of synced commits: see [`crate::commit_counter`] |
+//! | `fjall/` | The keyspaces `log`, `state`, `lasting-<n>`, `expiring-<n>` and `transient-<n>` |
+//!
+//! A running node only records damage. At its next start it can discard its data and rejoin under a
+//! new id, if every Raft group has a majority without it.
+
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
-use crate::{Error, Result};
-
-/// The layout of the data folders that this version writes. It also reads every earlier one.
-///
-/// Format 2 adds a stream's input settings, to the catalog and to what a forwarder knows.
-pub const FORMAT_VERSION: u32 = 2;
+use crate::{
+    error::{Error, Result},
+    format::FORMAT_VERSION,
+};
 
 const FORMAT: &str = "format";
+const LOCK: &str = "lock";
 const IDENTITY: &str = "identity";
 const DAMAGE: &str = "damage";
+const COMMIT_COUNTER: &str = "high-water";
 const DATABASE: &str = "fjall";
-const HIGH_WATER: &str = "high-water";
 
-/// A data folder of a known format, which no other process can open while this lives.
+/// A locked data folder of a known format. No other process can open it until this is dropped.
 pub struct Folder {
     path: PathBuf,
     lock: File,
+    format: AtomicU32,
     damage: OnceLock<String>,
 }
 
 impl Folder {
+    /// Locks the folder at `path`, creating it if need be.
+    ///
+    /// Fails with [`Error::Locked`] if it is in use, and with [`Error::NewerFormat`] if a later
+    /// version wrote it.
     pub fn open(path: &Path) -> Result<Arc<Self>> {
         let unusable = |cause| Error::Folder { folder: path.into(), cause };
         fs::create_dir_all(path).map_err(unusable)?;
-        let lock = File::create(path.join("lock")).map_err(unusable)?;
+        let lock = File::create(path.join(LOCK)).map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::Locked(path.into()),
             TryLockError::Error(cause) => unusable(cause),
         })?;
 
-        let folder = Self { path: path.into(), lock, damage: OnceLock::new() };
-        match folder.read(FORMAT)?.map(|stamp| folder.readable_format(&stamp)).transpose()? {
-            Some(FORMAT_VERSION) => {}
+        let format = AtomicU32::new(FORMAT_VERSION);
+        let folder = Self { path: path.into(), lock, format, damage: OnceLock::new() };
+        match folder.read(FORMAT)? {
+            Some(text) => folder.format.store(folder.parse_format(&text)?, Ordering::Relaxed),
             None if folder.has_data()? => {
                 return Err(Error::Damaged(format!("{path:?} holds data but no format file")));
             }
-            // Before any record is written, so that an older version refuses the folder, and
-            // does not take it for damaged.
-            Some(_) | None => folder.replace(FORMAT, &format!("{FORMAT_VERSION}\n"))?,
+            None => folder.set_format(FORMAT_VERSION)?,
         }
         Ok(Arc::new(folder))
     }
 
+    /// The format of the data. A new folder has [`FORMAT_VERSION`], and an older one keeps its
+    /// format until a migration calls [`Self::set_format`].
+    pub fn format(&self) -> u32 {
+        self.format.load(Ordering::Relaxed)
+    }
+
+    /// Records the format of the data, atomically and synced.
+    pub fn set_format(&self, format: u32) -> Result<()> {
+        self.replace(FORMAT, &format!("{format}\n"))?;
+        self.format.store(format, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Whether the folder holds a database, even an empty one.
     pub fn has_data(&self) -> Result<bool> {
         Ok(self.path.join(DATABASE).try_exists()?)
     }
 
-    /// Whose data this is. It lies outside the database, so that it outlives damage there.
+    /// The text that names the owner of the data. It is kept outside the database, so that it can
+    /// still be read when the database is damaged.
     pub fn identity(&self) -> Result<Option<String>> {
         self.read(IDENTITY)
     }
 
+    /// Records the owner of the data, atomically and synced.
     pub fn set_identity(&self, identity: &str) -> Result<()> {
         self.replace(IDENTITY, identity)
     }
@@ -66,33 +102,37 @@ impl Folder {
         self.damage.get().map(String::as_str)
     }
 
-    /// The damage that an earlier process found. It is told only once.
+    /// Returns the damage that an earlier process recorded, and deletes the record.
     pub fn take_earlier_damage(&self) -> Result<Option<String>> {
         let damage = self.read(DAMAGE)?;
-        absent_is_fine(fs::remove_file(self.path.join(DAMAGE)))?;
+        ignore_not_found(fs::remove_file(self.path.join(DAMAGE)))?;
         Ok(damage)
     }
 
-    /// Deletes all that a store has written here. None may be open.
+    /// Deletes the database and what is recorded about it. The format and the identity stay.
+    ///
+    /// No store may be open on the folder.
     pub fn discard_data(&self) -> Result<()> {
-        absent_is_fine(fs::remove_file(self.path.join(DAMAGE)))?;
-        absent_is_fine(fs::remove_file(self.path.join(HIGH_WATER)))?;
-        absent_is_fine(fs::remove_dir_all(self.path.join(DATABASE)))?;
+        ignore_not_found(fs::remove_file(self.path.join(DAMAGE)))?;
+        ignore_not_found(fs::remove_file(self.path.join(COMMIT_COUNTER)))?;
+        ignore_not_found(fs::remove_dir_all(self.path.join(DATABASE)))?;
         Ok(File::open(&self.path)?.sync_all()?)
     }
 
+    /// The free space of the file system that holds the folder.
     pub fn free_bytes(&self) -> Result<u64> {
         let disk = rustix::fs::fstatvfs(&self.lock).map_err(io::Error::from)?;
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
+    /// The size of the file system that holds the folder.
     pub fn disk_bytes(&self) -> Result<u64> {
         let disk = rustix::fs::fstatvfs(&self.lock).map_err(io::Error::from)?;
         Ok(disk.f_blocks.saturating_mul(disk.f_frsize))
     }
 
-    /// Passes `result` on, and remembers it if it tells of damage, also for the next process.
-    pub(crate) fn noting<T>(&self, result: Result<T, impl Into<Error>>) -> Result<T> {
+    /// Returns `result`. If it reports damage, records that for this process and the next.
+    pub(crate) fn record_damage<T>(&self, result: Result<T, impl Into<Error>>) -> Result<T> {
         let result = result.map_err(Into::into);
         if let Err(Error::Damaged(cause)) = &result
             && self.damage.set(cause.clone()).is_ok()
@@ -103,54 +143,55 @@ impl Folder {
         result
     }
 
-    /// Where fjall's files are. A database is made aside and then moved in, because fjall cannot
-    /// open one whose creation was cut short.
-    pub(crate) fn database(&self) -> Result<PathBuf> {
+    /// Creates the database if there is none, and returns its path. It is created under another
+    /// name and then renamed, because fjall cannot open one whose creation was interrupted.
+    pub(crate) fn ensure_database(&self) -> Result<PathBuf> {
         let path = self.path.join(DATABASE);
         if !self.has_data()? {
-            let draft = path.with_extension("new");
-            absent_is_fine(fs::remove_dir_all(&draft))?;
-            drop(fjall::Database::builder(&draft).open()?);
-            self.move_in(&draft, &path)?;
+            let temporary = path.with_extension("new");
+            ignore_not_found(fs::remove_dir_all(&temporary))?;
+            drop(fjall::Database::builder(&temporary).open()?);
+            self.rename_and_sync(&temporary, &path)?;
         }
         Ok(path)
     }
 
-    pub(crate) fn high_water(&self) -> PathBuf {
-        self.path.join(HIGH_WATER)
+    pub(crate) fn commit_counter_path(&self) -> PathBuf {
+        self.path.join(COMMIT_COUNTER)
     }
 
-    fn readable_format(&self, stamp: &str) -> Result<u32> {
-        match stamp.trim().parse() {
+    fn parse_format(&self, text: &str) -> Result<u32> {
+        match text.trim().parse() {
             Ok(found @ 1..=FORMAT_VERSION) => Ok(found),
             Ok(found) if found > FORMAT_VERSION => {
                 Err(Error::NewerFormat { folder: self.path.clone(), found })
             }
-            _ => Err(Error::Damaged(format!("{:?} is not a format version", stamp.trim()))),
+            _ => Err(Error::Damaged(format!("{:?} is not a format version", text.trim()))),
         }
     }
 
     fn read(&self, name: &str) -> Result<Option<String>> {
-        absent_is_fine(fs::read_to_string(self.path.join(name)))
+        ignore_not_found(fs::read_to_string(self.path.join(name)))
             .map_err(|cause| Error::Folder { folder: self.path.clone(), cause })
     }
 
+    /// Replaces a file so that a crash leaves either its old text or the new.
     fn replace(&self, name: &str, text: &str) -> Result<()> {
         let path = self.path.join(name);
-        let draft = path.with_extension("new");
-        let mut file = File::create(&draft)?;
+        let temporary = path.with_extension("new");
+        let mut file = File::create(&temporary)?;
         file.write_all(text.as_bytes())?;
         file.sync_all()?;
-        Ok(self.move_in(&draft, &path)?)
+        Ok(self.rename_and_sync(&temporary, &path)?)
     }
 
-    fn move_in(&self, draft: &Path, path: &Path) -> io::Result<()> {
-        fs::rename(draft, path)?;
+    fn rename_and_sync(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)?;
         File::open(&self.path)?.sync_all()
     }
 }
 
-fn absent_is_fine<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+fn ignore_not_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

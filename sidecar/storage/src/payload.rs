@@ -1,16 +1,21 @@
 use runnel_model::PartitionId;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Shelf};
+use crate::{
+    error::{Error, Result},
+    namespace::Namespace,
+};
 
-/// Payloads that die at about the same age share generations, so that generations empty out.
+/// How long a payload is expected to live. Each class has its own segments, so that the payloads in
+/// a segment tend to die together, and little has to be copied before it is deleted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RetentionClass {
-    /// Kept until the stream is dropped.
+    /// Kept until its stream is deleted: the rows of a stream without retention limits.
     Lasting,
-    /// Kept until it passes a limit of its stream.
+    /// Kept until it passes a retention limit of its stream.
     Expiring,
-    /// Kept until every reader has passed it.
+    /// Kept until every reader has read it: table changes, outputs that are not stored,
+    /// repartitioned rows and samples.
     Transient,
 }
 
@@ -26,28 +31,30 @@ impl RetentionClass {
     }
 }
 
-/// The address of a batch of rows on its shelf. It is the same on every replica.
+/// The address of a payload in its namespace. It is the same on every replica of a group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PayloadKey {
+    /// The class whose segments hold the payload.
     pub class: RetentionClass,
-
-    /// The Raft entry that carried the payload.
+    /// The index of the Raft entry that carried the payload.
     pub entry: u64,
-    /// Its place among that entry's payloads.
+    /// The payload's position among those of that entry.
     pub slot: u32,
-    /// In the key so that a payload can be judged dead without reading anything else.
+    /// The partition that the rows belong to. It is part of the key so that the key alone is enough
+    /// to decide whether the payload is dead.
     pub partition: PartitionId,
 }
 
 impl PayloadKey {
-    pub(crate) fn to_bytes(self, shelf: Shelf) -> Vec<u8> {
-        let (entry, slot) = (self.entry.to_be_bytes(), self.slot.to_be_bytes());
-        [&shelf.prefix()[..], &entry, &slot, &self.partition.to_bytes()].concat()
+    pub(crate) fn to_bytes(self, namespace: Namespace) -> Vec<u8> {
+        let entry = self.entry.to_be_bytes();
+        let slot = self.slot.to_be_bytes();
+        [&namespace.prefix()[..], &entry, &slot, &self.partition.to_bytes()].concat()
     }
 
-    pub(crate) fn from_bytes(class: RetentionClass, bytes: &[u8]) -> Result<(Shelf, Self)> {
+    pub(crate) fn from_bytes(class: RetentionClass, bytes: &[u8]) -> Result<(Namespace, Self)> {
         let parse = || {
-            let (shelf, rest) = bytes.split_first_chunk()?;
+            let (namespace, rest) = bytes.split_first_chunk()?;
             let (entry, rest) = rest.split_first_chunk()?;
             let (slot, partition) = rest.split_first_chunk()?;
             let key = Self {
@@ -56,7 +63,7 @@ impl PayloadKey {
                 slot: u32::from_be_bytes(*slot),
                 partition: PartitionId::from_bytes(partition)?,
             };
-            Some((Shelf(u32::from_be_bytes(*shelf)), key))
+            Some((Namespace(u32::from_be_bytes(*namespace)), key))
         };
         parse().ok_or_else(|| Error::Damaged(format!("{bytes:02x?} is not a payload's key")))
     }

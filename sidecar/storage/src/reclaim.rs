@@ -1,5 +1,8 @@
-//! Giving space back: choosing the generations that hold enough dead payloads, copying the others
-//! out, and deleting them.
+//! Garbage collection of payloads.
+//!
+//! A sample of each segment's keys estimates how much of it is dead. Once enough is, its live
+//! payloads are copied to the active segment, and it is deleted. The thresholds below weigh wasted
+//! space against the cost of copying.
 
 use std::{
     mem,
@@ -7,157 +10,216 @@ use std::{
 };
 
 use crate::{
-    Changes, Durability, Error, PayloadKey, Result, RetentionClass, Shelf, Space, Store,
-    generations::Generation, writer::Callback,
+    changes::{Changes, Durability},
+    error::{Error, Result},
+    namespace::{Namespace, Space},
+    payload::{PayloadKey, RetentionClass},
+    segments::Segment,
+    store::Store,
+    writer::Callback,
 };
 
-/// Copying one part in so many of a generation is cheap.
-const CHEAP_PART: u64 = 16;
-/// Less than one part in so many of a full generation is not worth freeing.
-const WORTHWHILE_PART: u64 = 16;
+/// A segment of which no more than this is live is always reclaimed, since every byte that is
+/// copied frees at least fifteen.
+const MAX_LIVE_FRACTION_FOR_CHEAP_COPY: OneIn = OneIn(16);
+/// Lasting payloads die only when a stream is deleted. That is rare, so copying early costs little.
+const MIN_DEAD_FRACTION_IF_LASTING: OneIn = OneIn(8);
+/// Payloads of the other classes die all the time, so more waste is accepted to save copying.
+const MIN_DEAD_FRACTION_IF_SHORT_LIVED: OneIn = OneIn(4);
+/// The active segment is rolled early only if that frees this much of a full segment.
+const MIN_DEAD_FRACTION_FOR_EARLY_ROLL: OneIn = OneIn(16);
+/// Copies are written in batches of about this size.
 const BYTES_PER_COMMIT: usize = 1 << 20;
 
-/// What is to become of a payload.
+/// The fraction 1/n.
+#[derive(Clone, Copy)]
+struct OneIn(u64);
+
+impl OneIn {
+    fn is_reached(self, part: u64, whole: u64) -> bool {
+        part * self.0 >= whole
+    }
+
+    fn is_exceeded(self, part: u64, whole: u64) -> bool {
+        part * self.0 > whole
+    }
+}
+
+/// Whether a payload is still needed, as the caller of [`Store::reclaim`] judges it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
-    /// It will never be wanted again.
+pub enum Liveness {
+    /// It will never be read again.
     Dead,
-    /// It is wanted, and its key will never be given other rows.
-    Settled,
-    /// It is wanted, and may yet be replaced, which a copy could undo.
+    /// It is needed, and its key will never be written with other rows, so it may be moved.
+    Live,
+    /// It is needed and may not be moved, as while its entry is in a Raft log. Its key may yet be
+    /// written with other rows, and a copy could overwrite those.
     Pinned,
 }
 
-/// A generation, as its sample shows it.
+/// What a segment holds, according to its sample.
 struct Estimate {
-    generation: Arc<Generation>,
+    segment: Arc<Segment>,
     dead_bytes: u64,
     live_bytes: u64,
     is_pinned: bool,
 }
 
 impl Estimate {
+    fn new(
+        segment: Arc<Segment>,
+        liveness: &impl Fn(Namespace, &PayloadKey) -> Liveness,
+    ) -> Result<Self> {
+        let sample = segment.sample()?;
+        let mut estimate = Self { segment, dead_bytes: 0, live_bytes: 0, is_pinned: false };
+        for (namespace, key, bytes) in sample.iter() {
+            match liveness(namespace, key) {
+                Liveness::Dead => estimate.dead_bytes += bytes,
+                needed => {
+                    estimate.live_bytes += bytes;
+                    estimate.is_pinned |= needed == Liveness::Pinned;
+                }
+            }
+        }
+        Ok(estimate)
+    }
+
     fn bytes(&self) -> u64 {
         self.dead_bytes + self.live_bytes
     }
 
-    fn is_cheap(&self) -> bool {
-        self.live_bytes * CHEAP_PART <= self.bytes()
+    fn is_cheap_to_copy(&self) -> bool {
+        !MAX_LIVE_FRACTION_FOR_CHEAP_COPY.is_exceeded(self.live_bytes, self.bytes())
     }
 }
 
 impl Store {
-    /// Deletes the generations that are worth it, and says how many there were. It copies out of at
-    /// most one, so that the caller soon gets to look again. Blocks.
-    pub fn reclaim(&self, fate: impl Fn(Shelf, &PayloadKey) -> Fate) -> Result<usize> {
-        // Closing generations that cannot then be deleted would make ever more of them.
-        if self.has_frozen() {
+    /// Deletes the segments that hold enough dead payloads, and returns how many it deleted.
+    /// Blocks.
+    ///
+    /// One call copies live payloads out of at most one deleted segment, so that the caller can
+    /// soon come back with a newer `liveness`. Call it again until it returns 0.
+    #[tracing::instrument(level = "debug", skip_all)]
+    pub fn reclaim(&self, liveness: impl Fn(Namespace, &PayloadKey) -> Liveness) -> Result<usize> {
+        // Nothing can be deleted now, so rolling segments would only make more and more of them.
+        if self.has_snapshots() {
             return Ok(0);
         }
-        let reclaim = || {
-            let (mut deleted, mut has_copied) = (0, false);
-            for Estimate { generation, live_bytes, is_pinned, .. } in self.wasteful(&fate)? {
-                let has_room = self.folder().free_bytes()? >= live_bytes + self.reserve_bytes() / 2;
-                if !has_room && live_bytes > 0 {
-                    continue;
-                }
-                if self.generations().is_open(&generation) {
-                    self.await_writer(|done| self.close_generation(generation.class, done))?;
-                }
-                let must_wait = is_pinned || live_bytes > 0 && has_copied;
-                if !must_wait && self.empty_out(&generation, &fate)? {
-                    (deleted, has_copied) = (deleted + 1, live_bytes > 0);
-                }
-            }
-            Ok::<_, Error>(deleted)
-        };
-        self.folder().noting(reclaim())
+        self.folder().record_damage(self.reclaim_candidates(&liveness))
     }
 
-    /// The cheapest to empty come first.
-    fn wasteful(&self, fate: &impl Fn(Shelf, &PayloadKey) -> Fate) -> Result<Vec<Estimate>> {
-        let (mut wasteful, least_bytes) = (Vec::new(), self.generations().least_bytes);
+    fn reclaim_candidates(
+        &self,
+        liveness: &impl Fn(Namespace, &PayloadKey) -> Liveness,
+    ) -> Result<usize> {
+        let mut deleted = 0;
+        let mut has_copied = false;
+        for Estimate { segment, live_bytes, is_pinned, .. } in self.candidates(liveness)? {
+            let has_space = self.folder().free_bytes()? >= live_bytes + self.reserve_bytes() / 2;
+            if !has_space && live_bytes > 0 {
+                continue;
+            }
+            if self.segments().is_active(&segment) {
+                wait_for_writer(|done| self.roll_segment(segment.class, done))?;
+            }
+            let must_wait = is_pinned || live_bytes > 0 && has_copied;
+            if !must_wait && self.copy_and_delete(&segment, liveness)? {
+                deleted += 1;
+                has_copied = live_bytes > 0;
+            }
+        }
+        Ok(deleted)
+    }
+
+    /// The segments that are worth reclaiming, those with the least to copy first.
+    fn candidates(
+        &self,
+        liveness: &impl Fn(Namespace, &PayloadKey) -> Liveness,
+    ) -> Result<Vec<Estimate>> {
+        let min_full_bytes = self.segments().min_full_bytes;
+        let mut candidates = Vec::new();
         for class in RetentionClass::ALL {
-            let generations = self.generations().of_class(class).into_iter();
-            let estimates = generations.map(|it| estimate(it, fate)).collect::<Result<Vec<_>>>()?;
-            // A generation is emptied once one of so many parts is dead, which weighs wasted space against
-            // copying. Deletions are rare. Expiry never ends, and always has one generation on its way out.
-            let (parts, allowed_bytes) = match class {
-                RetentionClass::Lasting => (8, 0),
-                _ => (4, estimates.iter().map(Estimate::bytes).fold(least_bytes, u64::max)),
+            let segments = self.segments().of_class(class).into_iter();
+            let estimates = segments.map(|segment| Estimate::new(segment, liveness));
+            let estimates = estimates.collect::<Result<Vec<_>>>()?;
+            // Where rows expire, the oldest segment is always partly dead, and soon will be wholly.
+            // Tolerating one segment's worth of dead bytes means that a steady stream is seldom
+            // copied.
+            let (min_dead_fraction, tolerated_bytes) = match class {
+                RetentionClass::Lasting => (MIN_DEAD_FRACTION_IF_LASTING, 0),
+                RetentionClass::Expiring | RetentionClass::Transient => (
+                    MIN_DEAD_FRACTION_IF_SHORT_LIVED,
+                    estimates.iter().map(Estimate::bytes).fold(min_full_bytes, u64::max),
+                ),
             };
-            let costly = estimates.iter().filter(|it| !it.is_cheap());
-            let has_excess = costly.map(|it| it.dead_bytes).sum::<u64>() > allowed_bytes;
-            wasteful.extend(estimates.into_iter().filter(|it| {
-                let is_slight = self.generations().is_open(&it.generation)
-                    && it.dead_bytes * WORTHWHILE_PART < least_bytes;
-                (it.is_cheap() || has_excess && it.dead_bytes * parts >= it.bytes()) && !is_slight
+            let costly = estimates.iter().filter(|estimate| !estimate.is_cheap_to_copy());
+            let wasted_bytes: u64 = costly.map(|estimate| estimate.dead_bytes).sum();
+            candidates.extend(estimates.into_iter().filter(|estimate| {
+                let is_wasteful = wasted_bytes > tolerated_bytes
+                    && min_dead_fraction.is_reached(estimate.dead_bytes, estimate.bytes());
+                let frees_enough = !self.segments().is_active(&estimate.segment)
+                    || MIN_DEAD_FRACTION_FOR_EARLY_ROLL
+                        .is_reached(estimate.dead_bytes, min_full_bytes);
+                (estimate.is_cheap_to_copy() || is_wasteful) && frees_enough
             }));
         }
-        wasteful.sort_by_key(|it| it.live_bytes);
-        Ok(wasteful)
+        candidates.sort_by_key(|estimate| estimate.live_bytes);
+        Ok(candidates)
     }
 
-    /// Says whether the generation could be deleted.
-    fn empty_out(
+    /// Copies a segment's live payloads to the active one, and deletes it. Returns false if a
+    /// pinned payload or a snapshot prevents that.
+    #[tracing::instrument(
+        name = "reclaim_segment",
+        level = "debug",
+        skip_all,
+        fields(class = ?segment.class, number = segment.number)
+    )]
+    fn copy_and_delete(
         &self,
-        generation: &Arc<Generation>,
-        fate: &impl Fn(Shelf, &PayloadKey) -> Fate,
+        segment: &Arc<Segment>,
+        liveness: &impl Fn(Namespace, &PayloadKey) -> Liveness,
     ) -> Result<bool> {
-        for key in generation.keys() {
-            let (shelf, key) = key?;
-            if fate(shelf, &key) == Fate::Pinned {
+        for key in segment.keys() {
+            let (namespace, key) = key?;
+            if liveness(namespace, &key) == Liveness::Pinned {
+                tracing::trace!(replica = namespace.0, entry = key.entry, "a payload is pinned");
                 return Ok(false);
             }
         }
-        let (mut copies, mut bytes) = (Changes::new(Shelf::STORE, Space::Log), 0);
-        for key in generation.keys() {
-            let (shelf, key) = key?;
-            if fate(shelf, &key) == Fate::Dead {
+        let mut copies = Changes::new(Namespace::STORE, Space::Log);
+        let mut bytes = 0;
+        for key in segment.keys() {
+            let (namespace, key) = key?;
+            if liveness(namespace, &key) == Liveness::Dead {
                 continue;
             }
-            let Some(rows) = self.generations().get_unless_replaced(generation, shelf, &key)?
-            else {
+            let Some(rows) = self.segments().get_unless_replaced(segment, namespace, &key)? else {
                 continue;
             };
-            if shelf != copies.shelf || bytes >= BYTES_PER_COMMIT {
-                let full = mem::replace(&mut copies, Changes::new(shelf, Space::Log));
-                self.await_writer(|done| self.submit(full, Durability::Visible, done))?;
+            if namespace != copies.namespace || bytes >= BYTES_PER_COMMIT {
+                let full = mem::replace(&mut copies, Changes::new(namespace, Space::Log));
+                wait_for_writer(|done| self.submit(full, Durability::Visible, done))?;
                 bytes = 0;
             }
             bytes += rows.len();
             copies.put_payload(key, rows);
         }
-        // A crash may lose neither the copies, nor the changes that killed the other payloads.
-        self.await_writer(|done| self.submit(copies, Durability::Synced, done))?;
-        // Records that are frozen from now on refer to nothing that was dead by now.
-        if self.has_frozen() {
+        // The sync covers the copies, and also the unsynced changes that made the other payloads
+        // dead. Once the segment is gone, a crash must lose neither.
+        wait_for_writer(|done| self.submit(copies, Durability::Synced, done))?;
+        // A snapshot that was taken meanwhile may refer to this segment's payloads. One that is
+        // taken after this check cannot refer to those that were found dead.
+        if self.has_snapshots() {
             return Ok(false);
         }
-        self.generations().delete(generation).map(|()| true)
-    }
-
-    fn await_writer(&self, request: impl FnOnce(Callback) -> Result<()>) -> Result<()> {
-        let (done, outcome) = mpsc::channel();
-        request(Box::new(move |result| drop(done.send(result))))?;
-        outcome.recv().map_err(|_| Error::Stopped)?
+        self.segments().delete(segment).map(|()| true)
     }
 }
 
-fn estimate(
-    generation: Arc<Generation>,
-    fate: &impl Fn(Shelf, &PayloadKey) -> Fate,
-) -> Result<Estimate> {
-    let sample = generation.sample()?;
-    let mut estimate = Estimate { generation, dead_bytes: 0, live_bytes: 0, is_pinned: false };
-    for (shelf, key, bytes) in sample.iter() {
-        match fate(shelf, key) {
-            Fate::Dead => estimate.dead_bytes += bytes,
-            live => {
-                estimate.live_bytes += bytes;
-                estimate.is_pinned |= live == Fate::Pinned;
-            }
-        }
-    }
-    Ok(estimate)
+/// Sends a request to the writer thread, and blocks until it is done.
+fn wait_for_writer(send: impl FnOnce(Callback) -> Result<()>) -> Result<()> {
+    let (done, outcome) = mpsc::channel();
+    send(Box::new(move |result| drop(done.send(result))))?;
+    outcome.recv().map_err(|_| Error::Stopped)?
 }

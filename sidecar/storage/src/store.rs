@@ -1,127 +1,80 @@
 use std::{
     collections::BTreeSet,
-    fmt::Debug,
     io,
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
 };
 
 use bytes::Bytes;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, config::PartitioningPolicy};
+use fjall::PersistMode;
 use prometheus::{Histogram, HistogramOpts};
+use runnel_env::Env;
 use tokio::sync::{oneshot, watch};
 
 use crate::{
-    Changes, Durability, Error, Folder, Frozen, PayloadKey, Records, Result, RetentionClass, Shelf,
-    Space,
-    generations::Generations,
-    high_water::HighWater,
-    memtables::{self, Memtables},
-    writer::{COMMITS_KEY, Callback, Request, Writer},
+    changes::{Changes, Durability},
+    commit_counter::{COMMITS_KEY, CommitCounter},
+    error::{Error, Result},
+    folder::Folder,
+    keyspaces::Keyspaces,
+    memtables::Memtables,
+    namespace::{Namespace, Space},
+    options::Options,
+    payload::{PayloadKey, RetentionClass},
+    records::Records,
+    segments::Segments,
+    snapshot::RecordSnapshot,
+    writer::{Callback, Request, Writer},
 };
 
 const REMOVALS_PER_COMMIT: usize = 4_096;
 const SYNC_BUCKET_SECONDS: [f64; 12] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0];
 
-/// Lets a test play the disk: slow a sync down, fail it, or learn what a power cut would spare.
-pub trait Disk: Debug + Send + Sync {
-    /// Called after each sync of the journal, before anyone hears of it.
-    fn synced(&self) -> io::Result<()>;
-}
-
-#[derive(Debug, Clone)]
-pub struct Options {
-    /// For the active memtables. Those being flushed can take twice as much again.
-    pub memtable_bytes: u64,
-    pub cache_bytes: u64,
-    /// The least size at which a generation is full.
-    pub generation_bytes: u64,
-    /// Free space that new rows may not take. A write that meets a full disk poisons fjall, and
-    /// flushes, compactions, commits and deletions must all go on.
-    pub reserve_bytes: u64,
-    pub disk: Option<Arc<dyn Disk>>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            memtable_bytes: 16 << 20,
-            cache_bytes: 16 << 20,
-            generation_bytes: 128 << 20,
-            reserve_bytes: 256 << 20,
-            disk: None,
-        }
-    }
-}
-
-/// An open data folder. Cheap to clone; the folder closes when the last clone is dropped.
+/// The open database of a data folder. Cheap to clone. Dropping the last clone syncs and closes it.
 #[derive(Clone)]
-pub struct Store(Arc<Open>);
+pub struct Store(Arc<Inner>);
 
-struct Open {
-    /// Unbounded here because every caller bounds the bytes that it has under way.
+struct Inner {
+    /// The writer's queue. It needs no bound, because every caller bounds its bytes in flight.
     requests: mpsc::Sender<Request>,
     writer: Option<JoinHandle<()>>,
     keyspaces: Arc<Keyspaces>,
     folder: Arc<Folder>,
+    env: Env,
     reserve_bytes: u64,
     written_bytes: watch::Receiver<u64>,
     sync_seconds: Histogram,
-    /// Each [`Frozen`] holds a clone.
-    payload_users: Arc<()>,
-}
-
-pub(crate) struct Keyspaces {
-    pub(crate) generations: Generations,
-    log: Keyspace,
-    state: Keyspace,
-    pub(crate) database: Database,
-}
-
-impl Keyspaces {
-    pub(crate) fn of(&self, space: Space) -> &Keyspace {
-        match space {
-            Space::Log => &self.log,
-            Space::State(_) => &self.state,
-        }
-    }
+    /// Counts the live [`RecordSnapshot`]s, each of which holds a clone.
+    snapshot_token: Arc<()>,
 }
 
 impl Store {
+    /// Opens or creates the folder's database, and starts the writer thread. Blocks.
+    ///
+    /// Fails with [`Error::Damaged`] if the database cannot be read, or has lost a synced commit.
     pub fn open(folder: Arc<Folder>, options: Options) -> Result<Self> {
-        let database = Database::builder(folder.database()?)
-            .cache_size(options.cache_bytes)
-            // fjall keeps the first worker for flushes, and that one spins on a compaction until another
-            // is free to take it. The second may be busy with a flush, so there is a third.
-            .worker_threads(3)
-            .open()?;
-        let keyspaces = Arc::new(Keyspaces {
-            generations: Generations::open(database.clone(), options.generation_bytes)?,
-            log: database.keyspace("log", memtables::keyspace_options)?,
-            state: database.keyspace("state", state_options)?,
-            database: database.clone(),
-        });
-
-        let own = Records {
+        let keyspaces = Arc::new(Keyspaces::open(&folder.ensure_database()?, &options)?);
+        let own_records = Records {
             keyspace: keyspaces.log.clone(),
-            shelf: Shelf::STORE,
+            namespace: Namespace::STORE,
             space: Space::Log,
             folder: folder.clone(),
         };
-        let commits = own.read(COMMITS_KEY)?.unwrap_or(0);
-        let high_water = HighWater::open(&folder.high_water(), commits)?;
+        let recovered_commits = own_records.read(COMMITS_KEY)?.unwrap_or(0);
+        let commit_counter = CommitCounter::open(&folder.commit_counter_path(), recovered_commits)?;
 
-        // What recovery read from the journal is outside the budget until it is flushed, and may
-        // have been read from the page cache.
-        database.persist(PersistMode::SyncData)?;
-        let mut memtables = Memtables::new(database, options.memtable_bytes);
-        let generations = keyspaces.generations.keyspaces();
-        for keyspace in generations.iter().chain([&keyspaces.state, &keyspaces.log]) {
+        // Recovery filled memtables that the budget does not count, so they are flushed. The
+        // journal is synced first, because recovery may have read unsynced writes from the page
+        // cache.
+        keyspaces.database.persist(PersistMode::SyncData)?;
+        let mut memtables = Memtables::new(keyspaces.database.clone(), options.memtable_bytes);
+        let segments = keyspaces.segments.keyspaces();
+        for keyspace in segments.iter().chain([&keyspaces.state, &keyspaces.log]) {
             memtables.flush(keyspace)?;
         }
 
-        let (count_written, written_bytes) = watch::channel(0);
+        let (written_bytes_sender, written_bytes) = watch::channel(0);
         let syncs =
             HistogramOpts::new("runnel_sync_seconds", "How long syncs of the journal took.");
         let sync_seconds = Histogram::with_opts(syncs.buckets(SYNC_BUCKET_SECONDS.into()))
@@ -129,141 +82,167 @@ impl Store {
         let writer = Writer {
             keyspaces: keyspaces.clone(),
             memtables,
-            high_water,
-            commits,
-            written_bytes: count_written,
+            commit_counter,
+            awaiting_sync: Vec::new(),
+            written_bytes: written_bytes_sender,
             sync_seconds: sync_seconds.clone(),
             disk: options.disk,
+            env: options.env.clone(),
         };
         let (requests, queue) = mpsc::channel();
         let writer =
             thread::Builder::new().name("writer".into()).spawn(move || writer.run(&queue))?;
-        Ok(Self(Arc::new(Open {
+        Ok(Self(Arc::new(Inner {
             requests,
             writer: Some(writer),
             keyspaces,
             folder,
+            env: options.env,
             reserve_bytes: options.reserve_bytes,
             written_bytes,
             sync_seconds,
-            payload_users: Arc::default(),
+            snapshot_token: Arc::default(),
         })))
     }
 
-    /// Queues `changes` behind all that was submitted before, and calls `done` on the writer thread.
-    /// If the store stops first, `done` gets an error or is dropped.
+    /// Queues `changes` behind every earlier write, and returns at once.
+    ///
+    /// `done` runs on the writer thread, so it must not block or own a clone of the store. If the
+    /// store stops first, `done` is called with an error or is dropped.
     pub fn submit(
         &self,
         changes: Changes,
         durability: Durability,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) -> Result<()> {
-        let request = Request::Write { changes, durability, done: Box::new(done) };
-        self.0.requests.send(request).map_err(|_| Error::Stopped)
+        self.send(Request::Write { changes, durability, done: Box::new(done) })
     }
 
+    /// Submits `changes`, and waits until they are as durable as was asked. With no changes, it
+    /// waits for all earlier writes.
     pub async fn write(&self, changes: Changes, durability: Durability) -> Result<()> {
         let (done, outcome) = oneshot::channel();
         self.submit(changes, durability, |result| drop(done.send(result)))?;
         outcome.await.map_err(|_| Error::Stopped)?
     }
 
+    /// The environment that the store was opened with.
+    pub fn env(&self) -> &Env {
+        &self.0.env
+    }
+
+    /// The data folder that the store is in.
     pub fn folder(&self) -> &Folder {
         &self.0.folder
     }
 
-    /// The bytes written since the store was opened. It tells of a change only every 64 MiB.
+    /// The bytes written since the store was opened. The value is always current, but the receiver
+    /// is woken only every 64 MiB.
     pub fn written_bytes(&self) -> watch::Receiver<u64> {
         let mut written_bytes = self.0.written_bytes.clone();
         written_bytes.mark_unchanged();
         written_bytes
     }
 
+    /// The metric of how long the journal's syncs took.
     pub fn sync_seconds(&self) -> &Histogram {
         &self.0.sync_seconds
     }
 
-    /// How many bytes of new rows the disk can take.
-    pub fn room_bytes(&self) -> Result<u64> {
+    /// The disk's free space beyond the reserve, which is what new rows may take.
+    pub fn available_bytes(&self) -> Result<u64> {
         Ok(self.0.folder.free_bytes()?.saturating_sub(self.0.reserve_bytes))
     }
 
-    /// Callers ask before they accept rows.
-    pub fn check_room(&self) -> Result<()> {
+    /// Fails with [`Error::NearlyFull`] if less than the reserve is free. Call it before accepting
+    /// rows, since the store itself refuses no write.
+    pub fn check_space(&self) -> Result<()> {
         self.check_free(self.0.reserve_bytes)
     }
 
-    /// Rows that another node has accepted may take half of the reserve, since a log that cannot
-    /// grow would also hold up the deletions that make room.
-    pub fn check_room_for_copies(&self) -> Result<()> {
+    /// Like [`Self::check_space`], for rows that another node has already accepted. These may take
+    /// half of the reserve, because a Raft log that cannot grow also blocks the deletions that
+    /// would free space.
+    pub fn check_space_for_replication(&self) -> Result<()> {
         self.check_free(self.0.reserve_bytes / 2)
     }
 
-    pub fn records(&self, shelf: Shelf, space: Space) -> Records {
+    /// A reader of one space of a namespace. Creating it reads nothing.
+    pub fn records(&self, namespace: Namespace, space: Space) -> Records {
         let keyspace = self.0.keyspaces.of(space).clone();
-        Records { keyspace, shelf, space, folder: self.0.folder.clone() }
+        Records { keyspace, namespace, space, folder: self.0.folder.clone() }
     }
 
-    /// No commit to `records` may be under way.
-    pub fn freeze(&self, records: &Records) -> Frozen {
-        Frozen::new(&self.0.keyspaces.database, records, self.0.payload_users.clone())
+    /// Takes a snapshot of `records`. No write to them may be in flight, since the snapshot could
+    /// see half of it.
+    pub fn snapshot(&self, records: &Records) -> RecordSnapshot {
+        RecordSnapshot::new(&self.0.keyspaces.database, records, self.0.snapshot_token.clone())
     }
 
-    /// The shelves that have any record.
-    pub fn shelves(&self) -> Result<BTreeSet<Shelf>> {
-        let mut shelves = BTreeSet::new();
+    /// The namespaces that have any record. Blocks.
+    pub fn namespaces(&self) -> Result<BTreeSet<Namespace>> {
+        let mut namespaces = BTreeSet::new();
         for keyspace in [&self.0.keyspaces.log, &self.0.keyspaces.state] {
-            let mut next = Shelf(0);
-            while let Some(first) = keyspace.range(next.prefix()..Shelf::STORE.prefix()).next()
-                && let Some(shelf) = Shelf::of_key(&first.key()?)
+            let mut next = Namespace(0);
+            while let Some(first) = keyspace.range(next.prefix()..Namespace::STORE.prefix()).next()
+                && let Some(namespace) = Namespace::of_key(&first.key()?)
             {
-                shelves.insert(shelf);
-                next = Shelf(shelf.0 + 1);
+                namespaces.insert(namespace);
+                next = Namespace(namespace.0 + 1);
             }
         }
-        Ok(shelves)
+        Ok(namespaces)
     }
 
-    /// Removes every record, some at a time.
-    pub async fn clear(&self, shelf: Shelf, space: Space) -> Result<()> {
-        let (records, mut from) = (self.records(shelf, space), Vec::new());
+    /// Removes every record of a space. It takes several unsynced commits, so a crash can leave
+    /// some of the records.
+    pub async fn clear(&self, namespace: Namespace, space: Space) -> Result<()> {
+        // Each scan starts at the last removed key, which skips the tombstones before it.
+        let mut start = Vec::new();
         loop {
-            let mut changes = Changes::new(shelf, space);
-            for record in records.scan(&[], from.clone()..).take(REMOVALS_PER_COMMIT) {
-                from = record?.0.into();
-                changes.remove(from.clone());
-            }
-            if changes.record_count() == 0 {
-                return Ok(());
-            }
+            let records = self.records(namespace, space);
+            let keys = self.env().blocking(move || {
+                let page = records.scan(&[], start..).take(REMOVALS_PER_COMMIT);
+                page.map(|record| Ok(record?.0)).collect::<Result<Vec<_>>>()
+            });
+            let keys = keys.await.map_err(|_| Error::Stopped)??;
+            let Some(last) = keys.last() else { return Ok(()) };
+            start = last.to_vec();
+            let mut changes = Changes::new(namespace, space);
+            keys.into_iter().for_each(|key| changes.remove(key));
             self.write(changes, Durability::Visible).await?;
         }
     }
 
-    pub fn find_payload(&self, shelf: Shelf, key: &PayloadKey) -> Result<Option<Bytes>> {
-        self.0.folder.noting(self.0.keyspaces.generations.get(shelf, key))
+    /// Reads a payload that may not exist. Blocks.
+    pub fn find_payload(&self, namespace: Namespace, key: &PayloadKey) -> Result<Option<Bytes>> {
+        self.0.folder.record_damage(self.segments().get(namespace, key))
     }
 
-    /// A payload that is known to be live.
-    pub fn payload(&self, shelf: Shelf, key: &PayloadKey) -> Result<Bytes> {
+    /// Reads a payload that is known to be live, so its absence counts as damage. Blocks.
+    pub fn payload(&self, namespace: Namespace, key: &PayloadKey) -> Result<Bytes> {
         let missing = || Error::Damaged(format!("the rows at {key:?} are missing"));
-        self.0.folder.noting(self.find_payload(shelf, key)?.ok_or_else(missing))
+        self.0.folder.record_damage(self.find_payload(namespace, key)?.ok_or_else(missing))
     }
 
-    pub(crate) fn generations(&self) -> &Generations {
-        &self.0.keyspaces.generations
+    pub(crate) fn segments(&self) -> &Segments {
+        &self.0.keyspaces.segments
     }
 
-    pub(crate) fn close_generation(&self, class: RetentionClass, done: Callback) -> Result<()> {
-        self.0.requests.send(Request::Close { class, done }).map_err(|_| Error::Stopped)
+    pub(crate) fn roll_segment(&self, class: RetentionClass, done: Callback) -> Result<()> {
+        self.send(Request::Roll { class, done })
     }
 
-    pub(crate) fn has_frozen(&self) -> bool {
-        Arc::strong_count(&self.0.payload_users) > 1
+    pub(crate) fn has_snapshots(&self) -> bool {
+        Arc::strong_count(&self.0.snapshot_token) > 1
     }
 
     pub(crate) fn reserve_bytes(&self) -> u64 {
         self.0.reserve_bytes
+    }
+
+    fn send(&self, request: Request) -> Result<()> {
+        self.0.requests.send(request).map_err(|_| Error::Stopped)
     }
 
     fn check_free(&self, reserve_bytes: u64) -> Result<()> {
@@ -274,16 +253,7 @@ impl Store {
     }
 }
 
-/// The filters and indexes of large tables outgrow the cache. Left whole, as fjall leaves them on its
-/// upper levels, a megabyte of one would be read again for each key.
-fn state_options() -> KeyspaceCreateOptions {
-    let below_the_first_level = || PartitioningPolicy::new([false, true]);
-    memtables::keyspace_options()
-        .filter_block_partitioning_policy(below_the_first_level())
-        .index_block_partitioning_policy(below_the_first_level())
-}
-
-impl Drop for Open {
+impl Drop for Inner {
     fn drop(&mut self) {
         // Both fail only if the writer has already ended, and it has then logged why.
         let _ = self.requests.send(Request::Stop);

@@ -14,16 +14,16 @@ use std::{
 use bytes::Bytes;
 use runnel_model::{Id, PartitionId};
 use runnel_storage::{
-    Changes, Disk, Durability, Error, Fate, Folder, Options, PayloadKey,
+    Changes, Disk, Durability, Error, Folder, Liveness, Namespace, Options, PayloadKey,
     RetentionClass::{self, Expiring, Lasting},
-    Shelf, Side, Space, Store,
+    Side, Space, Store,
 };
 
-const SHELF: Shelf = Shelf(1);
+const NAMESPACE: Namespace = Namespace(1);
 const STATE: Space = Space::State(Side::Left);
 
 fn open(folder: &Path) -> Result<Store, Error> {
-    Store::open(Folder::open(folder)?, Options { generation_bytes: 10_000, ..Options::default() })
+    Store::open(Folder::open(folder)?, Options { segment_bytes: 10_000, ..Options::default() })
 }
 
 fn key(entry: u64) -> PayloadKey {
@@ -36,13 +36,13 @@ fn rows(fill: u64) -> Bytes {
 }
 
 async fn append(store: &Store, entry: u64, rows: Bytes) {
-    let mut changes = Changes::new(SHELF, Space::Log);
+    let mut changes = Changes::new(NAMESPACE, Space::Log);
     changes.put_payload(key(entry), rows);
     store.write(changes, Durability::Synced).await.unwrap();
 }
 
 #[tokio::test]
-async fn payloads_in_many_generations_survive_reopening() {
+async fn payloads_in_many_segments_survive_reopening() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(folder.path()).unwrap();
     for entry in 0..10 {
@@ -52,9 +52,9 @@ async fn payloads_in_many_generations_survive_reopening() {
 
     let store = open(folder.path()).unwrap();
     for entry in 0..10 {
-        assert_eq!(store.find_payload(SHELF, &key(entry)).unwrap(), Some(rows(entry)));
+        assert_eq!(store.find_payload(NAMESPACE, &key(entry)).unwrap(), Some(rows(entry)));
     }
-    assert_eq!(store.find_payload(SHELF, &key(10)).unwrap(), None);
+    assert_eq!(store.find_payload(NAMESPACE, &key(10)).unwrap(), None);
 }
 
 #[tokio::test]
@@ -65,38 +65,40 @@ async fn an_entry_written_again_hides_its_first_payload() {
         append(&store, entry, rows(entry)).await;
     }
     append(&store, 1, rows(99)).await;
-    assert_eq!(store.find_payload(SHELF, &key(1)).unwrap(), Some(rows(99)));
-    assert_eq!(store.find_payload(SHELF, &key(2)).unwrap(), Some(rows(2)));
+    assert_eq!(store.find_payload(NAMESPACE, &key(1)).unwrap(), Some(rows(99)));
+    assert_eq!(store.find_payload(NAMESPACE, &key(2)).unwrap(), Some(rows(2)));
 }
 
-/// Three payloads fill a generation.
+/// Opens a store and writes `count` payloads, of which three fill a segment.
 async fn with_payloads(folder: &Path, class: RetentionClass, count: u64) -> Store {
     let store = open(folder).unwrap();
     for entry in 0..count {
-        let mut changes = Changes::new(SHELF, Space::Log);
+        let mut changes = Changes::new(NAMESPACE, Space::Log);
         changes.put_payload(PayloadKey { class, ..key(entry) }, rows(entry));
         store.write(changes, Durability::Synced).await.unwrap();
     }
     store
 }
 
-fn reclaim_all(store: &Store, fate: impl Fn(u64) -> Fate) {
-    while store.reclaim(|_, key| fate(key.entry)).unwrap() > 0 {}
+fn reclaim_all(store: &Store, liveness: impl Fn(u64) -> Liveness) {
+    while store.reclaim(|_, key| liveness(key.entry)).unwrap() > 0 {}
 }
 
-fn dead_if(is_dead: impl Fn(u64) -> bool) -> impl Fn(u64) -> Fate {
-    move |entry| if is_dead(entry) { Fate::Dead } else { Fate::Settled }
+fn dead_if(is_dead: impl Fn(u64) -> bool) -> impl Fn(u64) -> Liveness {
+    move |entry| if is_dead(entry) { Liveness::Dead } else { Liveness::Live }
 }
 
 fn stored(store: &Store, class: RetentionClass) -> Vec<u64> {
-    let found = |entry| store.find_payload(SHELF, &PayloadKey { class, ..key(entry) }).unwrap();
+    let found = |entry| store.find_payload(NAMESPACE, &PayloadKey { class, ..key(entry) }).unwrap();
     (0..20)
-        .filter(|entry| found(*entry).inspect(|it| assert_eq!(it, &rows(*entry))).is_some())
+        .filter(|entry| {
+            found(*entry).inspect(|payload| assert_eq!(payload, &rows(*entry))).is_some()
+        })
         .collect()
 }
 
 #[tokio::test]
-async fn live_payloads_are_copied_out_of_partly_dead_generations_and_the_open_one() {
+async fn live_payloads_are_copied_out_of_partly_dead_segments_and_the_active_one() {
     let folder = tempfile::tempdir().unwrap();
     drop(with_payloads(folder.path(), Lasting, 8).await);
     let store = open(folder.path()).unwrap();
@@ -108,22 +110,23 @@ async fn live_payloads_are_copied_out_of_partly_dead_generations_and_the_open_on
 }
 
 #[tokio::test]
-async fn a_pinned_payload_keeps_its_generation() {
+async fn a_pinned_payload_keeps_its_segment() {
     let folder = tempfile::tempdir().unwrap();
     let store = with_payloads(folder.path(), Lasting, 7).await;
 
-    reclaim_all(&store, |entry| if entry == 4 { Fate::Pinned } else { Fate::Dead });
+    reclaim_all(&store, |entry| if entry == 4 { Liveness::Pinned } else { Liveness::Dead });
     assert_eq!(stored(&store, Lasting), [3, 4, 5]);
 }
 
 #[tokio::test]
-async fn no_generation_is_closed_early_while_none_can_be_deleted() {
+async fn no_segment_is_rolled_early_while_none_can_be_deleted() {
     let folder = tempfile::tempdir().unwrap();
     let store = with_payloads(folder.path(), Lasting, 2).await;
     let keyspaces = || fs::read_dir(folder.path().join("fjall/keyspaces")).unwrap().count();
-    let (before, _frozen) = (keyspaces(), store.freeze(&store.records(SHELF, STATE)));
+    let before = keyspaces();
+    let _snapshot = store.snapshot(&store.records(NAMESPACE, STATE));
 
-    reclaim_all(&store, |_| Fate::Dead);
+    reclaim_all(&store, |_| Liveness::Dead);
     assert_eq!(keyspaces(), before);
 }
 
@@ -160,18 +163,33 @@ async fn rows_that_expire_in_their_order_are_not_copied() {
 }
 
 #[tokio::test]
-async fn a_scan_stays_within_its_shelf_and_prefix() {
+async fn a_scan_stays_within_its_namespace_and_prefix() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(folder.path()).unwrap();
-    for shelf in [Shelf(0), SHELF, Shelf(2)] {
-        let mut changes = Changes::new(shelf, STATE);
+    for namespace in [Namespace(0), NAMESPACE, Namespace(2)] {
+        let mut changes = Changes::new(namespace, STATE);
         for key in [&b"a9"[..], b"b1", b"b2", b"b\xff", b"c0"] {
             changes.put(key, Bytes::new());
         }
         store.write(changes, Durability::Visible).await.unwrap();
     }
-    let found = store.records(SHELF, STATE).scan(b"b", b"2".to_vec()..);
+    let found = store.records(NAMESPACE, STATE).scan(b"b", b"2".to_vec()..);
     assert_eq!(found.map(|record| record.unwrap().0).collect::<Vec<_>>(), [&b"2"[..], b"\xff"]);
+}
+
+#[tokio::test]
+async fn clearing_removes_many_pages_of_one_space_only() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    let other = Space::State(Side::Right);
+    for (space, count) in [(STATE, 5_000_u32), (other, 3)] {
+        let mut changes = Changes::new(NAMESPACE, space);
+        (0..count).for_each(|key| changes.put(key.to_be_bytes(), Bytes::new()));
+        store.write(changes, Durability::Visible).await.unwrap();
+    }
+    store.clear(NAMESPACE, STATE).await.unwrap();
+    assert_eq!(store.records(NAMESPACE, STATE).scan(&[], ..).count(), 0);
+    assert_eq!(store.records(NAMESPACE, other).scan(&[], ..).count(), 3);
 }
 
 #[test]
@@ -191,15 +209,21 @@ fn a_newer_format_is_refused_and_left_alone() {
 }
 
 #[test]
-fn an_older_format_opens_and_is_stamped_anew() {
+fn an_older_format_opens_and_stays_until_it_is_raised() {
     let folder = tempfile::tempdir().unwrap();
-    let stamp = folder.path().join("format");
-    drop(open(folder.path()).unwrap());
-    fs::write(&stamp, "1\n").unwrap();
-    drop(open(folder.path()).unwrap());
-    assert_eq!(fs::read_to_string(&stamp).unwrap(), "2\n");
+    let format_file = folder.path().join("format");
+    assert_eq!(open(folder.path()).unwrap().folder().format(), 2);
+    fs::write(&format_file, "1\n").unwrap();
+    let store = open(folder.path()).unwrap();
+    assert_eq!(store.folder().format(), 1);
+    assert_eq!(fs::read_to_string(&format_file).unwrap(), "1\n");
 
-    fs::write(&stamp, "0\n").unwrap();
+    store.folder().set_format(2).unwrap();
+    assert_eq!(store.folder().format(), 2);
+    drop(store);
+    assert_eq!(fs::read_to_string(&format_file).unwrap(), "2\n");
+
+    fs::write(&format_file, "0\n").unwrap();
     assert!(matches!(open(folder.path()), Err(Error::Damaged(_))));
 }
 
@@ -224,7 +248,7 @@ fn a_creation_that_was_cut_short_starts_again() {
 async fn a_journal_that_lost_synced_commits_is_refused() {
     let overwrite = |journal: fs::File| journal.write_all_at(&[0xee], 0);
     let truncate = |journal: fs::File| journal.set_len(6_000);
-    for harm in [overwrite, truncate] {
+    for damage in [overwrite, truncate] {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(Folder::open(folder.path()).unwrap(), Options::default()).unwrap();
         for entry in 0..3 {
@@ -233,7 +257,7 @@ async fn a_journal_that_lost_synced_commits_is_refused() {
         drop(store);
 
         let journal = fs::File::options().write(true).open(folder.path().join("fjall/0.jnl"));
-        harm(journal.unwrap()).unwrap();
+        damage(journal.unwrap()).unwrap();
         assert!(matches!(open(folder.path()), Err(Error::Damaged(_))));
     }
 }
@@ -245,9 +269,11 @@ async fn a_damaged_payload_is_reported_and_never_returned() {
     for entry in 0..4 {
         append(&store, entry, rows(entry)).await;
     }
-    // The first generation has closed, and is being flushed. Closing the store waits for that.
+    // The first segment has been rolled, and is being flushed. Closing the store waits for that.
     let keyspaces = || {
-        fs::read_dir(folder.path().join("fjall/keyspaces")).unwrap().map(|it| it.unwrap().path())
+        fs::read_dir(folder.path().join("fjall/keyspaces"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
     };
     let blobs =
         |keyspace: PathBuf| Some(fs::read_dir(keyspace.join("blobs")).ok()?.next()?.ok()?.path());
@@ -258,7 +284,10 @@ async fn a_damaged_payload_is_reported_and_never_returned() {
 
     let file = fs::File::options().write(true).open(keyspaces().find_map(blobs).unwrap()).unwrap();
     file.write_all_at(&[0xee], 1_000).unwrap();
-    assert!(matches!(open(folder.path()).unwrap().payload(SHELF, &key(0)), Err(Error::Damaged(_))));
+    assert!(matches!(
+        open(folder.path()).unwrap().payload(NAMESPACE, &key(0)),
+        Err(Error::Damaged(_))
+    ));
     assert!(Folder::open(folder.path()).unwrap().take_earlier_damage().unwrap().is_some());
 }
 
@@ -294,14 +323,15 @@ fn open_on(disk: &Arc<TestDisk>, folder: &Path) -> Store {
 }
 
 fn put(key: u32, value: Bytes) -> Changes {
-    let mut changes = Changes::new(SHELF, STATE);
+    let mut changes = Changes::new(NAMESPACE, STATE);
     changes.put(key.to_be_bytes(), value);
     changes
 }
 
 #[tokio::test]
 async fn after_a_failed_sync_no_write_succeeds() {
-    let (folder, disk) = (tempfile::tempdir().unwrap(), Arc::<TestDisk>::default());
+    let folder = tempfile::tempdir().unwrap();
+    let disk = Arc::<TestDisk>::default();
     let store = open_on(&disk, folder.path());
     for is_broken in [true, false] {
         disk.is_broken.store(is_broken, Ordering::Relaxed);
@@ -311,19 +341,20 @@ async fn after_a_failed_sync_no_write_succeeds() {
 
 #[tokio::test]
 async fn the_journal_is_synced_before_a_flush() {
-    let (folder, disk) = (tempfile::tempdir().unwrap(), Arc::<TestDisk>::default());
+    let folder = tempfile::tempdir().unwrap();
+    let disk = Arc::<TestDisk>::default();
     let store = open_on(&disk, folder.path());
     store.write(put(1, rows(1)), Durability::Visible).await.unwrap();
     while disk.syncs.load(Ordering::Relaxed) == 0 {
-        store.write(Changes::new(SHELF, STATE), Durability::Visible).await.unwrap();
+        store.write(Changes::new(NAMESPACE, STATE), Durability::Visible).await.unwrap();
     }
-    assert_eq!(store.records(SHELF, STATE).scan(&[], ..).count(), 1);
+    assert_eq!(store.records(NAMESPACE, STATE).scan(&[], ..).count(), 1);
 }
 
 #[tokio::test]
-async fn frozen_records_stay_as_they_were_through_flushes_and_keep_their_payloads() {
+async fn a_snapshot_stays_as_it_was_through_flushes_and_keeps_its_payloads() {
     let folder = tempfile::tempdir().unwrap();
-    let options = Options { memtable_bytes: 1_000, generation_bytes: 1, ..Options::default() };
+    let options = Options { memtable_bytes: 1_000, segment_bytes: 1, ..Options::default() };
     let store = Store::open(Folder::open(folder.path()).unwrap(), options).unwrap();
     append(&store, 0, rows(0)).await;
     let write_all = async |fill| {
@@ -332,12 +363,12 @@ async fn frozen_records_stay_as_they_were_through_flushes_and_keep_their_payload
         }
     };
     write_all(1).await;
-    let frozen = store.freeze(&store.records(SHELF, STATE));
+    let snapshot = store.snapshot(&store.records(NAMESPACE, STATE));
     write_all(2).await;
-    store.clear(SHELF, STATE).await.unwrap();
+    store.clear(NAMESPACE, STATE).await.unwrap();
 
-    assert_eq!(store.shelves().unwrap(), [].into());
-    assert_eq!(store.reclaim(|_, _| Fate::Dead).unwrap(), 0);
-    assert_eq!(frozen.map(|record| record.unwrap().1).collect::<Vec<_>>(), vec![rows(1); 10]);
-    assert_eq!(store.reclaim(|_, _| Fate::Dead).unwrap(), 1);
+    assert_eq!(store.namespaces().unwrap(), [].into());
+    assert_eq!(store.reclaim(|_, _| Liveness::Dead).unwrap(), 0);
+    assert_eq!(snapshot.map(|record| record.unwrap().1).collect::<Vec<_>>(), vec![rows(1); 10]);
+    assert_eq!(store.reclaim(|_, _| Liveness::Dead).unwrap(), 1);
 }

@@ -1,4 +1,7 @@
 //! Logs and metrics, in the same form from every Runnel process.
+//!
+//! [`LogFormat`] sets up logging, and [`Page`] builds the answer to a Prometheus scrape. This crate
+//! uses no other crate of Runnel.
 
 mod logs;
 mod page;

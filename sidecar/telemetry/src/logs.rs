@@ -2,6 +2,7 @@ use std::io::{self, IsTerminal};
 
 use tracing_subscriber::EnvFilter;
 
+/// The format of log lines.
 #[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
 pub enum LogFormat {
     #[default]
@@ -11,8 +12,10 @@ pub enum LogFormat {
 }
 
 impl LogFormat {
+    /// The environment variable that selects the format.
     pub const VARIABLE: &str = "RUNNEL_LOG_FORMAT";
 
+    /// The format's name, as the flag and the variable take it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Text => "text",

@@ -4,13 +4,15 @@ use prometheus::{
     proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType},
 };
 
+/// The HTTP content type of a rendered [`Page`].
 pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
 
-/// The answer to one scrape. It is worked out anew each time, so a series goes with what it describes.
+/// The metrics for one Prometheus scrape. A page is built anew for each scrape, so the series of a
+/// deleted stream or group disappear with it.
 #[derive(Default)]
 pub struct Page(Vec<MetricFamily>);
 
-/// The values of one metric.
+/// One metric of a [`Page`], to which values are added.
 pub struct Series<'a>(&'a mut MetricFamily);
 
 impl Page {
@@ -22,11 +24,12 @@ impl Page {
         self.family(name, help, MetricType::COUNTER)
     }
 
-    /// Adds what has been counted or timed as it happened.
+    /// Adds metrics that are recorded as events happen, such as histograms.
     pub fn collect(&mut self, collector: &impl Collector) {
         self.0.extend(collector.collect());
     }
 
+    /// Returns the page in Prometheus's text format, without the metrics that have no value.
     pub fn render(mut self) -> prometheus::Result<String> {
         self.0.retain(|family| !family.get_metric().is_empty());
         TextEncoder::new().encode_to_string(&self.0)
@@ -42,10 +45,12 @@ impl Page {
 }
 
 impl Series<'_> {
+    /// Adds the only value of a metric that has no labels.
     pub fn set(&mut self, value: impl Into<f64>) {
         self.add(&[], value.into());
     }
 
+    /// Adds a value with these labels.
     pub fn add(&mut self, labels: &[(&str, &str)], value: f64) {
         let pair = |(name, value): &(&str, &str)| {
             let mut pair = LabelPair::default();

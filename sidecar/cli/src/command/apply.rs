@@ -1,9 +1,11 @@
+//! `runnel apply` and `runnel delete`.
+
 use std::{
     fs, io, mem,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use itertools::Itertools;
 use runnel_client::{Client, Password, Reason};
@@ -11,7 +13,7 @@ use runnel_crds::{Declared, DeletionPolicy, Document, Secrets, read_manifest};
 use runnel_proto::{UserDeclaration, declare_request::Declaration};
 use serde_json::json;
 
-use super::Connection;
+use super::connection::Connection;
 use crate::output::{self, note};
 
 #[derive(Args)]
@@ -22,14 +24,15 @@ pub(crate) struct Manifests {
 }
 
 impl Manifests {
-    /// A resource that is refused does not keep the others from being applied.
+    /// Applies every resource. One that is refused does not keep the others from being applied.
     pub(crate) async fn apply(self, connection: &Connection) -> Result<()> {
         let (mut resources, secrets) = self.read()?;
         for resource in &mut resources {
             secrets.supply_password(resource)?;
         }
         let client = connection.open().await?;
-        // Twice, because one pipeline may wait for the output of a later one.
+        // Declare everything twice and report only the second round, because a pipeline may read
+        // the output of a later one.
         for resource in &resources {
             let status = client.declare(&resource.owner, &resource.declaration).await?;
             if status.problem.is_some_and(|problem| problem.reason() == Reason::WaitingForSecret) {
@@ -57,7 +60,8 @@ impl Manifests {
         let (mut remaining, _) = self.read()?;
         remaining.reverse();
         let client = connection.open().await?;
-        // Pipelines that read each other let go a little in each round.
+        // Pipelines may read each other, so a refused deletion can succeed after others. Repeat
+        // until a round changes nothing.
         let mut last_refusals = Vec::new();
         while !remaining.is_empty() {
             let mut refusals = Vec::new();
@@ -83,9 +87,10 @@ impl Manifests {
         Ok(())
     }
 
-    /// Every resource, each after the kinds that it can depend on.
+    /// Reads the manifests, and sorts each resource after the kinds that it can depend on.
     fn read(&self) -> Result<(Vec<Declared>, Secrets)> {
-        let (mut resources, mut secrets) = (Vec::new(), Secrets::default());
+        let mut resources = Vec::new();
+        let mut secrets = Secrets::default();
         for file in self.paths.iter().map(|path| files(path)).flatten_ok() {
             let file = file?;
             let text = if file == Path::new("-") {
@@ -105,10 +110,11 @@ impl Manifests {
                 }
             }
         }
-        ensure!(
-            !resources.is_empty(),
-            "there is no Stream, Pipeline, Topic, ConsumerGroup or User in the input"
-        );
+        if resources.is_empty() {
+            let mut kinds = runnel_crds::attached_kind_names();
+            let last = kinds.pop().unwrap_or_default();
+            bail!("there is no {} or {last} in the input", kinds.join(", "));
+        }
         resources.sort_by_key(|resource| match resource.declaration {
             Declaration::Stream(_) | Declaration::User(_) => 0,
             Declaration::Pipeline(_) => 1,
@@ -119,7 +125,8 @@ impl Manifests {
     }
 }
 
-/// It is printed this once, since the node keeps only its hash.
+/// Gives a user a random password and prints it. It cannot be shown again, since the node keeps
+/// only its hash.
 async fn generate_password(client: &Client, resource: &Declared) -> Result<()> {
     let Declaration::User(user) = &resource.declaration else { return Ok(()) };
     let password = Password::generate().expose().to_owned();
@@ -133,7 +140,9 @@ fn files(path: &Path) -> Result<Vec<PathBuf>> {
         return Ok(vec![path.into()]);
     }
     let is_manifest = |file: &PathBuf| {
-        file.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
+        file.extension().is_some_and(|extension| {
+            extension == "yaml" || extension == "yml" || extension == "json"
+        })
     };
     let entries = fs::read_dir(path)
         .and_then(|entries| entries.map_ok(|entry| entry.path()).collect::<io::Result<Vec<_>>>());

@@ -1,3 +1,5 @@
+//! `runnel backup` and `runnel restore`.
+
 use std::{
     fs::{self, File},
     io::{self, IsTerminal, Read, Write},
@@ -12,7 +14,7 @@ use futures::{TryStreamExt, stream};
 use runnel_client::Client;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Connection, local_path::local_path};
+use super::{connection::Connection, local_path::local_path};
 use crate::output::note;
 
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -34,19 +36,23 @@ impl BackupFile {
             );
             copy_backup(&client, &mut io::stdout()).await?
         } else {
-            // An earlier backup under this name stays until the new one is whole.
-            let folder =
-                self.path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+            // Write to a temporary file, so that an earlier backup of this name stays until the new
+            // one is complete.
+            let folder = self
+                .path
+                .parent()
+                .filter(|parent| *parent != Path::new(""))
+                .unwrap_or(Path::new("."));
             let unwritable = || format!("cannot write {:?}", self.path);
             ensure!(
-                fs::metadata(&self.path).ok().is_none_or(|it| it.is_file()),
+                fs::metadata(&self.path).ok().is_none_or(|existing| existing.is_file()),
                 "{}: it is not a file",
                 unwritable()
             );
-            let mut draft = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
-            let bytes = copy_backup(&client, &mut draft).await?;
-            draft.as_file().sync_all().with_context(unwritable)?;
-            draft.persist(&self.path).with_context(unwritable)?;
+            let mut partial = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
+            let bytes = copy_backup(&client, &mut partial).await?;
+            partial.as_file().sync_all().with_context(unwritable)?;
+            partial.persist(&self.path).with_context(unwritable)?;
             File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)?;
             bytes
         };
@@ -61,7 +67,8 @@ impl BackupFile {
             false => Box::new(File::open(&self.path).with_context(unreadable)?),
         };
         let client = connection.open().await?;
-        let ((sender, mut chunks), (failed, mut failure)) = (mpsc::channel(2), oneshot::channel());
+        let (sender, mut chunks) = mpsc::channel(2);
+        let (failed, mut failure) = oneshot::channel();
         thread::spawn(move || {
             loop {
                 let mut chunk = Vec::new();
@@ -84,7 +91,8 @@ impl BackupFile {
 
 async fn copy_backup(client: &Client, output: &mut impl Write) -> Result<u64> {
     let unwritable = "cannot write the backup";
-    let (mut chunks, mut bytes) = (pin!(client.backup().await?), 0);
+    let mut chunks = pin!(client.backup().await?);
+    let mut bytes = 0;
     while let Some(chunk) = chunks.try_next().await? {
         output.write_all(&chunk).context(unwritable)?;
         bytes += chunk.len() as u64;

@@ -1,3 +1,5 @@
+//! `runnel bench`.
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -9,16 +11,17 @@ use clap::{Args, value_parser};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use runnel_model::{Column, Schema, StreamName, time};
 
-use super::{Connection, stop_signal};
+use super::{connection::Connection, signal::stop_signal};
 use crate::output::{
     OutputFlag,
     columns::{numbers, times},
 };
 
-/// The time, a device's name, four readings and the noise make up the values of a row.
+/// The size of a row's values: the time, a device's name, four readings, and random bytes.
 const ROW_BYTES: u64 = 8 + 12 + 4 * 8 + NOISE_BYTES as u64;
 const NOISE_BYTES: usize = 48;
-/// Batches are made beforehand and sent in turn, so that making them is not what is measured.
+/// This many batches are built beforehand and sent in rotation, so that building them is not
+/// measured.
 const DISTINCT_BATCHES: usize = 16;
 
 #[derive(Args)]
@@ -50,9 +53,12 @@ impl Bench {
         let mut random = SmallRng::seed_from_u64(0);
         let batches = (0..DISTINCT_BATCHES).map(|_| batch(self.batch_rows as usize, &mut random));
         let batches = batches.collect::<Result<Vec<_>>>()?;
-        let (mut writer, stream) = (connection.open().await?.writer(), self.stream.to_string());
+        let mut writer = connection.open().await?.writer();
+        let stream = self.stream.to_string();
 
-        let (stop, started, mut longest_wait) = (stop_signal()?, Instant::now(), Duration::ZERO);
+        let stop = stop_signal()?;
+        let started = Instant::now();
+        let mut longest_wait = Duration::ZERO;
         let send_all = async {
             for (first_row, batch) in
                 (0..self.rows).step_by(self.batch_rows as usize).zip(batches.iter().cycle())
@@ -77,7 +83,8 @@ impl Bench {
             () = stop => {}
         }
         writer.flush().await?;
-        let (seconds, rows) = (started.elapsed().as_secs_f64(), writer.acknowledged_rows());
+        let seconds = started.elapsed().as_secs_f64();
+        let rows = writer.acknowledged_rows();
 
         let figures = [
             ("Rows", rows),

@@ -1,9 +1,11 @@
+//! `runnel buffer`.
+
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use clap::{Args, Subcommand};
 use runnel_proto::{BufferFigures, Selection, SetAsideBatch, Tally};
 
-use super::Connection;
+use super::connection::Connection;
 use crate::output::{
     OutputFlag,
     columns::{flags, numbers, texts, times},
@@ -39,7 +41,8 @@ impl Buffer {
         match self {
             Self::Status(output) => status(client.inspect_buffer().await?, &output)?,
             Self::List(output) => {
-                let (mut printer, mut after) = (output.printer(), Some(0));
+                let mut printer = output.printer();
+                let mut after = Some(0);
                 while let Some(id) = after {
                     let page = client.list_set_aside(id).await?;
                     printer.print(&listing(&page)?)?;
@@ -76,11 +79,11 @@ fn status(figures: BufferFigures, output: &OutputFlag) -> Result<()> {
 
 fn listing(batches: &[SetAsideBatch]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter([
-        ("Id", numbers(batches.iter().map(|it| it.id))),
-        ("Stream", texts(batches.iter().map(|it| Some(&it.stream)))),
-        ("Rows", numbers(batches.iter().map(|it| it.rows))),
-        ("Received", times(batches.iter().map(|it| Some(it.received_nanos)))),
-        ("MayBeStored", flags(batches.iter().map(|it| it.may_be_stored))),
-        ("Refusal", texts(batches.iter().map(|it| Some(&it.refusal)))),
+        ("Id", numbers(batches.iter().map(|batch| batch.id))),
+        ("Stream", texts(batches.iter().map(|batch| Some(&batch.stream)))),
+        ("Rows", numbers(batches.iter().map(|batch| batch.rows))),
+        ("Received", times(batches.iter().map(|batch| Some(batch.received_nanos)))),
+        ("MayBeStored", flags(batches.iter().map(|batch| batch.may_be_stored))),
+        ("Refusal", texts(batches.iter().map(|batch| Some(&batch.refusal)))),
     ])?)
 }

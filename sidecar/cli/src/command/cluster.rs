@@ -1,8 +1,10 @@
+//! `runnel cluster`.
+
 use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use runnel_proto::ClusterFigures;
 
-use super::Connection;
+use super::connection::Connection;
 use crate::output::{
     OutputFlag,
     columns::{flags, numbers, texts},
@@ -49,13 +51,13 @@ impl Cluster {
 fn status(figures: &ClusterFigures, output: &OutputFlag) -> Result<()> {
     let nodes = || figures.nodes.iter();
     output.report([
-        ("Node", numbers(nodes().map(|it| it.ordinal))),
-        ("State", texts(nodes().map(|it| Some(format!("{:?}", it.state()))))),
-        ("Regions", numbers(nodes().map(|it| it.regions))),
-        ("Leaders", numbers(nodes().map(|it| it.leaders))),
-        ("Coordinator", flags(nodes().map(|it| it.is_coordinator))),
-        ("Version", texts(nodes().map(|it| it.version.as_ref()))),
-        ("Problem", texts(nodes().map(|it| Some(&it.problem.as_ref()?.message)))),
+        ("Node", numbers(nodes().map(|node| node.ordinal))),
+        ("State", texts(nodes().map(|node| Some(format!("{:?}", node.state()))))),
+        ("Regions", numbers(nodes().map(|node| node.regions))),
+        ("Leaders", numbers(nodes().map(|node| node.leaders))),
+        ("Coordinator", flags(nodes().map(|node| node.is_coordinator))),
+        ("Version", texts(nodes().map(|node| node.version.as_ref()))),
+        ("Problem", texts(nodes().map(|node| Some(&node.problem.as_ref()?.message)))),
     ])?;
     match &figures.problem {
         Some(problem) => bail!("{}", problem.message),

@@ -8,7 +8,7 @@ use runnel_client::{Client, ConnectOptions, Error, Login, Password, PasswordSour
 use runnel_model::ROOT_USER;
 use runnel_proto::GRPC_PORT;
 
-/// It has no flag, since a command line is there for all to see.
+/// The password has no flag, because other users of a machine can see a command line.
 const PASSWORD_VARIABLE: &str = "RUNNEL_PASSWORD";
 
 #[derive(Args)]
@@ -33,11 +33,12 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// One of these flags that is on the command line.
+    /// Returns the name of a connection flag that was given on the command line, and not by its
+    /// variable.
     pub(crate) fn any_flag_in(matches: &ArgMatches) -> Option<String> {
         let flags = Self::augment_args(Command::default());
-        let mut given = flags.get_arguments().filter(|it| {
-            matches.value_source(it.get_id().as_str()) == Some(ValueSource::CommandLine)
+        let mut given = flags.get_arguments().filter(|flag| {
+            matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
         });
         Some(given.next()?.get_long()?.into())
     }
@@ -51,7 +52,7 @@ impl Connection {
         })
     }
 
-    /// What to add to the message of a command that has failed with `error`.
+    /// Returns a hint to append to the message of `error`, or an empty string.
     pub(crate) fn advice(error: &anyhow::Error) -> &'static str {
         match error.chain().find_map(|cause| cause.downcast_ref()).map(Error::reason) {
             Some(Reason::Unauthenticated) => "; see --user, RUNNEL_PASSWORD and --credentials",
@@ -66,7 +67,8 @@ impl Connection {
             None => ConnectOptions::new(format!("{scheme}://127.0.0.1:{GRPC_PORT}")),
         };
         options.address = address.cloned().unwrap_or(options.address);
-        // A pod's Secret is for the cluster, and its RUNNEL_ADDRESS may be its sidecar's.
+        // The Secret's CA is for the cluster. Drop it for a plain address, since RUNNEL_ADDRESS may
+        // point at the pod's sidecar.
         let has_tls = !options.address.starts_with("http://");
         options.ca = self.ca.clone().or(options.ca.filter(|_| has_tls));
         options.login = self.login(options.login)?;
@@ -91,8 +93,8 @@ impl Connection {
         if let Some(file) = &self.password_file {
             return Ok(Some(PasswordSource::File(file.clone())));
         }
-        let given =
-            env::var_os(PASSWORD_VARIABLE).map(|it| Password::from_bytes(it.as_encoded_bytes()));
+        let given = env::var_os(PASSWORD_VARIABLE)
+            .map(|value| Password::from_bytes(value.as_encoded_bytes()));
         let given = given.transpose().with_context(|| format!("cannot use {PASSWORD_VARIABLE}"))?;
         Ok(given.map(PasswordSource::Given))
     }

@@ -9,9 +9,9 @@ use runnel_model::{
     limits::SMALLEST_BUFFER_BYTES,
     time::{Precision, parse_duration},
 };
-use runnel_node::{ForwardSettings, Security};
+use runnel_node::{Env, ForwardSettings, Security};
 
-use super::Connection;
+use super::connection::Connection;
 
 #[derive(Args)]
 #[command(next_help_heading = "Forwarding")]
@@ -32,28 +32,31 @@ pub(super) struct Forward {
 }
 
 impl Forward {
-    /// It would take each batch from itself again, for ever.
+    /// Refuses to forward to the forwarder's own address, which would pass each batch round for
+    /// ever.
     pub(super) fn check_not_to(&self, own: SocketAddr) -> Result<()> {
         for url in self.forward_to.iter().flat_map(|all| all.split(',')) {
-            let place = url
+            let target = url
                 .rsplit("://")
                 .next()
                 .unwrap_or(url)
                 .trim_end_matches('/')
                 .replace("localhost", "127.0.0.1");
-            let is_own = |it: SocketAddr| {
-                it == own
-                    || it.port() == own.port() && it.ip().is_loopback() && own.ip().is_unspecified()
+            let is_own = |target: SocketAddr| {
+                target == own
+                    || target.port() == own.port()
+                        && target.ip().is_loopback()
+                        && own.ip().is_unspecified()
             };
             ensure!(
-                !place.parse().is_ok_and(is_own),
+                !target.parse().is_ok_and(is_own),
                 "--forward-to {url} is this forwarder's own address; see --listen"
             );
         }
         Ok(())
     }
 
-    /// None for a storage node.
+    /// Returns the forwarder's settings, or `None` for a storage node.
     pub(super) fn settings(
         &self,
         data: PathBuf,
@@ -70,12 +73,13 @@ impl Forward {
             precision,
             drain_timeout: self.drain_timeout,
             security,
+            env: Env::system(),
         }))
     }
 }
 
 fn buffer_size(text: &str) -> Result<u64> {
     let ByteSize(bytes) = text.parse().map_err(|_| anyhow!("give a size like 500Mi or 2Gi"))?;
-    ensure!(bytes >= SMALLEST_BUFFER_BYTES, "the least is 1Mi");
+    ensure!(bytes >= SMALLEST_BUFFER_BYTES, "the least is {}Mi", SMALLEST_BUFFER_BYTES >> 20);
     Ok(bytes)
 }

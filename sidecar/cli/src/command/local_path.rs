@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-/// Refuses a URL, which the file system would take for a folder such as `s3:`.
+/// Parses a path, but refuses a URL, which the file system would take for a folder such as `s3:`.
 pub(super) fn local_path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| -> Result<PathBuf> {
         ensure!(!is_url(&path.to_string_lossy()), "it is a URL, and only a local path will do");
@@ -13,7 +13,8 @@ pub(super) fn local_path() -> impl TypedValueParser<Value = PathBuf> {
     })
 }
 
-/// One slash is enough, since a script that tidies paths makes `s3:/bucket` of `s3://bucket`.
+/// One slash after the scheme is enough, since a script that normalizes paths turns `s3://bucket`
+/// into `s3:/bucket`.
 fn is_url(text: &str) -> bool {
     text.split_once(":/").is_some_and(|(scheme, _)| {
         scheme.starts_with(|first: char| first.is_ascii_alphabetic())

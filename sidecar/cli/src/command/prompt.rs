@@ -1,4 +1,4 @@
-//! Reading statements from a terminal.
+//! Reads statements from a terminal, with line editing and history.
 
 use std::{env, path::PathBuf};
 
@@ -18,18 +18,20 @@ pub(super) struct Prompt {
 
 impl Prompt {
     pub(super) fn open() -> Result<Self> {
-        // On the terminal itself, so that the prompt stays out of results that go to a file.
+        // Draw on the terminal itself, so that the prompt stays out of results that are redirected
+        // to a file.
         let config =
             Config::builder().behavior(Behavior::PreferTerm).max_history_size(HISTORY_ENTRIES)?;
         let mut editor = DefaultEditor::with_config(config.build())?;
         let history = env::home_dir().map(|home| home.join(HISTORY_FILE));
-        // There is none the first time, and none can be kept in a node's pod.
+        // A missing history is no error: there is none on the first run, and a node's pod cannot
+        // keep one.
         let _ = history.as_ref().map(|path| editor.load_history(path));
         note("End a statement with ; or an empty line. Ctrl-C gives one up, and Ctrl-D leaves.");
         Ok(Self { editor, history })
     }
 
-    /// None when the user leaves.
+    /// Reads lines up to a `;` or an empty line. Returns `None` when the user leaves.
     pub(super) fn next_statements(&mut self) -> Result<Option<String>> {
         let mut text = String::new();
         loop {

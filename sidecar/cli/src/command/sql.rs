@@ -1,3 +1,5 @@
+//! `runnel sql`.
+
 use std::{
     io::{self, IsTerminal},
     pin::pin,
@@ -6,11 +8,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures::TryStreamExt;
-
 use runnel_client::Client;
 use tokio::{signal::ctrl_c, task::block_in_place};
 
-use super::{Connection, prompt::Prompt};
+use super::{connection::Connection, prompt::Prompt};
 use crate::output::{OutputFlag, note, stdout};
 
 #[derive(Args)]
@@ -36,14 +37,14 @@ impl Sql {
                     !self.output.is_columnar(),
                     "a prompt cannot write Parquet or Arrow; give the query as an argument"
                 );
-                return self.converse(&connection.open().await?).await;
+                return self.run_prompt(&connection.open().await?).await;
             }
             None => io::read_to_string(io::stdin()).context("cannot read the statements")?,
         };
         self.execute(&connection.open().await?, &statements).await
     }
 
-    async fn converse(&self, client: &Client) -> Result<()> {
+    async fn run_prompt(&self, client: &Client) -> Result<()> {
         let mut prompt = Prompt::open()?;
         while let Some(statements) = block_in_place(|| prompt.next_statements())? {
             if statements.trim().is_empty() {
@@ -62,7 +63,8 @@ impl Sql {
 
     async fn execute(&self, client: &Client, statements: &str) -> Result<()> {
         let mut outputs = pin!(client.execute(statements, self.database.as_deref()).await?);
-        let (mut printer, mut current) = (self.output.printer(), None);
+        let mut printer = self.output.printer();
+        let mut current = None;
         let printed = async {
             while let Some(output) = outputs.try_next().await? {
                 if current.replace(output.statement) != Some(output.statement) {

@@ -1,4 +1,5 @@
-//! Parquet. A file is always cut in the same places, so a write that resumes needs to ask for none.
+//! Reads Parquet. A file is always split into the same batches, so a resumed write needs no
+//! recorded boundaries.
 
 use std::{fmt::Display, fs::File};
 
@@ -18,7 +19,7 @@ use runnel_model::{Invalid, invalid};
 use runnel_text::read::Rules;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::typed::{Batches, PIECE_BYTES, PIECE_ROWS};
+use super::binary::{BATCH_BYTES, BATCH_ROWS, Batches};
 
 pub(super) fn batches<'a>(
     file: File,
@@ -30,26 +31,26 @@ pub(super) fn batches<'a>(
     let reader = ParquetRecordBatchReaderBuilder::try_new(file).map_err(unreadable)?;
     let groups = reader.metadata().row_groups();
     let stated_rows = reader.metadata().file_metadata().num_rows();
-    let held_rows = groups.iter().map(RowGroupMetaData::num_rows).fold(0, i64::saturating_add);
-    if stated_rows != held_rows {
+    let group_rows = groups.iter().map(RowGroupMetaData::num_rows).fold(0, i64::saturating_add);
+    if stated_rows != group_rows {
         return Err(unreadable(format_args!(
-            "its footer counts {stated_rows} rows, but its row groups have {held_rows}; write the file again"
+            "its footer counts {stated_rows} rows, but its row groups have {group_rows}; write the file again"
         )));
     }
     let row_bytes = groups.iter().map(row_bytes).fold(1, i64::max) as usize;
     let digest = groups.iter().fold(file_bytes, digest);
-    let reader = reader.with_batch_size((PIECE_BYTES / row_bytes).clamp(1, PIECE_ROWS)).build();
+    let reader = reader.with_batch_size((BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS)).build();
 
     let mut rows = 0;
     Ok(Box::new(reader.map_err(unreadable)?.map(move |batch| {
         let batch = batch.map_err(unreadable)?;
         rows += batch.num_rows();
-        progress.set_position((rows as f64 / held_rows.max(1) as f64 * file_bytes as f64) as u64);
+        progress.set_position((rows as f64 / group_rows.max(1) as f64 * file_bytes as f64) as u64);
         Ok((batch, digest))
     })))
 }
 
-/// The statistics stand for the values.
+/// Adds a row group to the digest of the file. Its statistics are hashed in place of its values.
 fn digest(before: u64, group: &RowGroupMetaData) -> u64 {
     let statistics = group.columns().iter().filter_map(|column| column.statistics());
     let bounds =
@@ -57,6 +58,7 @@ fn digest(before: u64, group: &RowGroupMetaData) -> u64 {
     bounds.fold(before, |digest, bound| xxh3_64_with_seed(bound, digest))
 }
 
+/// Estimates the decoded size of one of the group's rows.
 fn row_bytes(group: &RowGroupMetaData) -> i64 {
     let columns = group.columns().iter();
     let bytes = columns.map(|column| {
@@ -65,7 +67,8 @@ fn row_bytes(group: &RowGroupMetaData) -> i64 {
     bytes.fold(0, i64::saturating_add) / group.num_rows().max(1)
 }
 
-/// Spark's times reach further than nanoseconds do, and the library would wrap those round.
+/// Refuses INT96 timestamps, which Spark writes, if they do not fit in 64 bits of nanoseconds. The
+/// Parquet library would silently wrap them around.
 fn check_int96(file: File, rules: &Rules) -> Result<(), Invalid> {
     let reader = SerializedFileReader::new(file).map_err(unreadable)?;
     for (index, column) in
@@ -74,7 +77,7 @@ fn check_int96(file: File, rules: &Rules) -> Result<(), Invalid> {
         let keys = column.path().parts().iter().map(String::as_str).collect_vec();
         if column.physical_type() == Type::INT96
             && !rules.drops(&keys)
-            && has_far_time(&reader, index).map_err(unreadable)?
+            && has_time_out_of_range(&reader, index).map_err(unreadable)?
         {
             let name = keys.join(".");
             return Err(invalid!(
@@ -85,7 +88,7 @@ fn check_int96(file: File, rules: &Rules) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn has_far_time(reader: &impl FileReader, column: usize) -> Result<bool, ParquetError> {
+fn has_time_out_of_range(reader: &impl FileReader, column: usize) -> Result<bool, ParquetError> {
     const MAX_SECONDS: u64 = (i64::MAX / 1_000_000_000) as u64;
     for group in 0..reader.num_row_groups() {
         let ColumnReader::Int96ColumnReader(mut values) =
@@ -96,7 +99,7 @@ fn has_far_time(reader: &impl FileReader, column: usize) -> Result<bool, Parquet
         loop {
             let mut times = Vec::new();
             let (records, ..) = values.read_records(
-                PIECE_ROWS,
+                BATCH_ROWS,
                 Some(&mut Vec::new()),
                 Some(&mut Vec::new()),
                 &mut times,

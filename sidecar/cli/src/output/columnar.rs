@@ -16,7 +16,7 @@ use arrow::{
 use parquet::{arrow::ArrowWriter, basic::Compression, file::properties::WriterProperties};
 use runnel_model::ColumnType;
 
-/// A row group waits in memory until it is full.
+/// Bounds memory, since a row group is buffered until it is full.
 const ROW_GROUP_BYTES: usize = 32 << 20;
 const UNWRITABLE: &str = "cannot write the file to stdout";
 
@@ -28,7 +28,7 @@ pub(super) enum ColumnarFormat {
 
 pub(crate) struct ColumnarFile {
     format: ColumnarFormat,
-    /// None until the first batch has given the file its columns.
+    /// `None` until the first batch has given the file its columns.
     open: Option<(SchemaRef, Encoder)>,
 }
 
@@ -49,7 +49,7 @@ impl ColumnarFile {
         encoder.write(&batch).context(UNWRITABLE)
     }
 
-    /// Writes the footer. If stdout is a file, it is then on the disk.
+    /// Writes the footer, and syncs stdout if it is a file.
     pub(crate) fn finish(self) -> Result<()> {
         let (_, encoder) = match self.open {
             Some(open) => open,
@@ -59,7 +59,7 @@ impl ColumnarFile {
     }
 }
 
-/// Every column may hold nulls, since a later batch may lack it.
+/// Starts the file. Every column is made nullable, since a later batch may lack it.
 fn begin(format: ColumnarFormat, first: &Schema) -> Result<(SchemaRef, Encoder)> {
     let fields = first.fields().iter().map(|field| Field::clone(field).with_nullable(true));
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
@@ -67,15 +67,15 @@ fn begin(format: ColumnarFormat, first: &Schema) -> Result<(SchemaRef, Encoder)>
     Ok((schema, encoder))
 }
 
-/// The batch with the file's columns, in their order. Those that it lacks are null.
+/// Rearranges a batch into the file's columns, with nulls for those that it lacks.
 fn align(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let mut columns = vec![None; schema.fields().len()];
     for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         let name = field.name();
-        // Names can repeat, so each of the file's columns is taken once.
-        let mut places = schema.fields().iter().zip(&mut columns);
+        // Names can repeat, so each of the file's columns is matched only once.
+        let mut slots = schema.fields().iter().zip(&mut columns);
         let Some((known, column)) =
-            places.find(|(known, column)| column.is_none() && known.name() == name)
+            slots.find(|(known, column)| column.is_none() && known.name() == name)
         else {
             bail!("they have a column {name:?}, which the first rows lack");
         };
@@ -94,7 +94,7 @@ fn align(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 }
 
 fn type_name(field: &Field) -> String {
-    let kind = ColumnType::holding(field.data_type());
+    let kind = ColumnType::from_arrow(field.data_type());
     let kind = kind.filter(|kind| kind.arrow() == *field.data_type());
     kind.map_or_else(|| field.data_type().to_string(), |kind| kind.to_string())
 }
@@ -106,7 +106,7 @@ enum Encoder {
 
 impl Encoder {
     fn new(format: ColumnarFormat, schema: &SchemaRef) -> Result<Self> {
-        // `Stdout` would look for line ends, and cannot be synced.
+        // `Stdout` is line-buffered and cannot be synced, so write to the descriptor as a file.
         let out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         Ok(match format {
             ColumnarFormat::Parquet => {

@@ -1,4 +1,4 @@
-//! The columns of a report.
+//! Builds the columns of a command's report.
 
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
-//! Rows on stdout, and notes on stderr.
+//! Prints rows on stdout, and notes on stderr.
 
 mod columnar;
 pub(crate) mod columns;
+mod escape;
 mod save_dir;
 pub(crate) mod stdout;
 mod table;
@@ -20,6 +21,7 @@ use clap::{
 };
 pub(crate) use columnar::ColumnarFile;
 use columnar::ColumnarFormat;
+use escape::printable;
 use runnel_text::write::FormulaGuard;
 pub(crate) use save_dir::SaveDir;
 use text::TextFormat;
@@ -39,7 +41,8 @@ impl Format {
         matches!(self, Self::Parquet | Self::Arrow)
     }
 
-    /// Checked with the arguments, so that a command that is refused has done nothing.
+    /// Refuses a binary format on a terminal. This runs while the arguments are parsed, so a
+    /// command that is refused has done nothing.
     fn suited_to_stdout(self) -> Result<Self> {
         ensure!(
             !(self.is_columnar() && io::stdout().is_terminal()),
@@ -65,7 +68,7 @@ impl OutputFlag {
         self.output.is_some_and(Format::is_columnar)
     }
 
-    /// A result of one batch.
+    /// Prints a result that is one batch of these columns.
     pub(crate) fn report<'a>(
         &self,
         columns: impl IntoIterator<Item = (&'a str, ArrayRef)>,
@@ -118,8 +121,8 @@ impl Printer {
         }
     }
 
-    /// After a failure, text still shows the rows so far. A file gets no footer, so that no reader
-    /// takes it for whole.
+    /// Ends the output after a failure. Text still shows the rows so far. A file gets no footer, so
+    /// that no reader takes it for complete.
     pub(crate) fn abandon(self) -> Result<()> {
         match self {
             Self::Text(mut printer) => printer.flush(),
@@ -128,27 +131,15 @@ impl Printer {
     }
 }
 
-/// For a report that is meant for people, wherever stdout goes.
+/// Prints a table for people to read, even if stdout is not a terminal.
 pub(crate) fn print_table(batch: &RecordBatch) -> Result<()> {
     let mut printer = TextPrinter::new(TextFormat::Table);
     printer.print(batch)?;
     printer.flush()
 }
 
-/// Spells out control characters, so that stored text cannot drive the terminal or turn a line around.
-fn printable(text: &str, allowed: &[char]) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        let sets_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        match (c.is_control() || sets_direction) && !allowed.contains(&c) {
-            true => safe.extend(c.escape_default()),
-            false => safe.push(c),
-        }
-    }
-    safe
-}
-
+/// Prints a message on stderr.
 pub(crate) fn note(message: impl Display) {
-    // With stderr closed there is nobody to tell.
+    // If stderr is closed, there is nowhere to report that.
     let _ = writeln!(io::stderr(), "{}", printable(&message.to_string(), &['\n']));
 }

@@ -1,4 +1,4 @@
-//! A folder of TsFiles, in which every `*.tsfile` is whole.
+//! Saves TsFiles in a folder. Each gets its name only once it is complete.
 
 use std::{
     fs::{self, File, Permissions},
@@ -15,7 +15,7 @@ use runnel_client::Message;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
-/// With the rest, this stays under the 255 bytes that a file's name may have.
+/// With the rest of the file's name, this stays under the 255 bytes that file systems allow.
 const STREAM_NAME_BYTES: usize = 200;
 
 pub(crate) struct SaveDir(PathBuf);
@@ -25,25 +25,29 @@ impl SaveDir {
         let open = || {
             fs::create_dir_all(path)?;
             tempfile::tempfile_in(path)?;
-            // Any of them may be new, and a folder is lost with its entry in the one above.
+            // Sync the ancestors too. Any of them may be new, and a folder is not durable until its
+            // parent is synced.
             let mut ancestors = path.canonicalize()?;
-            while ancestors.pop() && File::open(&ancestors).and_then(|it| it.sync_all()).is_ok() {}
+            while ancestors.pop()
+                && File::open(&ancestors).and_then(|folder| folder.sync_all()).is_ok()
+            {}
             anyhow::Ok(Self(path.into()))
         };
         open().with_context(|| format!("cannot save files in {path:?}"))
     }
 
-    /// Returns a row that describes the file. Its name is not durable before [`Self::sync`].
+    /// Saves a message's file, and returns a row that describes it. The file's name is not durable
+    /// before [`Self::sync`].
     pub(crate) fn save(&self, message: &Message) -> Result<RecordBatch> {
         let file = message.tsfile().context("the message is not a TsFile")?;
         let path = self.0.join(name(message, file));
         let save = || {
             let mut builder = tempfile::Builder::new();
             let builder = builder.suffix(".partial").permissions(Permissions::from_mode(0o666));
-            let mut draft = builder.tempfile_in(&self.0)?;
-            draft.write_all(file)?;
-            draft.as_file().sync_all()?;
-            anyhow::Ok(draft.persist(&path)?)
+            let mut partial = builder.tempfile_in(&self.0)?;
+            partial.write_all(file)?;
+            partial.as_file().sync_all()?;
+            anyhow::Ok(partial.persist(&path)?)
         };
         save().with_context(|| format!("cannot save {path:?}"))?;
         let columns: [(&str, ArrayRef); 4] = [
@@ -57,12 +61,13 @@ impl SaveDir {
 
     pub(crate) fn sync(&self) -> Result<()> {
         File::open(&self.0)
-            .and_then(|it| it.sync_all())
+            .and_then(|folder| folder.sync_all())
             .with_context(|| format!("cannot sync {:?}", self.0))
     }
 }
 
-/// With the digest, a file that is delivered again replaces itself and no other.
+/// Names the file. The name has a hash of the contents, so a file that is delivered again
+/// overwrites itself and no other.
 fn name(message: &Message, file: &[u8]) -> String {
     let mut stream = utf8_percent_encode(&message.stream, ESCAPED).to_string();
     stream.truncate(STREAM_NAME_BYTES);

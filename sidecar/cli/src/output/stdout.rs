@@ -1,4 +1,5 @@
-//! A reader of rows may leave early, as `head` does, and that is no failure. Of anything else, it is.
+//! Standard output. Whatever reads rows from it may exit early, as `head` does, and the command
+//! then succeeds. For other output, such as a generated password, a broken pipe is an error.
 
 use std::{
     fmt::Display,
@@ -11,23 +12,24 @@ use anyhow::{Context, Result};
 #[error("the reader of stdout has gone")]
 struct ReaderGone;
 
-/// Standard output, for what its reader need not read to the end.
-pub(crate) struct Optional;
+/// Standard output, for data that need not be read to its end. See [`has_reader_gone`].
+pub(crate) struct Interruptible;
 
-impl Write for Optional {
+impl Write for Interruptible {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        io::stdout().write(bytes).map_err(mark)
+        io::stdout().write(bytes).map_err(tag_broken_pipe)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        io::stdout().flush().map_err(mark)
+        io::stdout().flush().map_err(tag_broken_pipe)
     }
 }
 
-fn mark(cause: io::Error) -> io::Error {
+fn tag_broken_pipe(cause: io::Error) -> io::Error {
     if cause.kind() == ErrorKind::BrokenPipe { io::Error::other(ReaderGone) } else { cause }
 }
 
+/// Whether the error is a broken pipe from [`Interruptible`], and so no failure of the command.
 pub(crate) fn has_reader_gone(error: &anyhow::Error) -> bool {
     let cause = error.downcast_ref().and_then(io::Error::get_ref);
     cause.is_some_and(|cause| cause.is::<ReaderGone>())

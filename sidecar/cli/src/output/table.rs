@@ -2,12 +2,12 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::printable;
+use super::escape::printable;
 
-/// Rows that wait to be drawn together, so that their columns line up.
+/// Rows that are buffered and then drawn together, so that their columns line up.
 #[derive(Default)]
 pub(super) struct Table {
-    /// The header first.
+    /// The cells of each line, starting with the header.
     lines: Vec<Vec<String>>,
 }
 
@@ -20,7 +20,7 @@ impl Table {
         self.lines.len()
     }
 
-    /// Draws the rows, and is then empty.
+    /// Draws the table, and empties it.
     pub(super) fn draw(&mut self, out: &mut impl Write) -> io::Result<()> {
         let lines = std::mem::take(&mut self.lines);
         let Some(header) = lines.first() else { return Ok(()) };

@@ -6,7 +6,7 @@ use anyhow::Result;
 use arrow::array::RecordBatch;
 use runnel_text::write::{Cells, FormulaGuard};
 
-use super::{printable, stdout, table::Table};
+use super::{escape::printable, stdout, table::Table};
 
 /// A longer result is drawn as several tables, so that it takes bounded memory.
 const TABLE_LINES: usize = 1_000;
@@ -21,8 +21,8 @@ pub(super) enum TextFormat {
 pub(crate) struct TextPrinter {
     format: TextFormat,
     is_terminal: bool,
-    out: BufWriter<stdout::Optional>,
-    /// The columns of the last header. When they change, there is a new one.
+    out: BufWriter<stdout::Interruptible>,
+    /// The column names of the last header. A new header is printed when they change.
     names: Vec<String>,
     table: Table,
 }
@@ -32,7 +32,7 @@ impl TextPrinter {
         Self {
             format,
             is_terminal: io::stdout().is_terminal(),
-            out: BufWriter::new(stdout::Optional),
+            out: BufWriter::new(stdout::Interruptible),
             names: Vec::new(),
             table: Table::default(),
         }

@@ -18,10 +18,11 @@ use tonic_reflection::pb::v1::{
 use crate::{secured::*, support::*};
 
 const FLIGHT: &str = "arrow.flight.protocol.FlightService";
-/// arrow-flight ships no descriptor. A new method fails the build, since its trait must be implemented.
+/// Flight's methods are listed by hand, because arrow-flight ships no descriptor. A new one cannot
+/// go unnoticed: the gateway must implement it to compile.
 const FLIGHT_METHODS: &str = "Handshake ListFlights GetFlightInfo PollFlightInfo GetSchema DoGet DoPut DoExchange DoAction ListActions";
 
-/// In the order of their rights.
+/// The kinds of caller, from the fewest rights to the most.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 enum Who {
     Nobody,
@@ -29,7 +30,7 @@ enum Who {
     Ungranted,
     Granted,
     System,
-    /// Comes by the peer port, with a certificate.
+    /// Connects to the peer port, with a certificate.
     Operator,
 }
 
@@ -58,7 +59,7 @@ impl Who {
 struct Case {
     path: String,
     least: Who,
-    /// What those who are let in get.
+    /// The status that an authorized caller gets.
     admitted: Code,
     messages: Vec<Vec<u8>>,
 }
@@ -67,7 +68,8 @@ fn case(path: &str, least: Who, admitted: Code, message: impl Message) -> Case {
     Case { path: path.into(), least, admitted, messages: vec![message.encode_to_vec()] }
 }
 
-/// `manager` is the least who may declare, found and scale.
+/// A call of every method. `manager` is the lowest kind of caller that may declare, found and
+/// scale.
 async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
     use Code::{AlreadyExists, Ok, Unimplemented};
     use Who::{Granted, Nobody, System, Ungranted};
@@ -167,7 +169,7 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
         ),
         case("runnel.v1.Resources/Watch", manager, Ok, ()),
         // It is not served on this port at all.
-        case("runnel.peers.v1.Peers/Ask", manager, Unimplemented, ()),
+        case("runnel.peers.v2.Peers/Call", manager, Unimplemented, ()),
         case(&format!("{FLIGHT}/Handshake"), Ungranted, Ok, ()),
         case(&format!("{FLIGHT}/DoGet"), Granted, Ok, Ticket::new(query)),
         Case {
@@ -206,7 +208,7 @@ fn described_methods() -> BTreeSet<String> {
         tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
     ];
     let mut paths: BTreeSet<_> =
-        FLIGHT_METHODS.split(' ').map(|it| format!("{FLIGHT}/{it}")).collect();
+        FLIGHT_METHODS.split(' ').map(|method| format!("{FLIGHT}/{method}")).collect();
     for file in sets.into_iter().flat_map(|set| FileDescriptorSet::decode(set).unwrap().file) {
         for service in &file.service {
             let path = |method: &str| format!("{}.{}/{method}", file.package(), service.name());
@@ -216,15 +218,18 @@ fn described_methods() -> BTreeSet<String> {
     paths
 }
 
-struct Scene {
+struct Fixture {
     _node: Secured,
     clients: Channel,
     probes: Channel,
 }
 
-/// The operator sets it up, as it alone can when `flags` say that the node is managed.
-async fn scene(flags: &[&str]) -> Scene {
-    let (authority, peers, http) = (Authority::new("test"), [local_address()], local_address());
+/// Starts a node with the users and data of these tests. They are declared as the operator, since
+/// nobody else may when `flags` say that the node is managed.
+async fn fixture(flags: &[&str]) -> Fixture {
+    let authority = Authority::new("test");
+    let peers = [local_address()];
+    let http = local_address();
     let node = Secured::peer(&authority, &peers, 0, &[flags, &["--http", &http]].concat());
     let operator = channel(&peers[0], authority.peer_tls(peers::CERTIFICATE_NAME, &authority));
     call(&operator, "runnel.v1.Cluster/Found", None, vec![Vec::new()]).await.unwrap();
@@ -259,15 +264,16 @@ async fn scene(flags: &[&str]) -> Scene {
             Document::ForKubernetes(object) => panic!("{object} is not for a node"),
         }
     }
-    Scene {
+    Fixture {
         clients: channel(&node.address, authority.tls()),
         probes: channel(&http, authority.tls()),
         _node: node,
     }
 }
 
-impl Scene {
-    /// All share one connection, which must not lend one caller's login to the next.
+impl Fixture {
+    /// Makes one call. All callers share a connection, which must not pass one's login on to the
+    /// next.
     async fn check(&self, who: Who, Case { path, least, admitted, messages }: Case, what: &str) {
         let outcome = call(&self.clients, &path, who.authorization().as_deref(), messages).await;
         let code = outcome.as_ref().map_or_else(tonic::Status::code, |_| Code::Ok);
@@ -283,13 +289,13 @@ impl Scene {
 #[tokio::test]
 async fn every_rpc_admits_exactly_those_it_is_for() {
     for (flags, manager) in [(&[][..], Who::System), (&["--managed"], Who::Operator)] {
-        let scene = scene(flags).await;
+        let fixture = fixture(flags).await;
         for who in Who::CLIENTS.into_iter().rev() {
             let cases = cases(who, &format!("of-{who:?}").to_lowercase(), manager).await;
             let tried: BTreeSet<_> = cases.iter().map(|case| case.path.clone()).collect();
             assert_eq!(tried, described_methods(), "each RPC needs a case");
             for case in cases {
-                scene.check(who, case, &format!("{flags:?}")).await;
+                fixture.check(who, case, &format!("{flags:?}")).await;
             }
         }
     }
@@ -297,16 +303,17 @@ async fn every_rpc_admits_exactly_those_it_is_for() {
 
 #[tokio::test]
 async fn no_rpc_of_a_consumer_works_in_another_users_group() {
-    let scene = scene(&[]).await;
+    let fixture = fixture(&[]).await;
     for who in [Who::Ungranted, Who::System] {
         let cases = cases(who, "of-granted", Who::System).await.into_iter();
         for case in cases.filter(|case| case.path.starts_with("runnel.v1.Consumers")) {
-            scene.check(who, Case { least: Who::Operator, ..case }, "in of-granted").await;
+            fixture.check(who, Case { least: Who::Operator, ..case }, "in of-granted").await;
         }
     }
 }
 
-/// It has no catch-all, so a new statement fails the build and brings its author here.
+/// The lowest kind of caller that may run a statement. The match has no catch-all, so a new
+/// statement does not compile until it is listed here.
 fn least_for(statement: &Statement) -> Who {
     match statement {
         Statement::Query(_) => Who::Granted,
@@ -335,7 +342,7 @@ fn least_for(statement: &Statement) -> Who {
 
 #[tokio::test]
 async fn every_statement_admits_exactly_those_it_is_for_on_both_protocols() {
-    let scene = scene(&[]).await;
+    let fixture = fixture(&[]).await;
     let statements = [
         "(scan all from db.rows)",
         "db.copy := db.rows -> (store stream)",
@@ -359,7 +366,8 @@ async fn every_statement_admits_exactly_those_it_is_for_on_both_protocols() {
         for text in statements {
             let statement = &syntax::parse(text).unwrap()[0];
             for who in Who::CLIENTS {
-                let (mut least, mut admitted) = (least_for(statement), Code::Ok);
+                let mut least = least_for(statement);
+                let mut admitted = Code::Ok;
                 // What a user may not see does not exist for it.
                 if who == Who::Ungranted && least > who && matches!(statement, Statement::Show(_)) {
                     (least, admitted) = (who, Code::NotFound);
@@ -368,7 +376,7 @@ async fn every_statement_admits_exactly_those_it_is_for_on_both_protocols() {
                     true => case(&format!("{FLIGHT}/DoGet"), least, admitted, Ticket::new(text)),
                     false => case("runnel.v1.Streams/Execute", least, admitted, execute(text)),
                 };
-                scene.check(who, case, text).await;
+                fixture.check(who, case, text).await;
             }
         }
     }
@@ -376,7 +384,7 @@ async fn every_statement_admits_exactly_those_it_is_for_on_both_protocols() {
 
 #[tokio::test]
 async fn the_http_port_has_the_probes_for_anyone_and_the_metrics_for_users() {
-    let scene = scene(&[]).await;
+    let fixture = fixture(&[]).await;
     for who in Who::CLIENTS {
         let metrics = if who >= Who::Ungranted { 200 } else { 401 };
         for (path, expected) in [
@@ -387,7 +395,7 @@ async fn the_http_port_has_the_probes_for_anyone_and_the_metrics_for_users() {
             ("/runnel.v1.Cluster/Survey", 404),
         ] {
             assert_eq!(
-                get(&scene.probes, path, who.authorization()).await.0,
+                get(&fixture.probes, path, who.authorization()).await.0,
                 expected,
                 "{path} as {who:?}"
             );
@@ -397,7 +405,7 @@ async fn the_http_port_has_the_probes_for_anyone_and_the_metrics_for_users() {
 
 #[tokio::test]
 async fn the_http_routes_admit_exactly_those_they_are_for() {
-    let scene = scene(&[]).await;
+    let fixture = fixture(&[]).await;
     for (path, body, least) in [
         ("/v1/write/db/rows", "n\n1\n", Who::Granted),
         ("/v1/write/db/new", "n\n1\n", Who::System),
@@ -411,8 +419,8 @@ async fn the_http_routes_admit_exactly_those_they_are_for() {
                 Code::Unauthenticated => 401,
                 _ => 403,
             };
-            let (status, answer) = post_csv(&scene.probes, path, body, who.authorization()).await;
-            assert_eq!(status, expected, "{body:?} to {path} as {who:?}: {answer}");
+            let (status, body) = post_csv(&fixture.probes, path, body, who.authorization()).await;
+            assert_eq!(status, expected, "{body:?} to {path} as {who:?}: {body}");
         }
     }
 }

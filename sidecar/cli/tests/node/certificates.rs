@@ -19,7 +19,8 @@ fn serve_refuses_what_would_leave_a_port_open_and_names_the_file_it_cannot_use()
     let with = |flags: &[String], more: &[&str]| {
         serve(&[flags, &more.iter().map(ToString::to_string).collect::<Vec<_>>()].concat())
     };
-    let (flags, join) = (files.flags(), ["--listen", "127.0.0.1:0", "--join", "127.0.0.1:1"]);
+    let flags = files.flags();
+    let join = ["--listen", "127.0.0.1:0", "--join", "127.0.0.1:1"];
     let (tls, password) = flags.split_at(4);
     for half in [tls, password] {
         with(half, &["--listen", "0.0.0.0:0"])
@@ -41,11 +42,13 @@ fn serve_refuses_what_would_leave_a_port_open_and_names_the_file_it_cannot_use()
 
 #[test]
 fn each_mistake_in_reaching_a_node_is_named() {
-    let (node, plain) = (Secured::start(), TestNode::start());
-    let (ca, stranger) = (node.files.path("ca.crt"), node.files.path("stranger.crt"));
+    let node = Secured::start();
+    let plain = TestNode::start();
+    let ca = node.files.path("ca.crt");
+    let other_ca = node.files.path("stranger.crt");
     node.files.save("stranger.crt", &Authority::new("stranger").pem());
-    let (without_tls, by_name) =
-        (node.address.replace("https", "http"), node.address.replace("127.0.0.1", "localhost"));
+    let without_tls = node.address.replace("https", "http");
+    let by_name = node.address.replace("127.0.0.1", "localhost");
     let with_password = node.address.replace("//", "//root:sesame@");
     for (flags, cause) in [
         (&[&*node.address, "--ca", &ca][..], "wants a user and a password"),
@@ -55,7 +58,7 @@ fn each_mistake_in_reaching_a_node_is_named() {
             &[&plain.address.replace("http", "https"), "--ca", &ca],
             "has no TLS; use an http:// address",
         ),
-        (&[&node.address, "--ca", &stranger], "unknown authority"),
+        (&[&node.address, "--ca", &other_ca], "unknown authority"),
         (&[&node.address, "--ca", &node.files.path("tls.key")], "does not hold certificates"),
         (&[&by_name, "--ca", &ca], "not valid for name"),
         (&[&with_password], "cannot hold a user or password"),
@@ -101,7 +104,8 @@ async fn a_new_certificate_is_loaded_under_open_connections_and_clients_follow_a
 
 #[tokio::test]
 async fn a_client_is_shown_the_peer_certificate_only_for_a_name_that_the_other_lacks() {
-    let (own, public) = (Authority::new("own"), Authority::new("public"));
+    let own = Authority::new("own");
+    let public = Authority::new("public");
     let mut node = Secured::peer(&own, &[local_address()], 0, &[]);
     node.files.certify("tls", &public, &["data.example"]);
     node.files.certify("peer", &own, &[CERTIFICATE_NAME, "127.0.0.1", "data.example"]);
@@ -114,7 +118,8 @@ async fn a_client_is_shown_the_peer_certificate_only_for_a_name_that_the_other_l
 
 #[tokio::test]
 async fn the_peer_port_takes_only_the_clusters_own_certificates() {
-    let (own, other) = (Authority::new("own"), Authority::new("other"));
+    let own = Authority::new("own");
+    let other = Authority::new("other");
     let peers = [(); 2].map(|()| local_address());
     let nodes = [0, 1].map(|ordinal| Secured::peer(&own, &peers, ordinal, &[]));
     nodes[0].run(&["cluster", "found"], "").rows();

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use crate::support::*;
 
-/// Empty nodes that know of each other.
+/// Starts empty nodes that know each other's addresses, but are in no cluster yet.
 pub(crate) fn strangers<const N: usize>() -> [TestNode; N] {
     let peers = [(); N].map(|()| peer_address());
     std::array::from_fn(|ordinal| TestNode::start_with(flags(&peers, ordinal)))
@@ -31,16 +31,17 @@ fn flags(peers: &[String], ordinal: usize) -> Vec<String> {
 }
 
 pub(crate) fn three_nodes() -> [TestNode; 3] {
-    let nodes = strangers();
+    let nodes = unjoined_nodes();
     nodes[0].run(&["cluster", "found"], "").rows();
     nodes[0].run(&["cluster", "scale", "3"], "").rows();
     await_health(&nodes[0]);
     nodes
 }
 
-/// Nodes 1 and 2 get the rows in a snapshot. In their logs, damage would stop them at any moment.
+/// Nodes 1 and 2 get the rows in a snapshot. If the rows were in their Raft logs, damage to them
+/// could stop those nodes at any moment.
 async fn three_nodes_with_old_rows(partitions: u16, rows: i64) -> [TestNode; 3] {
-    let nodes = strangers();
+    let nodes = unjoined_nodes();
     nodes[0].run(&["cluster", "found"], "").rows();
     nodes[0]
         .apply("Stream", "rows", &format!("database: db, table: rows, partitions: {partitions}"))
@@ -57,9 +58,12 @@ pub(crate) fn await_health(node: &TestNode) {
 
 fn blob_files(folder: &Path) -> Vec<PathBuf> {
     let list = |folder: &Path| {
-        fs::read_dir(folder).into_iter().flatten().map(|it| it.unwrap().path()).collect_vec()
+        fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect_vec()
     };
-    list(&folder.join("fjall/keyspaces")).iter().flat_map(|it| list(&it.join("blobs"))).collect()
+    list(&folder.join("fjall/keyspaces"))
+        .iter()
+        .flat_map(|keyspace| list(&keyspace.join("blobs")))
+        .collect()
 }
 
 /// Leaves the node stopped, with damage in each batch that it stored.
@@ -79,7 +83,7 @@ fn damage_rows(node: &mut TestNode) {
 
 #[test]
 fn a_cluster_is_founded_once_and_only_by_node_0_with_all_its_peers_empty() {
-    let [mut first, mut second] = strangers();
+    let [mut first, mut second] = unjoined_nodes();
     first.run(&["cluster", "status"], "").fails_with("in no cluster yet");
     second.run(&["cluster", "found"], "").fails_with("only node 0");
     second.stop();
@@ -99,7 +103,8 @@ fn a_cluster_is_founded_once_and_only_by_node_0_with_all_its_peers_empty() {
 
 #[tokio::test]
 async fn a_lone_node_grows_into_a_cluster_whose_nodes_can_change_address() {
-    let (mut first, mut peers) = (TestNode::start(), [(); 3].map(|()| peer_address()));
+    let mut first = TestNode::start();
+    let mut peers = [(); 3].map(|()| peer_address());
     first.write(tens(10)).await;
     first.flags = flags(&peers, 0);
     first.restart();
@@ -164,7 +169,7 @@ async fn a_leader_with_a_damaged_batch_lets_a_sound_node_do_the_rebuilding() {
     eventually(|| {
         nodes[0].run(&["cluster", "status"], "").stdout.contains(r#""Node":2,"State":"Ready""#)
     });
-    // In case it led only regions without rows, and has not met the damage.
+    // The node may have led only regions without rows, and so not have found the damage yet.
     nodes[1].try_sql("(scan all from rows)");
     assert!(!nodes[1].exits_well());
     assert_eq!(sorted(nodes[2].stored()), (0..50_000).collect_vec());
@@ -172,7 +177,8 @@ async fn a_leader_with_a_damaged_batch_lets_a_sound_node_do_the_rebuilding() {
 
 #[tokio::test]
 async fn an_empty_folder_does_not_replace_one_that_holds_an_only_copy() {
-    let (mut nodes, aside) = (strangers::<3>(), tempfile::tempdir().unwrap());
+    let mut nodes = strangers::<3>();
+    let aside = tempfile::tempdir().unwrap();
     nodes[0].run(&["cluster", "found"], "").rows();
     nodes[0].run(&["cluster", "scale", "3", "--replication-factor", "1"], "").rows();
     await_health(&nodes[0]);
@@ -217,14 +223,14 @@ async fn a_pipeline_that_sends_to_a_lost_region_holds_up_no_other_and_then_goes_
     let count = |node: &TestNode, stream| node.sql(&format!("(scan all from {stream})")).len();
     eventually(|| count(&nodes[0], "spread") == 10);
 
-    // A table is in the region of its source, so a node that takes that along shows itself.
+    // `copied` is in its source's region, so the query fails if the stopped node held that region.
     nodes[2].stop();
     if !nodes[0].run(&["sql", "(scan all from copied)"], "").succeeded {
         nodes[2].restart();
         await_health(&nodes[0]);
         nodes[1].stop();
     }
-    // At one step for each wait for the lost region, these would take minutes.
+    // If each step had to wait for the lost region, these would take minutes.
     for written in 2..=40 {
         nodes[0].write([numbers(written * 10 - 10..written * 10)]).await;
         eventually(|| count(&nodes[0], "copied") == written as usize * 10);
@@ -271,7 +277,9 @@ async fn a_lone_node_refuses_a_damaged_batch_and_serves_the_rest() {
 
 #[tokio::test]
 async fn a_bad_backup_leaves_the_node_empty_for_a_good_one() {
-    let (original, [copy], folder) = (TestNode::start(), strangers(), tempfile::tempdir().unwrap());
+    let original = TestNode::start();
+    let [copy] = unjoined_nodes();
+    let folder = tempfile::tempdir().unwrap();
     original.write(tens(10)).await;
     let path = folder.path().join("backup");
     original.run(&["backup", path.to_str().unwrap()], "").rows();

@@ -1,3 +1,5 @@
+//! The `runnel` command: the quickstart, its flags, its pipes and its output.
+
 use std::{
     fs,
     io::{self, BufRead, BufReader, Write},
@@ -64,7 +66,8 @@ fn serve_refuses_the_flags_of_a_client() {
 
 #[test]
 fn serve_fails_if_it_cannot_print_its_address() {
-    let (folder, (reader, writer)) = (tempfile::tempdir().unwrap(), io::pipe().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let (reader, writer) = io::pipe().unwrap();
     drop(reader);
     let mut serve = Command::new(runnel());
     serve.args(["serve", "--listen=127.0.0.1:0", "--data"]).arg(folder.path()).stdout(writer);
@@ -75,7 +78,8 @@ fn serve_fails_if_it_cannot_print_its_address() {
 
 #[test]
 fn a_reader_may_leave_rows_unread_but_not_a_backup() {
-    let (node, (reader, writer)) = (TestNode::start(), io::pipe().unwrap());
+    let node = TestNode::start();
+    let (reader, writer) = io::pipe().unwrap();
     node.sql("CREATE TOPIC t");
     drop(reader);
     let succeeds = |arguments: &[&str]| {
@@ -93,7 +97,8 @@ fn a_reader_may_leave_rows_unread_but_not_a_backup() {
 #[test]
 fn an_unreachable_node_is_named_with_the_way_to_change_it() {
     let node = TestNode::start();
-    let (mut command, address) = (node.command(&["sql", "SHOW TOPICS"]), node.address.clone());
+    let mut command = node.command(&["sql", "SHOW TOPICS"]);
+    let address = node.address.clone();
     drop(node);
     let ran = Ran::of(&mut command, "");
     assert!(ran.stderr.contains("--address"), "{ran:?}");

@@ -27,7 +27,8 @@ const WRITERS: i64 = 2;
 /// Each writer's numbers start at a multiple of this.
 const WRITER_SPAN: i64 = 1_000_000_000;
 
-/// Between them: a step in one region, one across regions, and a chain through an unstored stream.
+/// These cover a step within one region, a step across regions, and a chain through an unstored
+/// stream.
 const PIPELINES: &str = "
     odd := rows -> (filter by n % 2 = 1)
     odd_rows := odd -> (store stream)
@@ -55,7 +56,8 @@ async fn write_numbers(
     stop: Arc<AtomicBool>,
     acknowledged: Arc<Notify>,
 ) -> Vec<i64> {
-    let (mut writer, mut next) = (client.writer(), first);
+    let mut writer = client.writer();
+    let mut next = first;
     while !stop.load(Ordering::Relaxed) {
         // Waiting now and then keeps a backlog from building up while the node is down.
         for _ in 0..random.random_range(1..4) {
@@ -69,7 +71,7 @@ async fn write_numbers(
     (first..next).collect()
 }
 
-/// Writes enough bytes that crashes also meet flushes, journal rotation and new generations.
+/// Writes enough bytes that crashes also meet flushes, journal rotation and new segments.
 async fn write_ballast(client: Client, stop: Arc<AtomicBool>) -> u64 {
     let batch = ballast(500_000);
     let mut writer = client.writer();
@@ -112,13 +114,15 @@ fn results(node: &TestNode) -> Vec<String> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_acknowledged_is_lost_and_pipelines_count_each_row_once() {
-    let (crashes, seed) = (setting("RUNNEL_CRASHES", 20), setting("RUNNEL_SEED", 1));
+    let crashes = setting("RUNNEL_CRASHES", 20);
+    let seed = setting("RUNNEL_SEED", 1);
     let mut random = SmallRng::seed_from_u64(seed);
     let mut node = prepared_node();
     node.sql("CREATE TOPIC t WITH ('mode' = 'incremental', 'table' = 'rows')");
 
-    let (client, stop_writing, stop_reading) =
-        (node.client().await, Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
+    let client = node.client().await;
+    let stop_writing = Arc::<AtomicBool>::default();
+    let stop_reading = Arc::<AtomicBool>::default();
     let consumer = task::spawn(consume(node.consumer("g", "t").await, stop_reading.clone()));
     let ballasting = task::spawn(write_ballast(client.clone(), stop_writing.clone()));
     let acknowledged = Arc::<Notify>::default();

@@ -1,4 +1,5 @@
-//! Editing a Pipeline that has stored something.
+//! What happens to the rows when a running Pipeline is edited. The catalog's own tests cover which
+//! edits it refuses.
 
 use crate::support::*;
 
@@ -43,17 +44,8 @@ fn a_rebuild_that_would_leave_anything_unable_to_run_changes_nothing() {
     )
     .rows();
     node.sql("child := t -> (filter by s > 0) -> (store stream)");
-    for (edit, cause) in [
-        ("t := src -> (aggregate sum(n) as renamed)", "db.child could not run afterwards"),
-        ("t := scr -> (aggregate sum(n) as s)", "there is no stream db.scr"),
-        ("t := src -> (aggregate sum(nn) as s)", "there is no column"),
-        (
-            "t := src -> (aggregate sum(n) as s)  log := (topic partitions 2)",
-            "rows that were written to it",
-        ),
-    ] {
-        node.pipeline("p", edit, "rebuild: '1'").fails_with(cause);
-    }
+    node.pipeline("p", "t := src -> (aggregate sum(n) as renamed)", "rebuild: '1'")
+        .fails_with("db.child could not run afterwards");
     node.write_source("src", "2,b,north,2");
     node.await_lines("(scan all from t)", "2,3");
     assert_eq!(node.shown("t", "RowsIn"), 2);
@@ -88,7 +80,7 @@ fn filters_lateness_and_retention_are_edited_in_place() {
     pipeline("size 10s").rows();
     node.write_source("src", "1000,a,x,1 11000,a,x,2");
     node.await_lines("(scan all from t)", "1000,0,10000,1");
-    // A longer lateness opens no window again.
+    // A longer lateness does not reopen a window that has closed.
     pipeline("size 10s lateness 20s retention 1d").rows();
     node.write_source("src", "2000,a,x,50 12000,a,x,4 41000,a,x,0");
     node.await_lines("(scan all from t)", "1000,0,10000,1 12000,10000,20000,6");
@@ -97,17 +89,10 @@ fn filters_lateness_and_retention_are_edited_in_place() {
 }
 
 #[test]
-fn cycles_are_refused_through_joins_unions_and_other_pipelines() {
+fn list_shows_a_waiting_definition_and_none_of_a_refused_pipeline() {
     let node = with_rows();
     node.pipeline("p", "a := (union src, c)", "");
-    node.pipeline(
-        "q",
-        "b := a -> (store table by id)\nc := (join src with table b by id = id)",
-        "",
-    )
-    .fails_with(
-        "line 1, column 6: db.b would read its own output: db.b reads db.a reads db.c reads db.b",
-    );
+    node.pipeline("q", "b := a  c := b", "").fails_with("would read its own output");
     assert_eq!(node.lines("list()"), ["db.a,waiting,null", "db.src,stream,2"]);
 }
 
@@ -125,17 +110,6 @@ fn a_removed_definition_follows_the_deletion_policy() {
     node.await_lines("(scan all from removed)", "2,a,south,2");
     node.pipeline("p", &kept, "deletionPolicy: Delete").rows();
     node.try_sql("show(removed)").fails_with("there is no stream");
-}
-
-#[test]
-fn what_is_adopted_is_dropped_only_for_a_new_rebuild_value() {
-    let node = with_rows();
-    node.sql("mine := src -> (backfill) -> (aggregate sum(n) as s)");
-    node.pipeline("p", "other := src", "rebuild: '1'").rows();
-    let adopt =
-        |fields| node.pipeline("p", "other := src  mine := src -> (aggregate max(n) as s)", fields);
-    adopt("rebuild: '1'").fails_with("cannot be edited like this");
-    adopt("rebuild: '2'").rows();
 }
 
 #[test]

@@ -1,3 +1,5 @@
+//! `runnel write` with files and pipes.
+
 use std::{fs, io::Write};
 
 use flate2::{Compression, write::GzEncoder};
@@ -6,7 +8,7 @@ use tempfile::NamedTempFile;
 
 use crate::support::*;
 
-/// Writes `input` to a new stream, and gives its rows.
+/// Writes `input` to a new stream, and returns the stream's rows.
 fn load(node: &TestNode, input: impl Into<Vec<u8>>) -> Result<Vec<Value>, Ran> {
     let ran = node.run(&["write", "db.file"], input);
     if !ran.succeeded {
@@ -107,7 +109,7 @@ fn a_fault_late_in_a_file_stores_nothing() {
 }
 
 #[test]
-fn the_last_row_settles_the_first_in_a_file_a_pipe_and_gzip() {
+fn the_last_row_decides_how_the_first_is_read_in_a_file_a_pipe_and_gzip() {
     let node = TestNode::start();
     let csv = format!("date,n\n{}13/05/2024,2\n", "01/05/2024,1\n".repeat(20_000));
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
@@ -126,7 +128,7 @@ fn the_last_row_settles_the_first_in_a_file_a_pipe_and_gzip() {
 }
 
 #[test]
-fn a_dry_run_shows_the_reading_and_stores_nothing() {
+fn a_dry_run_shows_how_a_file_is_read_and_stores_nothing() {
     let mut node = TestNode::start();
     let csv = "Logger 7\nDatum;Uhrzeit;temp\n21.05.2024;13:30;4,5\n";
     let check = |ran: Ran| {

@@ -1,3 +1,5 @@
+//! Writes and queries over Arrow Flight.
+
 use arrow::array::{RecordBatch, record_batch};
 use arrow_flight::{
     FlightClient, FlightData, FlightDescriptor, Ticket, encode::FlightDataEncoderBuilder,
@@ -18,7 +20,7 @@ pub(crate) async fn frames(path: &[&str], batches: Vec<RecordBatch>) -> Vec<Flig
     encoder.build(stream::iter(batches.into_iter().map(Ok))).try_collect().await.unwrap()
 }
 
-/// The number of replies.
+/// Sends the frames in one `DoPut` call, and returns the number of responses.
 pub(crate) async fn put(node: &TestNode, frames: Vec<FlightData>) -> Result<usize, FlightError> {
     let replies = connect(node).await.do_put(stream::iter(frames.into_iter().map(Ok))).await?;
     Ok(replies.try_collect::<Vec<_>>().await?.len())

@@ -1,3 +1,6 @@
+//! Consumer groups through the client library, the protocol and restarts. Their logic is tested in
+//! `runnel-consume`.
+
 use std::time::Duration;
 
 use arrow::array::Int64Array;
@@ -18,10 +21,8 @@ async fn loaded() -> TestNode {
     node
 }
 
-async fn joined_without_heartbeats(
-    node: &TestNode,
-    session_timeout_ms: u32,
-) -> (ConsumersClient<Channel>, Option<Member>) {
+/// Joins the new live topic `t` through the bare protocol, without the client library.
+async fn join_over_grpc(node: &TestNode) -> (ConsumersClient<Channel>, Option<Member>) {
     node.sql("CREATE TOPIC t WITH ('mode' = 'live')");
     let mut client = ConsumersClient::connect(node.address.clone()).await.unwrap();
     let member =
@@ -30,7 +31,7 @@ async fn joined_without_heartbeats(
         .join(JoinRequest {
             member: member.clone(),
             topics: vec!["t".into()],
-            session_timeout_ms,
+            session_timeout_ms: 600_000,
             ..JoinRequest::default()
         })
         .await
@@ -40,35 +41,6 @@ async fn joined_without_heartbeats(
 
 async fn finds_nothing(consumer: &mut Consumer) -> bool {
     consumer.poll(Duration::ZERO).await.unwrap().unwrap().is_idle()
-}
-
-#[tokio::test]
-async fn three_consumers_split_a_topic_and_a_dead_ones_messages_go_to_the_others() {
-    let node = loaded().await;
-    let brief = |options: &mut ConsumerOptions| {
-        one_message(options);
-        options.session_timeout = Duration::from_secs(2);
-    };
-    let mut doomed = node.consumer_with("g", "t", brief).await;
-    let mut others = [
-        node.consumer_with("g", "t", one_message).await,
-        node.consumer_with("g", "t", one_message).await,
-    ];
-
-    let first = poll(&mut doomed).await;
-    doomed.commit(&first).await.unwrap();
-    let held = numbers_in(&poll(&mut doomed).await);
-    let mut seen = numbers_in(&first);
-    for turn in 0..8 {
-        let messages = poll(&mut others[turn % 2]).await;
-        others[turn % 2].commit(&messages).await.unwrap();
-        seen.extend(numbers_in(&messages));
-    }
-    assert_eq!(sorted(seen), sorted((0..100).filter(|n| !held.contains(n))));
-
-    drop(doomed);
-    assert_eq!(numbers_in(&poll(&mut others[0]).await), held);
-    assert_eq!(numbers_in(&drain(&mut node.consumer("second", "t").await).await), sorted(0..100));
 }
 
 #[tokio::test]
@@ -90,56 +62,10 @@ async fn commits_in_any_order_survive_a_restart_and_so_do_receipts() {
 }
 
 #[tokio::test]
-async fn a_partial_commit_counts_the_rows_that_the_topic_showed() {
-    let node = TestNode::start();
-    node.write([numbers([1, 50, 2, 51, 52, 3, 53])]).await;
-    node.sql("CREATE TOPIC late WITH ('start-time' = '50')");
-    let mut consumer = node.consumer("g", "late").await;
-    let messages = poll(&mut consumer).await;
-    consumer.commit_first(&messages[0], 2).await.unwrap();
-    let rest = poll(&mut consumer).await;
-    assert_eq!((numbers_in(&rest), rest[0].offsets().collect()), (vec![52, 53], vec![4, 6]));
-}
-
-#[tokio::test]
-async fn a_message_that_is_handed_back_a_hundred_times_still_comes() {
-    let node = TestNode::with_stream(1);
-    node.sql("CREATE TOPIC t WITH ('mode' = 'live')");
-    node.write(tens(1)).await;
-    let mut consumer = node.consumer("g", "t").await;
-    for _ in 0..100 {
-        let messages = poll(&mut consumer).await;
-        consumer.nack(&messages).await.unwrap();
-    }
-    assert_eq!(numbers_in(&poll(&mut consumer).await), sorted(0..10));
-    assert_eq!(node.subscription("g")["RedeliveredRows"], 1_000);
-}
-
-#[tokio::test]
-async fn messages_that_are_always_handed_back_stop_no_other_however_slow_the_consumer() {
-    let node = loaded().await;
-    let mut consumer = node.consumer_with("g", "t", one_message).await;
-    let mut committed = Vec::new();
-    while committed.len() < 80 {
-        let messages = poll(&mut consumer).await;
-        if numbers_in(&messages)[0] < 20 {
-            consumer.nack(&messages).await.unwrap();
-            // The consumer's own backing off, which outlasts a message's rest.
-            tokio::time::sleep(Duration::from_millis(110)).await;
-        } else {
-            consumer.commit(&messages).await.unwrap();
-            committed.extend(numbers_in(&messages));
-        }
-    }
-    assert_eq!(committed, sorted(20..100));
-    assert_eq!(node.subscription("g")["LagRows"], 20);
-}
-
-#[tokio::test]
 async fn the_messages_behind_a_stuck_one_do_not_stay_in_memory() {
     let node = loaded().await;
-    let (mut stuck, mut other) =
-        (node.consumer_with("g", "t", one_message).await, node.consumer("g", "t").await);
+    let mut stuck = node.consumer_with("g", "t", one_message).await;
+    let mut other = node.consumer("g", "t").await;
     node.apply("ConsumerGroup", "g", "topics: [t], redeliverAfter: 1h").rows();
     poll(&mut stuck).await;
 
@@ -177,7 +103,7 @@ async fn a_group_goes_on_where_it_was_after_its_last_consumer_has_left() {
 }
 
 #[tokio::test]
-async fn a_consumer_that_unsubscribes_hands_back_what_it_holds() {
+async fn a_consumer_that_unsubscribes_releases_what_it_holds() {
     let node = loaded().await;
     let mut first = node.client().await.consumer(ConsumerOptions::new("g", [""; 0])).await.unwrap();
     assert_eq!(first.subscribe(&["t", "missing"]).await.unwrap_err().reason(), Reason::NotFound);
@@ -188,30 +114,11 @@ async fn a_consumer_that_unsubscribes_hands_back_what_it_holds() {
     first.unsubscribe(&["t"]).await.unwrap();
     first.subscribe(&["t"]).await.unwrap();
     assert_eq!(numbers_in(&poll_now(&mut first).await.unwrap().messages), sorted(0..100));
+    assert_eq!(node.subscription("g")["RedeliveredRows"], 100);
 
     first.unsubscribe(&["t"]).await.unwrap();
     assert!(finds_nothing(&mut first).await);
     assert_eq!(numbers_in(&drain(&mut node.consumer("g", "t").await).await), sorted(0..100));
-}
-
-#[tokio::test]
-async fn a_message_that_is_held_too_long_comes_again() {
-    let node = loaded().await;
-    node.apply("ConsumerGroup", "g", "topics: [t], redeliverAfter: 200ms").rows();
-    let (mut slow, mut other) = (node.consumer("g", "t").await, node.consumer("g", "t").await);
-    assert_eq!(numbers_in(&poll(&mut slow).await), numbers_in(&poll(&mut other).await));
-}
-
-#[tokio::test]
-async fn in_an_ordered_group_one_consumer_at_a_time_holds_a_partition() {
-    let node = loaded().await;
-    node.apply("ConsumerGroup", "g", "topics: [t], ordered: true").rows();
-    let mut first = node.consumer_with("g", "t", one_message).await;
-    let mut second = node.consumer_with("g", "t", one_message).await;
-    let held = poll(&mut first).await;
-    assert!(finds_nothing(&mut second).await);
-    first.commit(&held).await.unwrap();
-    assert_eq!(numbers_in(&poll(&mut second).await), sorted(10..20));
 }
 
 #[tokio::test]
@@ -232,17 +139,6 @@ async fn automatic_commits_cover_only_earlier_polls_until_the_close() {
 }
 
 #[tokio::test]
-async fn a_replaced_consumer_cannot_commit() {
-    let node = loaded().await;
-    let named = |options: &mut ConsumerOptions| options.name = "same".into();
-    let mut old = node.consumer_with("g", "t", named).await;
-    let messages = poll(&mut old).await;
-    let mut new = node.consumer_with("g", "t", named).await;
-    assert_eq!(old.commit(&messages).await.unwrap_err().reason(), Reason::Stale);
-    assert_eq!(numbers_in(&poll(&mut new).await), sorted(0..100));
-}
-
-#[tokio::test]
 async fn what_an_abandoned_poll_took_goes_to_the_next_one() {
     let node = loaded().await;
     let mut consumer = node.consumer("g", "t").await;
@@ -259,35 +155,11 @@ async fn what_an_abandoned_poll_took_goes_to_the_next_one() {
 }
 
 #[tokio::test]
-async fn a_poll_that_waits_does_not_keep_a_silent_member_in_its_group() {
-    let node = TestNode::start();
-    let (mut client, member) = joined_without_heartbeats(&node, 500).await;
-    let status = client
-        .poll(PollRequest { member, wait_ms: 60_000, ..PollRequest::default() })
-        .await
-        .unwrap_err();
-    assert_eq!(Reason::of(&status), Some(Reason::NotJoined));
-}
-
-#[tokio::test]
-async fn a_poll_that_is_left_waiting_ends_when_its_member_polls_again() {
-    let node = TestNode::start();
-    let (mut first, member) = joined_without_heartbeats(&node, 600_000).await;
-    let (mut second, request) =
-        (first.clone(), PollRequest { member, wait_ms: 60_000, ..PollRequest::default() });
-    let ended = tokio::select! {
-        ended = first.poll(request.clone()) => ended,
-        ended = second.poll(request) => ended,
-    };
-    assert!(ended.unwrap_err().message().contains("a later poll"));
-}
-
-#[tokio::test]
 async fn stored_lz4_goes_only_to_a_poll_that_accepts_it() {
     let mut bodies = Vec::new();
     for accepts_lz4 in [false, true] {
         let node = TestNode::with_stream(1);
-        let (mut client, member) = joined_without_heartbeats(&node, 600_000).await;
+        let (mut client, member) = join_over_grpc(&node).await;
         node.write([numbers([7; 1_000])]).await;
         let request = PollRequest { member, wait_ms: 60_000, accepts_lz4, ..Default::default() };
         bodies.extend(client.poll(request).await.unwrap().into_inner().messages.remove(0).body);

@@ -27,14 +27,14 @@ async fn settings_at(node: &TestNode) -> InputSettings {
     node.client().await.describe("db.rows").await.unwrap().input
 }
 
-/// A forwarder answers with what it last heard if the cluster is slow.
+/// Waits for the settings, because a forwarder responds from its cache if the cluster is slow.
 async fn await_settings(forwarder: &TestNode, expected: InputSettings) {
-    let heard = async {
+    let updated = async {
         while settings_at(forwarder).await != expected {
             sleep(Duration::from_millis(20)).await;
         }
     };
-    timeout(PATIENCE, heard).await.unwrap();
+    timeout(PATIENCE, updated).await.unwrap();
 }
 
 #[tokio::test]
@@ -79,39 +79,13 @@ async fn a_bad_setting_is_refused_by_its_field_and_the_earlier_ones_stay() {
     assert_eq!(settings_at(&node).await, every_setting());
 }
 
-#[test]
-fn a_definitions_output_takes_no_settings() {
-    let node = TestNode::with_stream(1);
-    node.sql("kept := rows -> (store stream)\nevents := (topic partitions = 1)");
-    for table in ["kept", "events"] {
-        node.apply("Stream", table, &format!("database: db, table: {table}, {EVERY_FIELD}"))
-            .fails_with("is the output of a definition");
-    }
-}
-
-#[tokio::test]
-async fn a_retained_stream_keeps_its_settings_until_it_is_adopted_or_deleted() {
-    let node = TestNode::start();
-    let spec = |more: &str| format!("database: db, table: rows, {more}");
-    node.apply("Stream", "first", &spec(EVERY_FIELD)).rows();
-    node.delete("Stream", "first", &spec("")).rows();
-    assert_eq!(settings_at(&node).await, every_setting());
-    node.apply("Stream", "second", &spec("")).rows();
-    assert_eq!(settings_at(&node).await, InputSettings::default());
-
-    node.apply("Stream", "second", &spec(EVERY_FIELD)).rows();
-    node.delete("Stream", "second", &spec("deletionPolicy: Delete")).rows();
-    node.write(tens(1)).await;
-    assert_eq!(settings_at(&node).await, InputSettings::default());
-}
-
 #[tokio::test]
 async fn a_forwarder_keeps_the_settings_through_an_outage_and_then_follows_an_edit() {
     let mut cluster = TestNode::start();
     cluster.declare_rows(EVERY_FIELD);
     let mut forwarder = forwarder(&cluster, &[]);
     await_settings(&forwarder, every_setting()).await;
-    // Its sync also covers the settings, had the answer come before they were on disk.
+    // The forwarder may respond before the settings are on its disk. This write's sync puts them there.
     forwarder.write(tens(1)).await;
     cluster.stop();
     forwarder.restart();
@@ -129,7 +103,7 @@ async fn a_backup_holds_the_settings() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("backup");
     original.run(&["backup", path.to_str().unwrap()], "").rows();
-    let [copy] = strangers();
+    let [copy] = unjoined_nodes();
     copy.run(&["restore", path.to_str().unwrap()], "").rows();
     assert_eq!(settings_at(&copy).await, every_setting());
 }

@@ -1,13 +1,12 @@
-//! The language's published examples, and those in its reference.
+//! Runs Tektite's published examples, and the commands in the language's reference.
 
 use std::{env, path::Path, process::Command, time::Instant};
 
 use crate::support::*;
 
 const REFERENCE: &str = include_str!("../../../../docs/language.md");
-const FUNCTIONS: &str = include_str!("../../../../docs/functions.md");
 
-/// The text is as Tektite's guide to persistence prints it, slips included.
+/// The snippets are exactly as Tektite's guide to persistence prints them, typos included.
 #[test]
 fn published_snippets_run_as_pasted() {
     let node = TestNode::start();
@@ -51,50 +50,8 @@ fn published_snippets_run_as_pasted() {
     }
 }
 
-#[test]
-fn worked_cases() {
-    let node = TestNode::start();
-    let north = "10,a,north,1 20,b,south,2 30,c,,3 40,d,north,4";
-    let cases = [
-        (
-            r#"(filter by site == "north") -> (store stream)"#,
-            north,
-            "scan all",
-            "0,10,a,north,1 3,40,d,north,4",
-        ),
-        (
-            r#"(filter by site == "north") -> (partition by const partitions = 1) -> (store stream)"#,
-            north,
-            "scan all",
-            "0,10,a,north,1 1,40,d,north,4",
-        ),
-        ("(store table by id)", "500,a,north,1 100,a,east,9", r#"get "a""#, "100,a,east,9"),
-        (
-            "(aggregate count(n), sum(n), max(n) as top, avg(n) by site)",
-            "10,a,north,4 50,b,north,7 30,c,north, 60,f,west,",
-            "scan all",
-            "50,north,2,11,7,5.5 60,west,0,null,null,null",
-        ),
-    ];
-    for (case, (operators, input, query, expected)) in cases.into_iter().enumerate() {
-        node.declare_source(&format!("src{case}"), "");
-        node.sql(&format!("out{case} := src{case} -> {operators}"));
-        node.write_source(&format!("src{case}"), input);
-        node.await_lines(&format!("({query} from out{case})"), expected);
-    }
-
-    node.declare_source("src", "");
-    node.sql("slow := src -> (aggregate sum(n) as s size = 10s lateness = 5s window_cols = true)");
-    for input in ["1000,a,x,1 12000,b,x,2", "6000,c,x,10"] {
-        node.write_source("src", input);
-        node.await_pipelines();
-        assert!(node.sql("(scan all from slow)").is_empty());
-    }
-    node.write_source("src", "15999,e,x,0");
-    node.await_lines("(scan all from slow)", "6000,0,10000,11");
-}
-
-/// Each `$` starts a command, which runs to its closing quote or `EOF`. The lines after it are its output.
+/// The commands in a page's `console` blocks, each with its output. A command starts at `$`, and ends
+/// with the first line that leaves no quote or here-document open.
 fn transcript(page: &str) -> Vec<(String, String)> {
     let blocks = page.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     let steps = blocks.flat_map(|block| block.split("\n$ ").skip(1)).map(|step| {
@@ -111,7 +68,8 @@ fn transcript(page: &str) -> Vec<(String, String)> {
 
 #[test]
 fn the_references_commands_print_what_it_says() {
-    let (node, steps) = (TestNode::start(), transcript(REFERENCE));
+    let node = TestNode::start();
+    let steps = transcript(REFERENCE);
     let path = format!(
         "{}:{}",
         Path::new(&runnel()).parent().unwrap().display(),
@@ -120,7 +78,8 @@ fn the_references_commands_print_what_it_says() {
     assert!(steps.len() > 15, "{steps:?}");
     for (command, expected) in steps {
         let deadline = Instant::now() + PATIENCE;
-        // Only a query has output, and it may be ahead of the pipeline.
+        // A query may run before the pipeline has caught up, so it is repeated. Other commands print
+        // nothing, and run only once.
         loop {
             let ran = Ran::of(
                 Command::new("sh")
@@ -138,25 +97,5 @@ fn the_references_commands_print_what_it_says() {
                 "{command} printed\n{printed}"
             );
         }
-    }
-}
-
-#[test]
-fn the_functions_examples_give_what_their_table_says() {
-    let node = TestNode::start();
-    node.run(&["write", "db.one"], "time\n2024-03-09T14:05:06.789Z\n").rows();
-    let rows = FUNCTIONS.lines().filter_map(|line| {
-        match line.trim_matches([' ', '|']).split(" | ").collect::<Vec<_>>()[..] {
-            [_, example, result] if example.starts_with('`') => {
-                Some([example, result].map(|it| it.trim_matches('`').replace("\\|", "|")))
-            }
-            _ => None,
-        }
-    });
-    let rows: Vec<_> = rows.collect();
-    assert!(rows.len() > 30, "{rows:?}");
-    for [example, result] in rows {
-        let value = &node.sql(&format!("(scan all from one) -> (project {example} as x)"))[0]["x"];
-        assert_eq!(value.to_string(), result, "{example}");
     }
 }

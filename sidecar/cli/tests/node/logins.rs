@@ -30,7 +30,7 @@ fn holds(folder: &Path, text: &str) -> bool {
 }
 
 #[tokio::test]
-async fn a_wrong_password_and_an_unknown_user_get_the_same_answer() {
+async fn a_wrong_password_and_an_unknown_user_get_the_same_error() {
     let (authority, node) = secured();
     node.user("ada", "");
     let clients = channel(&node.address, authority.tls());
@@ -59,7 +59,7 @@ async fn a_wrong_password_and_an_unknown_user_get_the_same_answer() {
 }
 
 #[tokio::test]
-async fn strangers_with_large_requests_cost_little_memory_and_lock_nobody_out() {
+async fn unauthenticated_clients_with_large_requests_cost_little_memory_and_lock_nobody_out() {
     let (authority, node) = secured();
     node.user("ada", "");
     let before = node.peak_megabytes();
@@ -79,11 +79,9 @@ async fn strangers_with_large_requests_cost_little_memory_and_lock_nobody_out() 
     let (outcomes, of_user) = tokio::join!(join_all(attempts), user);
 
     of_user.unwrap();
-    assert!(
-        outcomes
-            .iter()
-            .all(|outcome| outcome.as_ref().is_err_and(|it| it.code() == Code::Unauthenticated))
-    );
+    assert!(outcomes.iter().all(|outcome| {
+        outcome.as_ref().is_err_and(|status| status.code() == Code::Unauthenticated)
+    }));
     let grown = node.peak_megabytes() - before;
     assert!(grown < 80, "it grew by {grown} MB");
     let health = call(
@@ -107,8 +105,8 @@ async fn a_new_password_or_a_deletion_cuts_off_open_connections_and_the_same_one
     for change in changes {
         node.user("ada", "system: true");
         let client = node.client_as("ada").await;
-        let (mut writer, mut consumer) =
-            (client.writer(), node.consumer_as("ada", "g", "t").await.unwrap());
+        let mut writer = client.writer();
+        let mut consumer = node.consumer_as("ada", "g", "t").await.unwrap();
         for _ in 0..2 {
             writer.send("db.rows", &numbers(0..1)).await.unwrap();
             writer.flush().await.unwrap();
@@ -138,8 +136,8 @@ async fn a_client_with_a_password_file_rides_through_a_rotation_in_either_order(
         password: PasswordSource::File(node.files.path("ada").into()),
     });
     let client = Client::connect_with(options).await.unwrap();
-    let (mut writer, mut consumer) =
-        (client.writer(), client.consumer(ConsumerOptions::new("g", ["t"])).await.unwrap());
+    let mut writer = client.writer();
+    let mut consumer = client.consumer(ConsumerOptions::new("g", ["t"])).await.unwrap();
 
     let in_file = |password: &str| node.files.save("ada", password);
     let in_node = |password: &str| {
@@ -213,11 +211,11 @@ async fn a_flight_handshake_gives_a_token_that_later_calls_are_known_by() {
     let mut request = Request::new(stream::iter([HandshakeRequest::default()]));
     let unpadded = basic("root", &password_of("root")).replace('=', "");
     request.metadata_mut().insert("authorization", unpadded.parse().unwrap());
-    let answer = FlightServiceClient::new(channel(&node.address, authority.tls()))
+    let response = FlightServiceClient::new(channel(&node.address, authority.tls()))
         .handshake(request)
         .await
         .unwrap();
-    let token = answer.metadata().get("authorization").unwrap().to_str().unwrap();
+    let token = response.metadata().get("authorization").unwrap().to_str().unwrap();
     assert!(token.starts_with("Bearer "));
 
     let mut flight = FlightClient::new(channel(&node.address, authority.tls()));

@@ -13,7 +13,7 @@ mod files;
 mod flight;
 mod forwarding;
 mod groups;
-mod input_doors;
+mod input_protocols;
 mod input_settings;
 mod joins;
 mod language;

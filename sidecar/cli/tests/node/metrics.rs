@@ -1,3 +1,5 @@
+//! The metrics endpoint of a node with passwords. `runnel-status` tests how the figures are computed.
+
 use crate::{secured::*, support::*};
 
 fn value(page: &str, series: &str) -> Option<f64> {
@@ -6,7 +8,8 @@ fn value(page: &str, series: &str) -> Option<f64> {
 
 #[tokio::test]
 async fn metrics_follow_the_lag_and_name_only_what_their_reader_may_know_of() {
-    let (authority, http) = (Authority::new("test"), local_address());
+    let authority = Authority::new("test");
+    let http = local_address();
     let node = Secured::start_with(Files::new(&authority), vec!["--http".into(), http.clone()]);
     node.declare_rows("partitions: 2");
     node.user("prometheus", "metrics: true");
@@ -18,10 +21,8 @@ async fn metrics_follow_the_lag_and_name_only_what_their_reader_may_know_of() {
     let port = channel(&http, authority.tls());
     let scrape =
         async |user: &str| get(&port, "/metrics", Some(basic(user, &password_of(user)))).await.1;
-    let (rows, seconds) = (
-        r#"runnel_subscription_lag_rows{topic="t",group="g"}"#,
-        r#"runnel_subscription_lag_seconds{topic="t",group="g"}"#,
-    );
+    let rows = r#"runnel_subscription_lag_rows{topic="t",group="g"}"#;
+    let seconds = r#"runnel_subscription_lag_seconds{topic="t",group="g"}"#;
 
     let page = scrape("prometheus").await;
     assert_eq!(value(&page, rows), Some(30.0), "{page}");

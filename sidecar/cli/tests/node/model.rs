@@ -49,7 +49,7 @@ struct World {
     members: Vec<Member>,
     is_ordered: bool,
     random: SmallRng,
-    /// For each write, a time just before it. It has the numbers from ten times its place.
+    /// The time just before each write. The write at index `i` has the ten numbers from `10 * i`.
     writes: Vec<i64>,
     uncommitted: BTreeSet<i64>,
     committed_rows: usize,
@@ -87,8 +87,8 @@ impl World {
 
     async fn add_member(&mut self) {
         let mut options = ConsumerOptions::new("g", ["t"]);
-        (options.session_timeout, options.max_poll_bytes) =
-            (PATIENCE, self.random.random_range(1..3_000));
+        options.session_timeout = PATIENCE;
+        options.max_poll_bytes = self.random.random_range(1..3_000);
         let consumer = self.client.consumer(options).await.unwrap();
         self.members.push(Member { consumer, held: Vec::new(), stale: Vec::new() });
     }
@@ -106,13 +106,13 @@ impl World {
             Step::Commit => {
                 let Some(message) = any_of(held) else { return };
                 consumer.commit(&message).await.unwrap();
-                self.note_committed(&numbers_in(&message));
+                self.record_committed(&numbers_in(&message));
             }
             Step::CommitFirstRows => {
                 let Some(message) = any_of(held) else { return };
                 let rows = self.random.random_range(0..=message[0].row_count());
                 consumer.commit_first(&message[0], rows as u32).await.unwrap();
-                self.note_committed(&numbers_in(&message)[..rows]);
+                self.record_committed(&numbers_in(&message)[..rows]);
             }
             Step::CommitStale => {
                 let Some(message) = any_of(stale) else { return };
@@ -132,7 +132,8 @@ impl World {
     }
 
     async fn write(&mut self) {
-        let (first, mut writer) = (self.writes.len() as i64 * 10, self.client.writer());
+        let first = self.writes.len() as i64 * 10;
+        let mut writer = self.client.writer();
         self.writes.push(time::now());
         writer.send("db.rows", &numbers(first..first + 10)).await.unwrap();
         writer.flush().await.unwrap();
@@ -154,7 +155,7 @@ impl World {
                     "{other} holds some of {rows:?}"
                 );
                 let shares_partition =
-                    other != who && held.iter().any(|it| it.partition == message.partition);
+                    other != who && held.iter().any(|held| held.partition == message.partition);
                 assert!(
                     !(self.is_ordered && shares_partition),
                     "{other} holds the partition of {rows:?}"
@@ -182,12 +183,12 @@ impl World {
         await_health(&self.nodes[which]);
     }
 
-    fn note_committed(&mut self, rows: &[i64]) {
+    fn record_committed(&mut self, rows: &[i64]) {
         self.uncommitted.retain(|n| !rows.contains(n));
         self.committed_rows += rows.len();
     }
 
-    /// Whatever is not committed must come, once, when everyone has left.
+    /// Checks that once every member has left, a new one gets each uncommitted row exactly once.
     async fn finish(mut self) {
         let figures = self.nodes[0].subscription("g");
         assert_eq!(
@@ -197,12 +198,13 @@ impl World {
         for member in mem::take(&mut self.members) {
             member.consumer.close().await.unwrap();
         }
-        let (mut last, mut rest) = (self.nodes[0].consumer("g", "t").await, Vec::new());
-        while rest.len() < self.uncommitted.len() {
-            rest.extend(numbers_in(&poll(&mut last).await));
+        let mut last = self.nodes[0].consumer("g", "t").await;
+        let mut received = Vec::new();
+        while received.len() < self.uncommitted.len() {
+            received.extend(numbers_in(&poll(&mut last).await));
         }
-        rest.extend(numbers_in(&drain(&mut last).await));
-        assert_eq!(sorted(rest), sorted(self.uncommitted));
+        received.extend(numbers_in(&drain(&mut last).await));
+        assert_eq!(sorted(received), sorted(self.uncommitted));
     }
 }
 
@@ -217,7 +219,7 @@ async fn run(nodes: Vec<TestNode>, is_ordered: bool, seed: u64) {
     world.finish().await;
 }
 
-// On several threads, so that heartbeats go on while a node is awaited.
+// These use several threads, so that heartbeats go on while the test blocks on a restart.
 #[tokio::test(flavor = "multi_thread")]
 async fn on_one_node_no_row_is_lost_or_held_twice() {
     run(vec![TestNode::start()], false, 1).await;

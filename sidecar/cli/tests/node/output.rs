@@ -39,7 +39,7 @@ impl Export {
         Self { process: command.spawn().unwrap(), file, format }
     }
 
-    /// Of the topic `t`, in the group that has the format's name.
+    /// Consumes the topic `t`, in a group that is named after the format.
     fn consume(node: &TestNode, format: &'static str, flags: &[&str]) -> Self {
         Self::start(
             node,
@@ -53,7 +53,7 @@ impl Export {
         self
     }
 
-    /// How it ended, and its rows if the file can be read.
+    /// Waits for the command to exit. Also returns the file's rows, if it can be read.
     fn wait(mut self) -> (Ran, Option<RecordBatch>) {
         eventually(|| self.process.try_wait().unwrap().is_some());
         let output = self.process.wait_with_output().unwrap();
@@ -90,7 +90,7 @@ fn numbers_of(rows: &RecordBatch) -> Vec<i64> {
     sorted(rows["n"].as_primitive::<Int64Type>().values().to_vec())
 }
 
-/// 0 until the group has subscribed.
+/// Reads the column `name` of the group's subscription, or 0 until the group has subscribed.
 fn figure(node: &TestNode, group: &str, name: &str) -> u64 {
     let subscriptions = node.sql("SHOW SUBSCRIPTIONS DETAILS");
     let subscription = subscriptions.iter().find(|row| row["ConsumerGroupName"] == group);
@@ -130,9 +130,9 @@ async fn csv_guards_formulas_unless_told_not_to_in_the_command_and_over_http() {
         let headers = format!("Host: {http}\r\nAccept: text/csv\r\nContent-Length: {length}");
         write!(connection, "POST /v1/sql{parameters} HTTP/1.0\r\n{headers}\r\n\r\n{query}")
             .unwrap();
-        let mut answer = String::new();
-        connection.read_to_string(&mut answer).unwrap();
-        answer.split_once("\r\n\r\n").unwrap().1.to_owned()
+        let mut response = String::new();
+        connection.read_to_string(&mut response).unwrap();
+        response.split_once("\r\n\r\n").unwrap().1.to_owned()
     };
     assert_eq!(post(""), expected("'"));
     assert_eq!(post("?formula-guard=false"), expected(""));
@@ -232,7 +232,7 @@ async fn redelivered_rows_are_written_once_and_a_signal_ends_the_file() {
     let export = Export::consume(&node, "parquet", &[]);
     eventually(|| figure(&node, "parquet", "RedeliveredRows") >= 30);
     node.write([numbers(30..40)]).await;
-    // A round may be under way, and the next may come before the new rows do.
+    // One redelivery may be under way, and the next may still start before the new rows arrive.
     let redelivered = figure(&node, "parquet", "RedeliveredRows");
     eventually(|| figure(&node, "parquet", "RedeliveredRows") >= redelivered + 100);
     assert_eq!(figure(&node, "parquet", "CommittedRows"), 0);

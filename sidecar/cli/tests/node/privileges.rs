@@ -1,4 +1,4 @@
-//! Grants, what a user sees, and whose a group is.
+//! What a logged-in user may read, write and see, and which user a consumer group belongs to.
 
 use std::time::Duration;
 
@@ -8,8 +8,9 @@ use serde_json::json;
 
 use crate::{secured::*, support::*};
 
-/// With `db.rows`, `db.payroll`, a live topic `t` on both, and `ada`, who may read the first.
-fn scene(topic_fields: &str) -> Secured {
+/// A node with the streams `db.rows` and `db.payroll`, a live topic `t` on both, and the user `ada`,
+/// who may read only `db.rows`.
+fn node_with_ada(topic_fields: &str) -> Secured {
     let node = Secured::start();
     node.declare_rows("partitions: 2");
     node.declare_source("payroll", "");
@@ -18,17 +19,18 @@ fn scene(topic_fields: &str) -> Secured {
     node
 }
 
+/// Consumes all that there is, and returns the sorted values of `n`.
 async fn drained(consumer: &mut Consumer) -> Vec<i64> {
     sorted(numbers_in(&drain(consumer).await))
 }
 
-async fn refusal(consumer: &mut Consumer) -> Reason {
+async fn poll_error(consumer: &mut Consumer) -> Reason {
     consumer.poll(Duration::ZERO).await.unwrap_err().reason()
 }
 
 #[tokio::test]
 async fn what_a_user_may_not_read_is_skipped_and_counted_from_its_next_poll() {
-    let node = scene("");
+    let node = node_with_ada("");
     let mut consumer = node.consumer_as("ada", "g", "t").await.unwrap();
     node.write([numbers(0..3)]).await;
     node.write_source("payroll", "1,a,x,100 2,b,x,101");
@@ -41,7 +43,7 @@ async fn what_a_user_may_not_read_is_skipped_and_counted_from_its_next_poll() {
 
     let figures = node.subscription("g");
     assert_eq!(
-        ["SkippedRows", "CommittedRows", "LagRows"].map(|it| figures[it].as_u64().unwrap()),
+        ["SkippedRows", "CommittedRows", "LagRows"].map(|name| figures[name].as_u64().unwrap()),
         [6, 4, 0]
     );
     consumer.seek("earliest").await.unwrap();
@@ -50,7 +52,7 @@ async fn what_a_user_may_not_read_is_skipped_and_counted_from_its_next_poll() {
 
 #[tokio::test]
 async fn a_snapshot_ends_past_skipped_streams_tables_and_samples() {
-    let node = scene("");
+    let node = node_with_ada("");
     node.sql("latest := payroll -> (store table by id)");
     node.write([numbers(0..1)]).await;
     node.write_source("payroll", "1,a,x,100 2,b,x,101");
@@ -66,7 +68,7 @@ async fn a_snapshot_ends_past_skipped_streams_tables_and_samples() {
 
 #[tokio::test]
 async fn with_report_the_poll_fails_and_progress_stays_until_the_grant_comes() {
-    let node = scene("ifNoPrivileges: report");
+    let node = node_with_ada("ifNoPrivileges: report");
     let mut consumer = node.consumer_as("ada", "g", "t").await.unwrap();
     node.write([numbers(0..2)]).await;
     node.write_source("payroll", "1,a,x,100");
@@ -80,16 +82,16 @@ async fn with_report_the_poll_fails_and_progress_stays_until_the_grant_comes() {
 
 #[tokio::test]
 async fn a_revocation_reaches_a_waiting_poll_an_open_writer_and_a_running_query() {
-    let node = scene("table: rows, ifNoPrivileges: report");
+    let node = node_with_ada("table: rows, ifNoPrivileges: report");
     node.user("ada", &granting("SELECT, INSERT", "*"));
     let client = node.client_as("ada").await;
-    let (mut writer, mut consumer) =
-        (client.writer(), node.consumer_as("ada", "g", "t").await.unwrap());
+    let mut writer = client.writer();
+    let mut consumer = node.consumer_as("ada", "g", "t").await.unwrap();
     for batch in 0..40 {
         writer.send("db.big", &numbers(batch * 50_000..(batch + 1) * 50_000)).await.unwrap();
     }
     writer.flush().await.unwrap();
-    // On a connection of its own, whose window it fills.
+    // The query gets a connection of its own, because its unread pages fill the HTTP/2 window.
     let mut pages = Box::pin(
         node.client_as("ada").await.execute("(scan all from db.big)", None).await.unwrap(),
     );
@@ -108,7 +110,7 @@ async fn a_revocation_reaches_a_waiting_poll_an_open_writer_and_a_running_query(
 
 #[test]
 fn insert_may_create_a_stream_but_not_read_it_and_select_cannot_write() {
-    let node = scene("");
+    let node = node_with_ada("");
     node.user("bob", &granting("INSERT", "new"));
     node.run_as("bob", &["write", "db.new"], "n\n1\n").rows();
     node.sql_as("bob", "(scan all from new)").fails_with("lacks SELECT on db.new");
@@ -123,7 +125,7 @@ fn insert_may_create_a_stream_but_not_read_it_and_select_cannot_write() {
 
 #[tokio::test]
 async fn no_listing_or_hint_names_what_a_user_may_not_see() {
-    let node = scene("");
+    let node = node_with_ada("");
     node.user("ada", "grants: [{privileges: [SELECT], database: db, table: rows}, {privileges: [SELECT], database: db, table: payrol}]");
     node.user("payroll-clerk", "");
     node.sql("CREATE TOPIC payroll; payroll_copy := rows -> (store stream)");
@@ -149,14 +151,15 @@ async fn no_listing_or_hint_names_what_a_user_may_not_see() {
         assert!(error.contains("there is no") && !error.contains("payroll"), "{error}");
     }
     node.sql_as("ada", "DESCRIBE rowz").fails_with(r#"did you mean "db.rows"?"#);
-    let [there, absent] = ["payroll", "nothing"]
-        .map(|it| node.sql_as("ada", &format!("(scan all from {it})")).stderr.replace(it, ""));
-    assert_eq!(there, absent);
+    let [existing, absent] = ["payroll", "nothing"].map(|name| {
+        node.sql_as("ada", &format!("(scan all from {name})")).stderr.replace(name, "")
+    });
+    assert_eq!(existing, absent);
 }
 
 #[tokio::test]
 async fn the_first_consumer_binds_a_group_until_its_subscriptions_are_dropped() {
-    let mut node = scene("");
+    let mut node = node_with_ada("");
     node.user("bob", "");
     node.consumer_as("ada", "g", "t").await.unwrap().close().await.unwrap();
     node.run(&["apply", "-f", "-"], user_manifest("ada", "another", "")).rows();
@@ -170,12 +173,12 @@ async fn the_first_consumer_binds_a_group_until_its_subscriptions_are_dropped() 
 
     node.sql(&format!("DROP SUBSCRIPTION {}", node.subscription("g")["SubscriptionID"]));
     let _second = node.consumer_as("bob", "g", "t").await.unwrap();
-    assert_eq!(refusal(&mut first).await, Reason::PermissionDenied);
+    assert_eq!(poll_error(&mut first).await, Reason::PermissionDenied);
 }
 
 #[tokio::test]
 async fn a_declared_group_follows_its_user_and_keeps_the_last_one() {
-    let node = scene("");
+    let node = node_with_ada("");
     node.user("bob", "");
     node.apply("ConsumerGroup", "g", "topics: [t]").rows();
     let mut of_root = node.consumer("g", "t").await;
@@ -183,7 +186,7 @@ async fn a_declared_group_follows_its_user_and_keeps_the_last_one() {
     assert!(error.to_string().contains("spec.user"), "{error}");
 
     node.apply("ConsumerGroup", "g", "topics: [t], user: ada").rows();
-    assert_eq!(refusal(&mut of_root).await, Reason::PermissionDenied);
+    assert_eq!(poll_error(&mut of_root).await, Reason::PermissionDenied);
     node.delete("ConsumerGroup", "g", "topics: [t]").rows();
     assert_eq!(
         node.consumer_as("bob", "g", "t").await.unwrap_err().reason(),
@@ -194,7 +197,7 @@ async fn a_declared_group_follows_its_user_and_keeps_the_last_one() {
 
 #[tokio::test]
 async fn a_group_that_a_user_took_for_itself_is_not_handed_to_another_with_its_rows_used_up() {
-    let node = scene("");
+    let node = node_with_ada("");
     node.user("bob", "");
     node.write([numbers(0..2)]).await;
     assert!(drained(&mut node.consumer_as("bob", "g", "t").await.unwrap()).await.is_empty());

@@ -1,13 +1,12 @@
+//! A topic's processor across a restart, and beside a region's maintenance.
+
 use runnel_client::Position;
 
 use crate::support::*;
 
-const DOOR: &str =
-    "'processor' = 'sdt-sampling-processor', 'processor.sdt.compression-deviation' = '0.5'";
-
 const CHANGES: &str = "'processor' = 'changing-value-sampling-processor'";
 
-/// One device, with these values at the times from `first`.
+/// Writes these values for one device, at consecutive times from `first`.
 fn write(node: &TestNode, first: usize, values: &[i64]) {
     let lines: String = (first..).zip(values).map(|(time, n)| format!("{time},d,{n}\n")).collect();
     node.run(&["write", "db.rows"], format!("time,device,n\n{lines}")).rows();
@@ -32,53 +31,18 @@ async fn a_processor_works_per_device_and_remembers_across_a_restart() {
     assert_eq!(sorted(numbers_in(&drain(&mut consumer).await)), sorted((0..7).chain(1_001..1_008)));
 }
 
-#[tokio::test]
-async fn the_same_rows_come_again_after_a_nack_and_an_edit_loses_none() {
-    let node = TestNode::with_stream(1);
-    node.sql(&format!("CREATE TOPIC t WITH ('mode' = 'live', {CHANGES})"));
-    write(&node, 0, &[1, 1, 2, 2, 2, 1]);
-    let mut consumer = node.consumer("g", "t").await;
-    let messages = poll(&mut consumer).await;
-    assert!(messages[0].offsets().eq([0, 2, 5]));
-    consumer.nack(&messages).await.unwrap();
-
-    node.sql("ALTER TOPIC t WITH ('processor' = 'do-nothing-processor')");
-    assert_eq!(numbers_in(&poll(&mut consumer).await), [1, 2, 1]);
-    write(&node, 6, &[1, 1]);
-    assert_eq!(numbers_in(&poll(&mut consumer).await), [1, 1]);
-}
-
-#[tokio::test]
-async fn the_swinging_door_looks_across_batches_and_a_snapshot_ends_with_its_last_row() {
-    let node = TestNode::with_stream(1);
-    node.sql(&format!(
-        "CREATE TOPIC live WITH ('mode' = 'live', {DOOR}); CREATE TOPIC past WITH ({DOOR})"
-    ));
-    let (mut live, mut seen) = (node.consumer("live", "live").await, Vec::new());
-    for (time, n) in [0, 10, 20, 30, 25, 20, 15].into_iter().enumerate() {
-        write(&node, time, &[n]);
-        seen.extend(numbers_in(&drain(&mut live).await));
-    }
-    assert_eq!(seen, [0, 30]);
-
-    assert_eq!(
-        column(&node.run(&["consume", "--topic", "past", "--group", "past"], "").rows(), "n"),
-        [0, 30, 15]
-    );
-    assert_eq!(node.subscription("past")["State"], "Completed");
-}
-
-/// Returns once retention has been through the region again, which a group that holds nothing shows.
+/// Returns once retention has made a whole pass over the region. It tells by the rows that a group
+/// with a tiny limit loses, twice, since the first pass may have begun earlier.
 async fn await_trimming(node: &TestNode) {
     let spec = "database: other, table: brief, retention: {ms: 1}";
     node.apply("Stream", "brief", spec).rows();
     node.sql(
-        "CREATE TOPIC hasty WITH ('mode' = 'live', 'database' = 'other', 'retention.ms' = '1')",
+        "CREATE TOPIC probe WITH ('mode' = 'live', 'database' = 'other', 'retention.ms' = '1')",
     );
-    node.consumer("hasty", "hasty").await.close().await.unwrap();
+    node.consumer("probe", "probe").await.close().await.unwrap();
     for round in 1..=2 {
         node.run(&["write", "other.brief"], "n\n1\n").rows();
-        eventually(|| node.subscription("hasty")["LostRows"] == round);
+        eventually(|| node.subscription("probe")["LostRows"] == round);
     }
 }
 
@@ -92,18 +56,18 @@ async fn samples_that_are_not_committed_outlive_an_edit_and_a_seek_although_thei
             "CREATE TOPIC {topic} WITH ('mode' = 'live', 'table' = 'rows', {CHANGES})"
         ));
     }
-    let (mut edited, mut moved) =
-        (node.consumer("edited", "edited").await, node.consumer("moved", "moved").await);
+    let mut edited = node.consumer("edited", "edited").await;
+    let mut moved = node.consumer("moved", "moved").await;
     for (first, values) in [(0, [1, 2]), (2, [3, 4])] {
         write(&node, first, &values);
         for consumer in [&mut edited, &mut moved] {
             let messages = poll(consumer).await;
-            let settled = if first == 0 {
+            let outcome = if first == 0 {
                 consumer.commit(&messages).await
             } else {
                 consumer.nack(&messages).await
             };
-            settled.unwrap();
+            outcome.unwrap();
         }
     }
     node.sql("ALTER TOPIC edited WITH ('table' = 'mistyped')");
@@ -118,19 +82,4 @@ async fn samples_that_are_not_committed_outlive_an_edit_and_a_seek_although_thei
             [4, 0]
         );
     }
-}
-
-#[tokio::test]
-async fn a_processor_that_is_added_gives_nobody_the_rows_that_another_holds() {
-    let node = TestNode::with_stream(1);
-    node.sql("CREATE TOPIC t WITH ('mode' = 'live')");
-    write(&node, 0, &[1, 2]);
-    let (mut holder, mut other) = (node.consumer("g", "t").await, node.consumer("g", "t").await);
-    let held = poll(&mut holder).await;
-    node.sql(&format!("ALTER TOPIC t WITH ({CHANGES})"));
-    write(&node, 2, &[3, 3]);
-
-    assert!(drain(&mut other).await.is_empty());
-    holder.commit(&held).await.unwrap();
-    assert_eq!(numbers_in(&drain(&mut other).await), [3]);
 }

@@ -80,7 +80,7 @@ fn load_both_ways<'a>(
     })
 }
 
-fn spell(row: &Value) -> String {
+fn format_row(row: &Value) -> String {
     let time = row["event_time"].as_str().unwrap();
     let age_nanos = time::now() - time::parse_calendar(time).unwrap();
     let time = if age_nanos < time::nanos(PATIENCE) { "now" } else { time };
@@ -97,7 +97,7 @@ fn each_file_gives_the_rows_that_it_means() {
         for ran in load_both_ways(&node, file) {
             assert!(ran.succeeded, "{file}: {ran:?}");
             let rows = node.sql("(scan all from file); delete(file)");
-            assert_eq!(rows.iter().map(spell).join(" | "), *expected, "{file}");
+            assert_eq!(rows.iter().map(format_row).join(" | "), *expected, "{file}");
         }
     }
 }

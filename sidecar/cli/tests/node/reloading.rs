@@ -1,4 +1,4 @@
-//! What Runnel writes, it reads.
+//! Whatever Runnel outputs, `runnel write` reads back unchanged.
 
 use std::fs;
 
@@ -11,7 +11,7 @@ const COLUMNS: &str = "columns: [{name: site, type: string, category: tag}, {nam
     {name: open, type: boolean}, {name: due, type: timestamp}, {name: day, type: date}, \
     {name: amount, type: 'decimal(30,4)'}, {name: raw, type: blob}]";
 
-/// Values that each look like something else.
+/// Values that could each be mistaken for another type, or for a null.
 const ROWS: &str = r##"
 {"time":"2024-05-01T10:00:00.123Z","site":"#1","note":"=1+1","code":"007","level":NaN,"count":9007199254740993,"open":true,"due":"2030-01-01","day":"2024-02-29","amount":12345678901234567890.1234,"raw":"+A==","offset":-0.5}
 {"time":"2024-05-01T10:00:01Z","site":"#1","note":" a, \"b\"\nc ","code":"1,5","level":-1e21,"count":-1,"offset":2}

@@ -1,3 +1,5 @@
+//! Declaring and deleting resources on a running node. The catalog's own tests cover its rules.
+
 use runnel_client::proto::{
     DeclareRequest, ExecuteRequest, Owner, resources_client::ResourcesClient,
     streams_client::StreamsClient,
@@ -54,18 +56,11 @@ async fn an_edited_filter_applies_to_rows_not_yet_handed_out() {
 }
 
 #[tokio::test]
-async fn a_stream_resource_adopts_what_was_written_and_guards_it() {
+async fn an_adopted_stream_follows_its_resources_settings_and_deletion_policy() {
     let node = TestNode::start();
     node.write(tens(1)).await;
     let spec = |more: &str| format!("database: db, table: rows, {more}");
-    node.apply("Stream", "s", &spec("partitions: 2")).fails_with("has 1 partitions");
-    node.apply("Stream", "s", &spec("columns: [{name: n, type: double}]"))
-        .fails_with(r#"column "n" of db.rows is stored as"#);
     node.apply("Stream", "s", &spec("allowNewColumns: false")).rows();
-
-    node.apply("Stream", "rival", &spec("")).fails_with("belongs to Stream default/s");
-    node.delete("Stream", "rival", &spec("deletionPolicy: Delete")).rows();
-    node.try_sql("delete(rows)").fails_with("belongs to Stream default/s");
     node.run(&["write", "db.rows"], "devise\nx\n")
         .fails_with(r#"allowNewColumns is false; did you mean "device"?"#);
 
@@ -108,24 +103,24 @@ async fn a_client_that_stops_reading_its_results_holds_up_no_other() {
 }
 
 #[tokio::test]
-async fn an_heir_takes_only_the_names_that_it_shares_and_their_data_outlives_a_deletion() {
+async fn a_successor_takes_only_the_names_that_it_shares_and_their_data_outlives_a_deletion() {
     let node = TestNode::with_stream(1);
     let both = "kept := rows -> (store stream)\nother := rows -> (store stream)";
     node.pipeline("old", both, "").rows();
     node.write(tens(1)).await;
     node.await_pipelines();
 
-    let heir =
+    let successor =
         manifest("Pipeline", "new", "database: db, definition: 'kept := rows -> (store stream)'");
-    let Document::Resource(heir) = read_manifest(&heir).unwrap().remove(0) else {
+    let Document::Resource(successor) = read_manifest(&successor).unwrap().remove(0) else {
         panic!("not a resource")
     };
     let mut resources = ResourcesClient::connect(node.address.clone()).await.unwrap();
     for (leaving, is_refused) in [("third", true), ("old", false)] {
-        let instead_of = Some(Owner { name: leaving.into(), ..heir.owner.clone() });
+        let instead_of = Some(Owner { name: leaving.into(), ..successor.owner.clone() });
         let request = DeclareRequest {
-            owner: Some(heir.owner.clone()),
-            declaration: Some(heir.declaration.clone()),
+            owner: Some(successor.owner.clone()),
+            declaration: Some(successor.declaration.clone()),
             instead_of,
         };
         assert_eq!(

@@ -36,7 +36,7 @@ fn a_mended_file_goes_on_where_it_failed_and_another_is_refused() {
 }
 
 #[test]
-fn batches_that_were_stored_but_never_answered_are_not_stored_again() {
+fn batches_that_were_stored_but_never_acknowledged_are_not_stored_again() {
     let node = TestNode::with_stream(3);
     let signal = |name: &str, pid: u32| {
         let kill = format!("kill -{name} {pid}");

@@ -1,6 +1,9 @@
+//! Retention as queries, consumers and pipelines see it, across restarts and nodes. Its rules are
+//! tested in `runnel-partitions`.
+
 use crate::{cluster::three_nodes, support::*};
 
-/// Of a batch of [`tens`], as it is stored.
+/// The size of one batch of [`tens`], as retention counts it.
 async fn batch_bytes() -> u64 {
     let node = TestNode::with_stream(1);
     node.write(tens(1)).await;
@@ -51,15 +54,15 @@ async fn rows_expire_by_their_arrival_and_a_topics_limit_takes_none_that_the_str
     let first = poll(&mut consumer).await;
     consumer.commit(&first).await.unwrap();
     assert_eq!(numbers_in(&first), sorted(0..10));
-    let in_hand = poll(&mut consumer).await;
+    let in_flight = poll(&mut consumer).await;
 
     node.declare_rows("retention: {ms: 1}");
     assert!(node.stored().is_empty());
     await_lost(&node, "g", 10);
     assert_eq!(
         node.subscription("g")["LagRows"],
-        in_hand[0].row_count(),
-        "what is in hand is not lost"
+        in_flight[0].row_count(),
+        "rows in flight are not lost"
     );
     consumer.close().await.unwrap();
     await_lost(&node, "g", 20);
@@ -72,7 +75,8 @@ async fn rows_expire_by_their_arrival_and_a_topics_limit_takes_none_that_the_str
 
 #[tokio::test]
 async fn a_group_past_its_topics_limit_is_told_of_the_gap_until_it_commits() {
-    let (mut node, bytes) = (TestNode::start(), batch_bytes().await);
+    let mut node = TestNode::start();
+    let bytes = batch_bytes().await;
     node.sql(&format!(
         "CREATE TOPIC t WITH ('mode' = 'incremental', 'retention.bytes' = '{}')",
         2 * bytes + 1
@@ -107,7 +111,8 @@ async fn a_group_past_its_topics_limit_is_told_of_the_gap_until_it_commits() {
 
 #[tokio::test]
 async fn a_streams_limit_is_shared_by_its_partitions_on_all_nodes() {
-    let (nodes, bytes) = (three_nodes(), batch_bytes().await);
+    let nodes = three_nodes();
+    let bytes = batch_bytes().await;
     nodes[0].declare_rows(&format!("partitions: 8, retention: {{bytes: {}}}", 6 * bytes));
     let of_device =
         |device: i64, batch: i64| numbers((batch * 10..batch * 10 + 10).map(|n| n * 7 + device));
@@ -138,16 +143,4 @@ async fn a_running_pipeline_holds_its_rows_and_a_paused_one_counts_what_it_misse
     node.write([numbers([25])]).await;
     node.await_pipelines();
     assert_eq!(column(&node.sql("(scan all from copy)"), "n"), sorted((0..20).chain([25])));
-}
-
-#[tokio::test]
-async fn a_tables_changes_are_held_up_to_the_topics_limit() {
-    let node = TestNode::with_stream(1);
-    node.sql("latest := rows -> (store table by n)");
-    node.sql(
-        "CREATE TOPIC t WITH ('mode' = 'incremental', 'table' = 'latest', 'retention.ms' = '1')",
-    );
-    node.consumer("g", "t").await.close().await.unwrap();
-    node.write([numbers(0..4)]).await;
-    await_lost(&node, "g", 4);
 }

@@ -25,6 +25,7 @@ use tonic::{
 
 use crate::support::*;
 
+/// A certificate authority.
 pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
@@ -43,7 +44,7 @@ impl Authority {
         self.0.key().serialize_pem()
     }
 
-    /// A certificate and its key.
+    /// Returns a certificate for `names`, and its key, both in PEM.
     pub(crate) fn issue(&self, names: &[&str]) -> (String, String) {
         let params =
             CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>());
@@ -112,7 +113,7 @@ impl Files {
     }
 }
 
-/// Its own commands and clients are root's.
+/// A node with TLS and passwords. Its own commands and clients log in as root.
 pub(crate) struct Secured {
     node: TestNode,
     pub(crate) files: Files,
@@ -150,7 +151,9 @@ impl Secured {
         ordinal: usize,
         flags: &[&str],
     ) -> Self {
-        let (files, all, number) = (Files::new(authority), peers.join(","), ordinal.to_string());
+        let files = Files::new(authority);
+        let all = peers.join(",");
+        let number = ordinal.to_string();
         let own = ["--join", &all, "--ordinal", &number, "--peer-listen", &peers[ordinal]];
         let flags =
             own.iter().chain(flags).map(ToString::to_string).chain(files.peer_flags()).collect();
@@ -223,15 +226,15 @@ pub(crate) fn basic(user: &str, password: &str) -> String {
     format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
-/// Calls a method of any shape with encoded messages, and gives its first answer.
+/// Calls any gRPC method with encoded messages, and returns its first response.
 pub(crate) async fn call(
     channel: &Channel,
     path: &str,
     authorization: Option<&str>,
     messages: Vec<Vec<u8>>,
 ) -> Result<Option<Vec<u8>>, Status> {
-    let (mut grpc, mut request) =
-        (Grpc::new(channel.clone()), Request::new(stream::iter(messages)));
+    let mut grpc = Grpc::new(channel.clone());
+    let mut request = Request::new(stream::iter(messages));
     if let Some(value) = authorization {
         request.metadata_mut().insert("authorization", value.parse().unwrap());
     }
@@ -243,7 +246,7 @@ pub(crate) async fn call(
         .await
 }
 
-/// The status and the body of an answer on an HTTP port.
+/// Makes a GET request, and returns the response's status and body.
 pub(crate) async fn get(
     channel: &Channel,
     path: &str,
@@ -270,7 +273,7 @@ async fn send(
     let mut channel = channel.clone();
     request
         .headers_mut()
-        .extend(authorization.map(|it| (http::header::AUTHORIZATION, it.parse().unwrap())));
+        .extend(authorization.map(|value| (http::header::AUTHORIZATION, value.parse().unwrap())));
     poll_fn(|context| channel.poll_ready(context)).await.unwrap();
     let (head, body) = channel.call(request).await.unwrap().into_parts();
     let body = axum::body::to_bytes(axum::body::Body::new(body), usize::MAX).await.unwrap();

@@ -1,4 +1,4 @@
-//! The client's writer of single rows.
+//! The Rust client's `RowWriter`, which takes one row at a time and batches them.
 
 use runnel_client::{Column, RowWriter, Value};
 use serde_json::json;
@@ -30,7 +30,7 @@ async fn rows_are_stored_once_and_in_order_through_a_restart_in_far_fewer_batche
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_lone_row_of_every_type_goes_with_no_flush_and_a_misfit_is_refused_alone() {
+async fn a_single_row_of_every_type_is_sent_without_a_flush_and_an_invalid_one_is_refused_alone() {
     let node = TestNode::with_stream(1);
     let cells: [(&str, Value, _); 10] = [
         ("boolean", true.into(), json!(true)),
@@ -46,10 +46,10 @@ async fn a_lone_row_of_every_type_goes_with_no_flush_and_a_misfit_is_refused_alo
     ];
     let mut rows = writer(&node, &cells.each_ref().map(|(kind, ..)| (*kind, *kind))).await;
     let values = cells.each_ref().map(|(_, value, _)| *value);
-    for (column, misfit) in [(4, 1.into()), (8, Value::Date(i32::MAX)), (9, Value::Decimal(1_000))]
+    for (column, invalid) in [(4, 1.into()), (8, Value::Date(i32::MAX)), (9, Value::Decimal(1_000))]
     {
         let mut row = values;
-        row[column] = misfit;
+        row[column] = invalid;
         assert!(rows.send(0, &row).await.unwrap_err().to_string().contains(cells[column].0));
     }
     assert!(rows.send(0, &values[1..]).await.unwrap_err().to_string().contains("9 values for 10"));

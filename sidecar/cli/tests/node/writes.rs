@@ -1,3 +1,5 @@
+//! Writes over gRPC and through the Rust client. `runnel-ingest` tests the logic of the write path.
+
 use arrow::array::{RecordBatch, record_batch};
 use futures::{TryStreamExt, stream};
 use runnel_client::{
@@ -5,11 +7,10 @@ use runnel_client::{
     proto::{WriteRequest, streams_client::StreamsClient},
 };
 use runnel_model::ipc;
-use serde_json::json;
 
 use crate::support::*;
 
-/// Sends `(sequence, rows)` on one call, as one and the same writer.
+/// Sends each `(sequence, rows)` on one gRPC call. Every call uses the same writer id.
 async fn send(
     node: &TestNode,
     age_ms: u64,
@@ -24,20 +25,6 @@ async fn send(
     });
     let mut client = StreamsClient::connect(node.address.clone()).await.unwrap();
     client.write(stream::iter(requests)).await?.into_inner().try_collect::<Vec<_>>().await.map(drop)
-}
-
-#[tokio::test]
-async fn a_first_write_makes_the_stream_and_later_ones_add_columns() {
-    let node = TestNode::start();
-    let wider = record_batch!(("time", Int64, [5]), ("Note", Utf8, ["new"]), ("n", Float64, [5.0]));
-    node.write([numbers([1]), wider.unwrap()]).await;
-    assert_eq!(
-        node.sql("(scan all from rows)"),
-        [
-            json!({"offset": 0, "event_time": "1970-01-01T00:00:00.001Z", "device": "d1", "n": 1, "note": null}),
-            json!({"offset": 1, "event_time": "1970-01-01T00:00:00.005Z", "device": null, "n": 5, "note": "new"}),
-        ]
-    );
 }
 
 #[tokio::test]
@@ -65,18 +52,6 @@ async fn a_retry_after_a_restart_stores_nothing_twice() {
 
     let too_old = send(&node, 8 * 24 * 3_600_000, vec![(3, numbers(20..30))]).await.unwrap_err();
     assert!(too_old.message().contains("over 7 days ago"), "{too_old}");
-}
-
-#[tokio::test]
-async fn a_tag_added_later_does_not_move_a_device() {
-    let node = TestNode::with_stream(8);
-    node.run(&["write", "db.rows"], "device,n\na,1\nb,2\nc,3\n").rows();
-    node.run(&["write", "db.rows", "--tags", "site"], "device,site,n\na,x,11\nb,y,12\nc,z,13\n")
-        .rows();
-    node.sql("CREATE TOPIC everything");
-    let rows = node.run(&["consume", "--topic", "everything", "--group", "g"], "").rows();
-    let partition_of = |n: i64| &rows.iter().find(|row| row["n"] == n).unwrap()["_partition"];
-    assert!((1..=3).all(|n| partition_of(n) == partition_of(n + 10)));
 }
 
 #[tokio::test]

@@ -1,31 +1,27 @@
-//! Kafka's side of the listener, without I/O. The messages are those of `kafka_protocol`.
+//! The parts of Kafka's protocol that need no I/O: checking requests, encoding and decoding record
+//! batches, and rebalancing consumer groups. The message types come from `kafka_protocol`.
 //!
 //! ```text
-//! frame ──request──► message ──Produced──► rows        rows ──Fetched──► a record batch
+//! frame ──Request──► message ──Produced──► rows        rows ──Fetched──► record batch
 //! ```
 //!
-//! Records have a codec of their own here, because that crate's keeps only one of the headers
-//! that share a name, and has no limit on what it unpacks.
+//! Record batches have their own codec here, because the one in `kafka_protocol` keeps only one of
+//! several headers with the same name, and decompresses without a limit.
+//!
+//! Of Runnel's crates it uses `runnel-model`, and `runnel-text` to write rows as JSON. It reads no
+//! clock: the caller passes the time in.
 
+mod batch;
 mod compression;
 mod fetched;
 pub mod group;
 mod produced;
 pub mod request;
+#[cfg(test)]
+mod testing;
 mod topic;
 
+pub use batch::NANOS_PER_MILLI;
 pub use fetched::Fetched;
 pub use produced::{Produced, Producer};
 pub use topic::topic_name;
-
-pub const NANOS_PER_MILLI: i64 = 1_000_000;
-/// What a record batch has before its records.
-const BATCH_HEADER_BYTES: usize = 61;
-
-#[cfg(test)]
-fn seeded() -> proptest::prelude::ProptestConfig {
-    proptest::prelude::ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        ..Default::default()
-    }
-}

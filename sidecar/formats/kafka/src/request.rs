@@ -1,7 +1,8 @@
-//! The requests that are served, and a check of their form.
+//! The Kafka requests that Runnel supports, and a check of their structure.
 //!
-//! `kafka_protocol` reserves memory for as many items as a list claims to have, so twenty bytes
-//! could end the process. Each request is therefore walked first.
+//! `kafka_protocol` allocates memory for as many items as a list claims to have, so a request of
+//! twenty bytes could abort the process. Each request is therefore walked first, to check that its
+//! lists really hold that many items.
 
 use std::ops::RangeInclusive;
 
@@ -14,16 +15,19 @@ use runnel_model::{Invalid, invalid, limits};
 
 use Part::{Before, Blob, Fixed, List, Since, Text};
 
+/// A part of a request's layout, in just enough detail to skip over it.
 enum Part {
     Fixed(usize),
     Text,
     Blob,
     List(&'static [Part]),
-    /// These parts, from this version on.
+    /// Parts that exist from this version on.
     Since(i16, &'static [Part]),
+    /// Parts that exist only before this version.
     Before(i16, &'static [Part]),
 }
 
+/// A supported request type, with its supported versions.
 pub struct Api {
     pub key: ApiKey,
     pub versions: RangeInclusive<i16>,
@@ -39,7 +43,8 @@ const COMMITTED_PARTITION: &[Part] = &[Fixed(12), Since(6, &[Fixed(4)]), Text];
 const NAMED_PARTITIONS: Part = List(&[Text, List(&[Fixed(4)])]);
 const MEMBER: &[Part] = &[Text, Fixed(4), Text];
 
-/// Each stops short of the version that brings what Runnel lacks, such as static members.
+/// The supported requests. Each range of versions ends before the first version that needs a
+/// feature which Runnel lacks, such as static membership.
 pub static SERVED: [Api; 18] = [
     api(ApiKey::Produce, 3..=8, &[Text, Fixed(6), List(&[Text, List(&[Fixed(4), Blob])])]),
     api(
@@ -80,17 +85,17 @@ pub static SERVED: [Api; 18] = [
     api(ApiKey::DescribeGroups, 0..=2, &[List(&[Text])]),
     api(ApiKey::ListGroups, 0..=2, &[]),
     api(ApiKey::SaslHandshake, 0..=1, &[Text]),
-    // Its third version has no list, so it needs no walk.
+    // Only version 3 has a body. It holds no list, so there is nothing to check.
     api(ApiKey::ApiVersions, 0..=3, &[]),
     api(ApiKey::InitProducerId, 0..=1, &[Text, Fixed(4)]),
     api(ApiKey::SaslAuthenticate, 0..=1, &[Blob]),
     api(ApiKey::DeleteGroups, 0..=1, &[List(&[Text])]),
 ];
 
-/// A request that is safe to decode.
+/// A request whose structure has been checked, so that it is safe to decode.
 pub struct Request {
     pub key: ApiKey,
-    /// Only that of `ApiVersions` may be one that is not served.
+    /// A supported version, except that `ApiVersions` is accepted in any version.
     pub version: i16,
     pub correlation: i32,
     pub client: String,
@@ -98,6 +103,7 @@ pub struct Request {
 }
 
 impl Request {
+    /// Checks a frame, given without its length prefix, and decodes its header.
     pub fn open(mut frame: Bytes) -> Result<Self, Invalid> {
         let mut start = &frame[..];
         let (Ok(key), Ok(version)) = (start.try_get_i16(), start.try_get_i16()) else {
@@ -123,13 +129,13 @@ impl Request {
         Ok(Self { key: api.key, version, correlation: header.correlation_id, client, body: frame })
     }
 
-    /// `T` must be the message of the request's key.
+    /// Decodes the body. `T` must be the message type that belongs to `key`.
     pub fn message<T: Decodable>(&self) -> Result<T, Invalid> {
         T::decode(&mut self.body.clone(), self.version).map_err(|_| malformed())
     }
 }
 
-/// Whom to refuse a produce request to, of which only the start has been read.
+/// The start of a produce request that is too large to read, which is enough to send it an error.
 pub struct Oversized {
     pub version: i16,
     pub correlation: i32,
@@ -138,22 +144,28 @@ pub struct Oversized {
 }
 
 impl Oversized {
+    /// Reads up to the first partition. Returns `None` unless `start` begins a supported produce
+    /// request.
     pub fn open(mut start: &[u8]) -> Option<Self> {
         let input = &mut start;
-        let (key, version, correlation) =
-            (input.try_get_i16().ok()?, input.try_get_i16().ok()?, input.try_get_i32().ok()?);
+        let key = input.try_get_i16().ok()?;
+        let version = input.try_get_i16().ok()?;
+        let correlation = input.try_get_i32().ok()?;
         SERVED.iter().find(|api| {
             api.key == ApiKey::Produce && api.key as i16 == key && api.versions.contains(&version)
         })?;
-        // The client, the transaction, acks, the timeout and the number of topics.
+        // Skip the client id, the transactional id, acks, the timeout and the number of topics.
         walk(&[Text, Text, Fixed(10)], version, input, &mut 0)?;
         let length = input.try_get_u16().ok()?;
         let topic = str::from_utf8(input.split_off(..length.into())?).ok()?.into();
-        let (_partitions, partition) = (input.try_get_i32().ok()?, input.try_get_i32().ok()?);
+        let _partitions = input.try_get_i32().ok()?;
+        let partition = input.try_get_i32().ok()?;
         Some(Self { version, correlation, topic, partition })
     }
 }
 
+/// Skips over `parts` in `input`. Returns `None` if the input ends early, or if its lists have more
+/// items than `items_left`.
 fn walk(parts: &[Part], version: i16, input: &mut &[u8], items_left: &mut usize) -> Option<()> {
     parts.iter().try_for_each(|part| {
         let length = match *part {
@@ -188,7 +200,8 @@ mod tests {
 
     use super::*;
 
-    /// No four bytes but a list's own count make a small number, so a part that is misplaced shows.
+    /// Writes a request with these parts. Only a list's count reads as a small 32-bit number, so a
+    /// wrong layout makes the decoder fail.
     fn sample(parts: &[Part], version: i16, out: &mut Vec<u8>) {
         for part in parts {
             match *part {
@@ -219,7 +232,7 @@ mod tests {
         apis.flat_map(|api| api.versions.clone().map(move |version| frame(api, version))).collect()
     }
 
-    /// The bytes that the real decoder leaves.
+    /// Decodes the frame with `kafka_protocol`, and returns how many bytes are left over.
     fn decode(frame: Vec<u8>) -> Option<usize> {
         let Request { key, version, mut body, .. } = Request::open(frame.into()).ok()?;
         macro_rules! by_key {
@@ -249,13 +262,14 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         /// Were a count to get through, reserving memory for it would abort the test.
         #[test]
-        fn a_huge_count_never_reaches_the_decoder(mut frame in prop::sample::select(frames()), place: prop::sample::Index) {
-            let (length, place) = (frame.len(), 4 + place.index(frame.len() - 7));
-            frame[place..place + 4].copy_from_slice(&i32::MAX.to_be_bytes());
+        fn a_huge_count_never_reaches_the_decoder(mut frame in prop::sample::select(frames()), position: prop::sample::Index) {
+            let length = frame.len();
+            let position = 4 + position.index(frame.len() - 7);
+            frame[position..position + 4].copy_from_slice(&i32::MAX.to_be_bytes());
             prop_assert!(decode(frame).is_none_or(|left| left < length));
         }
     }

@@ -1,16 +1,16 @@
-//! No input panics a reader, and a node takes whatever a reader gives.
+//! Checks that no input makes a reader panic, and that a node accepts every batch that one returns.
 
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use runnel_text::read::{Chunker, Converter, Lookahead, Options, Parser, Rules, Target, whole};
 use runnel_model::{Column, Incoming, InputSettings, Schema, time::Precision};
+use runnel_text::read::{Chunker, Converter, Lookahead, Options, Parser, Rules, Target, whole};
 
 const NOW_NANOS: i64 = 1_798_761_600_000_000_000;
 const LIMIT_BYTES: usize = 1 << 20;
 
 fuzz_target!(|input: &[u8]| {
-    // The length picks the options, so that every byte is the input's own.
+    // The input's length picks the options, so that no byte of the input is spent on them.
     let (options, target) = setting(input.len() % 8);
     let stream = Schema::new(target.columns.iter().skip(1).cloned()).unwrap();
     let rules = Rules::new(options, target, NOW_NANOS).unwrap();

@@ -1,4 +1,4 @@
-//! One column of one device.
+//! Writes a chunk, which holds one column of one device.
 
 use bytes::BufMut;
 
@@ -11,11 +11,11 @@ pub(crate) const TIMES_PER_BLOCK: usize = 129;
 pub(crate) const TIME_TYPE: u8 = 6;
 pub(crate) const HOLDS_TIMES: u8 = 0x80;
 pub(crate) const HOLDS_VALUES: u8 = 0x40;
-/// Such a chunk's page has no statistics of its own.
+/// The marker of a chunk with a single page. Such a page has no statistics of its own.
 pub(crate) const HAS_ONE_PAGE: u8 = 5;
 
 pub(crate) struct Chunk<'a> {
-    holds: u8,
+    contents: u8,
     name: &'a str,
     type_code: u8,
     encoding: u8,
@@ -24,7 +24,7 @@ pub(crate) struct Chunk<'a> {
 }
 
 impl<'a> Chunk<'a> {
-    /// `rows` are in the order of their `times`.
+    /// Encodes a device's times. `rows` must be sorted by time.
     pub(crate) fn of_times(times: &[i64], rows: &[usize]) -> Self {
         let mut page = Vec::new();
         for block in rows.chunks(TIMES_PER_BLOCK) {
@@ -40,7 +40,7 @@ impl<'a> Chunk<'a> {
         }
         let statistics = count_and_span(times, rows);
         Self {
-            holds: HOLDS_TIMES,
+            contents: HOLDS_TIMES,
             name: "",
             type_code: TIME_TYPE,
             encoding: TS_2DIFF,
@@ -49,7 +49,8 @@ impl<'a> Chunk<'a> {
         }
     }
 
-    /// None if every value is null, since such a chunk is left out.
+    /// Encodes one field of a device. Returns `None` if every value is null: such a chunk is not
+    /// written.
     pub(crate) fn of_field(
         name: &'a str,
         values: &Values,
@@ -61,13 +62,14 @@ impl<'a> Chunk<'a> {
         if present.is_empty() {
             return None;
         }
-        let (mut page, mut statistics) = (Vec::new(), count_and_span(times, &present));
+        let mut page = Vec::new();
+        let mut statistics = count_and_span(times, &present);
         page.put_u32(rows.len() as u32);
         page.put_packed(rows.iter().map(|row| array.is_valid(*row).into()), 1);
         values.put_plain(&present, &mut page);
         values.put_statistics(&present, &mut statistics);
         Some(Self {
-            holds: HOLDS_VALUES,
+            contents: HOLDS_VALUES,
             name,
             type_code: values.type_code(),
             encoding: PLAIN,
@@ -76,20 +78,22 @@ impl<'a> Chunk<'a> {
         })
     }
 
-    /// Adds the chunk to `file`, and what finds it there to `directory`.
+    /// Appends the chunk to `file`, and its metadata (name, statistics and position) to
+    /// `directory`.
     pub(crate) fn put(&self, file: &mut Vec<u8>, directory: &mut Vec<u8>) {
-        directory.put_u8(self.holds);
+        directory.put_u8(self.contents);
         directory.put_text(self.name);
         directory.put_u8(self.type_code);
-        // The size of the list of chunks, which is one position.
+        // The size of the list of chunks, which here is a single file position.
         directory.put_varint(size_of::<u64>());
         directory.put_slice(&self.statistics);
         directory.put_u64(file.len() as u64);
 
-        let (compressed, mut sizes) = (lz4_flex::block::compress(&self.page), Vec::new());
+        let compressed = lz4_flex::block::compress(&self.page);
+        let mut sizes = Vec::new();
         sizes.put_varint(self.page.len());
         sizes.put_varint(compressed.len());
-        file.put_u8(self.holds | HAS_ONE_PAGE);
+        file.put_u8(self.contents | HAS_ONE_PAGE);
         file.put_text(self.name);
         file.put_varint(sizes.len() + compressed.len());
         file.put_slice(&[self.type_code, LZ4, self.encoding]);
@@ -98,7 +102,7 @@ impl<'a> Chunk<'a> {
     }
 }
 
-/// How all statistics begin.
+/// The row count and the first and last time, with which the statistics of every type begin.
 fn count_and_span(times: &[i64], rows: &[usize]) -> Vec<u8> {
     let mut statistics = Vec::new();
     statistics.put_varint(rows.len());

@@ -1,11 +1,11 @@
-//! What surrounds the chunks: the devices' ids, the index and the footer.
+//! Writes a whole file: the device ids around the chunks, the index and the footer.
 
 use bytes::BufMut;
 
 use crate::{
-    Table,
     chunk::{Chunk, LZ4, PLAIN},
     put::Put,
+    table::Table,
     values::STRING,
 };
 
@@ -19,13 +19,13 @@ const NODE_OF_CHUNKS: u8 = 3;
 pub(crate) const TAG: u32 = 0;
 pub(crate) const FIELD: u32 = 1;
 
-/// What an index node points at: an encoded name, and a position in the file.
+/// An entry of an index node: an encoded name, and a position in the file.
 type Child = (Vec<u8>, usize);
 
 impl Table {
-    /// The file that holds these rows, which [`Self::placements`] must have put in one layer.
+    /// Encodes these rows as a file. [`Self::placements`] must have put them all in the same layer.
     pub fn write(&self, mut rows: Vec<usize>) -> Vec<u8> {
-        rows.sort_unstable_by_key(|row| self.place(*row));
+        rows.sort_unstable_by_key(|row| self.sort_key(*row));
         let mut file = [MAGIC, &[VERSION]].concat();
         let devices = rows.chunk_by(|one, other| self.devices[*one] == self.devices[*other]);
         let directories: Vec<_> = devices.map(|rows| self.put_device(rows, &mut file)).collect();
@@ -40,20 +40,22 @@ impl Table {
         let mut nodes = Vec::new();
         for (id, span) in spans {
             nodes.push((id, file.len()));
-            // The chunk of times comes first, and its name is empty.
+            // The node points at the device's first chunk. That is the chunk of times, whose name
+            // is empty.
             put_node(&[(vec![0], span.start)], span.end, NODE_OF_CHUNKS, &mut file);
         }
         self.put_footer(&nodes, metadata_start, &mut file);
         file
     }
 
-    /// Returns the device's id, and the directory of its chunks.
+    /// Appends one device's chunks to `file`. Returns the device's id and the chunks' metadata.
     fn put_device(&self, rows: &[usize], file: &mut Vec<u8>) -> (Vec<u8>, Vec<u8>) {
-        let (id, mut directory) = (self.device_id(rows[0]), Vec::new());
+        let id = self.device_id(rows[0]);
+        let mut directory = Vec::new();
         file.put_u8(DEVICE_MARKER);
         file.put_slice(&id);
         Chunk::of_times(&self.times, rows).put(file, &mut directory);
-        let fields = self.fields_by_name.iter().map(|place| &self.fields[*place]);
+        let fields = self.fields_by_name.iter().map(|index| &self.fields[*index]);
         for chunk in
             fields.filter_map(|(name, values)| Chunk::of_field(name, values, &self.times, rows))
         {
@@ -62,7 +64,7 @@ impl Table {
         (id, directory)
     }
 
-    /// The table's name and then the tags, without the nulls at their end.
+    /// Encodes a device's id: the table's name and then the tags, without trailing nulls.
     fn device_id(&self, row: usize) -> Vec<u8> {
         let mut tags = self.tags_of(row);
         while tags.pop_if(|tag| tag.is_none()).is_some() {}
@@ -80,7 +82,7 @@ impl Table {
 
     fn put_footer(&self, devices: &[Child], metadata_start: usize, file: &mut Vec<u8>) {
         let start = file.len();
-        // The list of indexes, and then that of schemas, has this one table.
+        // The footer lists the tables' indexes, and then their schemas. Both lists have one entry.
         file.put_varint(1_usize);
         file.put_text(&*self.name);
         put_node(devices, start, NODE_OF_DEVICES, file);
@@ -97,7 +99,7 @@ impl Table {
             file.put_u32(category);
         }
         file.put_u64(metadata_start as u64);
-        // No Bloom filter.
+        // The file has no Bloom filter.
         file.put_u8(0);
         self.properties.put(file);
         file.put_u32((file.len() - start) as u32);
@@ -105,7 +107,7 @@ impl Table {
     }
 }
 
-/// `end` is where the last child ends.
+/// Appends an index node. `end` is the position at which its last child ends.
 fn put_node(children: &[Child], end: usize, kind: u8, file: &mut Vec<u8>) {
     file.put_varint(children.len());
     for (name, position) in children {

@@ -10,7 +10,12 @@
 //! "TsFile"
 //! ```
 //!
-//! The format has no byte-level specification, so the e2e suite has the official reader check it.
+//! A device is the rows that have the same tags. Write with [`Table`], and read with [`Reader`].
+//!
+//! The format has no byte-level specification, so the end-to-end tests check the files with
+//! Apache's own reader.
+//!
+//! Of Runnel's crates it uses only `runnel-model`. It opens no files itself.
 
 mod chunk;
 mod file;

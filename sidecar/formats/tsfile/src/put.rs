@@ -1,10 +1,11 @@
-//! The format's primitives. Fixed-width numbers are big-endian, as [`BufMut`] writes them.
+//! Writes the format's primitive types. Fixed-width numbers are big-endian, as [`BufMut`] writes
+//! them.
 
 use bytes::BufMut;
 use integer_encoding::VarInt;
 
 pub(crate) trait Put: BufMut {
-    /// LEB128, in zigzag form if the type is signed.
+    /// Writes LEB128, in zigzag form if the type is signed.
     fn put_varint(&mut self, number: impl VarInt) {
         let mut bytes = [0; 10];
         let length = number.encode_var(&mut bytes);
@@ -16,24 +17,28 @@ pub(crate) trait Put: BufMut {
         self.put_slice(text.as_ref());
     }
 
-    /// Text after a length of fixed width, as statistics and the footer's columns have it.
+    /// Writes text after a 32-bit length, which is its form in statistics and in the footer's
+    /// columns.
     fn put_wide_text(&mut self, text: impl AsRef<[u8]>) {
         self.put_i32(text.as_ref().len() as i32);
         self.put_slice(text.as_ref());
     }
 
-    /// `width` bits of each number, the highest first, and then zeros to the end of the byte.
+    /// Bit-packs the numbers in `width` bits each, most significant bit first. The last byte is
+    /// padded with zeros.
     fn put_packed(&mut self, numbers: impl Iterator<Item = u64>, width: u32) {
-        let (mut waiting, mut waiting_bits) = (0_u128, 0);
+        let mut pending = 0_u128;
+        let mut pending_bits = 0;
         for number in numbers {
-            (waiting, waiting_bits) = (waiting << width | u128::from(number), waiting_bits + width);
-            while waiting_bits >= 8 {
-                waiting_bits -= 8;
-                self.put_u8((waiting >> waiting_bits) as u8);
+            pending = pending << width | u128::from(number);
+            pending_bits += width;
+            while pending_bits >= 8 {
+                pending_bits -= 8;
+                self.put_u8((pending >> pending_bits) as u8);
             }
         }
-        if waiting_bits > 0 {
-            self.put_u8((waiting << (8 - waiting_bits)) as u8);
+        if pending_bits > 0 {
+            self.put_u8((pending << (8 - pending_bits)) as u8);
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Prepares rows for writing: groups them by device, and converts their values.
+
 use std::collections::{HashMap, HashSet};
 
 use arrow::{
@@ -12,32 +14,35 @@ use crate::{
     values::{Values, ticks},
 };
 
-/// A chunk's header, statistics and entry in the index, beside the two copies of its name.
+/// The approximate size of a chunk's header, statistics and index entry, not counting the two
+/// copies of its name.
 const CHUNK_OVERHEAD_BYTES: usize = 100;
 
-/// Where a row goes.
+/// Which file a row must go in, and what it adds to that file's overhead.
 pub struct Placement {
-    /// How many earlier rows have its device and time. A device's times must rise within a file, so
-    /// each layer needs a file of its own.
+    /// The number of earlier rows with the same device and time. Within a file a device's times
+    /// must strictly increase, so each layer needs a file of its own.
     pub layer: usize,
-    /// About what its device's chunks add to that file, if it is the device's first row there.
+    /// The approximate overhead of the device's chunks if this is the device's first row in the
+    /// layer, and otherwise 0.
     pub overhead_bytes: usize,
 }
 
-/// Rows that are ready to be written.
+/// Rows that are ready to be written to one or more files.
 pub struct Table {
     pub(crate) name: Name,
     pub(crate) times: ScalarBuffer<i64>,
-    /// For each row, a number that is the same for equal tags and rises with them.
+    /// Each row's device, as the rank of its tags in sort order.
     pub(crate) devices: Vec<usize>,
     pub(crate) tags: Vec<(Name, StringArray)>,
-    /// Attributes too, since a file has none.
+    /// The fields and the attributes, since the format has no attributes.
     pub(crate) fields: Vec<(Name, Values)>,
     pub(crate) fields_by_name: Vec<usize>,
     pub(crate) properties: Properties,
 }
 
 impl Table {
+    /// Prepares `rows` of the table `name`. Times are rounded down to `precision`.
     pub fn new(
         name: &Name,
         schema: &Schema,
@@ -45,7 +50,8 @@ impl Table {
         precision: Precision,
     ) -> Result<Self, Invalid> {
         let rows = schema.align(rows)?;
-        let (mut tags, mut fields) = (Vec::new(), Vec::new());
+        let mut tags = Vec::new();
+        let mut fields = Vec::new();
         for (column, array) in schema.columns().iter().zip(rows.columns()).skip(1) {
             let name = column.name.clone();
             if column.is_tag() {
@@ -57,26 +63,28 @@ impl Table {
             }
         }
         let mut fields_by_name: Vec<usize> = (0..fields.len()).collect();
-        fields_by_name.sort_by_key(|place| &fields[*place].0);
-        let (times, devices) =
-            (ticks(rows.column(0), precision).values().clone(), rank_devices(schema, &rows)?);
+        fields_by_name.sort_by_key(|index| &fields[*index].0);
+        let times = ticks(rows.column(0), precision).values().clone();
+        let devices = rank_devices(schema, &rows)?;
         let properties = Properties { precision, schema: schema.clone() };
         Ok(Self { name: name.clone(), times, devices, tags, fields, fields_by_name, properties })
     }
 
-    /// For each row, in order.
+    /// The placement of each row, in order.
     pub fn placements(&self) -> impl Iterator<Item = Placement> {
         let names = self.fields.iter().map(|(name, _)| name.len()).chain([0]);
         let device_bytes: usize = names.map(|name| CHUNK_OVERHEAD_BYTES + 2 * name).sum();
-        let (mut layers, mut devices) = (HashMap::new(), HashSet::new());
+        let mut layers = HashMap::new();
+        let mut devices = HashSet::new();
         (0..self.times.len()).map(move |row| {
-            let layer = *layers.entry(self.place(row)).and_modify(|it| *it += 1).or_insert(0);
+            let layer =
+                *layers.entry(self.sort_key(row)).and_modify(|layer| *layer += 1).or_insert(0);
             let is_first = devices.insert((layer, self.devices[row]));
             Placement { layer, overhead_bytes: if is_first { device_bytes } else { 0 } }
         })
     }
 
-    pub(crate) fn place(&self, row: usize) -> (usize, i64) {
+    pub(crate) fn sort_key(&self, row: usize) -> (usize, i64) {
         (self.devices[row], self.times[row])
     }
 
@@ -90,7 +98,7 @@ fn rank_devices(schema: &Schema, rows: &RecordBatch) -> Result<Vec<usize>, Inval
     if tags.is_empty() {
         return Ok(vec![0; rows.num_rows()]);
     }
-    // Nulls sort first in this form, as they do in a file.
+    // Arrow's row format sorts nulls first, as a TsFile does.
     let fields = tags.iter().map(|tag| SortField::new(tag.data_type().clone()));
     let keys = RowConverter::new(fields.collect())?.convert_columns(&tags)?;
     let mut distinct: Vec<_> = keys.iter().collect();
@@ -123,7 +131,7 @@ mod tests {
         let table =
             Table::new(&"t".parse().unwrap(), &schema, &rows, Precision::Microseconds).unwrap();
         assert_eq!(
-            table.placements().map(|it| it.layer).collect::<Vec<_>>(),
+            table.placements().map(|placement| placement.layer).collect::<Vec<_>>(),
             [0, 0, 1, 0, 0, 2, 1]
         );
     }

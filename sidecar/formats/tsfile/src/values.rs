@@ -35,7 +35,7 @@ pub(crate) enum Values {
     Float(Float32Array),
     Double(Float64Array),
     Timestamp(Int64Array),
-    /// As the digits `yyyymmdd`.
+    /// Each date is the decimal number `yyyymmdd`.
     Date(Int32Array),
     Blob(BinaryArray),
     String(StringArray),
@@ -91,44 +91,47 @@ impl Values {
         }
     }
 
-    /// In the encoding `PLAIN`. None of `rows` is null.
+    /// Writes the values of `rows` in the encoding `PLAIN`. None of them may be null.
     pub(crate) fn put_plain(&self, rows: &[usize], out: &mut Vec<u8>) {
         match self {
-            Self::Boolean(array) => at(array, rows).for_each(|it| out.put_u8(it.into())),
+            Self::Boolean(array) => at(array, rows).for_each(|value| out.put_u8(value.into())),
             Self::Int32(array) | Self::Date(array) => {
-                at(array, rows).for_each(|it| out.put_varint(it))
+                at(array, rows).for_each(|value| out.put_varint(value))
             }
             Self::Int64(array) | Self::Timestamp(array) => {
-                at(array, rows).for_each(|it| out.put_i64(it))
+                at(array, rows).for_each(|value| out.put_i64(value))
             }
-            Self::Float(array) => at(array, rows).for_each(|it| out.put_f32(it)),
-            Self::Double(array) => at(array, rows).for_each(|it| out.put_f64(it)),
-            Self::Blob(array) => at(array, rows).for_each(|it| out.put_text(it)),
-            Self::String(array) => at(array, rows).for_each(|it| out.put_text(it)),
+            Self::Float(array) => at(array, rows).for_each(|value| out.put_f32(value)),
+            Self::Double(array) => at(array, rows).for_each(|value| out.put_f64(value)),
+            Self::Blob(array) => at(array, rows).for_each(|value| out.put_text(value)),
+            Self::String(array) => at(array, rows).for_each(|value| out.put_text(value)),
         }
     }
 
-    /// The part of a chunk's statistics that depends on its type. None of `rows` is null.
+    /// Writes the part of a chunk's statistics that depends on its type. None of `rows` may be
+    /// null.
     pub(crate) fn put_statistics(&self, rows: &[usize], out: &mut Vec<u8>) {
         match self {
             Self::Boolean(array) => {
-                ends(at(array, rows)).for_each(|it| out.put_u8(it.into()));
+                ends(at(array, rows)).for_each(|value| out.put_u8(value.into()));
                 out.put_i64(at(array, rows).map(i64::from).sum());
             }
             Self::Int32(array) | Self::Date(array) => {
-                extremes_and_ends(at(array, rows), i32::cmp).for_each(|it| out.put_i32(it));
+                extremes_and_ends(at(array, rows), i32::cmp).for_each(|value| out.put_i32(value));
                 out.put_i64(at(array, rows).map(i64::from).sum());
             }
             Self::Int64(array) | Self::Timestamp(array) => {
-                extremes_and_ends(at(array, rows), i64::cmp).for_each(|it| out.put_i64(it));
-                out.put_f64(at(array, rows).map(|it| it as f64).sum());
+                extremes_and_ends(at(array, rows), i64::cmp).for_each(|value| out.put_i64(value));
+                out.put_f64(at(array, rows).map(|value| value as f64).sum());
             }
             Self::Float(array) => {
-                extremes_and_ends(at(array, rows), f32::total_cmp).for_each(|it| out.put_f32(it));
+                extremes_and_ends(at(array, rows), f32::total_cmp)
+                    .for_each(|value| out.put_f32(value));
                 out.put_f64(at(array, rows).map(f64::from).sum());
             }
             Self::Double(array) => {
-                extremes_and_ends(at(array, rows), f64::total_cmp).for_each(|it| out.put_f64(it));
+                extremes_and_ends(at(array, rows), f64::total_cmp)
+                    .for_each(|value| out.put_f64(value));
                 out.put_f64(at(array, rows).sum());
             }
             Self::Blob(_) => {}
@@ -136,7 +139,7 @@ impl Values {
                 let texts = at(array, rows);
                 ends(texts.clone())
                     .chain(extremes(texts, Ord::cmp))
-                    .for_each(|it| out.put_wide_text(it));
+                    .for_each(|value| out.put_wide_text(value));
             }
         }
     }
@@ -157,12 +160,12 @@ pub(crate) fn kind_of_code(type_code: u8) -> Option<ColumnType> {
     })
 }
 
-/// The type that a file's own list of columns gives.
+/// The type that the footer lists for a column of type `kind`.
 pub(crate) fn stored_kind(kind: ColumnType) -> ColumnType {
     if matches!(kind, ColumnType::Decimal { .. }) { ColumnType::String } else { kind }
 }
 
-/// Timestamps in whole units of `precision`, rounded down.
+/// Converts timestamps to whole units of `precision`, rounding down.
 pub(crate) fn ticks(timestamps: &ArrayRef, precision: Precision) -> Int64Array {
     let nanos_per_tick = precision.nanos_per_tick();
     timestamps
@@ -184,12 +187,12 @@ fn at<A: ArrayAccessor + Copy>(
     rows.iter().map(move |row| array.value(*row))
 }
 
-/// The first and the last.
+/// The first value and the last.
 fn ends<T>(mut values: impl DoubleEndedIterator<Item = T> + Clone) -> impl Iterator<Item = T> {
     [values.clone().next(), values.next_back()].into_iter().flatten()
 }
 
-/// The least and the greatest.
+/// The least value and the greatest.
 fn extremes<T>(
     values: impl Iterator<Item = T> + Clone,
     order: fn(&T, &T) -> Ordering,

@@ -150,10 +150,10 @@ fn random_values(rng: &mut SmallRng, column: &Column, count: usize, null_share: 
 
 /// The file with one byte changed, in each place and in several ways.
 fn with_one_fault(file: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-    (0..file.len()).flat_map(move |place| {
+    (0..file.len()).flat_map(move |index| {
         [0x01, 0x08, 0x7f, 0x80, 0xff].map(|flipped| {
             let mut damaged = file.to_vec();
-            damaged[place] ^= flipped;
+            damaged[index] ^= flipped;
             damaged
         })
     })

@@ -1,10 +1,12 @@
-//! The spellings that are read.
+//! A hand-written parser for the many ways in which people and devices write a date and a time.
 
 use jiff::tz::Offset;
 
-use super::{Clock, DateOrder, NANOS_PER_SECOND, Spelt, SpeltDate, SpeltZone, full_year};
+use super::parsed::{
+    DateOrder, NANOS_PER_SECOND, ParsedDate, ParsedDateTime, ParsedZone, TimeOfDay, full_year,
+};
 
-/// Digits with no separators are a date only in these years.
+/// Digits with no separators, like 20240501, count as a date only if the year is in this range.
 const COMPACT_YEARS: std::ops::RangeInclusive<u32> = 1700..=2100;
 const MONTHS: [&str; 12] = [
     "january",
@@ -22,7 +24,8 @@ const MONTHS: [&str; 12] = [
 ];
 const WEEKDAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
-/// Only those that mean one offset everywhere, in hours. CST, IST and BST each mean several.
+/// The time zone abbreviations that mean the same offset everywhere, with that offset in hours.
+/// CST, IST and BST are missing because each is used for several zones.
 const ZONE_ABBREVIATIONS: [(&str, i8); 21] = [
     ("z", 0),
     ("ut", 0),
@@ -47,36 +50,39 @@ const ZONE_ABBREVIATIONS: [(&str, i8); 21] = [
     ("pdt", -7),
 ];
 
-/// None if `text` does not have the shape of a time. Whether its day exists is not checked.
-pub fn scan(text: &str) -> Option<Spelt<'_>> {
+/// Parses a date with an optional time of day. Returns `None` if `text` does not look like one.
+///
+/// It does not check that the day exists: 2024-02-30 parses, and [`ParsedDate::read`] refuses it.
+pub fn scan(text: &str) -> Option<ParsedDateTime<'_>> {
     let mut cursor = Cursor { text: text.trim_ascii(), at: 0 };
-    if let Some(spelt) = scan_rfc3339(cursor.text) {
-        return Some(spelt);
+    if let Some(parsed) = scan_rfc3339(cursor.text) {
+        return Some(parsed);
     }
     if !cursor.peek()?.is_ascii_digit() {
         cursor.attempt(|cursor| cursor.name_among(&WEEKDAYS).map(|_| cursor.skip(b"., ")));
-        if let Some(spelt) = cursor.attempt(Cursor::year_after_clock) {
-            return Some(spelt);
+        if let Some(parsed) = cursor.attempt(Cursor::year_after_time) {
+            return Some(parsed);
         }
     }
-    if let Some(spelt) = cursor.attempt(Cursor::compact) {
-        return Some(spelt);
+    if let Some(parsed) = cursor.attempt(Cursor::compact) {
+        return Some(parsed);
     }
     let date = cursor.date()?;
     if cursor.is_at_end() {
-        return Some(Spelt { date, clock: None });
+        return Some(ParsedDateTime { date, time_of_day: None });
     }
-    let clock = cursor.after_date()?;
-    (!matches!(date, SpeltDate::Month { .. })).then_some(Spelt { date, clock: Some(clock) })
+    let time_of_day = cursor.after_date()?;
+    (!matches!(date, ParsedDate::Month { .. }))
+        .then_some(ParsedDateTime { date, time_of_day: Some(time_of_day) })
 }
 
-/// Reads what follows a date, from the mark that parts the two.
-pub fn scan_after_date(text: &str) -> Option<Clock<'_>> {
+/// Parses the time of day that follows a date. `text` starts at the separator between the two.
+pub fn scan_after_date(text: &str) -> Option<TimeOfDay<'_>> {
     Cursor { text, at: 0 }.after_date()
 }
 
-/// A short cut for the spelling that most rows have. The grammar reads it the same way, but slower.
-fn scan_rfc3339(text: &str) -> Option<Spelt<'_>> {
+/// The fast path for RFC 3339, which most rows use. The general grammar gives the same result.
+fn scan_rfc3339(text: &str) -> Option<ParsedDateTime<'_>> {
     let (start, rest) = text.as_bytes().split_first_chunk::<19>()?;
     let [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', _, _, b':', _, _, b':', _, _] = start
     else {
@@ -87,32 +93,34 @@ fn scan_rfc3339(text: &str) -> Option<Spelt<'_>> {
             [start[at], start[at + 1]].map(|digit| u32::from(digit.wrapping_sub(b'0')));
         (tens < 10 && ones < 10).then_some(tens * 10 + ones)
     };
-    let date = SpeltDate::Plain { year: pair(0)? * 100 + pair(2)?, month: pair(5)?, day: pair(8)? };
+    let date =
+        ParsedDate::Plain { year: pair(0)? * 100 + pair(2)?, month: pair(5)?, day: pair(8)? };
     let (hour @ 0..24, minute @ 0..60, second @ 0..60) = (pair(11)?, pair(14)?, pair(17)?) else {
         return None;
     };
     let mut cursor = Cursor { text, at: start.len() };
     let fraction = if rest.starts_with(b".") { cursor.fraction()? } else { 0 };
     let zone = match cursor.rest() {
-        [] => SpeltZone::Unstated,
-        [b'Z'] => SpeltZone::Offset(Offset::UTC),
-        _ => SpeltZone::Offset(cursor.signed_offset().filter(|_| cursor.is_at_end())?),
+        [] => ParsedZone::Unstated,
+        [b'Z'] => ParsedZone::Offset(Offset::UTC),
+        _ => ParsedZone::Offset(cursor.signed_offset().filter(|_| cursor.is_at_end())?),
     };
     let nanos = i64::from((hour * 60 + minute) * 60 + second) * NANOS_PER_SECOND + fraction;
-    Some(Spelt { date, clock: Some(Clock { nanos, zone }) })
+    Some(ParsedDateTime { date, time_of_day: Some(TimeOfDay { nanos, zone }) })
 }
 
-/// Reads a time of day with no date, such as 9:30 PM. Bare digits are not one.
-pub fn scan_clock(text: &str) -> Option<Clock<'_>> {
+/// Parses a time of day with no date, such as `9:30 PM`. Digits alone, like `930`, are not
+/// accepted.
+pub fn scan_time_of_day(text: &str) -> Option<TimeOfDay<'_>> {
     let text = text.trim_ascii();
-    text.contains([':', 'm', 'M']).then(|| Cursor { text, at: 0 }.clock_to_end())?
+    text.contains([':', 'm', 'M']).then(|| Cursor { text, at: 0 }.time_of_day_to_end())?
 }
 
-/// Reads the likes of `+02:00`, `-0500`, `UTC+2` and `CEST`.
+/// Parses an offset from UTC, such as `+02:00`, `-0500`, `UTC+2` or `CEST`.
 pub fn parse_offset(text: &str) -> Option<Offset> {
     let mut cursor = Cursor { text: text.trim_ascii(), at: 0 };
     match cursor.zone()? {
-        SpeltZone::Offset(offset) if cursor.is_at_end() => Some(offset),
+        ParsedZone::Offset(offset) if cursor.is_at_end() => Some(offset),
         _ => None,
     }
 }
@@ -123,9 +131,10 @@ struct Cursor<'a> {
     at: usize,
 }
 
-/// The grammar.
+/// The rules of the grammar. A rule that fails may have consumed input, so alternatives are tried
+/// through `attempt`.
 impl<'a> Cursor<'a> {
-    fn date(&mut self) -> Option<SpeltDate> {
+    fn date(&mut self) -> Option<ParsedDate> {
         if let Some(month) = self.attempt(Self::month_name) {
             return self.after_month_name(month);
         }
@@ -138,30 +147,30 @@ impl<'a> Cursor<'a> {
         let month = self.month_name()?;
         self.skip(b" -/.,");
         match (first_digits, self.number(4)?) {
-            (4, (day, 1..=2)) => Some(SpeltDate::Plain { year: first, month, day }),
-            (1..=2, (year, 4)) => Some(SpeltDate::Plain { year, month, day: first }),
+            (4, (day, 1..=2)) => Some(ParsedDate::Plain { year: first, month, day }),
+            (1..=2, (year, 4)) => Some(ParsedDate::Plain { year, month, day: first }),
             (1..=2, (year, 2)) => {
-                Some(SpeltDate::Plain { year: full_year(year), month, day: first })
+                Some(ParsedDate::Plain { year: full_year(year), month, day: first })
             }
             _ => None,
         }
     }
 
-    fn numeric_date(&mut self, first: u32, first_digits: usize) -> Option<SpeltDate> {
+    fn numeric_date(&mut self, first: u32, first_digits: usize) -> Option<ParsedDate> {
         let separator = self.one_of(b"-/.")?;
         let (second, second_digits) = self.number(4)?;
         if self.is_at_end() && separator != b'.' {
             return match (first_digits, second_digits) {
-                (4, 1..=2) => Some(SpeltDate::Month { year: first, month: second }),
-                (1..=2, 4) => Some(SpeltDate::Month { year: second, month: first }),
+                (4, 1..=2) => Some(ParsedDate::Month { year: first, month: second }),
+                (1..=2, 4) => Some(ParsedDate::Month { year: second, month: first }),
                 _ => None,
             };
         }
         self.one_of(&[separator])?;
         let (third, third_digits) = self.number(4)?;
         match (first_digits, second_digits, third_digits) {
-            (4, 1..=2, 1..=2) => Some(SpeltDate::Plain { year: first, month: second, day: third }),
-            (1..=2, 1..=2, 2 | 4) => Some(SpeltDate::Open {
+            (4, 1..=2, 1..=2) => Some(ParsedDate::Plain { year: first, month: second, day: third }),
+            (1..=2, 1..=2, 2 | 4) => Some(ParsedDate::Ambiguous {
                 parts: [first, second, third],
                 has_full_year: third_digits == 4,
                 separator,
@@ -170,71 +179,71 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// `May 1, 2024` or `May 2024`.
-    fn after_month_name(&mut self, month: u32) -> Option<SpeltDate> {
+    /// Parses the rest of `May 1, 2024` or `May 2024`.
+    fn after_month_name(&mut self, month: u32) -> Option<ParsedDate> {
         self.skip(b" -/.");
         let (day, digits) = self.number(4)?;
         if digits == 4 {
-            return Some(SpeltDate::Month { year: day, month });
+            return Some(ParsedDate::Month { year: day, month });
         }
         self.skip_ordinal();
         self.skip(b" -/,");
         match self.number(4)? {
-            (year, 4) => Some(SpeltDate::Plain { year, month, day }),
+            (year, 4) => Some(ParsedDate::Plain { year, month, day }),
             (year, 2) if self.peek() != Some(b':') => {
-                Some(SpeltDate::Plain { year: full_year(year), month, day })
+                Some(ParsedDate::Plain { year: full_year(year), month, day })
             }
             _ => None,
         }
     }
 
-    /// `May  1 10:00:00 UTC 2024`, as C and `date` write it.
-    fn year_after_clock(&mut self) -> Option<Spelt<'a>> {
+    /// Parses `May  1 10:00:00 UTC 2024`, as C's `asctime` and the `date` command write it.
+    fn year_after_time(&mut self) -> Option<ParsedDateTime<'a>> {
         let month = self.month_name()?;
         self.skip(b" ");
         let (day, _) = self.number(2)?;
         self.skip(b" ");
-        let clock = self.clock()?;
+        let time_of_day = self.time_of_day()?;
         self.skip(b" ");
         let year = self.digits(4)?;
-        let date = SpeltDate::Plain { year, month, day };
-        self.is_at_end().then_some(Spelt { date, clock: Some(clock) })
+        let date = ParsedDate::Plain { year, month, day };
+        self.is_at_end().then_some(ParsedDateTime { date, time_of_day: Some(time_of_day) })
     }
 
-    /// `20240501`, `202405011000` or `20240501T100000Z`.
-    fn compact(&mut self) -> Option<Spelt<'a>> {
+    /// Parses `20240501`, `202405011000` or `20240501T100000Z`.
+    fn compact(&mut self) -> Option<ParsedDateTime<'a>> {
         let year = self.digits(4).filter(|year| COMPACT_YEARS.contains(year))?;
-        let date = SpeltDate::Plain { year, month: self.digits(2)?, day: self.digits(2)? };
-        // A number whose digits are no day is just a number.
+        let date = ParsedDate::Plain { year, month: self.digits(2)?, day: self.digits(2)? };
+        // If the digits are not a real date, they are an ordinary number.
         date.read(DateOrder::YearFirst)?;
         if self.is_at_end() {
-            return Some(Spelt { date, clock: None });
+            return Some(ParsedDateTime { date, time_of_day: None });
         }
         let is_separated = self.one_of(b"Tt _-:").is_some();
         let has_minutes = matches!(self.digits_ahead(), 4 | 6);
         (is_separated || has_minutes).then_some(())?;
-        Some(Spelt { date, clock: Some(self.clock_to_end()?) })
+        Some(ParsedDateTime { date, time_of_day: Some(self.time_of_day_to_end()?) })
     }
 
-    fn after_date(&mut self) -> Option<Clock<'a>> {
+    fn after_date(&mut self) -> Option<TimeOfDay<'a>> {
         self.one_of(b"Tt ,_:-")?;
         self.skip(b" -");
         self.attempt(|cursor| {
             cursor.word().filter(|word| *word == "at").map(|_| cursor.skip(b" "))
         });
-        self.attempt(Self::clock_to_end).or_else(|| self.zone_alone())
+        self.attempt(Self::time_of_day_to_end).or_else(|| self.zone_alone())
     }
 
-    fn clock_to_end(&mut self) -> Option<Clock<'a>> {
-        let clock = self.clock()?;
-        // A zone's name in brackets only repeats the offset before it.
+    fn time_of_day_to_end(&mut self) -> Option<TimeOfDay<'a>> {
+        let time_of_day = self.time_of_day()?;
+        // A zone name in brackets may follow an offset. It adds nothing, so it is ignored.
         let rest = self.text[self.at..].trim_ascii_start();
-        let is_annotation = matches!(clock.zone, SpeltZone::Offset(_))
+        let is_annotation = matches!(time_of_day.zone, ParsedZone::Offset(_))
             && matches!(rest.as_bytes(), [b'(', .., b')'] | [b'[', .., b']']);
-        (rest.is_empty() || is_annotation).then_some(clock)
+        (rest.is_empty() || is_annotation).then_some(time_of_day)
     }
 
-    fn clock(&mut self) -> Option<Clock<'a>> {
+    fn time_of_day(&mut self) -> Option<TimeOfDay<'a>> {
         let (mut hour, minute, second) = self.hour_minute_second()?;
         let fraction = second.and_then(|_| self.attempt(Self::fraction)).unwrap_or(0);
         if let Some(is_afternoon) = self.attempt(Self::half_of_day) {
@@ -244,12 +253,12 @@ impl<'a> Cursor<'a> {
         let whole = |second| i64::from((hour * 60 + minute) * 60 + second) * NANOS_PER_SECOND;
         let nanos = match (hour, minute, second.unwrap_or(0)) {
             (0..=23, 0..=59, second @ 0..=59) => whole(second) + fraction,
-            // A leap second is the last instant of its minute, so that rows stay in order.
+            // A leap second maps to the last nanosecond of its minute, so that rows stay in order.
             (0..=23, 0..=59, 60) => whole(60) - 1,
             (24, 0, 0) if fraction == 0 => whole(0),
             _ => return None,
         };
-        Some(Clock { nanos, zone: self.attempt(Self::zone).unwrap_or(SpeltZone::Unstated) })
+        Some(TimeOfDay { nanos, zone: self.attempt(Self::zone).unwrap_or(ParsedZone::Unstated) })
     }
 
     fn hour_minute_second(&mut self) -> Option<(u32, u32, Option<u32>)> {
@@ -257,7 +266,8 @@ impl<'a> Cursor<'a> {
             return Some((self.digits(2)?, self.digits(2)?, self.attempt(|rest| rest.digits(2))));
         }
         let (hour, _) = self.number(2)?;
-        // With a dot or a dash, two parts could be a fraction of an hour, or an hour and an offset.
+        // With dots or dashes, all three parts are required: `10.30` could be a fraction of an
+        // hour, and `10-05` an hour with an offset.
         let with_other_marks = |cursor: &mut Self| {
             let mark = cursor.one_of(b".-")?;
             let minute = cursor.digits(2)?;
@@ -272,7 +282,7 @@ impl<'a> Cursor<'a> {
         Some((hour, minute, second.map(|(second, _)| second)))
     }
 
-    /// In nanoseconds. Finer digits are dropped.
+    /// Parses the fraction of a second, in nanoseconds. Digits past the ninth are dropped.
     fn fraction(&mut self) -> Option<i64> {
         self.one_of(b".,")?;
         let count = self.digits_ahead();
@@ -282,13 +292,13 @@ impl<'a> Cursor<'a> {
         (count > 0).then_some(nanos)
     }
 
-    /// Whether it says PM.
+    /// Parses AM or PM, and returns true for PM.
     fn half_of_day(&mut self) -> Option<bool> {
-        // Current versions of Unicode's locale data put a narrow space here.
+        // Recent Unicode locale data puts a narrow no-break space here, so trim more than ASCII.
         let rest = self.text[self.at..].trim_start();
         self.at = self.text.len() - rest.len();
         let letter = self.one_of(b"AaPp")?;
-        // Some write only the first letter.
+        // The M is optional: some devices write only A or P.
         self.attempt(|cursor| {
             cursor.skip(b". ");
             cursor.one_of(b"Mm")
@@ -298,18 +308,18 @@ impl<'a> Cursor<'a> {
             .then_some(letter.eq_ignore_ascii_case(&b'p'))
     }
 
-    /// A date and a zone with no clock between them stand for midnight there.
-    fn zone_alone(&mut self) -> Option<Clock<'a>> {
-        let zone = self.zone().filter(|zone| matches!(zone, SpeltZone::Offset(_)))?;
-        self.is_at_end().then_some(Clock { nanos: 0, zone })
+    /// Parses a zone that directly follows a date. The result is midnight in that zone.
+    fn zone_alone(&mut self) -> Option<TimeOfDay<'a>> {
+        let zone = self.zone().filter(|zone| matches!(zone, ParsedZone::Offset(_)))?;
+        self.is_at_end().then_some(TimeOfDay { nanos: 0, zone })
     }
 
-    fn zone(&mut self) -> Option<SpeltZone<'a>> {
+    fn zone(&mut self) -> Option<ParsedZone<'a>> {
         self.skip(b" ");
         if let Some(offset) = self.attempt(Self::signed_offset) {
-            // Go repeats the offset by its name.
+            // Go writes the zone's abbreviation after the offset, as in `+0200 CEST`.
             self.attempt(|cursor| cursor.one_of(b" ").and_then(|_| cursor.abbreviation()));
-            return Some(SpeltZone::Offset(offset));
+            return Some(ParsedZone::Offset(offset));
         }
         let word = self.abbreviation()?;
         let known = ZONE_ABBREVIATIONS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
@@ -319,10 +329,10 @@ impl<'a> Cursor<'a> {
                     cursor.skip(b" ");
                     cursor.signed_offset()
                 };
-                SpeltZone::Offset(self.attempt(shifted).unwrap_or(Offset::UTC))
+                ParsedZone::Offset(self.attempt(shifted).unwrap_or(Offset::UTC))
             }
-            Some((_, hours)) => SpeltZone::Offset(Offset::from_hours(*hours).ok()?),
-            None if word.ends_with('T') && word.len() >= 3 => SpeltZone::Ambiguous(word),
+            Some((_, hours)) => ParsedZone::Offset(Offset::from_hours(*hours).ok()?),
+            None if word.ends_with('T') && word.len() >= 3 => ParsedZone::Ambiguous(word),
             None => return None,
         })
     }
@@ -355,9 +365,9 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// The tokens.
+/// The tokens that the rules are built from.
 impl<'a> Cursor<'a> {
-    /// Moves on only if `read` succeeds.
+    /// Runs `read`, and puts the cursor back if it fails.
     fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let start = self.at;
         let found = read(self);
@@ -393,7 +403,7 @@ impl<'a> Cursor<'a> {
         self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count()
     }
 
-    /// Exactly `count` digits, which is at most nine.
+    /// Parses exactly `count` digits. `count` must be at most nine, so that the value fits.
     fn digits(&mut self, count: usize) -> Option<u32> {
         let add = |sum, byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + u32::from(byte - b'0'));
         let value = self.rest().get(..count)?.iter().try_fold(0, add)?;
@@ -401,7 +411,7 @@ impl<'a> Cursor<'a> {
         Some(value)
     }
 
-    /// All the digits ahead and their count, if there are from one to `max_digits`.
+    /// Parses a run of one to `max_digits` digits, and returns its value and its length.
     fn number(&mut self, max_digits: usize) -> Option<(u32, usize)> {
         let count = self.digits_ahead();
         (1..=max_digits).contains(&count).then(|| Some((self.digits(count)?, count)))?
@@ -413,7 +423,7 @@ impl<'a> Cursor<'a> {
         (length > 0).then(|| &self.text[self.at - length..self.at])
     }
 
-    /// A name, or three or more of its first letters.
+    /// Parses one of `names`, or a prefix of at least three letters, and returns its index.
     fn name_among(&mut self, names: &[&str]) -> Option<usize> {
         let word = self.word().filter(|word| word.len() >= 3)?;
         let starts_so = |start: &str| start.eq_ignore_ascii_case(word);

@@ -1,16 +1,17 @@
+use jiff::tz::Offset;
 use proptest::prelude::*;
 
 use super::*;
 use crate::time;
 
 fn read(text: &str, order: DateOrder) -> Option<String> {
-    let spelt = scan(text)?;
-    let offset = match spelt.zone() {
-        SpeltZone::Unstated => Offset::UTC,
-        SpeltZone::Offset(offset) => offset,
-        SpeltZone::Ambiguous(_) => return None,
+    let parsed = scan(text)?;
+    let offset = match parsed.zone() {
+        ParsedZone::Unstated => Offset::UTC,
+        ParsedZone::Offset(offset) => offset,
+        ParsedZone::Ambiguous(_) => return None,
     };
-    Some(time::format(spelt.local(order)?.nanos_at(offset)?).to_string())
+    Some(time::format(parsed.local(order)?.nanos_at(offset)?).to_string())
 }
 
 #[test]
@@ -82,7 +83,7 @@ fn other_text_is_no_time() {
 
 proptest! {
     #[test]
-    fn the_short_cut_agrees_with_the_grammar(
+    fn the_fast_path_agrees_with_the_grammar(
         text in r"20[0-9]{2}-[01][0-9]-[0-3][0-9]T[0-2][0-9]:[0-6][0-9]:[0-6][0-9](\.[0-9]{0,11})?(Z|[+-][0-2][0-9](:?[03]0)?)?"
     ) {
         let other_way = text.replace('T', "t");
@@ -91,6 +92,6 @@ proptest! {
 
     #[test]
     fn no_text_panics(text in "[0-9]{0,9}([-/.: T+,]|May|PM|Z|é|[0-9]{1,4}){0,12}") {
-        let _ = (read(&text, DateOrder::YearFirst), scan_clock(&text), parse_offset(&text));
+        let _ = (read(&text, DateOrder::YearFirst), scan_time_of_day(&text), parse_offset(&text));
     }
 }

@@ -1,14 +1,14 @@
+//! The patterns by which a topic selects databases, tables and columns.
+
 use regex::{Regex, RegexBuilder};
 
-use crate::{Invalid, Name, invalid};
-
-const COMPILED_BYTES: usize = 1 << 20;
+use crate::{invalid, invalid::Invalid, limits, name::Name};
 
 /// A regex that matches whole names and ignores case.
 #[derive(Debug, Clone)]
 pub(super) enum Pattern {
     Any,
-    /// Most are a plain name, and a compiled regex takes tens of kilobytes.
+    /// A literal name. Most patterns are one, and a compiled regex would take tens of kilobytes.
     Plain(String),
     Regex(Regex),
 }
@@ -16,15 +16,17 @@ pub(super) enum Pattern {
 impl Pattern {
     pub(super) fn new(key: &str, text: Option<&str>) -> Result<Self, Invalid> {
         let Some(text) = text.filter(|text| *text != ".*") else { return Ok(Self::Any) };
-        if text.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it)) {
+        if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
             return Ok(Self::Plain(text.to_ascii_lowercase()));
         }
         let compile = |pattern: &str| {
             let mut builder = RegexBuilder::new(pattern);
-            let regex = builder.case_insensitive(true).size_limit(COMPILED_BYTES).build();
+            let regex =
+                builder.case_insensitive(true).size_limit(limits::COMPILED_PATTERN_BYTES).build();
             regex.map_err(|cause| invalid!("{key} is not a valid regex: {cause}{}", hint(text)))
         };
-        // Alone first, so that errors show the user's own text and `a)|(b` cannot shed the anchors.
+        // Compile the text without anchors first. Errors then show the user's own text, and text
+        // like `a)|(b`, which would escape the anchors, is refused.
         compile(text)?;
         compile(&format!("^(?:{text})$")).map(Self::Regex)
     }
@@ -38,7 +40,8 @@ impl Pattern {
     }
 }
 
-/// What is no regex is most often a shell's wildcard, or else a name to be taken as it stands.
+/// Suggests a fix for an invalid regex. It is usually a shell wildcard, or a name that was meant
+/// literally.
 fn hint(text: &str) -> String {
     let meant = if text.starts_with('*') { format!(".{text}") } else { regex::escape(text) };
     format!("; did you mean '{meant}'?")

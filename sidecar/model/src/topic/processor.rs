@@ -1,10 +1,11 @@
-use super::Source;
+//! The processors that downsample a topic, and their parameters.
+
+use super::definition::{PROCESSOR_KEY_PREFIX, TopicDefinition};
 use crate::{
-    Invalid, invalid,
-    invalid::{choose, not_one_of},
+    invalid,
+    invalid::{Invalid, choose, not_one_of},
 };
 
-pub(super) const KEY_PREFIX: &str = "processor.";
 const INTERVAL_KEY: &str = "processor.tumbling-time.interval-seconds";
 const DEFAULT_INTERVAL_SECONDS: u64 = 60;
 const CHANGING_VALUE_KEYS: [&str; 3] = [
@@ -18,7 +19,7 @@ const SWINGING_DOOR_KEYS: [&str; 3] = [
     "processor.sdt.max-time-interval",
 ];
 
-/// Which of each device's rows a topic keeps.
+/// How a topic downsamples the rows of each device.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Processor {
     DoNothing,
@@ -27,38 +28,40 @@ pub enum Processor {
     SwingingDoor(Tolerance),
 }
 
+/// The parameters of the changing-value and swinging-door processors.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Tolerance {
     pub deviation: f64,
-    /// No row is kept that is closer than this to the last kept one.
+    /// A row is dropped if it is closer in time than this to the last row that was kept.
     pub min_interval_nanos: u64,
-    /// Every row is kept that is this far from it.
+    /// A row is always kept if it is at least this far in time from the last row that was kept.
     pub max_interval_nanos: Option<u64>,
 }
 
-impl Source {
+impl TopicDefinition {
     pub(super) fn processor(&self) -> Result<Processor, Invalid> {
-        type Read = fn(&Source) -> Result<Processor, Invalid>;
+        type Read = fn(&TopicDefinition) -> Result<Processor, Invalid>;
         const PROCESSORS: [(&str, (&[&str], Read)); 4] = [
             ("do-nothing-processor", (&[], |_| Ok(Processor::DoNothing))),
-            ("tumbling-time-sampling-processor", (&[INTERVAL_KEY], Source::tumbling_time)),
+            ("tumbling-time-sampling-processor", (&[INTERVAL_KEY], TopicDefinition::tumbling_time)),
             (
                 "changing-value-sampling-processor",
-                (&CHANGING_VALUE_KEYS, |it| {
-                    it.tolerance(CHANGING_VALUE_KEYS).map(Processor::ChangingValue)
+                (&CHANGING_VALUE_KEYS, |definition| {
+                    definition.tolerance(CHANGING_VALUE_KEYS).map(Processor::ChangingValue)
                 }),
             ),
             (
                 "sdt-sampling-processor",
-                (&SWINGING_DOOR_KEYS, |it| {
-                    it.tolerance(SWINGING_DOOR_KEYS).map(Processor::SwingingDoor)
+                (&SWINGING_DOOR_KEYS, |definition| {
+                    definition.tolerance(SWINGING_DOOR_KEYS).map(Processor::SwingingDoor)
                 }),
             ),
         ];
         let name = self.get("processor").unwrap_or(PROCESSORS[0].0);
         let (own_keys, read) = choose("the processor", name, &PROCESSORS)?;
-        let Some(stray) =
-            self.keys().find(|key| key.starts_with(KEY_PREFIX) && !own_keys.contains(key))
+        let Some(stray) = self
+            .keys()
+            .find(|key| key.starts_with(PROCESSOR_KEY_PREFIX) && !own_keys.contains(key))
         else {
             return read(self);
         };
@@ -81,12 +84,13 @@ impl Source {
         [deviation_key, min_key, max_key]: [&str; 3],
     ) -> Result<Tolerance, Invalid> {
         let text = self.get(deviation_key).unwrap_or("0");
-        let deviation = text.trim().parse().ok().filter(|it| (0.0..f64::INFINITY).contains(it));
+        let deviation =
+            text.trim().parse().ok().filter(|deviation| (0.0..f64::INFINITY).contains(deviation));
         let deviation = deviation.ok_or_else(|| {
             invalid!("{deviation_key} {text:?} must be a number that is 0 or more, like 0.5")
         })?;
-        let (min, max) =
-            (self.whole_number(min_key, 0)?.unwrap_or(0), self.whole_number(max_key, 0)?);
+        let min = self.whole_number(min_key, 0)?.unwrap_or(0);
+        let max = self.whole_number(max_key, 0)?;
         if max.is_some_and(|max| max < min) {
             return Err(invalid!("{min_key} is greater than {max_key}"));
         }

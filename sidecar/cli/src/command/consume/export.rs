@@ -1,4 +1,4 @@
-//! Consuming into one Parquet or Arrow file. Nothing is committed until the file is whole.
+//! Consumes into one Parquet or Arrow file. Nothing is committed until the file is complete.
 
 use std::time::{Duration, Instant};
 
@@ -7,15 +7,15 @@ use itertools::Itertools;
 use runnel_client::{Consumer, Message};
 
 use super::{
-    Consume,
+    flags::Consume,
     origin::{no_rows, with_origin},
-    polls::Polls,
+    poller::{Poller, warn_if_stale},
     uncommitted::Uncommitted,
-    warn_if_stale,
 };
 use crate::output::{ColumnarFile, note};
 
-/// Large, since each poll adds to the uncommitted runs, of which a subscription may have only so many.
+/// Poller are large because each adds uncommitted ranges, of which a subscription may have only a
+/// limited number.
 pub(super) const POLL_BYTES: u32 = 8 << 20;
 /// Keeps a commit far below the limit on a request's size.
 const RECEIPTS_PER_COMMIT: usize = 1_024;
@@ -24,7 +24,7 @@ const NOTHING_COMMITTED: &str = "the file is not whole, and nothing was committe
 pub(super) async fn export(
     flags: &Consume,
     consumer: &mut Consumer,
-    polls: Polls,
+    poller: Poller,
     file: ColumnarFile,
 ) -> Result<()> {
     let mut export = Export {
@@ -34,7 +34,7 @@ pub(super) async fn export(
         wanted_rows: flags.max_rows.unwrap_or(usize::MAX),
     };
     let idle = flags.idle.unwrap_or(Duration::MAX);
-    export.fill(consumer, polls, idle).await.context(NOTHING_COMMITTED)?;
+    export.fill(consumer, poller, idle).await.context(NOTHING_COMMITTED)?;
     let Export { file, uncommitted, first_rows, .. } = export;
     file.finish().context(NOTHING_COMMITTED)?;
     if flags.no_commit {
@@ -57,10 +57,10 @@ impl Export {
     async fn fill(
         &mut self,
         consumer: &mut Consumer,
-        mut polls: Polls,
+        mut poller: Poller,
         idle: Duration,
     ) -> Result<()> {
-        // Messages that come again do not count against `--idle`, or it might never run out.
+        // Redelivered messages do not reset the `--idle` timer, or it might never run out.
         let mut idle_since = Instant::now();
         let mut is_catching_up = false;
         while self.wanted_rows > 0 {
@@ -68,12 +68,13 @@ impl Export {
                 note(format_args!("warning: the file ends early, since {cause}"));
                 break;
             }
-            // Only a poll that does not wait shows that nothing lies behind the repeats.
+            // After redelivered messages, poll without waiting, to find out whether new rows are
+            // queued behind them.
             let wait = match is_catching_up {
                 true => Duration::ZERO,
                 false => idle.saturating_sub(idle_since.elapsed()),
             };
-            let Some(polled) = polls.next(consumer, wait).await? else { break };
+            let Some(polled) = poller.next(consumer, wait).await? else { break };
             if polled.is_idle() && !is_catching_up {
                 break;
             }
@@ -89,7 +90,8 @@ impl Export {
         Ok(())
     }
 
-    /// Writes those that the file does not have yet, and says whether there were any.
+    /// Writes the messages that the file does not have yet, and returns whether it wrote any in
+    /// full.
     fn write(&mut self, messages: &[Message]) -> Result<bool> {
         let mut written = Vec::new();
         for message in messages {
@@ -121,7 +123,7 @@ async fn commit(
     uncommitted: Uncommitted,
     first_rows: Option<(Message, u32)>,
 ) -> Result<()> {
-    // This one settles the gaps, even if no message came.
+    // An empty commit acknowledges the gaps, even if no message came.
     warn_if_stale(consumer.commit(&[]).await)?;
     for receipts in uncommitted.into_receipts().chunks(RECEIPTS_PER_COMMIT) {
         warn_if_stale(consumer.commit_receipts(receipts).await)?;

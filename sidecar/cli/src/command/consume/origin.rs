@@ -15,7 +15,7 @@ pub(super) fn with_origin(message: &Message) -> Result<RecordBatch> {
     append_origin(rows, &message.stream, message.partition, message.offsets())
 }
 
-/// No rows, in the columns that every message has.
+/// Returns an empty batch with the columns that every message has.
 pub(super) fn no_rows() -> Result<RecordBatch> {
     append_origin(&RecordBatch::new_empty(Schema::default().arrow().clone()), "", 0, iter::empty())
 }

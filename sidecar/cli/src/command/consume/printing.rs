@@ -1,28 +1,33 @@
-//! Consuming as text or into a folder, where each poll is committed once it has left the process.
+//! Consumes as text or into a folder. Each poll is committed once its rows have been printed or
+//! saved.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use runnel_client::{Consumer, Message};
 
-use super::{Consume, origin::with_origin, polls::Polls, warn_if_stale};
+use super::{
+    flags::Consume,
+    origin::with_origin,
+    poller::{Poller, warn_if_stale},
+};
 use crate::output::{SaveDir, TextPrinter};
 
 pub(super) async fn print(
     flags: &Consume,
     consumer: &mut Consumer,
-    mut polls: Polls,
+    mut poller: Poller,
     printer: TextPrinter,
     save_dir: Option<SaveDir>,
 ) -> Result<()> {
     let mut sink = Sink { printer, save_dir, wanted_rows: flags.max_rows.unwrap_or(usize::MAX) };
     while sink.wanted_rows > 0
-        && let Some(polled) = polls.next(consumer, flags.idle.unwrap_or(Duration::MAX)).await?
+        && let Some(polled) = poller.next(consumer, flags.idle.unwrap_or(Duration::MAX)).await?
         && !polled.is_idle()
     {
-        let taken = sink.take(&polled.messages)?;
+        let written = sink.write(&polled.messages)?;
         if !flags.no_commit {
-            taken.commit(consumer).await?;
+            written.commit(consumer).await?;
         }
     }
     Ok(())
@@ -34,15 +39,17 @@ struct Sink {
     wanted_rows: usize,
 }
 
-/// What has left this process.
-struct Taken<'a> {
+/// What has been printed or saved, and so may be committed.
+struct Written<'a> {
     whole: &'a [Message],
+    /// The message that `--max-rows` cut short, and how many of its rows were printed.
     first_rows: Option<(&'a Message, u32)>,
 }
 
 impl Sink {
-    fn take<'a>(&mut self, messages: &'a [Message]) -> Result<Taken<'a>> {
-        let (mut whole, mut first_rows) = (0, None);
+    fn write<'a>(&mut self, messages: &'a [Message]) -> Result<Written<'a>> {
+        let mut whole = 0;
+        let mut first_rows = None;
         while let Some(message) = messages.get(whole).filter(|_| self.wanted_rows > 0) {
             let rows = message.row_count().min(self.wanted_rows);
             self.wanted_rows -= rows;
@@ -57,11 +64,11 @@ impl Sink {
         }
         self.save_dir.iter().try_for_each(SaveDir::sync)?;
         self.printer.flush()?;
-        Ok(Taken { whole: &messages[..whole], first_rows })
+        Ok(Written { whole: &messages[..whole], first_rows })
     }
 }
 
-impl Taken<'_> {
+impl Written<'_> {
     async fn commit(self, consumer: &mut Consumer) -> Result<()> {
         let mut outcome = consumer.commit(self.whole).await;
         if let Some((message, rows)) = self.first_rows {

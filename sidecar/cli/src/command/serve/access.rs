@@ -50,7 +50,8 @@ impl Access {
         Ok(())
     }
 
-    /// Whoever can use the peer port needs no password, and so loopback is not enough beside one.
+    /// The peer port asks for no password. So if the node has a root password, listening on
+    /// loopback is not protection enough.
     pub(super) fn check_peer_port(&self, address: SocketAddr) -> Result<()> {
         let is_local = address.ip().is_loopback() && self.root_password_file.is_none();
         ensure!(

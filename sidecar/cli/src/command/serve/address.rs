@@ -1,11 +1,12 @@
-//! From HOST:PORT to a listener.
+//! Resolves HOST:PORT flags, and binds listeners to them.
 
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, lookup_host};
 
-/// The address that was given, or else the one so many ports after `grpc`.
+/// Resolves the address that was given. The default is `ports` ports after `grpc`, or any free port
+/// if that is what `grpc` asks for.
 pub(super) async fn resolve_beside(
     grpc: SocketAddr,
     given: Option<&str>,
@@ -24,11 +25,11 @@ pub(super) async fn resolve(text: &str) -> Result<SocketAddr> {
 }
 
 pub(super) fn peer_address(text: &str) -> Result<String> {
-    let is_sound = |(host, port): (&str, &str)| {
+    let is_valid = |(host, port): (&str, &str)| {
         !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
     };
     ensure!(
-        text.rsplit_once(':').is_some_and(is_sound),
+        text.rsplit_once(':').is_some_and(is_valid),
         "give it as HOST:PORT, like 10.0.0.1:7422"
     );
     Ok(text.into())

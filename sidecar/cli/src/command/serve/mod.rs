@@ -1,3 +1,5 @@
+//! `runnel serve`, which runs a storage node or a forwarder.
+
 mod access;
 mod address;
 
@@ -9,12 +11,16 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use futures::future::OptionFuture;
 use runnel_model::time::Precision;
-use runnel_node::{Broker, Forwarder, ForwarderListeners, Gate, Listeners, Security, Settings};
+use runnel_node::{
+    Broker, Env, Forwarder, ForwarderListeners, Listeners, Node, Security, Settings,
+};
 use runnel_telemetry::LogFormat;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
-use super::{Connection, forward::Forward, local_path::local_path, stop_signal};
+use super::{
+    connection::Connection, forward::Forward, local_path::local_path, signal::stop_signal,
+};
 use crate::output;
 
 #[derive(Args)]
@@ -69,7 +75,8 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) async fn run(self, connection: &Connection) -> Result<()> {
-        // lsm-tree warns of each file of a deleted keyspace that fjall has removed before it.
+        // lsm-tree is silenced because it warns of each file of a deleted keyspace that fjall has
+        // already removed.
         self.log_format.install("warn,runnel=info,openraft=error,lsm_tree=error");
 
         allow_all_descriptors();
@@ -89,18 +96,17 @@ impl Serve {
                 Some(bind(peers, "--peer-listen").await?)
             }
         };
-        let (stop, security) = (stop_signal()?, Security::load(self.access.files()).await?);
+        let stop = stop_signal()?;
+        let security = Security::load(&Env::system(), self.access.files()).await?;
         let precision = self.timestamp_precision.unwrap_or_default();
         if let Some(settings) =
             self.forward.settings(self.data.clone(), precision, security.clone(), connection)?
         {
-            let forwarder = Forwarder::open(settings)?;
-            let metrics = OptionFuture::from(
-                self.forward
-                    .metrics
-                    .as_deref()
-                    .map(|it| async move { bind(resolve(it).await?, "--metrics").await }),
-            );
+            let forwarder = Forwarder::open(settings).await?;
+            let metrics =
+                OptionFuture::from(self.forward.metrics.as_deref().map(|address| async move {
+                    bind(resolve(address).await?, "--metrics").await
+                }));
             let metrics = metrics.await.transpose()?;
             let (grpc, http) = self.listen(grpc, http).await?;
             runnel_node::serve_forwarder(
@@ -113,14 +119,14 @@ impl Serve {
             let kafka = OptionFuture::from(kafka.map(|address| bind(address, "--kafka")))
                 .await
                 .transpose()?;
-            let mut settings = self.settings(peers.as_ref())?.secured(security);
+            let mut settings = self.settings(security, peers.as_ref())?;
             settings.broker = kafka
                 .as_ref()
-                .map(|it| self.broker(it.local_addr()?, &settings.address))
+                .map(|listener| self.broker(listener.local_addr()?, &settings.cluster.address))
                 .transpose()?;
-            let gate = Gate::open(settings).await?;
+            let node = Node::open(settings).await?;
             let (grpc, http) = self.listen(grpc, http).await?;
-            runnel_node::serve(gate, Listeners { grpc, http, kafka, peers }, stop).await?;
+            runnel_node::serve(node, Listeners { grpc, http, kafka, peers }, stop).await?;
         }
         tracing::info!("stopped");
         Ok(())
@@ -132,14 +138,16 @@ impl Serve {
         http: SocketAddr,
     ) -> Result<(TcpListener, TcpListener)> {
         let listeners = (bind(grpc, "--listen").await?, bind(http, "--http").await?);
-        let (grpc, http) = (listeners.0.local_addr()?, listeners.1.local_addr()?);
+        let grpc = listeners.0.local_addr()?;
+        let http = listeners.1.local_addr()?;
         tracing::info!(%grpc, %http, data = ?self.data, "serving");
         let scheme = if self.access.has_tls() { "https" } else { "http" };
         output::stdout::print_line(format_args!("{scheme}://{grpc}"))?;
         Ok(listeners)
     }
 
-    /// On all interfaces, a node of several goes by the host that its peers know it by.
+    /// Returns the address that Kafka clients are told to use. If the node listens on all
+    /// interfaces, that has the host by which its peers know it.
     fn broker(&self, bound: SocketAddr, peer_address: &str) -> Result<Broker> {
         tracing::info!(kafka = %bound, "listening for Kafka clients");
         let host_of =
@@ -156,25 +164,28 @@ impl Serve {
         })
     }
 
-    fn settings(&self, peers: Option<&TcpListener>) -> Result<Settings> {
-        let mut settings = Settings::new(&self.data);
-        (settings.regions, settings.precision) = (self.regions, self.timestamp_precision);
-        (settings.ordinal, settings.join) = (self.ordinal, self.join.clone());
+    fn settings(&self, security: Security, peers: Option<&TcpListener>) -> Result<Settings> {
+        let mut settings = Settings::new(Env::system(), &self.data, security);
+        settings.cluster.fixed.regions = self.regions;
+        settings.cluster.fixed.precision = self.timestamp_precision;
+        settings.cluster.ordinal = self.ordinal;
+        settings.cluster.seeds.clone_from(&self.join);
         settings.is_managed = self.access.managed;
         if let Some(address) = &self.peer_advertise {
-            settings.address.clone_from(address);
+            settings.cluster.address.clone_from(address);
         } else if let Some(address) = peers.map(TcpListener::local_addr).transpose()? {
             ensure!(
                 !address.ip().is_unspecified(),
                 "other nodes cannot connect to {address}; give --peer-advertise"
             );
-            settings.address = address.to_string();
+            settings.cluster.address = address.to_string();
         }
         Ok(settings)
     }
 }
 
-/// The usual soft limit of 1,024 is below that of the connections.
+/// Raises the limit on open files, since the usual soft limit of 1,024 is below the number of
+/// connections that a node accepts.
 fn allow_all_descriptors() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {

@@ -1,4 +1,4 @@
-//! Shows how the input would be read.
+//! `runnel write --dry-run`, which shows how the input would be read.
 
 use std::sync::Arc;
 
@@ -7,16 +7,17 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use runnel_model::Column;
 use runnel_text::read::Target;
 
-use super::{InputFlags, rules, target};
+use super::flags::{InputFlags, target};
 use crate::{
-    command::Connection,
-    input::Input,
+    command::connection::Connection,
+    input::{BatchReader, Input},
     output::{note, print_table, stdout::print_line},
 };
 
 const SHOWN_ROWS: usize = 10;
 
-/// All of a file is checked, as for a write. A pipe may never end, so only its first rows are.
+/// A file is checked in full, as for a write. A pipe may never end, so only its first rows are
+/// checked.
 pub(super) async fn run(
     input: Input,
     flags: &InputFlags,
@@ -24,7 +25,8 @@ pub(super) async fn run(
     connection: &Connection,
 ) -> Result<()> {
     let target = match connection.open().await {
-        // Nothing is sent, so even a forwarder's columns can be shown in their types.
+        // Nothing is sent, so columns can be shown in their inferred types even if a forwarder
+        // answered.
         Ok(client) => Target { may_be_outdated: false, ..target(client.describe(stream).await?) },
         Err(cause) => {
             note(format_args!(
@@ -33,17 +35,17 @@ pub(super) async fn run(
             Target::default()
         }
     };
-    let held = target.columns.clone();
-    let mut feed = input.feed(rules(flags, target)?, Vec::new());
-    let first = feed.next(|| true).await;
-    feed.progress.finish_and_clear();
-    let Some((first, converter)) = first?.zip(feed.converter()) else {
+    let existing = target.columns.clone();
+    let mut reader = BatchReader::start(input, flags.rules(target)?, Vec::new());
+    let first = reader.next(|| true).await;
+    reader.progress.finish_and_clear();
+    let Some((first, converter)) = first?.zip(reader.converter()) else {
         return print_line("the input has no rows");
     };
 
     print_line(format_args!("{}\n", converter.describe_time()))?;
     let is_written = |column: &&Column| {
-        !held.contains(column) || first.batch.column_by_name(&column.name).is_some()
+        !existing.contains(column) || first.batch.column_by_name(&column.name).is_some()
     };
     let columns: Vec<&Column> = converter.columns().iter().filter(is_written).collect();
     let texts = |text: &dyn Fn(&Column) -> String| -> ArrayRef {
@@ -55,7 +57,7 @@ pub(super) async fn run(
         ("category", texts(&|column| column.category.to_string())),
         (
             "in the stream",
-            texts(&|column| if held.contains(column) { "yes" } else { "new" }.into()),
+            texts(&|column| if existing.contains(column) { "yes" } else { "new" }.into()),
         ),
     ])?)?;
     print_line("")?;

@@ -1,11 +1,12 @@
 //! The flags that say how the input is read.
 
-use std::num::NonZeroU64;
+use std::{num::NonZeroU64, sync::Arc};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use runnel_model::{DecimalMark, InputSettings, Name, TimeColumn, TimeFormat, Zone};
-use runnel_text::read::{self, Options};
+use runnel_client::Description;
+use runnel_model::{DecimalMark, InputSettings, Name, TimeColumn, TimeFormat, Zone, time};
+use runnel_text::read::{self, Options, Rules, Target};
 
 use crate::input::Format;
 
@@ -58,7 +59,12 @@ enum FormatName {
 }
 
 impl InputFlags {
-    pub(super) fn options(&self) -> Options {
+    /// Combines the flags with the stream's columns and default settings.
+    pub(super) fn rules(&self, target: Target) -> Result<Arc<Rules>> {
+        Ok(Rules::new(self.options(), target, time::now())?)
+    }
+
+    fn options(&self) -> Options {
         let settings = InputSettings {
             time_column: self.time_column.clone(),
             time_format: self.time_format.clone(),
@@ -75,7 +81,7 @@ impl InputFlags {
         }
     }
 
-    /// None if the input's first bytes are to tell.
+    /// Returns the format that the flags name, or `None` if it is to be detected from the input.
     pub(super) fn format(&self) -> Result<Option<Format>> {
         let name = self.format.or(self.delimiter.map(|_| FormatName::Csv));
         ensure!(
@@ -90,6 +96,13 @@ impl InputFlags {
             FormatName::Tsfile => Format::TsFile,
         }))
     }
+}
+
+/// Converts a node's description of a stream into what the readers need to know of it.
+pub(super) fn target(description: Description) -> Target {
+    let Description { columns, precision, may_be_outdated, refuses_new_columns, input, .. } =
+        description;
+    Target { columns, precision, may_be_outdated, refuses_new_columns, defaults: input }
 }
 
 fn delimiter(text: &str) -> Result<u8> {

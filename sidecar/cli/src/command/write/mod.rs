@@ -2,27 +2,29 @@
 
 mod dry_run;
 mod flags;
+mod resume;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use flags::InputFlags;
-use runnel_client::{Client, Description, Reason, Writer};
-use runnel_model::{StreamName, time};
-use runnel_text::read::{Rules, Target};
+use flags::{InputFlags, target};
+use resume::Token;
+use runnel_client::{Client, Reason, Writer};
+use runnel_model::StreamName;
 use tokio::time::timeout;
 
-use super::{Connection, resume::Token, stop_signal};
+use super::{connection::Connection, signal::stop_signal};
 use crate::{
-    input::{Feed, Input, Piece},
+    input::{BatchReader, Input, InputBatch},
     output::note,
 };
 
-/// With more unanswered, a slow pipe's rows gather, which also keeps the token short.
-const EARLY_BATCHES: usize = 8;
-/// For the answers that are on their way when it is interrupted.
-const LAST_WAIT: Duration = Duration::from_secs(1);
+/// A slow pipe's rows are sent as short batches only while fewer than this many are unacknowledged.
+/// That also keeps the resume token short.
+const MAX_EARLY_BATCHES: usize = 8;
+/// How long an interrupted write waits for the acknowledgements that are on their way.
+const INTERRUPT_GRACE: Duration = Duration::from_secs(1);
 const DIFFERS: &str = "the input's first rows are not those that the --resume token was made for";
 
 #[derive(Args)]
@@ -62,8 +64,12 @@ impl Write {
             return dry_run::run(input, &self.flags, &stream, connection).await;
         }
         let client = connection.open().await?;
-        let rules = rules(&self.flags, target(client.describe(&stream).await?))?;
-        let input = input.feed(rules, self.resume.iter().flat_map(Token::cuts).collect());
+        let rules = self.flags.rules(target(client.describe(&stream).await?))?;
+        let input = BatchReader::start(
+            input,
+            rules,
+            self.resume.iter().flat_map(Token::boundaries).collect(),
+        );
         let writer = self
             .resume
             .as_ref()
@@ -74,7 +80,7 @@ impl Write {
         let outcome = tokio::select! {
             outcome = load.run(&client) => outcome,
             () = stop_signal()? => {
-                let _ = timeout(LAST_WAIT, load.writer.flush()).await;
+                let _ = timeout(INTERRUPT_GRACE, load.writer.flush()).await;
                 Err(anyhow!("interrupted"))
             }
         };
@@ -85,7 +91,8 @@ impl Write {
             Ok(()) => note(format_args!("wrote {} rows to {stream}", token.rows)),
             Err(error) if token.is_at_start() => return Err(error),
             Err(error) => {
-                let (advice, rows) = (Connection::advice(&error), token.rows);
+                let advice = Connection::advice(&error);
+                let rows = token.rows;
                 return Err(anyhow!(
                     "{error:#}{advice}\nthe first {rows} rows were written to {stream}; to go on with the same input, add --resume {token}"
                 ));
@@ -95,18 +102,9 @@ impl Write {
     }
 }
 
-fn target(description: Description) -> Target {
-    let Description { columns, precision, may_be_outdated, refuses_new_columns, input, .. } =
-        description;
-    Target { columns, precision, may_be_outdated, refuses_new_columns, defaults: input }
-}
-
-fn rules(flags: &InputFlags, target: Target) -> Result<Arc<Rules>> {
-    Ok(Rules::new(flags.options(), target, time::now())?)
-}
-
+/// A write in progress.
 struct Load {
-    input: Feed,
+    input: BatchReader,
     writer: Writer,
     token: Token,
     stream: String,
@@ -115,13 +113,14 @@ struct Load {
 impl Load {
     async fn run(&mut self, client: &Client) -> Result<()> {
         if !self.token.is_at_start() {
-            self.pass_over_stored().await?;
-            self.repeat_those_in_doubt().await?;
+            self.skip_stored_rows().await?;
+            self.resend_batches_in_doubt().await?;
             self.token.skip_used_numbers();
             self.writer = client.resume_writer(self.token.checkpoint());
         }
         let sent = self.send_rest().await;
-        // Even after a fault in the input, what was sent before it should be known to be stored.
+        // Flush even after an error in the input, so that the rows before it are known to be
+        // stored.
         let flushed = self.writer.flush().await;
         self.token.advance(self.writer.checkpoint());
         if flushed.as_ref().is_err_and(|error| error.reason() == Reason::Invalid) {
@@ -130,17 +129,20 @@ impl Load {
         flushed.map_err(anyhow::Error::from).and(sent)
     }
 
-    async fn pass_over_stored(&mut self) -> Result<()> {
-        let (mut rows, mut digest) = (0, 0);
+    /// Reads past the rows that are already stored, and checks that they are the same rows.
+    async fn skip_stored_rows(&mut self) -> Result<()> {
+        let mut rows = 0;
+        let mut digest = 0;
         while rows < self.token.rows {
-            let piece = self.input.next(|| false).await?.context(DIFFERS)?;
-            (rows, digest) = (rows + piece.batch.num_rows() as u64, piece.digest);
+            let next = self.input.next(|| false).await?.context(DIFFERS)?;
+            rows += next.batch.num_rows() as u64;
+            digest = next.digest;
         }
         ensure!((rows, digest) == (self.token.rows, self.token.digest), DIFFERS);
         Ok(())
     }
 
-    async fn repeat_those_in_doubt(&mut self) -> Result<()> {
+    async fn resend_batches_in_doubt(&mut self) -> Result<()> {
         while self.token.is_repeating() {
             ensure!(self.send_next().await?, DIFFERS);
         }
@@ -154,14 +156,14 @@ impl Load {
         Ok(())
     }
 
-    /// Says whether there was a next piece.
+    /// Sends the next batch, and returns whether there was one.
     async fn send_next(&mut self) -> Result<bool> {
         let Self { input, writer, token, stream } = self;
-        let piece = tokio::select! {
-            piece = input.next(|| token.unanswered(writer.checkpoint()) < EARLY_BATCHES) => piece?,
+        let next = tokio::select! {
+            next = input.next(|| token.unanswered(writer.checkpoint()) < MAX_EARLY_BATCHES) => next?,
             failure = writer.failed() => return Err(failure.into()),
         };
-        let Some(Piece { batch, digest }) = piece else { return Ok(false) };
+        let Some(InputBatch { batch, digest }) = next else { return Ok(false) };
         token.advance(writer.checkpoint());
         ensure!(token.note_sending(batch.num_rows() as u64, digest), DIFFERS);
         writer.send(stream, &batch).await?;

@@ -1,4 +1,6 @@
-//! A consumer group's rebalances. Clients assign the partitions, and this only takes them through the turns:
+//! The group coordinator's side of Kafka's rebalance protocol, as a state machine. The group's
+//! leader, which is a client, assigns the partitions. The coordinator only moves the group through
+//! these phases:
 //!
 //! ```text
 //!    ┌────────────── a member comes, goes or joins again ──────────────┐
@@ -6,6 +8,7 @@
 //! Joining ── all have joined ──► Syncing ── the leader assigns ──► Stable
 //! ```
 
+mod description;
 mod member;
 #[cfg(test)]
 mod tests;
@@ -13,18 +16,21 @@ mod tests;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+pub use description::{DescribedMember, Description};
 use futures::channel::oneshot::{self, Receiver};
 use indexmap::IndexMap;
 use kafka_protocol::ResponseError;
 use member::Member;
-pub use member::{Applicant, subscribed_topics};
-use serde::{Deserialize, Serialize};
+pub use member::{Generation, MemberMetadata, subscribed_topics};
 
-/// Lets consumers that start together share one rebalance.
-const GATHERING: Duration = Duration::from_millis(300);
-/// Clients know a handful, and finding a common one takes the square of their number.
-const MOST_PROTOCOLS: usize = 16;
+/// How long an empty group waits after its first join, so that consumers that start together share
+/// one rebalance. Kafka calls this `group.initial.rebalance.delay.ms`.
+const INITIAL_REBALANCE_DELAY: Duration = Duration::from_millis(300);
+/// The most protocols that a member may list. Real clients list a few, and finding a common one
+/// takes quadratic time.
+const MAX_PROTOCOLS: usize = 16;
 
+/// A result whose error is a Kafka error code.
 pub type Outcome<T> = Result<T, ResponseError>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -34,51 +40,28 @@ enum Phase {
     Stable,
 }
 
-/// What a member is told once all have joined.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Generation {
-    pub number: i32,
-    pub protocol: String,
-    pub leader: String,
-    /// For the leader only: what each member wants.
-    pub members: Vec<(String, Bytes)>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Description {
-    pub state: String,
-    pub protocol_type: String,
-    pub protocol: String,
-    pub members: Vec<DescribedMember>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct DescribedMember {
-    pub id: String,
-    pub client: String,
-    pub host: String,
-    pub wants: Bytes,
-    pub assignment: Bytes,
-}
-
+/// One consumer group. It reads no clock: each call is given the time.
 pub struct Group {
     phase: Phase,
     generation: i32,
     protocol: String,
-    /// The first leads.
+    /// The members by id, in the order in which they joined. The first is the leader.
     members: IndexMap<String, Member>,
-    /// Until then, the members that an earlier coordinator had may commit what they have read, and are waited for.
-    awaits_until: Option<Instant>,
+    /// The end of the grace period after a change of coordinator. Until then, members that only the
+    /// previous coordinator knew may commit what they have read, and no rebalance completes, so
+    /// that they have time to rejoin.
+    grace_until: Option<Instant>,
 }
 
 impl Group {
-    pub fn new(awaits_until: Option<Instant>) -> Self {
+    /// An empty group. Give `grace_until` if a previous coordinator may have had members in it.
+    pub fn new(grace_until: Option<Instant>) -> Self {
         Self {
             phase: Phase::Stable,
             generation: 0,
             protocol: String::new(),
             members: IndexMap::new(),
-            awaits_until,
+            grace_until,
         }
     }
 
@@ -86,36 +69,42 @@ impl Group {
         self.members.len()
     }
 
-    /// What its members have sent and it keeps.
+    /// The memory taken by the members' metadata and assignments.
     pub fn bytes(&self) -> usize {
         self.members.values().map(Member::bytes).sum()
     }
 
+    /// Whether the group can be forgotten: it has no members, and is waiting for none.
     pub fn is_unused(&self) -> bool {
-        self.members.is_empty() && self.awaits_until.is_none()
+        self.members.is_empty() && self.grace_until.is_none()
     }
 
-    /// Any id is taken, since it may be from an earlier coordinator.
+    /// Handles JoinGroup. The receiver gets its answer when the rebalance completes. An unknown
+    /// `id` is accepted, because a previous coordinator may have issued it.
     pub fn join(
         &mut self,
         id: &str,
-        applicant: Applicant,
+        member_metadata: MemberMetadata,
         now: Instant,
     ) -> Outcome<Receiver<Generation>> {
-        let others =
-            || self.members.iter().filter(|(other, _)| *other != id).map(|(_, it)| &it.applicant);
-        let is_common = |name: &str| others().all(|other| other.wants(name).is_some());
-        if applicant.protocols.len() > MOST_PROTOCOLS
-            || others().any(|other| other.protocol_type != applicant.protocol_type)
-            || !applicant.protocols.iter().any(|(name, _)| is_common(name))
+        let others = || {
+            self.members
+                .iter()
+                .filter(|(other, _)| *other != id)
+                .map(|(_, member)| &member.member_metadata)
+        };
+        let is_common = |name: &str| others().all(|other| other.protocol_metadata(name).is_some());
+        if member_metadata.protocols.len() > MAX_PROTOCOLS
+            || others().any(|other| other.protocol_type != member_metadata.protocol_type)
+            || !member_metadata.protocols.iter().any(|(name, _)| is_common(name))
         {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
         self.rebalance(now);
         let (sender, receiver) = oneshot::channel();
         let member = Member {
-            applicant,
-            heard: now,
+            member_metadata,
+            last_heartbeat: now,
             assignment: Bytes::new(),
             joining: Some(sender),
             syncing: None,
@@ -125,7 +114,8 @@ impl Group {
         Ok(receiver)
     }
 
-    /// The receiver is cancelled if another rebalance begins first.
+    /// Handles SyncGroup. The receiver gets the member's assignment once the leader has sent it,
+    /// and is cancelled if another rebalance begins first.
     pub fn sync(
         &mut self,
         id: &str,
@@ -148,28 +138,33 @@ impl Group {
         Ok(receiver)
     }
 
+    /// Handles Heartbeat. The error `RebalanceInProgress` tells the member to rejoin.
     pub fn heartbeat(&mut self, id: &str, generation: i32, now: Instant) -> Outcome<()> {
-        self.hear(id, generation, now)?;
+        self.record_heartbeat(id, generation, now)?;
         match self.phase {
-            Phase::Syncing { .. } | Phase::Stable if self.awaits_until.is_none() => Ok(()),
+            Phase::Syncing { .. } | Phase::Stable if self.grace_until.is_none() => Ok(()),
             _ => Err(ResponseError::RebalanceInProgress),
         }
     }
 
-    /// Members commit while others are joining, before they let their partitions go. One who is no
-    /// member gives a negative generation, and may commit only for a group that has none.
+    /// Checks that the member may commit offsets.
+    ///
+    /// Commits are allowed in the joining phase, because members commit before they give up their
+    /// partitions. A client that is not a member sends a negative generation, and may commit only
+    /// while the group is empty.
     pub fn check_commit(&mut self, id: &str, generation: i32, now: Instant) -> Outcome<()> {
         self.tick(now);
         if generation < 0 && self.members.is_empty() {
             return Ok(());
         }
-        self.hear(id, generation, now)?;
+        self.record_heartbeat(id, generation, now)?;
         match self.phase {
             Phase::Syncing { .. } => Err(ResponseError::RebalanceInProgress),
             _ => Ok(()),
         }
     }
 
+    /// Handles LeaveGroup.
     pub fn leave(&mut self, id: &str, now: Instant) {
         if self.members.shift_remove(id).is_some() {
             self.rebalance(now);
@@ -177,27 +172,28 @@ impl Group {
         }
     }
 
-    /// Does what has fallen due.
+    /// Applies the timeouts: ends the grace period, removes members that have expired, and
+    /// completes the joining phase if every member has joined.
     pub fn tick(&mut self, now: Instant) {
-        self.awaits_until.take_if(|until| *until <= now);
-        let (before, patience) = (
-            self.members.len(),
-            self.members.values().map(|it| it.applicant.rebalance_timeout).max(),
-        );
+        self.grace_until.take_if(|until| *until <= now);
+        let before = self.members.len();
+        let rebalance_timeout =
+            self.members.values().map(|member| member.member_metadata.rebalance_timeout).max();
         let is_overdue = match self.phase {
             Phase::Joining { began, .. } | Phase::Syncing { began } => {
-                now >= began + patience.unwrap_or_default()
+                now >= began + rebalance_timeout.unwrap_or_default()
             }
             Phase::Stable => false,
         };
-        self.members
-            .retain(|_, member| member.is_waiting() || !is_overdue && !member.is_silent(now));
+        self.members.retain(|_, member| {
+            member.is_waiting() || !is_overdue && !member.is_session_expired(now)
+        });
         if self.members.len() < before {
             self.rebalance(now);
         }
         if let Phase::Joining { earliest_end, .. } = self.phase
             && now >= earliest_end
-            && self.awaits_until.is_none()
+            && self.grace_until.is_none()
             && self.members.values().all(|member| member.joining.is_some())
         {
             self.begin_generation(now);
@@ -211,16 +207,23 @@ impl Group {
             Phase::Syncing { .. } => "CompletingRebalance",
             Phase::Stable => "Stable",
         };
-        let describe =
-            |(id, Member { applicant, assignment, .. }): (&String, &Member)| DescribedMember {
+        let describe = |(id, Member { member_metadata, assignment, .. }): (&String, &Member)| {
+            DescribedMember {
                 id: id.clone(),
-                client: applicant.client.clone(),
-                host: applicant.host.clone(),
-                wants: applicant.wants(&self.protocol).cloned().unwrap_or_default(),
+                client: member_metadata.client.clone(),
+                host: member_metadata.host.clone(),
+                protocol_metadata: member_metadata
+                    .protocol_metadata(&self.protocol)
+                    .cloned()
+                    .unwrap_or_default(),
                 assignment: assignment.clone(),
-            };
-        let protocol_type =
-            self.members.values().next().map_or("consumer", |it| &it.applicant.protocol_type);
+            }
+        };
+        let protocol_type = self
+            .members
+            .values()
+            .next()
+            .map_or("consumer", |member| &member.member_metadata.protocol_type);
         Description {
             state: state.into(),
             protocol_type: protocol_type.into(),
@@ -229,18 +232,19 @@ impl Group {
         }
     }
 
-    pub fn applicants(&self) -> impl Iterator<Item = (&String, &Applicant)> {
-        self.members.iter().map(|(id, member)| (id, &member.applicant))
+    /// Each member's id, with what it sent when it joined.
+    pub fn members(&self) -> impl Iterator<Item = (&String, &MemberMetadata)> {
+        self.members.iter().map(|(id, member)| (id, &member.member_metadata))
     }
 
-    fn hear(&mut self, id: &str, generation: i32, now: Instant) -> Outcome<()> {
+    fn record_heartbeat(&mut self, id: &str, generation: i32, now: Instant) -> Outcome<()> {
         self.tick(now);
         match self.members.get_mut(id) {
-            _ if self.awaits_until.is_some() => Ok(()),
+            _ if self.grace_until.is_some() => Ok(()),
             None => Err(ResponseError::UnknownMemberId),
             Some(_) if generation != self.generation => Err(ResponseError::IllegalGeneration),
             Some(member) => {
-                member.heard = now;
+                member.last_heartbeat = now;
                 Ok(())
             }
         }
@@ -248,7 +252,8 @@ impl Group {
 
     fn rebalance(&mut self, now: Instant) {
         if !matches!(self.phase, Phase::Joining { .. }) {
-            let earliest_end = if self.members.is_empty() { now + GATHERING } else { now };
+            let earliest_end =
+                if self.members.is_empty() { now + INITIAL_REBALANCE_DELAY } else { now };
             self.phase = Phase::Joining { earliest_end, began: now };
             self.members.values_mut().for_each(|member| member.end_sync(now));
         }
@@ -259,20 +264,25 @@ impl Group {
             self.phase = Phase::Stable;
             return;
         };
-        let wants = |name: &str| -> Option<Vec<_>> {
-            self.applicants().map(|(id, it)| Some((id.clone(), it.wants(name)?.clone()))).collect()
+        let protocol_metadata = |name: &str| -> Option<Vec<_>> {
+            self.members()
+                .map(|(id, joined)| Some((id.clone(), joined.protocol_metadata(name)?.clone())))
+                .collect()
         };
-        // Joining has made sure that there is one.
+        // `join` admits only members that share a protocol with all the others, so there is one.
         let common = first
-            .applicant
+            .member_metadata
             .protocols
             .iter()
-            .find_map(|(name, _)| Some((name.clone(), wants(name)?)));
-        let ((protocol, mut members), leader) = (common.unwrap_or_default(), leader.clone());
-        (self.phase, self.generation, self.protocol) =
-            (Phase::Syncing { began: now }, self.generation + 1, protocol);
+            .find_map(|(name, _)| Some((name.clone(), protocol_metadata(name)?)));
+        let (protocol, mut members) = common.unwrap_or_default();
+        let leader = leader.clone();
+        self.phase = Phase::Syncing { began: now };
+        self.generation += 1;
+        self.protocol = protocol;
         for member in self.members.values_mut() {
-            let (protocol, members) = (self.protocol.clone(), std::mem::take(&mut members));
+            let protocol = self.protocol.clone();
+            let members = std::mem::take(&mut members);
             member.answer_join(
                 Generation { number: self.generation, protocol, leader: leader.clone(), members },
                 now,

@@ -6,8 +6,8 @@ use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn applicant(protocols: &[&str]) -> Applicant {
-    Applicant {
+fn member_metadata(protocols: &[&str]) -> MemberMetadata {
+    MemberMetadata {
         client: "client".into(),
         host: "host".into(),
         session_timeout: 10 * SECOND,
@@ -20,12 +20,12 @@ fn applicant(protocols: &[&str]) -> Applicant {
     }
 }
 
-/// With the members `a` and `b`, in generation 1.
+/// A stable group with the members `a` and `b`, in generation 1.
 fn stable(now: Instant) -> Group {
     let mut group = Group::new(None);
-    let mut first = group.join("a", applicant(&["sticky", "range"]), now).unwrap();
-    let _second = group.join("b", applicant(&["range"]), now).unwrap();
-    group.tick(now + GATHERING);
+    let mut first = group.join("a", member_metadata(&["sticky", "range"]), now).unwrap();
+    let _second = group.join("b", member_metadata(&["range"]), now).unwrap();
+    group.tick(now + INITIAL_REBALANCE_DELAY);
     let generation = first.try_recv().unwrap().unwrap();
     assert_eq!(
         (&*generation.protocol, &*generation.leader, generation.members.len()),
@@ -40,12 +40,13 @@ fn stable(now: Instant) -> Group {
 
 #[test]
 fn a_member_that_lists_too_many_protocols_is_refused() {
-    let join = |count| Group::new(None).join("a", applicant(&vec!["range"; count]), Instant::now());
-    assert!(join(MOST_PROTOCOLS).is_ok() && join(MOST_PROTOCOLS + 1).is_err());
+    let join =
+        |count| Group::new(None).join("a", member_metadata(&vec!["range"; count]), Instant::now());
+    assert!(join(MAX_PROTOCOLS).is_ok() && join(MAX_PROTOCOLS + 1).is_err());
 }
 
 #[test]
-fn a_silent_member_is_dropped_and_can_no_longer_commit() {
+fn an_expired_member_is_dropped_and_can_no_longer_commit() {
     let now = Instant::now();
     let mut group = stable(now);
     assert_eq!(group.heartbeat("a", 1, now + 9 * SECOND), Ok(()));
@@ -56,10 +57,10 @@ fn a_silent_member_is_dropped_and_can_no_longer_commit() {
 }
 
 #[test]
-fn a_member_that_beats_but_never_joins_again_holds_the_others_only_so_long() {
+fn a_member_that_heartbeats_but_never_rejoins_is_dropped_at_the_rebalance_timeout() {
     let now = Instant::now();
     let mut group = stable(now);
-    let mut joined = group.join("b", applicant(&["range"]), now).unwrap();
+    let mut joined = group.join("b", member_metadata(&["range"]), now).unwrap();
     for second in 1..30 {
         assert_eq!(
             group.heartbeat("a", 1, now + second * SECOND),
@@ -74,16 +75,16 @@ fn a_member_that_beats_but_never_joins_again_holds_the_others_only_so_long() {
 #[test]
 fn a_member_with_no_protocol_in_common_is_refused() {
     let now = Instant::now();
-    let refusal = stable(now).join("c", applicant(&["sticky"]), now).err();
+    let refusal = stable(now).join("c", member_metadata(&["sticky"]), now).err();
     assert_eq!(refusal, Some(ResponseError::InconsistentGroupProtocol));
-    assert_eq!(subscribed_topics(&applicant(&["range"])).collect::<Vec<_>>(), ["t"]);
+    assert_eq!(subscribed_topics(&member_metadata(&["range"])).collect::<Vec<_>>(), ["t"]);
 }
 
 #[test]
 fn a_new_coordinator_lets_earlier_members_commit_and_waits_for_them() {
     let now = Instant::now();
     let mut group = Group::new(Some(now + 5 * SECOND));
-    let mut joined = group.join("a", applicant(&["range"]), now).unwrap();
+    let mut joined = group.join("a", member_metadata(&["range"]), now).unwrap();
     assert_eq!(group.heartbeat("b", 7, now + SECOND), Err(ResponseError::RebalanceInProgress));
     assert_eq!((group.check_commit("b", 7, now + SECOND), joined.try_recv()), (Ok(()), Ok(None)));
     assert_eq!(group.check_commit("b", 7, now + 5 * SECOND), Err(ResponseError::UnknownMemberId));
@@ -91,26 +92,29 @@ fn a_new_coordinator_lets_earlier_members_commit_and_waits_for_them() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(crate::testing::seeded())]
 
     #[test]
     fn every_join_is_answered_and_only_the_latest_generation_commits(
         steps in prop::collection::vec((0..5, "[abc]", 0..8_u32), 0..40),
     ) {
-        let (mut now, mut group) = (Instant::now(), Group::new(None));
-        let (mut joining, mut told) = (HashMap::new(), HashMap::new());
+        let mut now = Instant::now();
+        let mut group = Group::new(None);
+        let mut joining = HashMap::new();
+        let mut generations = HashMap::new();
         for (step, id, seconds) in steps {
             now += seconds * SECOND;
-            let (generation, latest) = (told.get(&id).copied().unwrap_or(0), told.values().copied().max());
+            let generation = generations.get(&id).copied().unwrap_or(0);
+            let latest = generations.values().copied().max();
             match step {
-                0 | 1 => drop(joining.insert(id.clone(), group.join(&id, applicant(&["range"]), now).unwrap())),
+                0 | 1 => drop(joining.insert(id.clone(), group.join(&id, member_metadata(&["range"]), now).unwrap())),
                 2 => drop(group.sync(&id, generation, Vec::new(), now)),
                 3 => group.leave(&id, now),
                 _ => prop_assert!(group.check_commit(&id, generation, now).is_err() || generation == latest.unwrap_or(0)),
             }
             joining.retain(|id, joined| match joined.try_recv() {
-                Ok(Some(generation)) => told.insert(id.clone(), generation.number).is_some_and(|it| {
-                    assert!(it < generation.number);
+                Ok(Some(generation)) => generations.insert(id.clone(), generation.number).is_some_and(|previous| {
+                    assert!(previous < generation.number);
                     false
                 }),
                 outcome => outcome.is_ok(),

@@ -1,45 +1,44 @@
-//! Tells CSV from JSON, and hands the input to the parser for it.
+//! Detects whether an input is CSV or JSON, and runs the parser for that format.
 
 use std::{io::Read, sync::Arc};
 
 use runnel_model::{Invalid, invalid};
+use runnel_records::{Chunk, Chunker, Emit, InputKind, Pass, Record, Remark, Rules, Source};
 
-use super::{
-    Chunk, Chunker, Emit, Pass, Record, Remark, Rules, csv, json, rules::InputKind, source::Source,
-};
-
-/// The caller unpacks gzip, since only it knows how far the text may expand.
+/// The first bytes of a gzip file. The caller decompresses gzip, since only it knows how large the
+/// text may become.
 pub const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
+/// The format of a text input.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Format {
-    /// With this delimiter, or else whichever fits.
+    /// CSV with this delimiter. With `None`, the delimiter is detected.
     Csv(Option<u8>),
     /// Objects one after another, or an array of them.
     Json,
 }
 
-/// Reads one input, as often as it is asked to.
+/// Parses one input. It can make several passes over the same input.
 pub struct Parser {
     rules: Arc<Rules>,
     format: Option<Format>,
     is_live: bool,
-    /// Kept from one pass to the next.
-    unflattened: json::Unflattened,
+    /// The JSON objects that stay text. This is kept between passes.
+    unflattened: runnel_json::Unflattened,
 }
 
 impl Parser {
-    /// Without a `format`, the first bytes decide.
+    /// Without a `format`, it is detected from the input's first bytes.
     pub fn new(rules: Arc<Rules>, format: Option<Format>) -> Self {
-        Self { rules, format, is_live: false, unflattened: json::Unflattened::default() }
+        Self { rules, format, is_live: false, unflattened: runnel_json::Unflattened::default() }
     }
 
-    /// For a pipe, whose first rows must not wait for later ones.
+    /// Makes the parser suit a pipe: it emits the first rows without waiting for a full sample.
     pub fn live(self) -> Self {
         Self { is_live: true, ..self }
     }
 
-    /// Hands each record to `emit` as soon as it has arrived.
+    /// Parses `input`, and passes each record to `emit` as soon as it has arrived.
     pub fn records(
         &mut self,
         input: &mut dyn Read,
@@ -50,25 +49,26 @@ impl Parser {
         if let Some(refusal) = not_text(source.head()) {
             return Err(invalid!("the input is {refusal}"));
         }
-        while first_content(source.head()).is_empty() && source.look_further()? {}
+        while first_content(source.head()).is_empty() && source.extend_head()? {}
         let is_json = starts_like_json(first_content(source.head()));
         match self.format.unwrap_or(if is_json { Format::Json } else { Format::Csv(None) }) {
-            // A line of JSON can be a CSV file's preamble.
+            // If the user names the header's line, the JSON may be the preamble of a CSV file.
             Format::Csv(_) if is_json && self.rules.options.header_line.is_none() => {
                 Err(invalid!("the input is JSON, but is said to be CSV"))
             }
             Format::Csv(delimiter) => {
                 self.rules.check_options_for(InputKind::Csv)?;
-                csv::parse(source, delimiter, &self.rules, remark, emit).map(|()| Pass::Final)
+                runnel_csv::parse(source, delimiter, &self.rules, remark, emit)
+                    .map(|()| Pass::Final)
             }
             Format::Json => {
                 self.rules.check_options_for(InputKind::Json)?;
-                json::parse(source, &self.rules, &mut self.unflattened, remark, emit)
+                runnel_json::parse(source, &self.rules, &mut self.unflattened, remark, emit)
             }
         }
     }
 
-    /// Hands the records to `take` in full chunks.
+    /// Parses `input`, and passes its records to `take` in chunks. All but the last are full.
     pub fn chunks(
         &mut self,
         input: &mut dyn Read,
@@ -84,7 +84,8 @@ impl Parser {
     }
 }
 
-/// What follows any comments. JSON under a comment is then refused for that, and not read as CSV.
+/// Skips leading white space and comments. JSON that starts with a comment is then detected as JSON
+/// and refused for the comment, instead of being read as CSV.
 fn first_content(mut head: &[u8]) -> &[u8] {
     loop {
         head = head.trim_ascii_start();
@@ -99,7 +100,7 @@ fn first_content(mut head: &[u8]) -> &[u8] {
 
 fn starts_like_json(content: &[u8]) -> bool {
     match content {
-        // A title or a header may start with a bracket too.
+        // A CSV title or header may also start with a bracket.
         [b'[', rest @ ..] => matches!(first_content(rest), [] | [b'{' | b'[' | b']', ..]),
         _ => content.starts_with(b"{"),
     }

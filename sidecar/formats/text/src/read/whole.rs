@@ -1,4 +1,4 @@
-//! An input that is stored whole or not at all.
+//! Reads a whole input into one batch, so that it is stored entirely or not at all.
 
 use std::{cell::Cell, io::Read, sync::Arc};
 
@@ -9,20 +9,24 @@ use arrow::{
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
+use runnel_inference::{Replay, assemble, prescan};
 use runnel_model::{Invalid, invalid, ipc, limits, text};
+use runnel_records::{Chunk, Pass, Remark, Rules};
 
-use super::{Chunk, Format, Parser, Pass, Remark, Replay, Rules, convert::assemble, rehearse};
+use super::parser::{Format, Parser};
 
-/// A chunk takes 12 bytes for a cell, and a body needs at least one.
+/// Bounds the size of the chunks relative to the limit on the text. A cell takes 12 bytes in a
+/// chunk, and at least one byte of text.
 const CHUNK_BYTES_PER_BYTE: usize = 16;
 
+/// The result of [`whole`]: the rows, and messages for the user about the choices that were made.
 pub struct Whole {
     pub batch: RecordBatch,
     pub remarks: Vec<String>,
 }
 
-/// All of an input as one batch, or none if its text or its rows would take more than `limit_bytes`.
-/// `open` gives the input from its start.
+/// Reads all of an input into one batch. Returns `None` if its text or its rows would take more
+/// than `limit_bytes`. `open` returns the input from its start, and is called once for each pass.
 pub fn whole<R: Read>(
     open: impl FnMut() -> R,
     format: Option<Format>,
@@ -36,22 +40,22 @@ pub fn whole<R: Read>(
     };
     let mut body =
         Body { open, parser: Parser::new(rules.clone(), format), limit_bytes, check: &check };
-    let rehearsed = rehearse(&mut body, rules, |parts: &mut Parts, batch| {
+    let prescanned = prescan(&mut body, rules, |parts: &mut Parts, batch| {
         parts.add(batch)?;
         check(parts.bytes() > limit_bytes)
     });
     if is_too_large.get() {
         return Ok(None);
     }
-    let rehearsed = rehearsed?;
-    Ok(Some(Whole { batch: rehearsed.kept.join()?, remarks: rehearsed.remarks }))
+    let prescanned = prescanned?;
+    Ok(Some(Whole { batch: prescanned.kept.join()?, remarks: prescanned.remarks }))
 }
 
 struct Body<'a, F> {
     open: F,
     parser: Parser,
     limit_bytes: usize,
-    /// Fails from the first time that it is told of a limit that is passed.
+    /// Takes whether a limit is exceeded. Once that has been true, every call fails.
     check: &'a dyn Fn(bool) -> Result<(), Invalid>,
 }
 
@@ -63,17 +67,18 @@ impl<R: Read, F: FnMut() -> R> Replay for Body<'_, F> {
     ) -> Result<Pass, Invalid> {
         (self.check)(false)?;
         let mut text = (self.open)().take((self.limit_bytes as u64).saturating_add(1));
-        // Each record repeats its wrapper's values, so chunks can be far larger than their text.
-        let mut room = self.limit_bytes.saturating_mul(CHUNK_BYTES_PER_BYTE);
+        // Chunks need their own limit: each record repeats its wrapper's values, so they can be far
+        // larger than the text.
+        let mut chunk_bytes_left = self.limit_bytes.saturating_mul(CHUNK_BYTES_PER_BYTE);
         let pass = self.parser.chunks(&mut text, remark, &mut |chunk| {
-            room = room.saturating_sub(chunk.bytes);
-            (self.check)(room == 0).and_then(|()| take(chunk))
+            chunk_bytes_left = chunk_bytes_left.saturating_sub(chunk.bytes);
+            (self.check)(chunk_bytes_left == 0).and_then(|()| take(chunk))
         });
         (self.check)(text.limit() == 0).and(pass)
     }
 }
 
-/// Batches whose columns may differ.
+/// Collects batches whose columns may differ, to be joined into one.
 #[derive(Default)]
 struct Parts {
     batches: Vec<RecordBatch>,
@@ -86,7 +91,8 @@ struct Parts {
 impl Parts {
     fn add(&mut self, batch: RecordBatch) -> Result<(), Invalid> {
         for field in batch.schema_ref().fields() {
-            // An earlier part may have had no value to guess the type from.
+            // An earlier batch may have had no value to guess the type from, so a later guess
+            // replaces it.
             let has_no_guess = field.metadata().get(text::GUESS_KEY).is_some_and(String::is_empty);
             if !has_no_guess || !self.fields.contains_key(field.name()) {
                 self.fields.insert(field.name().clone(), (**field).clone());
@@ -104,7 +110,7 @@ impl Parts {
         }
     }
 
-    /// With the nulls that joining will add.
+    /// The size of the joined batch, including the nulls that will fill missing columns.
     fn bytes(&self) -> usize {
         self.data_bytes + (self.rows * self.fields.len() - self.cells) * size_of::<f64>()
     }

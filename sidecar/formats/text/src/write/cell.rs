@@ -1,4 +1,4 @@
-//! Values as text, the same in every format.
+//! Formats values as text, in the same way for every output format.
 
 use arrow::{
     array::{ArrayRef, AsArray},
@@ -8,14 +8,15 @@ use arrow::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use runnel_model::{Invalid, time};
 
-/// Above this, a double does not hold every integer.
+/// Above this, a double cannot hold every integer.
 const GREATEST_EXACT_INTEGER: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
+/// One formatted value. The variant tells an output format whether it needs quotes.
 pub enum Cell {
     Null,
-    /// A number or boolean, which JSON takes without quotes.
+    /// A number or a boolean, which JSON writes without quotes.
     Bare(String),
-    /// A time, a date, NaN or an infinity: a string in JSON, but not text in CSV.
+    /// A time, a date, NaN or an infinity. JSON needs quotes around it, but CSV does not.
     Formatted(String),
     /// A string, or a blob in base64.
     Text(String),
@@ -64,8 +65,8 @@ pub(super) fn cells(column: &ArrayRef) -> Result<Vec<Cell>, Invalid> {
     })
 }
 
-/// A whole number loses its `.0`, unless it would then pass for an integer that no double holds, or
-/// lose the sign of its zero.
+/// Drops the `.0` of a whole number. It stays on a number so large that it would be read back as an
+/// exact integer, and on -0.0, which would lose its sign.
 fn float(mut text: String, value: f64) -> Cell {
     if value.abs() < GREATEST_EXACT_INTEGER && text != "-0.0" {
         text.truncate(text.strip_suffix(".0").map_or(text.len(), str::len));

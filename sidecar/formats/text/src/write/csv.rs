@@ -1,20 +1,21 @@
-//! CSV in which quotes also mark text, so that `"007"` and `""` read back as strings.
+//! Writes CSV in which quotes also mark text, so that `"007"` and `""` are read back as strings.
 //!
-//! The `csv` crate cannot choose quotes cell by cell.
+//! The `csv` crate is not used because it cannot choose quotes cell by cell.
 
 use std::borrow::Cow;
 
+use runnel_csv::formula;
 use runnel_model::{calendar, text};
 
-use super::Cell;
-use crate::formula;
+use super::cell::Cell;
 
-/// Readers that guess the separator try all of these.
+/// Text with any of these is quoted, because readers that detect the delimiter try them all.
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 const SIGNS: [char; 3] = ['+', '-', '\u{2212}'];
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// Whether text that a spreadsheet would run gets an apostrophe. See [`formula`].
+/// Whether an apostrophe is put before text that a spreadsheet would run as a formula. See
+/// [`formula`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FormulaGuard {
     On,
@@ -70,7 +71,7 @@ fn push_text(out: &mut String, text: &str, is_quoted: bool) {
     }
 }
 
-/// Whether a reader would split or trim the bare text, or skip its line as a comment.
+/// Whether, without quotes, a reader would split or trim the text, or skip its line as a comment.
 fn breaks_layout(text: &str) -> bool {
     let is_special = |letter: char| letter == '"' || letter.is_control();
     text.contains(SEPARATORS)
@@ -84,10 +85,10 @@ fn reads_as_other_type(text: &str) -> bool {
         || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text))
         || resembles_number(text)
         || calendar::scan(text).is_some()
-        || calendar::scan_clock(text).is_some()
+        || calendar::scan_time_of_day(text).is_some()
 }
 
-/// Errs towards yes, since needless quotes lose nothing.
+/// Whether some reader could take `text` for a number. A false positive only adds needless quotes.
 fn resembles_number(text: &str) -> bool {
     let unsigned = text.trim_start_matches(SIGNS);
     let is_numeral = |letter: char| {
@@ -96,7 +97,7 @@ fn resembles_number(text: &str) -> bool {
             || SIGNS.contains(&letter)
             || ".,'\u{2019}_eE".contains(letter)
     };
-    // C libraries print the likes of `nan(ind)` and `1.#INF`.
+    // C libraries print NaN and infinity in forms like `nan(ind)` and `1.#INF`.
     let is_not_finite = |prefix: &str| {
         unsigned.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
     };

@@ -1,4 +1,4 @@
-//! Batches as JSON Lines and CSV.
+//! Writes batches as JSON Lines and CSV.
 
 mod cell;
 mod csv;
@@ -12,16 +12,17 @@ use serde_json::Value;
 
 pub use self::csv::FormulaGuard;
 
-/// A batch whose values have been spelt out.
+/// A batch whose values have been formatted as text.
 pub struct Cells {
     pub names: Vec<String>,
-    /// The names as JSON strings.
+    /// The column names, quoted as JSON strings.
     keys: Vec<String>,
     columns: Vec<Vec<Cell>>,
     pub row_count: usize,
 }
 
 impl Cells {
+    /// Formats every value of `batch`.
     pub fn of(batch: &RecordBatch) -> Result<Self, Invalid> {
         let names: Vec<_> =
             batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
@@ -33,10 +34,12 @@ impl Cells {
         })
     }
 
+    /// The cells of one row, in the order of `names`.
     pub fn row(&self, row: usize) -> impl Iterator<Item = &Cell> {
         self.columns.iter().map(move |cells| &cells[row])
     }
 
+    /// One row as a JSON object.
     pub fn json_object(&self, row: usize) -> String {
         let mut text = String::from("{");
         for (index, (key, cell)) in self.keys.iter().zip(self.row(row)).enumerate() {
@@ -50,10 +53,12 @@ impl Cells {
         text + "}"
     }
 
+    /// All rows as JSON Lines.
     pub fn json_lines(&self) -> String {
         (0..self.row_count).map(|row| self.json_object(row) + "\n").collect()
     }
 
+    /// All rows as CSV.
     pub fn csv_lines(&self, with_header: bool, guard: FormulaGuard) -> String {
         let mut lines = String::new();
         if with_header {

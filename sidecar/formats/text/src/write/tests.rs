@@ -5,10 +5,10 @@ use arrow::array::{
     StringArray, TimestampNanosecondArray,
 };
 use proptest::prelude::*;
+use runnel_csv::formula::unguard;
 use runnel_model::{ColumnType, text, time::Precision};
 
 use super::*;
-use crate::formula::unguard;
 
 fn cells_of(name: &str, column: ArrayRef) -> Cells {
     Cells::of(&RecordBatch::try_from_iter([(name, column)]).unwrap()).unwrap()
@@ -89,7 +89,7 @@ fn extreme_values_keep_every_digit_in_json_and_parse_back() {
         let lines: String = values.split(' ').map(|value| format!("{{\"a\":{value}}}\n")).collect();
         assert_eq!(cells.json_lines(), lines);
 
-        let kind = ColumnType::holding(column.data_type()).unwrap();
+        let kind = ColumnType::from_arrow(column.data_type()).unwrap();
         let texts = cells.columns[0].iter().map(Cell::text);
         assert_eq!(&text::parse(texts, kind, Precision::default()).unwrap(), &column);
     }

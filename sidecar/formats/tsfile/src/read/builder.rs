@@ -1,4 +1,5 @@
-//! From stored values to an Arrow column. It undoes [`Values`](crate::values::Values).
+//! Builds an Arrow column from stored values. It is the inverse of
+//! [`Values`](crate::values::Values).
 
 use arrow::array::{
     ArrayBuilder, ArrayRef, BinaryBuilder, BooleanBuilder, Date32Builder, Float32Builder,
@@ -10,19 +11,19 @@ use runnel_model::{ColumnType, Invalid, invalid};
 use super::{device::Source, get::Get, page::Page};
 use crate::values::EPOCH;
 
-/// What a cell counts for in a batch's size, beside its text.
+/// The size that each cell adds to a batch, not counting the bytes of a string or a blob.
 pub(super) const CELL_BYTES: usize = 8;
 
 pub(super) enum Builder {
     Boolean(BooleanBuilder),
     Int32(Int32Builder),
-    /// Also timestamps, in ticks.
+    /// Also used for timestamps, in the file's precision.
     Int64(Int64Builder),
     Float(Float32Builder),
     Double(Float64Builder),
     Date(Date32Builder),
     Blob(BinaryBuilder),
-    /// Also decimals.
+    /// Also used for decimals, which are stored as text.
     String(StringBuilder),
 }
 
@@ -40,7 +41,7 @@ impl Builder {
         }
     }
 
-    /// Adds the source's next cell, and returns about its size.
+    /// Appends the next cell of `source`, and returns its approximate size.
     pub(super) fn append(&mut self, source: &mut Source) -> Result<usize, Invalid> {
         let text_bytes = match (self, source) {
             (Self::String(builder), Source::Tag(tag)) => {
@@ -53,7 +54,8 @@ impl Builder {
         Ok(CELL_BYTES + text_bytes)
     }
 
-    /// Returns the length of the value, if it is a string or a blob.
+    /// Appends the next value of `page`, or null if there is no page. Returns the value's length if
+    /// it is a string or a blob, and otherwise 0.
     fn append_plain(&mut self, page: Option<&mut Page>) -> Result<usize, Invalid> {
         match self {
             Self::Boolean(builder) => builder.append_option(page.map(get_boolean).transpose()?),

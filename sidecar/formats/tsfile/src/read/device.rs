@@ -1,8 +1,8 @@
-//! The id and the chunks of one device.
+//! Reads the id and the chunks of one device.
 
 use std::io::BufRead;
 
-use runnel_model::{Invalid, invalid};
+use runnel_model::{Invalid, invalid, limits};
 
 use super::{
     footer::Footer,
@@ -15,18 +15,22 @@ use crate::{
     values::kind_of_code,
 };
 
-/// A device's pages are in memory together. A file closes at 8 MiB of rows, but takes its last
-/// batch whole, and that may have 64 MiB which grow when decimals are spelt out.
+/// Bounds the memory for one device's pages, which are all held at once.
+///
+/// It must admit every file that Runnel writes. A file is closed at 8 MiB of rows, but takes its
+/// last batch whole. That batch may be as large as a request, and grows when its decimals become
+/// text.
 const MAX_DEVICE_BYTES: usize = 256 << 20;
-/// No LZ4 block grows by more.
+/// LZ4 cannot expand a block by more than this factor.
 const MAX_LZ4_RATIO: usize = 255;
 
 pub(super) struct Device {
     pub(super) times: Times,
-    /// One for each of the footer's columns after the time.
+    /// One source for each of the footer's columns after the time.
     pub(super) sources: Vec<Source>,
 }
 
+/// Where a column's values come from, for one device.
 pub(super) enum Source {
     Null,
     Tag(String),
@@ -50,23 +54,23 @@ impl Device {
         while data.peek()?.is_some_and(|marker| marker != DEVICE_MARKER) {
             let Chunk { name, type_code, page } =
                 Chunk::read(data, HOLDS_VALUES, PLAIN, &mut bytes_left)?;
-            let place = footer.stored.position(&name).and_then(|place| place.checked_sub(1));
-            let is_expected = |place: &usize| {
-                !columns[*place].is_tag()
-                    && Some(columns[*place].kind) == kind_of_code(type_code)
-                    && matches!(sources[*place], Source::Null)
+            let index = footer.stored.position(&name).and_then(|index| index.checked_sub(1));
+            let is_expected = |index: &usize| {
+                !columns[*index].is_tag()
+                    && Some(columns[*index].kind) == kind_of_code(type_code)
+                    && matches!(sources[*index], Source::Null)
             };
-            let place = place.filter(is_expected);
-            let place = place.ok_or_else(|| invalid!("a chunk matches no field of its table"))?;
-            sources[place] = Source::Field(Cells::new(page)?);
+            let index = index.filter(is_expected);
+            let index = index.ok_or_else(|| invalid!("a chunk matches no field of its table"))?;
+            sources[index] = Source::Field(Cells::new(page)?);
         }
         Ok(Self { times: Times::new(times.page), sources })
     }
 
-    /// For when the times have run out.
-    pub(super) fn check_spent(&mut self) -> Result<(), Invalid> {
+    /// Checks that no field has values left. Call it after the device's last time has been read.
+    pub(super) fn check_exhausted(&mut self) -> Result<(), Invalid> {
         self.sources.iter_mut().try_for_each(|source| match source {
-            Source::Field(cells) => cells.check_spent(),
+            Source::Field(cells) => cells.check_exhausted(),
             Source::Null | Source::Tag(_) => Ok(()),
         })
     }
@@ -81,25 +85,32 @@ struct Chunk {
 impl Chunk {
     fn read(
         data: &mut impl BufRead,
-        holds: u8,
+        contents: u8,
         encoding: u8,
         bytes_left: &mut usize,
     ) -> Result<Self, Invalid> {
-        require(data.get_u8()? == holds | HAS_ONE_PAGE, "a chunk is of an unknown kind")?;
+        require(data.get_u8()? == contents | HAS_ONE_PAGE, "a chunk is of an unknown kind")?;
         let name = data.get_text()?;
         let body_bytes: usize = data.get_varint()?;
         let type_code = data.get_u8()?;
         let is_known = data.get_array()? == [LZ4, encoding];
         require(is_known, "a chunk has another encoding or compression")?;
-        require(body_bytes <= MAX_DEVICE_BYTES, "a chunk is over the limit of 256 MiB")?;
+        let limit = limits::size(MAX_DEVICE_BYTES);
+        require(
+            body_bytes <= MAX_DEVICE_BYTES,
+            format_args!("a chunk is over the limit of {limit}"),
+        )?;
 
         let body = data.get_bytes(body_bytes)?;
         let mut block = &body[..];
         let page_bytes: usize = block.get_varint()?;
         let block_bytes: usize = block.get_varint()?;
-        let is_sound = block_bytes == block.len() && page_bytes <= block_bytes * MAX_LZ4_RATIO;
-        require(is_sound, "a page's sizes do not match its chunk")?;
-        require(page_bytes <= *bytes_left, "a device's rows are over the limit of 256 MiB")?;
+        let is_valid = block_bytes == block.len() && page_bytes <= block_bytes * MAX_LZ4_RATIO;
+        require(is_valid, "a page's sizes do not match its chunk")?;
+        require(
+            page_bytes <= *bytes_left,
+            format_args!("a device's rows are over the limit of {limit}"),
+        )?;
         *bytes_left -= page_bytes;
         let page = lz4_flex::block::decompress(block, page_bytes).ok();
         let page = page.filter(|page| page.len() == page_bytes);

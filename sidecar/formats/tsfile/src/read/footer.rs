@@ -1,4 +1,4 @@
-//! The two ends of a file, which say what lies between them.
+//! Reads a file's header and footer, which describe the data between them.
 
 use std::{
     io::{BufRead, Read, Seek, SeekFrom, Take},
@@ -11,28 +11,28 @@ use super::get::{Get, require, unreadable};
 use crate::{
     chunk::{LZ4, PLAIN},
     file::{FIELD, MAGIC, NODE_OF_DEVICES, TAG, VERSION},
-    properties::{KEYS, Properties, spell_checksum},
+    properties::{KEYS, Properties, format_checksum},
     values::{kind_of_code, stored_kind},
 };
 
 const HEAD_BYTES: u64 = MAGIC.len() as u64 + 1;
-/// The footer's length, and the magic again.
+/// A file ends with the footer's length and a second copy of the magic.
 const TAIL_BYTES: u64 = (size_of::<u32>() + MAGIC.len()) as u64;
-/// Far more than the 16 MiB of overhead at which a file closes.
+/// Far above any footer that Runnel writes, since it closes a file at 16 MiB of overhead.
 const MAX_FOOTER_BYTES: u64 = 128 << 20;
 
 pub(super) struct Footer {
     pub(super) table: Name,
-    /// In the types that the format has, with the tags first.
+    /// The columns as the file lists them: in the format's own types, with the tags first.
     pub(super) stored: Schema,
     pub(super) properties: Option<Properties>,
     pub(super) device_count: u64,
-    /// Where the devices' ids and chunks are.
+    /// The byte range of the devices' ids and chunks.
     pub(super) data: Range<u64>,
 }
 
 impl Footer {
-    /// If the file has a checksum, this reads all of it to check that.
+    /// Reads the footer. If the file has a checksum, this also reads the whole file to verify it.
     pub(super) fn read(file: &mut (impl BufRead + Seek)) -> Result<Self, Invalid> {
         let span = locate(file)?;
         let mut footer = section(&mut *file, &span)?;
@@ -74,7 +74,8 @@ fn locate(file: &mut (impl BufRead + Seek)) -> Result<Range<u64>, Invalid> {
     Ok(end - length..end)
 }
 
-/// Returns the table's name and how many devices it has. The chunks are read in order, with no index.
+/// Skips the index, and returns the table's name and its number of devices. The index is not
+/// needed, because the chunks are read in order.
 fn skip_index(footer: &mut impl BufRead, footer_start: u64) -> Result<(Name, u64), Invalid> {
     require(footer.get_varint::<u64>()? == 1, "it does not hold exactly one table")?;
     let table = footer.get_text()?.parse()?;
@@ -142,7 +143,7 @@ impl Checksum {
     fn verify(&self, file: &mut (impl BufRead + Seek)) -> Result<(), Invalid> {
         let mut digest = crc32c::Crc32cWriter::new(std::io::sink());
         std::io::copy(&mut section(file, &self.covered)?, &mut digest).map_err(unreadable)?;
-        require(spell_checksum(digest.crc32c()) == self.expected, "its checksum does not match")
+        require(format_checksum(digest.crc32c()) == self.expected, "its checksum does not match")
     }
 }
 

@@ -1,6 +1,10 @@
-//! Reads what [`Put`](crate::put::Put) writes. No length is believed before its bytes have come.
+//! Reads the primitive types that [`Put`](crate::put::Put) writes. A length in the file is never
+//! trusted for an allocation: memory grows only as the bytes are read.
 
-use std::io::{self, BufRead, Read};
+use std::{
+    fmt::Display,
+    io::{self, BufRead, Read},
+};
 
 use integer_encoding::{VarInt, VarIntReader};
 use runnel_model::{Invalid, invalid};
@@ -55,7 +59,7 @@ pub(super) trait Get: BufRead + Sized {
         utf8(self.get_bytes(length)?)
     }
 
-    /// The table's name, and then the tags up to the last that is not null.
+    /// Reads a device's id: the table's name, and then the tags without trailing nulls.
     fn get_device_id(&mut self, tag_count: usize) -> Result<Vec<Option<String>>, Invalid> {
         let count: usize = self.get_varint()?;
         require((1..=1 + tag_count).contains(&count), "a device has more tags than its table")?;
@@ -66,17 +70,17 @@ pub(super) trait Get: BufRead + Sized {
         (0..count).map(segment).collect()
     }
 
-    /// `count` numbers of `width` bits, which is at most 64.
+    /// Reads `count` bit-packed numbers of `width` bits each. `width` must be at most 64.
     fn get_packed(&mut self, count: u32, width: u32) -> Result<Vec<u64>, Invalid> {
-        let mut waiting = 0_u128;
-        let mut waiting_bits = 0;
+        let mut pending = 0_u128;
+        let mut pending_bits = 0;
         let number = |_| {
-            while waiting_bits < width {
-                waiting = waiting << 8 | u128::from(self.get_u8()?);
-                waiting_bits += 8;
+            while pending_bits < width {
+                pending = pending << 8 | u128::from(self.get_u8()?);
+                pending_bits += 8;
             }
-            waiting_bits -= width;
-            Ok((waiting >> waiting_bits & ((1 << width) - 1)) as u64)
+            pending_bits -= width;
+            Ok((pending >> pending_bits & ((1 << width) - 1)) as u64)
         };
         (0..count).map(number).collect()
     }
@@ -88,8 +92,9 @@ pub(super) trait Get: BufRead + Sized {
 
 impl<R: BufRead> Get for R {}
 
-pub(super) fn require(holds: bool, otherwise: &str) -> Result<(), Invalid> {
-    if holds { Ok(()) } else { Err(Invalid(otherwise.into())) }
+/// Fails with the message `otherwise` unless the condition holds.
+pub(super) fn require(condition: bool, otherwise: impl Display) -> Result<(), Invalid> {
+    if condition { Ok(()) } else { Err(Invalid(otherwise.to_string())) }
 }
 
 pub(super) fn unreadable(cause: io::Error) -> Invalid {

@@ -20,20 +20,26 @@ use builder::{Builder, CELL_BYTES};
 use device::Device;
 use footer::{Footer, section};
 use get::{Get, require};
-use runnel_model::{Column, ColumnType, Invalid, Name, invalid, text, time::Precision};
+use runnel_model::{
+    Column, ColumnType, Invalid, Name, invalid, limits::TIME_YEARS, text, time::Precision,
+};
 
 /// A batch ends with the row that brings it to about this size.
 const BATCH_BYTES: usize = 1 << 20;
 
-/// The rows of a TsFile that Runnel wrote: device by device, and each device's in the order of time.
+/// Reads a TsFile that Runnel wrote, as batches. Rows come device by device, and in time order
+/// within each device.
 ///
-/// It holds one device's pages and one batch in memory. A file is always cut into the same batches.
-/// A file of 0.1.0 does not say its precision, so its `event_time` and other timestamps come as
-/// `Int64`, its decimals as strings and its attributes as fields.
+/// Only one device's pages and one batch are in memory at a time, and the same file always gives
+/// the same batches.
+///
+/// A file from release 0.1.0 has no properties to give its precision or its schema. Its
+/// `event_time` and other timestamps are therefore returned as `Int64`, its decimals as strings,
+/// and its attributes as fields.
 pub struct Reader<R> {
     data: Take<BufReader<R>>,
     footer: Footer,
-    /// As they are handed out.
+    /// The columns of the batches that are returned.
     columns: Vec<Column>,
     schema: SchemaRef,
     device: Option<Device>,
@@ -42,10 +48,10 @@ pub struct Reader<R> {
 }
 
 impl<R: Read + Seek> Reader<R> {
-    /// Reads `source` from its start, wherever it stands.
+    /// Opens the file in `source`, from its start whatever the current position.
     ///
-    /// Fails if the file is damaged, or another program's. All of it is checked here, so that the
-    /// caller stores none of a bad file's rows.
+    /// Fails if the file is damaged, or was written by another program. The whole file is checked
+    /// here, so that the caller stores no row of a bad file.
     pub fn new(source: R) -> Result<Self, Invalid> {
         let mut file = BufReader::new(source);
         let footer = Footer::read(&mut file).map_err(refusal)?;
@@ -53,17 +59,17 @@ impl<R: Read + Seek> Reader<R> {
         if reader.footer.properties.is_some() {
             return Ok(reader);
         }
-        // With no checksum, only decoding finds damage.
+        // The file has no checksum, so decode it all once to find any damage.
         reader.try_for_each(|batch| batch.map(drop))?;
         Self::at_start(reader.data.into_inner(), reader.footer)
     }
 
-    /// Of every batch. The fields are as [`Column::arrow`] gives them, and `event_time` is the first.
+    /// The schema of every batch: `event_time` first, and each field as [`Column::arrow`] gives it.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
-    /// A file does not name its database.
+    /// The table's name. A file does not record its database.
     pub fn table(&self) -> &Name {
         &self.footer.table
     }
@@ -97,7 +103,7 @@ impl<R: Read + Seek> Reader<R> {
             && let Some(device) = self.current_device()?
         {
             let Some(time) = device.times.next()? else {
-                device.check_spent()?;
+                device.check_exhausted()?;
                 self.device = None;
                 continue;
             };
@@ -115,7 +121,7 @@ impl<R: Read + Seek> Reader<R> {
         self.restore(stored.collect()).map(Some)
     }
 
-    /// None after the last.
+    /// The device being read, or the next one if that has ended. Returns `None` after the last.
     fn current_device(&mut self) -> Result<Option<&mut Device>, Invalid> {
         if self.device.is_none() {
             let has_more = self.devices_read < self.footer.device_count;
@@ -128,14 +134,14 @@ impl<R: Read + Seek> Reader<R> {
         Ok(self.device.as_mut())
     }
 
-    /// From the footer's columns to the original order and types.
+    /// Converts columns from the file's order and types back to those of the stream.
     fn restore(&self, stored: Vec<ArrayRef>) -> Result<RecordBatch, Invalid> {
         let Some(properties) = &self.footer.properties else {
             return Ok(RecordBatch::try_new(self.schema.clone(), stored)?);
         };
         let restore = |column: &Column| {
-            let place = self.footer.stored.position(&column.name);
-            let values = &stored[place.ok_or_else(|| invalid!("{:?} is missing", column.name))?];
+            let index = self.footer.stored.position(&column.name);
+            let values = &stored[index.ok_or_else(|| invalid!("{:?} is missing", column.name))?];
             match column.kind {
                 ColumnType::Timestamp => timestamps(values, properties.precision),
                 ColumnType::Decimal { .. } => {
@@ -150,7 +156,7 @@ impl<R: Read + Seek> Reader<R> {
     }
 }
 
-/// It ends after its first error.
+/// The iterator ends after its first error.
 impl<R: Read + Seek> Iterator for Reader<R> {
     type Item = Result<RecordBatch, Invalid>;
 
@@ -166,11 +172,12 @@ impl<R: Read + Seek> Iterator for Reader<R> {
 
 fn timestamps(ticks: &ArrayRef, precision: Precision) -> Result<ArrayRef, Invalid> {
     let nanos_per_tick = precision.nanos_per_tick();
-    // The earliest tick starts before the earliest time, which was rounded down to it.
+    // The writer rounds times down, so the lowest tick may lie just below `i64::MIN` nanoseconds.
+    // It is accepted, and saturates.
     let range = i64::MIN.div_euclid(nanos_per_tick)..=i64::MAX / nanos_per_tick;
     let nanos =
         ticks.as_primitive::<Int64Type>().try_unary::<_, TimestampNanosecondType, _>(|tick| {
-            require(range.contains(&tick), "a time is outside the years 1678 to 2261")
+            require(range.contains(&tick), format_args!("a time is outside the years {TIME_YEARS}"))
                 .map(|()| tick.saturating_mul(nanos_per_tick))
         })?;
     Ok(Arc::new(nanos.with_data_type(ColumnType::Timestamp.arrow())))

@@ -9,7 +9,8 @@ use crate::chunk::TIMES_PER_BLOCK;
 
 pub(super) type Page = Cursor<Vec<u8>>;
 
-/// Decodes one block at a time, since a page of even steps stands for far more than its size.
+/// Reads a page of times. It decodes one block at a time, because evenly spaced times compress so
+/// well that a whole page could decode to far more than its size.
 pub(super) struct Times {
     page: Page,
     block: vec::IntoIter<i64>,
@@ -33,8 +34,8 @@ impl Times {
     fn decode_block(&mut self) -> Result<Vec<i64>, Invalid> {
         let delta_count = self.page.get_u32()?;
         let width = self.page.get_u32()?;
-        let is_sound = (delta_count as usize) < TIMES_PER_BLOCK && width <= u64::BITS;
-        require(is_sound, "a block of times is too large")?;
+        let is_valid = (delta_count as usize) < TIMES_PER_BLOCK && width <= u64::BITS;
+        require(is_valid, "a block of times is too large")?;
         let least_delta = self.page.get_i64()?;
         let mut time = self.page.get_i64()?;
         let mut times = vec![time];
@@ -46,7 +47,7 @@ impl Times {
     }
 }
 
-/// A field's page: a bit for each row that says whether it has a value, and then those values.
+/// Reads a field's page: a bitmap of the rows that have a value, and then those values.
 pub(super) struct Cells {
     page: Page,
     presence: Vec<u8>,
@@ -61,7 +62,8 @@ impl Cells {
         Ok(Self { page, presence, row_count, next_row: 0 })
     }
 
-    /// The page at the next row's value, which the caller must read. None if it is null.
+    /// Moves to the next row. Returns the page positioned at the row's value, which the caller must
+    /// then read, or `None` if the value is null.
     pub(super) fn next(&mut self) -> Result<Option<&mut Page>, Invalid> {
         let row = self.next_row;
         require(row < self.row_count, "a field has fewer rows than its device")?;
@@ -69,8 +71,8 @@ impl Cells {
         Ok((self.presence[row / 8] & 0x80 >> (row % 8) != 0).then_some(&mut self.page))
     }
 
-    pub(super) fn check_spent(&mut self) -> Result<(), Invalid> {
-        let is_spent = self.next_row == self.row_count && self.page.peek()?.is_none();
-        require(is_spent, "a field has more rows than its device")
+    pub(super) fn check_exhausted(&mut self) -> Result<(), Invalid> {
+        let is_exhausted = self.next_row == self.row_count && self.page.peek()?.is_none();
+        require(is_exhausted, "a field has more rows than its device")
     }
 }

@@ -1,4 +1,4 @@
-//! Random tables in random dialects give the table or a refusal, and never other rows.
+//! A random table, saved in a random dialect, is either read back exactly or refused as ambiguous.
 
 use jiff::{Timestamp, ToSpan, tz::Offset};
 use proptest::{
@@ -10,7 +10,8 @@ use proptest::{
 use super::*;
 
 const TIME_NAMES: [&str; 6] = ["time", "Timestamp", "ts", "Date/time", "_time", "measured_at"];
-/// Each with the offset that it is written in. `|` parts a date from its clock.
+/// Time formats, each with its offset from UTC in hours. A `|` puts the date and the time of day in
+/// separate columns.
 const SPELLINGS: [(&str, i8); 17] = [
     ("%Y-%m-%dT%H:%M:%SZ", 0),
     ("%Y-%m-%d %H:%M:%S%:z", 2),
@@ -35,7 +36,7 @@ const SPELLINGS: [(&str, i8); 17] = [
 struct Row {
     time: Timestamp,
     site: String,
-    /// In thousandths.
+    /// The level in thousandths.
     level: Option<i32>,
 }
 
@@ -43,7 +44,7 @@ struct Row {
 struct Dialect {
     time_name: &'static str,
     spelling: (&'static str, i8),
-    /// None for JSON.
+    /// `None` means that the table is saved as JSON.
     delimiter: Option<char>,
     has_decimal_comma: bool,
     quotes_all: bool,
@@ -178,7 +179,7 @@ impl Dialect {
         }
     }
 
-    /// Whether a reader who knew nothing else could take the file in two ways.
+    /// Whether the file alone could be read in two ways.
     fn is_ambiguous(&self, rows: &[Row]) -> bool {
         let pattern = self.spelling.0;
         let has_open_dates =
@@ -202,7 +203,7 @@ fn a_table_in_any_dialect_is_read_back_or_refused_as_ambiguous() {
         ..ProptestConfig::default()
     };
     let check = |(rows, dialect): (Vec<Row>, Dialect)| {
-        let spell_row = |row: &Row| {
+        let render_row = |row: &Row| {
             let time = row.time.to_string();
             let time = time.trim_start_matches("2024-05-01T");
             let level = row.level.map(|level| format!(" level={}", f64::from(level) / 1e3));
@@ -215,7 +216,7 @@ fn a_table_in_any_dialect_is_read_back_or_refused_as_ambiguous() {
         };
         let saved = dialect.save(&rows);
         match with("").read(&saved) {
-            Ok(read) => prop_assert_eq!(read, rows.iter().map(spell_row).join(" | "), "{}", saved),
+            Ok(read) => prop_assert_eq!(read, rows.iter().map(render_row).join(" | "), "{}", saved),
             Err(cause) => prop_assert!(
                 dialect.is_ambiguous(&rows) && cause.contains(" --"),
                 "{cause}\n{saved}"

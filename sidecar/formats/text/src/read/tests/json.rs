@@ -16,7 +16,7 @@ fn objects_come_in_lines_in_an_array_or_one_after_another() {
 }
 
 #[test]
-fn a_fault_has_its_place() {
+fn an_error_gives_its_line_and_column() {
     for (input, message) in [
         ("{\"n\":1}\n\n{\"n\":2,\"n\":3}\n", "line 3: column \"n\" appears twice"),
         ("{\"n\":1}\n{\"n\":2,}\n", "line 2, column 8: bad JSON"),
@@ -40,7 +40,7 @@ fn nested_objects_become_columns_and_lists_stay_text() {
     );
     gives(r#"{"ts":1714557600,"gateway":{"time":"2024-01-01"}}"#, "10:00 gateway_time=2024-01-01");
     refuses(r#"{"temp":1,"firmware":{"date":"2021-03-04"}}"#, &["\"firmware.date\" holds times"]);
-    with("").holding(&["msg string"]).gives(r#"{"msg":{"a":1}}"#, r#"msg='{"a":1}'"#);
+    with("").with_columns(&["msg string"]).gives(r#"{"msg":{"a":1}}"#, r#"msg='{"a":1}'"#);
 }
 
 #[test]
@@ -93,12 +93,12 @@ fn an_object_with_a_time_or_with_no_timed_records_is_a_record() {
     refuses(r#"{"data":[{"n":1},{"ts":1714557600}]}"#, &["the time is blank"]);
     gives(r#"{"id":1,"parts":[{"n":1}]}"#, r#"id=1 parts='[{"n":1}]'"#);
     with("")
-        .holding(&["rx string"])
+        .with_columns(&["rx string"])
         .gives(&format!(r#"{{"rx":{RECORDS}}}"#), &format!("rx='{RECORDS}'"));
 }
 
 #[test]
-fn doubt_about_the_records_is_refused_and_settled_by_their_path() {
+fn ambiguous_records_are_refused_unless_their_path_is_given() {
     let two = format!(r#"{{"a":{RECORDS},"b":{{"c":{RECORDS}}}}}"#);
     refuses(&two, &["\"a\" or \"b.c\"", "--records"]);
     with("records=b.c; drop=a").gives(&two, "10:00 n=1 | 10:10 n=2");

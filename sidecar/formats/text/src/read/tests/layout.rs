@@ -53,7 +53,7 @@ fn what_is_above_the_header_is_left_out() {
 }
 
 #[test]
-fn units_comments_and_footers_are_left_out_with_a_word() {
+fn units_comments_and_footers_are_left_out_with_a_message() {
     for (under, after, remark) in [
         ("UTC,,degC\n", "", "line 2 is a row of units"),
         (",,[K]\n", "", "line 2 is a row of units"),
@@ -67,7 +67,7 @@ fn units_comments_and_footers_are_left_out_with_a_word() {
     ] {
         let whole =
             with("").whole(format!("time,site,temp\n{under}{ROWS}{after}").as_bytes()).unwrap();
-        assert_eq!(spell(&whole.batch), READ);
+        assert_eq!(render(&whole.batch), READ);
         assert!(whole.remarks.iter().any(|made| made.starts_with(remark)), "{:?}", whole.remarks);
     }
 }
@@ -163,7 +163,7 @@ fn names_may_be_numbers_beside_a_time() {
 }
 
 #[test]
-fn spaces_part_cells_only_where_most_are_values() {
+fn spaces_separate_cells_only_where_most_are_values() {
     gives("date       time  temp\n2024-05-01 10:00  4.5\n", "10:00 temp=4.5");
     gives("room name\nRoom 1\nRoom 2\n", "room name='Room 1' | room name='Room 2'");
     gives("time\n2024-05-01 10:00\n", "10:00");
@@ -177,7 +177,7 @@ fn the_header_line_can_be_given() {
 }
 
 #[test]
-fn a_fault_has_the_line_that_an_editor_shows() {
+fn an_error_has_the_line_that_an_editor_shows() {
     for ending in ["\n", "\r\n", "\r"] {
         for (input, message) in [
             ("a,n\n\n\"x\ny\",1\n\nz,2\nz,?\n", "line 7, column \"n\""),
@@ -217,11 +217,11 @@ proptest! {
         let saved = writer.into_inner().unwrap();
         let read = whole(|| &saved[..], Some(Format::Csv(Some(delimiter))), &with("").rules(), usize::MAX);
         let expected = rows.iter().map(|[p, q]| format!("p='{p}' q='{q}'")).join(" | ");
-        prop_assert_eq!(spell(&read.unwrap().unwrap().batch), expected);
+        prop_assert_eq!(render(&read.unwrap().unwrap().batch), expected);
     }
 
     #[test]
-    fn any_input_is_read_or_refused_with_a_place(input in "[a1,;\" #'\n\r{}:\\[\\]]{0,30}") {
+    fn any_input_is_read_or_refused_with_a_location(input in "[a1,;\" #'\n\r{}:\\[\\]]{0,30}") {
         if let Err(error) = with("").read(&input) {
             prop_assert!(error.contains("line ") || error.contains("column "), "{error}");
         }

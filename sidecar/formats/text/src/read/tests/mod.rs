@@ -1,3 +1,5 @@
+//! Tests of reading, from bytes to batches. They cover the parsers and inference together.
+
 mod dialects;
 mod json;
 mod layout;
@@ -11,6 +13,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 use runnel_model::{Column, InputSettings};
+use runnel_records::excerpt;
 
 use super::*;
 use crate::write::{Cell, Cells};
@@ -18,15 +21,15 @@ use crate::write::{Cell, Cells};
 /// The start of 2027.
 const NOW_NANOS: i64 = 1_798_761_600_000_000_000;
 
-/// An input's options and its stream.
+/// The options and the target stream of a test.
 #[derive(Default, Clone)]
-struct Reading {
+struct Setup {
     options: Options,
     target: Target,
 }
 
-/// From flags like `time-zone=UTC; null=-`.
-fn with(flags: &str) -> Reading {
+/// Parses flags like `time-zone=UTC; null=-`.
+fn with(flags: &str) -> Setup {
     let mut options = Options::default();
     for (flag, value) in flags.split("; ").filter_map(|flag| flag.split_once('=')) {
         let names = || value.split(',').map(|name| name.parse().unwrap()).collect();
@@ -52,12 +55,12 @@ fn with(flags: &str) -> Reading {
             other => panic!("there is no flag {other}"),
         }
     }
-    Reading { options, target: Target::default() }
+    Setup { options, target: Target::default() }
 }
 
-impl Reading {
-    /// For a stream with columns like `temp double`.
-    fn holding(mut self, columns: &[&str]) -> Self {
+impl Setup {
+    /// Gives the target stream columns like `temp double`.
+    fn with_columns(mut self, columns: &[&str]) -> Self {
         let column = |text: &&str| {
             text.split_once(' ').map(|(name, kind)| Column::parse(name, kind, "").unwrap())
         };
@@ -66,7 +69,7 @@ impl Reading {
         self
     }
 
-    /// Makes the settings the stream's.
+    /// Moves the settings from the user's options to the stream's defaults.
     fn by_default(mut self) -> Self {
         self.target.defaults = std::mem::take(&mut self.options.settings);
         self
@@ -83,7 +86,7 @@ impl Reading {
     }
 
     fn read(&self, input: impl AsRef<[u8]>) -> Result<String, String> {
-        self.whole(input.as_ref()).map(|whole| spell(&whole.batch))
+        self.whole(input.as_ref()).map(|whole| render(&whole.batch))
     }
 
     #[track_caller]
@@ -110,11 +113,11 @@ fn refuses(input: &str, causes: &[&str]) {
     with("").refuses(input, causes);
 }
 
-/// Rows like `10:00 site='a' temp=4.5`, apart by ` | `. Nulls are left out, and so are the date
-/// 2024-05-01 and whole seconds.
-fn spell(batch: &RecordBatch) -> String {
+/// Formats rows like `10:00 site='a' temp=4.5`, separated by ` | `. Nulls are left out, and so are
+/// the date 2024-05-01 and seconds that are zero.
+fn render(batch: &RecordBatch) -> String {
     let cells = Cells::of(batch).unwrap();
-    let spell_cell = |(name, cell): (&String, &Cell)| match cell {
+    let render_cell = |(name, cell): (&String, &Cell)| match cell {
         Cell::Null => None,
         Cell::Text(text) => Some(format!("{name}='{text}'")),
         _ if name == "event_time" => {
@@ -123,6 +126,6 @@ fn spell(batch: &RecordBatch) -> String {
         }
         _ => Some(format!("{name}={}", cell.text()?)),
     };
-    let row = |row| cells.names.iter().zip(cells.row(row)).filter_map(spell_cell).join(" ");
+    let row = |row| cells.names.iter().zip(cells.row(row)).filter_map(render_cell).join(" ");
     (0..cells.row_count).map(row).join(" | ")
 }

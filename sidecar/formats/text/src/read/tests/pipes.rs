@@ -4,10 +4,11 @@ use std::io::{self, Read};
 
 use super::*;
 
-/// Gives each part in a read of its own, and then fails, as a stand-in for a pipe that stays open.
-struct Trickle<'a>(std::slice::Iter<'a, &'a str>, &'a [u8]);
+/// Stands in for a pipe that stays open: each read returns one part, and after the last part it
+/// fails.
+struct OpenPipe<'a>(std::slice::Iter<'a, &'a str>, &'a [u8]);
 
-impl Read for Trickle<'_> {
+impl Read for OpenPipe<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.1.is_empty() {
             self.1 = self.0.next().ok_or(io::Error::other("would wait"))?.as_bytes();
@@ -16,20 +17,21 @@ impl Read for Trickle<'_> {
     }
 }
 
-/// The rows that are ready after each record, which is a chunk of its own, and why the reading ended.
-fn trickle(reading: &Reading, parts: &[&str]) -> (Vec<String>, String) {
-    let rules = reading.rules();
+/// Reads `parts` with each record as its own chunk. Returns the rows that became ready after each
+/// record, and the error that ended the reading.
+fn read_pipe(setup: &Setup, parts: &[&str]) -> (Vec<String>, String) {
+    let rules = setup.rules();
     let mut chunker = Chunker::new(rules.clone());
     let mut lookahead = Lookahead::new(Converter::new(rules.clone()));
     let mut ready = Vec::new();
     let end = Parser::new(rules, None).live().records(
-        &mut Trickle(parts.iter(), &[]),
+        &mut OpenPipe(parts.iter(), &[]),
         &drop,
         &mut |record| {
             chunker.push(record)?;
             lookahead.push(chunker.take().unwrap(), &drop)?;
             ready.push(
-                std::iter::from_fn(|| lookahead.pop()).map(|(batch, _)| spell(&batch)).join(" | "),
+                std::iter::from_fn(|| lookahead.pop()).map(|(batch, _)| render(&batch)).join(" | "),
             );
             Ok(())
         },
@@ -45,23 +47,23 @@ fn the_first_row_does_not_wait_for_the_second() {
         &["\r\n", "{\"a\":1,\"b\":2}\n"],
         &["a,b\r", "\n1,2\r\n"],
     ] {
-        assert_eq!(trickle(&with(""), parts).0, ["a=1 b=2"], "{parts:?}");
+        assert_eq!(read_pipe(&with(""), parts).0, ["a=1 b=2"], "{parts:?}");
     }
-    assert_eq!(trickle(&with(""), &["a,b\nx,y\n"]).0, ["a='x' b='y'"]);
-    assert_eq!(trickle(&with(""), &["time,a\n", ",degC\n", "2024-05-01,1\n"]).0, ["00:00 a=1"]);
+    assert_eq!(read_pipe(&with(""), &["a,b\nx,y\n"]).0, ["a='x' b='y'"]);
+    assert_eq!(read_pipe(&with(""), &["time,a\n", ",degC\n", "2024-05-01,1\n"]).0, ["00:00 a=1"]);
 }
 
 #[test]
 fn rows_wait_while_later_ones_may_settle_them() {
     let dates = ["time,n\n01/05/2024,1\n", "13/05/2024,2\n"];
-    assert_eq!(trickle(&with(""), &dates).0, ["", "00:00 n=1 | 2024-05-13T00:00 n=2"]);
+    assert_eq!(read_pipe(&with(""), &dates).0, ["", "00:00 n=1 | 2024-05-13T00:00 n=2"]);
     assert_eq!(
-        trickle(&with(""), &["a;b\n1,234;1\n", "4,5;2\n"]).0,
+        read_pipe(&with(""), &["a;b\n1,234;1\n", "4,5;2\n"]).0,
         ["", "a=1.234 b=1 | a=4.5 b=2"]
     );
     let night = ["time\n2024-10-27T02:30\n", "2024-10-27T02:00\n"];
     assert_eq!(
-        trickle(&with("time-zone=Europe/Berlin"), &night).0,
+        read_pipe(&with("time-zone=Europe/Berlin"), &night).0,
         ["", "2024-10-27T00:30 | 2024-10-27T01:00"]
     );
 }
@@ -78,7 +80,7 @@ fn a_late_row_that_contradicts_the_reading_is_refused() {
         ("a;b\n1.234;4\n", "1.234;4,5\n", "another decimal mark"),
         ("Logger,B2\nSite,North\n", "time,temp\n", "give --header-line 3"),
     ] {
-        let (ready, end) = trickle(&with(""), &[first, late]);
+        let (ready, end) = read_pipe(&with(""), &[first, late]);
         assert!(ready.len() == 1 && end.contains(cause), "{ready:?} {end}");
     }
 }

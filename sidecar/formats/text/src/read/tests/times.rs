@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// The times of a column of them, in a file with no other.
+/// A file whose only values are these times.
 fn times(values: &[&str]) -> String {
     format!("time;n\n{}", values.iter().map(|value| format!("{value};\n")).join(""))
 }
@@ -44,7 +44,7 @@ fn a_real_time_beats_a_small_integer() {
 }
 
 #[test]
-fn doubt_about_the_column_is_refused_with_its_name() {
+fn an_ambiguous_time_column_is_refused_with_its_name() {
     refuses("valid,temp\n2024-05-01 10:00,4.5\n", &["\"valid\" holds times", "--time-column"]);
     refuses("expiry_time,temp\n1714557600,4.5\n", &["\"expiry_time\" holds times"]);
     refuses("when,temp\n2024-05-01T10:00/2024-05-01T11:00,4.5\n", &["\"when\" holds times"]);
@@ -76,14 +76,14 @@ fn doubt_about_the_column_is_refused_with_its_name() {
 #[test]
 fn a_column_that_the_stream_holds_stays_data() {
     with("")
-        .holding(&["date date"])
+        .with_columns(&["date date"])
         .gives("date,temp\n2024-05-01,4.5\n", "date=2024-05-01 temp=4.5");
-    with("").holding(&["ts double"]).gives("ts\n1714557600\n", "ts=1714557600");
-    with("time-column=date").holding(&["date date"]).gives("date\n2024-05-01\n", "00:00");
+    with("").with_columns(&["ts double"]).gives("ts\n1714557600\n", "ts=1714557600");
+    with("time-column=date").with_columns(&["date date"]).gives("date\n2024-05-01\n", "00:00");
 }
 
 #[test]
-fn a_date_and_a_clock_are_joined() {
+fn a_date_and_a_time_of_day_are_joined() {
     for input in [
         "Date,Time,temp\n2024-05-01,10:00:00,4.5\n",
         "Datum;Uhrzeit;temp\n2024-05-01;10:00;4,5\n",
@@ -139,7 +139,7 @@ fn numbers_have_the_unit_that_puts_them_in_this_century() {
     gives(&times(&["0", "1714557600"]), "1970-01-01T00:00 | 10:00");
     gives(&times(&["20240501"]), "00:00");
     gives(&times(&["1893010101"]), "1893-01-01T01:00");
-    // A clock that is a little fast is not taken for the year 1799.
+    // A device clock that runs a little fast is not read as a date in the year 1799.
     gives(&times(&["1799010100"]), "2027-01-03T21:01:40Z");
     gives(&times(&["631152000000"]), "1990-01-01T00:00");
     refuses(&times(&["631152000"]), &["would be in 1970", "--time-format"]);
@@ -173,7 +173,7 @@ fn the_order_of_day_and_month_is_settled_by_any_row() {
 }
 
 #[test]
-fn the_suggested_pattern_is_for_the_date_and_any_clock_may_follow() {
+fn the_suggested_pattern_is_for_the_date_and_any_time_of_day_may_follow() {
     let day_first = with("time-format=%d/%m/%Y");
     let spellings = [
         "01/05/2024 10:00:00.5",
@@ -204,8 +204,8 @@ fn late_rows_can_change_which_column_is_the_time() {
 
 #[test]
 fn one_message_from_before_a_clock_is_set_does_not_make_the_time_a_column() {
-    with("").holding(&["n double"]).refuses(r#"{"ts":12,"n":1}"#, &["too small for a time"]);
-    with("").holding(&["ts double"]).gives(r#"{"ts":12}"#, "ts=12");
+    with("").with_columns(&["n double"]).refuses(r#"{"ts":12,"n":1}"#, &["too small for a time"]);
+    with("").with_columns(&["ts double"]).gives(r#"{"ts":12}"#, "ts=12");
 }
 
 #[test]
@@ -256,7 +256,7 @@ fn a_header_that_names_a_zone_is_obeyed() {
     refuses(zoned, &["column \"tz\"", "--time-zone"]);
     with("time-column=time,tz").gives(zoned, "10:00");
     let late = format!("time,tz\n{}2024-05-01 04:00,MDT\n", "2024-05-01 10:00,UTC\n".repeat(9_000));
-    with("").holding(&["tz string"]).refuses(&late, &["line 9002, column \"tz\""]);
+    with("").with_columns(&["tz string"]).refuses(&late, &["line 9002, column \"tz\""]);
     gives("time,tz\n1714557600,MDT\n", "10:00 tz='MDT'");
     refuses("Date/Time (LST),n\n2024-05-01 12:00,1\n", &["LST", "--time-zone"]);
     refuses(&times(&["2024-05-01 05:00 CDT"]), &["CDT", "--time-zone"]);
@@ -267,11 +267,16 @@ fn a_header_that_names_a_zone_is_obeyed() {
 #[test]
 fn a_repeated_hour_is_settled_by_the_order_of_the_rows_or_refused() {
     let berlin = with("time-zone=Europe/Berlin");
-    let night = |clocks: &str| {
-        let local = clocks.split(' ').map(|clock| format!("2024-10-27 {clock}")).collect_vec();
+    let night = |times_of_day: &str| {
+        let local = times_of_day
+            .split(' ')
+            .map(|time_of_day| format!("2024-10-27 {time_of_day}"))
+            .collect_vec();
         times(&local.iter().map(String::as_str).collect_vec())
     };
-    let utc = |clocks: &str| clocks.split(' ').map(|clock| format!("2024-10-{clock}")).join(" | ");
+    let utc = |times_of_day: &str| {
+        times_of_day.split(' ').map(|time_of_day| format!("2024-10-{time_of_day}")).join(" | ")
+    };
     berlin.gives(
         &night("1:30 2:00 2:30 2:00 2:30 3:00"),
         &utc("26T23:30 27T00:00 27T00:30 27T01:00 27T01:30 27T02:00"),
@@ -281,10 +286,10 @@ fn a_repeated_hour_is_settled_by_the_order_of_the_rows_or_refused() {
         &night("3:00 2:30 2:00 2:30 1:30"),
         &utc("27T02:00 27T01:30 27T01:00 27T00:30 26T23:30"),
     );
-    for unsettled in
+    for ambiguous in
         ["2:30", "1:30 2:30 3:30", "1:00 1:00 2:00 2:00 3:00 3:00", "1:00 2:30 2:00 2:30 2:00"]
     {
-        berlin.refuses(&night(unsettled), &["comes twice in Europe/Berlin"]);
+        berlin.refuses(&night(ambiguous), &["comes twice in Europe/Berlin"]);
     }
     berlin.refuses(&times(&["2024-03-31 02:30"]), &["line 2", "skip it"]);
 }

@@ -14,15 +14,15 @@ fn batch(columns: Vec<(&str, ArrayRef)>) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
 }
 
-fn load(reading: &Reading, batch: &RecordBatch) -> Result<String, String> {
-    let rules = reading.rules();
+fn load(setup: &Setup, batch: &RecordBatch) -> Result<String, String> {
+    let rules = setup.rules();
     let mut converter = Converter::new(rules.clone());
     let stored = Chunk::typed(batch, 0, 0, &rules).and_then(|chunk| {
         converter.observe(&chunk)?;
         let converted = converter.convert(&chunk, &drop)?;
         converter.as_stored(&converted)
     });
-    stored.map(|stored| spell(&stored)).map_err(|cause| cause.0)
+    stored.map(|stored| render(&stored)).map_err(|cause| cause.0)
 }
 
 #[test]
@@ -36,14 +36,14 @@ fn a_time_of_any_type_is_found_by_the_same_names() {
     for (name, column) in ["ts", "time", "__index_level_0__", "Date"].into_iter().zip(columns) {
         let batch = batch(vec![(name, column)]);
         assert_eq!(load(&with(""), &batch).unwrap(), "10:00");
-        assert_eq!(spell(&Retimer::new(with("").rules()).retime(&batch).unwrap()), "10:00");
+        assert_eq!(render(&Retimer::new(with("").rules()).retime(&batch).unwrap()), "10:00");
     }
     let joined = batch(vec![
         ("date", Arc::new(Date32Array::from(vec![19_844]))),
         ("time", Arc::new(Time32SecondArray::from(vec![36_000]))),
     ]);
     assert_eq!(load(&with(""), &joined).unwrap(), "10:00");
-    assert_eq!(spell(&Retimer::new(with("").rules()).retime(&joined).unwrap()), "10:00");
+    assert_eq!(render(&Retimer::new(with("").rules()).retime(&joined).unwrap()), "10:00");
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn only_a_time_without_a_zone_is_local() {
 }
 
 #[test]
-fn a_doubtful_or_missing_time_is_refused_with_its_row() {
+fn an_ambiguous_or_missing_time_is_refused_with_its_row() {
     let times: ArrayRef = Arc::new(TimestampSecondArray::from(vec![Some(TEN_O_CLOCK), None]));
     assert!(
         load(&with(""), &batch(vec![("time", times.clone())])).unwrap_err().starts_with("row 2")
@@ -99,8 +99,8 @@ fn structs_are_flattened_and_other_values_become_text() {
     let wait = DurationMillisecondArray::from(vec![1_500, 0]);
     let rows =
         batch(vec![("place", place.clone()), ("bins", Arc::new(list)), ("wait", Arc::new(wait))]);
-    let reading = with("time-column=none");
-    let values = |batch| load(&reading, &batch).unwrap().replace("2027-01-01T00:00 ", "");
+    let setup = with("time-column=none");
+    let values = |batch| load(&setup, &batch).unwrap().replace("2027-01-01T00:00 ", "");
     assert_eq!(values(rows), "place_x=1 bins='[0.1,null,\"NaN\"]' wait=1.5 | wait=0");
     assert_eq!(
         values(batch(vec![("place", place), ("place_x", x)])),

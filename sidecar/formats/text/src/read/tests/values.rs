@@ -19,7 +19,7 @@ fn a_decimal_comma_is_read_where_it_cannot_mark_thousands() {
     refuses("a;b\n4.5;x\n4,5;y\n", &["line 3", "line 2"]);
     with("decimal=,").gives("a;b\n1,234;1.234\n", "a=1.234 b=1234");
     with("decimal=.").refuses("a;b\n4,5;x\n", &["--decimal"]);
-    with("").holding(&["a float", "b int64"]).gives("{\"a\":\"4,5\",\"b\":12}", "a=4.5 b=12");
+    with("").with_columns(&["a float", "b int64"]).gives("{\"a\":\"4,5\",\"b\":12}", "a=4.5 b=12");
 }
 
 #[test]
@@ -79,9 +79,9 @@ fn a_word_among_numbers_is_refused_unless_it_is_said_to_be_null() {
 }
 
 #[test]
-fn reserved_names_are_changed_with_a_word() {
+fn reserved_names_are_changed_with_a_message() {
     let whole = with("").whole(b"time,offset,offset_\n2024-05-01,0.5,1\n").unwrap();
-    assert_eq!(spell(&whole.batch), "00:00 offset__=0.5 offset_=1");
+    assert_eq!(render(&whole.batch), "00:00 offset__=0.5 offset_=1");
     assert!(
         whole.remarks[0]
             .contains("\"offset\" is reserved, so that column is stored as \"offset__\"")
@@ -111,22 +111,22 @@ fn columns_are_dropped_and_tagged_by_name_or_path() {
     with("drop=msg.raw; tags=msg.id").gives(input, "msg_id='7' rawness=2");
     with("drop=a").gives("a,b,a\n1,2,3\n", "b=2");
     with("drop=raw").refuses(input, &["--drop: the input has no column \"raw\""]);
-    with("tags=a").holding(&["a double"]).refuses("a\n1\n", &["category field"]);
+    with("tags=a").with_columns(&["a double"]).refuses("a\n1\n", &["category field"]);
 }
 
 #[test]
 fn a_stream_that_allows_no_new_columns_is_obeyed_before_the_write() {
-    let mut reading = with("").holding(&["temp double"]);
-    reading.target.refuses_new_columns = true;
-    reading.refuses("tmp\n1\n", &["allowNewColumns is false; did you mean \"temp\""]);
+    let mut setup = with("").with_columns(&["temp double"]);
+    setup.target.refuses_new_columns = true;
+    setup.refuses("tmp\n1\n", &["allowNewColumns is false; did you mean \"temp\""]);
 }
 
 #[test]
 fn a_forwarder_sends_unknown_columns_as_text_that_the_node_can_read() {
-    let mut reading = with("null=off");
-    reading.target.may_be_outdated = true;
-    let batch = reading.whole(b"a;b;c\n4,50;7;NA\noff;8.10;\n").unwrap().batch;
-    assert_eq!(spell(&batch), "a='4.50' b='7' c='NA' | b='8.10'");
+    let mut setup = with("null=off");
+    setup.target.may_be_outdated = true;
+    let batch = setup.whole(b"a;b;c\n4,50;7;NA\noff;8.10;\n").unwrap().batch;
+    assert_eq!(render(&batch), "a='4.50' b='7' c='NA' | b='8.10'");
     let guesses = batch
         .schema_ref()
         .fields()

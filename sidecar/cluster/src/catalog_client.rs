@@ -1,0 +1,167 @@
+//! Reads and changes the catalog from any node.
+//!
+//! Every node has a replica of the catalog, but it can lag. Code that needs both a region's state
+//! and the catalog must take the state first, and then wait for the catalog version that the state
+//! names. With an older catalog, cleanup would take a new stream's rows for those of a deleted one.
+
+use std::sync::Arc;
+
+use runnel_catalog::{Catalog, Draft, GroupId, Topology};
+use runnel_consensus::{Outcome, Proposal, Timing};
+use runnel_env::{Env, Instant};
+use runnel_error::{Result, error};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::{Mutex, watch},
+    time::timeout,
+};
+
+use crate::{
+    replicas::{Propose, Replicas},
+    router::Router,
+    rpc::{Handler, Handlers, Rpc},
+};
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct CatalogClient(Arc<Client>);
+
+struct Client {
+    env: Env,
+    timing: Timing,
+    replicas: Replicas,
+    router: Router,
+    /// The leader's last answer, and when it was asked for. Callers that overlap share one call.
+    latest: Mutex<Option<(Instant, Latest)>>,
+    /// This node's transactions take turns, so that they do not conflict with each other.
+    drafting: Mutex<()>,
+}
+
+/// Asks the catalog's leader for a linearizable read of its version.
+#[derive(Clone, Serialize, Deserialize)]
+struct ReadLatest;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Latest {
+    version: u64,
+    /// The ordinal of a node whose disk is nearly full. Only the catalog's leader hears from all nodes.
+    full_node: Option<u16>,
+}
+
+impl Rpc for ReadLatest {
+    const NAME: &str = "ReadLatest";
+    type Response = Latest;
+}
+
+impl CatalogClient {
+    pub(crate) fn new(env: Env, timing: Timing, replicas: Replicas, router: Router) -> Self {
+        let (latest, drafting) = Default::default();
+        Self(Arc::new(Client { env, timing, replicas, router, latest, drafting }))
+    }
+
+    pub(crate) fn register(&self, handlers: &mut Handlers) {
+        handlers.register::<ReadLatest>(self);
+    }
+
+    /// This node's copy. It needs no majority, and may be behind.
+    pub fn local(&self) -> Arc<Catalog> {
+        self.0.replicas.catalog().state()
+    }
+
+    /// Reports each later version of this node's copy.
+    pub fn watch(&self) -> watch::Receiver<Arc<Catalog>> {
+        self.0.replicas.catalog().watch()
+    }
+
+    /// The catalog with every change that was acknowledged before the call.
+    pub async fn current(&self) -> Result<Arc<Catalog>> {
+        self.current_as_of(self.0.env.now()).await
+    }
+
+    /// The catalog with every change that was acknowledged before `moment`.
+    pub async fn current_as_of(&self, moment: Instant) -> Result<Arc<Catalog>> {
+        self.at_least(self.latest_since(moment).await?.version).await
+    }
+
+    /// This node's copy, once it has reached `version`.
+    pub async fn at_least(&self, version: u64) -> Result<Arc<Catalog>> {
+        let mut catalogs = self.watch();
+        let reached = catalogs.wait_for(|catalog| catalog.version() >= version);
+        match timeout(self.0.router.retry_timeout(), reached).await {
+            Ok(Ok(catalog)) => Ok(catalog.clone()),
+            _ => Err(error!(Unavailable, "this node's copy of the catalog is behind")),
+        }
+    }
+
+    /// Fails if any node's disk was nearly full at `moment` or later. A write may reach any of them.
+    pub async fn check_space_as_of(&self, moment: Instant) -> Result<()> {
+        match self.latest_since(moment).await?.full_node {
+            Some(node) => Err(error!(
+                DiskFull,
+                "the disk of node {node} is nearly full; grow it, or delete a stream"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The same check for background work, which accepts an answer that is half a heartbeat old.
+    pub async fn check_space(&self) -> Result<()> {
+        let now = self.0.env.now();
+        self.check_space_as_of(now.checked_sub(self.0.timing.heartbeat / 2).unwrap_or(now)).await
+    }
+
+    /// Commits what `change` does to a draft of the current catalog, or nothing if `change` fails.
+    ///
+    /// If another transaction commits first, `change` runs again on a new draft. On return, this
+    /// node's copy includes the change.
+    #[tracing::instrument(level = "debug", skip_all)]
+    pub async fn transact<T>(&self, change: impl Fn(&mut Draft) -> Result<T>) -> Result<T> {
+        let Client { env, router, drafting, .. } = &*self.0;
+        let _turn = drafting.lock().await;
+        loop {
+            let mut draft = Draft::new(&*self.current().await?, env.unix_nanos());
+            let value = change(&mut draft)?;
+            let version = draft.version() + 1;
+            let Some(transaction) = draft.into_transaction(env.new_uuid()) else {
+                return Ok(value);
+            };
+            let proposals = vec![Proposal::from(transaction).encode()?];
+            let propose = Propose { group: GroupId::Catalog, proposals };
+            if router.call_leader(GroupId::Catalog, propose).await? == [Outcome::Applied] {
+                return self.at_least(version).await.map(|_| value);
+            }
+        }
+    }
+
+    pub(crate) async fn change_topology<T>(
+        &self,
+        change: impl Fn(&mut Topology) -> T,
+    ) -> Result<T> {
+        self.transact(|draft| Ok(change(draft.topology_mut()))).await
+    }
+
+    async fn latest_since(&self, moment: Instant) -> Result<Latest> {
+        let Client { env, router, latest, .. } = &*self.0;
+        let mut latest = timeout(router.retry_timeout(), latest.lock())
+            .await
+            .map_err(|_| error!(Unavailable, "the catalog is unavailable: no leader answers"))?;
+        if let Some((_, answer)) = latest.filter(|(asked, _)| *asked >= moment) {
+            return Ok(answer);
+        }
+        let asked = env.now();
+        let answer = router.call_leader(GroupId::Catalog, ReadLatest).await?;
+        *latest = Some((asked, answer));
+        Ok(answer)
+    }
+}
+
+impl Handler<ReadLatest> for CatalogClient {
+    async fn handle(&self, _: ReadLatest) -> Result<Latest> {
+        let leadership = self.0.replicas.confirmed_leadership(GroupId::Catalog).await?;
+        let catalog = self.local();
+        let full = catalog.topology.active().find(|(node, _)| {
+            leadership.health_of(node.catalog_replica()).is_some_and(|health| health.is_full)
+        });
+        Ok(Latest { version: catalog.version(), full_node: full.map(|(_, member)| member.ordinal) })
+    }
+}

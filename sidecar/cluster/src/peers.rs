@@ -1,0 +1,157 @@
+//! Calls the node at an address, and carries Raft's messages the same way.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use bytes::Bytes;
+use futures::{
+    FutureExt, TryFutureExt,
+    future::{BoxFuture, join_all},
+};
+use itertools::Itertools;
+use parking_lot::RwLock;
+use runnel_catalog::{NodeId, Topology};
+use runnel_consensus::{Host, Message, ReplicaId, Reply, Timing, Transport};
+use runnel_error::{Result, error};
+use runnel_proto::peers::RpcRequest;
+use runnel_storage::Store;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use crate::{
+    network::Network,
+    rpc::{self, Rpc},
+    settings::ClusterSettings,
+};
+
+pub(crate) struct Peers {
+    /// The id that every request bears. Empty while this node is in no cluster.
+    cluster: Bytes,
+    seeds: Vec<String>,
+    network: Arc<dyn Network>,
+    timing: Timing,
+    /// Taken from the catalog, which follows a node to a new address. Raft's own list does not.
+    addresses: RwLock<HashMap<ReplicaId, String>>,
+    is_leaving: AtomicBool,
+}
+
+/// A Raft message for one replica.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct RaftMessage {
+    pub(crate) to: ReplicaId,
+    pub(crate) message: Message,
+}
+
+impl Rpc for RaftMessage {
+    const NAME: &str = "RaftMessage";
+    type Response = Reply;
+}
+
+/// Asks whether a node is in a cluster. It needs no majority, and even an empty node answers it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Discover {
+    /// The caller, if it believes that it is a member.
+    pub(crate) node: Option<NodeId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum PeerState {
+    Empty,
+    Member,
+    /// The peer is a member, and knows that the caller no longer is.
+    RemovedCaller,
+}
+
+impl Rpc for Discover {
+    const NAME: &str = "Discover";
+    type Response = PeerState;
+}
+
+impl Peers {
+    pub(crate) fn new(settings: &ClusterSettings, cluster: Option<Uuid>) -> Self {
+        Self {
+            cluster: cluster.map_or_else(Bytes::new, |id| Bytes::copy_from_slice(id.as_bytes())),
+            seeds: settings.seeds.clone(),
+            network: settings.network.clone(),
+            timing: settings.timing,
+            addresses: RwLock::default(),
+            is_leaving: AtomicBool::new(false),
+        }
+    }
+
+    /// What a replica on `store` needs in order to reach the rest of its group.
+    pub(crate) fn host(self: &Arc<Self>, store: &Store) -> Host {
+        Host { store: store.clone(), transport: self.clone(), timing: self.timing }
+    }
+
+    pub(crate) fn learn_addresses(&self, topology: &Topology) {
+        let replicas = topology.placements.keys().flat_map(|group| topology.replicas(*group));
+        let addresses =
+            replicas.map(|replica| (replica.id, topology.members[&replica.node].address.clone()));
+        *self.addresses.write() = addresses.collect();
+    }
+
+    /// From now on, every Raft reply tells the leader not to transfer leadership to this node.
+    pub(crate) fn announce_leaving(&self) {
+        self.is_leaving.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn call<R: Rpc>(
+        &self,
+        address: &str,
+        request: &R,
+    ) -> BoxFuture<'static, Result<R::Response>> {
+        let network = self.network.clone();
+        let address = address.to_owned();
+        let cluster = self.cluster.clone();
+        let request =
+            rpc::encode(request).map(|body| RpcRequest { cluster, name: R::NAME.into(), body });
+        async move { rpc::decode(&network.call(&address, request?).await?) }.boxed()
+    }
+
+    /// Calls every address behind the seeds, and gives each with what its node answered.
+    pub(crate) async fn discover(&self, node: Option<NodeId>) -> Vec<(String, Result<PeerState>)> {
+        let limit = self.timing.peer_timeout();
+        let resolve = async |seed: &String| {
+            timeout(limit, self.network.resolve(seed)).await.unwrap_or_else(|_| vec![seed.clone()])
+        };
+        let addresses = join_all(self.seeds.iter().map(resolve)).await.concat();
+        let discover = |address: String| {
+            timeout(limit, self.call(&address, &Discover { node })).map(|answer| {
+                let silent = |_| Err(error!(Unavailable, "{address} does not answer"));
+                let answer = answer.unwrap_or_else(silent);
+                (address, answer)
+            })
+        };
+        join_all(addresses.into_iter().unique().map(discover)).await
+    }
+
+    /// Whether any peer knows that the cluster has removed `node`.
+    pub(crate) async fn has_removed(&self, node: NodeId) -> bool {
+        let answers = self.discover(Some(node)).await;
+        answers.iter().any(|(_, answer)| matches!(answer, Ok(PeerState::RemovedCaller)))
+    }
+}
+
+impl Transport for Peers {
+    fn send(
+        &self,
+        to: ReplicaId,
+        address: &str,
+        message: Message,
+    ) -> BoxFuture<'static, Result<Reply, runnel_consensus::Error>> {
+        let current = self.addresses.read().get(&to).cloned();
+        let reply = self.call(current.as_deref().unwrap_or(address), &RaftMessage { to, message });
+        reply.map_err(|error| runnel_consensus::Error::Unavailable(error.message)).boxed()
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.is_leaving.load(Ordering::Relaxed)
+    }
+}

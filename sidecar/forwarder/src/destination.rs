@@ -1,0 +1,80 @@
+//! The forwarder as a [`Destination`]: checks an application's batch, and appends it to the buffer.
+
+use bytes::Bytes;
+use runnel_catalog::Caller;
+use runnel_env::{Env, Instant};
+use runnel_error::{Result, error, holding};
+use runnel_model::{Incoming, StreamName, ipc, limits};
+use runnel_write::{Destination, Session, StreamDescription, Write};
+
+use crate::{
+    buffer::{NewBatch, PendingCommit},
+    forwarder::Forwarder,
+};
+
+struct ForwarderSession {
+    forwarder: Forwarder,
+    caller: Caller,
+}
+
+impl Destination for Forwarder {
+    fn env(&self) -> &Env {
+        &self.settings.env
+    }
+
+    async fn describe(&self, _: &Caller, stream: &StreamName) -> Result<StreamDescription> {
+        let known = self.schemas.latest(stream).await?;
+        Ok(StreamDescription {
+            refuses_new_columns: known.as_ref().is_some_and(|known| known.refuses_new_columns),
+            input: known.as_ref().map(|known| known.input.clone()).unwrap_or_default(),
+            schema: known.map(|known| known.schema),
+            precision: self.schemas.precision(),
+            may_be_outdated: true,
+        })
+    }
+
+    fn session(&self, caller: Caller) -> impl Session + use<> {
+        ForwarderSession { forwarder: self.clone(), caller }
+    }
+}
+
+impl ForwarderSession {
+    /// Returns the rows as they will be sent. Rows without a time get it now, and not when an
+    /// outage ends.
+    async fn prepare(&self, write: &Write) -> Result<Bytes> {
+        let schemas = &self.forwarder.schemas;
+        let incoming = Incoming::new(&write.batch)?;
+        schemas.check(&write.stream, &incoming).await?;
+        let now_nanos = self.forwarder.env().unix_nanos();
+        let with_times =
+            incoming.fill_missing_times(&write.batch, schemas.precision(), now_nanos)?;
+        let rows = match (with_times, &write.encoded) {
+            (Some(with_times), _) => {
+                Incoming::new(&with_times).and_then(|_| ipc::encode(&with_times))?
+            }
+            (None, Some(encoded)) => encoded.clone(),
+            (None, None) => ipc::encode(&write.batch)?,
+        };
+        if rows.len() > limits::ENCODED_BATCH_BYTES {
+            let limit = limits::size(limits::REQUEST_BYTES);
+            return Err(error!(
+                Invalid,
+                "with their times, the rows are over the limit of {limit} a request"
+            ));
+        }
+        Ok(rows)
+    }
+}
+
+impl Session for ForwarderSession {
+    #[tracing::instrument(level = "debug", name = "buffer", skip_all, fields(stream = %write.stream))]
+    async fn submit(&mut self, write: Write, _: Instant) -> Result<PendingCommit> {
+        self.forwarder.authenticator().recent_rights(&self.caller)?;
+        let rows = self.prepare(&write).await.map_err(|cause| write.refused(cause))?;
+        let permit = self.forwarder.write_budget.take(rows.len()).await?;
+        let Write { stream, writer, sequence, batch, .. } = write;
+        let batch = NewBatch { writer, sequence, stream, row_count: batch.num_rows(), rows };
+        let durable = self.forwarder.buffer.append(batch).await?;
+        Ok(holding(permit, durable))
+    }
+}

@@ -1,0 +1,34 @@
+//! The forwarder: a durable queue beside an application, which takes its writes even while the
+//! cluster is unreachable.
+//!
+//! ```text
+//! write ──► destination ──► buffer: waiting ──► sender ──► cluster
+//!                │                   ▲             │ refused
+//!             schemas         resend └─ set aside ◄┘
+//! ```
+//!
+//! Both hops are exactly once in the same way: a batch has a writer and a sequence, and is sent
+//! until it is acknowledged. To the cluster, the data folder is one writer for its whole life, and
+//! a batch's position in the queue is its sequence.
+//!
+//! The buffer is the node's store without Raft. A batch is one synced commit of its rows, its entry
+//! in the queue and its writer's sequence, by which an application's retry is recognised.
+//!
+//! This crate uses `write`, `auth`, `storage`, `migration` and the client, and `cluster` for the
+//! folder's identity. It uses no service.
+
+mod buffer;
+mod cleanup;
+mod destination;
+mod forwarder;
+mod metrics;
+mod producers;
+mod records;
+mod run;
+mod schemas;
+mod sender;
+mod set_aside;
+#[cfg(test)]
+mod tests;
+
+pub use forwarder::{ForwardSettings, Forwarder};

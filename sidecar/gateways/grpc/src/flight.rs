@@ -1,0 +1,257 @@
+//! Arrow Flight: `DoPut` writes to the path `[database, table]`, and `DoGet` runs its ticket.
+
+use std::collections::HashMap;
+
+use arrow::{
+    array::RecordBatch,
+    buffer::Buffer,
+    ipc::{reader::StreamDecoder, root_as_message},
+};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
+    HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
+    encode::FlightDataEncoderBuilder, error::FlightError, flight_service_server::FlightService,
+};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use runnel_catalog::Caller;
+use runnel_error::{Result, error};
+use runnel_listener::Reservation;
+use runnel_model::{StreamName, ipc, limits};
+use runnel_query::Script;
+use runnel_text::read::{Options, Retimer, Rules};
+use runnel_write::{Destination, Write};
+use tonic::{Request, Response, Status, Streaming};
+use uuid::Uuid;
+
+use crate::{
+    call::{CallResult, ResponseStream, Writes, into_caller_and_message},
+    messages::into_caller_and_writes,
+    services::Services,
+};
+
+#[tonic::async_trait]
+impl FlightService for Services {
+    type DoPutStream = ResponseStream<PutResult>;
+    type DoGetStream = ResponseStream<FlightData>;
+    type HandshakeStream = ResponseStream<HandshakeResponse>;
+    type ListFlightsStream = ResponseStream<FlightInfo>;
+    type DoExchangeStream = ResponseStream<FlightData>;
+    type DoActionStream = ResponseStream<arrow_flight::Result>;
+    type ListActionsStream = ResponseStream<ActionType>;
+
+    async fn do_put(
+        &self,
+        request: Request<Streaming<FlightData>>,
+    ) -> CallResult<Self::DoPutStream> {
+        let (caller, messages) = into_caller_and_writes(request)?;
+        let writes = writes(self.ingest.clone(), caller.clone(), messages);
+        Ok(Response::new(self.acknowledge(caller, writes)))
+    }
+
+    async fn do_get(&self, request: Request<Ticket>) -> CallResult<Self::DoGetStream> {
+        let (caller, Ticket { ticket }) = into_caller_and_message(request)?;
+        let text = String::from_utf8(ticket.into());
+        let script = Script::parse(
+            text.map_err(|_| error!(Invalid, "the ticket is not UTF-8"))?,
+            String::new(),
+        )?;
+        if script.statements.len() != 1 {
+            return Err(error!(Invalid, "a ticket holds exactly one statement").into());
+        }
+        let batches = self.queries.execute(&caller, &script, 0).await?;
+        let batches = batches.map_err(|error| FlightError::Tonic(Box::new(error.into())));
+        Ok(Response::new(
+            self.until_stopping(FlightDataEncoderBuilder::new().build(batches).err_into()),
+        ))
+    }
+
+    async fn handshake(
+        &self,
+        request: Request<Streaming<HandshakeRequest>>,
+    ) -> CallResult<Self::HandshakeStream> {
+        handshake(request).await
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> CallResult<Self::ListFlightsStream> {
+        Err(unsupported())
+    }
+
+    async fn get_flight_info(&self, _: Request<FlightDescriptor>) -> CallResult<FlightInfo> {
+        Err(unsupported())
+    }
+
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> CallResult<PollInfo> {
+        Err(unsupported())
+    }
+
+    async fn get_schema(&self, _: Request<FlightDescriptor>) -> CallResult<SchemaResult> {
+        Err(unsupported())
+    }
+
+    async fn do_exchange(
+        &self,
+        _: Request<Streaming<FlightData>>,
+    ) -> CallResult<Self::DoExchangeStream> {
+        Err(unsupported())
+    }
+
+    async fn do_action(&self, _: Request<Action>) -> CallResult<Self::DoActionStream> {
+        Err(unsupported())
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> CallResult<Self::ListActionsStream> {
+        Err(unsupported())
+    }
+}
+
+/// Trades a Flight client's password for a token. The token is the same text as the Basic
+/// credentials, so it is valid on every node, and for exactly as long as the password is.
+pub(crate) async fn handshake(
+    request: Request<Streaming<HandshakeRequest>>,
+) -> CallResult<ResponseStream<HandshakeResponse>> {
+    let given = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
+    let bearer =
+        given.and_then(|value| format!("Bearer {}", value.split_once(' ')?.1).parse().ok());
+    let mut response = Response::new(stream::iter([Ok(HandshakeResponse::default())]).boxed());
+    if let Some(bearer) = bearer {
+        response.metadata_mut().insert("authorization", bearer);
+    }
+    Ok(response)
+}
+
+/// Decodes the messages of a `DoPut` call into writes.
+pub(crate) fn writes(
+    destination: impl Destination,
+    caller: Caller,
+    messages: ResponseStream<(FlightData, Reservation)>,
+) -> Writes<PutResult> {
+    let mut upload = Upload { writer: destination.env().new_uuid(), ..Upload::default() };
+    let mut read = move |data, reservation| {
+        Ok::<_, Status>(upload.read(data)?.map(|(write, response)| (write, reservation, response)))
+    };
+    let written = messages
+        .try_filter_map(move |(data, reservation)| future::ready(read(data, reservation)))
+        .boxed();
+    let finder = TimeColumnFinder { destination, caller, retimer: None };
+    let retime = async |(mut written, mut finder): (Writes<PutResult>, TimeColumnFinder<_>)| {
+        let Some((write, reservation, response)) = written.try_next().await? else {
+            return Ok(None);
+        };
+        let write = finder.retime(write).await?;
+        Ok(Some(((write, reservation, response), (written, finder))))
+    };
+    stream::try_unfold((written, finder), retime).boxed()
+}
+
+/// Finds the time column of one call's batches.
+struct TimeColumnFinder<D> {
+    destination: D,
+    caller: Caller,
+    /// Created at the first batch, which names the stream.
+    retimer: Option<Retimer>,
+}
+
+impl<D: Destination> TimeColumnFinder<D> {
+    async fn retime(&mut self, write: Write) -> Result<Write> {
+        let retimer = match &mut self.retimer {
+            Some(retimer) => retimer,
+            None => {
+                let describe = self.destination.describe(&self.caller, &write.stream).await;
+                let target = describe.map_err(|cause| write.refused(cause))?.into();
+                let now_nanos = self.destination.env().unix_nanos();
+                self.retimer.insert(Retimer::new(Rules::new(
+                    Options::default(),
+                    target,
+                    now_nanos,
+                )?))
+            }
+        };
+        let batch = retimer.retime(&write.batch).map_err(|cause| {
+            let has_flag = cause.0.contains("--time-");
+            let hint = if has_flag {
+                "; Flight takes these settings from the Stream's spec.input"
+            } else {
+                ""
+            };
+            write.refused(error!(Invalid, "{cause}{hint}"))
+        })?;
+        Ok(Write { batch, ..write })
+    }
+}
+
+fn unsupported() -> Status {
+    Status::unimplemented("Runnel's Flight service has Handshake, DoPut and DoGet only")
+}
+
+/// One `DoPut` call. Each call is a new writer, since Flight has no way to name one.
+#[derive(Default)]
+struct Upload {
+    writer: Uuid,
+    stream: Option<StreamName>,
+    batches: u64,
+    decoder: StreamDecoder,
+    /// The size of each dictionary that the decoder holds, by its id.
+    dictionary_bytes: HashMap<i64, usize>,
+}
+
+impl Upload {
+    /// Returns the write in this message, if it holds rows. The response echoes the message's
+    /// metadata.
+    fn read(&mut self, data: FlightData) -> Result<Option<(Write, PutResult)>> {
+        let stream = match (
+            &self.stream,
+            data.flight_descriptor.as_ref().map(|descriptor| &descriptor.path[..]),
+        ) {
+            (Some(stream), _) => stream.clone(),
+            (None, Some([database, table])) => {
+                self.stream.insert(StreamName::new(database, table)?).clone()
+            }
+            (None, _) => {
+                return Err(error!(Invalid, "the descriptor must be the path [database, table]"));
+            }
+        };
+        let Some(batch) = self.decode(data.data_header, data.data_body)? else { return Ok(None) };
+        self.batches += 1;
+        let write =
+            Write { stream, writer: self.writer, sequence: self.batches, batch, encoded: None };
+        Ok(Some((write, PutResult { app_metadata: data.app_metadata })))
+    }
+
+    /// Fails if this message takes the call's dictionaries over their limit.
+    fn count_dictionary(&mut self, header: &[u8], body_bytes: usize) -> Result<()> {
+        // A header that cannot be read has been refused already.
+        let Ok(message) = root_as_message(header) else { return Ok(()) };
+        let Some(dictionary) = message.header_as_dictionary_batch() else { return Ok(()) };
+        let bytes = self.dictionary_bytes.entry(dictionary.id()).or_default();
+        *bytes = header.len() + body_bytes + if dictionary.isDelta() { *bytes } else { 0 };
+        if self.dictionary_bytes.values().sum::<usize>() > limits::DICTIONARY_BYTES {
+            let limit = limits::size(limits::DICTIONARY_BYTES);
+            return Err(error!(
+                Invalid,
+                "the dictionaries are over the limit of {limit} a call; send their values plain"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Decodes one message. Flight sends IPC messages without their length prefix, so it is put
+    /// back.
+    fn decode(&mut self, header: Bytes, body: Bytes) -> Result<Option<RecordBatch>> {
+        if header.is_empty() {
+            return Ok(None);
+        }
+        ipc::check_uncompressed(&header)?;
+        ipc::check_body_length(&header, &body)?;
+        self.count_dictionary(&header, body.len())?;
+        let length = Bytes::from_iter((header.len() as u32).to_le_bytes());
+        let decoder = &mut self.decoder;
+        Ok(ipc::guarded(|| {
+            let parts = [length, header, body].into_iter();
+            let batch = parts
+                .map(|part| decoder.decode(&mut Buffer::from(part)))
+                .try_fold(None, |found, next| next.map(|next| found.or(next)))?;
+            decoder.finish().map(|()| batch)
+        })?)
+    }
+}

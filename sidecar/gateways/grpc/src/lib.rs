@@ -1,0 +1,27 @@
+//! The gRPC gateway: the `runnel.v1` services and Arrow Flight for clients, and the peer port.
+//!
+//! A node serves each call from its services. A forwarder serves writes itself, and passes every
+//! other call on to its cluster.
+//!
+//! A response stream is not polled while its client is not reading. Work that holds a lock or a
+//! reservation therefore runs on a task of its own, never inside such a stream.
+//!
+//! This crate uses `listener`, the services and the forwarder.
+
+mod call;
+mod cluster;
+mod consumers;
+mod flight;
+mod forwarder;
+mod guard;
+mod messages;
+mod resources;
+mod server;
+mod services;
+mod standard;
+mod streams;
+
+pub use cluster::{Founder, NodeApi};
+pub use forwarder::serve_forwarder;
+pub use server::{serve_clients, serve_peers};
+pub use services::Services;

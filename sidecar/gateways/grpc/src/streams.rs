@@ -1,0 +1,88 @@
+//! `runnel.v1.Streams`: writes, descriptions of streams, and statements.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, future};
+use runnel_error::{Error, Result, error};
+use runnel_listener::Reservation;
+use runnel_model::{ipc, limits};
+use runnel_proto::{
+    DescribeRequest, DescribeResponse, ExecuteRequest, ExecuteResponse, WriteRequest,
+    WriteResponse, streams_server::Streams,
+};
+use runnel_query::Script;
+use runnel_write::{Destination, Write};
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::{
+    call::{CallResult, ResponseStream, Writes, into_caller_and_message, uuid},
+    messages::into_caller_and_writes,
+    services::Services,
+};
+
+#[tonic::async_trait]
+impl Streams for Services {
+    type WriteStream = ResponseStream<WriteResponse>;
+    type ExecuteStream = ResponseStream<ExecuteResponse>;
+
+    async fn write(
+        &self,
+        request: Request<Streaming<WriteRequest>>,
+    ) -> CallResult<Self::WriteStream> {
+        let (caller, requests) = into_caller_and_writes(request)?;
+        Ok(Response::new(self.acknowledge(caller, writes(requests))))
+    }
+
+    async fn describe(&self, request: Request<DescribeRequest>) -> CallResult<DescribeResponse> {
+        let (caller, DescribeRequest { stream }) = into_caller_and_message(request)?;
+        Ok(Response::new(
+            self.ingest.describe(&caller, &stream.parse().map_err(Error::from)?).await?.into(),
+        ))
+    }
+
+    async fn execute(&self, request: Request<ExecuteRequest>) -> CallResult<Self::ExecuteStream> {
+        let (caller, ExecuteRequest { statements, database }) = into_caller_and_message(request)?;
+        let script = Script::parse(statements, database)?;
+        let outputs = self.queries.execute_all(caller, script).and_then(|(statement, batch)| {
+            let response = ipc::encode(&batch).map(|rows| ExecuteResponse { statement, rows });
+            future::ready(response.map_err(Error::from))
+        });
+        Ok(Response::new(self.until_stopping(outputs.err_into())))
+    }
+}
+
+/// Decodes the requests of a `Write` call, and checks that they are one writer's, in order.
+pub(crate) fn writes(
+    requests: ResponseStream<(WriteRequest, Reservation)>,
+) -> Writes<WriteResponse> {
+    let mut last = None;
+    let read = move |request: Result<_, Status>| {
+        let (request, reservation) = request?;
+        let write = decode_write(request)?;
+        let (writer, before) =
+            last.replace((write.writer, write.sequence)).unwrap_or((write.writer, 0));
+        if write.writer != writer || write.sequence <= before {
+            return Err(
+                error!(Invalid, "a call has one writer, whose sequence rises from 1").into()
+            );
+        }
+        let response = WriteResponse { sequence: write.sequence };
+        Ok((write, reservation, response))
+    };
+    requests.map(read).boxed()
+}
+
+fn decode_write(
+    WriteRequest { stream, rows, writer, sequence, age_ms }: WriteRequest,
+) -> Result<Write> {
+    if Duration::from_millis(age_ms) > limits::RETRY_WINDOW {
+        let days = limits::RETRY_WINDOW.as_secs() / (24 * 60 * 60);
+        return Err(error!(
+            Invalid,
+            "the batch was first sent over {days} days ago, too long to tell if it is stored"
+        ));
+    }
+    let stream = stream.parse()?;
+    let writer = uuid("the writer", &writer)?;
+    Ok(Write { stream, writer, sequence, batch: ipc::decode(rows.clone())?, encoded: Some(rows) })
+}

@@ -1,0 +1,32 @@
+//! Decides who may call each route.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Extension, Request, State},
+    middleware::Next,
+    response::Response,
+};
+use runnel_listener::{Audience, ConnectionState, Guard};
+use tracing::Instrument;
+
+use crate::problem::Problem;
+
+/// Refuses the request, or adds its `Caller` to its extensions.
+pub(crate) async fn guard_http(
+    State(guard): State<Guard>,
+    Extension(connection): Extension<Arc<ConnectionState>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let audience = match request.uri().path() {
+        "/healthz" | "/readyz" => Audience::Anyone,
+        _ => Audience::Users,
+    };
+    let caller = guard.admit(&connection, audience, request.headers()).await?;
+    if let Some(caller) = caller {
+        request.extensions_mut().insert(caller);
+    }
+    let span = tracing::debug_span!("http", path = request.uri().path());
+    Ok(next.run(request).instrument(span).await)
+}

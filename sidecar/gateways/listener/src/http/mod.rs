@@ -1,0 +1,4 @@
+//! What the protocols on top of HTTP share, gRPC included. The rest of the crate does not use it.
+
+pub(crate) mod guard;
+pub(crate) mod server;

@@ -1,0 +1,33 @@
+use runnel_model::Invalid;
+use serde::{Deserialize, Serialize};
+
+/// Error messages are cut to this length, because one can quote a large value and is shown in a
+/// resource's status.
+const ERROR_BYTES: usize = 300;
+
+/// Counts the rows that were skipped as late or failed, while the rest of their batch was
+/// processed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SkippedRows {
+    pub late_rows: u64,
+    pub failed_rows: u64,
+    pub last_error: Option<String>,
+}
+
+impl SkippedRows {
+    /// Adds the counts of a later run.
+    pub fn add(&mut self, later: &Self) {
+        self.late_rows += later.late_rows;
+        self.failed_rows += later.failed_rows;
+        self.last_error = later.last_error.clone().or(self.last_error.take());
+    }
+
+    /// Counts one failed row, and keeps its error.
+    pub(crate) fn record_failure(&mut self, Invalid(mut cause): Invalid) {
+        if cause.len() > ERROR_BYTES {
+            cause.replace_range(cause.floor_char_boundary(ERROR_BYTES).., "…");
+        }
+        self.failed_rows += 1;
+        self.last_error = Some(cause);
+    }
+}

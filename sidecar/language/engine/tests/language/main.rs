@@ -1,0 +1,12 @@
+//! Tests of definitions and queries on one partition, with their state in memory.
+
+#![expect(clippy::unwrap_used, reason = "test helpers fail by panicking")]
+
+mod expressions;
+mod joins;
+mod keys;
+mod operators;
+mod queries;
+mod support;
+mod syntax;
+mod windows;

@@ -1,0 +1,160 @@
+//! Runs a processor over a batch, between loading and saving the state of its devices.
+
+use std::collections::{BTreeMap, btree_map::Entry};
+
+use arrow::{
+    array::{Array, AsArray, Int64Array, RecordBatch, UInt64Array},
+    compute::{concat_batches, take_record_batch},
+};
+use bytes::Bytes;
+use runnel_model::{Invalid, Processor, Schema};
+use runnel_rows::{
+    Rows,
+    row_format::{self, decode_table_rows},
+};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::rules::{DeviceState, Door, Readings};
+
+/// A hash of a device's tags. Null tags are left out, so adding a tag column to the stream does not
+/// change the ids of existing devices.
+pub type DeviceId = [u8; 16];
+
+/// The stored state of a device. It means the same to every processor, so a topic can change its
+/// processor and keep the state.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Device {
+    /// The last row that was kept, encoded as a table's value.
+    kept: Bytes,
+    /// A row that is held back until a later one decides whether it is kept, with its offset.
+    held: Option<(Bytes, i64)>,
+    doors: Vec<Door>,
+}
+
+/// Applies a topic's processor to the rows of one stream.
+pub struct Sampler<'a> {
+    pub processor: Processor,
+    /// The schema of the rows.
+    pub schema: &'a Schema,
+    /// The columns whose values the processor compares.
+    pub compared: Schema,
+}
+
+/// The result of sampling one batch.
+pub struct Sampled {
+    /// The rows that are kept, in offset order. Some may have been held back from earlier batches.
+    pub rows: Rows,
+    /// The new state of each device in the batch, in order of id.
+    pub devices: Vec<(DeviceId, Device)>,
+    /// The change in the number of rows that are held back, which may be negative.
+    pub newly_held: i64,
+}
+
+/// The loaded state of the devices in a batch. Its rows are numbered as if they followed the
+/// batch's own, so that the rules can refer to any row by one index.
+#[derive(Default)]
+struct Loaded {
+    /// Ordered, because its order becomes that of [`Sampled::devices`].
+    states: BTreeMap<DeviceId, DeviceState>,
+    /// The kept and held rows of earlier batches.
+    earlier_rows: Vec<Bytes>,
+    /// The offsets of the batch's rows, and then those of `earlier_rows`.
+    offsets: Vec<i64>,
+}
+
+impl Sampler<'_> {
+    /// Samples a batch, whose rows must have offsets. `load` reads a device's stored state.
+    pub fn run<E: From<Invalid>>(
+        &self,
+        rows: &Rows,
+        load: impl Fn(&DeviceId) -> Result<Option<Device>, E>,
+    ) -> Result<Sampled, E> {
+        let ids = self.device_ids(&rows.batch);
+        let offsets = rows.offsets.iter().flat_map(|offsets| offsets.values()).copied().collect();
+        let mut loaded = Loaded { offsets, ..Loaded::default() };
+        for id in &ids {
+            if let Entry::Vacant(unseen) = loaded.states.entry(*id) {
+                let mut append = |row, offset| {
+                    loaded.earlier_rows.push(row);
+                    loaded.offsets.push(offset);
+                    loaded.offsets.len() - 1
+                };
+                unseen.insert(load(id)?.map_or_else(DeviceState::default, |device| DeviceState {
+                    kept: Some(append(device.kept, 0)),
+                    held: device.held.map(|(row, offset)| append(row, offset)),
+                    doors: device.doors,
+                }));
+            }
+        }
+        Ok(self.sample(&rows.batch, &ids, loaded)?)
+    }
+
+    /// Returns the rows that these devices hold back. Call it when the input has ended.
+    pub fn release(&self, devices: impl IntoIterator<Item = Device>) -> Result<Rows, Invalid> {
+        let mut held: Vec<_> = devices.into_iter().filter_map(|device| device.held).collect();
+        held.sort_by_key(|(_, offset)| *offset);
+        let (rows, offsets): (Vec<_>, Vec<_>) = held.into_iter().unzip();
+        Ok(Rows { batch: decode_table_rows(self.schema, &rows)?, offsets: Some(offsets.into()) })
+    }
+
+    fn sample(
+        &self,
+        new: &RecordBatch,
+        ids: &[DeviceId],
+        loaded: Loaded,
+    ) -> Result<Sampled, Invalid> {
+        let Loaded { mut states, earlier_rows, offsets } = loaded;
+        let all = concat_batches(
+            self.schema.arrow(),
+            [new, &decode_table_rows(self.schema, &earlier_rows)?],
+        )?;
+        let readings = Readings::new(&self.compared, &all)?;
+        let count_held = |states: &BTreeMap<_, DeviceState>| {
+            states.values().filter(|state| state.held.is_some()).count() as i64
+        };
+        let held_before = count_held(&states);
+        let mut kept = Vec::new();
+        for (row, id) in ids.iter().enumerate() {
+            states.entry(*id).or_default().add(row, self.processor, &readings, &mut kept);
+        }
+        kept.sort_by_key(|row| offsets[*row]);
+        let kept_offsets = Int64Array::from_iter_values(kept.iter().map(|row| offsets[*row]));
+        let rows = Rows { batch: take(&all, kept)?, offsets: Some(kept_offsets) };
+
+        let newly_held = count_held(&states) - held_before;
+        let remembered = states.values().flat_map(|state| state.kept.into_iter().chain(state.held));
+        let mut stored = row_format::values(&take(&all, remembered)?, &[], 0)?.into_iter();
+        let devices = states.iter().filter_map(|(id, state)| {
+            let kept = state.kept.and_then(|_| stored.next())?;
+            let held = state.held.and_then(|row| Some((stored.next()?, offsets[row])));
+            Some((*id, Device { kept, held, doors: state.doors.clone() }))
+        });
+        Ok(Sampled { rows, devices: devices.collect(), newly_held })
+    }
+
+    fn device_ids(&self, batch: &RecordBatch) -> Vec<DeviceId> {
+        let tags: Vec<_> =
+            self.schema.tags().iter().map(|name| batch[name].as_string::<i32>()).collect();
+        let id = |row| {
+            let mut digest = Xxh3Default::new();
+            for (index, tag) in (0_u32..).zip(&tags).filter(|(_, tag)| tag.is_valid(row)) {
+                digest.update(&index.to_be_bytes());
+                digest.update(&tag.value_length(row).to_be_bytes());
+                digest.update(tag.value(row).as_bytes());
+            }
+            digest.digest128().to_be_bytes()
+        };
+        (0..batch.num_rows()).map(id).collect()
+    }
+}
+
+pub(crate) fn take(
+    batch: &RecordBatch,
+    rows: impl IntoIterator<Item = usize>,
+) -> Result<RecordBatch, Invalid> {
+    Ok(take_record_batch(
+        batch,
+        &UInt64Array::from_iter_values(rows.into_iter().map(|row| row as u64)),
+    )?)
+}

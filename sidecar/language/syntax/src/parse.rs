@@ -1,0 +1,58 @@
+//! The entry points, which parse a whole text.
+
+use runnel_model::limits;
+use winnow::{
+    Parser,
+    combinator::{alt, opt},
+    error::ErrMode,
+};
+
+use crate::{
+    diagnostic::Diagnostic,
+    sql, stream,
+    token::{Input, OPEN_QUOTE, Parsed, expect, space, symbol},
+    tree::{Definition, Statement},
+};
+
+/// Parses a sequence of statements. A `;` between them is optional.
+pub fn parse(text: &str) -> Result<Vec<Statement>, Diagnostic> {
+    parse_all(text, "a statement", alt((stream::statement, sql::statement)))
+}
+
+/// Whether `text` ends with a `;` that is not inside quotes, so that a prompt can stop reading.
+pub fn is_terminated(text: &str) -> bool {
+    text.trim_end().ends_with(';') && !parse(text).is_err_and(|error| error.message == OPEN_QUOTE)
+}
+
+/// Parses the text of a pipeline, which may hold only definitions.
+pub fn parse_definitions(text: &str) -> Result<Vec<Definition>, Diagnostic> {
+    parse_all(text, "a definition, like name := parent -> (store stream)", stream::definition)
+}
+
+fn parse_all<'a, T>(
+    text: &'a str,
+    what: &'static str,
+    item: impl Parser<Input<'a>, T, ErrMode<Diagnostic>>,
+) -> Result<Vec<T>, Diagnostic> {
+    if text.len() > limits::STATEMENT_BYTES {
+        return Err(Diagnostic::new(
+            0,
+            format_args!("the text is over the limit of {}", limits::size(limits::STATEMENT_BYTES)),
+        ));
+    }
+    let mut item = expect(what, item);
+    let mut items = |input: &mut Input<'a>| -> Parsed<Vec<T>> {
+        let mut items = Vec::new();
+        (opt('\u{feff}'), space).parse_next(input)?;
+        while !input.is_empty() {
+            if opt(symbol(";")).parse_next(input)?.is_none() {
+                items.push(item.parse_next(input)?);
+            }
+        }
+        Ok(items)
+    };
+    items(&mut Input::new(text)).map_err(|error| match error {
+        ErrMode::Backtrack(diagnostic) | ErrMode::Cut(diagnostic) => diagnostic,
+        ErrMode::Incomplete(_) => Diagnostic::new(text.len(), "the text ends too soon"),
+    })
+}

@@ -1,0 +1,39 @@
+//! A forwarder's ports, from its start to its stop.
+
+use futures::future::try_join3;
+use runnel_error::Result;
+use runnel_forwarder::Forwarder;
+use runnel_listener::ResourceLimits;
+use runnel_write::Destination;
+use tokio::net::TcpListener;
+
+use crate::serve::if_listening;
+
+pub struct ForwarderListeners {
+    /// For gRPC and Flight.
+    pub grpc: TcpListener,
+    pub http: TcpListener,
+    /// For `/metrics` alone, with no TLS and no login.
+    pub metrics: Option<TcpListener>,
+}
+
+/// Serves until `stop` ends, and then drains the buffer. Fails if rows are still waiting after that.
+pub async fn serve_forwarder(
+    forwarder: Forwarder,
+    listeners: ForwarderListeners,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    let limits = ResourceLimits::new(forwarder.env().clone());
+    let metrics = listeners.metrics.map(|listener| {
+        runnel_gateway_http::serve_forwarder_metrics(&forwarder, listener, limits.clone())
+    });
+    let served = try_join3(
+        runnel_gateway_grpc::serve_forwarder(&forwarder, listeners.grpc, limits.clone()),
+        runnel_gateway_http::serve_forwarder(&forwarder, listeners.http, limits),
+        if_listening(metrics),
+    );
+    tokio::select! {
+        served = served => served.map(drop),
+        outcome = forwarder.run(stop) => outcome,
+    }
+}

@@ -1,0 +1,102 @@
+//! A storage node's ports, from its start to its stop.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt,
+    future::{OptionFuture, try_join3},
+};
+use runnel_auth::Authenticator;
+use runnel_cluster::PeerServer;
+use runnel_error::Result;
+use runnel_gateway_grpc::NodeApi;
+use runnel_listener::{Guard, ResourceLimits, failed};
+use tokio::net::TcpListener;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{node::Node, settings::Settings};
+
+/// How long calls get to finish once the node has transferred its leaderships.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub struct Listeners {
+    /// For gRPC and Flight.
+    pub grpc: TcpListener,
+    pub http: TcpListener,
+    /// Kafka clients are told the address in [`Settings::broker`].
+    pub kafka: Option<TcpListener>,
+    /// For the other nodes and the operator, if there may be any.
+    pub peers: Option<TcpListener>,
+}
+
+/// Serves until `stop` ends, and then stops the node. Fails if the node does, as when its disk fails.
+pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = ()>) -> Result<()> {
+    let Settings { cluster, security, is_managed, .. } = node.settings().clone();
+    let limits = ResourceLimits::new(cluster.storage.env);
+    let catalog = node.joined(|services| services.cluster.handles.catalog.clone());
+    let authenticator = Authenticator::Node { security: security.clone(), catalog };
+    let guard = Guard { authenticator: authenticator.clone(), is_managed };
+    let api = NodeApi {
+        services: node.joined(|services| services.grpc.clone()),
+        founder: Arc::new(node.clone()),
+    };
+    let closing = CancellationToken::new();
+
+    let grpc = runnel_gateway_grpc::serve_clients(
+        api.clone(),
+        listeners.grpc,
+        guard.clone(),
+        limits.clone(),
+        closing.clone(),
+    );
+    let grpc = AbortOnDropHandle::new(tokio::spawn(grpc))
+        .map(|joined| joined.map_err(|cause| failed(&cause))?);
+    let peers = listeners.peers.map(|listener| {
+        let peers = PeerServer(
+            node.joined(|services| (services.cluster.membership, services.handlers.clone())),
+        );
+        runnel_gateway_grpc::serve_peers(api, peers, listener, security, limits.clone())
+    });
+    let kafka = listeners.kafka.map(|listener| {
+        let services = node.joined(|services| services.kafka.clone());
+        runnel_gateway_kafka::serve(services, listener, authenticator, limits.clone())
+    });
+    let http = runnel_gateway_http::serve_node(
+        node.joined(|services| services.http.clone()),
+        listeners.http,
+        guard,
+        limits,
+    );
+
+    let failure = async {
+        match node.join().await {
+            Ok(cluster) => cluster.shutdown.failure().await,
+            Err(error) => error,
+        }
+    };
+    // Peers are served to the end, because the calls that are finishing need them.
+    let leave = async {
+        stop.await;
+        if let Some(cluster) = node.cluster() {
+            cluster.health.leave().await;
+            cluster.shutdown.stopping.cancel();
+        }
+        closing.cancel();
+        tokio::time::sleep(GRACE).await;
+    };
+    let outcome = tokio::select! {
+        served = grpc => served,
+        served = try_join3(http, if_listening(peers), if_listening(kafka)) => served.map(drop),
+        () = leave => Ok(()),
+        failure = failure => Err(failure),
+    };
+    match node.cluster() {
+        Some(cluster) => outcome.and(cluster.shut_down().await),
+        None => outcome,
+    }
+}
+
+/// Runs the gateway of an optional port, and succeeds at once if there is none.
+pub(crate) async fn if_listening(gateway: Option<impl Future<Output = Result<()>>>) -> Result<()> {
+    OptionFuture::from(gateway).await.unwrap_or(Ok(()))
+}

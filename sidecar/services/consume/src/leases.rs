@@ -1,0 +1,262 @@
+//! Which rows of a subscription are leased to which member. Leases are kept in memory only: a new
+//! coordinator rebuilds them from the receipts that the members send when they rejoin.
+//!
+//! A *run* is a range of consecutive positions in one partition.
+
+use std::{collections::HashMap, ops::Range};
+
+use itertools::Itertools;
+use rangemap::{RangeMap, RangeSet};
+use runnel_catalog::Epoch;
+use runnel_env::Instant;
+use runnel_model::{Id, PartitionId};
+use runnel_region::Commit;
+use uuid::Uuid;
+
+/// The number of a poll that has none. Such polls cannot be told apart.
+pub(crate) const UNNUMBERED_POLL: u64 = 0;
+
+/// Keeps a run of rows from being delivered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Lease {
+    state: LeaseState,
+    until: Instant,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum LeaseState {
+    /// A member got the rows from its poll of this number or, for a gap, the notice that they are lost.
+    Held { instance: Uuid, poll: u64, is_gap: bool },
+    /// The rows were nacked. They also stay back until newer rows have had a chance to go first,
+    /// however long that takes. Otherwise a slow consumer would get the same rows from every poll.
+    BackingOff { has_yielded: bool },
+}
+
+impl Lease {
+    /// A lease to the member with this instance id.
+    pub(crate) fn held(instance: Uuid, poll: u64, is_gap: bool, until: Instant) -> Self {
+        Self { state: LeaseState::Held { instance, poll, is_gap }, until }
+    }
+
+    fn backing_off(has_yielded: bool, until: Instant) -> Self {
+        Self { state: LeaseState::BackingOff { has_yielded }, until }
+    }
+
+    fn holder(&self) -> Option<Uuid> {
+        match self.state {
+            LeaseState::Held { instance, .. } => Some(instance),
+            LeaseState::BackingOff { .. } => None,
+        }
+    }
+
+    fn is_gap(&self) -> bool {
+        matches!(self.state, LeaseState::Held { is_gap: true, .. })
+    }
+}
+
+/// The leases of one subscription, in its latest epoch.
+#[derive(Default)]
+pub(crate) struct Leases {
+    epoch: Epoch,
+    by_partition: HashMap<PartitionId, RangeMap<u64, Lease>>,
+    /// Delivering a row before this position counts as a redelivery.
+    delivered_end: HashMap<PartitionId, u64>,
+    redelivered_rows: u64,
+    version: u64,
+}
+
+impl Leases {
+    /// Rises whenever a lease ends or is nacked, which may give a waiting poll something.
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub(crate) fn redelivered_rows(&self) -> u64 {
+        self.redelivered_rows
+    }
+
+    /// Ends the leases of earlier epochs. Returns false if a later epoch has begun already.
+    pub(crate) fn enter_epoch(&mut self, epoch: Epoch) -> bool {
+        if epoch > self.epoch {
+            *self = Self {
+                epoch,
+                redelivered_rows: self.redelivered_rows,
+                version: self.version + 1,
+                ..Self::default()
+            };
+        }
+        epoch == self.epoch
+    }
+
+    /// Ends each lease that has run out, or whose holder is not among `live_members`.
+    pub(crate) fn expire(&mut self, live_members: &[Uuid], now: Instant) {
+        self.release_where(|lease| match lease.state {
+            LeaseState::Held { instance, .. } => {
+                lease.until <= now || !live_members.contains(&instance)
+            }
+            LeaseState::BackingOff { has_yielded } => lease.until <= now && has_yielded,
+        });
+    }
+
+    /// Ends the leases that `member` got from its poll of this number.
+    pub(crate) fn release_poll(&mut self, member: Uuid, number: u64) {
+        self.release_where(|lease| match lease.state {
+            LeaseState::Held { instance, poll, .. } => {
+                instance == member && poll == number && number != UNNUMBERED_POLL
+            }
+            LeaseState::BackingOff { .. } => false,
+        });
+    }
+
+    fn release_where(&mut self, has_ended: impl Fn(&Lease) -> bool) {
+        self.by_partition.retain(|_, leases| {
+            let ended = runs_where(leases, &has_ended);
+            self.version += ended.len() as u64;
+            ended.into_iter().for_each(|(run, _)| leases.remove(run));
+            !leases.is_empty()
+        });
+    }
+
+    /// Records that newer rows have had their chance, so nacked rows now wait only for their
+    /// backoff. Returns whether that is over for any of them.
+    pub(crate) fn stop_yielding(&mut self, now: Instant) -> bool {
+        let is_yielding =
+            |lease: &Lease| lease.state == LeaseState::BackingOff { has_yielded: false };
+        let mut is_any_due = false;
+        for leases in self.by_partition.values_mut() {
+            for (run, lease) in runs_where(leases, is_yielding) {
+                is_any_due |= lease.until <= now;
+                leases.insert(run, Lease::backing_off(true, lease.until));
+            }
+        }
+        is_any_due
+    }
+
+    /// The positions that may not be delivered now.
+    pub(crate) fn leased(&self, partition: PartitionId) -> RangeSet<u64> {
+        self.of(partition).map(|(run, _)| run.clone()).collect()
+    }
+
+    /// Leases rows to a poll. Returns whether any of them are delivered for the first time.
+    pub(crate) fn deliver(
+        &mut self,
+        partition: PartitionId,
+        run: Range<u64>,
+        lease: Lease,
+    ) -> bool {
+        let delivered_end = self.delivered_end.get(&partition).copied().unwrap_or(0);
+        self.redelivered_rows += run.end.min(delivered_end).saturating_sub(run.start);
+        self.insert(partition, run.clone(), lease);
+        run.end > delivered_end
+    }
+
+    /// Leases the rows that a receipt names, without counting them as redelivered.
+    pub(crate) fn grant(&mut self, rows: &Commit, lease: Lease) {
+        if self.enter_epoch(rows.epoch) {
+            rows.runs().for_each(|run| self.insert(rows.partition, run, lease));
+        }
+    }
+
+    /// Ends every lease on rows that have been committed, whoever holds them.
+    pub(crate) fn release_committed(&mut self, commit: &Commit) {
+        if commit.epoch == self.epoch
+            && let Some(leases) = self.by_partition.get_mut(&commit.partition)
+        {
+            commit.runs().for_each(|run| leases.remove(run));
+            self.version += 1;
+        }
+    }
+
+    /// Frees those of the rows that `holder` still holds: at once, or else after a backoff.
+    pub(crate) fn release(&mut self, rows: &Commit, holder: Uuid, backoff_until: Option<Instant>) {
+        let leases = self.by_partition.get_mut(&rows.partition);
+        let Some(leases) = leases.filter(|_| rows.epoch == self.epoch) else { return };
+        for run in rows.runs() {
+            let held_parts = leases
+                .overlapping(&run)
+                .filter(|(_, lease)| lease.holder() == Some(holder))
+                .map(|(held, _)| held.start.max(run.start)..held.end.min(run.end))
+                .collect_vec();
+            for part in held_parts {
+                match backoff_until {
+                    Some(until) => leases.insert(part, Lease::backing_off(false, until)),
+                    None => leases.remove(part),
+                }
+                self.version += 1;
+            }
+        }
+    }
+
+    /// Frees rows that were leased but never sent, so that their next delivery counts as the first.
+    pub(crate) fn release_unsent(&mut self, rows: &Commit, holder: Uuid) {
+        self.release(rows, holder, None);
+        if let Some(delivered_end) = self.delivered_end.get_mut(&rows.partition) {
+            for run in rows.runs().collect::<RangeSet<_>>().into_iter().rev() {
+                if run.end == *delivered_end {
+                    *delivered_end = run.start;
+                }
+            }
+        }
+    }
+
+    /// Whether an ordered group must keep `member` from the partition, because some of its rows are
+    /// with another member or backing off. A table's copy and its changes count as one partition,
+    /// since they must be read in order.
+    pub(crate) fn is_held_by_another(
+        &self,
+        partition: PartitionId,
+        subscription: Id,
+        member: Uuid,
+    ) -> bool {
+        let changes = PartitionId { copy_for: None, ..partition };
+        let related = [partition, changes, partition.copy_for(subscription)];
+        let mut leases = related.into_iter().flat_map(|partition| self.of(partition));
+        leases.any(|(_, lease)| lease.holder() != Some(member) && !lease.is_gap())
+    }
+
+    /// Whether `member` holds every row of `runs`.
+    pub(crate) fn holds_all(
+        &self,
+        partition: PartitionId,
+        runs: &[Range<u64>],
+        member: Uuid,
+    ) -> bool {
+        let held = self.of(partition).filter(|(_, lease)| lease.holder() == Some(member));
+        let held: RangeSet<u64> = held.map(|(run, _)| run.clone()).collect();
+        runs.iter().all(|run| held.gaps(run).next().is_none())
+    }
+
+    /// The number of leased runs.
+    pub(crate) fn count(&self) -> usize {
+        self.by_partition.values().map(RangeMap::len).sum()
+    }
+
+    /// The rows that members hold, without gaps and nacked rows.
+    pub(crate) fn in_flight(&self) -> HashMap<PartitionId, RangeSet<u64>> {
+        let of_partitions = self.by_partition.iter().filter_map(|(partition, leases)| {
+            let held =
+                leases.iter().filter(|(_, lease)| lease.holder().is_some() && !lease.is_gap());
+            let runs: RangeSet<u64> = held.map(|(run, _)| run.clone()).collect();
+            (!runs.is_empty()).then_some((*partition, runs))
+        });
+        of_partitions.collect()
+    }
+
+    fn of(&self, partition: PartitionId) -> impl Iterator<Item = (&Range<u64>, &Lease)> {
+        self.by_partition.get(&partition).into_iter().flat_map(RangeMap::iter)
+    }
+
+    fn insert(&mut self, partition: PartitionId, run: Range<u64>, lease: Lease) {
+        let delivered_end = self.delivered_end.entry(partition).or_default();
+        *delivered_end = run.end.max(*delivered_end);
+        self.by_partition.entry(partition).or_default().insert(run, lease);
+    }
+}
+
+fn runs_where(
+    leases: &RangeMap<u64, Lease>,
+    matches: impl Fn(&Lease) -> bool,
+) -> Vec<(Range<u64>, Lease)> {
+    let matching = leases.iter().filter(|(_, lease)| matches(lease));
+    matching.map(|(run, lease)| (run.clone(), *lease)).collect()
+}

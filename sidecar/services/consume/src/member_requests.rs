@@ -1,0 +1,243 @@
+//! A member's requests to the coordinator, other than polls: join, heartbeat, commit, nack and leave.
+
+use std::{slice, time::Duration};
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+use itertools::Itertools;
+use runnel_catalog::{GroupId, Registration};
+use runnel_cluster::{Handler, Rpc};
+use runnel_env::Instant;
+use runnel_error::{Result, error};
+use runnel_model::Format;
+use runnel_proto::Reason;
+use runnel_region::{Command, Commit};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    coordinator::Coordinator,
+    leases::{Lease, UNNUMBERED_POLL},
+    receipt,
+    request::MemberId,
+    service::ConsumerGroups,
+};
+
+/// The least time that a message waits after a nack, so that a consumer does not spin on it.
+pub(crate) const NACK_BACKOFF: Duration = Duration::from_millis(100);
+
+/// Carries a [`MemberRequest`] to the coordinator.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct CoordinateMember {
+    member: MemberId,
+    request: MemberRequest,
+}
+
+/// What a member can ask of the coordinator, apart from a poll.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum MemberRequest {
+    /// Sent by [`ConsumerGroups::join`], once the subscriptions exist.
+    Join(JoinGroup),
+    Heartbeat,
+    /// Commits the message of each receipt or, if a count is given, so many of its first rows.
+    Commit(Vec<(Bytes, Option<u32>)>),
+    /// Reports the rows that a poll acquired and did not send.
+    Unsent {
+        /// Rows that the topic filters out. They are committed.
+        passed: Vec<Commit>,
+        /// Rows that are left for another poll. They are released.
+        unused: Vec<Commit>,
+    },
+    /// Returns the messages of these receipts to the group, to be delivered again.
+    Nack(Vec<Bytes>),
+    Leave,
+}
+
+/// A consumer's request to join its group, or to change its topics.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JoinGroup {
+    pub registration: Registration,
+    /// Whether this instance has joined before. If so, it does not replace another of the same name.
+    pub resume: bool,
+    /// The receipts of the messages that it holds, each with how long it has held the message.
+    pub held: Vec<(Bytes, Duration)>,
+}
+
+impl ConsumerGroups {
+    /// Sends a member's request to the coordinator, and waits until it has been carried out.
+    pub async fn coordinate(&self, member: &MemberId, request: MemberRequest) -> Result<()> {
+        let request = CoordinateMember { member: member.clone(), request };
+        self.router.call_leader(GroupId::Catalog, request).await
+    }
+}
+
+impl Rpc for CoordinateMember {
+    const NAME: &str = "CoordinateMember";
+    type Response = ();
+}
+
+impl Handler<CoordinateMember> for ConsumerGroups {
+    #[tracing::instrument(level = "debug", skip_all, fields(group = %member.group))]
+    async fn handle(&self, CoordinateMember { member, request }: CoordinateMember) -> Result<()> {
+        let coordinator = self.coordinator().await?;
+        member.rights(&self.catalog.local())?;
+        let outcome = match request {
+            MemberRequest::Heartbeat => return coordinator.heartbeat(&member),
+            MemberRequest::Join(join) => coordinator.join(&member, join).await,
+            MemberRequest::Commit(receipts) => coordinator.commit(&member, receipts).await,
+            MemberRequest::Unsent { passed, unused } => {
+                coordinator.release_unsent(&member, &unused);
+                coordinator.commit_in_regions(passed).await
+            }
+            MemberRequest::Nack(receipts) => coordinator.nack(&member, &receipts),
+            MemberRequest::Leave => coordinator.leave(&member).await,
+        };
+        coordinator.state.rows_released.notify_waiters();
+        outcome
+    }
+}
+
+impl Coordinator {
+    fn heartbeat(&self, member: &MemberId) -> Result<()> {
+        self.state.members.lock().heartbeat(member, self.now())
+    }
+
+    async fn join(&self, member: &MemberId, join: JoinGroup) -> Result<()> {
+        let JoinGroup { registration, resume, held } = join;
+        let now = self.now();
+        // Once a member is no longer awaited, others may have been given the rows that it held.
+        if self.state.members.lock().is_awaited(member, now) {
+            self.restore_leases(member, &held, now);
+        }
+        let earlier_topics = self.state.members.lock().topics_of(member, now);
+        self.state.members.lock().join(member, registration, resume, now)?;
+
+        // The leases on topics that the member has given up must end now. If it subscribed again
+        // before they were next checked, it would still seem to hold those rows.
+        let catalog = self.service.catalog.local();
+        for name in &earlier_topics {
+            if let Ok((topic, subscription)) = catalog.subscription(&member.group, name) {
+                self.state.with_live_leases(subscription, &topic.name, self.now(), |_, _| ());
+            }
+        }
+        self.record_members(slice::from_ref(&member.group)).await
+    }
+
+    /// Renews the leases that the previous coordinator gave, for the time that they have left.
+    fn restore_leases(&self, member: &MemberId, held: &[(Bytes, Duration)], now: Instant) {
+        let delivery = self.service.catalog.local().delivery_for(&member.group);
+        for (receipt, age) in held {
+            if let Ok(rows) = self.validate_receipt(member, receipt)
+                && let Some(time_left) = delivery.redeliver_after.checked_sub(*age)
+            {
+                let is_gap = !rows.lost.is_empty();
+                let lease = Lease::held(member.instance, UNNUMBERED_POLL, is_gap, now + time_left);
+                self.state.subscription(rows.reader).leases.lock().grant(&rows, lease);
+            }
+        }
+    }
+
+    async fn leave(&self, member: &MemberId) -> Result<()> {
+        self.state.members.lock().leave(member);
+        self.record_members(slice::from_ref(&member.group)).await
+    }
+
+    /// A stale receipt fails the request, but only after the other receipts have been committed.
+    async fn commit(&self, member: &MemberId, receipts: Vec<(Bytes, Option<u32>)>) -> Result<()> {
+        self.heartbeat(member)?;
+        let mut commits = Vec::new();
+        let mut partly_committed = Vec::new();
+        let mut outcome = Ok(());
+        for (receipt, first_rows) in receipts {
+            match (self.validate_receipt(member, &receipt), first_rows) {
+                (Err(stale), _) if stale.reason == Reason::Stale => outcome = Err(stale),
+                (Err(error), _) => return Err(error),
+                (Ok(whole), None) => commits.push(whole),
+                (Ok(whole), Some(rows)) => {
+                    self.check_divisible(&whole)?;
+                    commits.push(receipt::first_rows(&whole, rows.into()));
+                    partly_committed.push(whole);
+                }
+            }
+        }
+        self.commit_in_regions(commits).await?;
+        partly_committed.iter().for_each(|message| self.release(member, message, None));
+        outcome
+    }
+
+    fn nack(&self, member: &MemberId, receipts: &[Bytes]) -> Result<()> {
+        self.heartbeat(member)?;
+        for receipt in receipts {
+            match self.validate_receipt(member, receipt) {
+                // The lease of a stale message has ended already.
+                Err(stale) if stale.reason == Reason::Stale => {}
+                message => self.release(member, &message?, Some(self.now() + NACK_BACKOFF)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the commits durable, and then ends their leases. Ignores those of deleted streams.
+    pub(crate) async fn commit_in_regions(&self, commits: Vec<Commit>) -> Result<()> {
+        let catalog = self.service.catalog.local();
+        let placed = commits.into_iter().filter_map(|commit| {
+            let stream = catalog.streams.get(commit.partition.stream)?;
+            let index = commit.partition.index;
+            (index < stream.layout.partitioning.count)
+                .then(|| (catalog.region_of(stream, index), commit))
+        });
+        let by_region = placed.into_group_map().into_iter().sorted_by_key(|(region, _)| *region);
+        let submitted = by_region.map(async |(region, commits)| {
+            let now_nanos = self.service.env.unix_nanos();
+            let command = Command::Commit { now_nanos, commits: commits.clone() };
+            let _ = self.service.regions.submit(region, command)?.await?;
+            for commit in &commits {
+                self.state.subscription(commit.reader).leases.lock().release_committed(commit);
+            }
+            Ok(())
+        });
+        try_join_all(submitted).await.map(drop)
+    }
+
+    fn release(&self, member: &MemberId, message: &Commit, backoff_until: Option<Instant>) {
+        let subscription = self.state.subscription(message.reader);
+        subscription.leases.lock().release(message, member.instance, backoff_until);
+    }
+
+    fn release_unsent(&self, member: &MemberId, unsent: &[Commit]) {
+        // Last first, since only the latest delivery in a partition can be undone.
+        for rows in unsent.iter().rev() {
+            let subscription = self.state.subscription(rows.reader);
+            subscription.leases.lock().release_unsent(rows, member.instance);
+        }
+    }
+
+    fn check_divisible(&self, message: &Commit) -> Result<()> {
+        let catalog = self.service.catalog.local();
+        match catalog.topic_of(message.reader).map(|topic| topic.settings.format()) {
+            Some(Format::TsFile) => Err(error!(Invalid, "a TsFile can only be committed whole")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Decodes a receipt, and checks that it is from the current epoch of one of the group's
+    /// subscriptions. Receipts come from clients, so they may name anything.
+    fn validate_receipt(&self, member: &MemberId, receipt: &[u8]) -> Result<Commit> {
+        let commit = receipt::decode(receipt)?;
+        let catalog = self.service.catalog.local();
+        let group = &member.group;
+        let subscription = catalog.subscriptions.get(commit.reader);
+        match subscription.filter(|subscription| subscription.group == *group) {
+            None => Err(error!(
+                Stale,
+                "the message is not from a subscription that group {group:?} has"
+            )),
+            Some(subscription) if subscription.epoch() != commit.epoch => {
+                Err(error!(Stale, "the message is from before a seek or reset of group {group:?}"))
+            }
+            Some(subscription) => match commit.partition.copy_for {
+                Some(id) if !subscription.copy_ids().contains(&id) => Err(receipt::invalid()),
+                _ => Ok(commit),
+            },
+        }
+    }
+}

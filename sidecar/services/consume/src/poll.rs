@@ -1,0 +1,134 @@
+//! A poll, on the node that its consumer is connected to. The coordinator leases the rows and this
+//! node reads them, so that they do not pass through the coordinator.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+use itertools::Itertools;
+use runnel_catalog::{Catalog, GroupId};
+use runnel_error::{Result, blocking};
+use runnel_proto::{Gap, PollResponse, Reason};
+use runnel_region::{Commit, count_rows};
+
+use crate::{
+    acquire::Acquire,
+    acquired::AcquiredBatch,
+    member_requests::MemberRequest,
+    message::{Packed, Packer},
+    receipt,
+    request::{MAX_OVERTIME, Poll, PollCall},
+    round::Acquired,
+    service::ConsumerGroups,
+};
+
+/// The acquired batches of one region, with their stored bytes.
+struct Fetched {
+    batches: Vec<AcquiredBatch>,
+    /// One for each part to read, in order. `None` if retention has removed any of them.
+    payloads: Option<Vec<Bytes>>,
+}
+
+impl ConsumerGroups {
+    /// Leases the next messages to a member, and waits for some if there are none. With
+    /// `accepts_lz4`, a batch that is stored compressed may be sent as it is.
+    #[tracing::instrument(level = "debug", skip_all, fields(group = %poll.member.group))]
+    pub async fn poll(&self, poll: Poll, accepts_lz4: bool) -> Result<PollResponse> {
+        let deadline = self.env.now() + poll.wait;
+        let mut attempt = 0;
+        let mut is_first = true;
+        loop {
+            let next_request = || {
+                attempt += 1;
+                let wait = deadline.saturating_duration_since(self.env.now());
+                let call = PollCall { attempt, ..poll.call };
+                Acquire { poll: Poll { wait, call, ..poll.clone() }, is_first }
+            };
+            let Acquired { batches, gaps, catalog_version, has_ended, more_soon } =
+                self.router.call_leader_with(GroupId::Catalog, next_request).await??;
+            let catalog = self.catalog.at_least(catalog_version).await?;
+            // Root's password may have changed during the wait, which the coordinator cannot tell.
+            self.authorizer.rights(&poll.member.caller, &catalog)?;
+
+            let has_batches = !batches.is_empty();
+            let Packed { messages, passed, unused, .. } =
+                self.read_messages(batches, catalog.clone(), accepts_lz4).await?;
+            let gaps: Vec<Gap> =
+                gaps.iter().filter_map(|gap| describe_gap(gap, &catalog)).try_collect()?;
+            let is_empty = messages.is_empty() && gaps.is_empty();
+            let ended = has_ended && is_empty && unused.is_empty();
+            if !passed.is_empty() || !unused.is_empty() {
+                self.coordinate(&poll.member, MemberRequest::Unsent { passed, unused }).await?;
+            }
+            // If the topic filtered out all that was acquired, later rows may still match.
+            let may_have_more = has_batches && is_empty && !ended;
+            if !may_have_more || self.env.now() >= deadline + MAX_OVERTIME {
+                let more_soon = more_soon || may_have_more;
+                return Ok(PollResponse { messages, gaps, ended, more_soon });
+            }
+            is_first = false;
+        }
+    }
+
+    async fn read_messages(
+        &self,
+        batches: Vec<AcquiredBatch>,
+        catalog: Arc<Catalog>,
+        accepts_lz4: bool,
+    ) -> Result<Packed> {
+        // The regions keep the coordinator's order, which it rotates so that none starves.
+        let regions = batches.iter().map(|batch| batch.region).unique().collect_vec();
+        let mut by_region = batches.into_iter().into_group_map_by(|batch| batch.region);
+        let fetches = regions
+            .into_iter()
+            .map(|region| self.fetch(region, by_region.remove(&region).unwrap_or_default()));
+        let fetched = try_join_all(fetches).await?;
+        blocking(&self.env, move || pack_all(fetched, &catalog, accepts_lz4)).await
+    }
+
+    #[tracing::instrument(level = "debug", skip_all, fields(region = region))]
+    async fn fetch(&self, region: usize, batches: Vec<AcquiredBatch>) -> Result<Fetched> {
+        let keys = batches.iter().flat_map(AcquiredBatch::payload_keys).collect();
+        let payloads = match self.regions.payloads(region, keys).await {
+            Err(error) if error.reason == Reason::NotFound => None,
+            payloads => Some(payloads?),
+        };
+        Ok(Fetched { batches, payloads })
+    }
+}
+
+fn pack_all(fetched: Vec<Fetched>, catalog: &Catalog, accepts_lz4: bool) -> Result<Packed> {
+    let precision = catalog.cluster().precision;
+    let mut packed = Packed::default();
+    for Fetched { batches, payloads } in fetched {
+        let Some(mut payloads) = payloads.map(Vec::into_iter) else {
+            // The next round reports the removed rows as a gap, and leases the others again.
+            packed.unused.extend(batches.iter().map(AcquiredBatch::commit_as_passed));
+            continue;
+        };
+        for acquired in &batches {
+            let payloads = payloads.by_ref().take(acquired.parts_to_read().count()).collect();
+            // The topic or the stream may have been dropped since the rows were leased.
+            if let Some(topic) = catalog.topic_of(acquired.reader)
+                && let Some(stream) = catalog.streams.get(acquired.partition.stream)
+            {
+                let packer = Packer { acquired, topic, stream, precision, accepts_lz4 };
+                packer.pack(payloads, &mut packed)?;
+            }
+        }
+    }
+    Ok(packed)
+}
+
+/// `None` if the gap's topic or stream has been dropped.
+fn describe_gap(gap: &Commit, catalog: &Catalog) -> Option<Result<Gap>> {
+    let topic = catalog.topic_of(gap.reader)?;
+    let stream = catalog.streams.get(gap.partition.stream)?;
+    Some(receipt::encode(gap).map(|receipt| Gap {
+        topic: topic.name.to_string(),
+        stream: stream.name.to_string(),
+        partition: gap.partition.index.into(),
+        lost_rows: count_rows(&gap.lost),
+        receipt,
+    }))
+}

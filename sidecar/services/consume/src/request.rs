@@ -1,0 +1,60 @@
+//! The types that identify a member and its polls.
+
+use std::time::Duration;
+
+use runnel_catalog::{Caller, Catalog, Rights};
+use runnel_env::Env;
+use runnel_error::Result;
+use runnel_model::Label;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// How long a poll may go on past its wait, while it works through rows that its topics filter out.
+pub(crate) const MAX_OVERTIME: Duration = Duration::from_millis(500);
+
+/// A member's request for its next messages.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Poll {
+    pub member: MemberId,
+    /// How long to wait if there are no messages.
+    pub wait: Duration,
+    /// The poll takes no further message once it has this much.
+    pub max_bytes: u64,
+    /// Rises with each poll of the consumer, and stays the same in a retry. 0 means unnumbered.
+    pub number: u64,
+    pub call: PollCall,
+}
+
+/// Identifies one attempt at a poll, so that the coordinator can reject all but the latest.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct PollCall {
+    /// Random, and new for each call from the consumer, even for a retry with the same number.
+    pub(crate) id: Uuid,
+    /// Rises with each request that the consumer's node sends to the coordinator for this call.
+    pub(crate) attempt: u32,
+}
+
+impl PollCall {
+    /// The identity of a call that has just arrived.
+    pub fn new(env: &Env) -> Self {
+        Self { id: env.new_uuid(), attempt: 0 }
+    }
+}
+
+/// Identifies a member of a group, and the user who is calling for it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct MemberId {
+    pub group: Label,
+    pub consumer: Label,
+    /// Tells apart the processes that have used the same consumer name.
+    pub instance: Uuid,
+    pub caller: Caller,
+}
+
+impl MemberId {
+    /// The caller's rights. Fails if the group belongs to another user.
+    pub(crate) fn rights(&self, catalog: &Catalog) -> Result<Rights> {
+        let rights = catalog.rights_of(&self.caller)?;
+        catalog.check_group_user(&self.group, &rights).map(|()| rights)
+    }
+}

@@ -1,0 +1,28 @@
+//! The list of this service's RPCs.
+
+use runnel_cluster::Handlers;
+
+use crate::{
+    acquire::Acquire,
+    activity::ReadActivities,
+    candidates::{ListCandidates, WaitForRows},
+    kafka_coordinator::CoordinateKafka,
+    kafka_offsets::CommitOffsets,
+    member_requests::CoordinateMember,
+    sampling::Sample,
+    service::ConsumerGroups,
+};
+
+impl ConsumerGroups {
+    /// Registers the RPCs that this service serves.
+    pub fn register(&self, handlers: &mut Handlers) {
+        handlers.register::<Acquire>(self);
+        handlers.register::<WaitForRows>(self);
+        handlers.register::<CommitOffsets>(self);
+        handlers.register::<CoordinateKafka>(self);
+        handlers.register::<CoordinateMember>(self);
+        handlers.register::<ListCandidates>(self);
+        handlers.register::<ReadActivities>(self);
+        handlers.register::<Sample>(self);
+    }
+}

@@ -1,0 +1,68 @@
+//! Reclaims a node's disk space. Each step can be interrupted and repeated.
+
+use std::collections::HashMap;
+
+use runnel_consensus::ReplicaId;
+use runnel_error::{Result, blocking, log_failure};
+use runnel_storage::{Liveness, Namespace, PayloadKey};
+use tokio::{sync::watch, time::timeout};
+
+use crate::service::Maintenance;
+
+/// The pause between two rounds of cleanup.
+const INTERVAL_HEARTBEATS: u32 = 4;
+
+impl Maintenance {
+    /// Purges Raft logs, drops abandoned backups and reclaims dead payloads. Every node runs this
+    /// until it stops.
+    pub async fn reclaim_disk(self) {
+        let mut written_bytes = self.store.written_bytes();
+        self.pause_cleanup(&mut written_bytes).await;
+        loop {
+            self.snapshots.drop_abandoned(self.timing, self.env.now());
+            for (_, member) in self.replicas.members() {
+                log_failure("purge a Raft log", member.purge_log().await.map_err(Into::into));
+            }
+            let service = self.clone();
+            match blocking(&self.env, move || service.reclaim_payloads()).await {
+                // More segments may be ready, so the next round starts at once.
+                Ok(segments @ 1..) => tracing::debug!(segments, "gave back disk space"),
+                outcome => {
+                    log_failure("give disk space back", outcome.map(drop));
+                    self.pause_cleanup(&mut written_bytes).await;
+                }
+            }
+        }
+    }
+
+    /// Waits for the next round. Heavy writing ends the wait early, which bounds the bytes that are
+    /// waiting to be removed.
+    pub(crate) async fn pause_cleanup(&self, written_bytes: &mut watch::Receiver<u64>) {
+        let interval = self.timing.heartbeats(INTERVAL_HEARTBEATS);
+        if let Ok(Err(_store_stopped)) = timeout(interval, written_bytes.changed()).await {
+            tokio::time::sleep(interval).await;
+        }
+    }
+
+    /// Frees the payloads that are neither in a Raft log nor in a partition, and returns the number
+    /// of segments that were freed. Blocks.
+    fn reclaim_payloads(&self) -> Result<usize> {
+        let topology = self.catalog.local().topology.clone();
+        let mut replicas = HashMap::new();
+        for replica in self.replicas.regions() {
+            // The log's start is read before the state, so the state has applied every purged
+            // entry.
+            replicas.insert(replica.id().namespace(), (replica.first_entry()?, replica.state()));
+        }
+        let liveness = |namespace: Namespace, key: &PayloadKey| match replicas.get(&namespace) {
+            Some((first_entry, _)) if key.entry >= *first_entry => Liveness::Pinned,
+            Some((_, state)) if state.holds(key) => Liveness::Live,
+            // The replica is not open, but the catalog has not taken it from this node either.
+            None if !topology.is_removed_from(ReplicaId(namespace.0), self.router.local_node()) => {
+                Liveness::Pinned
+            }
+            _ => Liveness::Dead,
+        };
+        Ok(self.store.reclaim(liveness)?)
+    }
+}

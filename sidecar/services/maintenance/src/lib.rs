@@ -1,0 +1,22 @@
+//! The work that keeps a cluster going: removing what is no longer needed, and taking backups.
+//!
+//! ```text
+//! region ──► on each region's leader: retention, and the records of what the catalog has dropped
+//! disk   ──► on every node: purges the Raft logs, and reclaims the space of dead rows
+//! backup ──► a consistent snapshot of every group, as one file
+//! ```
+//!
+//! Any cleanup can be interrupted and repeated.
+//!
+//! This crate uses `partitions`, `write`, `cluster` and `migration`.
+
+mod backup;
+mod disk;
+mod region;
+mod rpcs;
+mod service;
+#[cfg(test)]
+mod tests;
+
+pub use backup::file::BackupReader;
+pub use service::Maintenance;

@@ -1,0 +1,24 @@
+//! The list of this service's RPCs.
+
+use runnel_cluster::Handlers;
+
+use crate::{
+    offsets::{LocateBatches, LocateTime, WaitForAppend},
+    read::{ReadArrivals, ReadBatches, ReadLogs, ReadTable},
+    service::Partitions,
+    start::StartReaders,
+};
+
+impl Partitions {
+    /// Registers the RPCs that this service serves.
+    pub fn register(&self, handlers: &mut Handlers) {
+        handlers.register::<WaitForAppend>(self);
+        handlers.register::<LocateBatches>(self);
+        handlers.register::<LocateTime>(self);
+        handlers.register::<ReadArrivals>(self);
+        handlers.register::<ReadBatches>(self);
+        handlers.register::<ReadLogs>(self);
+        handlers.register::<ReadTable>(self);
+        handlers.register::<StartReaders>(self);
+    }
+}

@@ -1,0 +1,7 @@
+//! Tests of the service on a one-node cluster.
+
+mod fixture;
+mod offsets;
+mod retention;
+mod start;
+mod tables;

@@ -1,0 +1,73 @@
+//! When windows close, and which rows are late.
+
+use runnel_proto::StreamDeclaration;
+
+use super::node::{Node, numbers, rows, source};
+
+const COUNTS: &str =
+    "t := src -> (aggregate count(*) as rows by site size = 10s window_cols = true)";
+
+#[tokio::test]
+async fn an_idle_partition_stops_holding_the_watermark_and_the_wall_clock_may_close_the_last_window()
+ {
+    let node = Node::start().await;
+    let source = |watermark_advance_when_idle| StreamDeclaration {
+        watermark_lateness: "0s".into(),
+        watermark_idle_timeout: "200ms".into(),
+        watermark_advance_when_idle,
+        ..source("src", 3)
+    };
+    node.declare_stream(source(false)).await;
+    node.sql(COUNTS).await;
+    node.write_source("src", "1000,a,north,1 19900,a,north,1").await;
+    node.await_lines("(scan all from t)", "1000,0,10000,north,1").await;
+    node.declare_stream(source(true)).await;
+    node.await_lines("(scan all from t)", "1000,0,10000,north,1 19900,10000,20000,north,1").await;
+}
+
+#[tokio::test]
+async fn on_one_partition_the_order_alone_decides_what_is_late_and_a_far_future_time_moves_nothing()
+{
+    let node = Node::start().await;
+    node.declare_stream(source("src", 1)).await;
+    node.paused_pipeline(COUNTS).await;
+    let in_the_year_2200 = "7258118400000,a,x,1";
+    for rows in [in_the_year_2200, "1000,a,x,1", "11000,a,x,1 2000,a,x,1", "3000,a,x,1"] {
+        node.write_source("src", rows).await;
+    }
+    node.pipeline(COUNTS).await.unwrap();
+    node.await_lines("(scan all from t)", "2000,0,10000,x,2").await;
+    assert_eq!(node.shown("t", "LateRows").await, 1);
+}
+
+#[tokio::test]
+async fn a_window_stays_open_for_its_lateness() {
+    let node = Node::start().await;
+    node.declare_stream(source("src", 1)).await;
+    node.sql("slow := src -> (aggregate sum(n) as s size = 10s lateness = 5s window_cols = true)")
+        .await;
+    for input in ["1000,a,x,1 12000,b,x,2", "6000,c,x,10"] {
+        node.write_source("src", input).await;
+        node.await_pipelines().await;
+        assert!(node.sql("(scan all from slow)").await.is_empty());
+    }
+    node.write_source("src", "15999,e,x,0").await;
+    node.await_lines("(scan all from slow)", "6000,0,10000,11").await;
+}
+
+#[tokio::test]
+async fn backfill_makes_no_row_late_through_a_rollup() {
+    let node = Node::start().await;
+    node.declare_stream(StreamDeclaration { watermark_lateness: "0s".into(), ..rows(3) }).await;
+    node.write((0..20).map(|batch| numbers(batch * 5_000..batch * 5_000 + 5_000))).await;
+    node.write([numbers(200_000..200_007)]).await;
+    node.sql(
+        "seconds := rows -> (backfill)
+            -> (aggregate count(*) as rows by n % 3 size = 1s store = false)
+            -> (aggregate sum(rows) size = 50s window_cols true)",
+    )
+    .await;
+    node.await_lines("(scan all from seconds)", "49999,0,50000,50000 99999,50000,100000,50000")
+        .await;
+    assert_eq!(node.shown("seconds", "LateRows").await, 0);
+}

@@ -1,0 +1,125 @@
+//! Follows rows from the sources through the stages, to learn when they have all reached a stream.
+//!
+//! A step commits no earlier than its output rows. So once a stage is seen to have read some input,
+//! the rows that it made of it are in the next stage's input. Waiting for each stage in turn therefore
+//! does the work of a barrier, with nothing sent between the stages.
+
+use std::collections::{BTreeSet, HashMap};
+
+use itertools::izip;
+use runnel_catalog::{Catalog, Task};
+use runnel_error::Result;
+use runnel_model::Id;
+
+use crate::{
+    frontier::Frontier,
+    progress::{Freshness, ProgressReader, TaskProgress},
+};
+
+/// The stages that lead to a stream, including the one that writes it.
+pub(crate) struct Upstream<'a> {
+    /// The tasks of each stage. A stage comes after those whose output it reads, and is never empty.
+    stages: Vec<&'a [Task]>,
+}
+
+impl<'a> Upstream<'a> {
+    pub(crate) fn of(catalog: &'a Catalog, stream: Id) -> Self {
+        // A stream has a greater id than those it is computed from, so this set is in topological order.
+        let mut visited = BTreeSet::new();
+        let mut to_visit = vec![stream];
+        while let Some(stream) = to_visit.pop() {
+            if visited.insert(stream) {
+                to_visit.extend(catalog.stage(stream).iter().map(|task| task.input.stream.id));
+            }
+        }
+        let stages = visited.into_iter().map(|stream| catalog.stage(stream));
+        Self { stages: stages.filter(|tasks| !tasks.is_empty()).collect() }
+    }
+
+    /// Whether both have the same definitions, inputs and watermark rules.
+    pub(crate) fn is_equivalent(&self, other: &Upstream<'_>) -> bool {
+        let settings = |task: &'_ Task| {
+            (task.definition.clone(), task.input.stream.id, task.input.stream.watermark)
+        };
+        self.tasks().map(settings).eq(other.tasks().map(settings))
+    }
+
+    /// Returns the watermark of the last stage's input.
+    ///
+    /// With [`Freshness::Leader`], it first waits until that stage has read all the rows that come
+    /// before the watermark. With [`Freshness::Local`] it does not wait, and gives only an estimate.
+    pub(crate) async fn watermark(
+        &self,
+        reader: &ProgressReader,
+        freshness: Freshness,
+        observed_since_nanos: i64,
+        now_nanos: i64,
+    ) -> Result<i64> {
+        let mut output_frontiers = HashMap::new();
+        let mut input = Frontier::EMPTY;
+        for tasks in &self.stages {
+            let progress = reader.read(tasks, freshness).await?;
+            let frontiers = tasks.iter().zip(&progress).map(|(task, progress)| {
+                let stream = &task.input.stream;
+                if starts_watermark(task) {
+                    Frontier::of_source(progress, stream.watermark, observed_since_nanos, now_nanos)
+                } else {
+                    output_frontiers.get(&stream.id).copied().unwrap_or(Frontier::EMPTY)
+                }
+            });
+            input = frontiers.fold(Frontier::EMPTY, Frontier::merge);
+            if freshness == Freshness::Leader {
+                // A source's frontier covers only the rows that were read, so it needs no wait.
+                wait_until_read(reader, tasks, &progress, |task| !starts_watermark(task)).await?;
+            }
+
+            let closed = progress.iter().map(|task| task.clock.closed).min().unwrap_or(i64::MIN);
+            let Task { stage, output, .. } = &tasks[0];
+            let frontier = stage.timing().map_or(input, |policy| input.through(policy, closed));
+            output_frontiers.insert(output.id, frontier);
+        }
+        Ok(input.watermark(now_nanos))
+    }
+
+    /// Waits until all that has been written so far has passed through every stage that is running.
+    pub(crate) async fn catch_up(&self, reader: &ProgressReader) -> Result<()> {
+        for tasks in self.stages.iter().filter(|tasks| !tasks[0].definition.is_stopped) {
+            let progress = reader.read(tasks, Freshness::Leader).await?;
+            wait_until_read(reader, tasks, &progress, |_| true).await?;
+        }
+        Ok(())
+    }
+
+    fn tasks(&self) -> impl Iterator<Item = &'a Task> {
+        self.stages.iter().copied().flatten()
+    }
+}
+
+/// Whether the task's watermark comes from its own input's event times. A table's copy is in the order
+/// of its keys, so its times tell nothing.
+fn starts_watermark(task: &Task) -> bool {
+    task.reads_source && task.input.partition.copy_for.is_none()
+}
+
+/// Waits until each task that `is_awaited` accepts has read up to the end that its input had in `earlier`.
+async fn wait_until_read(
+    reader: &ProgressReader,
+    tasks: &[Task],
+    earlier: &[TaskProgress],
+    is_awaited: impl Fn(&Task) -> bool,
+) -> Result<()> {
+    let has_read = |current: &[TaskProgress]| {
+        izip!(tasks, earlier, current)
+            .all(|(task, earlier, current)| current.position >= earlier.end || !is_awaited(task))
+    };
+    if has_read(earlier) {
+        return Ok(());
+    }
+    loop {
+        let change = reader.next_change();
+        if has_read(&reader.read(tasks, Freshness::Local).await?) {
+            return Ok(());
+        }
+        change.await;
+    }
+}

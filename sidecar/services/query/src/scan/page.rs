@@ -1,0 +1,8 @@
+//! What a scan hands to a query.
+
+use runnel_error::Result;
+use runnel_language::Rows;
+use runnel_model::Schema;
+
+/// A page that has been fetched. Calling it decodes the rows, which belongs on a blocking thread.
+pub(super) type Page = Box<dyn FnOnce(&Schema) -> Result<Rows> + Send>;

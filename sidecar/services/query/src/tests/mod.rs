@@ -1,0 +1,6 @@
+//! Tests that run statements on a cluster of one node.
+
+mod listings;
+mod node;
+mod scans;
+mod topics;

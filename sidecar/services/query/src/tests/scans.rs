@@ -1,0 +1,101 @@
+//! Queries of streams and tables.
+
+use arrow::array::{RecordBatch, record_batch};
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+use proptest::{prelude::*, strategy::ValueTree, test_runner::TestRunner};
+use runnel_catalog::Caller;
+use runnel_proto::Reason;
+use runnel_region::Command;
+
+use super::node::Node;
+
+const FUNCTIONS_PAGE: &str = include_str!("../../../../../docs/functions.md");
+
+#[tokio::test]
+async fn table_scans_are_in_key_order_across_partitions_and_ranges_agree_with_them() {
+    let node = Node::with_stream(3).await;
+    node.sql("t := rows -> (store table by device, n)").await;
+    node.write(-15_000..15_000).await;
+    node.await_output("t", 30_000).await;
+    let device_of = |n: i64| format!("d{}", n % 7);
+    let all = (-15_000..15_000).sorted_by_key(|n| (device_of(*n), *n)).collect_vec();
+    assert_eq!(node.numbers("(scan all from t)").await, all);
+
+    let ranges = (-15_000..15_000_i64, -50..500_i64);
+    let mut runner = TestRunner::default();
+    for _ in 0..8 {
+        let (start, length) = ranges.new_tree(&mut runner).unwrap().current();
+        let device = device_of(start);
+        let end = start + length;
+        let between = (start..end.min(15_000)).filter(|n| device_of(*n) == device).collect_vec();
+        let scan = format!("(scan '{device}', {start} to '{device}', {end} from t)");
+        assert_eq!(node.numbers(&scan).await, between, "{scan}");
+        assert_eq!(node.numbers(&format!("(get '{device}', {start} from t)")).await, [start]);
+    }
+    assert_eq!(node.numbers("(get 'd6' from t)").await.len(), 2_142);
+    let long_key = "z".repeat(30_000);
+    assert!(node.numbers(&format!("(scan '{long_key}' to end from t)")).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_query_with_no_rows_still_gives_its_columns() {
+    let node = Node::with_stream(2).await;
+    let output = node.open(&Caller::trusted(), "(scan all from rows) -> (project n)").await;
+    let batches: Vec<RecordBatch> = output.try_collect().await.unwrap();
+    let [batch] = &batches[..] else { panic!("{batches:?}") };
+    assert!(batch.num_rows() == 0 && batch.column_by_name("n").is_some());
+}
+
+#[tokio::test]
+async fn a_stream_scan_leaves_out_later_rows_and_skips_those_that_are_removed_meanwhile() {
+    let node = Node::with_stream(1).await;
+    let catalog = node.cluster.handles.catalog.local();
+    let stream = catalog.stream(&"db.rows".parse().unwrap()).unwrap();
+    let partition = stream.partitions().next().unwrap();
+    let leader = node.cluster.handles.regions.leader(catalog.region_of(stream, 0)).await.unwrap();
+    node.write(0..3).await;
+    let after_first_batch = leader.state().log(partition).end_boundary();
+    node.write(3..5).await;
+
+    let output = node.open(&Caller::trusted(), "(scan all from rows)").await;
+    node.write(5..9).await;
+    leader.commit(Command::Expire(vec![(partition, after_first_batch)])).await.unwrap();
+    leader.commit(Command::Trim { partition, ends: vec![3] }).await.unwrap();
+    let batches: Vec<RecordBatch> = output.try_collect().await.unwrap();
+    assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 2);
+}
+
+#[tokio::test]
+async fn a_revoked_privilege_ends_a_query_at_its_next_page() {
+    let node = Node::with_stream(3).await;
+    node.write(0..70).await;
+    let ada = node.reader_of(&["rows"]).await;
+    let mut output = node.open(&ada, "(scan all from rows)").await;
+    assert!(output.next().await.unwrap().unwrap().num_rows() < 70);
+
+    node.reader_of(&[]).await;
+    assert_eq!(output.next().await.unwrap().unwrap_err().reason, Reason::PermissionDenied);
+}
+
+#[tokio::test]
+async fn the_examples_in_the_function_reference_give_what_its_table_says() {
+    let node = Node::start().await;
+    // This is 2024-03-09T14:05:06.789Z.
+    let one_row = record_batch!(("time", Int64, [1_709_993_106_789])).unwrap();
+    node.cluster.write("db.one", &one_row).await;
+    let examples = FUNCTIONS_PAGE.lines().filter_map(|line| {
+        match line.trim_matches([' ', '|']).split(" | ").collect_vec()[..] {
+            [_, example, result] if example.starts_with('`') => {
+                Some([example, result].map(|cell| cell.trim_matches('`').replace("\\|", "|")))
+            }
+            _ => None,
+        }
+    });
+    let examples = examples.collect_vec();
+    assert!(examples.len() > 30, "{examples:?}");
+    for [example, result] in examples {
+        let rows = node.sql(&format!("(scan all from one) -> (project {example} as x)")).await;
+        assert_eq!(rows[0]["x"].to_string(), result, "{example}");
+    }
+}

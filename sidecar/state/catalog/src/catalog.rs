@@ -1,0 +1,148 @@
+//! The catalog's state, and how a transaction is applied to it.
+
+use std::{ops::Deref, sync::Arc};
+
+use runnel_consensus::{ApplyContext, Outcome, StateMachine};
+use runnel_model::Id;
+use runnel_storage::Records;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    derived::Derived,
+    feature::FeatureVersion,
+    kinds::{Indexes, Record},
+    lineage::Lineage,
+    records::{ClusterInfo, Stream},
+    topology::Topology,
+};
+
+// The keys under which the state is stored. A record's key is `RECORDS` followed by its id.
+
+/// A copy of the topology's feature version, in a form that every version can read.
+const FEATURE_VERSION: &[u8] = b"f";
+const HEADER: &[u8] = b"h";
+const RECORDS: &[u8] = b"r";
+const TOPOLOGY: &[u8] = b"t";
+
+/// One version of the catalog. It is immutable once published, and cheap to clone.
+#[derive(Clone, Default)]
+pub struct Catalog {
+    pub(crate) header: Header,
+    /// The nodes, and where each Raft group should have its replicas.
+    pub topology: Arc<Topology>,
+    pub(crate) indexes: Indexes,
+    pub(crate) lineage: Lineage,
+    pub(crate) derived: Derived,
+}
+
+/// The part of the catalog that every transaction replaces.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Header {
+    /// Rises by one with each transaction. It is 0 until the cluster is founded.
+    pub(crate) version: u64,
+    /// The last id that was given out. Ids rise and are never reused, so a stream with a greater id
+    /// than its reader was made later, and can be read from its first row without a marker.
+    pub(crate) last_id: u64,
+    pub(crate) cluster: ClusterInfo,
+    /// The id of the last transaction. It distinguishes a retry of that transaction from another
+    /// that lost the race for the same version.
+    pub(crate) transaction: Uuid,
+}
+
+/// The catalog's only command. It applies if the catalog is at the version just before its own.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Transaction {
+    pub(crate) header: Header,
+    /// For each id, the record to store, or `None` to remove it.
+    pub(crate) changes: Vec<(Id, Option<Record>)>,
+    /// The new topology, if it has changed.
+    pub(crate) topology: Option<Arc<Topology>>,
+}
+
+impl Catalog {
+    /// The number of transactions that have been applied.
+    pub fn version(&self) -> u64 {
+        self.header.version
+    }
+
+    /// The settings that were fixed when the cluster was founded.
+    pub fn cluster(&self) -> ClusterInfo {
+        self.header.cluster
+    }
+
+    /// The index of the region that holds one of a stream's partitions.
+    pub fn region_of(&self, stream: &Stream, partition: u16) -> usize {
+        usize::from((stream.first_region + partition) % self.cluster().regions)
+    }
+
+    /// Stores or removes one record in memory, and updates all that follows from it.
+    pub(crate) fn change(&mut self, id: Id, record: Option<Record>) {
+        self.derived.invalidate(&self.indexes, id, record.as_ref());
+        if let Some(old) = self.indexes.definitions.get(id) {
+            self.lineage.remove(old);
+        }
+        if let Some(Record::Definition(definition)) = &record {
+            self.lineage.add(definition);
+        }
+        match record {
+            Some(record) => self.indexes.put(record),
+            None => self.indexes.remove(id),
+        }
+    }
+}
+
+impl Deref for Catalog {
+    type Target = Indexes;
+
+    fn deref(&self) -> &Indexes {
+        &self.indexes
+    }
+}
+
+impl StateMachine for Catalog {
+    type Command = Transaction;
+
+    fn load(records: &Records) -> runnel_storage::Result<Self> {
+        // The version is checked first, because a newer version's records would look damaged.
+        let in_use: FeatureVersion = records.read(FEATURE_VERSION)?.unwrap_or_default();
+        in_use.check_supported_by(FeatureVersion::SUPPORTED)?;
+
+        let mut catalog = Self {
+            header: records.read(HEADER)?.unwrap_or_default(),
+            topology: records.read(TOPOLOGY)?.unwrap_or_default(),
+            ..Self::default()
+        };
+        for stored in records.values(RECORDS) {
+            let (id, record) = stored?;
+            catalog.change(id, Some(record));
+        }
+        Ok(catalog)
+    }
+
+    fn apply(
+        &mut self,
+        Transaction { header, changes, topology }: Transaction,
+        context: &mut ApplyContext<'_>,
+    ) -> runnel_storage::Result<Outcome> {
+        if header.version != self.header.version + 1 {
+            return Ok(if header == self.header { Outcome::Applied } else { Outcome::Stale });
+        }
+        self.header = header;
+        context.changes.write(HEADER, &header)?;
+        if let Some(topology) = topology {
+            context.changes.write(FEATURE_VERSION, &topology.feature_version)?;
+            context.changes.write(TOPOLOGY, &topology)?;
+            self.topology = topology;
+        }
+        for (id, record) in changes {
+            let key = [RECORDS, &id.0.to_be_bytes()].concat();
+            match &record {
+                Some(record) => context.changes.write(key, &(id, record))?,
+                None => context.changes.remove(key),
+            }
+            self.change(id, record);
+        }
+        Ok(Outcome::Applied)
+    }
+}

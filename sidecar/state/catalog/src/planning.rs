@@ -1,0 +1,93 @@
+//! Turns the definitions into tasks for the regions.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use runnel_error::{Result, error};
+use runnel_language::{Source, StreamKind};
+use runnel_model::Id;
+
+use crate::{
+    assignment::{Assignment, Extent},
+    catalog::Catalog,
+    records::{Binding, Definition, Origin, Start, Stream},
+    task::Task,
+};
+
+impl Catalog {
+    /// The tasks of all bound definitions. They are ordered by their outputs' ids, which puts each
+    /// task after those whose output it reads.
+    pub fn tasks(&self) -> &[Task] {
+        self.derived.tasks.get_or_init(|| {
+            let _span = tracing::debug_span!("plan_tasks", version = self.version()).entered();
+            let tasks = self.definitions.iter().flat_map(|definition| {
+                self.tasks_of(definition).unwrap_or_else(|error| {
+                    tracing::error!(definition = %definition.name, %error, "cannot plan a definition");
+                    Vec::new()
+                })
+            });
+            tasks.sorted_by_key(|task| task.output.id).collect()
+        })
+    }
+
+    /// The tasks that write this stream.
+    pub fn stage(&self, output: Id) -> &[Task] {
+        let tasks = self.tasks();
+        &tasks[tasks.partition_point(|task| task.output.id < output)
+            ..tasks.partition_point(|task| task.output.id <= output)]
+    }
+
+    fn tasks_of(&self, definition: &Arc<Definition>) -> Result<Vec<Task>> {
+        // A plain `topic` has no stage. A cluster may have very many, so they are not planned at
+        // all.
+        let has_stages =
+            |binding: &&Binding| !binding.parents.is_empty() || binding.outputs.len() > 1;
+        let binding = definition.binding.as_ref().filter(has_stages);
+        let Some(binding) = binding.filter(|_| !definition.is_detached()) else {
+            return Ok(Vec::new());
+        };
+        let stream = |id: Id| {
+            self.streams.get(id).cloned().ok_or_else(|| error!(Internal, "stream {id} is missing"))
+        };
+        let parents: Vec<_> =
+            binding.parents.iter().map(|parent| stream(parent.id)).try_collect()?;
+        let logs: Vec<_> = binding.outputs.iter().copied().map(stream).try_collect()?;
+        let mut tasks = Vec::new();
+        for stage in self.plan(definition, &parents)?.stages {
+            let (input, start) = match stage.input {
+                Source::Parent(index) => (&parents[index], binding.parents[index].start),
+                Source::Log(index) => (&logs[index], Start::FirstRow),
+            };
+            let reads_source = input.origin != Origin::Pipeline
+                || self.definitions.find(&input.name).is_none_or(|writer| writer.is_detached());
+            let output = &logs[stage.output];
+            let joined = stage.joined_table().map(|index| parents[index].clone());
+            let stage = Arc::new(stage);
+            tasks.extend(self.assignments_from(output.id, input, start).into_iter().map(|input| {
+                Task {
+                    definition: definition.clone(),
+                    stage: stage.clone(),
+                    input,
+                    reads_source,
+                    output: output.clone(),
+                    joined: joined.clone(),
+                }
+            }));
+        }
+        Ok(tasks)
+    }
+
+    fn assignments_from(&self, reader: Id, stream: &Arc<Stream>, start: Start) -> Vec<Assignment> {
+        let assignments = |extent| self.partitions(reader, stream, extent);
+        match (start, &stream.layout.kind) {
+            (Start::FirstRow, _) => assignments(Extent::Whole).collect(),
+            (Start::OldestKept, StreamKind::Stored) => assignments(Extent::Kept).collect(),
+            (Start::OldestKept, StreamKind::Table { .. }) => assignments(Extent::Past)
+                .map(Assignment::of_copy)
+                .chain(assignments(Extent::Future))
+                .collect(),
+            (Start::Arrival(nanos), _) => assignments(Extent::Since(nanos)).collect(),
+            _ => assignments(Extent::Future).collect(),
+        }
+    }
+}

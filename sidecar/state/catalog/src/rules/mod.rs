@@ -1,0 +1,13 @@
+//! The rules for changing each kind of record, as methods of `Draft`, with the lookups that they
+//! need.
+
+pub(crate) mod binding;
+pub(crate) mod group_users;
+pub(crate) mod groups;
+pub(crate) mod kafka;
+pub(crate) mod pipelines;
+pub(crate) mod rebuild;
+pub(crate) mod streams;
+pub(crate) mod subscriptions;
+pub(crate) mod topics;
+pub(crate) mod users;

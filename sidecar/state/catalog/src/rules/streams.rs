@@ -1,0 +1,248 @@
+//! The rules for streams that users write to.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use runnel_error::{Result, error};
+use runnel_language::{Layout, StreamKind};
+use runnel_model::{
+    Column, Incoming, InputSettings, Partitioning, Retention, Schema, StreamName, WatermarkRules,
+    did_you_mean, limits,
+};
+
+use crate::{
+    catalog::Catalog,
+    draft::{Draft, check_not_renamed},
+    feature::Feature,
+    records::{Definition, Origin, Owner, Stream},
+};
+
+/// The settings that each edit of a Stream resource replaces. They stay in force if the resource is
+/// deleted and the stream retained, since devices keep writing.
+pub struct StreamSettings {
+    pub allows_new_columns: bool,
+    pub retention: Retention,
+    pub watermark: WatermarkRules,
+    pub input: InputSettings,
+}
+
+impl Catalog {
+    /// The stream with this name. The error suggests a similar one.
+    pub fn stream(&self, name: &StreamName) -> Result<&Arc<Stream>> {
+        self.streams.find(name).ok_or_else(|| {
+            let known = self.streams.iter().map(|stream| stream.name.to_string());
+            error!(NotFound, "there is no stream {name}{}", did_you_mean(&name.to_string(), known))
+        })
+    }
+
+    /// The stream that a write to `name` goes to. For `kafka in`, that is the definition's first
+    /// internal stream, and not its output.
+    pub fn write_target(&self, name: &StreamName) -> Option<&Arc<Stream>> {
+        match self.definitions.find(name).and_then(|definition| definition.binding.as_ref()) {
+            Some(binding) if binding.parents.is_empty() => {
+                self.streams.get(*binding.outputs.first()?)
+            }
+            _ => self.streams.find(name),
+        }
+    }
+
+    /// The stream that `rows` go to, if they need no change to the catalog.
+    pub fn stream_ready_for(&self, name: &StreamName, rows: &Incoming) -> Option<Arc<Stream>> {
+        let stream = self.write_target(name)?;
+        let is_ready = matches!(stream.origin, Origin::Written { has_fixed_key: true, .. })
+            && rows.new_columns(&stream.layout.schema).is_ok_and(|added| added.is_empty());
+        is_ready.then(|| stream.clone())
+    }
+}
+
+impl Draft {
+    /// Creates the stream, or adds columns to it, as a write of `rows` requires.
+    pub fn prepare_stream(&mut self, name: &StreamName, rows: &Incoming) -> Result<Arc<Stream>> {
+        if let Some(definition) = self.definitions.find(name) {
+            if !definition.is_written_to() {
+                // The error does not name the owner, which a writer may not be allowed to know.
+                return Err(error!(NameConflict, "{name} is the output of a definition"));
+            }
+            let fixed_columns = || {
+                error!(Invalid, "a Kafka topic has only the columns event_time, key, hdrs and val")
+            };
+            return self.stream_ready_for(name, rows).ok_or_else(fixed_columns);
+        }
+        let mut stream = self.written_stream(name, 1)?;
+        if stream.refuses_new_columns() {
+            rows.check_known(&stream.layout.schema)?;
+        }
+        stream.layout.schema =
+            stream.layout.schema.extended(rows.new_columns(&stream.layout.schema)?)?;
+        fix_key(&mut stream);
+        self.put_stream(stream)?;
+        self.stream(name).cloned()
+    }
+
+    /// Creates, adopts or edits the stream of a Stream resource. Columns can only be added.
+    pub fn declare_stream(
+        &mut self,
+        owner: &Owner,
+        name: &StreamName,
+        partitions: u32,
+        columns: Vec<Column>,
+        settings: StreamSettings,
+    ) -> Result<()> {
+        let count =
+            u16::try_from(partitions).ok().filter(|count| (1..=limits::PARTITIONS).contains(count));
+        let count = count
+            .ok_or_else(|| error!(Invalid, "partitions go from 1 to {}", limits::PARTITIONS))?;
+        if !settings.input.is_empty() {
+            self.topology.require(Feature::STREAM_INPUT)?;
+        }
+        check_not_renamed(&self.streams, owner, name)?;
+        let mut stream = self.written_stream(name, count)?;
+        self.check_owner(format_args!("stream {name}"), stream.owner.as_ref(), Some(owner))?;
+
+        let Layout { schema, partitioning, .. } = &mut stream.layout;
+        if partitioning.count != count {
+            let has = partitioning.count;
+            return Err(error!(
+                IncompatibleChange,
+                "{name} has {has} partitions, which cannot become {count}"
+            ));
+        }
+        let mut added = Vec::new();
+        for declared in &Schema::new(columns)?.columns()[1..] {
+            match schema.column(&declared.name) {
+                None => added.push(declared.clone()),
+                Some(stored) if stored == declared => {}
+                Some(Column { name: column, kind, category }) => {
+                    return Err(error!(
+                        IncompatibleChange,
+                        "column {column:?} of {name} is stored as a {category} of type {kind}"
+                    ));
+                }
+            }
+        }
+        *schema = schema.extended(added)?;
+        if !schema.tags().is_empty() {
+            fix_key(&mut stream);
+        }
+        if let Origin::Written { allows_new_columns, .. } = &mut stream.origin {
+            *allows_new_columns = settings.allows_new_columns;
+        }
+        let StreamSettings { retention, watermark, input, .. } = settings;
+        self.put_stream(Stream {
+            owner: Some(owner.clone()),
+            retention,
+            watermark,
+            input,
+            ..stream
+        })
+    }
+
+    /// Takes the owner off the resource's stream, and with `delete` deletes the stream.
+    pub(crate) fn release_stream(&mut self, owner: &Owner, delete: bool) -> Result<()> {
+        let Some(stream) = self.streams.owned_by(owner).next().cloned() else { return Ok(()) };
+        self.put(Stream { owner: None, ..(*stream).clone() });
+        if delete { self.delete_for_resource(&stream.name) } else { Ok(()) }
+    }
+
+    /// Deletes a stream of any kind, with its definition, unless it has an owner or children.
+    pub fn delete(&mut self, name: &StreamName) -> Result<()> {
+        let (owner, ids) = match self.definitions.find(name) {
+            Some(definition) => {
+                let outputs = definition.binding.iter().flat_map(|binding| binding.outputs.clone());
+                (definition.owner.clone(), outputs.chain([definition.id]).collect())
+            }
+            None => self.stream(name).map(|stream| (stream.owner.clone(), vec![stream.id]))?,
+        };
+        self.check_owner(format_args!("stream {name}"), owner.as_ref(), None)?;
+        self.check_childless(name, |_| true)?;
+        ids.into_iter().for_each(|id| self.remove(id));
+        Ok(())
+    }
+
+    /// Like [`Self::delete`], but a retained child does not prevent it.
+    pub(crate) fn delete_for_resource(&mut self, name: &StreamName) -> Result<()> {
+        self.check_childless(name, |child| !child.is_retained())?;
+        self.detach_retained_children(name);
+        self.delete(name)
+    }
+
+    /// Fails if any bound definition that `counts` reads the stream.
+    pub(crate) fn check_childless(
+        &self,
+        name: &StreamName,
+        counts: impl Fn(&Definition) -> bool,
+    ) -> Result<()> {
+        let children =
+            self.children_of(name).filter(|child| child.binding.is_some() && counts(child));
+        match children.map(|child| &child.name).join(", ") {
+            children if children.is_empty() => Ok(()),
+            children => Err(error!(InUse, "{name} is read by {children}")),
+        }
+    }
+
+    /// Makes a stream without storing it. New streams start in each region in rotation.
+    pub(crate) fn new_stream(
+        &mut self,
+        name: &StreamName,
+        layout: Layout,
+        origin: Origin,
+    ) -> Result<Stream> {
+        if self.streams.count() >= limits::STREAMS {
+            return Err(error!(
+                Invalid,
+                "the cluster is at its limit of {} streams",
+                limits::STREAMS
+            ));
+        }
+        let first_region = (self.streams.count() % usize::from(self.cluster().regions)) as u16;
+        Ok(Stream {
+            id: self.next_id(),
+            name: name.clone(),
+            owner: None,
+            layout,
+            first_region,
+            origin,
+            retention: Retention::UNLIMITED,
+            expired_before_nanos: i64::MIN,
+            watermark: WatermarkRules::default(),
+            serves_kafka: false,
+            input: InputSettings::default(),
+        })
+    }
+
+    /// The written stream of this name, or a new one with this many partitions.
+    fn written_stream(&mut self, name: &StreamName, partitions: u16) -> Result<Stream> {
+        if let Some(definition) = self.definitions.find(name) {
+            let by =
+                definition.owner.as_ref().map_or_else(|| "a definition".into(), Owner::to_string);
+            return Err(error!(NameConflict, "{name} is the output of {by}"));
+        }
+        if let Some(stream) = self.streams.find(name) {
+            return Ok((**stream).clone());
+        }
+        let layout = Layout {
+            kind: StreamKind::Stored,
+            schema: Schema::default(),
+            partitioning: Partitioning { count: partitions, key: Vec::new() },
+            has_offsets: true,
+        };
+        self.new_stream(
+            name,
+            layout,
+            Origin::Written { allows_new_columns: true, has_fixed_key: false },
+        )
+    }
+
+    fn put_stream(&mut self, stream: Stream) -> Result<()> {
+        let name = stream.name.clone();
+        if self.put(stream) { self.refresh_descendants(name, None) } else { Ok(()) }
+    }
+}
+
+/// Makes the stream's tags its partitioning key, unless the key is fixed already.
+fn fix_key(stream: &mut Stream) {
+    if let Origin::Written { has_fixed_key: fixed @ false, .. } = &mut stream.origin {
+        *fixed = true;
+        stream.layout.partitioning.key = stream.layout.schema.tags();
+    }
+}

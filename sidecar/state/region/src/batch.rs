@@ -1,0 +1,159 @@
+//! The record that indexes one stored batch of rows. The rows themselves are a payload in the
+//! store, which the Raft entry and this record share.
+
+use std::ops::{Range, RangeInclusive};
+
+use arrow::{
+    array::{AsArray, Int64Array},
+    compute::{max, min},
+    datatypes::TimestampNanosecondType,
+};
+use bytes::Bytes;
+use runnel_error::{Error, Result, error};
+use runnel_language::Rows;
+use runnel_model::{Invalid, PartitionId, Schema, ipc};
+use runnel_storage::{PayloadKey, RetentionClass};
+use serde::{Deserialize, Serialize};
+
+use crate::boundary::Boundary;
+
+/// Where a batch is in its region's Raft log. This orders batches across partitions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Arrival {
+    /// The index of the Raft entry.
+    pub entry: u64,
+    /// The index among the entry's payloads.
+    pub slot: u32,
+}
+
+/// A partition's record of one stored batch.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Batch {
+    /// The position of its first row.
+    pub start: u64,
+    /// The uncompressed size of all earlier batches, including those that are trimmed.
+    pub(crate) bytes_before: u64,
+    /// The offset that follows the last row of the previous batch.
+    pub(crate) offset_before: u64,
+    /// The greatest event time in this or any earlier batch. It never falls, so it allows a binary
+    /// search, which the event times themselves do not.
+    pub(crate) greatest_time_so_far: i64,
+    pub class: RetentionClass,
+    pub arrival: Arrival,
+    pub arrival_nanos: i64,
+    pub summary: Summary,
+}
+
+/// What can be known of a batch without decoding it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Summary {
+    rows: u64,
+    /// The size before compression, so that limits and lags do not depend on compression.
+    pub bytes: u64,
+    /// The payload's length. It is less than `bytes` exactly if the payload is compressed.
+    pub(crate) stored_bytes: u64,
+    /// The number of columns. They are stored in the stream's order, so a batch with as many
+    /// columns as its stream has exactly the stream's columns.
+    pub columns: usize,
+    /// The least and the greatest event time.
+    pub times: RangeInclusive<i64>,
+    /// The offsets that the rows inherited from a parent stream, if any. Each is stored as the
+    /// difference from the one before, which keeps the numbers small.
+    offset_steps: Option<Vec<i64>>,
+}
+
+impl Batch {
+    /// The positions of its rows.
+    pub fn positions(&self) -> Range<u64> {
+        self.start..self.start + self.summary.rows
+    }
+
+    /// The boundary at its start.
+    pub fn boundary(&self) -> Boundary {
+        Boundary {
+            position: self.start,
+            bytes_before: self.bytes_before,
+            offset: self.offset_before,
+            arrival_nanos: self.arrival_nanos,
+        }
+    }
+
+    /// The key of its rows in the store.
+    pub fn payload_key(&self, partition: PartitionId) -> PayloadKey {
+        let Arrival { entry, slot } = self.arrival;
+        PayloadKey { class: self.class, entry, slot, partition }
+    }
+
+    /// Turns its payload into an Arrow IPC stream, by decompressing it if need be.
+    pub fn unpack(&self, payload: Bytes) -> Result<Bytes> {
+        match self.summary.is_compressed() {
+            true => ipc::decompress(&payload).map_err(damaged),
+            false => Ok(payload),
+        }
+    }
+
+    /// Decodes its payload, and gives each row its offset.
+    pub fn decode(&self, payload: Bytes) -> Result<Rows> {
+        let batch = ipc::decode_stored(self.unpack(payload)?).map_err(damaged)?;
+        Ok(Rows { batch, offsets: Some(self.offsets()) })
+    }
+
+    /// Those of the `decoded` rows that are at `positions`, with exactly the columns of `schema`.
+    pub fn part(&self, decoded: &Rows, positions: &Range<u64>, schema: &Schema) -> Result<Rows> {
+        let rows = decoded.slice(
+            (positions.start - self.start) as usize,
+            (positions.end - positions.start) as usize,
+        );
+        Ok(Rows { batch: schema.align(&rows.batch)?, ..rows })
+    }
+
+    /// The offset that follows its last row.
+    pub fn end_offset(&self) -> u64 {
+        let inherited = |steps: &Vec<i64>| steps.iter().sum::<i64>().cast_unsigned() + 1;
+        self.summary.offset_steps.as_ref().map_or(self.positions().end, inherited)
+    }
+
+    /// The offset of each row.
+    pub fn offsets(&self) -> Int64Array {
+        match &self.summary.offset_steps {
+            None => self.positions().map(u64::cast_signed).collect(),
+            Some(steps) => Int64Array::from_iter_values(steps.iter().scan(0, |offset, step| {
+                *offset += step;
+                Some(*offset)
+            })),
+        }
+    }
+}
+
+impl Summary {
+    /// Whether the payload is an LZ4 block.
+    pub fn is_compressed(&self) -> bool {
+        self.stored_bytes < self.bytes
+    }
+
+    /// Summarises `rows`, given their IPC encoding and the payload that is stored for them.
+    pub(crate) fn of(rows: &Rows, encoded: &Bytes, stored: &Bytes) -> Self {
+        let times = rows.batch.column(0).as_primitive::<TimestampNanosecondType>();
+        let offset_steps = rows.offsets.as_ref().map(|offsets| {
+            let previous = [0].iter().chain(offsets.values());
+            offsets
+                .values()
+                .iter()
+                .zip(previous)
+                .map(|(offset, previous)| offset - previous)
+                .collect()
+        });
+        Self {
+            rows: rows.count() as u64,
+            bytes: encoded.len() as u64,
+            stored_bytes: stored.len() as u64,
+            columns: rows.batch.num_columns(),
+            times: min(times).unwrap_or(i64::MIN)..=max(times).unwrap_or(i64::MAX),
+            offset_steps,
+        }
+    }
+}
+
+fn damaged(cause: Invalid) -> Error {
+    error!(Damaged, "{cause}")
+}

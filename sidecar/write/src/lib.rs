@@ -1,0 +1,16 @@
+//! The one write path, as a gateway sees it: a [`Destination`] that takes batches of rows.
+//!
+//! A storage node is one destination and a forwarder is another, so a protocol that is written
+//! against this crate works on both. It also holds the limits that the two have in common.
+//!
+//! This crate uses `catalog`, for the caller, and the pure crates.
+
+mod budget;
+mod destination;
+mod metrics;
+mod producer_expiry;
+
+pub use budget::WriteBudget;
+pub use destination::{Destination, Session, StreamDescription, Write, columns, writer_named};
+pub use metrics::{process_metrics, seconds_since};
+pub use producer_expiry::ProducerExpiry;
