@@ -1,0 +1,1 @@
+"""The checks that `e2e/upgrade` runs."""
