@@ -13,7 +13,7 @@ use itertools::Itertools;
 use crate::support::*;
 
 /// Starts empty nodes that know each other's addresses, but are in no cluster yet.
-pub(crate) fn strangers<const N: usize>() -> [TestNode; N] {
+pub(crate) fn unjoined_nodes<const N: usize>() -> [TestNode; N] {
     let peers = [(); N].map(|()| peer_address());
     std::array::from_fn(|ordinal| TestNode::start_with(flags(&peers, ordinal)))
 }
@@ -177,7 +177,7 @@ async fn a_leader_with_a_damaged_batch_lets_a_sound_node_do_the_rebuilding() {
 
 #[tokio::test]
 async fn an_empty_folder_does_not_replace_one_that_holds_an_only_copy() {
-    let mut nodes = strangers::<3>();
+    let mut nodes = unjoined_nodes::<3>();
     let aside = tempfile::tempdir().unwrap();
     nodes[0].run(&["cluster", "found"], "").rows();
     nodes[0].run(&["cluster", "scale", "3", "--replication-factor", "1"], "").rows();
@@ -210,7 +210,7 @@ async fn an_empty_folder_does_not_replace_one_that_holds_an_only_copy() {
 
 #[tokio::test]
 async fn a_pipeline_that_sends_to_a_lost_region_holds_up_no_other_and_then_goes_on() {
-    let mut nodes = strangers::<3>();
+    let mut nodes = unjoined_nodes::<3>();
     nodes[0].run(&["cluster", "found"], "").rows();
     nodes[0].run(&["cluster", "scale", "3", "--replication-factor", "1"], "").rows();
     await_health(&nodes[0]);
