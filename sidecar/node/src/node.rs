@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::{FutureExt, future::OptionFuture};
 use runnel_cluster::{Cluster, DataFolder, Joined, Membership};
 use runnel_error::{Result, error, spawned};
 use runnel_gateway_grpc::Founder;
@@ -105,10 +106,8 @@ impl Founder for Node {
             if node.cluster().is_some() {
                 return Err(error!(NameConflict, "this node is in a cluster already"));
             }
-            let restore = match backup {
-                Some(backup) => Some(backup.into_restore().await?),
-                None => None,
-            };
+            let restore =
+                OptionFuture::from(backup.map(BackupReader::into_restore)).map(Option::transpose);
             let (store, membership) = folder.found(restore).await?;
             node.start(store, membership).await.map(|()| membership.cluster.id)
         })

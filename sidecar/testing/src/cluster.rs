@@ -46,7 +46,7 @@ impl TestCluster {
             storage: Options::default(),
         };
         let data = DataFolder::open(folder.path(), settings.clone()).unwrap();
-        let (store, membership) = data.found(None).await.unwrap();
+        let (store, membership) = data.found(async { Ok(None) }).await.unwrap();
         let cluster = Cluster::open(&settings, store, membership).await.unwrap();
         Self { handles: cluster.handles.clone(), cluster, handlers: None, _folder: folder }
     }

@@ -72,7 +72,12 @@ impl DataFolder {
     }
 
     /// Makes this node the first of a new cluster. Every peer must answer that it is empty.
-    pub async fn found(&self, restore: Option<Restore>) -> Result<(Store, Membership)> {
+    ///
+    /// `restore` is awaited only after those checks, so that a refusal does not wait for an upload.
+    pub async fn found(
+        &self,
+        restore: impl Future<Output = Result<Option<Restore>>>,
+    ) -> Result<(Store, Membership)> {
         let ordinal = self.settings.ordinal;
         if ordinal != 0 {
             return Err(error!(
@@ -85,6 +90,7 @@ impl DataFolder {
                 return Err(error!(NameConflict, "the node at {address} is in a cluster already"));
             }
         }
+        let restore = restore.await?;
         let store = self.empty_store().await?;
         let identity = self.identity()?;
         let founder = identity.member(&self.settings);

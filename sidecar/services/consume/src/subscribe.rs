@@ -50,7 +50,8 @@ impl ConsumerGroups {
     /// Returns once every region has applied the move.
     #[tracing::instrument(level = "debug", skip_all, fields(group = %member.group))]
     pub async fn seek(&self, member: &MemberId, topics: &[Label], to: &str) -> Result<()> {
-        let to = Position::parse(to, self.catalog.local().cluster().precision)?;
+        // The local copy of a node that has just joined is empty, and does not know the precision.
+        let to = Position::parse(to, self.catalog.current().await?.cluster().precision)?;
         self.coordinate(member, MemberRequest::Heartbeat).await?;
         let seek = |draft: &mut Draft| {
             member.rights(draft)?;

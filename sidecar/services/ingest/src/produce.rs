@@ -9,7 +9,7 @@ use runnel_error::{Result, error, holding};
 use runnel_model::{Incoming, PartitionId};
 use runnel_region::{AppendBuilder, Command, KafkaSequence};
 
-use crate::service::Ingest;
+use crate::service::{Admitted, Ingest};
 
 impl Ingest {
     /// Queues a batch for one partition of `stream`, and returns a future that ends once the region has
@@ -26,8 +26,9 @@ impl Ingest {
         let now_nanos = self.env.unix_nanos();
         let precision = catalog.cluster().precision;
         let region = catalog.region_of(stream, partition);
-        let bytes = rows.stored_bytes(&stream.layout.schema);
-        let permit = self.write_budget.take(bytes).await?;
+        let work_bytes = rows.stored_bytes(&stream.layout.schema);
+        let permit = Arc::new(self.write_budget.take(work_bytes).await?);
+        let admitted = Admitted { work_bytes, permit };
 
         let stream = stream.clone();
         let encode = move || {
@@ -37,9 +38,9 @@ impl Ingest {
             builder.add(partition, stream.retention_class(), None, &rows.into(), None)?;
             Ok(builder)
         };
-        let AppendBuilder { mut appends, payloads } = self.compute(bytes, encode).await?;
+        let AppendBuilder { mut appends, payloads } = self.compute(&admitted, encode).await?;
         let append = appends.pop().ok_or_else(|| error!(Invalid, "the batch is empty"))?;
         let command = Command::Produce { now_nanos, kafka_sequence: sequence, append };
-        Ok(holding(permit, self.regions.submit(region, Proposal { command, payloads })?))
+        Ok(holding(admitted, self.regions.submit(region, Proposal { command, payloads })?))
     }
 }

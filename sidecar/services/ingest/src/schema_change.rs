@@ -7,7 +7,7 @@ use runnel_error::{Reason, Result, error};
 use runnel_model::{Incoming, Name, Schema};
 use runnel_write::Write;
 
-use crate::service::Ingest;
+use crate::service::{Admitted, Ingest};
 
 impl Ingest {
     /// Changes the catalog so that `rows` fit the stream of `write`, and returns that stream. `before`
@@ -21,10 +21,10 @@ impl Ingest {
         before: &Catalog,
         write: &Write,
         rows: &Arc<Incoming>,
-        work_bytes: usize,
+        admitted: &Admitted,
     ) -> Result<Arc<Stream>> {
         let stream = loop {
-            let tried = self.try_conversion(write, rows, work_bytes).await?;
+            let tried = self.try_conversion(write, rows, admitted).await?;
             let change = |draft: &mut Draft| {
                 let stream = draft.prepare_stream(&write.stream, rows)?;
                 if !agree_on_written_columns(write, &tried.layout.schema, &stream.layout.schema) {
@@ -48,7 +48,7 @@ impl Ingest {
         &self,
         write: &Write,
         rows: &Arc<Incoming>,
-        work_bytes: usize,
+        admitted: &Admitted,
     ) -> Result<Arc<Stream>> {
         let catalog = self.catalog.current().await?;
         let now_nanos = self.env.unix_nanos();
@@ -58,7 +58,7 @@ impl Ingest {
             rows.conform(&stream.layout.schema, catalog.cluster().precision, now_nanos)?;
             Ok(stream)
         };
-        self.compute(work_bytes, convert).await
+        self.compute(admitted, convert).await
     }
 }
 

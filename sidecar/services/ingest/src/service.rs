@@ -1,11 +1,14 @@
 //! The service's handles and memory budgets.
 
+use std::sync::Arc;
+
 use runnel_auth::Authorizer;
 use runnel_cluster::{CatalogClient, Handles, RegionClient};
 use runnel_env::Env;
 use runnel_error::{Result, blocking};
 use runnel_partitions::Partitions;
 use runnel_write::WriteBudget;
+use tokio::sync::OwnedSemaphorePermit;
 
 /// Converting and compressing this much takes some tenths of a millisecond. Less is done sooner on
 /// the async thread than handed to another.
@@ -26,6 +29,13 @@ pub struct Ingest {
     pub(crate) preparing_budget: WriteBudget,
 }
 
+/// A batch for which a memory budget has made room.
+pub(crate) struct Admitted {
+    /// About how many bytes converting and compressing it must go through.
+    pub(crate) work_bytes: usize,
+    pub(crate) permit: Arc<OwnedSemaphorePermit>,
+}
+
 impl Ingest {
     /// Builds the service. It has no RPC and no background task.
     pub fn new(handles: &Handles, partitions: Partitions, authorizer: Authorizer) -> Self {
@@ -41,12 +51,21 @@ impl Ingest {
         }
     }
 
-    /// Runs `work` on rows of about `bytes`, off the async threads if that would hold them up.
+    /// Runs `work` on a batch, off the async threads if it is large enough to hold them up.
     pub(crate) async fn compute<T: Send + 'static>(
         &self,
-        bytes: usize,
+        batch: &Admitted,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if bytes <= MAX_INLINE_BYTES { work() } else { blocking(&self.env, work).await }
+        if batch.work_bytes <= MAX_INLINE_BYTES {
+            return work();
+        }
+        // The work goes on if its client hangs up, so it must keep the batch's memory accounted for.
+        let permit = batch.permit.clone();
+        blocking(&self.env, move || {
+            let _permit = permit;
+            work()
+        })
+        .await
     }
 }

@@ -12,7 +12,7 @@ use runnel_model::{Incoming, PartitionId, Privilege, Schema, ipc};
 use runnel_region::{ProducerSequence, RoutedRows, Writer};
 use runnel_write::{Session, Write};
 
-use crate::service::Ingest;
+use crate::service::{Admitted, Ingest};
 
 /// The writes of one client call.
 pub(crate) struct WriteSession {
@@ -44,25 +44,25 @@ impl Session for WriteSession {
             Some(stream) => rows.stored_bytes(&stream.layout.schema),
             None => rows.stored_bytes(&Schema::default()),
         };
-        let _preparing_permit = ingest.preparing_budget.take(stored_bytes).await?;
+        let permit = Arc::new(ingest.preparing_budget.take(stored_bytes).await?);
         // Text that is still to be parsed can be far larger than the values that it becomes.
         let written_bytes = match &write.encoded {
             Some(encoded) => encoded.len(),
             None => ipc::data_bytes(&write.batch),
         };
-        let work_bytes = stored_bytes.max(written_bytes);
+        let admitted = Admitted { work_bytes: stored_bytes.max(written_bytes), permit };
 
         let stream = match catalog.stream_ready_for(&write.stream, &rows) {
             Some(stream) => stream,
             None => ingest
-                .change_schema(&catalog, &write, &rows, work_bytes)
+                .change_schema(&catalog, &write, &rows, &admitted)
                 .await
                 .map_err(|cause| write.refused(cause))?,
         };
         let last_sequences = self.last_sequences.clone();
         let encode =
             move || encode(&catalog, &stream, write, &rows, now_nanos, &mut last_sequences.lock());
-        let routed = ingest.compute(work_bytes, encode).await?;
+        let routed = ingest.compute(&admitted, encode).await?;
         self.propose(routed, now_nanos).await
     }
 }
