@@ -28,7 +28,7 @@ LAYER_OF_FOLDER = {folder: number for number, layer in enumerate(LAYERS) for fol
 FOLDERS = {crate.name: crate.folder.split("/")[1] for crate in CRATES if crate.folder.startswith("sidecar/")}
 
 # These are not part of a node, or are where the real clock and randomness come from.
-USE_THE_REAL_WORLD = {"env", "model", "client", "cli"}
+USE_THE_REAL_WORLD = {"env", "model", "client", "cli", "testing"}
 AMBIENT = re.compile(r"\b(Instant|SystemTime|Timestamp|time)::now\b|\bnew_v4\b|\brand::|\bspawn_blocking\b")
 
 

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use crate::support::*;
 
 /// Starts empty nodes that know each other's addresses, but are in no cluster yet.
-pub(crate) fn strangers<const N: usize>() -> [TestNode; N] {
+pub(crate) fn unjoined_nodes<const N: usize>() -> [TestNode; N] {
     let peers = [(); N].map(|()| peer_address());
     std::array::from_fn(|ordinal| TestNode::start_with(flags(&peers, ordinal)))
 }

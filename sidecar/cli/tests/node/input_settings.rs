@@ -5,7 +5,7 @@ use std::time::Duration;
 use runnel_client::{DecimalMark, InputSettings};
 use tokio::time::{sleep, timeout};
 
-use crate::{cluster::strangers, forwarding::forwarder, support::*};
+use crate::{cluster::unjoined_nodes, forwarding::forwarder, support::*};
 
 const EVERY_FIELD: &str = "input: {timeColumn: 'Date,Clock', timeFormat: '%d.%m.%Y %H:%M', \
     timeZone: Europe/Berlin, nullWords: ['-999', N/A], decimal: ',', records: data.rows, \
