@@ -22,7 +22,7 @@ use crate::{
     rpc::{Handler, Handlers, Rpc},
 };
 
-/// Cheap to clone.
+/// This node's access to the catalog. Cheap to clone.
 #[derive(Clone)]
 pub struct CatalogClient(Arc<Client>);
 
@@ -93,7 +93,8 @@ impl CatalogClient {
         }
     }
 
-    /// Fails if any node's disk was nearly full at `moment` or later. A write may reach any of them.
+    /// Fails if the catalog's leader, asked at `moment` or later, reports that a node's disk is
+    /// nearly full. One full node is enough, because a write may reach any node.
     pub async fn check_space_as_of(&self, moment: Instant) -> Result<()> {
         match self.latest_since(moment).await?.full_node {
             Some(node) => Err(error!(

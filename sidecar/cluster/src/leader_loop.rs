@@ -117,8 +117,9 @@ impl LeaderLoop {
             return Ok(true);
         }
 
-        // Confirming after the read ensures that any later leader reads this placement or a newer
-        // one. So no leader can bring back a replica whose data is deleted once this one settles.
+        // Leadership is confirmed after the catalog is read, so any later leader reads this
+        // placement or a newer one. That matters because the outgoing replicas' data is deleted
+        // once this placement settles, and a leader with an older placement could add them back.
         let topology = catalog.current().await?.topology.clone();
         leadership.confirm().await?;
         let Some(target) = topology.target_membership(group) else { return Ok(false) };
@@ -131,7 +132,8 @@ impl LeaderLoop {
         Ok(false)
     }
 
-    /// Removes the nodes that have been drained and stopped, which would otherwise be called for ever.
+    /// Removes from the cluster the spare nodes that have been stopped. The others would otherwise
+    /// keep calling them for ever.
     async fn remove_silent_spares(&self, leadership: &Leadership) {
         let Handles { catalog, timing, .. } = &self.handles;
         let mut silent_before = Vec::new();

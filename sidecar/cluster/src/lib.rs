@@ -10,11 +10,23 @@
 //! Any node takes any request, and calls the leaders concerned. A service declares an [`Rpc`] next to
 //! the code that serves it, and registers its [`Handler`] when the node starts.
 //!
-//! The catalog holds the *placement* of each Raft group. `replica_manager` opens the replicas that it
-//! gives this node, and `leader_loop` moves each group that this node leads towards it. `bootstrap`
+//! A *group* here is always a Raft group: the catalog or a region. The catalog holds the
+//! *topology*, which lists the nodes and gives each group a *placement*: the nodes that should have
+//! its replicas. A placement is *settled* once the group's Raft membership matches it.
+//!
+//! `replica_manager` opens the replicas that are placed on this node. `leader_loop` changes the
+//! Raft membership of each group that this node leads, until it matches the placement. `bootstrap`
 //! gets a data folder into a cluster, and `membership` keeps it there.
 //!
-//! This crate uses the state machines in `state/`, `migration`, `consensus` and `storage`.
+//! A node's *ordinal* is its number from 0, which on Kubernetes is its pod's. A node whose ordinal
+//! is not below the cluster's size is drained of its replicas, and is then *spare*. To *found* a
+//! cluster is to bootstrap a new one on its first node.
+//!
+//! Two types are called `Member`. The catalog's is its record of a node, and that of `consensus` is
+//! a running replica. A constant that ends in `_HEARTBEATS` is a duration in heartbeat intervals,
+//! which are 500 ms by default.
+//!
+//! This crate uses `migration`, `consensus`, `storage` and the two state machines in `state/`.
 
 mod bootstrap;
 mod catalog_client;

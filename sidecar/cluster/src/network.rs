@@ -29,7 +29,7 @@ const WINDOW_BYTES: u32 = 4 << 20;
 /// Carries encoded RPCs to other nodes.
 #[tonic::async_trait]
 pub trait Network: Send + Sync {
-    /// The addresses behind a `HOST:PORT`. A name that cannot be resolved stands for itself.
+    /// The addresses behind a `HOST:PORT`. A name that cannot be resolved is returned as it is.
     async fn resolve(&self, name: &str) -> Vec<String>;
 
     async fn call(&self, address: &str, request: RpcRequest) -> Result<Bytes>;
@@ -38,7 +38,7 @@ pub trait Network: Send + Sync {
 /// Gives the TLS settings for a new connection. They change when certificates are renewed.
 pub type TlsSource = Box<dyn Fn() -> ClientTlsConfig + Send + Sync>;
 
-/// An attempt to connect. All calls that wait for it share its result, be that a failure.
+/// An attempt to connect. All calls that wait for it share its result, even if it fails.
 type Connection = Shared<BoxFuture<'static, Result<Channel>>>;
 
 /// Keeps one HTTP/2 connection to each peer.

@@ -31,7 +31,7 @@ use crate::{
 };
 
 pub(crate) struct Peers {
-    /// The id that every request bears. Empty while this node is in no cluster.
+    /// The cluster's id, which is sent with every request. Empty while this node is in no cluster.
     cluster: Bytes,
     seeds: Vec<String>,
     network: Arc<dyn Network>,

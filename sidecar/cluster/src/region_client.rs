@@ -25,7 +25,7 @@ use crate::{
 /// How long [`RegionClient::recent_state`] waits for a leader on another node.
 const RECENT_STATE_HEARTBEATS: u32 = 2;
 
-/// Cheap to clone.
+/// This node's access to every region. Cheap to clone.
 #[derive(Clone)]
 pub struct RegionClient(Arc<Client>);
 
@@ -33,7 +33,8 @@ struct Client {
     env: Env,
     replicas: Replicas,
     router: Router,
-    /// For each region. They are unbounded because every caller bounds the bytes that it has under way.
+    /// One proposal queue for each region. They are unbounded, because every caller limits the
+    /// bytes that it has in flight.
     queues: Vec<mpsc::UnboundedSender<Queued>>,
     /// For each region, the last state that its leader sent.
     fetched: Vec<Mutex<AppliedState>>,

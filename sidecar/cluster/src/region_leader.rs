@@ -32,7 +32,8 @@ impl RegionLeader {
     /// Commits a command that was computed from this replica's state.
     ///
     /// The command takes effect in this term or not at all, and is never retried: after another
-    /// leader's term it might be wrong. It is no error if the state machine finds it stale.
+    /// leader's term it might be wrong. This also returns `Ok` if the state machine ignores the
+    /// command as stale.
     pub async fn commit(&self, proposal: impl Into<Proposal<Command>>) -> Result<()> {
         let outcome = self.leadership.submit(encode(&self.replicas, proposal.into())?).await;
         Ok(outcome.await.map(drop)?)
@@ -57,7 +58,8 @@ impl Deref for RegionLeader {
     }
 }
 
-/// Encodes a command with the version of this node's catalog, which knows all that it refers to.
+/// Encodes a command with the version of this node's catalog. That version has every stream and
+/// reader that the command refers to.
 pub(crate) fn encode(replicas: &Replicas, proposal: Proposal<Command>) -> Result<Encoded> {
     let Proposal { command, payloads } = proposal;
     let command =

@@ -1,4 +1,4 @@
-//! Keeps this node's replicas to those that the catalog places on it.
+//! Opens the replicas that the catalog places on this node, and closes and deletes the others.
 
 use std::sync::Arc;
 

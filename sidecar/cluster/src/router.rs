@@ -27,7 +27,7 @@ use crate::{
 /// error, and tries another node.
 const RETRY_HEARTBEATS: u32 = 10;
 
-/// Cheap to clone.
+/// Finds the node that must serve an RPC, and calls it. Cheap to clone.
 #[derive(Clone)]
 pub struct Router(Arc<Routes>);
 

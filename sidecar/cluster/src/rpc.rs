@@ -81,7 +81,8 @@ impl Handlers {
     }
 }
 
-/// With the names of the fields, so that a node can ignore a field that it does not know.
+/// Encodes a message with the names of its fields, so that a node can ignore a field that it does
+/// not know.
 pub(crate) fn encode(message: &impl Serialize) -> Result<Bytes> {
     Ok(codec::encode_with_names(message)?)
 }

@@ -13,7 +13,8 @@ pub struct Shutdown {
     failure: Arc<SetOnce<Error>>,
     /// Cancelled first, to end the calls of clients.
     pub stopping: CancellationToken,
-    /// Cancelled last, to end the background tasks, which those calls need until they have ended.
+    /// Cancelled last, to end the background tasks. Clients' calls need those tasks in order to
+    /// finish.
     stopped: CancellationToken,
     tasks: TaskTracker,
 }

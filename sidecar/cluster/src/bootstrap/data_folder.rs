@@ -1,4 +1,5 @@
-//! The three ways in which a data folder comes to be a member's: recovering, joining and founding.
+//! The three ways in which a node starts on its data folder: it recovers the data that is there,
+//! joins a cluster, or founds one.
 
 use std::{path::Path, sync::Arc};
 
@@ -97,7 +98,8 @@ impl DataFolder {
         Identity::read(self.settings.env(), &self.folder)
     }
 
-    /// From this write on, the folder's data counts.
+    /// Writes the membership to the identity file. From then on, a restart recovers the folder's
+    /// data instead of deleting it.
     fn record(&self, identity: Identity, membership: Membership) -> Result<()> {
         Identity { membership: Some(membership), ..identity }.write(&self.folder)
     }

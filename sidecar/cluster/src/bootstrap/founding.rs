@@ -1,4 +1,5 @@
-//! Lays out a new cluster in an empty store. Founding a cluster is restoring an empty backup.
+//! Lays out a new cluster in an empty store. Founding a cluster and restoring a backup share this
+//! code, which treats founding as the restore of an empty backup.
 
 use std::{collections::BTreeMap, sync::Arc};
 

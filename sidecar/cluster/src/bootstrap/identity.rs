@@ -29,7 +29,7 @@ pub struct Membership {
 }
 
 impl Identity {
-    /// Gives an empty folder a new identity.
+    /// Reads the folder's identity. If the folder is empty, this first gives it a new one.
     pub(crate) fn read(env: &Env, folder: &Folder) -> Result<Self> {
         match folder.identity()? {
             Some(text) if serde_json::from_str::<ForwarderIdentity>(&text).is_ok() => Err(error!(
@@ -75,7 +75,7 @@ pub struct ForwarderIdentity {
 }
 
 impl ForwarderIdentity {
-    /// Gives an empty folder a new identity.
+    /// Reads the folder's identity. If the folder is empty, this first gives it a new one.
     pub fn read(env: &Env, folder: &Folder) -> Result<Self> {
         match folder.identity()? {
             Some(text) if serde_json::from_str::<Identity>(&text).is_ok() => Err(error!(

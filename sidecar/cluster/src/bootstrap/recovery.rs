@@ -1,8 +1,8 @@
 //! Starts from a folder that has a membership, but may be damaged or no longer wanted.
 //!
 //! A node that finds damage notes it in the folder. At its next start it asks whether every group
-//! has a majority without it. If so it empties the folder and joins under a new id. No replica id is
-//! used twice, so a replica that has lost its log never votes as if it had not.
+//! has a majority without it. If so it empties the folder and joins under a new id. No replica id
+//! is used twice, so a replica that has lost its log can never vote again under its old id.
 
 use std::sync::Arc;
 
@@ -43,7 +43,8 @@ pub(crate) async fn recover<N, F: Future<Output = Result<N>>>(
         tracing::warn!(damage, "emptying the data folder, to rebuild it from the other nodes");
         return give_up_data().map(|_| None);
     }
-    // A running node would find this out too, so asking only saves a restart and must not delay the start.
+    // The watchdog would notice a removal later anyway. Asking now only saves a restart, so it may
+    // delay the start by one heartbeat at most.
     if timeout(settings.timing.heartbeat, peers.has_removed(membership.node)).await == Ok(true) {
         tracing::info!("emptying the data folder, since the cluster has gone on without it");
         return give_up_data().map(|_| None);

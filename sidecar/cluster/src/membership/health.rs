@@ -18,7 +18,7 @@ const LINGER_HEARTBEATS: u32 = 4;
 /// A stopping node gives up on transferring its leaderships after this long.
 const TRANSFER_HEARTBEATS: u32 = 20;
 
-/// Cheap to clone.
+/// This node's readiness, and the handover of its leaderships when it stops. Cheap to clone.
 #[derive(Clone)]
 pub struct Health {
     handles: Handles,
@@ -32,7 +32,8 @@ impl Health {
         Self { handles, peers, has_caught_up: Arc::default() }
     }
 
-    /// The readiness probe. A node that passes can take requests, and another node may be stopped.
+    /// The readiness probe. If it passes, this node can take requests, and has caught up far enough
+    /// for a rolling update to stop the next node.
     pub fn check_ready(&self) -> Result<()> {
         if self.peers.is_leaving() {
             Err(error!(Unavailable, "the node is stopping"))
@@ -101,7 +102,8 @@ impl Health {
     async fn is_up_to_date(&self) -> Result<bool> {
         let node = self.handles.router.local_node();
         let topology = self.handles.catalog.current().await?.topology.clone();
-        // Once every node is ready, an upgrade is over and its features must work.
+        // The node is not ready until the catalog has the feature version that it supports. So once
+        // every node is ready after an upgrade, the new features can be used.
         if topology
             .members
             .get(&node)
@@ -124,7 +126,8 @@ impl Health {
                 timeout(timing.heartbeats(2), member.wait_applied(end)).await.is_ok()
                     && member.is_voter()
             }
-            // The region has no leader to catch up with. Waiting would keep clients from the others.
+            // The region has no leader to catch up with. If the node stayed unready for that,
+            // clients could not reach the other regions through it.
             Err(_) => true,
         }
     }

@@ -109,7 +109,8 @@ impl Scaler {
         if survey.reports.contains_key(rival) {
             return Err(error!(NameConflict, "node {ordinal} is running already, at {address}"));
         }
-        // The old folder may only be mislaid, and it is emptied if it returns after being replaced.
+        // The old member's folder may still exist, such as on a volume that is not mounted. It is
+        // emptied if it returns after being replaced, so the groups must not need its data.
         survey.check_dispensable(*rival).map_err(|cause| {
             error!(
                 Unavailable,
@@ -181,8 +182,9 @@ pub(crate) fn check_shrinking(survey: &Survey, after: &Topology) -> Result<()> {
 
 /// The size and the replication factor that a request stands for.
 ///
-/// Without a factor it is 3, or the size if that is less. That never lowers the number of copies
-/// unasked: scaling down so far is refused.
+/// If the request gives no factor, the factor is 3, or the size if that is less. Such a request is
+/// refused if the size is below both 3 and the number of copies that the regions have now, so that
+/// scaling down does not give up copies unasked.
 pub(crate) fn validate(topology: &Topology, size: u32, copies: Option<u32>) -> Result<(u16, u16)> {
     let size = u16::try_from(size).ok().filter(|size| (1..=limits::NODES).contains(size));
     let size = size.ok_or_else(|| error!(Invalid, "replicas go from 1 to {}", limits::NODES))?;

@@ -24,7 +24,7 @@ pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// A node that takes longer than this to report counts as down.
 const REPORT_HEARTBEATS: u32 = 4;
 
-/// Takes surveys of the cluster, and reports on this node for those of others. Cheap to clone.
+/// Asks every node for its report, and gives this node's report when another asks. Cheap to clone.
 #[derive(Clone)]
 pub struct Surveyor {
     pub(crate) handles: Handles,

@@ -34,7 +34,8 @@ fn node(topology: &Topology, ordinal: u16) -> NodeId {
     topology.active().find(|(_, member)| member.ordinal == ordinal).unwrap().0
 }
 
-/// What the nodes report while those in `down` are. Each group with a majority has a leader.
+/// What the nodes report while the nodes with the ordinals in `down` are down. Each group with a
+/// majority has a leader.
 fn survey(topology: &Topology, down: &[u16]) -> Survey {
     let healthy = || Report {
         is_ready: true,

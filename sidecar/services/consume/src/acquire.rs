@@ -38,7 +38,8 @@ pub(crate) struct Acquire {
 
 impl Rpc for Acquire {
     const NAME: &str = "Acquire";
-    /// The inner error is final. The router retries only the outer one, with another coordinator.
+    /// The router retries only the outer error, which means that this node is not the coordinator,
+    /// or no longer is. The inner error is the poll's own, and goes to the consumer.
     type Response = Result<Acquired>;
 }
 
@@ -173,7 +174,8 @@ impl Coordinator {
         let mut catalogs = self.service.catalog.watch();
         let mut catalog_changed =
             pin!(catalogs.wait_for(|catalog| catalog.version() > round.catalog.version()));
-        // No event tells that a region is back, a file is old enough or an awaited member has gone.
+        // Nothing wakes the poll when a region is back, a TsFile is old enough to close, or an
+        // awaited member has timed out. In those cases it runs another round on a timer.
         let must_retry = round.failure.is_some() || round.acquired.more_soon;
         loop {
             // Created before the checks, so that a release after them is not missed.

@@ -64,7 +64,7 @@ impl AcquiredBatch {
         Commit::empty(self.reader, self.partition, self.epoch)
     }
 
-    /// A commit of all the rows, with none of them counted as delivered.
+    /// A commit that lists all the rows as `passed`, so that none of them counts as delivered.
     pub(crate) fn commit_as_passed(&self) -> Commit {
         Commit { passed: self.runs().collect(), ..self.empty_commit() }
     }

@@ -21,13 +21,15 @@ use crate::{
     service::ConsumerGroups,
 };
 
-/// Bounds the size of a receipt, and of the stored progress after commits out of order.
+/// The most runs that go into the TsFiles of one [`AcquiredBatch`]. This bounds the size of a
+/// receipt, and of the stored progress after commits out of order.
 pub(crate) const MAX_RUNS_PER_BATCH: usize = 8_192;
-/// A TsFile is closed and delivered once its rows take this much in the store.
+/// A TsFile is closed and delivered once its stored batches take this much before compression.
 const FULL_FILE_BYTES: u64 = 8 << 20;
 /// A TsFile that is not full is closed once its first row is this old.
 pub(crate) const MAX_OPEN_FILE_AGE: Duration = Duration::from_secs(3);
-/// The estimated size of a column that a batch was written without: for each row, and once.
+/// A column that a batch was written without is sent as nulls. Its estimated size is this much for
+/// each row, plus `NULL_COLUMN_BYTES` for the column.
 const NULL_BYTES: u64 = 8;
 const NULL_COLUMN_BYTES: u64 = 100;
 /// How often a replica on which a poll waits checks that it still keeps up with its leader.
@@ -60,7 +62,7 @@ pub(crate) struct FetchRequest {
     pub(crate) columns: usize,
     /// The positions that may not be delivered now.
     pub(crate) leased: RangeSet<u64>,
-    /// Set if this partition is the input of the topic's processor, to the partition of its output.
+    /// If the topic's processor reads this partition, the partition in which it stores its output.
     pub(crate) sampled_into: Option<PartitionId>,
     /// Whether the poll's user lacks the privilege to read the stream.
     pub(crate) is_forbidden: bool,
@@ -98,12 +100,13 @@ pub(crate) struct Candidates {
     pub(crate) gaps: Vec<Commit>,
     /// The free rows of the partitions that the user may not read.
     pub(crate) skips: Vec<Commit>,
-    /// The processor's output partitions that it has input for.
+    /// The output partitions for which the topic's processor has input still to process.
     pub(crate) unsampled: Vec<PartitionId>,
     /// Whether rows are kept back for a file that has not closed.
     pub(crate) has_open_file: bool,
-    /// For a snapshot, the uncommitted rows of each fetch, from which the coordinator tells its end.
-    /// `None` if the reader has not started, or the processor still holds rows back.
+    /// For a snapshot, the uncommitted rows of each fetch. The coordinator uses them to tell
+    /// whether the snapshot has ended. An entry is `None` if the reader has not started, or the
+    /// processor still holds rows back.
     pub(crate) pending: Vec<Option<Vec<Range<u64>>>>,
     /// How much of the region's Raft log the leader had applied.
     pub(crate) applied_end: u64,
@@ -239,8 +242,9 @@ struct FreeRows<'a> {
 }
 
 impl FreeRows<'_> {
-    /// The next rows: as many from one batch as make a message of bounded size, or else all up to
-    /// the next batch that may be within the topic's times.
+    /// The next free rows. If their batch overlaps the topic's times, they are as many of its rows
+    /// as make a message of bounded size. Otherwise they are all the rows up to the next batch that
+    /// may overlap those times, and will be committed without being read.
     fn next_part(&mut self) -> Result<Option<Part>> {
         let Some(start) = self.free.front().map(|run| run.start) else { return Ok(None) };
         let batch = self.replica.batch_at(self.fetch.cursor.partition, start)?;
@@ -288,8 +292,8 @@ impl FreeRows<'_> {
 pub(crate) struct WaitForRows {
     pub(crate) region: usize,
     pub(crate) fetches: Vec<FetchRequest>,
-    /// From the [`Candidates`] that were empty. A follower that had applied less could mistake
-    /// committed rows for free ones.
+    /// The `applied_end` of the [`Candidates`] that had no rows. A follower that had applied less
+    /// could mistake committed rows for free ones.
     pub(crate) applied_end: u64,
 }
 

@@ -117,7 +117,8 @@ impl Coordinator {
         })
     }
 
-    /// Applies the group's timeouts until it responds. It drops the sender if a new rebalance begins.
+    /// Applies the group's timeouts until the group responds. If a new rebalance begins, the group
+    /// drops the sender, and this returns `RebalanceInProgress`.
     async fn tick_until<T>(&self, key: &GroupKey, mut response: Receiver<T>) -> Outcome<T> {
         loop {
             match timeout(TICK_INTERVAL, &mut response).await {

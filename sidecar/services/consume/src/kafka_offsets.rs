@@ -46,8 +46,9 @@ impl Handler<CommitOffsets> for ConsumerGroups {
     }
 }
 
-/// Fails if the commits would take the region's long metadata past its budget. Commits that do not
-/// add to it always pass.
+/// Fails if the commits would take the region's long metadata past its budget. Of each commit's
+/// metadata, only the bytes beyond `KAFKA_SHORT_COMMIT_METADATA_BYTES` count. Commits that do not
+/// raise the total always pass.
 fn check_metadata_budget(
     commits: &[(Id, PartitionId, i64, String)],
     state: &RegionState,

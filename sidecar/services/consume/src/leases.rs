@@ -13,7 +13,8 @@ use runnel_model::{Id, PartitionId};
 use runnel_region::Commit;
 use uuid::Uuid;
 
-/// The number of a poll that has none. Such polls cannot be told apart.
+/// The value of `Poll::number` for a poll that its consumer did not number. A retry of such a poll
+/// cannot be told from a new one.
 pub(crate) const UNNUMBERED_POLL: u64 = 0;
 
 /// Keeps a run of rows from being delivered.
@@ -25,10 +26,12 @@ pub(crate) struct Lease {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum LeaseState {
-    /// A member got the rows from its poll of this number or, for a gap, the notice that they are lost.
+    /// The member `instance` got the rows from its poll numbered `poll`. With `is_gap`, it got only
+    /// the notice that they are lost.
     Held { instance: Uuid, poll: u64, is_gap: bool },
-    /// The rows were nacked. They also stay back until newer rows have had a chance to go first,
-    /// however long that takes. Otherwise a slow consumer would get the same rows from every poll.
+    /// The rows were nacked. They wait for the backoff to end, and also until newer rows have had a
+    /// chance to go first, however long that takes. `has_yielded` records the latter. Otherwise a
+    /// slow consumer would get the same rows from every poll.
     BackingOff { has_yielded: bool },
 }
 
@@ -118,7 +121,7 @@ impl Leases {
     }
 
     /// Records that newer rows have had their chance, so nacked rows now wait only for their
-    /// backoff. Returns whether that is over for any of them.
+    /// backoff. Returns whether the backoff has already ended for any of them.
     pub(crate) fn stop_yielding(&mut self, now: Instant) -> bool {
         let is_yielding =
             |lease: &Lease| lease.state == LeaseState::BackingOff { has_yielded: false };
@@ -200,8 +203,8 @@ impl Leases {
     }
 
     /// Whether an ordered group must keep `member` from the partition, because some of its rows are
-    /// with another member or backing off. A table's copy and its changes count as one partition,
-    /// since they must be read in order.
+    /// with another member or backing off. The subscription's copy of a table's rows and the
+    /// table's later changes count as one partition, since they must be read in order.
     pub(crate) fn is_held_by_another(
         &self,
         partition: PartitionId,

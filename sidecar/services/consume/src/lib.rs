@@ -5,22 +5,31 @@
 //!   └──► message, read from any replica
 //! ```
 //!
-//! The catalog's leader is the *coordinator*. For a poll it asks each region's leader which batches are
-//! neither committed nor leased, and leases them. The node that the consumer is connected to then reads
-//! the rows, from its own replica if it has one, so that they do not pass through the coordinator.
+//! The catalog's leader is the *coordinator*. For a poll it asks each region's leader which batches
+//! are neither committed nor leased, and leases them. A *lease* reserves rows for one member, until
+//! it commits them, nacks them or runs out of time. The node that the consumer is connected to then
+//! reads the rows, from its own replica if it has one, so that they do not pass through the
+//! coordinator.
 //!
-//! Commits are durable, and so is the list of each group's members. Leases are kept in memory only. A
-//! new coordinator waits for the listed members to rejoin, and rebuilds the leases from their
-//! *receipts*, each of which names all the rows of one message. A seek starts a new *epoch*, which
-//! makes all earlier receipts stale.
+//! Commits are durable, and so is the list of each group's members. Leases are kept in memory only.
+//! A new coordinator waits for the listed members to rejoin, and until then they are *awaited*. It
+//! rebuilds the leases from the members' *receipts*, each of which names all the rows of one message. A
+//! seek starts a new *epoch*, which makes all earlier receipts stale.
+//!
+//! Rows are named by their *position*, which counts a partition's rows from 0, and a *run* is a
+//! range of positions. A *gap* is rows that retention removed before the group committed them.
+//! *Passed* rows are those that the topic's filters leave out; they are committed without being
+//! delivered. A field called `reader` holds a subscription's id. The `Commit` type lists runs, and
+//! also serves to name rows that are only leased or released.
 //!
 //! Kafka groups have the same coordinator, but no leases: their members divide the partitions among
 //! themselves, and commit offsets.
 //!
-//! `members`, `leases`, `round` and `kafka_groups` are state machines that do no I/O, and are given
-//! the time.
+//! `members`, `leases`, `round` and `kafka_groups` do no I/O and read no clock: their callers pass
+//! in the time.
 //!
-//! This crate uses `partitions`, `auth`, `cluster`, the state machines, `language` and the formats.
+//! This crate uses `partitions`, `auth`, `cluster`, the state machines in `state/`, `language` and
+//! the formats.
 
 mod acquire;
 mod acquired;

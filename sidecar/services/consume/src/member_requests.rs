@@ -38,7 +38,8 @@ pub enum MemberRequest {
     /// Sent by [`ConsumerGroups::join`], once the subscriptions exist.
     Join(JoinGroup),
     Heartbeat,
-    /// Commits the message of each receipt or, if a count is given, so many of its first rows.
+    /// Commits the message of each receipt or, if a count is given, only that many of its first
+    /// rows.
     Commit(Vec<(Bytes, Option<u32>)>),
     /// Reports the rows that a poll acquired and did not send.
     Unsent {

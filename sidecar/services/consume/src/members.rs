@@ -56,8 +56,9 @@ impl Members {
         Self { groups: groups.collect() }
     }
 
-    /// Adds a member, which replaces a live instance of the same name. With `resume` that fails
-    /// instead, or two instances would keep replacing each other.
+    /// Adds a member, which replaces a live instance of the same name. With `resume`, the join
+    /// fails if another live instance has the name. Otherwise two instances that rejoin by
+    /// themselves would keep replacing each other.
     pub(crate) fn join(
         &mut self,
         id: &MemberId,

@@ -74,8 +74,8 @@ impl Round {
         }
     }
 
-    /// Leases as many of the regions' candidates as the budget allows. Returns the requests that
-    /// would run the topic's processor in the regions that had none.
+    /// Leases as many of the regions' candidates as the budget allows. Returns a request to run the
+    /// topic's processor for each region that had no candidates, but has input for the processor.
     pub(crate) fn lease(
         &mut self,
         poll: &Poll,

@@ -107,7 +107,8 @@ struct Step {
     /// The next input rows. `None` at a snapshot's end, where the rows held back are released.
     pending: Option<Range<u64>>,
     sampling: Sampling,
-    /// The input's end, which is the step's position if nothing is pending.
+    /// The position after the input's last row. A step with no pending rows records an empty range
+    /// there.
     input_end: u64,
 }
 

@@ -16,7 +16,8 @@ use crate::{
     command::{Append, Command, ProducerSequence},
 };
 
-/// A consumer gets a stored batch as one message, so larger writes are split to about this size.
+/// A consumer gets a stored batch as one message, so a large write is split into batches of between
+/// once and about twice this size.
 const BATCH_BYTES: usize = 1 << 20;
 
 /// Collects the rows of one proposal to one region.

@@ -1,9 +1,10 @@
-//! The watermark of one partition of a stage.
+//! The watermark of one partition of a stage. A [`Clock`] follows event time, and is not a wall
+//! clock.
 
 use serde::{Deserialize, Serialize};
 
-/// What the watermark coordinator has told one partition of a stage, and how far the partition has
-/// acted on it. No field ever goes back.
+/// What the stage's watermark coordinator, in `services/pipeline`, has told one partition of the
+/// stage, and how far the partition has acted on it. No field ever goes back.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Clock {
     /// The event time up to which windows may close. See [`runnel_language::WatermarkPolicy`].

@@ -71,7 +71,7 @@ pub struct Append {
     pub partition: PartitionId,
     pub class: RetentionClass,
     pub producer: Option<ProducerSequence>,
-    /// The summary of each batch, after the index of its rows among the proposal's payloads.
+    /// For each batch, the index of its payload in the proposal, and its summary.
     pub batches: Vec<(u32, Summary)>,
 }
 
@@ -82,8 +82,9 @@ pub struct ProducerSequence {
     /// An append is a repeat unless this is greater than the last sequence that the partition has
     /// stored for the writer.
     pub sequence: u64,
-    /// A sequence that the partition must have stored first, or 0. If this append could overtake
-    /// that one, the retry of that one would be taken for a repeat, and be lost.
+    /// The sequence of an earlier append that the partition must have stored first, or 0 if there
+    /// is none. If this append could overtake the earlier one, a retry of the earlier one would be
+    /// taken for a repeat, and its rows would be lost.
     pub after: u64,
 }
 
@@ -99,7 +100,7 @@ pub enum Writer {
 /// One step of a stage. Its input position, state changes and output rows commit together.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Step {
-    /// The id of the stream that the stage writes.
+    /// Identifies the stage as a reader. It is the id of the stream that the stage writes.
     pub reader: Id,
     pub input: PartitionId,
     /// Counts the stage's steps in this partition, from 1.
@@ -153,7 +154,8 @@ pub struct Marker {
     pub partition: PartitionId,
     pub epoch: Epoch,
     pub reads: Reads,
-    /// The position to continue from. The reader gets the nearest one that it may read.
+    /// For a seek, the position to continue from. If the reader may not read there, it moves to the
+    /// nearest position that it may read.
     pub seek: Option<u64>,
 }
 
@@ -162,9 +164,9 @@ pub struct Marker {
 pub enum Reads {
     /// Every row that the partition has had or will have.
     Whole,
-    /// The rows that have not expired at the marker, and those after it.
+    /// The stored rows that have not expired when the marker is applied, and all later rows.
     Kept,
-    /// The rows that have not expired at the marker.
+    /// The stored rows that have not expired when the marker is applied, and no later rows.
     Past,
     /// The rows after the marker.
     Future,

@@ -12,13 +12,26 @@
 //! A *position* counts a partition's rows from 0, without gaps. It is also the row's *offset*,
 //! which users see, unless the row has inherited an offset from a parent stream.
 //!
-//! A *reader* is a subscription or a stage of a pipeline. It starts at a *marker*, which is a
-//! command that fixes its first position in a partition.
+//! The other terms of this crate are:
+//!
+//! - A *stage* is a part of a pipeline's definition within which rows do not change partition. It
+//!   advances in *steps*, each of which is one command.
+//! - An *exchange* is the stream through which a stage repartitions rows for the next stage.
+//! - A *reader* is a subscription or a stage. It starts at a *marker*, which `Command::Start`
+//!   carries, and which fixes its first position in a partition. A reader of a whole partition
+//!   needs no marker until it seeks.
+//! - A subscription's *epoch* is the id of its last seek.
+//! - A table's *copy* is a partition that holds the table's rows as they were when one reader
+//!   started.
+//! - A *processor* downsamples a topic for one subscription. Its *samples* are the rows that it
+//!   keeps, and a *device* is one combination of tag values.
+//! - A command is *stale* if the state that it was based on has changed. It then has no effect.
 //!
 //! To add a command, give it a variant in `command.rs`. The compiler then asks for its arm in
-//! `apply.rs`. It must not be proposed until every node knows it: see the catalog's `feature.rs`.
+//! `apply.rs`, and `tests/stored_form.rs` must list its name. The command must not be proposed
+//! until every node knows it: see the catalog's `feature.rs`.
 //!
-//! This crate uses `catalog`, `consensus`, `storage`, `error` and the pure crates. It reads no
+//! This crate uses `catalog`, `consensus`, `storage`, `error`, `model` and `language`. It reads no
 //! clock and uses no network.
 
 mod append;

@@ -1,4 +1,5 @@
-//! The positions and sizes of a partition's rows.
+//! The positions and sizes of a partition's rows. A [`Log`] describes one partition, and is not the
+//! region's Raft log.
 //!
 //! ```text
 //! 0 ── removed ──► start ── expired, but held for a reader ──► kept ── readable ──► end
@@ -104,10 +105,10 @@ impl Log {
         self.stored_bytes = self.stored_bytes.saturating_sub(batch.summary.stored_bytes);
     }
 
-    /// Panics unless this is a possible successor of `earlier`. These hold whatever a command says,
-    /// so only a bug in this crate can fail here.
+    /// Panics unless this is a possible successor of `earlier`. The conditions hold whatever a
+    /// command says, so only a bug in this crate can fail here.
     ///
-    /// Two things are left out, because commands decide them. Inherited offsets can go back, as
+    /// Two things are not checked, because commands decide them. Inherited offsets can go back, as
     /// when a processor emits a row that it had held. And `kept` can pass `end`, if a late `Expire`
     /// meets a partition that was erased and then written again.
     pub(crate) fn assert_follows(&self, earlier: &Self) {

@@ -44,7 +44,8 @@ impl RegionReplica {
         let first = self.search(partition, log.first_readable()..log.end, |batch| {
             batch.greatest_time_so_far >= nanos
         })?;
-        // The search finds an earlier batch than the wanted one if an expired row reached the time.
+        // `greatest_time_so_far` includes expired rows. If one of those has a time at or after
+        // `nanos`, the search stops too early, so the batches from there on are checked in turn.
         let batches = first.into_iter().flat_map(|first| self.batches_from(partition, first.start));
         batches.filter_ok(|batch| *batch.summary.times.end() >= nanos).next().transpose()
     }

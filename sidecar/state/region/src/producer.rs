@@ -6,11 +6,13 @@ use runnel_consensus::Outcome;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// A retry of one of this many last batches is answered with its first position. Kafka clients have
-/// at most 5 batches in flight, and a connection's pipeline also holds fewer than this.
+/// How many of a producer's last batches are remembered. A retry of one of them is answered with
+/// the position at which it was stored. Kafka clients have at most 5 batches in flight, and the
+/// gateway also has fewer than this under way for one connection.
 const REMEMBERED_BATCHES: usize = 16;
 
-/// A batch's place among those of its Kafka producer. Sequences count rows, from 0 in each epoch.
+/// A batch's place among those of its Kafka producer. Sequences count rows, from 0 in each of the
+/// producer's epochs. Those are Kafka's, and have nothing to do with a subscription's epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct KafkaSequence {
     pub writer: Uuid,

@@ -29,7 +29,8 @@ pub struct Progress {
     pub sampling: Sampling,
     /// Set once a processor has read this partition in the current epoch.
     pub(crate) checkpoint: Option<ReplayCheckpoint>,
-    /// Lost rows that are no longer among the [`Self::gaps`].
+    /// The number of lost rows that are no longer among the [`Self::gaps`], because the reader has
+    /// committed their gap or a seek has passed it.
     pub settled_lost_rows: u64,
     /// Rows that the group's user was not allowed to read.
     pub skipped_rows: u64,
@@ -105,8 +106,8 @@ impl Progress {
         self.unfinished(&(0..end)).first().map(|run| run.start)
     }
 
-    /// The positions that were trimmed before they were read. They follow from the log's start, so
-    /// no loss can go uncounted.
+    /// The positions that were trimmed before they were read. They are computed from the log's
+    /// start rather than recorded, so no loss can go uncounted.
     pub fn gaps(&self, log: Log) -> Vec<Range<u64>> {
         self.unfinished(&(0..log.start.min(self.end.unwrap_or(u64::MAX))))
     }

@@ -86,7 +86,8 @@ impl RegionState {
         from_first.take_while(move |((id, _), _)| *id == reader).map(|(_, progress)| &**progress)
     }
 
-    /// A reader's progress in the cursor's epoch. `None` while it lacks a marker that it needs.
+    /// A reader's progress in the cursor's epoch. `None` until the marker for that epoch has been
+    /// applied, except that a reader of the whole partition needs no marker before its first seek.
     pub fn progress(&self, cursor: impl Into<Cursor>) -> Option<Arc<Progress>> {
         let Cursor { reader, partition, extent, epoch } = cursor.into();
         let progress = self.find_progress(reader, partition);

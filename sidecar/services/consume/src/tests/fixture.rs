@@ -76,7 +76,7 @@ impl Fixture {
         fixture
     }
 
-    /// With so many batches of ten numbers in one partition, under the live topic `t`.
+    /// With the given number of batches of ten numbers in one partition, under the live topic `t`.
     pub(super) async fn with_batches(count: i64) -> Self {
         let fixture = Self::with_stream(1).await;
         fixture.create_topic("t", &[LIVE]).await;
