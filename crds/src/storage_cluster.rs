@@ -35,8 +35,7 @@ const NEVER_SHRINKS: &str = "!quantity(self.spec.storage.size).isLessThan(quanti
 )]
 #[kube(doc = "Storage nodes that keep streams, tables and the progress of consumer groups.")]
 #[kube(status = "StorageClusterStatus")]
-#[kube(validation = Rule::new("self.metadata.name.matches('^[a-z][a-z0-9-]{0,51}$')")
-    .message("metadata.name also names a Service and pods: start it with a letter, use no dots, and keep to 52 characters"))]
+#[kube(validation = name_rule())]
 #[kube(validation = Rule::new(NEVER_SHRINKS).field_path(".spec.storage.size")
     .message("storage.size cannot be less than the volumes have; to shrink them, restore a backup into a new cluster"))]
 #[kube(scale(
@@ -270,3 +269,11 @@ pub struct NodeFigures {
 }
 
 impl_runnel_resource!(StorageCluster, ClusterFigures);
+
+fn name_rule() -> Rule {
+    // A label holds 63 characters, and each pod gets one with its StatefulSet's name and a suffix of 11.
+    const MAX_CHARACTERS: usize = 52;
+    Rule::new(format!("self.metadata.name.matches('^[a-z][a-z0-9-]{{0,{}}}$')", MAX_CHARACTERS - 1)).message(
+        format!("metadata.name also names a Service and pods: start it with a letter, use no dots, and keep to {MAX_CHARACTERS} characters").as_str(),
+    )
+}

@@ -90,11 +90,11 @@ def main() -> None:
     if {"batches", "rows", "latency"} & set(arguments.names):
         print("Runnel and Valkey sync each write before they answer. NATS does not.")
     medians: Figures = {}
-    for name in (it for it in arguments.names if it not in ON_KUBERNETES):
+    for name in (benchmark for benchmark in arguments.names if benchmark not in ON_KUBERNETES):
         medians |= measure(name, settings, arguments.turns)
     if arguments.chart:
         chart.draw(medians, arguments.chart)
-    if names := [it for it in arguments.names if it in ON_KUBERNETES]:
+    if names := [benchmark for benchmark in arguments.names if benchmark in ON_KUBERNETES]:
         on_kubernetes(names, settings, arguments.turns)
 
 

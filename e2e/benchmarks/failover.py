@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import faults
-from harness.commands import PATIENCE_SECONDS, Runnel, await_value, running
+from harness.commands import WAIT_SECONDS, Runnel, await_value, running
 from harness.kubernetes import Namespace
 
 from .load import Figures, Settings
@@ -47,7 +47,7 @@ def longest_wait(namespace: Namespace, fault: Callable[[], object]) -> int:
         fault()
         time.sleep(WATCH_SECONDS)
         writer.send_signal(signal.SIGINT)
-        figures = json.loads(writer.communicate(timeout=PATIENCE_SECONDS)[0])
+        figures = json.loads(writer.communicate(timeout=WAIT_SECONDS)[0])
     return int(figures["LongestWaitMilliseconds"])
 
 

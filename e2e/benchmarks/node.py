@@ -37,7 +37,7 @@ def pipelines(settings: Settings) -> Figures:
                 server.runnel("sql", LIVE_TOPIC.format("latest"))
                 server.runnel("consume", "--topic=latest", "--group=g", "--idle=0s")
             seconds, written = server.load("batches", rows)["seconds"], time.perf_counter()
-            while any(it["LagRows"] for it in server.runnel("sql", "SHOW STREAMS")):
+            while any(stream["LagRows"] for stream in server.runnel("sql", "SHOW STREAMS")):
                 time.sleep(0.1)
             rate = rows / (seconds + time.perf_counter() - written)
             assert server.runnel("sql", "show(latest)")[0]["RowsIn"] == rows
@@ -91,7 +91,7 @@ def selection(settings: Settings) -> Figures:
 
 def forget_cached(folder: Path) -> None:
     os.sync()
-    for path in (it for it in folder.rglob("*") if it.is_file()):
+    for path in (entry for entry in folder.rglob("*") if entry.is_file()):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

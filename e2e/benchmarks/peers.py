@@ -41,7 +41,7 @@ def best_reading(settings: Settings, system: str, *flags: str) -> list[str]:
     with fresh(settings, system) as server:
         server.load("batches", rows, *flags)
         groups = (f"--group=g{n}" for n in itertools.count())
-        best = max(choices * TRIALS, key=lambda it: server.rate("consume", rows, *it, *flags, next(groups)))
+        best = max(choices * TRIALS, key=lambda choice: server.rate("consume", rows, *choice, *flags, next(groups)))
     print(f"  ({system} consumes with {' '.join([*best, *flags])})")
     return best
 
@@ -71,7 +71,7 @@ def with_tls(settings: Settings) -> float:
 
 def compared(work: str, values: dict[str, float]) -> Figures:
     ratios = {
-        f"{work}: Runnel over {other}": values["Runnel"] / it for other, it in values.items() if other != "Runnel"
+        f"{work}: Runnel over {other}": values["Runnel"] / value for other, value in values.items() if other != "Runnel"
     }
     return {f"{work}: {system}": value for system, value in values.items()} | ratios
 
@@ -79,7 +79,7 @@ def compared(work: str, values: dict[str, float]) -> Figures:
 def write_and_consume(settings: Settings, system: str, *flags: str) -> tuple[float, float, float]:
     """The two rates, and the bytes that a row then takes on disk."""
     # Random values make messages of the same size as plain ones, so the same trials serve.
-    packing = [it for it in flags if it == "--lz4"]
+    packing = [flag for flag in flags if flag == "--lz4"]
     writing, reading = best_writing(settings, system, "batches", *packing), best_reading(settings, system, *packing)
     with fresh(settings, system) as server:
         written = server.rate("batches", settings.rows, *writing, *flags)
@@ -104,7 +104,7 @@ def batches(settings: Settings) -> Figures:
         | compared("random values, rows/s written", noise_written)
         | compared(CONSUME, consumed)
         | compared("random values, rows/s consumed", noise_consumed)
-        | {f"bytes on disk for a row: {system}": it for system, it in stored.items()}
+        | {f"bytes on disk for a row: {system}": value for system, value in stored.items()}
     )
 
 
@@ -124,5 +124,5 @@ def latency(settings: Settings) -> Figures:
             return server.load("latency", 100_000, f"--depth={16 if system == 'Runnel' else 1_000}")
 
     found = {system: percentiles(system) for system in SYSTEMS}
-    medians = {f"the same, median ms: {system}": it["p50_ms"] for system, it in found.items()}
-    return compared(LATENCY, {system: it["p99_ms"] for system, it in found.items()}) | medians
+    medians = {f"the same, median ms: {system}": figures["p50_ms"] for system, figures in found.items()}
+    return compared(LATENCY, {system: figures["p99_ms"] for system, figures in found.items()}) | medians

@@ -59,7 +59,7 @@ def operator(_: Settings, topics: int = 1_000, groups: int = 0) -> Figures:
         f"kubectl apply of {topics:,} Topics and {groups:,} groups, s": applied,
         "all Ready, s": ready,
         "Ready over apply": ready / applied,
-        "the operator's peak MB": max(peak_megabytes(faults.pid_of(home, it)) for it in pods.split()),
+        "the operator's peak MB": max(peak_megabytes(faults.pid_of(home, pod)) for pod in pods.split()),
         "the node's peak MB": peak_megabytes(faults.pid_of(namespace, "plant-0")),
     }
     started = time.perf_counter()

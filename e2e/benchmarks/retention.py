@@ -22,7 +22,7 @@ def in_folders(runnel: Runnel, folders: list[Path]) -> Figures:
     def settle(when: str) -> None:
         # A replicated region keeps its last minute of writes.
         time.sleep(10 if len(folders) == 1 else 70)
-        figures[f"{when}, MB of rows"] = sum(it["Bytes"] for it in runnel("sql", "SHOW STREAMS")) / 1e6
+        figures[f"{when}, MB of rows"] = sum(stream["Bytes"] for stream in runnel("sql", "SHOW STREAMS")) / 1e6
         figures[f"{when}, MB on disk"] = max(map(megabytes, folders))
 
     declare_stream(runnel, "brief", "retention: {bytes: 500000000}")

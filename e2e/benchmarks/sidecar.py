@@ -23,7 +23,7 @@ def on_loopback(settings: Settings) -> Figures:
         time.sleep(IDLE_SECONDS)
         figures = {"an idle sidecar, MB": resident_megabytes(process.pid)}
         figures["rows/s into it"] = Server("Runnel", address).rate("batches", 5_000_000)
-        await_value(lambda: sum(it["Rows"] for it in server.runnel("sql", "SHOW STREAMS")), 5_000_001)
+        await_value(lambda: sum(stream["Rows"] for stream in server.runnel("sql", "SHOW STREAMS")), 5_000_001)
         figures["its peak MB meanwhile"] = peak_megabytes(process.pid)
         time.sleep(IDLE_SECONDS)
         return figures | {"idle again, MB": resident_megabytes(process.pid)}

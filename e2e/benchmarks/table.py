@@ -58,4 +58,8 @@ def with_partitions(settings: Settings, partitions: int) -> Figures:
 
 
 def measure(settings: Settings) -> Figures:
-    return {f"{n} partitions: {label}": it for n in [1, 8] for label, it in with_partitions(settings, n).items()}
+    return {
+        f"{n} partitions: {label}": partition
+        for n in [1, 8]
+        for label, partition in with_partitions(settings, n).items()
+    }

@@ -21,7 +21,11 @@ class Writes:
 
         def concerns(event: Json) -> bool:
             user, place = event["user"]["username"], event.get("objectRef", {}).get("namespace")
-            return any(place == it or user.startswith(f"system:serviceaccount:{it}:") for it in namespaces)
+            return any(place == each or user.startswith(f"system:serviceaccount:{each}:") for each in namespaces)
 
         events = map(json.loads, self.log.read_bytes()[self.start :].split(b"\n")[:-1])
-        return {(it["verb"], it["objectRef"]["resource"], it["objectRef"].get("name")) for it in events if concerns(it)}
+        return {
+            (event["verb"], event["objectRef"]["resource"], event["objectRef"].get("name"))
+            for event in events
+            if concerns(event)
+        }

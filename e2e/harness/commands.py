@@ -10,7 +10,7 @@ from typing import IO, Any
 
 ROOT = Path(__file__).resolve().parents[2]
 # Far longer than anything should take. It only keeps a broken test from hanging.
-PATIENCE_SECONDS = 180
+WAIT_SECONDS = 180
 
 Json = dict[str, Any]
 
@@ -20,7 +20,7 @@ class Failed(Exception):
 
 
 def run(*command: str, stdin: str = "") -> str:
-    ran = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False)
+    ran = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=WAIT_SECONDS, check=False)
     if ran.returncode != 0:
         raise Failed(ran.stderr)
     return ran.stdout
@@ -38,7 +38,7 @@ def running(*command: str, stdout: int | IO[str] = subprocess.PIPE) -> Iterator[
 def free_addresses(count: int) -> list[str]:
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{it.getsockname()[1]}" for it in sockets]
+        return [f"127.0.0.1:{server.getsockname()[1]}" for server in sockets]
 
 
 def first_line(process: subprocess.Popen[str]) -> str:
@@ -52,7 +52,7 @@ def await_value(observe: Callable[[], object], expected: object) -> None:
     began = time.monotonic()
     while (seen := observe()) != expected:
         waited = time.monotonic() - began
-        assert waited < PATIENCE_SECONDS, f"expected {expected!r}, but it stayed {seen!r}"
+        assert waited < WAIT_SECONDS, f"expected {expected!r}, but it stayed {seen!r}"
         # Each look starts a process, which takes time from the nodes that are being waited for.
         time.sleep(min(0.2 + waited / 10, 1))
 

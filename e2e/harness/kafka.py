@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import confluent_kafka
 import kafka
 
-from .commands import PATIENCE_SECONDS, run
+from .commands import WAIT_SECONDS, run
 
 Settings = dict[str, Any]
 
@@ -49,7 +49,10 @@ class Kcat:
 
     def consume(self, topic: str, group: str, count: int) -> list[Read]:
         lines = self("-G", group, "-Xauto.offset.reset=earliest", "-J", f"-c{count}", topic).splitlines()
-        return [Read(it["partition"], it["offset"], it["key"], it["payload"]) for it in map(json.loads, lines)]
+        return [
+            Read(record["partition"], record["offset"], record["key"], record["payload"])
+            for record in map(json.loads, lines)
+        ]
 
 
 @dataclass
@@ -66,7 +69,7 @@ class Confluent:
         producer, reports = confluent_kafka.Producer(self.configured(**settings)), []
         for record in records:
             producer.produce(topic, on_delivery=lambda _, message: reports.append(message), **record)
-        assert producer.flush(PATIENCE_SECONDS) == 0
+        assert producer.flush(WAIT_SECONDS) == 0
         return reports
 
     @contextmanager
@@ -81,23 +84,26 @@ class Confluent:
     def produce(self, topic: str, values: Sequence[str], compression: str = "none") -> None:
         records = [{"value": value, "partition": 0} for value in values]
         reports = self.send(topic, records, compression_type=compression, enable_idempotence=True)
-        assert [it.error() for it in reports] == [None] * len(values)
+        assert [report.error() for report in reports] == [None] * len(values)
 
     def consume(self, topic: str, group: str, count: int) -> list[Read]:
         with self.consumer(group) as consumer:
             consumer.subscribe([topic])
             messages = take(consumer, count)
             consumer.commit(asynchronous=False)
-        return [Read(it.partition() or 0, it.offset() or 0, decoded(it.key()), decoded(it.value())) for it in messages]
+        return [
+            Read(record.partition() or 0, record.offset() or 0, decoded(record.key()), decoded(record.value()))
+            for record in messages
+        ]
 
 
 def take(consumer: confluent_kafka.Consumer, count: int) -> list[confluent_kafka.Message]:
     messages: list[confluent_kafka.Message] = []
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     while len(messages) < count:
         assert time.monotonic() < deadline, f"only {len(messages)} of {count} records came"
         messages += consumer.consume(count - len(messages), 0.1)
-        assert [it.error() for it in messages if it.error()] == []
+        assert [record.error() for record in messages if record.error()] == []
     return messages
 
 
@@ -111,7 +117,7 @@ class KafkaPython:
         producer = kafka.KafkaProducer(bootstrap_servers=self.brokers, compression_type=codec, **self.settings)
         try:
             for sent in [producer.send(topic, value.encode(), partition=0) for value in values]:
-                sent.get(PATIENCE_SECONDS)
+                sent.get(WAIT_SECONDS)
         finally:
             producer.close()
 
@@ -121,7 +127,7 @@ class KafkaPython:
             bootstrap_servers=self.brokers,
             group_id=group,
             auto_offset_reset="earliest",
-            consumer_timeout_ms=PATIENCE_SECONDS * 1_000,
+            consumer_timeout_ms=WAIT_SECONDS * 1_000,
             **self.settings,
         )
         try:
@@ -129,4 +135,4 @@ class KafkaPython:
             consumer.commit()
         finally:
             consumer.close()
-        return [Read(it.partition, it.offset, decoded(it.key), decoded(it.value)) for it in records]
+        return [Read(record.partition, record.offset, decoded(record.key), decoded(record.value)) for record in records]

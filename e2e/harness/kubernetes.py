@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from .commands import PATIENCE_SECONDS, ROOT, Json, Runnel, await_value, first_line, run, running
+from .commands import ROOT, WAIT_SECONDS, Json, Runnel, await_value, first_line, run, running
 
-TIMEOUT = f"--timeout={PATIENCE_SECONDS - 10}s"
+TIMEOUT = f"--timeout={WAIT_SECONDS - 10}s"
 OPERATOR_CHART = ROOT / "charts/runnel-operator"
 CHART = str(ROOT / "charts/runnel")
 OPERATOR_PODS = "app.kubernetes.io/name=runnel-operator"
@@ -68,9 +68,11 @@ class Namespace:
         """Waits until `state` is the one condition that holds, and returns its message."""
 
         def holding() -> list[Json]:
-            return [it for it in self.status(resource).get("conditions", []) if it["status"] == "True"]
+            return [
+                condition for condition in self.status(resource).get("conditions", []) if condition["status"] == "True"
+            ]
 
-        await_value(lambda: [(it["type"], it["reason"]) for it in holding()], [(state, reason)])
+        await_value(lambda: [(condition["type"], condition["reason"]) for condition in holding()], [(state, reason)])
         return str(holding()[0]["message"])
 
     def await_nodes(self, count: int) -> Json:
@@ -79,7 +81,7 @@ class Namespace:
         def state() -> object:
             cluster = self.get("storagecluster/plant")
             status = cluster["status"]
-            holding = [it["type"] for it in status.get("conditions", []) if it["status"] == "True"]
+            holding = [condition["type"] for condition in status.get("conditions", []) if condition["status"] == "True"]
             is_current = status["observedGeneration"] == cluster["metadata"]["generation"]
             return is_current, holding, [node["state"] for node in status.get("nodes", [])]
 
@@ -129,9 +131,9 @@ class Namespace:
 
     def start_node(self, name: str, secrets: list[str], *flags: str) -> None:
         """A pod with `runnel serve`, and each Secret in a folder of its name."""
-        volumes: list[Json] = [{"name": it, "secret": {"secretName": it}} for it in secrets]
+        volumes: list[Json] = [{"name": secret, "secret": {"secretName": secret}} for secret in secrets]
         volumes.append({"name": "scratch", "emptyDir": {}})
-        mounts = [{"name": it["name"], "mountPath": f"/{it['name']}"} for it in volumes]
+        mounts = [{"name": volume["name"], "mountPath": f"/{volume['name']}"} for volume in volumes]
         spec = pod_spec(["serve", "--data", "/scratch", *flags], volumes, mounts)
         self.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
         self.await_ready(f"pod/{name}")

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .commands import PATIENCE_SECONDS, Runnel, await_value, running
+from .commands import WAIT_SECONDS, Runnel, await_value, running
 from .kubernetes import Namespace
 
 DEVICES = 50
@@ -87,7 +87,7 @@ def under_load(namespace: Namespace) -> Iterator[Load]:
             yield load
         finally:
             load.stopping.set()
-        assert writer.wait(PATIENCE_SECONDS) == 0
+        assert writer.wait(WAIT_SECONDS) == 0
         load.await_consumed(load.written)
         check_stored(runnel, load.written)
 

@@ -63,15 +63,15 @@ class Pipeline:
     @classmethod
     def generate(cls, random: Random, name: str, number: int) -> "Pipeline":
         """Twelve numbers in a row take each head to each ending."""
-        it = cls(random, name)
-        heads: list[Callable[[], None]] = [it.stream, it.union, it.table_join, it.stream_join]
+        pipeline = cls(random, name)
+        heads: list[Callable[[], None]] = [pipeline.stream, pipeline.union, pipeline.table_join, pipeline.stream_join]
         heads[number % 4]()
         for _ in range(random.randrange(4)):
-            random.choice([it.filter, it.filter, it.project, it.project, it.divide, it.partition, it.child])()
-        endings: list[Callable[[], None]] = [it.store, it.aggregate, it.windows]
+            random.choice([pipeline.filter, pipeline.filter, pipeline.project, pipeline.project, pipeline.divide, pipeline.partition, pipeline.child])()
+        endings: list[Callable[[], None]] = [pipeline.store, pipeline.aggregate, pipeline.windows]
         endings[number % 3]()
-        it.text = it.text.replace("@", name)
-        return it
+        pipeline.text = pipeline.text.replace("@", name)
+        return pipeline
 
     def expression(self, kind: str, depth: int = 2) -> tuple[str, str]:
         if depth == 0 or self.random.random() < 0.25:

@@ -13,7 +13,7 @@ os.environ["GRPC_DNS_RESOLVER"] = "native"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for item in (it for it in items if "operator" in it.fixturenames):
+    for item in (test for test in items if "operator" in test.fixturenames):
         item.add_marker("kubernetes")
 
 

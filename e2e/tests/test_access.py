@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from pyarrow import flight
 
-from harness.commands import PATIENCE_SECONDS, await_value, failure, first_line, run
+from harness.commands import WAIT_SECONDS, await_value, failure, first_line, run
 from harness.kubernetes import OPERATOR_PODS, TIMEOUT
 from harness.load import under_load
 
@@ -19,7 +19,7 @@ def handshake(address, ca, name="localhost"):
     context = ssl.create_default_context(cadata=ca)
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     host, port = address.split(":")
-    return context.wrap_socket(socket.create_connection((host, int(port)), PATIENCE_SECONDS), server_hostname=name)
+    return context.wrap_socket(socket.create_connection((host, int(port)), WAIT_SECONDS), server_hostname=name)
 
 
 def shown_certificate(namespace, ca, name="localhost"):
@@ -80,7 +80,7 @@ def test_a_revoked_grant_stops_an_open_consumer_and_a_deleted_user_is_cut_off(pl
                 assert json.loads(first_line(consumer))["n"] == row
                 await_value(lambda: plant.status("consumergroup/readers")["subscriptions"][0]["committedRows"], row)
                 change()
-                rows, error = consumer.communicate(timeout=PATIENCE_SECONDS)
+                rows, error = consumer.communicate(timeout=WAIT_SECONDS)
         assert (rows, consumer.returncode) == ("", 1)
         return error
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness.commands import PATIENCE_SECONDS, Failed, Runnel, await_value, failure, run, running, serving
+from harness.commands import WAIT_SECONDS, Failed, Runnel, await_value, failure, run, running, serving
 from harness.nodes import declare_stream, founded
 from harness.usage import megabytes, watched
 
@@ -83,7 +83,7 @@ def test_a_write_waits_for_a_real_sync_and_one_that_fails_stops_the_node(tmp_pat
                 writer.stdin.write("n\n2\n")
                 writer.stdin.close()
                 try:
-                    assert node.wait(PATIENCE_SECONDS) == 1
+                    assert node.wait(WAIT_SECONDS) == 1
                 finally:
                     tracer.kill()
                 assert writer.poll() != 0

@@ -46,17 +46,17 @@ def batches(random):
 
 
 def bag(rows):
-    return Counter(tuple(round(it, 9) if isinstance(it, float) else it for it in row) for row in rows)
+    return Counter(tuple(round(cell, 9) if isinstance(cell, float) else cell for cell in row) for row in rows)
 
 
 def scan(address, name, columns):
     with flight.connect(address.replace("http", "grpc")) as client:
         table = client.do_get(flight.Ticket(f"(scan all from {name})")).read_all().select(["event_time", *columns])
     cells = [
-        it.cast(pa.timestamp("ms", "UTC")).cast(pa.int64()) if pa.types.is_timestamp(it.type) else it
-        for it in table.columns
+        column.cast(pa.timestamp("ms", "UTC")).cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
+        for column in table.columns
     ]
-    return bag(zip(*(it.to_pylist() for it in cells), strict=True))
+    return bag(zip(*(column.to_pylist() for column in cells), strict=True))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -87,7 +87,9 @@ def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
             database.sql(
                 f"CREATE TABLE {name} (t BIGINT, {', '.join(f'{n} {SQL_TYPES[k]}' for n, k in COLUMNS.items())})"
             )
-        runnel("sql", stdin="\n".join(["by_k := facts -> (store table by k)", *(it.text for it in pipelines)]))
+        runnel(
+            "sql", stdin="\n".join(["by_k := facts -> (store table by k)", *(pipeline.text for pipeline in pipelines)])
+        )
 
         for turn, (name, rows) in enumerate(writes):
             Runnel.at(nodes.address)("write", name, "--format=jsonl", stdin="\n".join(map(json.dumps, rows)))
@@ -102,15 +104,15 @@ def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
             written = pa.Table.from_pylist(rows)
             database.from_arrow(written).insert_into(name)
 
-        for it in pipelines:
-            print(it.text)
-            expected = bag(database.sql(f"SELECT t, {', '.join(it.columns)} FROM ({it.sql})").fetchall())
+        for pipeline in pipelines:
+            print(pipeline.text)
+            expected = bag(database.sql(f"SELECT t, {', '.join(pipeline.columns)} FROM ({pipeline.sql})").fetchall())
 
-            def difference(it=it, expected=expected):
-                found = scan(nodes.address, it.name, it.columns)
+            def difference(pipeline=pipeline, expected=expected):
+                found = scan(nodes.address, pipeline.name, pipeline.columns)
                 return list(found - expected)[:3], list(expected - found)[:3]
 
             await_value(lambda: failure(Runnel.at(nodes.address), "sql", "SHOW STREAMS"), "")
             await_value(difference, ([], []))
         streams = Runnel.at(nodes.address)("sql", "SHOW STREAMS")
-        assert [it for it in streams if it["LateRows"] or it["LostRows"] or it["LagRows"]] == []
+        assert [stream for stream in streams if stream["LateRows"] or stream["LostRows"] or stream["LagRows"]] == []

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import faults
-from harness.commands import PATIENCE_SECONDS, Failed, await_value, running
+from harness.commands import WAIT_SECONDS, Failed, await_value, running
 from harness.load import under_load
 
 PODS = ["plant-0", "plant-1", "plant-2"]
@@ -43,7 +43,7 @@ def test_a_leader_that_is_cut_off_acknowledges_nothing_and_the_others_go_on(thre
                 await_value(state, (0, 8, [leader]))
                 await_value(lambda: three_nodes.status("poddisruptionbudget/plant")["disruptionsAllowed"], 0)
                 assert writer.poll() is None
-            assert writer.wait(PATIENCE_SECONDS) == 0
+            assert writer.wait(WAIT_SECONDS) == 0
         three_nodes.await_nodes(3)
         assert [row["n"] for row in lonely("sql", "(scan all from lonely)")] == [1] * 5_000 + [2]
         assert [row["TopicName"] for row in lonely("sql", "SHOW TOPICS")] == ["rows"]
@@ -57,7 +57,9 @@ def test_a_leader_that_is_cut_off_acknowledges_nothing_and_the_others_go_on(thre
 def test_a_rolling_restart_begins_with_a_node_that_is_down_and_stops_no_other_meanwhile(three_nodes):
     def times(pod):
         status = three_nodes.status(f"pod/{pod}")
-        [ready] = [it["lastTransitionTime"] for it in status["conditions"] if it["type"] == "Ready"]
+        [ready] = [
+            condition["lastTransitionTime"] for condition in status["conditions"] if condition["type"] == "Ready"
+        ]
         return status["startTime"], ready
 
     before = three_nodes.pod_ids()

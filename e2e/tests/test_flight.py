@@ -122,8 +122,8 @@ def test_what_polars_makes_is_accepted(node, level):
         "category": pl.Series(["a"], dtype=pl.Categorical),
         "choice": pl.Series(["b"], dtype=pl.Enum(["a", "b"])),
         **{
-            f"n{n}": pl.Series([7], dtype=it)
-            for n, it in enumerate([pl.Int8, pl.Int16, pl.UInt8, pl.UInt32, pl.UInt64])
+            f"n{n}": pl.Series([7], dtype=dtype)
+            for n, dtype in enumerate([pl.Int8, pl.Int16, pl.UInt8, pl.UInt32, pl.UInt64])
         },
     }
     client = flight.connect(f"grpc://{node.grpc}")

@@ -85,7 +85,7 @@ def fill(folder):
         node.runnel("bench", "--stream=spans", "--rows=130", "--batch-rows=1")
         node.runnel("write", "uncompressed", stdin=f"text\n{NOISE}\n")
         Confluent(node.kafka).produce("events", ["first"])
-        assert [it.value for it in Confluent(node.kafka).consume("events", "kafka", 1)] == ["first"]
+        assert [record.value for record in Confluent(node.kafka).consume("events", "kafka", 1)] == ["first"]
 
     # The start has moved the above from the journal into tables. What follows stays in the journal.
     with listening(folder / "node") as node:
@@ -119,7 +119,7 @@ def fill(folder):
 
 
 def lost_rows(runnel):
-    return sum(it["LostRows"] for it in runnel("sql", "SHOW SUBSCRIPTIONS DETAILS"))
+    return sum(subscription["LostRows"] for subscription in runnel("sql", "SHOW SUBSCRIPTIONS DETAILS"))
 
 
 def check(node, version):
@@ -139,7 +139,7 @@ def check(node, version):
     runnel("apply", "-f", RESOURCES)
     assert consumed(as_reader(node), "all", "declared") == [4]
     assert len(consumed(runnel, "current", "copying")) == 2
-    assert [it.value for it in Confluent(node.kafka).consume("events", "kafka", 1)] == ["second"]
+    assert [record.value for record in Confluent(node.kafka).consume("events", "kafka", 1)] == ["second"]
     post_once(node)
     assert stored(runnel, "once") == [1, 2]
 

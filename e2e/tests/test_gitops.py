@@ -26,7 +26,11 @@ def install(namespace, values=VALUES, timeout=TIMEOUT):
 
 def readiness(namespace):
     def ready(resource):
-        return [it["status"] for it in resource["status"].get("conditions", []) if it["type"] == "Ready"]
+        return [
+            condition["status"]
+            for condition in resource["status"].get("conditions", [])
+            if condition["type"] == "Ready"
+        ]
 
     return [ready(resource) for resource in namespace.get("runnel")["items"]]
 
@@ -44,11 +48,11 @@ def test_any_order_of_applying_and_of_deleting_converges(new_namespace):
 
     each_in_its_own_order(namespaces, "apply")
     for namespace in namespaces:
-        await_value(lambda it=namespace: readiness(it), [["True"]] * len(documents))
+        await_value(lambda applied=namespace: readiness(applied), [["True"]] * len(documents))
     each_in_its_own_order(namespaces[1:], "delete", "--wait=false")
     for namespace in namespaces[1:]:
-        await_value(lambda it=namespace: readiness(it), [])
-    run("kubectl", "delete", "namespace", *(it.name for it in namespaces), TIMEOUT)
+        await_value(lambda applied=namespace: readiness(applied), [])
+    run("kubectl", "delete", "namespace", *(each.name for each in namespaces), TIMEOUT)
 
 
 def test_a_pipeline_whose_cluster_never_existed_has_nothing_to_wait_for(unused_namespace):
@@ -67,8 +71,12 @@ def test_helm_waits_for_ready_and_then_nothing_is_written_or_drifts(namespace, o
 
     def versions():
         kinds = "runnel,statefulsets,services,pdb,secrets,pods"
-        found = [it["metadata"] for it in namespace.get(kinds)["items"] if it.get("type") != "helm.sh/release.v1"]
-        return {it["uid"]: it.get("generation") or it["resourceVersion"] for it in found}
+        found = [
+            resource["metadata"]
+            for resource in namespace.get(kinds)["items"]
+            if resource.get("type") != "helm.sh/release.v1"
+        ]
+        return {metadata["uid"]: metadata.get("generation") or metadata["resourceVersion"] for metadata in found}
 
     await_value(lambda: namespace.status("consumergroup/readers")["lagRows"], 2)
     before, manifest = versions(), namespace.helm("template", "plant", CHART, "--skip-tests", values=VALUES)

@@ -45,7 +45,9 @@ def test_three_consumers_split_a_topic_and_outlive_one_that_is_killed(plant, tmp
         doomed.kill()
         await_value(lambda: sorted(printed("a") + printed("b")), written)
         expected = (["a", "b"], 0, len(printed("c")))
-        await_value(lambda: tuple(subscription()[it] for it in ("consumers", "lagRows", "redeliveredRows")), expected)
+        await_value(
+            lambda: tuple(subscription()[field] for field in ("consumers", "lagRows", "redeliveredRows")), expected
+        )
 
         second = runnel("consume", "--topic", "work", "--group", "auditors", "--idle", "1s")
         assert [row["n"] for row in second] == written

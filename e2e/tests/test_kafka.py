@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from harness.commands import PATIENCE_SECONDS, Failed, await_value, run
+from harness.commands import WAIT_SECONDS, Failed, await_value, run
 from harness.kafka import Confluent, KafkaPython, Kcat, Read, take
 
 HOT = """
@@ -34,7 +34,7 @@ def test_json_is_produced_parsed_filtered_and_consumed_across_the_gaps(node, con
         client.produce("readings", [json.dumps({"sensor": "a", "temp": temp}) for temp in temps])
         kept = [temp for temp in temps if temp % 3 == 0]
         read = client.consume("hot", "cooling", len(kept))
-        assert [(it.offset, json.loads(it.value)["temp"]) for it in read] == [(temp, temp) for temp in kept]
+        assert [(record.offset, json.loads(record.value)["temp"]) for record in read] == [(temp, temp) for temp in kept]
 
     flow(range(200))
     flow(range(200, 250))
@@ -49,8 +49,8 @@ def test_the_usual_compressions_are_read(node, connect):
     values = {codec: [f"{codec} {n} " * 50 for n in range(200)] for codec in codecs}
     for codec in codecs:
         connect(node.kafka).produce("packed", values[codec], codec)
-    assert [it.value for it in Kcat(node.kafka).consume("packed", "g", 800)] == [
-        it for codec in codecs for it in values[codec]
+    assert [record.value for record in Kcat(node.kafka).consume("packed", "g", 800)] == [
+        value for codec in codecs for value in values[codec]
     ]
 
 
@@ -62,12 +62,13 @@ def test_keys_headers_times_and_null_against_empty_survive(node):
         {"key": b"\xff\x00", "value": b"\x00", "headers": [("é", b"\xfe")], "timestamp": 1_600_000_000_000},
     ]
     client = Confluent(node.kafka)
-    assert [it.offset() for it in client.send("db.raw", records)] == [0, 1, 2]
+    assert [report.offset() for report in client.send("db.raw", records)] == [0, 1, 2]
     with client.consumer("g") as consumer:
         consumer.assign([TopicPartition("db.raw", 0)])
         read = take(consumer, 3)
     assert [
-        {"key": it.key(), "value": it.value(), "headers": it.headers(), "timestamp": it.timestamp()[1]} for it in read
+        {"key": record.key(), "value": record.value(), "headers": record.headers(), "timestamp": record.timestamp()[1]}
+        for record in read
     ] == records
     assert [
         row["h"] for row in node.runnel("sql", '(scan all from db.raw) -> (project kafka_header("a", hdrs) as h)')
@@ -78,16 +79,19 @@ def test_offsets_are_found_by_time_and_retention_moves_the_first(node):
     node.runnel("sql", "timed := (topic partitions = 1); brief := (topic partitions = 1 retention = 1s)")
     client = Confluent(node.kafka)
     for times in [[10, 30], [20, 50, 40], [45]]:
-        client.send("timed", [{"value": "x", "timestamp": it} for it in times])
+        client.send("timed", [{"value": "x", "timestamp": time_ms} for time_ms in times])
     client.produce("brief", ["old", "old"])
     with client.consumer("g") as consumer:
-        found = [consumer.offsets_for_times([TopicPartition("timed", 0, it)])[0].offset for it in [0, 11, 31, 50, 51]]
+        found = [
+            consumer.offsets_for_times([TopicPartition("timed", 0, time_ms)])[0].offset
+            for time_ms in [0, 11, 31, 50, 51]
+        ]
         assert found == [0, 1, 3, 3, -1]
         assert consumer.get_watermark_offsets(TopicPartition("timed", 0)) == (0, 6)
         await_value(lambda: consumer.get_watermark_offsets(TopicPartition("brief", 0)), (2, 2))
     with client.consumer("g", auto_offset_reset="error") as consumer:
         consumer.assign([TopicPartition("brief", 0, 0)])
-        assert "Offset out of range" in consumer.poll(PATIENCE_SECONDS).error().str()
+        assert "Offset out of range" in consumer.poll(WAIT_SECONDS).error().str()
 
 
 def test_typed_rows_go_out_as_json_keyed_by_their_tags(node):
@@ -105,15 +109,15 @@ def test_one_name_has_both_halves_with_other_partitions_and_the_rest_is_refused(
     )
     client = Confluent(node.kafka)
     reports = client.send("both", [{"key": str(n), "value": str(n)} for n in range(60)], enable_idempotence=True)
-    assert [it.error() for it in reports] == [None] * 60
-    assert sorted(int(it.value) for it in client.consume("both", "g", 60)) == list(range(60))
+    assert [report.error() for report in reports] == [None] * 60
+    assert sorted(int(record.value) for record in client.consume("both", "g", 60)) == list(range(60))
 
-    assert sorted(AdminClient(client.configured()).list_topics(timeout=PATIENCE_SECONDS).topics) == ["both", "out"]
+    assert sorted(AdminClient(client.configured()).list_topics(timeout=WAIT_SECONDS).topics) == ["both", "out"]
     assert client.send("out", [{"value": "x"}])[0].error().code() == KafkaError.TOPIC_EXCEPTION
     with pytest.raises(Failed, match="Unknown topic"):
         Kcat(node.kafka)("-C", "-t", "plain", "-e")
     with pytest.raises(KafkaException, match="TRANSACTIONAL_ID_AUTHORIZATION_FAILED|UNSUPPORTED_FEATURE"):
-        Producer(client.configured(transactional_id="t")).init_transactions(PATIENCE_SECONDS)
+        Producer(client.configured(transactional_id="t")).init_transactions(WAIT_SECONDS)
 
 
 @pytest.mark.parametrize("strategy", ["range", "cooperative-sticky"])
@@ -124,7 +128,7 @@ def test_two_consumers_rebalance_and_show_in_sql_metrics_and_the_admin_client(no
     def shares(*consumers):
         for consumer in consumers:
             assert consumer.poll(0.05) is None
-        return [len(it.assignment()) for it in consumers]
+        return [len(member.assignment()) for member in consumers]
 
     with client.consumer("crew", partition_assignment_strategy=strategy, client_id="one") as one:
         one.subscribe(["work"])
@@ -133,34 +137,37 @@ def test_two_consumers_rebalance_and_show_in_sql_metrics_and_the_admin_client(no
             two.subscribe(["work"])
             await_value(lambda: shares(one, two), [2, 2])
             client.send("work", [{"value": str(n), "partition": n % 4} for n in range(40)])
-            assert sorted(int(it.value()) for it in take(one, 20) + take(two, 20)) == list(range(40))
+            assert sorted(int(record.value()) for record in take(one, 20) + take(two, 20)) == list(range(40))
             two.commit(asynchronous=False)
 
             [shown] = node.runnel("sql", "SHOW SUBSCRIPTIONS DETAILS")
             assert (shown["TopicName"], shown["State"], shown["LagRows"]) == ("work", "Active", 20)
-            assert sorted(it[:3] for it in shown["SubscribedConsumers"][1:-1].split(", ")) == ["one", "two"]
+            assert sorted(name[:3] for name in shown["SubscribedConsumers"][1:-1].split(", ")) == ["one", "two"]
             metrics = run("curl", "-sS", f"{node.http}/metrics")
             assert 'runnel_subscription_lag_rows{topic="work",group="crew",protocol="kafka"} 20' in metrics
             described = admin.describe_consumer_groups(["crew"])["crew"].result()
-            assert [len(it.assignment.topic_partitions) for it in described.members] == [2, 2]
+            assert [len(member.assignment.topic_partitions) for member in described.members] == [2, 2]
             with pytest.raises(KafkaException, match="NON_EMPTY_GROUP"):
                 admin.delete_consumer_groups(["crew"])["crew"].result()
             one.commit(asynchronous=False)
         await_value(lambda: shares(one), [4])
 
-    assert [it.group_id for it in admin.list_consumer_groups().result().valid] == ["crew"]
+    assert [listed.group_id for listed in admin.list_consumer_groups().result().valid] == ["crew"]
     admin.delete_consumer_groups(["crew"])["crew"].result()
     assert node.runnel("sql", "SHOW SUBSCRIPTIONS DETAILS") == []
 
 
 def test_what_clients_can_make_a_node_hold_is_bounded(node):
     node.runnel("sql", " ".join(f"wide{n:02} := (topic partitions = 1024)" for n in range(98)))
-    topics = AdminClient({"bootstrap.servers": node.kafka}).list_topics(timeout=PATIENCE_SECONDS).topics
-    assert {name: it.error.code() for name, it in topics.items() if it.error} == {"wide97": KafkaError.POLICY_VIOLATION}
+    topics = AdminClient({"bootstrap.servers": node.kafka}).list_topics(timeout=WAIT_SECONDS).topics
+    errors = {name: topic.error.code() for name, topic in topics.items() if topic.error}
+    assert errors == {"wide97": KafkaError.POLICY_VIOLATION}
 
     def commit(group, partitions, note=""):
         with Confluent(node.kafka).consumer(group) as consumer:
-            consumer.commit(offsets=[TopicPartition(*it, 0, note) for it in partitions], asynchronous=False)
+            consumer.commit(
+                offsets=[TopicPartition(*partition, 0, note) for partition in partitions], asynchronous=False
+            )
 
     # These all lie in one of the eight regions.
     partitions = [("wide00", index) for index in range(0, 1024, 8)]
@@ -175,7 +182,7 @@ def test_what_clients_can_make_a_node_hold_is_bounded(node):
         commit("j", [("wide88", 0)])
     with Confluent(node.kafka).consumer("k") as consumer:
         consumer.subscribe(["wide00"])
-        assert consumer.poll(PATIENCE_SECONDS).error().code() == KafkaError.GROUP_MAX_SIZE_REACHED
+        assert consumer.poll(WAIT_SECONDS).error().code() == KafkaError.GROUP_MAX_SIZE_REACHED
 
 
 def test_a_waiting_fetch_gets_a_record_as_soon_as_it_is_stored(node):
@@ -187,7 +194,7 @@ def test_a_waiting_fetch_gets_a_record_as_soon_as_it_is_stored(node):
         for n in range(7):
             client.produce("live", [str(n)])
             assert take(consumer, 1)[0].value() == str(n).encode()
-        assert time.monotonic() - began < PATIENCE_SECONDS, "each fetch waited its time out"
+        assert time.monotonic() - began < WAIT_SECONDS, "each fetch waited its time out"
 
 
 def test_a_malformed_frame_costs_only_its_connection(node):
@@ -201,7 +208,7 @@ def test_a_malformed_frame_costs_only_its_connection(node):
         for _ in range(20)
     ]
     for frame in [struct.pack(">i", len(body)) + body for body in bodies] + [b"GET / HTTP/1.1\r\n\r\n"]:
-        with socket.create_connection((host, int(port)), PATIENCE_SECONDS) as connection:
+        with socket.create_connection((host, int(port)), WAIT_SECONDS) as connection:
             connection.sendall(frame)
             connection.shutdown(socket.SHUT_WR)
             assert connection.recv(1) == b""

@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import KafkaError, Producer
 
 from harness import faults
-from harness.commands import PATIENCE_SECONDS, Failed, Runnel, await_value, failure
+from harness.commands import WAIT_SECONDS, Failed, Runnel, await_value, failure
 from harness.kafka import Confluent, KafkaPython, Kcat, take
 from harness.nodes import started
 
@@ -43,10 +43,10 @@ def test_an_idempotent_producer_and_a_groups_commits_outlast_each_node(tmp_path)
         finally:
             done.set()
             producing.join()
-        assert producer.flush(PATIENCE_SECONDS) == 0 and set(reports) == {None}
+        assert producer.flush(WAIT_SECONDS) == 0 and set(reports) == {None}
 
         read += client.consume("events", "crew", len(reports) - len(read))
-        assert [(it.partition, it.offset, int(it.value)) for it in sorted(read)] == sorted(
+        assert [(record.partition, record.offset, int(record.value)) for record in sorted(read)] == sorted(
             (n % 6, n // 6, n) for n in range(len(reports))
         )
         assert Runnel.at(nodes.address)("sql", "SHOW STREAMS")[0]["Rows"] == len(reports)
@@ -77,7 +77,7 @@ def test_sasl_over_tls_on_kubernetes_keeps_to_grants_and_a_member_outlasts_its_c
         clients.append(KafkaPython(brokers, in_python | {"api_version": (0, 11)}))
         for n, client in enumerate(clients):
             client.produce("open", [str(n)])
-            assert [it.value for it in client.consume("open", "mine", 1)] == [str(n)]
+            assert [record.value for record in client.consume("open", "mine", 1)] == [str(n)]
 
         listed = clients[0]("-L")
         assert "3 brokers" in listed and '"open"' in listed and '"closed"' not in listed
@@ -90,13 +90,13 @@ def test_sasl_over_tls_on_kubernetes_keeps_to_grants_and_a_member_outlasts_its_c
                 clients[0]("-C", "-t", topic, "-e")
         with root.consumer("mine") as intruder:
             intruder.subscribe(["open"])
-            assert intruder.poll(PATIENCE_SECONDS).error().code() == KafkaError.GROUP_AUTHORIZATION_FAILED
+            assert intruder.poll(WAIT_SECONDS).error().code() == KafkaError.GROUP_AUTHORIZATION_FAILED
 
         with ada.consumer("mine") as member:
             member.subscribe(["open"])
             ada.produce("open", ["before"])
             assert take(member, 1)[0].value() == b"before"
             member.commit(asynchronous=False)
-            faults.kill(plant, *[it["name"] for it in plant.await_nodes(3)["nodes"] if it["coordinator"]])
+            faults.kill(plant, *[node["name"] for node in plant.await_nodes(3)["nodes"] if node["coordinator"]])
             ada.produce("open", ["after"])
             assert take(member, 1)[0].value() == b"after"

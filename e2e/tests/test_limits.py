@@ -18,7 +18,7 @@ import pytest
 from confluent_kafka import KafkaError, TopicPartition
 from pyarrow import flight
 
-from harness.commands import PATIENCE_SECONDS, Runnel, await_value, failure, run
+from harness.commands import WAIT_SECONDS, Runnel, await_value, failure, run
 from harness.curl import curl, post
 from harness.kafka import Confluent, take
 
@@ -154,7 +154,7 @@ def test_a_request_over_kafka(capped, codec):
         }
         records = [{"value": bytes(total_bytes // 64), "partition": 0}] * 64
         reports = capped.kafka.send(f"of_{codec}", records, compression_type=codec, **one_batch)
-        return {it.error() and it.error().code() for it in reports}
+        return {report.error() and report.error().code() for report in reports}
 
     assert errors(64 * MIB + MARGIN) == {KafkaError.MSG_SIZE_TOO_LARGE}
     assert errors(64 * MIB - MARGIN) == {None}
@@ -173,7 +173,7 @@ def test_a_row(capped):
     assert capped.rows("row") == 3
 
     [stored], [refused] = (
-        capped.kafka.send("records", [{"value": bytes(it)}], message_max_bytes=8 * MIB) for it in [under, over]
+        capped.kafka.send("records", [{"value": bytes(size)}], message_max_bytes=8 * MIB) for size in [under, over]
     )
     assert (stored.error(), refused.error().code()) == (None, KafkaError.MSG_SIZE_TOO_LARGE)
     with capped.kafka.consumer("g") as consumer:
@@ -198,7 +198,7 @@ def test_columns_and_their_names(capped, names, limit, cause):
         posted = capped.post(f"write/default/of_{limit}", text).json.get("error", "")
         return [capped.put(f"of_{limit}", table), posted, failure(capped.runnel, "write", f"of_{limit}", stdin=text)]
 
-    assert [cause in it for it in failures(limit + 1)] == [True] * 3
+    assert [cause in message for message in failures(limit + 1)] == [True] * 3
     assert failures(limit) == [""] * 3
 
 
@@ -219,7 +219,9 @@ def test_a_tables_key_and_a_sort(capped):
     capped.runnel("write", "keys", stdin="k\nx\n")
     capped.runnel("sql", "by_key := keys -> (store table by k)")
     capped.runnel("write", "keys", stdin=f"k\n{'x' * 15_800}\n{'y' * 16_384}\n")
-    await_value(lambda: [(it["RowsOut"], it["FailedRows"]) for it in capped.runnel("sql", "show(by_key)")], [(1, 1)])
+    await_value(
+        lambda: [(stream["RowsOut"], stream["FailedRows"]) for stream in capped.runnel("sql", "show(by_key)")], [(1, 1)]
+    )
     assert "16 KiB" in capped.runnel("sql", "show(by_key)")[0]["LastError"]
 
     for _ in range(2):
@@ -235,7 +237,7 @@ def test_connections(capped):
     address = capped.host, 7421
 
     def connect(stack):
-        connection = stack.enter_context(closing(HTTPSConnection(*address, timeout=PATIENCE_SECONDS, context=context)))
+        connection = stack.enter_context(closing(HTTPSConnection(*address, timeout=WAIT_SECONDS, context=context)))
         # Or one that the node has closed would be opened again in silence.
         connection.connect()
         connection.auto_open = False
@@ -247,7 +249,7 @@ def test_connections(capped):
         return answer.status, answer.read().decode()
 
     with ExitStack() as stack:
-        silent = [stack.enter_context(socket.create_connection(address, PATIENCE_SECONDS)) for _ in range(1_100)]
+        silent = [stack.enter_context(socket.create_connection(address, WAIT_SECONDS)) for _ in range(1_100)]
         assert silent[0].recv(1) == b""
         users = []
         for _ in range(4):

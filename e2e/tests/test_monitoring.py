@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from harness.commands import PATIENCE_SECONDS, ROOT, await_value, run
+from harness.commands import ROOT, WAIT_SECONDS, await_value, run
 from harness.kubernetes import CHART, OPERATOR_CHART, OPERATOR_PODS
 
 SWITCHED_ON = {"serviceMonitor": {"enabled": True}, "alerts": {"enabled": True}, "labels": {"release": "prometheus"}}
@@ -18,7 +18,7 @@ VALUES = {"monitoring": SWITCHED_ON, "networkPolicy": {"enabled": True, "from": 
 
 def rendered(chart, release, values):
     text = run("helm", "template", release, str(chart), "--namespace=default", "--values=-", stdin=json.dumps(values))
-    return {it["kind"]: it for it in yaml.safe_load_all(text) if it}
+    return {document["kind"]: document for document in yaml.safe_load_all(text) if document}
 
 
 def cluster_chart():
@@ -29,10 +29,10 @@ def cluster_chart():
 
 def scrape(namespace, of, port, secret=None):
     with namespace.forwarded_port(port, of) as address:
-        connection, headers = HTTPConnection(address, timeout=PATIENCE_SECONDS), {}
+        connection, headers = HTTPConnection(address, timeout=WAIT_SECONDS), {}
         if secret:
             trust = ssl.create_default_context(cadata=secret["ca.crt"])
-            connection = HTTPSConnection(address, timeout=PATIENCE_SECONDS, context=trust)
+            connection = HTTPSConnection(address, timeout=WAIT_SECONDS, context=trust)
             login = base64.b64encode(f"{secret['username']}:{secret['password']}".encode()).decode()
             headers = {"Authorization": f"Basic {login}"}
         connection.request("GET", "/metrics", headers=headers)
@@ -63,7 +63,7 @@ def test_every_page_passes_promtool_and_every_query_names_metrics_that_exist(pla
     [service] = plant.kubectl("get", "services", f"--selector={selector}", "--output=name").split()
     secret = plant.secret(monitor["endpoints"][0]["basicAuth"]["password"]["name"])
     pages = scrape(plant, service, 7421, secret) + scrape(plant, "pod/app", 9090)
-    pages += "".join(scrape(operator, it, 8080) for it in operator.kubectl("get", "pods", "--output=name").split())
+    pages += "".join(scrape(operator, pod, 8080) for pod in operator.kubectl("get", "pods", "--output=name").split())
     assert 'runnel_subscription_lag_rows{topic="t",group="workers"} 2\n' in pages
     assert "runnel_buffer_forwarded_rows_total 2\n" in pages
     assert sorted(re.findall(r"^runnel_operator_leader (.*)", pages, re.MULTILINE)) == ["0", "1"]
@@ -72,7 +72,7 @@ def test_every_page_passes_promtool_and_every_query_names_metrics_that_exist(pla
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", [])]
     scaler = yaml.safe_load((ROOT / "docs/examples/keda/workers.yaml").read_text())
     queries.append(scaler["spec"]["triggers"][0]["metadata"]["query"])
-    rules = [{"record": f"query{n}", "expr": it.replace("$__rate_interval", "5m")} for n, it in enumerate(queries)]
+    rules = [{"record": f"query{n}", "expr": query.replace("$__rate_interval", "5m")} for n, query in enumerate(queries)]
     groups = [{"name": "queries", "rules": rules}]
     groups += chart["PrometheusRule"]["spec"]["groups"] + operator_chart["PrometheusRule"]["spec"]["groups"]
     check_rules(groups, tmp_path)

@@ -75,7 +75,10 @@ def test_two_resources_name_one_topic_and_deleting_either_loses_nothing(plant):
         plant.apply("Topic", resource, name="t", mode="incremental", deletionPolicy="Delete")
 
     def await_lag(rows):
-        await_value(lambda: [it["lagRows"] for it in plant.status("consumergroup/g")["subscriptions"]], [rows])
+        await_value(
+            lambda: [subscription["lagRows"] for subscription in plant.status("consumergroup/g")["subscriptions"]],
+            [rows],
+        )
 
     declare("first")
     plant.apply("ConsumerGroup", "g", topics=["t"])

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import flight, ipc, parquet
 
-from harness.commands import PATIENCE_SECONDS, Runnel
+from harness.commands import WAIT_SECONDS, Runnel
 
 ROWS = pa.table(
     {
@@ -41,5 +41,5 @@ def test_pyarrow_finds_every_type_and_value(node_address, tmp_path, output, comm
 
     path = tmp_path / "rows"
     with path.open("wb") as file:
-        subprocess.run([*runnel.prefix, *command, "-o", output], stdout=file, timeout=PATIENCE_SECONDS, check=True)
+        subprocess.run([*runnel.prefix, *command, "-o", output], stdout=file, timeout=WAIT_SECONDS, check=True)
     assert READERS[output](path).select(ROWS.column_names).equals(ROWS)

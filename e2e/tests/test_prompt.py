@@ -4,7 +4,7 @@ import select
 import subprocess
 from contextlib import contextmanager
 
-from harness.commands import PATIENCE_SECONDS, Runnel
+from harness.commands import WAIT_SECONDS, Runnel
 
 
 @contextmanager
@@ -18,7 +18,7 @@ def prompt(address, home):
     def await_text(text):
         nonlocal unread
         while text.encode() not in unread:
-            assert select.select([screen], [], [], PATIENCE_SECONDS)[0], f"no {text!r} in {unread!r}"
+            assert select.select([screen], [], [], WAIT_SECONDS)[0], f"no {text!r} in {unread!r}"
             unread += os.read(screen, 4096)
         unread = unread.partition(text.encode())[2]
 
@@ -32,7 +32,7 @@ def prompt(address, home):
             await_text("runnel> ")
             yield converse
             os.write(screen, b"\x04")
-            assert process.wait(PATIENCE_SECONDS) == 0
+            assert process.wait(WAIT_SECONDS) == 0
         finally:
             process.kill()
             os.close(screen)

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from harness.commands import PATIENCE_SECONDS, await_value
+from harness.commands import WAIT_SECONDS, await_value
 from harness.kubernetes import TIMEOUT
 from harness.load import check_stored, csv, declare, under_load
 
@@ -66,7 +66,7 @@ def test_a_backup_is_restored_in_another_namespace_with_progress_and_pipeline_st
     three_nodes, new_namespace, tmp_path
 ):
     def run_with_file(runnel, command, **streams):
-        subprocess.run([*runnel.prefix, command, "-"], **streams, timeout=PATIENCE_SECONDS, check=True)
+        subprocess.run([*runnel.prefix, command, "-"], **streams, timeout=WAIT_SECONDS, check=True)
 
     consume = ["consume", "--topic", "rows", "--group", "readers"]
     declare(three_nodes)

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from tsfile import to_dataframe
 
-from harness.commands import PATIENCE_SECONDS, Failed, await_value
+from harness.commands import WAIT_SECONDS, Failed, await_value
 
 
 def csv(numbers):
@@ -59,6 +59,6 @@ def test_declared_topics_and_groups_do_what_their_fields_say(three_nodes, tmp_pa
         await_value(lambda: figures("hasty", "lostRows", "lagRows", "skippedRows"), [20, 10, 0])
         await_value(warnings, ["ConsumerGroup", "Topic"])
         command = [*runnel.prefix, "consume", "--topic", "hasty", "--group", "hasty", "--idle", "0s"]
-        ran = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=True)
+        ran = subprocess.run(command, capture_output=True, text=True, timeout=WAIT_SECONDS, check=True)
         assert "retention removed 20 rows of default.brief" in ran.stderr
         assert len(ran.stdout.splitlines()) == 10

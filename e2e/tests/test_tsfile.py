@@ -58,8 +58,10 @@ def read(path, table, columns, *times):
         rows = []
         while (batch := result.read_arrow_batch()) is not None:
             # A file does not say its precision.
-            values = (it.cast(pa.int64()) if pa.types.is_timestamp(it.type) else it for it in batch.columns)
-            rows += zip(*(it.to_pylist() for it in values), strict=True)
+            values = (
+                column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column for column in batch.columns
+            )
+            rows += zip(*(column.to_pylist() for column in values), strict=True)
         return rows
 
 

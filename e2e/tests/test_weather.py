@@ -3,7 +3,7 @@
 import gzip
 import json
 
-from harness.commands import PATIENCE_SECONDS, ROOT, Runnel, await_value, running
+from harness.commands import ROOT, WAIT_SECONDS, Runnel, await_value, running
 from harness.kubernetes import TIMEOUT
 
 MANIFEST = str(ROOT / "e2e/weather/weather.yaml")
@@ -73,16 +73,19 @@ def test_status_shows_lag_rise_and_fall_and_consumers_come_and_go(namespace, tmp
             assert (readings["committedRows"], readings["lagRows"], readings["inFlightRows"]) == (26_115, 0, 0)
             assert (jfk["state"], jfk["consumers"], jfk["lagRows"]) == ("Idle", [], 8_706)
             consumer.terminate()
-            assert consumer.wait(PATIENCE_SECONDS) == 0
+            assert consumer.wait(WAIT_SECONDS) == 0
         await_dashboard(namespace, consumers=0, lag=8_706)
         check_snapshot_and_queries(runnel)
     check_readings([json.loads(line) for line in consumed.read_text().splitlines()])
 
     def july():
-        return [(it["consumerGroup"], it["lagRows"]) for it in namespace.status("topic/july")["subscriptions"]]
+        return [
+            (subscription["consumerGroup"], subscription["lagRows"])
+            for subscription in namespace.status("topic/july")["subscriptions"]
+        ]
 
     await_value(july, [("report", 0)])
-    await_value(lambda: [it["rowsIn"] for it in namespace.status("pipeline/airports")["outputs"]], [26_115] * 3)
+    await_value(lambda: [output["rowsIn"] for output in namespace.status("pipeline/airports")["outputs"]], [26_115] * 3)
     await_value(lambda: namespace.columns("stream/weather")["ROWS"], "26115")
 
 
@@ -104,8 +107,8 @@ def test_deleting_the_pod_changes_no_figure(namespace, tmp_path):
         writer.stdin.flush()
         await_value(lambda: consumed.stat().st_size > 0, True)
         delete_pod()
-        writer.communicate(READINGS[half:], timeout=PATIENCE_SECONDS)
-        assert (writer.returncode, consumer.wait(PATIENCE_SECONDS)) == (0, 0)
+        writer.communicate(READINGS[half:], timeout=WAIT_SECONDS)
+        assert (writer.returncode, consumer.wait(WAIT_SECONDS)) == (0, 0)
     check_readings([json.loads(line) for line in consumed.read_text().splitlines()])
 
     delete_pod()

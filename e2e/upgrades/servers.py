@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Self
 
-from harness.commands import PATIENCE_SECONDS, first_line, free_addresses, run
+from harness.commands import WAIT_SECONDS, first_line, free_addresses, run
 
 from .releases import Release
 
@@ -35,7 +35,7 @@ class Server:
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
         return self.process
 
-    def start(self, release: Release, timeout_seconds: float = PATIENCE_SECONDS) -> bool:
+    def start(self, release: Release, timeout_seconds: float = WAIT_SECONDS) -> bool:
         """Returns whether the server was listening in time. Fails if it exits."""
         process = self.spawn(release)
         assert process.stdout is not None
@@ -59,7 +59,7 @@ class Server:
         kills = 0
         while True:
             seconds *= generator.uniform(1.05, 1.5)
-            assert seconds < PATIENCE_SECONDS, f"{self.data.name} does not finish starting"
+            assert seconds < WAIT_SECONDS, f"{self.data.name} does not finish starting"
             was_listening = self.start(release, seconds)
             self.kill()
             kills += 1

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness.commands import PATIENCE_SECONDS, Runnel, await_value, failure, running
+from harness.commands import WAIT_SECONDS, Runnel, await_value, failure, running
 from harness.load import DEVICES, ROWS_PER_TICK, Load, check_stored
 
 RESOURCES = str(Path(__file__).with_name("resources.yaml"))
@@ -72,7 +72,7 @@ def under_load(runnel: Runnel, first_row: int) -> Iterator[Load]:
             yield load
         finally:
             load.stopping.set()
-        assert writer.wait(PATIENCE_SECONDS) == 0, "the writer has failed"
+        assert writer.wait(WAIT_SECONDS) == 0, "the writer has failed"
         load.await_consumed(load.written)
         await_value(lambda: progress(runnel)["busy"], (load.written, 0))
 

@@ -45,7 +45,7 @@ def consume(address: str, topic: str, group: str, secret: str | None = None) -> 
         for message in polled.messages:
             for row in pa.ipc.open_stream(message.rows).read_all().to_pylist():
                 print(row, flush=True)
-        if commits := [api.Commit(receipt=it.receipt) for it in [*polled.messages, *polled.gaps]]:
+        if commits := [api.Commit(receipt=delivered.receipt) for delivered in [*polled.messages, *polled.gaps]]:
             consumers.Commit(api.CommitRequest(member=member, commits=commits))
         elif not polled.more_soon:
             break

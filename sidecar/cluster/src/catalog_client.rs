@@ -55,8 +55,14 @@ impl Rpc for ReadLatest {
 
 impl CatalogClient {
     pub(crate) fn new(env: Env, timing: Timing, replicas: Replicas, router: Router) -> Self {
-        let (latest, drafting) = Default::default();
-        Self(Arc::new(Client { env, timing, replicas, router, latest, drafting }))
+        Self(Arc::new(Client {
+            env,
+            timing,
+            replicas,
+            router,
+            latest: Mutex::default(),
+            drafting: Mutex::default(),
+        }))
     }
 
     pub(crate) fn register(&self, handlers: &mut Handlers) {

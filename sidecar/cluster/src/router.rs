@@ -51,8 +51,15 @@ impl Router {
         replicas: Replicas,
         peers: Arc<Peers>,
     ) -> Self {
-        let (handlers, leader_hints) = Default::default();
-        Self(Arc::new(Routes { env, timing, local, replicas, peers, handlers, leader_hints }))
+        Self(Arc::new(Routes {
+            env,
+            timing,
+            local,
+            replicas,
+            peers,
+            handlers: OnceLock::new(),
+            leader_hints: Mutex::default(),
+        }))
     }
 
     pub(crate) fn serve_locally(&self, handlers: &Arc<Handlers>) {

@@ -35,7 +35,7 @@ pub enum Outcome {
     Applied,
     /// The command was based on a state that has since changed, and had no effect.
     Stale,
-    /// The command took effect, now or in an earlier attempt, and its rows start at this offset.
+    /// The command took effect, now or in an earlier attempt, and its rows start at this position.
     StoredAt(u64),
     /// The command continues a sequence that the state has no record of, and had no effect.
     OutOfSequence,

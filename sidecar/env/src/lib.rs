@@ -2,7 +2,8 @@
 //!
 //! Code that takes these from an [`Env`] can be replayed: with [`Env::seeded`], on a runtime whose
 //! clock is paused, the same seed gives the same times and ids. The network is passed in likewise,
-//! as `runnel_cluster::Network`. Sleeps and timeouts are tokio's, as openraft's are, so pausing
+//! as `runnel_cluster::Network` and
+//! `runnel_forwarder::Upstream`. Sleeps and timeouts are tokio's, as openraft's are, so pausing
 //! tokio's clock controls them all.
 //!
 //! This crate uses no other crate of Runnel.

@@ -12,7 +12,7 @@ use runnel_proto::{BufferFigures, Selection, SetAsideBatch, Tally};
 use runnel_storage::{Folder, Options, Store};
 use runnel_write::WriteBudget;
 
-use crate::{buffer::Buffer, schemas::Schemas, sender::Sender};
+use crate::{buffer::Buffer, schemas::Schemas, sender::Sender, upstream::Upstream};
 
 /// What a forwarder is started with.
 pub struct ForwardSettings {
@@ -38,13 +38,23 @@ pub struct Forwarder {
     pub(crate) buffer: Arc<Buffer>,
     pub(crate) schemas: Arc<Schemas>,
     pub(crate) sender: Arc<Sender>,
+    relay: Relay,
     pub(crate) write_budget: WriteBudget,
 }
 
 impl Forwarder {
     /// Opens or creates the data folder. The cluster need not be reachable.
     pub async fn open(settings: ForwardSettings) -> Result<Self> {
+        Self::open_with(settings, |relay| Arc::new(relay.clone())).await
+    }
+
+    /// Like [`Self::open`], but the buffer is sent through what `upstream` makes of the connection.
+    pub async fn open_with(
+        settings: ForwardSettings,
+        upstream: impl FnOnce(&Relay) -> Arc<dyn Upstream>,
+    ) -> Result<Self> {
         let relay = Relay::new(settings.cluster.clone())?;
+        let upstream = upstream(&relay);
         let env = settings.env.clone();
         // These are small, because every pod has a forwarder of its own.
         let options = Options {
@@ -67,8 +77,9 @@ impl Forwarder {
         blocking(&env, move || {
             let buffer = Arc::new(Buffer::open(store.clone(), settings.buffer_bytes)?);
             Ok(Self {
-                schemas: Schemas::open(store, relay.clone(), settings.precision)?.into(),
-                sender: Sender::new(buffer.clone(), relay, writer).into(),
+                schemas: Schemas::open(store, upstream.clone(), settings.precision)?.into(),
+                sender: Sender::new(buffer.clone(), upstream, writer).into(),
+                relay,
                 buffer,
                 settings: settings.into(),
                 write_budget: WriteBudget::default(),
@@ -85,7 +96,7 @@ impl Forwarder {
 
     /// The connection to the cluster, for the calls that are passed on and not buffered.
     pub fn relay(&self) -> &Relay {
-        self.sender.relay()
+        &self.relay
     }
 
     /// What the buffer holds, and why it is not draining if it is not.

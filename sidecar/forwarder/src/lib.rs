@@ -30,5 +30,7 @@ mod sender;
 mod set_aside;
 #[cfg(test)]
 mod tests;
+mod upstream;
 
 pub use forwarder::{ForwardSettings, Forwarder};
+pub use upstream::{Acknowledgements, Upstream};

@@ -7,7 +7,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use runnel_client::{Description, Relay};
+use runnel_client::Description;
 use runnel_env::Instant;
 use runnel_error::{Result, blocking};
 use runnel_model::{Incoming, InputSettings, Schema, StreamName, time::Precision};
@@ -16,7 +16,10 @@ use runnel_storage::{Durability, Records, Space, Store};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use crate::records::{NAMESPACE, PRECISION, SCHEMAS, changes};
+use crate::{
+    records::{NAMESPACE, PRECISION, SCHEMAS, changes},
+    upstream::Upstream,
+};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a caller waits for the cluster before the cached schema is used.
@@ -40,7 +43,7 @@ type Cached = Result<Option<KnownStream>>;
 pub(crate) struct Schemas {
     store: Store,
     records: Records,
-    relay: Relay,
+    upstream: Arc<dyn Upstream>,
     precision: Mutex<Precision>,
     /// Each stream's entry, with the time at which it was last refreshed or a refresh was started.
     recent: Mutex<HashMap<StreamName, (Cached, Instant)>>,
@@ -51,13 +54,17 @@ pub(crate) struct Schemas {
 
 impl Schemas {
     /// `precision` applies until the cluster has reported its own. Blocks.
-    pub(crate) fn open(store: Store, relay: Relay, precision: Precision) -> Result<Self> {
+    pub(crate) fn open(
+        store: Store,
+        upstream: Arc<dyn Upstream>,
+        precision: Precision,
+    ) -> Result<Self> {
         let records = store.records(NAMESPACE, Space::Log);
         let precision = Mutex::new(records.read(PRECISION)?.unwrap_or(precision));
         Ok(Self {
             store,
             records,
-            relay,
+            upstream,
             precision,
             recent: Mutex::default(),
             silent_since: Mutex::default(),
@@ -145,10 +152,10 @@ impl Schemas {
     #[tracing::instrument(level = "debug", skip_all, fields(%stream))]
     async fn refresh(self: Arc<Self>, stream: StreamName) -> Result<()> {
         let described =
-            match timeout(REFRESH_TIMEOUT, self.relay.describe(&stream.to_string())).await {
+            match timeout(REFRESH_TIMEOUT, self.upstream.describe(&stream.to_string())).await {
                 Ok(Ok(described)) => described,
-                Ok(Err(refusal)) if refusal.reason() == Reason::PermissionDenied => {
-                    self.cache(&stream, Err(refusal.into()));
+                Ok(Err(refusal)) if refusal.reason == Reason::PermissionDenied => {
+                    self.cache(&stream, Err(refusal));
                     return Ok(());
                 }
                 _ => return Ok(()),

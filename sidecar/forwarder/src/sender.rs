@@ -5,7 +5,6 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures::StreamExt;
 use parking_lot::Mutex;
-use runnel_client::Relay;
 use runnel_error::{Error, Result, blocking};
 use runnel_proto::{Reason, WriteRequest, WriteResponse};
 use tokio::{sync::mpsc, time::sleep};
@@ -16,6 +15,7 @@ use uuid::Uuid;
 use crate::{
     buffer::Buffer,
     records::{BufferState, Entry, Sent},
+    upstream::Upstream,
 };
 
 /// How much may be in flight, that is, sent and not yet acknowledged.
@@ -29,7 +29,7 @@ const LOGIN_BACKOFF: Duration = Duration::from_secs(3);
 /// Drains the buffer into the cluster.
 pub(crate) struct Sender {
     buffer: Arc<Buffer>,
-    relay: Relay,
+    upstream: Arc<dyn Upstream>,
     /// The writer that the cluster knows this data folder as.
     writer: Uuid,
     /// Why the last attempt to send failed, until one succeeds.
@@ -68,12 +68,8 @@ struct Call<'a> {
 }
 
 impl Sender {
-    pub(crate) fn new(buffer: Arc<Buffer>, relay: Relay, writer: Uuid) -> Self {
-        Self { buffer, relay, writer, problem: Mutex::default() }
-    }
-
-    pub(crate) fn relay(&self) -> &Relay {
-        &self.relay
+    pub(crate) fn new(buffer: Arc<Buffer>, upstream: Arc<dyn Upstream>, writer: Uuid) -> Self {
+        Self { buffer, upstream, writer, problem: Mutex::default() }
     }
 
     pub(crate) fn problem(&self) -> Option<String> {
@@ -92,7 +88,7 @@ impl Sender {
                     self.buffer.set_aside(entry, refusal, state.sent).await?;
                 }
                 CallEnd::Broken(status) => {
-                    let error = self.relay.failure(began.into_std(), &status);
+                    let error = self.upstream.failure(began, &status);
                     if self.buffer.committed()?.waiting.batches == 0 {
                         continue;
                     }
@@ -101,7 +97,7 @@ impl Sender {
                         tracing::warn!(%error, "cannot forward; rows are kept until that passes");
                     }
                     backoff = if is_new { MIN_BACKOFF } else { MAX_BACKOFF.min(backoff * 2) };
-                    let is_bad_login = error.reason() == Reason::Unauthenticated;
+                    let is_bad_login = error.reason == Reason::Unauthenticated;
                     sleep(if is_bad_login { LOGIN_BACKOFF } else { backoff }).await;
                 }
             }
@@ -115,10 +111,11 @@ impl Sender {
     #[tracing::instrument(level = "debug", name = "forward", skip_all)]
     async fn call(&self, state: BufferState) -> Result<CallEnd> {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let mut responses = match self.relay.write(UnboundedReceiverStream::new(outgoing)).await {
-            Ok(responses) => responses.ready_chunks(WINDOW_BATCHES),
-            Err(status) => return Ok(CallEnd::Broken(status)),
-        };
+        let mut responses =
+            match self.upstream.write(UnboundedReceiverStream::new(outgoing).boxed()).await {
+                Ok(responses) => responses.ready_chunks(WINDOW_BATCHES),
+                Err(status) => return Ok(CallEnd::Broken(status)),
+            };
         let mut call = Call {
             sender: self,
             requests,

@@ -52,7 +52,8 @@ pub async fn migrate_forwarder(store: &Store) -> Result<()> {
     finish(store).await
 }
 
-/// Stores the marker and raises the format, if the format is old. Returns whether there is a
+/// Stores the marker and raises the format, if the format is old. The marker holds the format that
+/// the data started from, which so far can only be 1. Returns whether there is a
 /// migration to run, be it a new one or one that a kill interrupted.
 async fn begin(store: &Store) -> Result<bool> {
     let format = store.folder().format();

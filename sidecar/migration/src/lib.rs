@@ -12,6 +12,11 @@
 //! marker exists, each start repeats step 3. Every rewrite therefore leaves a value alone that has
 //! the new form already.
 //!
+//! Rewriting replicated values when a folder is opened is safe only because every node of a 0.1.0
+//! cluster restarts at once. In a rolling upgrade, a migrated leader would send the new form to
+//! followers that cannot read it. A later format must instead read both forms, and write the new one
+//! only once the cluster's feature version allows it.
+//!
 //! This crate uses `consensus` and `storage`. Only its tests use the stored types of other crates,
 //! so that those are free to change.
 

@@ -230,7 +230,8 @@ fn measure(batch: &RecordBatch) -> Result<Vec<usize>, Invalid> {
     }
 
     let mut row_bytes = vec![0; rows];
-    let (mut fixed_bytes, mut text_bytes) = (0, vec![0; columns]);
+    let mut fixed_bytes = 0;
+    let mut text_bytes = vec![0; columns];
     for (values, text_bytes) in batch.columns().iter().zip(&mut text_bytes) {
         match ColumnType::from_arrow(values.data_type()) {
             Some(ColumnType::String | ColumnType::Blob) => {

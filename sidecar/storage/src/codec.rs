@@ -3,7 +3,8 @@
 //! Stored values have their fields by position and their enum variants by name. So a struct may
 //! gain trailing `#[serde(default)]` fields, and an enum may gain variants, without a migration.
 //! Reordering fields or renaming a variant changes the format. An older version cannot read a value
-//! that has gained a field, so none may be written while such a node is still in the cluster.
+//! that has gained a field, so none may be written while such a node is still in the cluster:
+//! `feature.rs` in `runnel-catalog` says how to hold one back.
 
 use std::any::type_name;
 

@@ -15,7 +15,7 @@ use parquet::{
         reader::{FileReader, SerializedFileReader},
     },
 };
-use runnel_model::{Invalid, invalid};
+use runnel_model::{Invalid, invalid, limits::TIME_YEARS};
 use runnel_text::read::Rules;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -81,7 +81,7 @@ fn check_int96(file: File, rules: &Rules) -> Result<(), Invalid> {
         {
             let name = keys.join(".");
             return Err(invalid!(
-                "column {name:?} has a time outside the years 1678 to 2261; to leave the column out, give --drop {name:?}"
+                "column {name:?} has a time outside the years {TIME_YEARS}; to leave the column out, give --drop {name:?}"
             ));
         }
     }

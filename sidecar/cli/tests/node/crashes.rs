@@ -147,7 +147,7 @@ async fn nothing_acknowledged_is_lost_and_pipelines_count_each_row_once() {
         if is_serving {
             node.await_serving();
             // The next crash must find the writers back at work.
-            timeout(PATIENCE, acknowledged.notified()).await.unwrap();
+            timeout(WAIT_LIMIT, acknowledged.notified()).await.unwrap();
         }
     }
 

@@ -368,9 +368,9 @@ async fn a_silent_cluster_is_not_waited_for_by_every_caller() {
     let client = forwarder.client().await;
     // If every call waited for the cluster, each would take a second.
     let describe_all = async {
-        for _ in 0..2 * PATIENCE.as_secs() {
+        for _ in 0..2 * WAIT_LIMIT.as_secs() {
             client.describe("db.rows").await.ok();
         }
     };
-    tokio::time::timeout(PATIENCE, describe_all).await.unwrap();
+    tokio::time::timeout(WAIT_LIMIT, describe_all).await.unwrap();
 }

@@ -147,7 +147,7 @@ async fn what_an_abandoned_poll_took_goes_to_the_next_one() {
         let details = client.query("SHOW SUBSCRIPTIONS DETAILS").await.unwrap();
         details[0]["InFlightRows"].as_ref() == &Int64Array::from(vec![100])
     };
-    let mut abandoned = Box::pin(consumer.poll(PATIENCE));
+    let mut abandoned = Box::pin(consumer.poll(WAIT_LIMIT));
     assert!(futures::poll!(&mut abandoned).is_pending());
     while !is_in_flight().await {}
     drop(abandoned);

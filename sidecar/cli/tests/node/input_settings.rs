@@ -34,7 +34,7 @@ async fn await_settings(forwarder: &TestNode, expected: InputSettings) {
             sleep(Duration::from_millis(20)).await;
         }
     };
-    timeout(PATIENCE, updated).await.unwrap();
+    timeout(WAIT_LIMIT, updated).await.unwrap();
 }
 
 #[tokio::test]

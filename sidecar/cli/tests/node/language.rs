@@ -77,7 +77,7 @@ fn the_references_commands_print_what_it_says() {
     );
     assert!(steps.len() > 15, "{steps:?}");
     for (command, expected) in steps {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         // A query may run before the pipeline has caught up, so it is repeated. Other commands print
         // nothing, and run only once.
         loop {

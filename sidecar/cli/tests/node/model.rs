@@ -87,7 +87,7 @@ impl World {
 
     async fn add_member(&mut self) {
         let mut options = ConsumerOptions::new("g", ["t"]);
-        options.session_timeout = PATIENCE;
+        options.session_timeout = WAIT_LIMIT;
         options.max_poll_bytes = self.random.random_range(1..3_000);
         let consumer = self.client.consumer(options).await.unwrap();
         self.members.push(Member { consumer, held: Vec::new(), stale: Vec::new() });

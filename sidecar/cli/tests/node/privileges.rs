@@ -96,7 +96,7 @@ async fn a_revocation_reaches_a_waiting_poll_an_open_writer_and_a_running_query(
         node.client_as("ada").await.execute("(scan all from db.big)", None).await.unwrap(),
     );
     pages.next().await.unwrap().unwrap();
-    let waiting = tokio::spawn(async move { consumer.poll(PATIENCE).await });
+    let waiting = tokio::spawn(async move { consumer.poll(WAIT_LIMIT).await });
     tokio::task::yield_now().await;
 
     node.user("ada", "");

@@ -83,7 +83,7 @@ fn load_both_ways<'a>(
 fn format_row(row: &Value) -> String {
     let time = row["event_time"].as_str().unwrap();
     let age_nanos = time::now() - time::parse_calendar(time).unwrap();
-    let time = if age_nanos < time::nanos(PATIENCE) { "now" } else { time };
+    let time = if age_nanos < time::nanos(WAIT_LIMIT) { "now" } else { time };
     let others =
         row.as_object().unwrap().iter().skip(2).map(|(name, value)| format!(" {name}={value}"));
     time.trim_start_matches("2024-05-01T").trim_end_matches('Z').to_owned()

@@ -98,7 +98,7 @@ async fn a_client_that_stops_reading_its_results_holds_up_no_other() {
 
     let other = node.client().await;
     for n in 0..20 {
-        timeout(PATIENCE, other.query(&format!("CREATE TOPIC other{n}"))).await.unwrap().unwrap();
+        timeout(WAIT_LIMIT, other.query(&format!("CREATE TOPIC other{n}"))).await.unwrap().unwrap();
     }
 }
 

@@ -25,7 +25,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// Far longer than anything should take. It only keeps a broken test from hanging.
-pub(crate) const PATIENCE: Duration = Duration::from_mins(1);
+pub(crate) const WAIT_LIMIT: Duration = Duration::from_mins(1);
 
 /// A node in a process of its own, which keeps its address when it is restarted.
 pub(crate) struct TestNode {
@@ -54,7 +54,8 @@ impl Ran {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        let (mut stdin, input) = (child.stdin.take().unwrap(), input.into());
+        let mut stdin = child.stdin.take().unwrap();
+        let input = input.into();
         thread::spawn(move || stdin.write_all(&input));
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -87,8 +88,8 @@ impl TestNode {
 
     pub(crate) fn start_with(flags: Vec<String>) -> Self {
         let scheme = if flags.iter().any(|flag| flag == "--tls-cert") { "https" } else { "http" };
-        let (folder, address) =
-            (tempfile::tempdir().unwrap(), format!("{scheme}://127.0.0.1:{}", free_port()));
+        let folder = tempfile::tempdir().unwrap();
+        let address = format!("{scheme}://127.0.0.1:{}", free_port());
         let mut node = Self {
             process: serve_command(folder.path(), &address, &flags).spawn().unwrap(),
             address,
@@ -207,10 +208,9 @@ impl TestNode {
     }
 
     pub(crate) async fn client(&self) -> Client {
-        let mut options = self
-            .credentials
-            .as_ref()
-            .map_or(ConnectOptions::new(""), |it| ConnectOptions::from_credentials(it).unwrap());
+        let mut options = self.credentials.as_ref().map_or(ConnectOptions::new(""), |folder| {
+            ConnectOptions::from_credentials(folder).unwrap()
+        });
         options.address.clone_from(&self.address);
         Client::connect_with(options).await.unwrap()
     }
@@ -299,7 +299,7 @@ impl TestNode {
 
     #[track_caller]
     pub(crate) fn await_lines(&self, query: &str, expected: &str) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         while let seen = self.lines(query).join(" ")
             && seen != expected
         {
@@ -361,7 +361,7 @@ pub(crate) fn manifest(kind: &str, name: &str, spec: &str) -> String {
 
 #[track_caller]
 pub(crate) fn eventually(mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_LIMIT;
     while !condition() {
         assert!(Instant::now() < deadline, "the condition never held");
         thread::sleep(Duration::from_millis(20));
@@ -395,7 +395,9 @@ pub(crate) fn tens(count: i64) -> impl Iterator<Item = RecordBatch> {
 pub(crate) fn numbers_in(messages: &[Message]) -> Vec<i64> {
     messages
         .iter()
-        .flat_map(|it| it.rows().unwrap()["n"].as_primitive::<Int64Type>().values().to_vec())
+        .flat_map(|message| {
+            message.rows().unwrap()["n"].as_primitive::<Int64Type>().values().to_vec()
+        })
         .collect()
 }
 
@@ -409,7 +411,7 @@ pub(crate) fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 
 /// Waits for the next messages.
 pub(crate) async fn poll(consumer: &mut Consumer) -> Vec<Message> {
-    let messages = consumer.poll(PATIENCE).await.unwrap().unwrap().messages;
+    let messages = consumer.poll(WAIT_LIMIT).await.unwrap().unwrap().messages;
     assert!(!messages.is_empty(), "no message came");
     messages
 }
@@ -417,7 +419,7 @@ pub(crate) async fn poll(consumer: &mut Consumer) -> Vec<Message> {
 /// Commits all that there is right now, and returns it.
 pub(crate) async fn drain(consumer: &mut Consumer) -> Vec<Message> {
     let mut all = Vec::new();
-    while let Some(polled) = poll_now(consumer).await.filter(|it| !it.is_idle()) {
+    while let Some(polled) = poll_now(consumer).await.filter(|polled| !polled.is_idle()) {
         consumer.commit(&polled.messages).await.unwrap();
         all.extend(polled.messages);
     }

@@ -11,6 +11,9 @@
 //!        runnel-records          records, chunks and the user's options
 //!         runnel-model
 //! ```
+//!
+//! Arrow's own CSV and JSON readers are not used, because they need the schema before they start and
+//! cannot name the line of a fault.
 
 pub mod read;
 pub mod write;

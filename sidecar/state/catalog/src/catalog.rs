@@ -2,9 +2,10 @@
 
 use std::{ops::Deref, sync::Arc};
 
+use bytes::Bytes;
 use runnel_consensus::{ApplyContext, Outcome, StateMachine};
 use runnel_model::Id;
-use runnel_storage::Records;
+use runnel_storage::{Records, codec};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -77,6 +78,14 @@ impl Catalog {
     }
 
     /// Stores or removes one record in memory, and updates all that follows from it.
+    /// The feature version that a page of the catalog's stored state names, if it is on this page.
+    pub fn feature_version_in(
+        records: &[(Bytes, Bytes)],
+    ) -> runnel_storage::Result<Option<FeatureVersion>> {
+        let found = records.iter().find(|(key, _)| key == FEATURE_VERSION);
+        found.map(|(_, value)| codec::decode(value)).transpose()
+    }
+
     pub(crate) fn change(&mut self, id: Id, record: Option<Record>) {
         self.derived.invalidate(&self.indexes, id, record.as_ref());
         if let Some(old) = self.indexes.definitions.get(id) {

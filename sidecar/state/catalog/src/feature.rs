@@ -6,6 +6,12 @@
 //!
 //! A change that adds to what is replicated raises [`FeatureVersion::SUPPORTED`], once per release,
 //! and gets a [`Feature`], which its entry point checks with `Topology::require`.
+//!
+//! A new field of a replicated struct must also stay out of the encoding until then. Put it last, give
+//! it `#[serde(default, skip_serializing_if = …)]`, and leave it empty unless its feature is in use.
+//!
+//! The version never falls. Once the last node has started a release that raises it, the release
+//! before can no longer run in this cluster, nor restore a backup that is taken from then on.
 
 use std::fmt;
 
@@ -39,12 +45,13 @@ impl fmt::Display for FeatureVersion {
 
 /// Something that may be used only once every node knows it.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Feature {
+pub struct Feature {
     /// What users call it.
     pub(crate) name: &'static str,
     pub(crate) since: FeatureVersion,
 }
 
 impl Feature {
-    pub(crate) const STREAM_INPUT: Self = Self { name: "spec.input", since: FeatureVersion(2) };
+    /// A Stream's input settings.
+    pub const STREAM_INPUT: Self = Self { name: "spec.input", since: FeatureVersion(2) };
 }

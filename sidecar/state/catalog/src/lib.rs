@@ -43,7 +43,7 @@ mod visibility;
 pub use assignment::{Assignment, Cursor, Extent};
 pub use catalog::Catalog;
 pub use draft::Draft;
-pub use feature::FeatureVersion;
+pub use feature::{Feature, FeatureVersion};
 pub use password::{Fingerprint, PasswordHash};
 pub use records::{
     ClusterInfo, Definition, Delivery, Epoch, KafkaSubscription, Origin, Owner, Registration,

@@ -149,7 +149,7 @@ impl Topology {
     }
 
     /// Refuses a feature that some member cannot follow yet, whether or not that member is running.
-    pub(crate) fn require(&self, feature: Feature) -> Result<()> {
+    pub fn require(&self, feature: Feature) -> Result<()> {
         let Feature { name, since } = feature;
         let outdated = self.members.values().find(|member| member.supported_version < since);
         match outdated.filter(|_| self.feature_version < since) {
@@ -168,7 +168,8 @@ impl Topology {
 
     /// Sets the number of nodes and of each region's replicas, and plans the moves.
     pub fn resize(&mut self, size: u16, replication_factor: u16) {
-        (self.size, self.replication_factor) = (size, replication_factor);
+        self.size = size;
+        self.replication_factor = replication_factor;
         self.plan();
     }
 

@@ -356,8 +356,8 @@ impl Update<'_, '_> {
         for key in ends.iter().map(|end| keys::batch(partition, *end)) {
             if let Some(batch) = self.context.read::<Batch>(&key)?
                 && batch.start == log.start
-// An append that raced with an erase can leave a batch that the log does not have.
-&& batch.positions().end <= log.end
+                // An append that raced with an erase can leave a batch that the log does not have.
+                && batch.positions().end <= log.end
             {
                 log.trim(&batch);
                 self.context.changes.remove(key);

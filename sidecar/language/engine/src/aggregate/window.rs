@@ -4,7 +4,9 @@
 use std::iter;
 
 use arrow::array::RecordBatch;
-use runnel_model::{Category, Column, ColumnType, Invalid, Name, Schema, invalid, ipc};
+use runnel_model::{
+    Category, Column, ColumnType, Invalid, Name, Schema, invalid, ipc, limits::TIME_YEARS,
+};
 use runnel_rows::{
     Rows,
     row_format::{self, decode_table_rows},
@@ -76,7 +78,7 @@ impl Aggregation {
         let mut group_ends = Vec::new();
         for (row, (key, time)) in keys.iter().zip(input.times()).enumerate() {
             let ends = window_ends(windows, *time)
-                .ok_or_else(|| invalid!("the row's window is outside the years 1678 to 2261"));
+                .ok_or_else(|| invalid!("the row's window is outside the years {TIME_YEARS}"));
             let mut open = match row_format::check_key(key).and(ends) {
                 Ok(ends) => ends.filter(|end| *end > horizon).peekable(),
                 Err(cause) => {

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, io, pin::Pin};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::{StreamExt, stream};
-use runnel_catalog::{ClusterInfo, GroupId};
+use runnel_catalog::{Catalog, ClusterInfo, FeatureVersion, GroupId};
 use runnel_cluster::{MESSAGE_BYTES, Restore};
 use runnel_consensus::Page;
 use runnel_error::{Error, Result, error};
@@ -116,6 +116,7 @@ impl BackupReader {
         match self.part().await? {
             Part::Page(group, mut page) => {
                 if group == GroupId::Catalog {
+                    check_feature_version(&page)?;
                     migrate_catalog_page(&mut page, self.format)?;
                 }
                 Ok(Some((group, page)))
@@ -138,6 +139,18 @@ impl BackupReader {
             return Err(damaged());
         }
         codec::decode(&body).map_err(|_| damaged())
+    }
+}
+
+/// The version is on the backup's first page, so a newer backup is refused before it has been uploaded.
+fn check_feature_version(page: &Page) -> Result<()> {
+    match Catalog::feature_version_in(&page.records)? {
+        Some(needed) if needed > FeatureVersion::SUPPORTED => Err(error!(
+            Invalid,
+            "the backup needs feature version {needed}, and this node supports only {}; restore it with the version that took it",
+            FeatureVersion::SUPPORTED
+        )),
+        _ => Ok(()),
     }
 }
 
@@ -213,5 +226,21 @@ mod tests {
                 "{position}"
             );
         }
+    }
+
+    #[test]
+    fn a_backup_of_a_newer_feature_version_is_refused_at_its_first_page() {
+        let taken_at = |version: u32| {
+            let mut writer = BackupWriter::default();
+            let header =
+                BackupHeader { cluster: ClusterInfo::default(), applied_ends: BTreeMap::new() };
+            let records = vec![("f".into(), codec::encode(&FeatureVersion(version)).unwrap())];
+            let page = Page { records, payloads: Vec::new() };
+            let parts = [writer.header(header), writer.page(GroupId::Catalog, page), writer.end()];
+            pages_in(parts.map(Result::unwrap).concat())
+        };
+        let FeatureVersion(supported) = FeatureVersion::SUPPORTED;
+        assert_eq!(taken_at(supported).unwrap(), 1);
+        assert!(taken_at(supported + 1).unwrap_err().message.contains("needs feature version"));
     }
 }
