@@ -66,8 +66,9 @@ class Pipeline:
         pipeline = cls(random, name)
         heads: list[Callable[[], None]] = [pipeline.stream, pipeline.union, pipeline.table_join, pipeline.stream_join]
         heads[number % 4]()
+        common = [pipeline.filter, pipeline.filter, pipeline.project, pipeline.project]
         for _ in range(random.randrange(4)):
-            random.choice([pipeline.filter, pipeline.filter, pipeline.project, pipeline.project, pipeline.divide, pipeline.partition, pipeline.child])()
+            random.choice([*common, pipeline.divide, pipeline.partition, pipeline.child])()
         endings: list[Callable[[], None]] = [pipeline.store, pipeline.aggregate, pipeline.windows]
         endings[number % 3]()
         pipeline.text = pipeline.text.replace("@", name)

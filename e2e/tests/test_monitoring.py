@@ -72,7 +72,9 @@ def test_every_page_passes_promtool_and_every_query_names_metrics_that_exist(pla
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", [])]
     scaler = yaml.safe_load((ROOT / "docs/examples/keda/workers.yaml").read_text())
     queries.append(scaler["spec"]["triggers"][0]["metadata"]["query"])
-    rules = [{"record": f"query{n}", "expr": query.replace("$__rate_interval", "5m")} for n, query in enumerate(queries)]
+    rules = [
+        {"record": f"query{n}", "expr": query.replace("$__rate_interval", "5m")} for n, query in enumerate(queries)
+    ]
     groups = [{"name": "queries", "rules": rules}]
     groups += chart["PrometheusRule"]["spec"]["groups"] + operator_chart["PrometheusRule"]["spec"]["groups"]
     check_rules(groups, tmp_path)
