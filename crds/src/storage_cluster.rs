@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::core::v1::{LocalObjectReference, ResourceRequirements, Toleration},
     apimachinery::pkg::apis::meta::v1::Time,
 };
-use kube::{CustomResource, KubeSchema};
+use kube::{CustomResource, KubeSchema, core::Rule};
 use runnel_model::limits;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -111,11 +111,11 @@ impl Sender {
     #[tracing::instrument(level = "debug", name = "forward", skip_all)]
     async fn call(&self, state: BufferState) -> Result<CallEnd> {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let mut responses =
-            match self.upstream.write(UnboundedReceiverStream::new(outgoing).boxed()).await {
-                Ok(responses) => responses.ready_chunks(WINDOW_BATCHES),
-                Err(status) => return Ok(CallEnd::Broken(status)),
-            };
+        let mut responses = match self.upstream.write(UnboundedReceiverStream::new(outgoing)).await
+        {
+            Ok(responses) => responses.ready_chunks(WINDOW_BATCHES),
+            Err(status) => return Ok(CallEnd::Broken(status)),
+        };
         let mut call = Call {
             sender: self,
             requests,

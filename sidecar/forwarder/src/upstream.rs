@@ -5,6 +5,7 @@ use runnel_client::{Description, Relay};
 use runnel_env::Instant;
 use runnel_error::{Error, Result};
 use runnel_proto::{WriteRequest, WriteResponse};
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
 
 /// The acknowledgements of one `Write` call, in the order of its requests.
@@ -17,7 +18,7 @@ pub trait Upstream: Send + Sync {
 
     async fn write(
         &self,
-        requests: BoxStream<'static, WriteRequest>,
+        requests: UnboundedReceiverStream<WriteRequest>,
     ) -> Result<Acknowledgements, Status>;
 
     /// Explains why a write that started at `began` broke. The next call may go to another node.
@@ -32,7 +33,7 @@ impl Upstream for Relay {
 
     async fn write(
         &self,
-        requests: BoxStream<'static, WriteRequest>,
+        requests: UnboundedReceiverStream<WriteRequest>,
     ) -> Result<Acknowledgements, Status> {
         Ok(Relay::write(self, requests).await?.boxed())
     }
@@ -72,7 +73,7 @@ mod tests {
 
         async fn write(
             &self,
-            requests: BoxStream<'static, WriteRequest>,
+            requests: UnboundedReceiverStream<WriteRequest>,
         ) -> Result<Acknowledgements, Status> {
             let received = self.received.clone();
             let answer = move |request: WriteRequest| {
