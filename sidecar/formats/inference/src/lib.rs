@@ -9,7 +9,7 @@
 //! ```
 //!
 //! Start at [`Converter`]. Where the evidence allows two meanings, it fails with an error that
-//! names the option to give. How much evidence it sees first depends on the input. [`prescan`] may
+//! names the option to give. How much evidence it sees first depends on the input. [`prescan()`] may
 //! read all of an input that can be read again, such as a file. A [`Lookahead`] holds back a
 //! bounded part of one that cannot, such as a pipe. A [`Retimer`] sees one batch at a time.
 //! `docs/input.md` has the rules as users see them.

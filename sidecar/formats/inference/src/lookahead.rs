@@ -34,7 +34,7 @@ impl Lookahead {
         }
     }
 
-    /// Wraps the converter that [`prescan`](crate::prescan) returned. No chunk is held back.
+    /// Wraps the converter that [`prescan`](crate::prescan()) returned. No chunk is held back.
     pub fn prescanned(converter: Converter) -> Self {
         Self { is_prescanned: true, ..Self::new(converter) }
     }

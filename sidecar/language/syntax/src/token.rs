@@ -27,7 +27,7 @@ pub(crate) type Parsed<T> = ModalResult<T, Diagnostic>;
 pub(crate) trait Rule<'a, T>: Parser<Input<'a>, T, ErrMode<Diagnostic>> {}
 impl<'a, T, P: Parser<Input<'a>, T, ErrMode<Diagnostic>>> Rule<'a, T> for P {}
 
-/// A mismatch has no message until an [`expect`] gives it one.
+/// A mismatch has no message until an `expect` gives it one.
 impl ParserError<Input<'_>> for Diagnostic {
     type Inner = Self;
 

@@ -39,7 +39,7 @@ impl Activity {
     }
 }
 
-/// The [`Activity`] of several subscriptions.
+/// The `Activity` of several subscriptions.
 #[derive(Serialize, Deserialize)]
 pub struct Activities {
     /// Leaves out the subscriptions that have no activity.

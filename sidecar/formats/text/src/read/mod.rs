@@ -6,7 +6,7 @@
 //! Arrow batches ────Chunk::typed──────┘
 //! ```
 //!
-//! For a request's body, [`whole`] does all of this in one call. For a large file, check it with
+//! For a request's body, [`whole()`] does all of this in one call. For a large file, check it with
 //! [`prescan`] and then convert it chunk by chunk. For a pipe, put the chunks through a
 //! [`Lookahead`]. `docs/input.md` has the rules as users see them.
 
