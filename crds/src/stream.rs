@@ -218,7 +218,7 @@ impl Attached for Stream {
             retention_ms,
             watermark_lateness: watermark.lateness.unwrap_or_default(),
             watermark_idle_timeout: watermark.idle_timeout.unwrap_or_default(),
-            watermark_advance_when_idle: watermark.advance_when_idle,
+            watermark_advance_when_idle: Some(watermark.advance_when_idle),
             input: input.map(Into::into),
         })
     }

@@ -31,6 +31,7 @@ mod name;
 mod partitioning;
 mod password;
 mod position;
+pub mod rejected;
 mod retention;
 mod schema;
 pub mod text;

@@ -12,6 +12,12 @@ pub struct SkippedRows {
     pub late_rows: u64,
     pub failed_rows: u64,
     pub last_error: Option<String>,
+    /// Rows that came after the watermark had passed them, and were still applied.
+    #[serde(default)]
+    pub corrected_rows: u64,
+    /// Rows that a table with `keep = newest` passed over, because it held a newer one.
+    #[serde(default)]
+    pub stale_rows: u64,
 }
 
 impl SkippedRows {
@@ -19,6 +25,8 @@ impl SkippedRows {
     pub fn add(&mut self, later: &Self) {
         self.late_rows += later.late_rows;
         self.failed_rows += later.failed_rows;
+        self.corrected_rows += later.corrected_rows;
+        self.stale_rows += later.stale_rows;
         self.last_error = later.last_error.clone().or(self.last_error.take());
     }
 

@@ -52,7 +52,7 @@ fn apply_stream(draft: &mut Draft, owner: &Owner, stream: &StreamDeclaration) ->
         watermark: WatermarkRules::parse(
             &stream.watermark_lateness,
             &stream.watermark_idle_timeout,
-            stream.watermark_advance_when_idle,
+            stream.watermark_advance_when_idle.unwrap_or(true),
         )?,
         input: stream.input.clone().unwrap_or_default().try_into()?,
     };

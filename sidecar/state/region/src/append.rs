@@ -61,6 +61,18 @@ impl AppendBuilder {
         Ok(())
     }
 
+    /// Adds rows for the partition of `rejected` that lies in `region`. See
+    /// [`Catalog::rejected_for`].
+    pub fn add_rejected(
+        &mut self,
+        rejected: &Stream,
+        region: usize,
+        rows: RecordBatch,
+    ) -> Result<()> {
+        let partition = PartitionId::new(rejected.id, region as u16);
+        self.add(partition, rejected.retention_class(), None, &rows.into(), None)
+    }
+
     /// The proposal that appends all the rows.
     pub fn into_proposal(self, now_nanos: i64) -> Proposal<Command> {
         Proposal {

@@ -11,10 +11,10 @@ const COUNTS: &str =
 async fn an_idle_partition_stops_holding_the_watermark_and_the_wall_clock_may_close_the_last_window()
  {
     let node = Node::start().await;
-    let source = |watermark_advance_when_idle| StreamDeclaration {
+    let source = |advances| StreamDeclaration {
         watermark_lateness: "0s".into(),
         watermark_idle_timeout: "200ms".into(),
-        watermark_advance_when_idle,
+        watermark_advance_when_idle: Some(advances),
         ..source("src", 3)
     };
     node.declare_stream(source(false)).await;

@@ -7,6 +7,7 @@ pub(crate) mod groups;
 pub(crate) mod kafka;
 pub(crate) mod pipelines;
 pub(crate) mod rebuild;
+mod rejected;
 pub(crate) mod streams;
 pub(crate) mod subscriptions;
 pub(crate) mod topics;

@@ -1,0 +1,94 @@
+//! The stream `_rejected`, in which each database keeps the rows that could not be used.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampNanosecondArray};
+
+use crate::{
+    column::{Category, Column, ColumnType},
+    invalid::Invalid,
+    name::{Name, StreamName},
+    schema::Schema,
+};
+
+/// The stream's name within its database.
+pub const TABLE: &str = "_rejected";
+
+/// Why a row was set aside.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    /// A pipeline could not compute the row's result.
+    Failed,
+    /// The row reached a pipeline after its window or its matches were gone.
+    Late,
+    /// A write could not convert the row.
+    Invalid,
+    /// A consumer rejected the row.
+    Rejected,
+    /// The row's message had been delivered as often as its group allows.
+    MaxDeliveries,
+}
+
+impl Reason {
+    /// The value of the column `reason`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Late => "late",
+            Self::Invalid => "invalid",
+            Self::Rejected => "rejected",
+            Self::MaxDeliveries => "max_deliveries",
+        }
+    }
+}
+
+/// One row of `_rejected`, apart from its time and its source.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RejectedRow {
+    pub reason: Reason,
+    pub error: String,
+    /// The row as a JSON object.
+    pub row: String,
+}
+
+impl StreamName {
+    /// Whether this names a database's `_rejected`.
+    pub fn is_rejected(&self) -> bool {
+        **self.table() == *TABLE
+    }
+
+    /// The name of `_rejected` in the same database.
+    pub fn rejected(&self) -> Self {
+        self.with_table(Name::builtin(TABLE))
+    }
+}
+
+/// The columns of `_rejected`. Its `event_time` is when a row was set aside.
+pub fn schema() -> Schema {
+    let text = |name| Column {
+        name: Name::builtin(name),
+        kind: ColumnType::String,
+        category: Category::Field,
+    };
+    let time = Schema::default().columns().to_vec();
+    [time, ["source", "reason", "error", "row"].map(text).into()].concat().into()
+}
+
+/// Makes a batch of `_rejected`. `source` is the stream that the rows were written to or consumed
+/// from, or the definition that could not use them.
+pub fn batch(
+    source: &StreamName,
+    rows: &[RejectedRow],
+    now_nanos: i64,
+) -> Result<RecordBatch, Invalid> {
+    let source = source.to_string();
+    let times = TimestampNanosecondArray::from_value(now_nanos, rows.len());
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(times.with_data_type(ColumnType::Timestamp.arrow())),
+        Arc::new(StringArray::from_iter_values(rows.iter().map(|_| &source))),
+        Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.reason.name()))),
+        Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.error))),
+        Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.row))),
+    ];
+    Ok(RecordBatch::try_new(schema().arrow().clone(), columns)?)
+}
