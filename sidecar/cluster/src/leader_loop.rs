@@ -7,7 +7,7 @@
 use std::{future, sync::Arc};
 
 use futures::future::BoxFuture;
-use runnel_catalog::GroupId;
+use runnel_catalog::{Draft, GroupId};
 use runnel_consensus::{Leadership, Member};
 use runnel_error::Result;
 use tokio::time::{sleep, timeout};
@@ -69,7 +69,9 @@ impl LeaderLoop {
         tracing::debug!("leading");
         let work = async {
             match group {
-                GroupId::Catalog => self.remove_silent_spares(leadership).await,
+                GroupId::Catalog => {
+                    tokio::join!(self.upgrade_catalog(), self.remove_silent_spares(leadership));
+                }
                 GroupId::Region(region) => {
                     if let Ok(leader) = self.handles.regions.leader_in(region, leadership.clone()) {
                         (self.work)(leader).await;
@@ -79,6 +81,15 @@ impl LeaderLoop {
             future::pending::<()>().await;
         };
         tokio::join!(work, self.follow_placement(group, leadership));
+    }
+
+    /// Commits [`Draft::upgrade`], and tries until that succeeds.
+    async fn upgrade_catalog(&self) {
+        let Handles { catalog, timing, .. } = &self.handles;
+        while let Err(error) = catalog.transact(Draft::upgrade).await {
+            tracing::warn!(%error, "cannot upgrade the catalog yet");
+            sleep(timing.heartbeat).await;
+        }
     }
 
     async fn follow_placement(&self, group: GroupId, leadership: &Leadership) {

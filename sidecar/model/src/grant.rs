@@ -69,11 +69,12 @@ impl Grant {
         })
     }
 
-    /// Whether this grant allows `privilege` on `stream`.
+    /// Whether this grant allows `privilege` on `stream`. The table `*` leaves out `_rejected`,
+    /// which holds rows of streams that the user may have no grant on.
     pub fn allows(&self, privilege: Privilege, stream: &StreamName) -> bool {
         self.privileges.contains(&privilege)
             && self.database.as_ref().is_none_or(|name| name == stream.database())
-            && self.table.as_ref().is_none_or(|name| name == stream.table())
+            && self.table.as_ref().map_or(!stream.is_rejected(), |name| name == stream.table())
     }
 }
 
@@ -115,6 +116,9 @@ mod tests {
         assert!(!gives("nyc", "*", Privilege::Insert, "nyc.weather"));
         assert!(!gives("nyc", "*", Privilege::Select, "nyc2.weather"));
         assert!(!gives("nyc", "weather", Privilege::Select, "nyc.weather2"));
+        assert!(!gives("*", "*", Privilege::Select, "nyc._rejected"));
+        assert!(!gives("nyc", "*", Privilege::Select, "nyc._rejected"));
+        assert!(gives("nyc", "_rejected", Privilege::Select, "nyc._rejected"));
     }
 
     #[test]

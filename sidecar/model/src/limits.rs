@@ -57,6 +57,12 @@ pub const DURATION: Duration = Duration::from_hours(36_500 * 24);
 pub const PARTITIONS: u16 = 1_024;
 /// The streams in a cluster.
 pub const STREAMS: usize = 100_000;
+/// The databases that a cluster has ever had. Each keeps its `_rejected`.
+pub const DATABASES: usize = 100_000;
+/// The size of the rows that a database's `_rejected` keeps.
+pub const REJECTED_BYTES: usize = 256 << 20;
+/// How long `_rejected` keeps a row.
+pub const REJECTED_AGE: Duration = Duration::from_hours(7 * 24);
 /// The regions in a cluster.
 pub const REGIONS: u16 = 64;
 /// The nodes in a cluster.

@@ -6,13 +6,22 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampNanosecondArray}
 
 use crate::{
     column::{Category, Column, ColumnType},
+    invalid,
     invalid::Invalid,
+    limits,
     name::{Name, StreamName},
+    retention::Retention,
     schema::Schema,
 };
 
 /// The stream's name within its database.
 pub const TABLE: &str = "_rejected";
+
+/// How much the stream keeps. No reader can hold rows back beyond this.
+pub const RETENTION: Retention = Retention {
+    bytes: Some(limits::REJECTED_BYTES as u64),
+    ms: Some(limits::REJECTED_AGE.as_millis() as u64),
+};
 
 /// Why a row was set aside.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +64,16 @@ impl StreamName {
     /// Whether this names a database's `_rejected`.
     pub fn is_rejected(&self) -> bool {
         **self.table() == *TABLE
+    }
+
+    /// Fails for `_rejected`, which no client may write, declare, define or delete.
+    pub fn check_not_reserved(&self) -> Result<(), Invalid> {
+        if self.is_rejected() {
+            return Err(invalid!(
+                "{self} can only be read: Runnel keeps the rows that could not be used in it"
+            ));
+        }
+        Ok(())
     }
 
     /// The name of `_rejected` in the same database.

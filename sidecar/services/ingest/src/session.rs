@@ -34,6 +34,7 @@ impl Session for WriteSession {
         // An older catalog could send the rows to a stream that has since been deleted.
         let catalog = ingest.catalog.current_as_of(arrived).await?;
         let rights = ingest.authorizer.rights(&self.caller, &catalog)?;
+        write.stream.check_not_reserved()?;
         rights.require(Privilege::Insert, &write.stream)?;
         ingest.catalog.check_space_as_of(arrived).await?;
 

@@ -57,7 +57,7 @@ pub(crate) fn list(
         }
         Listing::Streams => list_streams(&view),
         Listing::Users => user_columns(catalog),
-        Listing::Names(pattern) => list_names(catalog, script, pattern.as_ref())?,
+        Listing::Names(pattern) => list_names(&view, script, pattern.as_ref())?,
         Listing::Details(name) => list_details(&view, script, name)?,
         Listing::Columns(name) => {
             let columns = script.stream(catalog, name)?.layout.schema.columns();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use runnel_catalog::{Catalog, Definition, Stream};
+use runnel_catalog::{Catalog, Definition, Origin, Stream};
 use runnel_error::Result;
 use runnel_language::{
     Diagnostic, StreamKind,
@@ -38,21 +38,28 @@ impl<'a> Entry<'a> {
     }
 }
 
+/// The streams in name order. A `_rejected` is left out while it holds no rows.
+fn listed_streams(view: &View) -> impl Iterator<Item = &Arc<Stream>> {
+    let streams = view.catalog.streams.iter();
+    streams
+        .filter(|stream| stream.origin != Origin::Rejected || view.stream_figures(stream).rows > 0)
+}
+
 /// `SHOW STREAMS`.
 pub(crate) fn list_streams(view: &View) -> Vec<NamedColumn> {
     let catalog = &view.catalog;
-    let entries =
-        catalog.streams.iter().map(|stream| Entry::of(catalog, &stream.name)).collect_vec();
+    let entries = listed_streams(view).map(|stream| Entry::of(catalog, &stream.name)).collect_vec();
     let outputs = output_figures(view, &entries);
     [name_columns(&entries), figure_columns(view, &entries, &outputs)].concat()
 }
 
 /// `list()`. The pattern may match any part of `database.table`, or of the table alone.
 pub(crate) fn list_names(
-    catalog: &Catalog,
+    view: &View,
     script: &Script,
     pattern: Option<&Located<String>>,
 ) -> Result<Vec<NamedColumn>> {
+    let catalog = &view.catalog;
     let compile = |pattern: &Located<String>| {
         runnel_language::pattern(&format!("(?i){}", pattern.value))
             .map_err(|cause| Diagnostic::new(pattern.at, cause))
@@ -63,7 +70,7 @@ pub(crate) fn list_names(
             .as_ref()
             .is_none_or(|regex| regex.is_match(name.table()) || regex.is_match(&name.to_string()))
     };
-    let stream_names = catalog.streams.iter().map(|stream| &stream.name);
+    let stream_names = listed_streams(view).map(|stream| &stream.name);
     let definition_names = catalog.definitions.iter().map(|definition| &definition.name);
     let names = stream_names.merge(definition_names).dedup().filter(is_listed);
     Ok(name_columns(&names.map(|name| Entry::of(catalog, name)).collect_vec()))

@@ -3,6 +3,7 @@
 use std::{ops::Deref, sync::Arc};
 
 use bytes::Bytes;
+use imbl::OrdSet;
 use runnel_consensus::{ApplyContext, Outcome, StateMachine};
 use runnel_model::Id;
 use runnel_storage::{Records, codec};
@@ -14,7 +15,7 @@ use crate::{
     feature::FeatureVersion,
     kinds::{Indexes, Record},
     lineage::Lineage,
-    records::{ClusterInfo, Stream},
+    records::{ClusterInfo, Origin, Stream},
     topology::Topology,
 };
 
@@ -34,6 +35,8 @@ pub struct Catalog {
     pub topology: Arc<Topology>,
     pub(crate) indexes: Indexes,
     pub(crate) lineage: Lineage,
+    /// The ids of the databases' `_rejected` streams.
+    pub(crate) rejected_ids: OrdSet<Id>,
     pub(crate) derived: Derived,
 }
 
@@ -77,7 +80,6 @@ impl Catalog {
         usize::from((stream.first_region + partition) % self.cluster().regions)
     }
 
-    /// Stores or removes one record in memory, and updates all that follows from it.
     /// The feature version that a page of the catalog's stored state names, if it is on this page.
     pub fn feature_version_in(
         records: &[(Bytes, Bytes)],
@@ -86,6 +88,7 @@ impl Catalog {
         found.map(|(_, value)| codec::decode(value)).transpose()
     }
 
+    /// Stores or removes one record in memory, and updates all that follows from it.
     pub(crate) fn change(&mut self, id: Id, record: Option<Record>) {
         self.derived.invalidate(&self.indexes, id, record.as_ref());
         if let Some(old) = self.indexes.definitions.get(id) {
@@ -93,6 +96,11 @@ impl Catalog {
         }
         if let Some(Record::Definition(definition)) = &record {
             self.lineage.add(definition);
+        }
+        if let Some(Record::Stream(Stream { origin: Origin::Rejected, .. })) = &record {
+            self.rejected_ids.insert(id);
+        } else {
+            self.rejected_ids.remove(&id);
         }
         match record {
             Some(record) => self.indexes.put(record),

@@ -84,6 +84,15 @@ impl Draft {
         }
     }
 
+    /// Adds what a catalog lacks that an earlier release wrote, or that was restored from such a
+    /// release's backup. It changes nothing in any other, so each new leader of the catalog runs it.
+    ///
+    /// It waits for no `Feature`. A node of 0.1.0 cannot talk to a later one, so any node that gets
+    /// these records knows them, even one that is down now.
+    pub fn upgrade(&mut self) -> Result<()> {
+        self.create_missing_rejected()
+    }
+
     /// The topology, for editing.
     pub fn topology_mut(&mut self) -> &mut Topology {
         Arc::make_mut(&mut self.catalog.topology)

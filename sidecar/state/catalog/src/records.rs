@@ -74,6 +74,8 @@ pub enum Origin {
     },
     /// A stage of a definition writes them.
     Pipeline,
+    /// It is a database's `_rejected`, to which the nodes add the rows that could not be used.
+    Rejected,
 }
 
 impl Stream {

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ops::Range};
 
 use itertools::Itertools;
-use runnel_catalog::{Assignment, Catalog};
+use runnel_catalog::{Assignment, Catalog, Origin};
 use runnel_cluster::RegionLeader;
 use runnel_error::{Result, blocking};
 use runnel_model::{Mode, PartitionId, Retention};
@@ -203,6 +203,10 @@ impl Partitions {
 
 /// The limits on the expired rows that are held for this reader.
 fn retention_for_reader(catalog: &Catalog, assignment: &Assignment, now_nanos: i64) -> Retention {
+    // Anyone who may write can fill `_rejected`, so its limits must hold however slow a reader is.
+    if assignment.stream.origin == Origin::Rejected && assignment.partition.copy_for.is_none() {
+        return Retention::NOTHING;
+    }
     let all_unless =
         |is_inactive| if is_inactive { Retention::NOTHING } else { Retention::UNLIMITED };
     let Some((subscription, topic)) =

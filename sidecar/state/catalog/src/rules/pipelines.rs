@@ -200,6 +200,7 @@ impl Draft {
         owner: Option<&Owner>,
         pipeline: &PipelineDeclaration,
     ) -> Result<()> {
+        self.prepare_database(name)?;
         let resolve = |name: &syntax::StreamRef| {
             name.resolve(&pipeline.database).map_err(|fault| fault.render(&pipeline.definition))
         };

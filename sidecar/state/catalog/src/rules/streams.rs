@@ -58,6 +58,7 @@ impl Catalog {
 impl Draft {
     /// Creates the stream, or adds columns to it, as a write of `rows` requires.
     pub fn prepare_stream(&mut self, name: &StreamName, rows: &Incoming) -> Result<Arc<Stream>> {
+        self.prepare_database(name)?;
         if let Some(definition) = self.definitions.find(name) {
             if !definition.is_written_to() {
                 // The error does not name the owner, which a writer may not be allowed to know.
@@ -95,6 +96,7 @@ impl Draft {
         if !settings.input.is_empty() {
             self.topology.require(Feature::STREAM_INPUT)?;
         }
+        self.prepare_database(name)?;
         check_not_renamed(&self.streams, owner, name)?;
         let mut stream = self.written_stream(name, count)?;
         self.check_owner(format_args!("stream {name}"), stream.owner.as_ref(), Some(owner))?;
@@ -146,6 +148,7 @@ impl Draft {
 
     /// Deletes a stream of any kind, with its definition, unless it has an owner or children.
     pub fn delete(&mut self, name: &StreamName) -> Result<()> {
+        name.check_not_reserved()?;
         let (owner, ids) = match self.definitions.find(name) {
             Some(definition) => {
                 let outputs = definition.binding.iter().flat_map(|binding| binding.outputs.clone());
@@ -187,15 +190,26 @@ impl Draft {
         layout: Layout,
         origin: Origin,
     ) -> Result<Stream> {
-        if self.streams.count() >= limits::STREAMS {
+        if self.user_stream_count() >= limits::STREAMS {
             return Err(error!(
                 Invalid,
                 "the cluster is at its limit of {} streams",
                 limits::STREAMS
             ));
         }
-        let first_region = (self.streams.count() % usize::from(self.cluster().regions)) as u16;
-        Ok(Stream {
+        let first_region = (self.user_stream_count() % usize::from(self.cluster().regions)) as u16;
+        Ok(self.stream_from_region(first_region, name, layout, origin))
+    }
+
+    /// Makes a stream with default settings, whose partition 0 lies in `first_region`.
+    pub(crate) fn stream_from_region(
+        &mut self,
+        first_region: u16,
+        name: &StreamName,
+        layout: Layout,
+        origin: Origin,
+    ) -> Stream {
+        Stream {
             id: self.next_id(),
             name: name.clone(),
             owner: None,
@@ -207,7 +221,7 @@ impl Draft {
             watermark: WatermarkRules::default(),
             serves_kafka: false,
             input: InputSettings::default(),
-        })
+        }
     }
 
     /// The written stream of this name, or a new one with this many partitions.

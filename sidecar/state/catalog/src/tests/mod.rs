@@ -2,6 +2,7 @@
 
 mod consumers;
 mod pipelines;
+mod rejected;
 mod state_machine;
 mod streams;
 mod support;

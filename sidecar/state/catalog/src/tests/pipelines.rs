@@ -50,7 +50,7 @@ fn cycles_are_refused_through_joins_unions_and_other_pipelines() {
         "line 1, column 6: db.b would read its own output: db.b reads db.a reads db.c reads db.b",
     );
     assert!(is_waiting(&catalog, "a"));
-    assert_eq!((catalog.definitions.count(), catalog.streams.count()), (1, 1));
+    assert_eq!((catalog.definitions.count(), catalog.user_stream_count()), (1, 1));
     assert_eq!(catalog.stream(&name("src")).unwrap().partitions().count(), 2);
 }
 

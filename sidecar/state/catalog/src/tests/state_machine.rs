@@ -103,7 +103,7 @@ fn the_stored_variant_names_do_not_change() {
         "Stream Definition Topic Group Subscription KafkaSubscription Reset GroupMembers \
          GroupUser User"
     );
-    assert_eq!(variant_names::<Origin>(), "Written Pipeline");
+    assert_eq!(variant_names::<Origin>(), "Written Pipeline Rejected");
     assert_eq!(variant_names::<Start>(), "FirstRow OldestKept Marker Arrival");
     assert_eq!(variant_names::<GroupId>(), "Catalog Region");
 }
