@@ -1,7 +1,8 @@
-"""Random pipelines over random rows, against DuckDB. RUNNEL_SEEDS=0..20 runs more of them."""
+"""Random pipelines over the rows of an untidy fleet, against DuckDB. RUNNEL_SEEDS=0..20 runs more of them."""
 
 import json
 import os
+import time
 from collections import Counter
 from random import Random
 
@@ -12,17 +13,19 @@ from pyarrow import flight
 
 from harness.commands import Runnel, await_value, failure
 from harness.nodes import declare_stream, started
-from harness.pipelines import CLOSED, COLUMNS, Pipeline
+from harness.pipelines import COLUMNS, MACROS, SQL_TYPES, Pipeline
 
 SEEDS = range(*map(int, os.environ.get("RUNNEL_SEEDS", "0..1").split("..")))
 DEVICES = [f"d{number}" for number in range(24)]
 ROWS = 900
-PIPELINES = 24
+PIPELINES = 30
 KILLS = 3
-SQL_TYPES = {"string": "VARCHAR", "int64": "BIGINT", "double": "DOUBLE", "boolean": "BOOLEAN"}
+MINUTE = 60_000
+# How far some devices' clocks are off. The last is far enough ahead to be taken for a fault.
+SKEWS = [-9_000 * MINUTE, -10 * MINUTE, -7_000, 11_000, 40 * MINUTE, 900_000 * MINUTE]
 
 
-def row(random, time, seq, device):
+def row(random, event_time, device):
     """Doubles are quarters, so that their sums do not depend on the order."""
     values = {
         "k": random.randrange(-2, 9),
@@ -32,49 +35,71 @@ def row(random, time, seq, device):
         "b": random.random() < 0.5,
     }
     nulled = {name: None if random.random() < 0.15 else value for name, value in values.items()}
-    return {"time": time, "id": device, "seq": seq, **nulled}
+    return {"time": event_time, "id": device, "seq": 0, **nulled}
 
 
-def batches(random):
-    """Out of order by less than the stream's lateness. The last batch reaches every partition."""
-    rows = [row(random, seq * 50 + random.randrange(20) * 50, seq, random.choice(DEVICES)) for seq in range(ROWS)]
+def batches(random, start):
+    """Some devices have wrong clocks, some send their rows only at the end, and any row may be held up."""
+    skews = dict(zip(random.sample(DEVICES, len(SKEWS)), SKEWS, strict=True))
+    delays = dict.fromkeys(random.sample(DEVICES, 3), ROWS)
+    sent = []
+    for number in range(ROWS):
+        device = random.choice(DEVICES)
+        delay = delays.get(device, 0) + random.randrange(random.choice([20, 20, 20, ROWS]))
+        sent.append((number + delay, row(random, start + number * 50 + skews.get(device, 0), device)))
+    rows = [each | {"seq": seq} for seq, (_, each) in enumerate(sorted(sent, key=lambda pair: pair[0]))]
     while rows:
-        size = random.choice([1, 2, 10, 40, 300])
+        size = random.choice([1, 2, 10, 40, 200])
         yield rows[:size]
         rows = rows[size:]
-    yield [row(random, 2 * CLOSED, ROWS + place, device) for place, device in enumerate(DEVICES)]
 
 
 def bag(rows):
-    return Counter(tuple(round(cell, 9) if isinstance(cell, float) else cell for cell in row) for row in rows)
+    """DuckDB rounds at each step of a variance or a mean, so a double keeps only ten digits."""
+    rounded = (tuple(round(float(f"{cell:.10g}"), 8) if isinstance(cell, float) else cell for cell in row) for row in rows)
+    return Counter(rounded)
 
 
-def scan(address, name, columns):
+def scan(address, pipeline):
+    """The rows that a subscriber is left with, once it has applied the corrections and deletions."""
     with flight.connect(address.replace("http", "grpc")) as client:
-        table = client.do_get(flight.Ticket(f"(scan all from {name})")).read_all().select(["event_time", *columns])
-    cells = [
-        column.cast(pa.timestamp("ms", "UTC")).cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
-        for column in table.columns
-    ]
-    return bag(zip(*(column.to_pylist() for column in cells), strict=True))
+        table = client.do_get(flight.Ticket(f"(scan all from {pipeline.name})")).read_all()
+    cells = {
+        name: (column.cast(pa.timestamp("ms", "UTC")).cast(pa.int64()) if pa.types.is_timestamp(column.type) else column)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
+    rows = pa.table(cells).to_pylist()
+
+    def values(is_deleted):
+        chosen = (each for each in rows if each.get("_deleted", False) == is_deleted)
+        return bag([each[name] for name in ["event_time", *pipeline.columns]] for each in chosen)
+
+    if pipeline.corrected_by:
+        rows = {tuple(each[name] for name in pipeline.corrected_by): each for each in rows}.values()
+        return values(False)
+    assert not values(True) - values(False)
+    return values(False) - values(True)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("count", "kills"), [(1, 0), (1, KILLS), (3, KILLS)])
 def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
     random = Random(f"{seed} {count} {kills}")
-    pipelines = [Pipeline.generate(random, f"p{number}", number) for number in range(PIPELINES)]
-    last = Pipeline(random, "last", "last := one -> (store table by id, k)")
+    closed = int(time.time()) // 60 * MINUTE
+    start = closed - 2 * MINUTE
+    pipelines = [Pipeline.generate(random, f"p{number}", number, closed) for number in range(PIPELINES)]
+    last = Pipeline(random, "last", closed, "last := one -> (store table by id, k)")
     last.sql = "FROM one QUALIFY seq = max(seq) OVER (PARTITION BY id, k)"
     pipelines.append(last)
-    facts = [row(random, 0, k, random.choice(DEVICES)) | {"k": k} for k in [None, *range(6)]]
-    unsent = {name: list(batches(random)) for name in ["one", "two"]}
+    facts = [row(random, 0, random.choice(DEVICES)) | {"k": k} for k in [None, *range(6)]]
+    unsent = {name: list(batches(random, start)) for name in ["one", "two"]}
     turns = [name for name, its_batches in unsent.items() for _ in its_batches]
     random.shuffle(turns)
     writes = [("facts", facts), *((name, unsent[name].pop(0)) for name in turns)]
     killed_after = random.sample(range(len(writes)), kills)
 
     database = duckdb.connect()
+    database.execute(MACROS)
     with started([tmp_path / str(ordinal) for ordinal in range(count)]) as nodes:
         runnel = Runnel.at(nodes.address)
         await_value(lambda: failure(runnel, "cluster", "scale", str(count)), "")
@@ -83,7 +108,7 @@ def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
         declared[0]["category"] = "tag"
         for name in ["one", "two", "facts"]:
             spec = f"partitions: {random.randint(1, 4)}, columns: {json.dumps(declared)}"
-            declare_stream(runnel, name, f"{spec}, watermark: {{idleTimeout: 1h}}")
+            declare_stream(runnel, name, f"{spec}, watermark: {{idleTimeout: 3s}}")
             database.sql(
                 f"CREATE TABLE {name} (t BIGINT, {', '.join(f'{n} {SQL_TYPES[k]}' for n, k in COLUMNS.items())})"
             )
@@ -109,10 +134,11 @@ def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
             expected = bag(database.sql(f"SELECT t, {', '.join(pipeline.columns)} FROM ({pipeline.sql})").fetchall())
 
             def difference(pipeline=pipeline, expected=expected):
-                found = scan(nodes.address, pipeline.name, pipeline.columns)
+                found = scan(nodes.address, pipeline)
                 return list(found - expected)[:3], list(expected - found)[:3]
 
             await_value(lambda: failure(Runnel.at(nodes.address), "sql", "SHOW STREAMS"), "")
             await_value(difference, ([], []))
         streams = Runnel.at(nodes.address)("sql", "SHOW STREAMS")
         assert [stream for stream in streams if stream["LateRows"] or stream["LostRows"] or stream["LagRows"]] == []
+        assert sum(stream["CorrectedRows"] or 0 for stream in streams) > 0

@@ -89,6 +89,13 @@ impl ColumnType {
         })
     }
 
+    pub fn widens_to(self, other: Self) -> bool {
+        matches!(
+            (self, other),
+            (Self::Int32, Self::Int64) | (Self::Int32 | Self::Int64 | Self::Float, Self::Double)
+        )
+    }
+
     pub fn is_integer(self) -> bool {
         matches!(self, Self::Int32 | Self::Int64)
     }

@@ -23,7 +23,7 @@ pub struct PartitionId {
     pub index: u16,
     /// Set if the partition is a private copy for one reader, to that reader's id. Such a copy
     /// holds either the snapshot of a table that the reader starts from, or the rows that its
-    /// topic's processor has kept.
+    /// topic's processor has kept. A stage that writes an exchange keeps its state there too.
     pub copy_for: Option<Id>,
 }
 

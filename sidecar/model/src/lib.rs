@@ -51,6 +51,6 @@ pub use partitioning::Partitioning;
 pub use password::Password;
 pub use position::Position;
 pub use retention::Retention;
-pub use schema::{EVENT_TIME, OFFSET, RESERVED_NAMES, Schema};
+pub use schema::{DELETED, EVENT_TIME, OFFSET, RESERVED_NAMES, Schema};
 pub use topic::{Format, IfNoPrivileges, Mode, Parameters, Processor, Tolerance, TopicSettings};
 pub use watermark::WatermarkRules;

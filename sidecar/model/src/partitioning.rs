@@ -40,22 +40,12 @@ impl Partitioning {
         if batch.num_rows() == 0 {
             return Ok(Vec::new());
         }
-        if self.count == 1 || self.key.is_empty() {
+        if !self.depends_on_rows() {
             return Ok(vec![(self.pick(source), batch.clone())]);
         }
-        let key =
-            self.key.iter().map(|name| match (batch.column_by_name(name), schema.column(name)) {
-                (Some(values), _) => Ok(unsigned_zero(values)),
-                (None, Some(column)) => Ok(new_null_array(&column.kind.arrow(), batch.num_rows())),
-                (None, None) => Err(invalid!("the partition key {name:?} is not a column")),
-            });
-        let key = key.collect::<Result<Vec<_>, _>>()?;
-        let fields = key.iter().map(|values| SortField::new(values.data_type().clone()));
-        let encoded = RowConverter::new(fields.collect())?.convert_columns(&key)?;
-
         let mut members = vec![Vec::new(); self.count.into()];
-        for (row, key) in (0..).zip(&encoded) {
-            members[usize::from(self.pick(key.data()))].push(row);
+        for (row, index) in (0..).zip(self.assign(schema, batch)?) {
+            members[usize::from(index)].push(row);
         }
         (0..)
             .zip(members)
@@ -65,6 +55,26 @@ impl Partitioning {
                 false => Ok((index, take_record_batch(batch, &UInt32Array::from(rows))?)),
             })
             .collect()
+    }
+
+    /// Whether a row's values decide its partition.
+    pub fn depends_on_rows(&self) -> bool {
+        self.count > 1 && !self.key.is_empty()
+    }
+
+    /// Returns the partition of each row. Call it only if that [depends on the
+    /// rows](Self::depends_on_rows).
+    pub fn assign(&self, schema: &Schema, batch: &RecordBatch) -> Result<Vec<u16>, Invalid> {
+        let key =
+            self.key.iter().map(|name| match (batch.column_by_name(name), schema.column(name)) {
+                (Some(values), _) => Ok(unsigned_zero(values)),
+                (None, Some(column)) => Ok(new_null_array(&column.kind.arrow(), batch.num_rows())),
+                (None, None) => Err(invalid!("the partition key {name:?} is not a column")),
+            });
+        let key = key.collect::<Result<Vec<_>, _>>()?;
+        let fields = key.iter().map(|values| SortField::new(values.data_type().clone()));
+        let encoded = RowConverter::new(fields.collect())?.convert_columns(&key)?;
+        Ok(encoded.iter().map(|key| self.pick(key.data())).collect())
     }
 
     fn pick(&self, bytes: &[u8]) -> u16 {

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use arrow::{
-    array::{RecordBatch, new_null_array},
+    array::{BooleanArray, RecordBatch, new_null_array},
     datatypes::{self, SchemaRef},
 };
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,8 @@ use crate::{
 pub const EVENT_TIME: &str = "event_time";
 /// The name under which a row's offset is shown. The offset is stored beside the columns.
 pub const OFFSET: &str = "offset";
+/// The column that is true in a row which takes back an earlier one.
+pub const DELETED: &str = "_deleted";
 /// An alias of [`EVENT_TIME`], accepted in input and in expressions.
 const TIME: &str = "time";
 /// The names that a user's own columns cannot have.
@@ -32,6 +34,8 @@ pub struct Schema {
     columns: Arc<[Column]>,
     positions: Arc<HashMap<Name, usize>>,
     arrow: SchemaRef,
+    /// Whether [`Self::with_deleted`] added the column `_deleted`.
+    has_deleted_flag: bool,
 }
 
 impl Schema {
@@ -66,7 +70,19 @@ impl Schema {
     /// A schema of `event_time` and the columns that `keep` accepts.
     pub fn select(&self, keep: impl Fn(&Column) -> bool) -> Self {
         let kept = self.columns.iter().enumerate().filter(|(at, column)| *at == 0 || keep(column));
-        kept.map(|(_, column)| column.clone()).collect::<Vec<_>>().into()
+        let kept = kept.map(|(_, column)| column.clone()).collect::<Vec<_>>();
+        Self { has_deleted_flag: self.has_deleted_flag, ..kept.into() }
+    }
+
+    /// This schema followed by `_deleted`, unless it has a column of that name. The column is false,
+    /// and not null, in a batch that lacks it.
+    pub fn with_deleted(&self) -> Self {
+        if self.position(DELETED).is_some() {
+            return self.clone();
+        }
+        let name = Name::builtin(DELETED);
+        let flag = Column { name, kind: ColumnType::Boolean, category: Category::Field };
+        Self { has_deleted_flag: true, ..[&self.columns[..], &[flag]].concat().into() }
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -104,7 +120,10 @@ impl Schema {
             }
         }
         let columns = found.into_iter().zip(self.arrow.fields()).map(|(values, field)| {
-            values.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+            values.unwrap_or_else(|| match self.has_deleted_flag && field.name() == DELETED {
+                true => Arc::new(BooleanArray::from(vec![false; batch.num_rows()])),
+                false => new_null_array(field.data_type(), batch.num_rows()),
+            })
         });
         Ok(RecordBatch::try_new(self.arrow.clone(), columns.collect())?)
     }
@@ -121,7 +140,12 @@ impl From<Vec<Column>> for Schema {
     fn from(columns: Vec<Column>) -> Self {
         let positions = columns.iter().map(|column| column.name.clone()).zip(0..).collect();
         let arrow = datatypes::Schema::new(columns.iter().map(Column::arrow).collect::<Vec<_>>());
-        Self { columns: columns.into(), positions: Arc::new(positions), arrow: Arc::new(arrow) }
+        Self {
+            columns: columns.into(),
+            positions: Arc::new(positions),
+            arrow: Arc::new(arrow),
+            has_deleted_flag: false,
+        }
     }
 }
 

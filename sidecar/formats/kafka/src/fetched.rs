@@ -1,11 +1,11 @@
 //! Encodes stored rows as a Kafka record batch, for a fetch response.
 
 use arrow::{
-    array::{Array, AsArray, BinaryArray, RecordBatch},
-    datatypes::{DataType, TimestampNanosecondType},
+    array::{Array, AsArray, BinaryArray, BooleanArray, RecordBatch},
+    datatypes::TimestampNanosecondType,
 };
 use bytes::{BufMut, Bytes};
-use runnel_model::{Category, Invalid, kafka as wire};
+use runnel_model::{Category, DELETED, Invalid, Name, kafka as wire};
 use runnel_text::write::Cells;
 
 use crate::batch::{BATCH_HEADER_BYTES, NANOS_PER_MILLI};
@@ -18,6 +18,26 @@ pub struct Fetched {
     header_fields: Option<HeaderFields>,
     is_full: bool,
     record: Vec<u8>,
+}
+
+/// Says which rows become tombstones, in a stream whose rows can be deleted.
+#[derive(Clone, Copy)]
+pub struct Deletions<'a> {
+    /// True for a row that deletes an earlier one. `None` if no row does.
+    flags: Option<&'a BooleanArray>,
+    key: &'a [Name],
+}
+
+impl<'a> Deletions<'a> {
+    /// Reads the deletions of rows as their log has them. `key` has the columns that a tombstone
+    /// must name, if they are known. They take the place of the tags.
+    pub fn new(stored: &'a RecordBatch, key: &'a [Name]) -> Self {
+        Self { flags: stored.column_by_name(DELETED).and_then(AsArray::as_boolean_opt), key }
+    }
+
+    fn deletes(self, row: usize) -> bool {
+        self.flags.is_some_and(|flags| flags.is_valid(row) && flags.value(row))
+    }
 }
 
 /// The fields of the batch's header that depend on its records.
@@ -48,33 +68,40 @@ impl Fetched {
 
     /// Adds as many of `rows` as fit. Rows that were produced as Kafka records are returned as they
     /// came. Any other row becomes a JSON object, with a JSON object of its tags as the key.
-    pub fn add(&mut self, rows: &RecordBatch, offsets: &[i64]) -> Result<(), Invalid> {
+    pub fn add(
+        &mut self,
+        rows: &RecordBatch,
+        offsets: &[i64],
+        deletions: Option<Deletions<'_>>,
+    ) -> Result<(), Invalid> {
         let times = rows.column(0).as_primitive::<TimestampNanosecondType>().values();
         let positions = offsets
             .iter()
             .zip(times)
             .map(|(offset, nanos)| (*offset, nanos.div_euclid(NANOS_PER_MILLI)));
+        let has_value = |row| !deletions.is_some_and(|deletions| deletions.deletes(row));
         if let Some(columns) = record_columns(rows) {
             let cells = |row| {
-                columns.map(|column| {
-                    column.filter(|blobs| blobs.is_valid(row)).map(|blobs| blobs.value(row))
-                })
+                let [key, headers, value] = columns.map(|column| blob_at(column, row));
+                [key, headers, value.filter(|_| has_value(row))]
             };
             self.is_full =
                 !positions.enumerate().all(|(row, position)| self.push(position, cells(row)));
             return Ok(());
         }
-        let fields = rows.schema_ref().fields().iter().enumerate();
-        let tags =
-            fields.filter(|(_, field)| Category::stated_by(field) == Ok(Some(Category::Tag)));
-        let tags = Cells::of(&rows.project(&tags.map(|(index, _)| index).collect::<Vec<_>>())?)?;
+
+        let key = key_columns(rows, deletions.map_or(&[], |deletions| deletions.key))?;
+        let raw_key = blob_column(&key, wire::COLUMNS[0]).filter(|_| key.num_columns() == 1);
+        let key_cells = Cells::of(&key)?;
         let all = Cells::of(rows)?;
         self.is_full = !positions.enumerate().all(|(row, position)| {
-            let key = (!tags.names.is_empty()).then(|| tags.json_object(row));
-            self.push(
-                position,
-                [key.as_ref().map(String::as_bytes), None, Some(all.json_object(row).as_bytes())],
-            )
+            let json_key = (key.num_columns() > 0).then(|| key_cells.json_object(row));
+            let key = match raw_key {
+                Some(_) => blob_at(raw_key, row),
+                None => json_key.as_ref().map(String::as_bytes),
+            };
+            let value = has_value(row).then(|| all.json_object(row));
+            self.push(position, [key, None, value.as_ref().map(String::as_bytes)])
         });
         Ok(())
     }
@@ -159,12 +186,25 @@ impl Fetched {
 /// Returns the columns `key`, `hdrs` and `val` if the rows are stored Kafka records. They are if
 /// they have `val`, and no columns other than these three blobs and the time.
 fn record_columns(rows: &RecordBatch) -> Option<[Option<&BinaryArray>; 3]> {
-    let blob = |name| {
-        rows.column_by_name(name)
-            .filter(|column| *column.data_type() == DataType::Binary)
-            .map(AsArray::as_binary)
-    };
-    let columns = wire::COLUMNS.map(blob);
+    let columns = wire::COLUMNS.map(|name| blob_column(rows, name));
     (columns[2].is_some() && columns.iter().flatten().count() + 1 == rows.num_columns())
         .then_some(columns)
+}
+
+fn blob_column<'a>(rows: &'a RecordBatch, name: &str) -> Option<&'a BinaryArray> {
+    rows.column_by_name(name)?.as_binary_opt()
+}
+
+fn blob_at(column: Option<&BinaryArray>, row: usize) -> Option<&[u8]> {
+    column.filter(|blobs| blobs.is_valid(row)).map(|blobs| blobs.value(row))
+}
+
+/// The columns of `key`, or the tags if that is empty.
+fn key_columns(rows: &RecordBatch, key: &[Name]) -> Result<RecordBatch, Invalid> {
+    let fields = rows.schema_ref().fields().iter().enumerate();
+    let in_key = fields.filter(|(_, field)| match key {
+        [] => Category::stated_by(field) == Ok(Some(Category::Tag)),
+        _ => key.iter().any(|name| **name == **field.name()),
+    });
+    Ok(rows.project(&in_key.map(|(index, _)| index).collect::<Vec<_>>())?)
 }

@@ -22,6 +22,6 @@ mod testing;
 mod topic;
 
 pub use batch::NANOS_PER_MILLI;
-pub use fetched::Fetched;
+pub use fetched::{Deletions, Fetched};
 pub use produced::{Produced, Producer};
 pub use topic::topic_name;

@@ -162,7 +162,7 @@ mod tests {
         let stored =
             RecordBatch::try_from_iter([EVENT_TIME, "key", "hdrs", "val"].into_iter().zip(columns));
         let mut fetched = Fetched::new(usize::MAX);
-        fetched.add(&stored.unwrap(), offsets).unwrap();
+        fetched.add(&stored.unwrap(), offsets, None).unwrap();
         fetched.finish()
     }
 

@@ -13,12 +13,12 @@ use kafka_protocol::{
         fetch_response::{FetchableTopicResponse, PartitionData},
     },
 };
-use runnel_catalog::GroupId;
+use runnel_catalog::{GroupId, Stream};
 use runnel_env::Instant;
 use runnel_error::{Result, blocking};
-use runnel_kafka::{Fetched, group::Outcome};
+use runnel_kafka::{Deletions, Fetched, group::Outcome};
 use runnel_listener::{Purpose, Reservation};
-use runnel_model::{PartitionId, Schema};
+use runnel_model::PartitionId;
 use runnel_partitions::{LocateBatches, OffsetToLocate, WaitForAppend};
 use runnel_proto::Reason;
 use runnel_region::{Batch, Log};
@@ -209,7 +209,7 @@ impl Call<'_> {
             Err(error) => Err(error),
             Ok(payloads) => {
                 blocking(&self.services.env, move || {
-                    encode(&source.stream.layout.schema, &batches, payloads, offset, limit_bytes)
+                    encode(&source.stream, &batches, payloads, offset, limit_bytes)
                 })
                 .await
             }
@@ -218,12 +218,14 @@ impl Call<'_> {
 }
 
 fn encode(
-    schema: &Schema,
+    stream: &Stream,
     batches: &[Batch],
     payloads: Vec<Bytes>,
     offset: u64,
     limit_bytes: usize,
 ) -> Result<Bytes> {
+    let schema = &stream.layout.schema;
+    let mutability = &stream.layout.mutability;
     let mut fetched = Fetched::new(limit_bytes);
     let slice_rows = SLICE_CELLS.div_ceil(schema.columns().len());
     for (batch, payload) in batches.iter().zip(payloads) {
@@ -234,7 +236,9 @@ fn encode(
         for (start, offsets) in
             (first..).step_by(slice_rows).zip(offsets.values()[first..].chunks(slice_rows))
         {
-            fetched.add(&schema.align(&rows.slice(start, offsets.len()))?, offsets)?;
+            let stored = rows.slice(start, offsets.len());
+            let deletions = mutability.deletes.then(|| Deletions::new(&stored, &mutability.key));
+            fetched.add(&schema.align(&stored)?, offsets, deletions)?;
             if fetched.is_full() {
                 return Ok(fetched.finish());
             }

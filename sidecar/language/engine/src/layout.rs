@@ -1,7 +1,16 @@
 use std::fmt;
 
-use runnel_model::{Name, Partitioning, Schema};
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use itertools::Itertools;
+use runnel_model::{Column, ColumnType, Invalid, Name, Partitioning, Schema};
+use runnel_rows::{
+    Changes, Mark, Rows,
+    table_value::{MAX_GENERATION, TableValue, decode_rows},
+};
 use serde::{Deserialize, Serialize};
+
+use crate::mutability::Mutability;
 
 /// What a stream stores, and for how long.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,13 +55,88 @@ pub struct Layout {
     /// Whether the stream's children inherit its rows' offsets. Rows without offsets are given new
     /// ones when they are stored.
     pub has_offsets: bool,
+    #[serde(default)]
+    pub mutability: Mutability,
+    /// Where rows are kept as a table's values: the columns' types before each change of type, oldest first.
+    #[serde(default)]
+    pub former_kinds: Vec<Vec<ColumnType>>,
 }
 
 impl Layout {
-    /// Whether data stored under this layout can be read under `newer`, which may only add columns
-    /// at the end.
+    /// The layout of a stream whose rows never change, and have offsets.
+    pub fn of_stream(kind: StreamKind, schema: Schema, partitioning: Partitioning) -> Self {
+        let mutability = Mutability::default();
+        Self { kind, schema, partitioning, has_offsets: true, mutability, former_kinds: Vec::new() }
+    }
+
+    /// The columns of the stream's log, as subscribers see them.
+    pub fn log_schema(&self) -> Schema {
+        if self.mutability.deletes { self.schema.with_deleted() } else { self.schema.clone() }
+    }
+
+    /// The columns that a query sees. A table no longer has the rows that were deleted.
+    pub fn query_schema(&self) -> Schema {
+        match self.kind {
+            StreamKind::Table { .. } => self.schema.clone(),
+            _ => self.log_schema(),
+        }
+    }
+
+    /// Decodes values of the table.
+    pub fn decode_rows(&self, values: &[Bytes]) -> Result<RecordBatch, Invalid> {
+        decode_rows(&self.schema, &self.former_kinds, values)
+    }
+
+    /// Turns values of the table into the rows of a copy, from which a new reader starts.
+    pub fn copy_rows(&self, values: &[Bytes]) -> Result<Rows, Invalid> {
+        let mark = |value: &Bytes| {
+            TableValue::parse(value).map(|value| Mark { id: value.notes.id, ..Mark::default() })
+        };
+        Changes::marked(self.decode_rows(values)?, values.iter().map(mark).try_collect()?)
+            .into_stored()
+    }
+
+    /// The value under which the table stores an encoded `row`.
+    pub(crate) fn value<'a>(&self, row: &'a [u8], now_nanos: i64) -> TableValue<'a> {
+        TableValue {
+            written_nanos: now_nanos,
+            generation: self.former_kinds.len(),
+            columns: self.schema.columns().len(),
+            row,
+            ..TableValue::default()
+        }
+    }
+
+    /// Whether data stored under this layout can be read under `newer`. That may add columns at the
+    /// end, and widen the type of a column that is in no key.
     pub fn can_evolve_into(&self, newer: &Self) -> bool {
-        newer.schema.columns().starts_with(self.schema.columns())
-            && *newer == Self { schema: newer.schema.clone(), ..self.clone() }
+        let table_key = match &self.kind {
+            StreamKind::Table { key } => &key[..],
+            _ => &[],
+        };
+        let is_key = |name| table_key.contains(name) || self.partitioning.key.contains(name);
+        let columns = self.schema.columns();
+        let keeps_columns = columns.len() <= newer.schema.columns().len()
+            && columns.iter().zip(newer.schema.columns()).all(|(old, new)| {
+                let widens = old.kind.widens_to(new.kind) && !is_key(&old.name);
+                old == new || (widens && *new == Column { kind: new.kind, ..old.clone() })
+            });
+        keeps_columns
+            && newer.former_kinds.len() <= MAX_GENERATION
+            && (&self.kind, &self.partitioning, self.has_offsets)
+                == (&newer.kind, &newer.partitioning, newer.has_offsets)
+    }
+
+    /// Takes over what the rows that were stored under `earlier` still need.
+    pub(crate) fn succeed(&mut self, earlier: &Self) {
+        self.mutability.deletes |= earlier.mutability.deletes;
+        self.former_kinds = earlier.former_kinds.clone();
+        let is_retyped =
+            earlier.schema.kinds().zip(self.schema.kinds()).any(|(old, new)| old != new);
+        if is_retyped
+            && (matches!(self.kind, StreamKind::Table { .. }) || self.mutability.withdraws)
+        {
+            self.former_kinds.push(earlier.schema.kinds().collect());
+        }
     }
 }

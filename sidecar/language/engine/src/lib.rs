@@ -19,41 +19,57 @@
 //! | Crate | Job |
 //! |---|---|
 //! | `runnel-syntax` | Parses text into syntax trees |
-//! | `runnel-rows` | Batches with offsets, and the bytes in which tables store rows |
+//! | `runnel-rows` | Rows that replace or delete earlier ones, and the bytes of tables and state |
+//! | `runnel-accumulator` | The aggregate functions. Add one there. |
 //! | `runnel-expression` | Type-checks and evaluates expressions. Add a scalar function there. |
 //! | `runnel-sampler` | The processors that downsample a topic |
 
 mod aggregate;
 mod budget;
 mod context;
+mod exchange;
+mod expiry;
+mod grid;
 mod join;
+mod keyed;
 mod layout;
+mod marks;
+mod mutability;
 mod operator;
 mod parent;
 mod plan;
 mod planner;
+mod precedent;
+mod projection;
 mod query;
+mod record;
+mod refusal;
 mod run;
 mod stage;
-mod state;
+mod stream_writer;
+mod table;
 mod tally;
 mod timing;
 mod transform;
 
 pub use budget::CHUNK_ROWS;
+pub use grid::Grid;
 pub use layout::{Layout, StreamKind};
+pub use mutability::{Implied, Mutability};
 pub use parent::Parent;
 pub use plan::{Plan, PlannedLog};
+pub use precedent::{Precedent, StoredAggregate};
 pub use query::{KeyRange, QueryPlan};
+pub use refusal::Rejected;
 pub use run::{Run, RunContext, RunOutput};
 pub use runnel_expression::pattern;
 pub use runnel_rows::{
-    Rows,
-    row_format::{decode_table_rows, written_nanos},
+    Action, Changes, Mark, Rows,
+    state::{Change, Record, Records, Table},
+    table_value::written_nanos,
 };
 pub use runnel_sampler::{Device, DeviceId, Sampled, Sampler};
 pub use runnel_syntax::{self as syntax, Diagnostic};
 pub use stage::{Source, Stage};
-pub use state::{Change, Record, Records};
 pub use tally::SkippedRows;
-pub use timing::WatermarkPolicy;
+pub use timing::{WatermarkPolicy, watermark_time};

@@ -2,6 +2,7 @@ use runnel_model::Retention;
 
 use crate::{
     layout::Layout,
+    precedent::StoredAggregate,
     stage::{Source, Stage},
 };
 
@@ -16,11 +17,11 @@ pub struct PlannedLog {
 
 /// A definition, checked against its parents and cut into stages.
 ///
-/// A stage ends wherever rows change partition, and before a second aggregate or join. Rows that
+/// A stage ends wherever rows change partition, and before a second stateful operator. Rows that
 /// change partition go to another region, and so cannot be part of their step's command. They are
 /// sent ahead of it, with their input position as a sequence number, and the exchange drops
 /// duplicates as it would for any writer.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Plan {
     /// The last log is the definition's output. If the definition has no parents, clients write to
     /// the first.
@@ -30,10 +31,25 @@ pub struct Plan {
     /// that changes it cannot keep the state. It is stored in the catalog, so its wording must not
     /// change.
     pub state_fingerprint: Vec<String>,
+    /// The same without the aggregates that the [precedent](crate::Precedent) lacks. An edit may add
+    /// those, so this is what must equal the stored fingerprint.
+    pub kept_fingerprint: Vec<String>,
+    /// For each `aggregate` operator, its aggregates in the order in which they are stored.
+    pub aggregates: Vec<Vec<StoredAggregate>>,
     /// The retention of the output.
     pub retention: Retention,
     /// Whether Kafka clients may read the output.
     pub serves_kafka: bool,
     /// Whether the definition starts from the rows that its parents already hold.
     pub backfills: bool,
+}
+
+impl Plan {
+    /// Adds to both fingerprints.
+    pub(crate) fn describe_state(&mut self, parts: impl IntoIterator<Item = String>) {
+        for part in parts {
+            self.state_fingerprint.push(part.clone());
+            self.kept_fingerprint.push(part);
+        }
+    }
 }

@@ -1,7 +1,6 @@
-use runnel_model::Name;
-
 use crate::{
-    layout::Layout, operator::StatefulOperator, timing::WatermarkPolicy, transform::Transforms,
+    layout::Layout, mutability::Mutability, operator::StatefulOperator, table::writer::TableWriter,
+    timing::WatermarkPolicy, transform::Transforms,
 };
 
 /// A log that a stage reads.
@@ -17,11 +16,11 @@ pub enum Source {
 /// The operators between one log and the next. A stage runs on each partition separately.
 ///
 /// ```text
-/// input log ─► filters, projections ─► aggregate or join ─► filters, projections ─► output log
+/// input log ─► filters, projections ─► stateful operator ─► filters, projections ─► output log
 /// ```
 ///
-/// A stage has at most one aggregate or join. Its state is stored in the same region as the stage's
-/// output, so that one command can commit both.
+/// A stage has at most one stateful operator. Its state is stored in the same region as the stage's
+/// input, so that one command can commit both.
 #[derive(Debug, Clone)]
 pub struct Stage {
     pub input: Source,
@@ -30,41 +29,89 @@ pub struct Stage {
     /// For an exchange with no key: whether rows from different input partitions may go to
     /// different output partitions, as those of a union may.
     pub spreads_sources: bool,
+    /// Whether the stage, or a later one of its definition, needs to know when each row arrived.
+    pub needs_arrivals: bool,
+    /// Whether it is a later one.
+    pub(crate) passes_arrivals: bool,
+    /// How the input's rows can change.
+    pub(crate) reads: Mutability,
     /// The layout of the output log.
     pub(crate) layout: Layout,
     /// The transforms before the stateful operator, or all of them if there is none.
     pub(crate) before: Transforms,
+    /// In a join of a stream with itself: the transforms that make a second row of each input row.
+    pub(crate) twin: Option<Transforms>,
     /// The stateful operator, with the transforms after it.
     pub(crate) operator: Option<(StatefulOperator, Transforms)>,
-    /// The table's key, if the output rows are to be upserted into a table.
-    pub(crate) upsert_key: Option<Vec<Name>>,
+    /// Set if the stage ends in `store table`.
+    pub(crate) table: Option<TableWriter>,
 }
 
 impl Stage {
+    /// A stage that only transforms its rows.
+    pub(crate) fn new(
+        input: Source,
+        reads: Mutability,
+        before: Transforms,
+        output: usize,
+        layout: Layout,
+    ) -> Self {
+        Self {
+            input,
+            output,
+            spreads_sources: false,
+            needs_arrivals: false,
+            passes_arrivals: false,
+            reads,
+            layout,
+            before,
+            twin: None,
+            operator: None,
+            table: None,
+        }
+    }
+
     /// Estimates how many 8-byte cells the stage computes for each row. Callers use it to size the
     /// batches that they feed.
     pub fn cells_per_row(&self) -> usize {
-        self.before.cells_per_row()
-            + self.operator.as_ref().map_or(0, |(_, after)| after.cells_per_row())
+        self.transforms().map(Transforms::cells_per_row).sum()
     }
 
-    /// How the stage follows the watermark, or `None` if it has neither windows nor an interval
-    /// join.
-    pub fn timing(&self) -> Option<WatermarkPolicy> {
-        match &self.operator.as_ref()?.0 {
-            StatefulOperator::Windowed(_, windows) => Some(WatermarkPolicy::Windows(*windows)),
-            StatefulOperator::Interval(join) => {
-                Some(WatermarkPolicy::Join { within: join.within, is_outer: join.outer.is_some() })
-            }
-            _ => None,
-        }
+    /// How the stage follows the watermark, or `None` if it has no timers.
+    pub fn timing(&self) -> Option<WatermarkPolicy<'_>> {
+        self.stateful()?.timing()
+    }
+
+    /// Whether it has `late = drop`, so that its result depends on when the watermark moves.
+    pub fn drops_late_rows(&self) -> bool {
+        self.stateful().and_then(StatefulOperator::late_rule).is_some_and(|rule| rule.drops)
+    }
+
+    /// Whether it gives rows new event times. The watermark then starts again from those.
+    pub fn sets_time(&self) -> bool {
+        self.transforms().any(Transforms::sets_time)
+            || matches!(self.timing(), Some(WatermarkPolicy::Silence(_)))
     }
 
     /// For a lookup join, the index of the parent whose table the stage reads.
     pub fn joined_table(&self) -> Option<usize> {
-        match &self.operator {
-            Some((StatefulOperator::Lookup(lookup), _)) => Some(lookup.table_side as usize),
+        match self.stateful()? {
+            StatefulOperator::Lookup(lookup) => Some(lookup.table_side as usize),
             _ => None,
         }
+    }
+
+    /// Whether it stores its input's rows in a form that does not say their types.
+    pub fn buffers_rows(&self) -> bool {
+        matches!(self.stateful(), Some(StatefulOperator::Interval(_)))
+    }
+
+    pub(crate) fn stateful(&self) -> Option<&StatefulOperator> {
+        self.operator.as_ref().map(|(operator, _)| operator)
+    }
+
+    fn transforms(&self) -> impl Iterator<Item = &Transforms> {
+        let after = self.operator.as_ref().map(|(_, after)| after);
+        [&self.before].into_iter().chain(&self.twin).chain(after)
     }
 }

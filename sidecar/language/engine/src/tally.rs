@@ -1,14 +1,14 @@
-use runnel_model::Invalid;
+use runnel_model::{Invalid, rejected::Reason};
 use serde::{Deserialize, Serialize};
 
 /// Error messages are cut to this length, because one can quote a large value and is shown in a
 /// resource's status.
 const ERROR_BYTES: usize = 300;
 
-/// Counts the rows that were skipped as late or failed, while the rest of their batch was
-/// processed.
+/// Counts the rows that did not take the usual path, while the rest of their batch did.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SkippedRows {
+    /// Rows that came too late to be applied.
     pub late_rows: u64,
     pub failed_rows: u64,
     pub last_error: Option<String>,
@@ -30,12 +30,17 @@ impl SkippedRows {
         self.last_error = later.last_error.clone().or(self.last_error.take());
     }
 
-    /// Counts one failed row, and keeps its error.
-    pub(crate) fn record_failure(&mut self, Invalid(mut cause): Invalid) {
+    /// Counts a row that is left out, and returns its error as it is to be shown.
+    pub(crate) fn count(&mut self, reason: Reason, Invalid(mut cause): Invalid) -> String {
         if cause.len() > ERROR_BYTES {
             cause.replace_range(cause.floor_char_boundary(ERROR_BYTES).., "…");
         }
-        self.failed_rows += 1;
-        self.last_error = Some(cause);
+        if reason == Reason::Late {
+            self.late_rows += 1;
+        } else {
+            self.failed_rows += 1;
+            self.last_error = Some(cause.clone());
+        }
+        cause
     }
 }

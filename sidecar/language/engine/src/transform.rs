@@ -1,50 +1,26 @@
-//! The stateless operators, `filter` and `project`.
+//! The stateless operators, `filter` and `project`, and how they run on changes.
 
-use arrow::array::{AsArray, RecordBatch};
-use runnel_expression::{Frame, Scope, TypedExpr, evaluate_all};
-use runnel_model::{
-    Category, Column, ColumnType, Invalid, Name, OFFSET, Schema, invalid, ipc, limits,
+use arrow::array::{Array, AsArray, BooleanArray};
+use runnel_expression::{Frame, Scope, TypedExpr};
+use runnel_model::{Invalid, Name, Schema, ipc};
+use runnel_rows::{Action, Changes, Rows};
+use runnel_syntax::{Diagnostic, Expr};
+
+use crate::{
+    budget::CHUNK_ROWS,
+    projection::{Projection, check_condition},
+    refusal::Refusal,
 };
-use runnel_rows::Rows;
-use runnel_syntax::{Diagnostic, Expr, Item, Locate, Term};
-
-use crate::{budget::CHUNK_ROWS, tally::SkippedRows};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Transform {
     Filter(TypedExpr),
     Project(Projection),
-    /// Outputs each row twice, once through each projection. This feeds both sides of a self-join.
-    Duplicate(Box<[Projection; 2]>),
 }
 
 impl Transform {
     pub(crate) fn filter(scope: &Scope, condition: &Expr) -> Result<Self, Diagnostic> {
-        match scope.check(condition)? {
-            typed if typed.kind == ColumnType::Boolean => Ok(Self::Filter(typed)),
-            TypedExpr { kind, .. } => Err(Diagnostic::new(
-                condition.at,
-                format_args!("a filter needs a boolean, not {kind}"),
-            )),
-        }
-    }
-
-    fn run(&self, frame: &Frame<'_>) -> Result<Rows, Invalid> {
-        match self {
-            Self::Filter(condition) => frame.rows.filter(condition.evaluate(frame)?.as_boolean()),
-            Self::Project(projection) => projection.run(frame),
-            Self::Duplicate(both) => {
-                Rows::concat(&both[0].schema, &[both[0].run(frame)?, both[1].run(frame)?])
-            }
-        }
-    }
-
-    fn projections(&self) -> &[Projection] {
-        match self {
-            Self::Filter(_) => &[],
-            Self::Project(projection) => std::slice::from_ref(projection),
-            Self::Duplicate(both) => &both[..],
-        }
+        check_condition(scope, condition, "a filter").map(Self::Filter)
     }
 }
 
@@ -54,17 +30,42 @@ pub(crate) struct Transforms {
     /// The schema of the output rows.
     schema: Schema,
     steps: Vec<Transform>,
+    /// Whether a tombstone passes a filter whose condition is null, as any condition on its missing
+    /// value is. That is so on the way to a table, where it must delete its key.
+    pub(crate) spares_tombstones: bool,
+}
+
+/// The result of some transforms.
+pub(crate) struct Transformed {
+    pub(crate) changes: Changes,
+    /// For each change, the index of the input row that it came from.
+    pub(crate) origins: Vec<u32>,
+    /// How many of the input's first rows were used.
+    pub(crate) taken: usize,
+    pub(crate) failures: Vec<Refusal>,
+}
+
+/// Rows on their way through the transforms, and the index of each in the input.
+#[derive(Clone)]
+struct Part {
+    rows: Rows,
+    origins: Vec<u32>,
 }
 
 impl Transforms {
     pub(crate) fn none(schema: &Schema) -> Self {
-        Self { schema: schema.clone(), steps: Vec::new() }
+        Self { schema: schema.clone(), steps: Vec::new(), spares_tombstones: false }
     }
 
     pub(crate) fn push(&mut self, transform: Transform) {
-        self.schema =
-            transform.projections().last().map_or(&self.schema, |last| &last.schema).clone();
+        if let Transform::Project(projection) = &transform {
+            self.schema = projection.schema.clone();
+        }
         self.steps.push(transform);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.steps.is_empty()
     }
 
     /// Estimates how many 8-byte cells the projections compute for each row, not counting text that
@@ -77,6 +78,10 @@ impl Transforms {
 
     pub(crate) fn has_filter(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Transform::Filter(_)))
+    }
+
+    pub(crate) fn sets_time(&self) -> bool {
+        self.projections().any(Projection::sets_time)
     }
 
     /// Whether any of these output columns depends on `now()`.
@@ -93,135 +98,111 @@ impl Transforms {
         })
     }
 
-    /// Transforms `rows` chunk by chunk until the output reaches `max_bytes`. Returns the output,
-    /// and how many input rows were used.
+    /// Transforms `input` chunk by chunk, until the output reaches `max_bytes`.
     pub(crate) fn run(
         &self,
-        rows: &Rows,
+        input: &Changes,
         now_nanos: i64,
         max_bytes: usize,
-        tally: &mut SkippedRows,
-    ) -> Result<(Rows, usize), Invalid> {
-        if self.steps.is_empty() {
-            return Ok((rows.clone(), rows.count()));
+    ) -> Result<Transformed, Invalid> {
+        let mut failures = Vec::new();
+        if self.is_empty() {
+            let origins = (0..input.count() as u32).collect();
+            return Ok(Transformed {
+                changes: input.clone(),
+                origins,
+                taken: input.count(),
+                failures,
+            });
         }
-        let mut parts = Vec::new();
+        let mut parts: Vec<Part> = Vec::new();
         let mut taken = 0;
         let mut bytes = 0;
-        while taken < rows.count() && bytes < max_bytes {
-            let chunk = rows.slice(taken, CHUNK_ROWS.min(rows.count() - taken));
+        while taken < input.count() && bytes < max_bytes {
+            let count = CHUNK_ROWS.min(input.count() - taken);
+            let origins = (taken as u32..(taken + count) as u32).collect();
+            let mut chunk = Part { rows: input.rows.slice(taken, count), origins };
+            if let Some(marks) = &input.marks {
+                let marks = marks[taken..][..count].iter();
+                chunk =
+                    chunk.filter(&marks.map(|mark| mark.action != Action::Withdraw).collect())?;
+            }
             let earlier_parts = parts.len();
-            self.run_isolating(&chunk, now_nanos, &mut parts, tally);
-            bytes += parts[earlier_parts..]
-                .iter()
-                .map(|part| ipc::data_bytes(&part.batch))
-                .sum::<usize>();
-            taken += chunk.count();
+            self.run_isolating(chunk, input, now_nanos, &mut parts, &mut failures);
+            let new_parts = parts[earlier_parts..].iter();
+            bytes += new_parts.map(|part| ipc::data_bytes(&part.rows.batch)).sum::<usize>();
+            taken += count;
         }
-        Ok((Rows::concat(&self.schema, &parts)?, taken))
+        // The row that a deletion repeats was reported when it came.
+        failures.retain(|failure| !input.mark(failure.row as usize).action.is_removal());
+        let rows = Rows::concat(&self.schema, parts.iter().map(|part| &part.rows))?;
+        let origins = parts.into_iter().flat_map(|part| part.origins).collect();
+        let (changes, origins) = input.slice(0, taken).derive(rows, origins)?;
+        Ok(Transformed { changes, origins, taken, failures })
     }
 
-    /// Transforms `rows`, and skips those that fail. An Arrow kernel fails for a whole column, so
-    /// the failing rows are found by bisecting the batch.
+    /// Transforms `part`, and skips the rows that fail. An Arrow kernel fails for a whole column, so
+    /// those are found by bisecting the batch.
     fn run_isolating(
         &self,
-        rows: &Rows,
+        part: Part,
+        input: &Changes,
         now_nanos: i64,
-        passed: &mut Vec<Rows>,
-        tally: &mut SkippedRows,
+        passed: &mut Vec<Part>,
+        failures: &mut Vec<Refusal>,
     ) {
-        let frame = Frame::new(rows, now_nanos);
-        let run = |rows: Rows, transform: &Transform| transform.run(&frame.with_rows(&rows));
-        match (self.steps.iter().try_fold(rows.clone(), run), rows.count()) {
-            (Ok(rows), _) => passed.push(rows),
-            (Err(cause), ..=1) => tally.record_failure(cause),
-            (Err(_), count) => {
-                self.run_isolating(&rows.slice(0, count / 2), now_nanos, passed, tally);
-                self.run_isolating(&rows.skip(count / 2), now_nanos, passed, tally);
+        let frame = Frame::new(&part.rows, now_nanos);
+        let run = |part: Part, step| self.run_step(step, part, &frame, input);
+        match (self.steps.iter().try_fold(part.clone(), run), &part.origins[..]) {
+            (Ok(part), _) => passed.push(part),
+            (Err(_), []) => {}
+            (Err(cause), [origin]) => failures.push(Refusal::failed(*origin as usize, cause)),
+            (Err(_), origins) => {
+                let (first, second) = origins.split_at(origins.len() / 2);
+                for (start, half) in [(0, first), (first.len(), second)] {
+                    let half =
+                        Part { rows: part.rows.slice(start, half.len()), origins: half.into() };
+                    self.run_isolating(half, input, now_nanos, passed, failures);
+                }
+            }
+        }
+    }
+
+    fn run_step(
+        &self,
+        step: &Transform,
+        part: Part,
+        frame: &Frame<'_>,
+        input: &Changes,
+    ) -> Result<Part, Invalid> {
+        let frame = frame.with_rows(&part.rows);
+        match step {
+            Transform::Project(projection) => Ok(Part { rows: projection.run(&frame)?, ..part }),
+            Transform::Filter(condition) => {
+                let truth = condition.evaluate(&frame)?;
+                if !self.spares_tombstones || input.marks.is_none() {
+                    return part.filter(truth.as_boolean());
+                }
+                let keep = truth.as_boolean().iter().zip(&part.origins).map(|(truth, origin)| {
+                    truth.unwrap_or(input.mark(*origin as usize).action == Action::Tombstone)
+                });
+                part.filter(&keep.collect())
             }
         }
     }
 
     fn projections(&self) -> impl Iterator<Item = &Projection> {
-        self.steps.iter().flat_map(Transform::projections)
+        self.steps.iter().filter_map(|step| match step {
+            Transform::Project(projection) => Some(projection),
+            Transform::Filter(_) => None,
+        })
     }
 }
 
-/// Computes new columns from each row. The first is always `event_time`, unchanged.
-#[derive(Debug, Clone)]
-pub(crate) struct Projection {
-    pub(crate) schema: Schema,
-    expressions: Vec<TypedExpr>,
-}
-
-impl Projection {
-    /// Type-checks the items of a `project`. Rows keep their `event_time` and offset anyway, so
-    /// naming either without an alias adds no column.
-    pub(crate) fn of(scope: &Scope, items: &[Item], at: usize) -> Result<Self, Diagnostic> {
-        let mut columns = Vec::new();
-        for (position, item) in items.iter().enumerate() {
-            let typed = scope.check(&item.expr)?;
-            if item.alias.is_some() || !(typed.as_column() == Some(0) || is_offset(item)) {
-                columns.push((column_for(scope, item, &typed, position)?, typed));
-            }
-        }
-        Self::new(columns).at(at)
+impl Part {
+    fn filter(&self, keep: &BooleanArray) -> Result<Self, Invalid> {
+        let kept = keep.values().set_indices().filter(|row| keep.is_valid(*row));
+        let origins = kept.map(|row| self.origins[row]).collect();
+        Ok(Self { rows: self.rows.filter(keep)?, origins })
     }
-
-    pub(crate) fn new(columns: Vec<(Column, TypedExpr)>) -> Result<Self, Invalid> {
-        let (columns, expressions): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        let time = TypedExpr::column(0, ColumnType::Timestamp);
-        let projection =
-            Self { schema: Schema::new(columns)?, expressions: [vec![time], expressions].concat() };
-        match projection.constant_bytes() <= limits::ROW_GROWTH_BYTES {
-            true => Ok(projection),
-            false => Err(invalid!(
-                "the text in a projection may come to at most {}",
-                limits::size(limits::ROW_GROWTH_BYTES)
-            )),
-        }
-    }
-
-    fn constant_bytes(&self) -> usize {
-        self.expressions.iter().map(TypedExpr::constant_bytes).sum()
-    }
-
-    /// Returns the output name of the input column at `position`, if that column is passed through
-    /// unchanged.
-    pub(crate) fn name_of_input(&self, position: usize) -> Option<Name> {
-        let output =
-            self.expressions.iter().position(|typed| typed.as_column() == Some(position))?;
-        Some(self.schema.columns()[output].name.clone())
-    }
-
-    fn run(&self, frame: &Frame<'_>) -> Result<Rows, Invalid> {
-        let batch = RecordBatch::try_new(
-            self.schema.arrow().clone(),
-            evaluate_all(&self.expressions, frame)?,
-        )?;
-        Ok(Rows { batch, offsets: frame.rows.offsets.clone() })
-    }
-}
-
-/// Whether the item is the `offset` pseudo-column, with no alias.
-pub(crate) fn is_offset(item: &Item) -> bool {
-    item.alias.is_none() && matches!(&item.expr.value, Term::Column(name) if **name == *OFFSET)
-}
-
-/// Describes the output column for an item. Its name is the alias, or else that of the column that
-/// it passes through, or else `col<position>`. A column that is passed through keeps its category,
-/// so a tag stays a tag.
-pub(crate) fn column_for(
-    scope: &Scope,
-    item: &Item,
-    typed: &TypedExpr,
-    position: usize,
-) -> Result<Column, Diagnostic> {
-    let source = typed.as_column().map(|position| &scope.schema.columns()[position]);
-    let name = match (&item.alias, source) {
-        (Some(name), _) | (None, Some(Column { name, .. })) => name.clone(),
-        (None, None) => format!("col{position}").parse().at(item.expr.at)?,
-    };
-    let category = source.map_or(Category::Field, |column| column.category);
-    Ok(Column { name, kind: typed.kind, category })
 }

@@ -1,11 +1,20 @@
-//! Rows as operators pass them on, and as tables store them.
+//! Rows as operators pass them on, and as tables and operators store them.
 //!
-//! [`Rows`] is an Arrow batch with the offsets of its rows. [`row_format`] turns rows into the keys
-//! and values of a table, and back.
+//! | Module | Holds |
+//! |---|---|
+//! | `rows` | [`Rows`], an Arrow batch with the offsets of its rows |
+//! | `changes` | [`Changes`], which are rows that may replace or delete earlier ones |
+//! | [`row_format`] | The bytes of rows and keys |
+//! | [`table_value`] | The value under which a table stores a row |
+//! | [`state`] | Stored records, with a step's uncommitted writes on top |
 //!
 //! Of Runnel's crates, this one may use only `runnel-model`.
 
+mod changes;
 pub mod row_format;
 mod rows;
+pub mod state;
+pub mod table_value;
 
-pub use rows::{Rows, timestamps};
+pub use changes::{Action, Changes, Mark, RowId};
+pub use rows::{Rows, nulls_and_nans, timestamps};

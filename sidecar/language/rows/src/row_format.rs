@@ -6,29 +6,22 @@
 //!
 //! Arrow may change the format between versions, while stored tables depend on it. The test below
 //! pins the bytes.
-//!
-//! A value has this layout, with big-endian numbers:
-//!
-//! ```text
-//! written_nanos: i64 │ columns: u16 │ row length: u32 │ row │ an aggregate's state, if any
-//! ```
 
 use arrow::{
-    array::{ArrayRef, BinaryArray, RecordBatch, new_null_array},
+    array::{ArrayRef, BinaryArray, RecordBatch},
     datatypes::DataType,
     row::{RowConverter, SortField},
 };
-use bytes::{BufMut, Bytes};
-use runnel_model::{ColumnType, Invalid, Name, Schema, invalid, limits, unsigned_zero};
-
-const HEADER_BYTES: usize = 14;
+use bytes::Bytes;
+use runnel_model::{ColumnType, Invalid, Name, invalid, limits, unsigned_zero};
 
 /// Encoded rows in one shared buffer. Borrowing a row is cheaper than making a `Bytes` of it, which
 /// updates an atomic reference count.
 pub struct Encoded(BinaryArray);
 
 impl Encoded {
-    fn of(columns: &[ArrayRef], rows: usize) -> Result<Self, Invalid> {
+    /// Encodes rows exactly.
+    pub fn of(columns: &[ArrayRef], rows: usize) -> Result<Self, Invalid> {
         if columns.is_empty() {
             return Ok(Self(BinaryArray::from_iter_values((0..rows).map(|_| b""))));
         }
@@ -38,6 +31,10 @@ impl Encoded {
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter().flatten()
+    }
+
+    pub fn row(&self, index: usize) -> &[u8] {
+        self.0.value(index)
     }
 
     /// Returns each row as a slice of the shared buffer.
@@ -56,52 +53,6 @@ pub fn keys(batch: &RecordBatch, key: &[Name]) -> Result<Encoded, Invalid> {
     encode_keys(&key.iter().map(column).collect::<Result<Vec<_>, _>>()?, batch.num_rows())
 }
 
-/// Encodes each row of `batch` as a table's value, with its entry of `states` if there is one.
-pub fn values(
-    batch: &RecordBatch,
-    states: &[Bytes],
-    now_nanos: i64,
-) -> Result<Vec<Bytes>, Invalid> {
-    let rows = encode(batch.columns(), batch.num_rows())?;
-    let values = rows.iter().enumerate().map(|(index, row)| {
-        let state = states.get(index).map_or(&[][..], |state| state);
-        let mut value = Vec::with_capacity(HEADER_BYTES + row.len() + state.len());
-        value.put_i64(now_nanos);
-        value.put_u16(batch.num_columns() as u16);
-        value.put_u32(row.len() as u32);
-        value.put_slice(row);
-        value.put_slice(state);
-        value.into()
-    });
-    Ok(values.collect())
-}
-
-/// Returns when a table's value was last written, which is what its retention counts from.
-pub fn written_nanos(value: &[u8]) -> i64 {
-    value.first_chunk().map_or(i64::MAX, |bytes| i64::from_be_bytes(*bytes))
-}
-
-/// Decodes a table's values into a batch. A row that was stored before the table gained a column
-/// has a null there.
-pub fn decode_table_rows(schema: &Schema, values: &[Bytes]) -> Result<RecordBatch, Invalid> {
-    let fields = schema.arrow().fields();
-    let nulls: Vec<_> = fields.iter().map(|field| new_null_array(field.data_type(), 1)).collect();
-    let mut padding = vec![None; nulls.len() + 1];
-    let mut rows = Vec::with_capacity(values.len());
-    for value in values {
-        let (width, row, _) = split(value)?;
-        let padding = match padding.get_mut(width) {
-            Some(Some(known)) => known,
-            Some(unknown) => unknown.insert(encode(&nulls[width..], 1)?.concat()),
-            None => {
-                return Err(invalid!("the table gained a column while it was read; try again"));
-            }
-        };
-        rows.push([row, padding].concat());
-    }
-    Ok(RecordBatch::try_new(schema.arrow().clone(), decode(schema.kinds(), &rows)?)?)
-}
-
 /// Fails if an encoded key is too long to be stored.
 pub fn check_key(key: &[u8]) -> Result<(), Invalid> {
     match key.len() {
@@ -111,17 +62,6 @@ pub fn check_key(key: &[u8]) -> Result<(), Invalid> {
             limits::size(limits::TABLE_KEY_BYTES)
         )),
     }
-}
-
-/// Splits a table's value into its column count, its row and its aggregate state.
-pub fn split(value: &[u8]) -> Result<(usize, &[u8], &[u8]), Invalid> {
-    let parse = || {
-        let (width, rest) = value.get(size_of::<i64>()..)?.split_first_chunk()?;
-        let (length, rest) = rest.split_first_chunk()?;
-        let (row, state) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
-        Some((u16::from_be_bytes(*width).into(), row, state))
-    };
-    parse().ok_or_else(|| invalid!("a stored table row is cut short"))
 }
 
 /// Encodes rows as keys. `-0.0` becomes `0.0`, so that values that are equal are the same key.
@@ -139,9 +79,31 @@ pub fn decode(
     kinds: impl IntoIterator<Item = ColumnType>,
     rows: &[impl AsRef<[u8]>],
 ) -> Result<Vec<ArrayRef>, Invalid> {
-    let converter = converter(kinds.into_iter().map(ColumnType::arrow))?;
+    let mut kinds = kinds.into_iter().peekable();
+    if kinds.peek().is_none() {
+        return Ok(Vec::new());
+    }
+    let converter = converter(kinds.map(ColumnType::arrow))?;
     let parser = converter.parser();
     Ok(converter.convert_rows(rows.iter().map(|row| parser.parse(row.as_ref())))?)
+}
+
+/// Encodes a number so that byte order is numeric order, negative numbers included.
+pub fn sortable(number: i64) -> [u8; 8] {
+    (number ^ i64::MIN).to_be_bytes()
+}
+
+/// Reads a [`sortable`] number at the start of `bytes`.
+pub fn read_sortable(bytes: &[u8]) -> Result<i64, Invalid> {
+    let bytes = bytes.first_chunk().ok_or_else(|| invalid!("a stored number is cut short"))?;
+    Ok(i64::from_be_bytes(*bytes) ^ i64::MIN)
+}
+
+/// The bytes of a time that is not null, as [`encode`] would give them.
+pub fn encode_time(nanos: i64) -> [u8; 9] {
+    let mut bytes = [1; 9];
+    bytes[1..].copy_from_slice(&sortable(nanos));
+    bytes
 }
 
 fn converter(types: impl Iterator<Item = DataType>) -> Result<RowConverter, Invalid> {
@@ -176,5 +138,15 @@ mod tests {
             format!("{kind} {} {}\n", hex(&rows[0]), hex(&rows[1]))
         });
         assert_eq!(encoded.collect::<String>(), include_str!("row_format.txt"));
+    }
+
+    #[test]
+    fn a_time_encodes_alone_as_it_does_in_a_column() {
+        for nanos in [i64::MIN, -1, 0, 7, i64::MAX] {
+            assert_eq!(
+                encode(&[crate::rows::timestamps([nanos])], 1).unwrap()[0],
+                encode_time(nanos)[..]
+            );
+        }
     }
 }

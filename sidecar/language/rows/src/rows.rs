@@ -1,9 +1,13 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, TimestampNanosecondArray},
-    compute::{FilterBuilder, concat, concat_batches},
-    datatypes::TimestampNanosecondType,
+    array::{
+        Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, TimestampNanosecondArray,
+        UInt32Array,
+    },
+    buffer::{BooleanBuffer, NullBuffer},
+    compute::{FilterBuilder, concat, concat_batches, take_record_batch},
+    datatypes::{Float32Type, Float64Type, TimestampNanosecondType},
 };
 use runnel_model::{ColumnType, Invalid, Schema};
 
@@ -51,6 +55,15 @@ impl Rows {
         })
     }
 
+    /// Returns the rows at these indices.
+    pub fn take(&self, indices: &[u32]) -> Result<Self, Invalid> {
+        let batch = take_record_batch(&self.batch, &UInt32Array::from(indices.to_vec()))?;
+        let offsets = self.offsets.as_ref().map(|offsets| {
+            Int64Array::from_iter_values(indices.iter().map(|row| offsets.value(*row as usize)))
+        });
+        Ok(Self { batch, offsets })
+    }
+
     /// Joins `parts` into one batch. Either all of them must have offsets, or none.
     pub fn concat<'a>(
         schema: &Schema,
@@ -71,4 +84,16 @@ pub fn timestamps(nanos: impl IntoIterator<Item = i64>) -> ArrayRef {
         TimestampNanosecondArray::from_iter_values(nanos)
             .with_data_type(ColumnType::Timestamp.arrow()),
     )
+}
+
+/// The rows in which a column counts as null, or `None` if there are none.
+pub fn nulls_and_nans(column: &ArrayRef) -> Option<NullBuffer> {
+    let floats = column
+        .as_primitive_opt::<Float32Type>()
+        .map(|floats| BooleanBuffer::collect_bool(floats.len(), |row| !floats.value(row).is_nan()));
+    let doubles = column.as_primitive_opt::<Float64Type>().map(|doubles| {
+        BooleanBuffer::collect_bool(doubles.len(), |row| !doubles.value(row).is_nan())
+    });
+    let nans = floats.or(doubles).map(NullBuffer::new);
+    NullBuffer::union(column.nulls(), nans.as_ref()).filter(|nulls| nulls.null_count() > 0)
 }

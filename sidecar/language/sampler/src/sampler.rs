@@ -10,7 +10,7 @@ use bytes::Bytes;
 use runnel_model::{Invalid, Processor, Schema};
 use runnel_rows::{
     Rows,
-    row_format::{self, decode_table_rows},
+    table_value::{decode_rows, encode_rows},
 };
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
@@ -95,7 +95,7 @@ impl Sampler<'_> {
         let mut held: Vec<_> = devices.into_iter().filter_map(|device| device.held).collect();
         held.sort_by_key(|(_, offset)| *offset);
         let (rows, offsets): (Vec<_>, Vec<_>) = held.into_iter().unzip();
-        Ok(Rows { batch: decode_table_rows(self.schema, &rows)?, offsets: Some(offsets.into()) })
+        Ok(Rows { batch: decode_rows(self.schema, &[], &rows)?, offsets: Some(offsets.into()) })
     }
 
     fn sample(
@@ -107,7 +107,7 @@ impl Sampler<'_> {
         let Loaded { mut states, earlier_rows, offsets } = loaded;
         let all = concat_batches(
             self.schema.arrow(),
-            [new, &decode_table_rows(self.schema, &earlier_rows)?],
+            [new, &decode_rows(self.schema, &[], &earlier_rows)?],
         )?;
         let readings = Readings::new(&self.compared, &all)?;
         let count_held = |states: &BTreeMap<_, DeviceState>| {
@@ -124,7 +124,7 @@ impl Sampler<'_> {
 
         let newly_held = count_held(&states) - held_before;
         let remembered = states.values().flat_map(|state| state.kept.into_iter().chain(state.held));
-        let mut stored = row_format::values(&take(&all, remembered)?, &[], 0)?.into_iter();
+        let mut stored = encode_rows(&take(&all, remembered)?)?.into_iter();
         let devices = states.iter().filter_map(|(id, state)| {
             let kept = state.kept.and_then(|_| stored.next())?;
             let held = state.held.and_then(|row| Some((stored.next()?, offsets[row])));

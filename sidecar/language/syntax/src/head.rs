@@ -1,5 +1,7 @@
 //! Parses the head of a definition: the stream, topic, union or join that its rows come from.
 
+use std::time::Duration;
+
 use runnel_model::limits;
 use winnow::{
     Parser,
@@ -10,13 +12,25 @@ use winnow::{
 
 use crate::{
     column::{by, column},
-    option::{duration, option, partitions, retention},
+    option::{LateOptions, Setter, duration, once, options, partitions, position, retention},
     token::{
         Input, Parsed, choice, close_paren, expect, fail, keyword, list, located, stream_ref,
         symbol,
     },
-    tree::{Head, Join, JoinKind, Side, StreamRef},
+    tree::{Head, Join, JoinKind, Located, Side, StreamRef},
 };
+
+#[derive(Default)]
+struct JoinOptions {
+    within: Option<Located<Duration>>,
+    late: LateOptions,
+}
+
+const JOIN_OPTIONS: &[(&str, Setter<JoinOptions>)] = &[
+    ("within", |input, options| once(input, &mut options.within, duration)),
+    ("late", |input, options| options.late.parse_late(input)),
+    ("correct_for", |input, options| options.late.parse_correct_for(input)),
+];
 
 pub(crate) fn head(input: &mut Input<'_>) -> Parsed<Head> {
     type Rest = fn(&mut Input<'_>) -> Parsed<Head>;
@@ -62,24 +76,29 @@ fn join(input: &mut Input<'_>) -> Parsed<Head> {
         return fail(other.at, "all of a join's conditions need the same sign");
     }
     let at = input.current_token_start();
-    let kind =
-        match (is_left_table, is_right_table, opt(option("within", duration)).parse_next(input)?) {
-            (true, true, _) => {
-                return fail(
-                    right.at,
-                    "only one side can be a table; without \"table\", a side is its changes",
-                );
-            }
-            (false, false, Some(within)) => JoinKind::Within(within),
-            (false, false, None) => {
-                return fail(at, "a join of two streams needs a time, like within = 5m");
-            }
-            (_, _, Some(_)) => {
-                return fail(at, "a row meets a table's current row, so within does not apply");
-            }
-            (true, false, None) => JoinKind::Table(Side::Left),
-            (false, true, None) => JoinKind::Table(Side::Right),
-        };
+    let JoinOptions { within, late } = options(input, JOIN_OPTIONS)?;
+    let kind = match (is_left_table, is_right_table, within.map(|within| within.value)) {
+        (true, true, _) => {
+            return fail(
+                right.at,
+                "only one side can be a table; without \"table\", a side is its changes",
+            );
+        }
+        (false, false, Some(within)) => JoinKind::Within(within),
+        (false, false, None) => {
+            return fail(at, "a join of two streams needs a time, like within = 5m");
+        }
+        (_, _, Some(_)) => {
+            return fail(at, "a row meets a table's current row, so within does not apply");
+        }
+        (true, false, None) => JoinKind::Table(Side::Left),
+        (false, true, None) => JoinKind::Table(Side::Right),
+    };
+    if let (JoinKind::Table(_), Some(at)) =
+        (kind, position(&late.drops).or(position(&late.correct_for)))
+    {
+        return fail(at, "a row meets a table's current row, so it is never late");
+    }
     if outer.map(JoinKind::Table) == Some(kind) {
         return fail(
             conditions[0].1.at,
@@ -87,7 +106,7 @@ fn join(input: &mut Input<'_>) -> Parsed<Head> {
         );
     }
     let columns = conditions.into_iter().map(|(left, _, right)| [left, right]).collect();
-    Ok(Head::Join(Join { sides: [left, right], columns, outer, kind }))
+    Ok(Head::Join(Join { sides: [left, right], columns, outer, kind, late: late.finish()? }))
 }
 
 /// Parses one side of a join: whether it is marked `table`, and its name. A stream may itself be

@@ -2,7 +2,7 @@
 
 use std::{ops::Bound, time::Duration};
 
-use runnel_model::{Label, Name, Parameters, StreamName};
+use runnel_model::{Label, Name, Parameters, StreamName, Zone};
 
 use crate::diagnostic::{Diagnostic, Locate};
 
@@ -101,6 +101,15 @@ pub struct Join {
     /// For an outer join, the side whose rows are output even without a match.
     pub outer: Option<Side>,
     pub kind: JoinKind,
+    pub late: Late,
+}
+
+/// What an aggregate or a join does with a row that the watermark has passed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Late {
+    /// The row corrects the result. The duration is `correct_for`, if that was given.
+    Correct(Option<Duration>),
+    Drop,
 }
 
 /// What a join matches a row against.
@@ -161,12 +170,36 @@ pub enum Operator {
         serves_kafka: bool,
         retention: Option<Duration>,
     },
-    StoreTable {
+    StoreTable(Table),
+    Dedupe {
         key: Vec<Located<Name>>,
-        retention: Option<Duration>,
+        within: Duration,
     },
+    Alert(Alert),
     Sort(Vec<SortKey>),
     Limit(u64),
+}
+
+/// The arguments of `store table`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Table {
+    pub key: Vec<Located<Name>>,
+    pub retention: Option<Duration>,
+    /// Whether the table keeps each key's newest row, and not the last to arrive.
+    pub keeps_newest: bool,
+    /// Whether a null leaves the key's earlier value.
+    pub merges: bool,
+    pub delete_when: Option<Expr>,
+}
+
+/// The arguments of the `alert` operator.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Alert {
+    /// `None` for `when silent`.
+    pub condition: Option<Expr>,
+    pub key: Vec<Located<Name>>,
+    /// How long the condition or the silence must last before the alert fires.
+    pub duration: Duration,
 }
 
 /// The arguments of the `aggregate` operator.
@@ -178,10 +211,11 @@ pub struct Grouping {
     /// Whether the result is stored as a table. It is, unless `store = false` is given.
     pub stores: bool,
     pub retention: Option<Duration>,
+    pub late: Late,
 }
 
 /// The tumbling or hopping windows of an aggregate. All lengths are in nanoseconds.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Windows {
     pub size: i64,
     /// The distance between the starts of successive windows. It is at most `size`.
@@ -190,6 +224,8 @@ pub struct Windows {
     pub lateness: i64,
     /// Whether the output has the window's start and end as the columns `ws` and `we`.
     pub has_columns: bool,
+    /// The zone whose clocks the windows follow. `None` is UTC.
+    pub zone: Option<Zone>,
 }
 
 impl Windows {
@@ -227,13 +263,22 @@ pub struct Aggregate {
     pub text: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum AggregateFunction {
     Count,
     Sum,
     Min,
     Max,
     Avg,
+    First,
+    Last,
+    Stddev,
+    Variance,
+    CountDistinct,
+    /// With the fraction of the values that lie at or below the result.
+    Percentile(f64),
+    TimeWeightedAvg,
+    Increase,
 }
 
 /// An expression, with its position.
@@ -250,6 +295,20 @@ pub enum Term {
     /// long chain does not make a deep tree, which could overflow the stack.
     Chain(Box<Expr>, Vec<(Located<BinaryOperator>, Expr)>),
     Call(Name, Vec<Expr>),
+}
+
+impl Term {
+    /// The expressions directly inside this one.
+    pub fn operands_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Column(_) | Self::Literal(_) => Vec::new(),
+            Self::Not(operand) | Self::Negate(operand) => vec![operand],
+            Self::Chain(first, rest) => {
+                [&mut **first].into_iter().chain(rest.iter_mut().map(|(_, right)| right)).collect()
+            }
+            Self::Call(_, arguments) => arguments.iter_mut().collect(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use runnel_catalog::{Assignment, Catalog, Cursor, Definition, Extent, GroupId, Task, Topic};
 use runnel_cluster::{Handler, RegionLeader, Rpc};
 use runnel_error::{Result, blocking};
-use runnel_language::{KeyRange, decode_table_rows};
+use runnel_language::KeyRange;
 use runnel_model::{Id, Label, Mode, PartitionId, Position};
 use runnel_region::{AppendBuilder, Command, Marker, PageLimits, Reads, RegionState, RowShape};
 use serde::{Deserialize, Serialize};
@@ -207,7 +207,7 @@ impl Partitions {
                 let limits = PageLimits::of(RowShape::of(schema), 1);
                 let stored =
                     replica.table(original(&copied), Some(oldest_nanos)).page(&keys, limits)?;
-                let rows = decode_table_rows(schema, &stored.values())?.into();
+                let rows = table.layout.copy_rows(&stored.values())?;
                 page.add(copied.partition, table.retention_class(), None, &rows, None)?;
                 Ok((page, stored.rest))
             })

@@ -1,5 +1,7 @@
 //! Combines the event times of many partitions into one watermark.
 
+use std::time::Duration;
+
 use runnel_language::WatermarkPolicy;
 use runnel_model::{WatermarkRules, time};
 
@@ -18,15 +20,25 @@ pub(crate) enum Frontier {
         watermark: i64,
         /// When the last of them became idle, by the wall clock.
         since_nanos: i64,
-        /// Whether the watermark follows the wall clock from then on.
-        advances: bool,
+        /// Set if the watermark follows the wall clock from then on, to how far it stays behind.
+        advances: Option<Duration>,
     },
+}
+
+/// How the watermark follows the wall clock once all partitions are idle.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Advance {
+    /// It moves to the present, so that the last window shows however old its rows are.
+    ToPresent,
+    /// It moves on from where it was, a second each second. This is for a stage that drops late rows,
+    /// which would otherwise drop all of a history that goes on after a pause.
+    InStep,
 }
 
 impl Frontier {
     /// The frontier of no partitions. Merging with it changes nothing.
     pub(crate) const EMPTY: Self =
-        Self::Idle { watermark: i64::MIN, since_nanos: i64::MIN, advances: false };
+        Self::Idle { watermark: i64::MIN, since_nanos: i64::MIN, advances: None };
 
     /// The frontier of one partition of a source, which is a stream that no stage writes.
     ///
@@ -47,7 +59,7 @@ impl Frontier {
         Self::Idle {
             watermark,
             since_nanos: progress.last_arrival_nanos + timeout_nanos,
-            advances: rules.advances_when_idle,
+            advances: rules.advances_when_idle.then_some(rules.lateness),
         }
     }
 
@@ -62,18 +74,18 @@ impl Frontier {
             ) => Self::Idle {
                 watermark: watermark.max(other),
                 since_nanos: since_nanos.max(other_since),
-                advances: advances || other_advances,
+                advances: advances.max(other_advances),
             },
         }
     }
 
     /// The frontier of a stage's output, if `self` is that of its input and the stage has closed all
     /// state before `closed`. The output is idle only once the stage has nothing more to close.
-    pub(crate) fn through(self, policy: WatermarkPolicy, closed: i64) -> Self {
+    pub(crate) fn through(self, policy: WatermarkPolicy<'_>, closed: i64) -> Self {
         let Some(output_watermark) = policy.watermark_after(closed) else { return self };
         match self {
             Self::Idle { watermark, since_nanos, .. } if closed >= policy.horizon(watermark) => {
-                Self::Idle { watermark: output_watermark, since_nanos, advances: false }
+                Self::Idle { watermark: output_watermark, since_nanos, advances: None }
             }
             _ => Self::Active(output_watermark),
         }
@@ -81,10 +93,20 @@ impl Frontier {
 
     /// The watermark at `now_nanos`. Where it follows the wall clock, it does so in whole seconds,
     /// because each advance costs a Raft entry.
-    pub(crate) fn watermark(self, now_nanos: i64) -> i64 {
+    pub(crate) fn watermark(self, now_nanos: i64, advance: Advance) -> i64 {
+        let whole_seconds = |nanos: i64| nanos / SECOND_NANOS * SECOND_NANOS;
         match self {
-            Self::Idle { watermark, since_nanos, advances: true } if watermark > i64::MIN => {
-                watermark.saturating_add((now_nanos - since_nanos) / SECOND_NANOS * SECOND_NANOS)
+            Self::Idle { watermark, since_nanos, advances: Some(lateness) }
+                if watermark > i64::MIN =>
+            {
+                match advance {
+                    Advance::ToPresent => {
+                        watermark.max(whole_seconds(now_nanos) - time::nanos(lateness))
+                    }
+                    Advance::InStep => {
+                        watermark.saturating_add(whole_seconds(now_nanos - since_nanos))
+                    }
+                }
             }
             Self::Active(watermark) | Self::Idle { watermark, .. } => watermark,
         }
@@ -115,7 +137,8 @@ mod tests {
             };
             Frontier::of_source(&progress, rules, nanos(observed_since), nanos(now))
         });
-        let watermark = frontiers.fold(Frontier::EMPTY, Frontier::merge).watermark(nanos(now));
+        let watermark =
+            frontiers.fold(Frontier::EMPTY, Frontier::merge).watermark(nanos(now), Advance::InStep);
         (watermark > i64::MIN).then_some(watermark / SECOND_NANOS)
     }
 
@@ -140,14 +163,28 @@ mod tests {
     }
 
     #[test]
+    fn a_stage_that_corrects_late_rows_moves_to_the_present_less_the_lateness() {
+        let idle =
+            Frontier::Idle { watermark: 0, since_nanos: 0, advances: Some(Duration::from_secs(5)) };
+        assert_eq!(
+            idle.watermark(9_000 * SECOND_NANOS + 7, Advance::ToPresent),
+            8_995 * SECOND_NANOS
+        );
+    }
+
+    #[test]
     fn an_outer_join_holds_its_output_back_until_it_has_closed_and_an_inner_join_does_not() {
         let join = |is_outer| WatermarkPolicy::Join { within: 5 * SECOND_NANOS, is_outer };
-        let idle = Frontier::Idle { watermark: 60 * SECOND_NANOS, since_nanos: 7, advances: true };
+        let idle = Frontier::Idle {
+            watermark: 60 * SECOND_NANOS,
+            since_nanos: 7,
+            advances: Some(Duration::ZERO),
+        };
         assert_eq!(idle.through(join(false), 0), idle);
         assert_eq!(idle.through(join(true), SECOND_NANOS), Frontier::Active(999_000_000));
         assert_eq!(
             idle.through(join(true), 55 * SECOND_NANOS),
-            Frontier::Idle { watermark: 54_999_000_000, since_nanos: 7, advances: false }
+            Frontier::Idle { watermark: 54_999_000_000, since_nanos: 7, advances: None }
         );
     }
 

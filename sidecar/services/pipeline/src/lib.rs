@@ -10,7 +10,7 @@
 //!
 //! A step commits as one command, so it happens exactly once. Rows that change partition go first,
 //! with their input position as their producer sequence. If a crash or a new leader makes the step run
-//! again, the receiving regions drop the repeats.
+//! again, the receiving regions drop the repeats. A *claim* makes sure that they are the same rows.
 //!
 //! Watermarks do not travel with the rows. A stage with windows or a join has a *watermark
 //! coordinator*, which records how far the sources have been read, waits for each stage in between to
@@ -20,8 +20,10 @@
 //! This crate uses `cluster`, the state machines and the pure crates.
 
 mod backoff;
+mod claim;
 mod frontier;
 mod progress;
+mod rejected;
 mod runner;
 mod service;
 mod step;

@@ -57,6 +57,7 @@ impl Pipelines {
         let runnable = catalog.tasks().iter().filter(|task| {
             task.input.region == leader.index
                 && !task.definition.is_stopped
+                && !task.definition.awaits_upgrade()
                 && !backoff.contains(task)
         });
         let steps: Vec<_> = runnable

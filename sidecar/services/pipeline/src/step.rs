@@ -2,17 +2,22 @@
 
 use std::{ops::Range, slice, sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use runnel_catalog::{Catalog, Stream, Task};
 use runnel_cluster::RegionLeader;
 use runnel_consensus::Proposal;
 use runnel_env::Env;
 use runnel_error::Result;
-use runnel_language::{Rows, Run, RunContext, RunOutput, SkippedRows, StreamKind};
-use runnel_model::{PartitionId, ipc};
-use runnel_region::{
-    AppendBuilder, Chunk, Clock, Command, Effects, ProducerSequence, Progress, RegionState,
-    RoutedRows, RowShape, Step, Writer,
+use runnel_language::{
+    Changes, Run, RunContext, RunOutput, SkippedRows, Stage, StreamKind, WatermarkPolicy,
 };
+use runnel_model::PartitionId;
+use runnel_region::{
+    AppendBuilder, Chunk, Clock, Command, Effects, ProducerSequence, Progress, RecordRange,
+    RegionState, RoutedRows, RowShape, Step, Writer,
+};
+
+use crate::{claim::Claim, rejected::set_aside};
 
 /// A page of input takes no further batch once it has this many rows, since each may become a record.
 const PAGE_ROWS: u64 = 8_192;
@@ -22,8 +27,6 @@ const STEP_TIME: Duration = Duration::from_millis(100);
 /// A step reads no further page once it has changed this many records of its table and its state.
 /// [`Run::is_full`] bounds its bytes.
 const STEP_RECORDS: usize = 4_096;
-/// A step that repartitions rows reads no further chunk once it has produced this much.
-const EXCHANGED_BYTES: usize = 4 << 20;
 
 /// A task that has rows to read, or windows to close.
 pub(crate) struct DueTask {
@@ -86,7 +89,7 @@ impl DueTask {
 
     /// Reads the input and runs the stage on it. Nothing changes until the result is committed.
     pub(crate) fn prepare(&self, context: &StepContext) -> Result<PreparedStep> {
-        let StepContext { env, leader, .. } = context;
+        let StepContext { env, leader, catalog } = context;
         let Task { input, output, joined, .. } = &self.task;
         let mut step = Step {
             reader: input.reader,
@@ -97,6 +100,7 @@ impl DueTask {
             effects: None,
             rows_out: 0,
             skipped: SkippedRows::default(),
+            rejected: None,
         };
 
         let now_nanos = env.unix_nanos();
@@ -105,33 +109,55 @@ impl DueTask {
             leader.table(partition, Some(table.oldest_row_nanos(now_nanos)))
         };
         let table = open_table(output);
-        let state = leader.stage_state(self.task.output_partition());
+        let partition = self.task.state_partition();
+        let state = leader.stage_state(partition);
         let joined = joined.as_deref().map(open_table);
         let run_context = RunContext {
             now_nanos,
+            reached_nanos: now_nanos,
+            closed: self.clock.closed,
             table: &table,
             state: &state,
             joined: joined.as_ref().map(|table| table as _),
         };
 
         let mut exchanged = RoutedRows::default();
-        let mut payloads = Vec::new();
-        match output.layout.kind {
-            StreamKind::Exchange => {
-                exchanged = self.run_exchange(context, run_context, &mut step)?
+        let is_exchange = output.layout.kind == StreamKind::Exchange;
+        let (produced, clock) = match is_exchange {
+            true => {
+                let produced =
+                    self.run_exchange(context, run_context, &state, &mut step, &mut exchanged)?;
+                (produced, Clock::default())
             }
-            _ => payloads = self.run_in_place(context, run_context, &mut step)?.payloads,
-        }
-        let changed_records =
-            step.effects.as_ref().map_or(0, |effects| effects.table.len() + effects.state.len());
-        let command = Command::Step { now_nanos, step: Box::new(step) };
-        Ok(PreparedStep { exchanged, proposal: Proposal { command, payloads }, changed_records })
+            false => self.run_in_place(context, run_context, &mut step)?,
+        };
+
+        let RunOutput { rows, table, state, rejected, rows_out, tally } = produced;
+        let changed_records = table.len() + state.len();
+        let mut builder = AppendBuilder::default();
+        set_aside(rejected, &self.task, catalog, now_nanos, &mut builder)?;
+        step.rejected = builder.appends.pop();
+        builder.add(partition, output.retention_class(), None, &rows, None)?;
+        step.effects = (!is_exchange || changed_records > 0).then(|| Effects {
+            partition,
+            rows: builder.appends.pop(),
+            table,
+            state,
+            clock,
+        });
+        let command =
+            Command::Step { now_nanos, step: Box::new(Step { rows_out, skipped: tally, ..step }) };
+        let proposal = Proposal { command, payloads: builder.payloads };
+        Ok(PreparedStep { exchanged, proposal, changed_records })
     }
 
-    /// Reads a page of the pending rows, from the position `start`.
-    fn read_page(&self, leader: &RegionLeader, start: u64) -> Result<Vec<Chunk>> {
+    /// Reads a page of the rows at `positions`.
+    fn read_page(
+        &self,
+        leader: &RegionLeader,
+        Range { start, mut end }: Range<u64>,
+    ) -> Result<Vec<Chunk>> {
         let Task { input, stage, .. } = &self.task;
-        let mut end = self.pending.end;
         if start + PAGE_ROWS < end {
             end = end.min(leader.batch_at(input.partition, start + PAGE_ROWS - 1)?.positions().end);
         }
@@ -140,85 +166,119 @@ impl DueTask {
         leader.page(input.partition, &(start..end), shape)
     }
 
-    /// Runs a stage whose output is repartitioned, and returns the rows for each region.
+    /// Runs a stage whose output is repartitioned, and adds its rows to `exchanged`.
     ///
-    /// Each chunk is run by itself, with its end as its producer sequence. A step that is repeated may
-    /// read more or fewer chunks, but it sends the same rows under the same sequence.
+    /// Each chunk's rows are sent by themselves, with its end as their producer sequence. A step that is
+    /// repeated may read more or fewer chunks, but it sends the same rows under the same sequence.
     fn run_exchange(
         &self,
         StepContext { catalog, leader, .. }: &StepContext,
-        run_context: RunContext<'_>,
+        mut run_context: RunContext<'_>,
+        state: &RecordRange,
         step: &mut Step,
-    ) -> Result<RoutedRows> {
-        let source = self.task.input.partition;
+        exchanged: &mut RoutedRows,
+    ) -> Result<RunOutput> {
+        let task = &self.task;
+        let now_nanos = run_context.now_nanos;
+        let claim = if Claim::is_needed_by(task) { Claim::read(task, state)? } else { None };
+        let mut readable = self.pending.clone();
+        let mut earlier_stage = None;
+        match claim.as_ref().filter(|claim| claim.end > readable.start) {
+            Some(claim) => {
+                readable.end = readable.end.min(claim.end);
+                run_context.now_nanos = claim.now_nanos;
+                if !claim.has_text_of(task) {
+                    earlier_stage =
+                        catalog.earlier_stage(task, &String::from_utf8_lossy(&claim.text));
+                }
+            }
+            None if Claim::is_needed_by(task) => readable.end = readable.start,
+            None => {}
+        }
+
+        let source = task.input.partition;
         // This leaves out `copy_for`: a table's copy and its changes must go to the same partition,
         // to stay in order.
-        let origin = PartitionId::new(source.stream, source.index).to_bytes();
-        let affinity = if self.task.stage.spreads_sources { &origin[..] } else { &[] };
-
-        let mut routed = RoutedRows::default();
-        let mut bytes = 0;
-        for chunk in &self.read_page(leader, step.positions.end)? {
-            let mut run = Run::new(&self.task.stage, run_context);
-            self.process_chunks(&mut run, slice::from_ref(chunk), step)?;
-            let RunOutput { rows, .. } = finish(run, step)?;
-            let sequence = ProducerSequence {
+        let sender = PartitionId::new(source.stream, source.index).to_bytes();
+        let stage = earlier_stage.as_ref().unwrap_or(&task.stage);
+        let page = self.read_page(leader, readable)?;
+        // A step that only claims has unread rows, so none of its state may expire.
+        let reached_nanos = page.first().map_or(i64::MIN, |chunk| chunk.arrival_nanos);
+        let mut run = Run::new(stage, RunContext { reached_nanos, ..run_context })?;
+        for chunk in &page {
+            self.process_chunks(stage, &mut run, slice::from_ref(chunk), step)?;
+            let producer = ProducerSequence {
                 writer: Writer::Stage { source },
                 sequence: chunk.end,
                 after: 0,
             };
-            routed.add(catalog, &self.task.output, &rows.batch, affinity, None, |_| sequence)?;
-            bytes += ipc::data_bytes(&rows.batch);
-            if bytes >= EXCHANGED_BYTES {
+            for (index, rows) in run.route(&sender)? {
+                exchanged.add_to(catalog, &task.output, index, &rows, producer)?;
+            }
+            if run.is_full() {
                 break;
             }
         }
-        Ok(routed)
+
+        let mut produced = run.finish()?;
+        if Claim::is_needed_by(task) {
+            let unread = step.positions.end..self.pending.end;
+            produced.state.extend(Claim::next(task, claim.as_ref(), unread, now_nanos));
+        }
+        Ok(produced)
     }
 
-    /// Runs a stage whose output stays in this region. Sets the step's effects, and returns the
-    /// payloads that they refer to.
+    /// Runs a stage whose output stays in this region. Also returns its new clock.
     fn run_in_place(
         &self,
         StepContext { env, leader, .. }: &StepContext,
         run_context: RunContext<'_>,
         step: &mut Step,
-    ) -> Result<AppendBuilder> {
-        let mut run = Run::new(&self.task.stage, run_context);
+    ) -> Result<(RunOutput, Clock)> {
         let started = env.now();
-        while self.process_page(&mut run, &self.read_page(leader, step.positions.end)?, step)?
+        let mut page = self.read_page(leader, self.pending.clone())?;
+        let reached_nanos = page.first().map_or(run_context.now_nanos, |chunk| chunk.arrival_nanos);
+        let mut run = Run::new(&self.task.stage, RunContext { reached_nanos, ..run_context })?;
+        while self.process_page(&mut run, &page, step)?
             && step.positions.end < self.pending.end
             && run.record_count() < STEP_RECORDS
             && env.elapsed(started) < STEP_TIME
-        {}
+        {
+            page = self.read_page(leader, step.positions.end..self.pending.end)?;
+        }
 
         let horizon = self.horizon(step);
         let has_closed_all = horizon > self.clock.closed && run.close(horizon)?;
         let closed = if has_closed_all { horizon } else { self.clock.closed };
-        let clock = Clock { horizon, closed, ..self.clock };
-
-        let RunOutput { rows, table, state, .. } = finish(run, step)?;
-        let partition = self.task.output_partition();
-        let mut builder = AppendBuilder::default();
-        builder.add(partition, self.task.output.retention_class(), None, &rows, None)?;
-        step.effects =
-            Some(Effects { partition, rows: builder.appends.pop(), table, state, clock });
-        Ok(builder)
+        step.greatest_time = step.greatest_time.max(run.greatest_time());
+        if self.discards_changes {
+            run.discard_rows();
+        }
+        Ok((run.finish()?, Clock { horizon, closed, ..self.clock }))
     }
 
     /// Gives a page to the run. Returns whether the run has room for more.
     fn process_page(&self, run: &mut Run<'_>, page: &[Chunk], step: &mut Step) -> Result<bool> {
-        // Chunks are processed together, which is faster, unless an earlier one moves the horizon past
-        // rows of a later one. Which rows are late must not depend on where a page ends.
+        let Task { stage, input, .. } = &self.task;
+        // Chunks are processed together, which is faster. But which rows are dropped as late must not
+        // depend on where a page ends, so no chunk may move the horizon past rows of a later one.
         let mut greatest_time = step.greatest_time;
-        let can_share_horizon = |earlier: &Chunk, later: &Chunk| {
+        let mut can_share_horizon = |earlier: &Chunk, later: &Chunk| {
             greatest_time = greatest_time.max(earlier.reaches);
-            earlier.reaches.is_none() || later.least_time >= self.local_horizon(greatest_time)
+            earlier.reaches.is_none()
+                || (!stage.sets_time() && later.least_time >= self.local_horizon(greatest_time))
         };
-        for chunks in page.chunk_by(can_share_horizon) {
-            let took_all = self.process_chunks(run, chunks, step)?;
+        let can_go_together = |earlier: &Chunk, later: &Chunk| {
+            let has_same_width = || {
+                Changes::visible_columns(&earlier.stored) == Changes::visible_columns(&later.stored)
+            };
+            (!stage.drops_late_rows() || can_share_horizon(earlier, later))
+                && (!input.stream.layout.kind.is_hidden() || has_same_width())
+        };
+        for chunks in page.chunk_by(can_go_together) {
+            let took_all = self.process_chunks(stage, run, chunks, step)?;
             if self.discards_changes {
-                step.rows_out += run.discard_rows() as u64;
+                run.discard_rows();
             }
             if !took_all || run.is_full() {
                 return Ok(false);
@@ -229,16 +289,38 @@ impl DueTask {
 
     /// Gives chunks to the run, and moves the step past the rows that it took. Returns whether it
     /// took them all.
-    fn process_chunks(&self, run: &mut Run<'_>, chunks: &[Chunk], step: &mut Step) -> Result<bool> {
+    fn process_chunks(
+        &self,
+        stage: &Stage,
+        run: &mut Run<'_>,
+        chunks: &[Chunk],
+        step: &mut Step,
+    ) -> Result<bool> {
         let layout = &self.task.input.stream.layout;
-        let mut rows = Rows::concat(&layout.schema, chunks.iter().map(|chunk| &chunk.rows))?;
-        rows.offsets = rows.offsets.filter(|_| layout.has_offsets);
-        let taken_rows = run.feed(&rows, self.horizon(step))?;
+        let read = |chunk: &Chunk| -> Result<Changes> {
+            let mut changes = Changes::from_stored(chunk.rows.clone(), &chunk.stored)?;
+            if stage.needs_arrivals {
+                changes
+                    .arrivals
+                    .get_or_insert_with(|| vec![chunk.arrival_nanos; chunk.rows.count()]);
+            }
+            Ok(changes)
+        };
+        let parts: Vec<_> = chunks.iter().map(read).try_collect()?;
+        let mut changes = Changes::concat(&layout.schema, &parts)?;
+        changes.rows.offsets = changes.rows.offsets.filter(|_| layout.has_offsets);
+        let count = changes.count();
+        let width = Changes::visible_columns(&chunks[0].stored);
+        let taken_rows = run.feed(changes, width, self.horizon(step))?;
+
         step.positions.end += taken_rows as u64;
         let finished = chunks.iter().take_while(|chunk| chunk.end <= step.positions.end);
-        step.greatest_time =
-            finished.fold(step.greatest_time, |greatest, chunk| greatest.max(chunk.reaches));
-        Ok(taken_rows == rows.count())
+        let reached = match stage.sets_time() {
+            true => run.greatest_time(),
+            false => finished.filter_map(|chunk| chunk.reaches).max(),
+        };
+        step.greatest_time = step.greatest_time.max(reached);
+        Ok(taken_rows == count)
     }
 
     /// The event time before which the next rows are late.
@@ -256,8 +338,8 @@ impl DueTask {
             && input.stream.layout.partitioning.count == 1
             && !input.stream.is_table();
         match stage.timing().filter(|_| reads_only_partition) {
+            None | Some(WatermarkPolicy::Silence(_)) => i64::MIN,
             Some(policy) => policy.horizon(input.stream.watermark.watermark_at(greatest_time)),
-            None => i64::MIN,
         }
     }
 }
@@ -267,12 +349,4 @@ impl DueTask {
 fn output_has_reader(task: &Task, state: &RegionState, catalog: &Catalog) -> bool {
     let output = task.output_partition();
     state.readers().any(|(_, partition)| partition == output) || catalog.has_readers(output)
-}
-
-/// Ends a run, and adds its counts to the step.
-fn finish(run: Run<'_>, step: &mut Step) -> Result<RunOutput> {
-    let output = run.finish()?;
-    step.rows_out += output.rows.count() as u64;
-    step.skipped.add(&output.tally);
-    Ok(output)
 }

@@ -12,7 +12,7 @@ use runnel_error::Result;
 use runnel_model::Id;
 
 use crate::{
-    frontier::Frontier,
+    frontier::{Advance, Frontier},
     progress::{Freshness, ProgressReader, TaskProgress},
 };
 
@@ -55,16 +55,24 @@ impl<'a> Upstream<'a> {
         observed_since_nanos: i64,
         now_nanos: i64,
     ) -> Result<i64> {
+        let (Some(first), Some(last)) = (self.tasks().next(), self.tasks().last()) else {
+            return Ok(i64::MIN);
+        };
+        let advance =
+            if last.stage.drops_late_rows() { Advance::InStep } else { Advance::ToPresent };
         let mut output_frontiers = HashMap::new();
         let mut input = Frontier::EMPTY;
         for tasks in &self.stages {
             let progress = reader.read(tasks, freshness).await?;
             let frontiers = tasks.iter().zip(&progress).map(|(task, progress)| {
-                let stream = &task.input.stream;
+                // New times that a later stage sets follow the rules of the source.
+                let rules = if task.reads_source { task } else { first }.input.stream.watermark;
                 if starts_watermark(task) {
-                    Frontier::of_source(progress, stream.watermark, observed_since_nanos, now_nanos)
+                    Frontier::of_source(progress, rules, observed_since_nanos, now_nanos)
+                } else if task.stage.sets_time() {
+                    Frontier::EMPTY
                 } else {
-                    output_frontiers.get(&stream.id).copied().unwrap_or(Frontier::EMPTY)
+                    output_frontiers.get(&task.input.stream.id).copied().unwrap_or(Frontier::EMPTY)
                 }
             });
             input = frontiers.fold(Frontier::EMPTY, Frontier::merge);
@@ -75,10 +83,23 @@ impl<'a> Upstream<'a> {
 
             let closed = progress.iter().map(|task| task.clock.closed).min().unwrap_or(i64::MIN);
             let Task { stage, output, .. } = &tasks[0];
-            let frontier = stage.timing().map_or(input, |policy| input.through(policy, closed));
+            let frontier = match (stage.timing(), advance) {
+                (None, _) => input,
+                (Some(policy), Advance::ToPresent) => input.through(policy, closed),
+                // The stage may have moved to the present, where the last one must not follow it.
+                (Some(policy), Advance::InStep) => input.through(
+                    policy,
+                    closed.min(policy.horizon(input.watermark(now_nanos, advance))),
+                ),
+            };
             output_frontiers.insert(output.id, frontier);
         }
-        Ok(input.watermark(now_nanos))
+        Ok(input.watermark(now_nanos, advance))
+    }
+
+    /// Whether a definition on the way is paused, so that rows may be waiting in front of it.
+    pub(crate) fn has_stopped_stage(&self) -> bool {
+        self.tasks().any(|task| task.definition.is_stopped)
     }
 
     /// Waits until all that has been written so far has passed through every stage that is running.
@@ -95,10 +116,10 @@ impl<'a> Upstream<'a> {
     }
 }
 
-/// Whether the task's watermark comes from its own input's event times. A table's copy is in the order
+/// Whether the task's watermark comes from its own rows' event times. A table's copy is in the order
 /// of its keys, so its times tell nothing.
 fn starts_watermark(task: &Task) -> bool {
-    task.reads_source && task.input.partition.copy_for.is_none()
+    (task.reads_source || task.stage.sets_time()) && task.input.partition.copy_for.is_none()
 }
 
 /// Waits until each task that `is_awaited` accepts has read up to the end that its input had in `earlier`.

@@ -16,6 +16,9 @@ use runnel_region::{Clock, Command};
 
 use crate::{progress::Freshness, service::Pipelines, upstream::Upstream};
 
+/// After a restart or a failover, devices get up to this long to reconnect before they count as silent.
+const RECONNECT_NANOS: i64 = 60_000_000_000;
+
 impl Pipelines {
     /// Runs the coordinators that belong on this region's leader, as the catalog adds and removes them.
     pub(crate) async fn run_watermark_coordinators(&self, leader: &RegionLeader) {
@@ -91,6 +94,9 @@ impl<'a> WatermarkCoordinator<'a> {
         loop {
             let change = self.pipelines.progress.next_change();
             let outcome = match stage.timing() {
+                Some(policy @ WatermarkPolicy::Silence(duration_nanos)) => {
+                    self.follow_wall_clock(tasks, policy, duration_nanos, upstream).await
+                }
                 Some(policy) => self.advance_horizon(tasks, policy, upstream).await,
                 None => self.release_rows_to_join(tasks, upstream).await,
             };
@@ -107,7 +113,7 @@ impl<'a> WatermarkCoordinator<'a> {
     async fn advance_horizon(
         &mut self,
         tasks: &[Task],
-        policy: WatermarkPolicy,
+        policy: WatermarkPolicy<'_>,
         upstream: &Upstream<'_>,
     ) -> Result<()> {
         let Pipelines { env, progress, .. } = self.pipelines;
@@ -122,6 +128,31 @@ impl<'a> WatermarkCoordinator<'a> {
                 return Ok(());
             }
         }
+        self.commit_horizon(tasks, horizon).await
+    }
+
+    /// For an alert on silence: moves the horizon to the present, once the stage has read all the rows
+    /// that arrived before it.
+    #[tracing::instrument(level = "debug", skip_all, fields(stream = %tasks[0].definition.name))]
+    async fn follow_wall_clock(
+        &mut self,
+        tasks: &[Task],
+        policy: WatermarkPolicy<'_>,
+        duration_nanos: i64,
+        upstream: &Upstream<'_>,
+    ) -> Result<()> {
+        let now_nanos = self.pipelines.env.unix_nanos();
+        let horizon = policy.horizon(now_nanos);
+        let is_reconnecting =
+            now_nanos - self.observed_since_nanos < duration_nanos.min(RECONNECT_NANOS);
+        if horizon <= self.horizon || is_reconnecting || upstream.has_stopped_stage() {
+            return Ok(());
+        }
+        upstream.catch_up(&self.pipelines.progress).await?;
+        self.commit_horizon(tasks, horizon).await
+    }
+
+    async fn commit_horizon(&mut self, tasks: &[Task], horizon: i64) -> Result<()> {
         let clock = Clock { horizon, ..Clock::default() };
         self.commit_clocks(tasks.iter().map(|task| (task, clock))).await?;
         self.horizon = horizon;

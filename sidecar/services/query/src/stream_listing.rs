@@ -118,7 +118,8 @@ fn name_columns(entries: &[Entry<'_>]) -> Vec<NamedColumn> {
 fn description_columns(catalog: &Catalog, entry: Entry<'_>) -> Vec<NamedColumn> {
     let Entry { name, stream, definition } = entry;
     let columns = stream.map(|stream| {
-        let columns = stream.layout.schema.columns().iter();
+        let schema = stream.layout.query_schema();
+        let columns = schema.columns().iter();
         columns.map(|column| format!("{} {}", column.name, column.kind)).join(", ")
     });
     let key = stream.and_then(|stream| match &stream.layout.kind {

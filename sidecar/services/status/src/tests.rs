@@ -187,6 +187,7 @@ async fn rows_between_a_definitions_stages_count_neither_as_in_nor_as_out() {
     let definition = catalog.definitions.iter().next().unwrap();
     let stages = &definition.binding.as_ref().unwrap().outputs;
     let step = Step {
+        rejected: None,
         reader: stages[0],
         input: node.partition,
         number: 1,

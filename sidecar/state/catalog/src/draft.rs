@@ -90,7 +90,9 @@ impl Draft {
     /// It waits for no `Feature`. A node of 0.1.0 cannot talk to a later one, so any node that gets
     /// these records knows them, even one that is down now.
     pub fn upgrade(&mut self) -> Result<()> {
-        self.create_missing_rejected()
+        self.create_missing_rejected()?;
+        self.rebind_old_definitions();
+        Ok(())
     }
 
     /// The topology, for editing.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use runnel_error::{Result, error};
-use runnel_language::{Source, StreamKind};
+use runnel_language::{Source, Stage, StreamKind};
 use runnel_model::Id;
 
 use crate::{
@@ -13,6 +13,20 @@ use crate::{
     records::{Binding, Definition, Origin, Start, Stream},
     task::Task,
 };
+
+impl Definition {
+    /// Whether it must not run until `Draft::upgrade` has bound it again.
+    pub fn awaits_upgrade(&self) -> bool {
+        self.binding_with_stages().is_some_and(|binding| binding.aggregates.is_none())
+    }
+
+    /// A plain `topic` has no stage. A cluster may have very many, so they are not planned at all.
+    fn binding_with_stages(&self) -> Option<&Binding> {
+        let has_stages =
+            |binding: &&Binding| !binding.parents.is_empty() || binding.outputs.len() > 1;
+        self.binding.as_ref().filter(has_stages).filter(|_| !self.is_detached())
+    }
+}
 
 impl Catalog {
     /// The tasks of all bound definitions. They are ordered by their outputs' ids, which puts each
@@ -37,15 +51,18 @@ impl Catalog {
             ..tasks.partition_point(|task| task.output.id <= output)]
     }
 
+    /// The stage of `task` as an earlier `text` of its definition had it. `None` if that text no longer
+    /// fits the parents.
+    pub fn earlier_stage(&self, task: &Task, text: &str) -> Option<Stage> {
+        let definition = Definition { text: text.into(), ..(*task.definition).clone() };
+        let stages = self.plan(&definition, &self.parents_of(&definition)?).ok()?.stages;
+        stages
+            .into_iter()
+            .find(|stage| (stage.input, stage.output) == (task.stage.input, task.stage.output))
+    }
+
     fn tasks_of(&self, definition: &Arc<Definition>) -> Result<Vec<Task>> {
-        // A plain `topic` has no stage. A cluster may have very many, so they are not planned at
-        // all.
-        let has_stages =
-            |binding: &&Binding| !binding.parents.is_empty() || binding.outputs.len() > 1;
-        let binding = definition.binding.as_ref().filter(has_stages);
-        let Some(binding) = binding.filter(|_| !definition.is_detached()) else {
-            return Ok(Vec::new());
-        };
+        let Some(binding) = definition.binding_with_stages() else { return Ok(Vec::new()) };
         let stream = |id: Id| {
             self.streams.get(id).cloned().ok_or_else(|| error!(Internal, "stream {id} is missing"))
         };

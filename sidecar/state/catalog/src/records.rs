@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use runnel_language::{Layout, StreamKind};
+use runnel_language::{Layout, StoredAggregate, StreamKind};
 use runnel_model::{
     Grant, Id, InputSettings, Label, Name, PartitionId, Position, Retention, StreamName,
     TopicSettings, WatermarkRules, time::Precision,
@@ -144,6 +144,10 @@ pub struct Binding {
     pub outputs: Vec<Id>,
     /// See `Plan::state_fingerprint`. An edit that changes it needs a rebuild.
     pub(crate) state_fingerprint: Vec<String>,
+    /// See `Plan::aggregates`. It is `None` if the definition was bound by 0.1.0, until
+    /// `Draft::upgrade` has bound it again.
+    #[serde(default)]
+    pub(crate) aggregates: Option<Vec<Vec<StoredAggregate>>>,
 }
 
 /// A parent as it was when the definition started. A key or a column that the parent gains later

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use runnel_language::Stage;
+use runnel_language::{Stage, StreamKind};
 use runnel_model::PartitionId;
 
 use crate::{
@@ -24,8 +24,16 @@ pub struct Task {
 }
 
 impl Task {
-    /// The partition that it writes and keeps its state in, unless its output is an exchange.
+    /// The partition that it writes, unless its output is an exchange.
     pub fn output_partition(&self) -> PartitionId {
         PartitionId::new(self.output.id, self.input.partition.index)
+    }
+
+    /// The partition under which it keeps its state, which is in the region of its input.
+    pub fn state_partition(&self) -> PartitionId {
+        match self.output.layout.kind {
+            StreamKind::Exchange => self.input.partition.copy_for(self.input.reader),
+            _ => self.output_partition(),
+        }
     }
 }

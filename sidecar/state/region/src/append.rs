@@ -113,4 +113,23 @@ impl RoutedRows {
         }
         Ok(())
     }
+
+    /// Adds rows that are known to belong in the partition of `stream` with this index.
+    pub fn add_to(
+        &mut self,
+        catalog: &Catalog,
+        stream: &Stream,
+        index: u16,
+        rows: &Rows,
+        producer: ProducerSequence,
+    ) -> Result<()> {
+        let region = self.0.entry(catalog.region_of(stream, index)).or_default();
+        region.add(
+            PartitionId::new(stream.id, index),
+            stream.retention_class(),
+            Some(producer),
+            rows,
+            None,
+        )
+    }
 }

@@ -228,6 +228,7 @@ impl Update<'_, '_> {
         }
         progress.step(&step);
         self.put_progress(step.reader, step.input, progress)?;
+        step.rejected.into_iter().try_for_each(|rows| self.append(rows, now_nanos))?;
         let Some(Effects { partition, rows, table, state, clock }) = step.effects else {
             return Ok(Outcome::Applied);
         };
@@ -343,9 +344,15 @@ impl Update<'_, '_> {
         keys: &[Bytes],
         before_nanos: i64,
     ) -> Result<()> {
-        for key in keys.iter().map(|key| keys::table_row(partition, key)) {
-            if self.context.get(&key)?.is_some_and(|row| written_nanos(&row) < before_nanos) {
-                self.context.changes.remove(key);
+        let mut greatest = self.context.get(&keys::greatest_expired(partition))?;
+        for key in keys {
+            let row_key = keys::table_row(partition, key);
+            if self.context.get(&row_key)?.is_some_and(|row| written_nanos(&row) < before_nanos) {
+                if Some(key) > greatest.as_ref() {
+                    greatest = Some(key.clone());
+                    self.context.changes.put(keys::greatest_expired(partition), key.clone());
+                }
+                self.context.changes.remove(row_key);
             }
         }
         Ok(())

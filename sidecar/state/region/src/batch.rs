@@ -10,7 +10,7 @@ use arrow::{
 };
 use bytes::Bytes;
 use runnel_error::{Error, Result, error};
-use runnel_language::Rows;
+use runnel_language::{Changes, Rows};
 use runnel_model::{Invalid, PartitionId, Schema, ipc};
 use runnel_storage::{PayloadKey, RetentionClass};
 use serde::{Deserialize, Serialize};
@@ -53,7 +53,7 @@ pub struct Summary {
     /// The payload's length. It is less than `bytes` exactly if the payload is compressed.
     pub(crate) stored_bytes: u64,
     /// The number of columns. They are stored in the stream's order, so a batch with as many
-    /// columns as its stream has exactly the stream's columns.
+    /// columns as its stream has exactly the stream's columns. It is 0 if any are hidden.
     pub columns: usize,
     /// The least and the greatest event time.
     pub times: RangeInclusive<i64>,
@@ -147,7 +147,9 @@ impl Summary {
             rows: rows.count() as u64,
             bytes: encoded.len() as u64,
             stored_bytes: stored.len() as u64,
-            columns: rows.batch.num_columns(),
+            columns: Some(rows.batch.num_columns())
+                .filter(|all| *all == Changes::visible_columns(&rows.batch))
+                .unwrap_or(0),
             times: min(times).unwrap_or(i64::MIN)..=max(times).unwrap_or(i64::MAX),
             offset_steps,
         }

@@ -109,17 +109,20 @@ pub struct Step {
     pub positions: Range<u64>,
     /// The new value of [`crate::Progress::greatest_time`].
     pub greatest_time: Option<i64>,
-    /// `None` if the stage writes an exchange. Its rows are then sent to their own regions before
-    /// the step.
+    /// `None` if the stage writes an exchange, and has not changed its state.
     pub effects: Option<Effects>,
     pub rows_out: u64,
     pub skipped: SkippedRows,
+    /// The rows that the stage could not use, for this region's partition of `_rejected`.
+    #[serde(default)]
+    pub rejected: Option<Append>,
 }
 
 /// What a step does to the partition that it writes.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Effects {
     pub partition: PartitionId,
+    /// The rows for an exchange are not here. They are sent to their own regions before the step.
     pub rows: Option<Append>,
     /// The rows to put in the table, or to remove from it.
     pub table: Vec<Change>,

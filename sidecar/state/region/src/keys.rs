@@ -11,6 +11,7 @@
 //! p partition s key        the state of the stage that writes the partition
 //! p partition t key        a table's row, or a processor's state for a device
 //! p partition w source     ProducerState of a stage that sends rows here
+//! p partition x            the greatest key that has expired from the table
 //! p partition z end        Span, under the position after its last row
 //! ```
 
@@ -70,6 +71,10 @@ pub(crate) fn partition_of_batch(key: &[u8]) -> Option<PartitionId> {
 
 pub(crate) fn table_row(partition: PartitionId, key: &[u8]) -> Vec<u8> {
     [&contents(partition)[..], b"t", key].concat()
+}
+
+pub(crate) fn greatest_expired(partition: PartitionId) -> Vec<u8> {
+    [&contents(partition)[..], b"x"].concat()
 }
 
 pub(crate) fn state(partition: PartitionId, key: &[u8]) -> Vec<u8> {

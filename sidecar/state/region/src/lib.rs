@@ -73,4 +73,4 @@ pub use progress::{Progress, count_rows};
 pub use replica::RegionReplica;
 pub use sampling::Sampling;
 pub use state::RegionState;
-pub use table::{PageLimits, TablePage};
+pub use table::{PageLimits, RecordRange, TablePage};

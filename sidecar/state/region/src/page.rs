@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use arrow::array::RecordBatch;
 use bytes::Bytes;
 use runnel_error::Result;
-use runnel_language::{CHUNK_ROWS, Rows};
+use runnel_language::{CHUNK_ROWS, Rows, watermark_time};
 use runnel_model::Schema;
 
 use crate::batch::Batch;
@@ -18,9 +19,6 @@ pub(crate) const PAGE_RECORDS: usize = 4_096;
 pub const PAGE_CELLS: usize = 1 << 20;
 /// A stage reads a batch in chunks of this many rows.
 const ROWS_PER_CHUNK: u64 = CHUNK_ROWS as u64;
-/// An event time that is further ahead of its arrival is taken for a fault of the sender's clock,
-/// and does not move the watermark.
-const PLAUSIBLE_LEAD_NANOS: i64 = 3_600_000_000_000;
 
 /// The columns that a reader wants, and how much wider it will make the rows.
 #[derive(Clone, Copy)]
@@ -52,6 +50,9 @@ pub struct Chunk {
     /// The position after its last row.
     pub end: u64,
     pub rows: Rows,
+    /// The same rows with the columns that they were stored with, including hidden ones.
+    pub stored: RecordBatch,
+    pub arrival_nanos: i64,
     /// The least event time in the whole batch.
     pub least_time: i64,
     /// Set on a batch's last chunk: the event time that the batch moves the watermark to.
@@ -59,12 +60,9 @@ pub struct Chunk {
 }
 
 impl Batch {
-    fn greatest_plausible_time(&self, rows: &Rows) -> Option<i64> {
-        let is_plausible =
-            |time: &i64| *time <= self.arrival_nanos.saturating_add(PLAUSIBLE_LEAD_NANOS);
-        Some(*self.summary.times.end())
-            .filter(is_plausible)
-            .or_else(|| rows.times().iter().copied().filter(is_plausible).max())
+    fn watermark_time(&self, rows: &Rows) -> Option<i64> {
+        let of_row = |time: &i64| watermark_time(*time, self.arrival_nanos);
+        of_row(self.summary.times.end()).or_else(|| rows.times().iter().filter_map(of_row).max())
     }
 
     /// The first position at or after `position` where a chunk of this batch ends.
@@ -91,10 +89,11 @@ pub fn chunks(
             let end = batch.chunk_end(next + 1);
             let rows = batch.part(&stored, &(next..end), schema)?;
             let least_time = *batch.summary.times.start();
-            let reaches = (end == batch.positions().end)
-                .then(|| batch.greatest_plausible_time(&stored))
-                .flatten();
-            chunks.push(Chunk { end, rows, least_time, reaches });
+            let reaches =
+                (end == batch.positions().end).then(|| batch.watermark_time(&stored)).flatten();
+            let stored = stored.batch.slice((next - batch.start) as usize, rows.count());
+            let arrival_nanos = batch.arrival_nanos;
+            chunks.push(Chunk { end, rows, stored, arrival_nanos, least_time, reaches });
             next = end;
         }
     }

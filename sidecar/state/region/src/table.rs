@@ -53,6 +53,7 @@ impl PageLimits {
 /// A reader of one partition's table, or of its stage's state.
 pub struct RecordRange {
     records: Records,
+    partition: PartitionId,
     prefix: Vec<u8>,
     /// For a table with retention: rows that were last written before this time are left out.
     oldest_nanos: Option<i64>,
@@ -63,6 +64,7 @@ impl RegionReplica {
     pub fn table(&self, partition: PartitionId, oldest_nanos: Option<i64>) -> RecordRange {
         RecordRange {
             records: self.records(),
+            partition,
             prefix: keys::table_row(partition, &[]),
             oldest_nanos,
         }
@@ -72,6 +74,7 @@ impl RegionReplica {
     pub fn stage_state(&self, partition: PartitionId) -> RecordRange {
         RecordRange {
             records: self.records(),
+            partition,
             prefix: keys::state(partition, &[]),
             oldest_nanos: None,
         }
@@ -144,5 +147,19 @@ impl runnel_language::Records for RecordRange {
         Box::new(
             records.filter(|record| record.as_ref().map_or(true, |(_, value)| self.is_kept(value))),
         )
+    }
+}
+
+impl runnel_language::Table for RecordRange {
+    fn can_expire(&self) -> bool {
+        self.oldest_nanos > Some(i64::MIN)
+    }
+
+    /// The row is read first. If it is deleted before that, the second read sees its key.
+    fn may_have_expired(&self, key: &[u8]) -> Result<bool, Invalid> {
+        let get = |key: Vec<u8>| self.records.get(&key).map_err(|error| Invalid(error.to_string()));
+        Ok(get([&self.prefix, key].concat())?.is_some()
+            || get(keys::greatest_expired(self.partition))?
+                .is_some_and(|greatest| key <= &greatest[..]))
     }
 }

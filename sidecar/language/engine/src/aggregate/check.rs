@@ -1,58 +1,147 @@
-//! Type-checks an `aggregate`, and decides what state it keeps.
+//! Type-checks an `aggregate`.
 
-use arrow::datatypes::DECIMAL128_MAX_PRECISION;
+use std::time::Duration;
+
+use itertools::Itertools;
+use runnel_accumulator::Measure;
 use runnel_expression::{Scope, TypedExpr};
-use runnel_model::{Category, Column, ColumnType, Name, Schema};
-use runnel_syntax::{Aggregate, AggregateFunction, Diagnostic, Grouping, Locate};
+use runnel_model::{Category, Column, ColumnType, Invalid, Name, Schema};
+use runnel_syntax::{Aggregate, AggregateFunction, Diagnostic, Grouping, Late, Locate, Windows};
 
-use super::{
-    accumulator::Reducer,
-    aggregation::{Aggregation, Output, StateField},
+use super::aggregation::{Aggregation, Storage, Windowing};
+use crate::{
+    expiry::LateRule,
+    grid::Grid,
+    mutability::{Implied, Mutability},
+    precedent::StoredAggregate,
+    projection::{Projection, column_for},
 };
-use crate::transform::{Projection, column_for};
 
-impl Aggregation {
-    /// Returns the aggregation, and the projection that computes its input: the keys, then the
-    /// arguments. The projection is separate so that it can run before a repartition, which then
-    /// carries only the columns that are used.
+/// The names of the columns for a window's start and end.
+pub(crate) const BOUNDS: [&str; 2] = ["ws", "we"];
+
+/// What an aggregate is checked against.
+pub(crate) struct Surroundings<'a> {
+    pub(crate) scope: &'a Scope,
+    pub(crate) reads: &'a Mutability,
+    pub(crate) source_retention: Option<Duration>,
+    /// The aggregates that the operator has stored so far.
+    pub(crate) earlier: &'a [StoredAggregate],
+}
+
+pub(crate) struct CheckedAggregate {
+    /// Computes the aggregation's input. It is separate so that it can run before a repartition,
+    /// which then carries only the columns that are used.
+    pub(crate) projection: Projection,
+    pub(crate) aggregation: Aggregation,
+    pub(crate) aggregates: Vec<StoredAggregate>,
+}
+
+impl CheckedAggregate {
     pub(crate) fn check(
-        scope: &Scope,
-        Grouping { aggregates, keys, .. }: &Grouping,
+        grouping: &Grouping,
+        Surroundings { scope, reads, source_retention, earlier }: Surroundings<'_>,
         at: usize,
-    ) -> Result<(Projection, Self), Diagnostic> {
+    ) -> Result<Self, Diagnostic> {
         let mut inputs = Vec::new();
-        for (position, item) in keys.iter().enumerate() {
+        for (position, item) in grouping.keys.iter().enumerate() {
             let typed = scope.check(&item.expr)?;
             inputs.push((column_for(scope, item, &typed, position)?, typed));
         }
-        let mut columns: Vec<Column> = inputs.iter().map(|(column, _)| column.clone()).collect();
-        let key = columns.iter().map(|column| column.name.clone()).collect();
+        let key = inputs.iter().map(|(column, _)| column.name.clone()).collect();
+        let mut columns = bounds(grouping.windows.as_ref()).at(at)?;
+        columns.extend(inputs.iter().map(|(column, _)| column.clone()));
 
-        let mut fields =
-            vec![StateField { reducer: Reducer::Max, input: 0, kind: ColumnType::Timestamp }];
-        let mut outputs = Vec::new();
-        for aggregate in aggregates {
+        let mut measures = vec![Measure::GREATEST_TIME];
+        let mut aggregates = Vec::new();
+        for (aggregate, earlier) in in_stored_order(&grouping.aggregates, earlier) {
             let argument = argument(scope, aggregate)?;
-            let (output, kind) =
-                add_state_fields(aggregate, inputs.len() + 1, argument.kind, &mut fields)?;
-            let name: Name = match &aggregate.alias {
-                Some(alias) => alias.clone(),
-                None => aggregate
-                    .text
-                    .parse()
-                    .map_err(|cause| format!("{cause}; name this with as"))
-                    .at(aggregate.at)?,
-            };
+            let mut measure = Measure::new(aggregate.function, argument.kind).at(aggregate.at)?;
+            // Distinct values and rows that can be taken back are stored in their own type.
+            let can_retype = !reads.has_ids && measure.function != AggregateFunction::CountDistinct;
+            if let Some(first) =
+                earlier.filter(|first| can_retype && first.widens_to(argument.kind))
+            {
+                measure.first_argument = first;
+            }
+            let name = name_of(aggregate)?;
             let field = |kind| Column { name: name.clone(), kind, category: Category::Field };
             inputs.push((field(argument.kind), argument));
-            columns.push(field(kind));
-            outputs.push(output);
+            columns.push(field(measure.result));
+            aggregates.push(StoredAggregate {
+                text: aggregate.text.clone(),
+                argument: measure.first_argument,
+            });
+            measures.push(measure);
         }
+
         let projection = Projection::new(inputs).at(at)?;
-        let input = projection.schema.clone();
-        let schema = Schema::new(columns).at(at)?;
-        Ok((projection, Self { input, schema, key, fields, outputs }))
+        // What takes back an extreme is as large as the parent's table, so it is kept as long as that,
+        // unless the user asks for less.
+        let limits_extremes = reads.has_ids && matches!(grouping.late, Late::Correct(Some(_)));
+        let grows =
+            |measure: &Measure| measure.grows() || (limits_extremes && measure.is_extreme());
+        let aggregation = Aggregation {
+            input: projection.schema.clone(),
+            schema: Schema::new(columns).at(at)?,
+            key,
+            state_grows: measures[1..].iter().any(grows),
+            measures,
+            shown: shown_columns(&scope.schema, &projection),
+            windows: grouping.windows.as_ref().map(windowing).transpose().at(at)?,
+            storage: match &grouping.windows {
+                _ if !grouping.stores => Storage::NoTable,
+                Some(windows) if !windows.has_columns => Storage::NewestWindow,
+                _ => Storage::EveryGroup,
+            },
+            retention: grouping.retention,
+            late: LateRule::new(grouping.late, source_retention),
+            reads: reads.clone(),
+        };
+        Ok(Self { projection, aggregation, aggregates })
     }
+}
+
+impl Aggregation {
+    /// The columns that tell the output's rows apart.
+    pub(crate) fn output_key(&self) -> Vec<Name> {
+        let aggregates = self.measures.len() - 1;
+        let columns = self.schema.columns();
+        columns[1..columns.len() - aggregates].iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// How the output's rows can change.
+    pub(crate) fn mutability(&self) -> Mutability {
+        let is_table = self.storage == Storage::EveryGroup;
+        let keeps_state = self.windows.is_none() || (is_table && !self.state_grows);
+        Mutability {
+            has_ids: true,
+            has_versions: self.windows.is_none(),
+            corrects: self.windows.is_some() && !self.late.drops,
+            withdraws: false,
+            deletes: self.reads.has_ids && !self.late.drops,
+            has_tombstones: false,
+            implied: if is_table { Implied::IdOfKey } else { Implied::Nothing },
+            key: self.output_key(),
+            settles_after: if keeps_state { self.retention } else { Some(self.late.longest) },
+        }
+    }
+}
+
+/// Puts the aggregates that are stored already first, in their order, each with its first argument's
+/// type. Rows and state have them by position, so one that is added must come last.
+fn in_stored_order<'a>(
+    aggregates: &'a [Aggregate],
+    earlier: &[StoredAggregate],
+) -> Vec<(&'a Aggregate, Option<ColumnType>)> {
+    let mut added = aggregates.iter().collect_vec();
+    let mut ordered = Vec::new();
+    for stored in earlier {
+        if let Some(index) = added.iter().position(|aggregate| aggregate.text == stored.text) {
+            ordered.push((added.remove(index), Some(stored.argument)));
+        }
+    }
+    ordered.into_iter().chain(added.into_iter().map(|aggregate| (aggregate, None))).collect()
 }
 
 fn argument(scope: &Scope, aggregate: &Aggregate) -> Result<TypedExpr, Diagnostic> {
@@ -64,42 +153,31 @@ fn argument(scope: &Scope, aggregate: &Aggregate) -> Result<TypedExpr, Diagnosti
     }
 }
 
-/// Adds the state fields that `aggregate` needs. Returns how its value is computed from them, and
-/// that value's type.
-fn add_state_fields(
-    aggregate: &Aggregate,
-    input: usize,
-    argument: ColumnType,
-    fields: &mut Vec<StateField>,
-) -> Result<(Output, ColumnType), Diagnostic> {
-    let sum = match argument {
-        ColumnType::Int32 | ColumnType::Int64 => Ok(ColumnType::Int64),
-        ColumnType::Float | ColumnType::Double => Ok(ColumnType::Double),
-        ColumnType::Decimal { scale, .. } => {
-            Ok(ColumnType::Decimal { precision: DECIMAL128_MAX_PRECISION, scale })
+fn name_of(aggregate: &Aggregate) -> Result<Name, Diagnostic> {
+    match &aggregate.alias {
+        Some(alias) => Ok(alias.clone()),
+        None => {
+            let name = aggregate.text.parse();
+            name.map_err(|cause| format!("{cause}; name this with as")).at(aggregate.at)
         }
-        other => {
-            Err(Diagnostic::new(aggregate.at, format_args!("this needs a number, not {other}")))
-        }
-    };
-    let mut add_field = |reducer, kind| {
-        fields.push(StateField { reducer, input, kind });
-        fields.len() - 1
-    };
-    let mut plain = |reducer, kind| (Output::StateField(add_field(reducer, kind)), kind);
-    Ok(match aggregate.function {
-        AggregateFunction::Count => plain(Reducer::Count, ColumnType::Int64),
-        AggregateFunction::Sum => plain(Reducer::Sum, sum?),
-        AggregateFunction::Min => plain(Reducer::Min, argument),
-        AggregateFunction::Max => plain(Reducer::Max, argument),
-        AggregateFunction::Avg => {
-            // The sum is kept as a wide decimal, so that the mean of large integers does not
-            // overflow.
-            let wide = ColumnType::Decimal { precision: DECIMAL128_MAX_PRECISION, scale: 0 };
-            let sum = if argument == ColumnType::Int64 { wide } else { sum? };
-            let sum = add_field(Reducer::Sum, sum);
-            let count = add_field(Reducer::Count, ColumnType::Int64);
-            (Output::Mean { sum, count }, ColumnType::Double)
-        }
-    })
+    }
+}
+
+fn bounds(windows: Option<&Windows>) -> Result<Vec<Column>, Invalid> {
+    let names = BOUNDS.into_iter().filter(|_| windows.is_some_and(|windows| windows.has_columns));
+    names.map(|name| Column::new(name.parse()?, ColumnType::Timestamp, Category::Field)).collect()
+}
+
+fn windowing(windows: &Windows) -> Result<Windowing, Invalid> {
+    let Windows { lateness, has_columns, .. } = *windows;
+    Ok(Windowing { grid: Grid::new(windows)?, lateness, has_columns })
+}
+
+/// Names each of the projection's columns after the column of `source` that it copies, if any.
+fn shown_columns(source: &Schema, projection: &Projection) -> Vec<(usize, Name)> {
+    let columns = projection.expressions.iter().zip(projection.schema.columns());
+    let names = columns.map(|(expression, own)| {
+        expression.as_column().map_or(own, |position| &source.columns()[position]).name.clone()
+    });
+    names.enumerate().unique_by(|(_, name)| name.clone()).collect()
 }

@@ -10,7 +10,8 @@ use runnel_syntax::{Diagnostic, Join, JoinKind, Locate, Side};
 
 use super::{interval::IntervalJoin, lookup::LookupJoin};
 use crate::{
-    layout::StreamKind, operator::StatefulOperator, parent::Parent, transform::Projection,
+    expiry::LateRule, layout::StreamKind, operator::StatefulOperator, parent::Parent,
+    projection::Projection,
 };
 
 /// A type-checked join.
@@ -75,6 +76,7 @@ impl CheckedJoin {
                         right_start,
                         within,
                         outer: join.outer,
+                        late: LateRule::new(join.late, Parent::shortest_retention(parents)),
                     }),
                 )
             }
@@ -84,7 +86,7 @@ impl CheckedJoin {
                 let key = columns.positions_of(side, &of_table.key).unwrap_or_default();
                 (
                     Partitioning { count: of_table.count, key: names(&key) },
-                    StatefulOperator::Lookup(lookup),
+                    StatefulOperator::Lookup(Box::new(lookup)),
                 )
             }
         };
@@ -194,7 +196,7 @@ impl JoinColumns<'_> {
         Ok(LookupJoin {
             schema: schema.clone(),
             table_side: side,
-            table: layout.schema.clone(),
+            table: layout.clone(),
             key: positions,
             fills,
             is_outer: join.outer.is_some(),

@@ -4,21 +4,21 @@
 use std::collections::{HashMap, hash_map::Entry};
 
 use arrow::{
-    array::{RecordBatch, UInt32Array},
-    compute::{filter_record_batch, is_not_null, take},
+    array::{Array, RecordBatch, UInt32Array},
+    compute::{is_not_null, take},
 };
 use runnel_model::{Invalid, Schema};
-use runnel_rows::row_format::{self, decode_table_rows};
+use runnel_rows::{Changes, Rows, row_format, state::Records};
 use runnel_syntax::Side;
 
 use super::key::join_keys;
-use crate::{budget::RUN_BYTES, state::Records};
+use crate::{budget::RUN_BYTES, layout::Layout};
 
 #[derive(Debug, Clone)]
 pub(crate) struct LookupJoin {
     pub(super) schema: Schema,
     pub(crate) table_side: Side,
-    pub(super) table: Schema,
+    pub(super) table: Layout,
     /// The indices of the input columns that hold the table's key.
     pub(super) key: Vec<usize>,
     /// Pairs of an output column's index and the index of the table column that fills it.
@@ -31,10 +31,11 @@ impl LookupJoin {
     /// number.
     pub(crate) fn join(
         &self,
-        input: &RecordBatch,
+        changes: &Changes,
         table: &dyn Records,
         taken: &mut usize,
-    ) -> Result<RecordBatch, Invalid> {
+    ) -> Result<Changes, Invalid> {
+        let input = &changes.rows.batch;
         let mut values = Vec::new();
         // Caches each key's index in `values`. It is never iterated, so its order does not show.
         let mut known = HashMap::new();
@@ -62,16 +63,17 @@ impl LookupJoin {
         }
         *taken = matches.len();
         let matches = UInt32Array::from(matches);
-        let rows = decode_table_rows(&self.table, &values)?;
+        let rows = self.table.decode_rows(&values)?;
         let mut columns = input.slice(0, *taken).columns().to_vec();
         for &(index, position) in &self.fills {
             columns[index] = take(rows.column(position), &matches, None)?;
         }
-        let joined = RecordBatch::try_new(self.schema.arrow().clone(), columns)?;
-        if self.is_outer {
-            Ok(joined)
-        } else {
-            Ok(filter_record_batch(&joined, &is_not_null(&matches)?)?)
+        let mut joined = Rows::from(RecordBatch::try_new(self.schema.arrow().clone(), columns)?);
+        let mut origins: Vec<u32> = (0..*taken as u32).collect();
+        if !self.is_outer {
+            joined = joined.filter(&is_not_null(&matches)?)?;
+            origins.retain(|row| matches.is_valid(*row as usize));
         }
+        Ok(changes.slice(0, *taken).derive(joined, origins)?.0)
     }
 }

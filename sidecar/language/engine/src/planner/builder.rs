@@ -1,30 +1,39 @@
-//! Adds a definition's operators to its plan, one at a time, and decides where stages end.
+//! A plan under construction, which decides where stages end.
 
-use std::{mem, time::Duration};
+use std::mem;
 
 use runnel_expression::Scope;
-use runnel_model::{Name, Partitioning, Retention, time::Precision};
-use runnel_syntax::{Diagnostic, Grouping, Locate, Located, Operator};
+use runnel_model::{ColumnType, DELETED, Name, Partitioning, time::Precision};
+use runnel_syntax::Diagnostic;
 
 use crate::{
-    aggregate::{aggregation::Aggregation, window},
     layout::{Layout, StreamKind},
+    mutability::{Implied, Mutability},
     operator::StatefulOperator,
-    parent::Parent,
     plan::{Plan, PlannedLog},
+    precedent::Precedent,
+    projection::Projection,
     stage::{Source, Stage},
-    transform::{Projection, Transform, Transforms},
+    table::writer::TableWriter,
+    transform::{Transform, Transforms},
 };
 
-/// A plan under construction. `scope` and `partitioning` describe the rows after the operators so
-/// far. `input`, `before` and `operator` are the stage that is not finished yet.
 pub(super) struct PlanBuilder {
-    plan: Plan,
-    scope: Scope,
-    partitioning: Partitioning,
+    pub(super) plan: Plan,
+
+    // These describe the rows after the operators so far.
+    pub(super) scope: Scope,
+    pub(super) partitioning: Partitioning,
+    pub(super) mutability: Mutability,
+    /// The key whose previous row `lag` reads. `None` if a projection has dropped one of its columns.
+    pub(super) series_key: Option<Vec<Name>>,
+
+    // These are the stage that is not finished yet.
     input: Source,
+    reads: Mutability,
     before: Transforms,
     operator: Option<(StatefulOperator, Transforms)>,
+
     /// Whether the output log has been planned, after which no operator may follow.
     pub(super) has_ended: bool,
 }
@@ -41,163 +50,106 @@ impl PlanBuilder {
             plan,
             scope: Scope::new(layout.schema.clone(), layout.has_offsets, precision),
             partitioning: layout.partitioning.clone(),
+            mutability: Mutability { implied: Implied::Nothing, ..layout.mutability.clone() },
+            series_key: Some(layout.schema.tags()),
             input,
+            reads: layout.mutability.clone(),
             before: Transforms::none(&layout.schema),
             operator: None,
             has_ended: false,
         }
     }
 
-    pub(super) fn add(
-        &mut self,
-        Located { at, value: operator }: &Located<Operator>,
-        parents: &[Parent],
-    ) -> Result<(), Diagnostic> {
-        let refuse = |message: &str| Err(Diagnostic::new(*at, message));
-        match operator {
-            _ if self.has_ended => {
-                return refuse(
-                    "nothing can follow an operator that stores; define a child of this stream",
-                );
-            }
-            Operator::Backfill
-                if parents.iter().all(|parent| parent.layout.kind == StreamKind::Unstored) =>
-            {
-                return refuse("backfill needs a stored stream or a table to read");
-            }
-            Operator::Backfill => self.plan.backfills = true,
-            Operator::Filter(condition) => {
-                self.transform(Transform::filter(&self.scope, condition)?)
-            }
-            Operator::Project(items) => self.project(Projection::of(&self.scope, items, *at)?),
-            Operator::Partition { key, count } => {
-                self.exchange(Partitioning { count: *count, key: self.columns(key)? })
-            }
-            Operator::Aggregate(grouping) => self.aggregate(grouping, *at)?,
-            Operator::StoreStream { serves_kafka, retention } => {
-                self.plan.serves_kafka = *serves_kafka;
-                self.store(StreamKind::Stored, *retention);
-            }
-            Operator::StoreTable { key, retention } => {
-                let key = self.columns(key)?;
-                if !key.is_empty() {
-                    self.colocate(&key);
-                }
-                self.store(StreamKind::Table { key }, *retention);
-            }
-            Operator::Sort(_) | Operator::Limit(_) => {
-                return refuse("this is for queries only, since a stream has no end");
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn finish(mut self) -> Plan {
+    pub(super) fn finish(
+        mut self,
+        precedent: Precedent<'_>,
+        at: usize,
+    ) -> Result<Plan, Diagnostic> {
         if !self.has_ended {
-            self.end_stage(StreamKind::Unstored);
+            self.end_stage(StreamKind::Unstored, None);
         }
-        self.plan
+        let Plan { logs, stages, .. } = &mut self.plan;
+        if let Some((log, stage)) = logs.last_mut().zip(stages.last_mut()) {
+            precedent.output.into_iter().for_each(|earlier| log.layout.succeed(earlier));
+            stage.layout = log.layout.clone();
+            let Layout { schema, mutability, .. } = &log.layout;
+            if mutability.deletes
+                && schema.column(DELETED).is_some_and(|own| own.kind != ColumnType::Boolean)
+            {
+                let message = format_args!("{DELETED} marks deleted rows here; rename that column");
+                return Err(Diagnostic::new(at, message));
+            }
+        }
+        look_ahead(stages);
+        Ok(self.plan)
     }
 
+    pub(super) fn transform(&mut self, transform: Transform) {
+        self.operator.as_mut().map_or(&mut self.before, |(_, after)| after).push(transform);
+    }
+
+    pub(super) fn project(&mut self, projection: Projection) {
+        // A stage has one watermark, which cannot follow both the old times and the new.
+        if projection.sets_time()
+            && self.operator.as_ref().is_some_and(|(own, _)| own.timing().is_some())
+        {
+            self.end_stage(StreamKind::Relay, None);
+        }
+        let renamed = |key: &[Name]| -> Option<Vec<Name>> {
+            key.iter()
+                .map(|name| projection.name_of_input(self.scope.schema.position(name)?))
+                .collect()
+        };
+        self.partitioning.key = renamed(&self.partitioning.key).unwrap_or_default();
+        self.mutability.key = renamed(&self.mutability.key).unwrap_or_default();
+        self.series_key = self.series_key.as_deref().and_then(renamed);
+        self.scope.schema = projection.schema.clone();
+        self.transform(Transform::Project(projection));
+    }
+
+    /// Prepares for a stateful operator that needs all the rows of each `key`.
+    pub(super) fn make_room_for_stateful(&mut self, key: &[Name]) {
+        self.colocate(key);
+        if self.operator.is_some() {
+            self.end_stage(StreamKind::Relay, None);
+        }
+    }
+
+    /// Adds an operator whose output has the columns that are in scope.
     pub(super) fn add_stateful(&mut self, operator: StatefulOperator) {
         self.scope.has_offsets = false;
         self.operator = Some((operator, Transforms::none(&self.scope.schema)));
     }
 
-    fn columns(&self, names: &[Located<Name>]) -> Result<Vec<Name>, Diagnostic> {
-        let mut columns = Vec::new();
-        for Located { at, value: name } in names {
-            let column = &self.scope.schema.columns()[self.scope.position(*at, name)?].name;
-            if columns.contains(column) {
-                return Err(Diagnostic::new(*at, format_args!("column {column:?} appears twice")));
-            }
-            columns.push(column.clone());
-        }
-        Ok(columns)
-    }
-
-    fn transform(&mut self, transform: Transform) {
-        self.operator.as_mut().map_or(&mut self.before, |(_, after)| after).push(transform);
-    }
-
-    fn project(&mut self, projection: Projection) {
-        let renamed = |name: &Name| projection.name_of_input(self.scope.schema.position(name)?);
-        let key: Option<Vec<Name>> = self.partitioning.key.iter().map(renamed).collect();
-        self.partitioning.key = key.unwrap_or_default();
-        self.scope.schema = projection.schema.clone();
-        self.transform(Transform::Project(projection));
-    }
-
-    fn aggregate(&mut self, grouping: &Grouping, at: usize) -> Result<(), Diagnostic> {
-        let (projection, mut aggregation) = Aggregation::check(&self.scope, grouping, at)?;
-        self.project(projection);
-        // The partitioning still holds only if it is by the aggregate's keys. An argument's column
-        // has the same name in the output, but holds the aggregate there.
-        if !self.partitioning.key.iter().all(|name| aggregation.key.contains(name)) {
-            self.partitioning.key.clear();
-        }
-        self.colocate(&aggregation.key);
-        if self.operator.is_some() {
-            self.end_stage(StreamKind::Relay);
-        }
-        let meaning = &mut self.plan.state_fingerprint;
-        meaning.extend(
-            grouping
-                .keys
-                .iter()
-                .map(|key| &key.text)
-                .chain(grouping.aggregates.iter().map(|call| &call.text))
-                .cloned(),
-        );
-        meaning.extend(aggregation.input.kinds().map(|kind| kind.to_string()));
-        meaning.push(format!("store {}", grouping.stores));
-        let mut key = aggregation.key.clone();
-        if let Some(windows) = &grouping.windows {
-            meaning
-                .push(format!("windows {} {} {}", windows.size, windows.hop, windows.has_columns));
-            aggregation = aggregation.in_windows(windows).at(at)?;
-            key.splice(..0, window::bound_columns(windows).at(at)?);
-        }
-        self.scope.schema = aggregation.schema.clone();
-        self.add_stateful(match grouping.windows {
-            Some(windows) => StatefulOperator::Windowed(aggregation, windows),
-            None if grouping.stores => StatefulOperator::Table(aggregation),
-            None => StatefulOperator::Running(aggregation),
-        });
-        if grouping.stores {
-            self.store(StreamKind::Table { key }, grouping.retention);
-        }
-        Ok(())
-    }
-
-    fn store(&mut self, kind: StreamKind, retention: Option<Duration>) {
-        self.plan.retention = Retention::of_age(retention);
-        self.has_ended = true;
-        self.end_stage(kind);
+    /// Adds to the fingerprint an operator whose state belongs to `key`.
+    pub(super) fn describe_key(&mut self, operator: &str, key: &[Name]) {
+        let columns = key.iter().filter_map(|name| self.scope.schema.column(name));
+        let columns = columns.map(|column| format!("{} {}", column.name, column.kind));
+        self.plan.describe_state([operator.to_owned()].into_iter().chain(columns));
     }
 
     /// Repartitions, unless rows that are equal in `key` already share a partition.
-    fn colocate(&mut self, key: &[Name]) {
+    pub(super) fn colocate(&mut self, key: &[Name]) {
         if !self.partitioning.keeps_together(key) {
             let count = if key.is_empty() { 1 } else { self.partitioning.count };
             self.exchange(Partitioning { count, key: key.to_vec() });
         }
     }
 
-    fn exchange(&mut self, partitioning: Partitioning) {
+    pub(super) fn exchange(&mut self, partitioning: Partitioning) {
         // Rows are sent to an exchange before their step commits, so a step that runs again must
         // send the same rows to the same partitions. Output that depends on state, or a key that
         // depends on the clock, could differ. So such rows are first committed to a relay log.
         if self.operator.is_some() || self.before.depends_on_clock(&partitioning.key) {
-            self.end_stage(StreamKind::Relay);
+            self.end_stage(StreamKind::Relay, None);
         }
         self.partitioning = partitioning;
-        self.end_stage(StreamKind::Exchange);
+        self.end_stage(StreamKind::Exchange, None);
     }
 
     /// Finishes the current stage with an output log of this kind, and starts one that reads that
     /// log.
-    fn end_stage(&mut self, kind: StreamKind) {
+    pub(super) fn end_stage(&mut self, kind: StreamKind, table: Option<TableWriter>) {
         self.scope.has_offsets = match kind {
             StreamKind::Stored => true,
             StreamKind::Unstored | StreamKind::Relay => self.scope.has_offsets,
@@ -205,25 +157,55 @@ impl PlanBuilder {
         };
         let operator = self.operator.take();
         let output = self.plan.logs.len();
-        let upsert_key = match (&kind, &operator) {
-            (_, Some((StatefulOperator::Table(_), _))) => None,
-            (StreamKind::Table { key }, _) => Some(key.clone()),
-            _ => None,
-        };
         let Scope { schema, has_offsets, .. } = self.scope.clone();
         let before = mem::replace(&mut self.before, Transforms::none(&schema));
         let input = mem::replace(&mut self.input, Source::Log(output));
+        let mut reads = mem::replace(&mut self.reads, self.mutability.clone());
+        // Ids are not worth computing for a stage that would only drop them.
+        if reads.implied == Implied::IdOfKey && operator.is_none() && !self.mutability.has_ids {
+            reads.implied = Implied::Nothing;
+        }
         let colocated_with = (kind != StreamKind::Exchange).then_some(input);
-        let layout = Layout { kind, schema, partitioning: self.partitioning.clone(), has_offsets };
+        let layout = Layout {
+            has_offsets,
+            mutability: self.mutability.clone(),
+            ..Layout::of_stream(kind, schema, self.partitioning.clone())
+        };
         self.plan.logs.push(PlannedLog { layout: layout.clone(), colocated_with });
         self.plan.stages.push(Stage {
-            input,
-            output,
-            spreads_sources: false,
-            layout,
-            before,
             operator,
-            upsert_key,
+            table,
+            ..Stage::new(input, reads, before, output, layout)
         });
+    }
+}
+
+/// Tells each stage what the later ones need of it.
+fn look_ahead(stages: &mut [Stage]) {
+    let mut later_needs_arrivals = false;
+    let mut leads_to_table = false;
+    for stage in stages.iter_mut().rev() {
+        let follows_arrival = matches!(
+            stage.stateful(),
+            Some(StatefulOperator::Dedupe(_) | StatefulOperator::Alert(_))
+        );
+        stage.passes_arrivals = later_needs_arrivals;
+        stage.needs_arrivals = later_needs_arrivals
+            || follows_arrival
+            || stage.sets_time()
+            || stage.table.as_ref().is_some_and(|table| table.keeps_newest);
+        later_needs_arrivals = stage.needs_arrivals;
+
+        leads_to_table |= stage.table.is_some();
+        if let Some((operator, after)) = &mut stage.operator {
+            after.spares_tombstones = leads_to_table;
+            leads_to_table &= matches!(
+                operator,
+                StatefulOperator::Lookup(_)
+                    | StatefulOperator::Lag(_)
+                    | StatefulOperator::Dedupe(_)
+            );
+        }
+        stage.before.spares_tombstones = leads_to_table;
     }
 }

@@ -2,12 +2,14 @@
 
 mod builder;
 mod head;
+mod lag;
+mod operators;
 
 use builder::PlanBuilder;
 use runnel_model::time::Precision;
 use runnel_syntax::{Definition, Diagnostic};
 
-use crate::{parent::Parent, plan::Plan};
+use crate::{parent::Parent, plan::Plan, precedent::Precedent};
 
 impl Plan {
     /// Type-checks a definition and plans it. `parents` must be in the order of
@@ -16,11 +18,12 @@ impl Plan {
         definition: &Definition,
         parents: &[Parent],
         precision: Precision,
+        precedent: Precedent<'_>,
     ) -> Result<Self, Diagnostic> {
-        let mut planner = PlanBuilder::from_head(definition, parents, precision)?;
+        let mut builder = PlanBuilder::from_head(definition, parents, precision)?;
         for operator in &definition.operators {
-            planner.add(operator, parents)?;
+            builder.add(operator, parents, precedent)?;
         }
-        Ok(planner.finish())
+        builder.finish(precedent, definition.name.at)
     }
 }

@@ -19,8 +19,8 @@ use sort::Sort;
 use crate::{
     budget::RUN_BYTES,
     layout::Layout,
-    tally::SkippedRows,
-    transform::{Projection, Transform, Transforms, is_offset},
+    projection::{Projection, is_offset},
+    transform::{Transform, Transformed, Transforms},
 };
 
 /// A type-checked query, and its progress.
@@ -60,7 +60,7 @@ impl QueryPlan {
         now_nanos: i64,
     ) -> Result<Self, Diagnostic> {
         let (keys, partition) = range::select(query, source, precision, now_nanos)?;
-        let mut scope = Scope::new(source.schema.clone(), source.has_offsets, precision);
+        let mut scope = Scope::new(source.query_schema(), source.has_offsets, precision);
         let mut steps = Vec::new();
         let mut shows_offsets = source.has_offsets;
         for Located { at, value: operator } in &query.operators {
@@ -180,14 +180,15 @@ impl QueryPlan {
     fn run(&mut self, index: usize, rows: Rows) -> Result<(), Invalid> {
         let output = match &mut self.steps[index] {
             Step::Transform(transforms) => {
-                let mut tally = SkippedRows::default();
-                let (output, taken) =
-                    transforms.run(&rows, self.now_nanos, RUN_BYTES, &mut tally)?;
-                tally.last_error.map_or(Ok(()), |cause| Err(Invalid(cause)))?;
+                let Transformed { changes, taken, failures, .. } =
+                    transforms.run(&rows.clone().into(), self.now_nanos, RUN_BYTES)?;
+                if let Some(failure) = failures.into_iter().next() {
+                    return Err(failure.cause);
+                }
                 if taken < rows.count() {
                     self.waiting[index].push_front(rows.skip(taken));
                 }
-                output
+                changes.rows
             }
             Step::Sort(sort) => return sort.add(&rows, self.now_nanos),
             Step::Limit { remaining } => {

@@ -2,11 +2,16 @@
 
 #![expect(clippy::unwrap_used, reason = "test helpers fail by panicking")]
 
+mod aggregates;
+mod corrections;
+mod edits;
 mod expressions;
+mod fleet;
 mod joins;
 mod keys;
 mod operators;
 mod queries;
 mod support;
 mod syntax;
+mod tables;
 mod windows;

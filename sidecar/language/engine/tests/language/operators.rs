@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use runnel_language::decode_table_rows;
+use runnel_language::Layout;
 use runnel_model::Column;
 
 use crate::support::*;
@@ -39,7 +39,7 @@ fn rows_stored_before_a_column_was_added_read_null_there() {
         TestPipeline::new("t := src -> (store table by id)").feed(&[(1, "a", NORTH, Some(2))]);
     let wider = source(1).schema.extended([Column::parse("note", "string", "").unwrap()]).unwrap();
     let values: Vec<_> = pipeline.table.0.into_values().collect();
-    let decoded = decode_table_rows(&wider, &values).unwrap();
+    let decoded = Layout { schema: wider, ..source(1) }.decode_rows(&values).unwrap();
     assert_eq!(lines(&decoded), ["1,a,north,2,null"]);
 }
 
@@ -143,7 +143,7 @@ fn a_run_is_bounded_by_the_state_that_it_touches() {
 
     let pipeline = TestPipeline::new("t := src -> (aggregate max(site) size 1000s hop 1s)")
         .feed(&[(1, "a", Some(&big), None), (1, "a", NORTH, None)]);
-    assert_eq!((pipeline.tally.failed_rows, pipeline.states[0].0.len()), (1, 1_000));
+    assert_eq!((pipeline.tally.failed_rows, pipeline.records(b'd')), (1, 1_000));
 }
 
 #[test]

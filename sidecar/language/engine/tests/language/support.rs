@@ -7,9 +7,10 @@ use arrow::{
 };
 use bytes::Bytes;
 use runnel_language::{
-    Change, KeyRange, Layout, Parent, Plan, QueryPlan, Record, Records, Rows, Run, RunContext,
-    SkippedRows, Source, StreamKind, decode_table_rows,
+    Change, Changes, KeyRange, Layout, Parent, Plan, Precedent, QueryPlan, Record, Records, Rows,
+    Run, RunContext, SkippedRows, Source, Stage, StreamKind, Table,
     syntax::{self, Statement},
+    written_nanos,
 };
 use runnel_model::{Column, Incoming, Invalid, Partitioning, Schema, time::Precision};
 
@@ -17,6 +18,9 @@ use runnel_model::{Column, Incoming, Invalid, Partitioning, Schema, time::Precis
 pub(crate) type Row<'a> = (i64, &'a str, Option<&'a str>, Option<i64>);
 
 pub(crate) const NORTH: Option<&str> = Some("north");
+pub(crate) const MINUTE: i64 = 60_000;
+pub(crate) const HOUR: i64 = 60 * MINUTE;
+pub(crate) const DAY: i64 = 24 * HOUR;
 const MILLISECOND: i64 = 1_000_000;
 
 pub(crate) fn source(partitions: u16) -> Layout {
@@ -25,7 +29,7 @@ pub(crate) fn source(partitions: u16) -> Layout {
         columns.map(|(name, kind, category)| Column::parse(name, kind, category).unwrap());
     let schema = Schema::new(columns).unwrap();
     let partitioning = Partitioning { count: partitions, key: schema.tags() };
-    Layout { kind: StreamKind::Stored, schema, partitioning, has_offsets: true }
+    Layout::of_stream(StreamKind::Stored, schema, partitioning)
 }
 
 pub(crate) fn rows(input: &[Row<'_>]) -> Rows {
@@ -54,7 +58,11 @@ pub(crate) fn lines(batch: &RecordBatch) -> Vec<String> {
 
 /// Plans a definition whose parents have `layout`, except that `by_id` is a table and `other` lacks
 /// the column `site`.
-fn plan_on(definition: &str, layout: &Layout) -> Result<Plan, Invalid> {
+pub(crate) fn plan_on(
+    definition: &str,
+    layout: &Layout,
+    precedent: Precedent<'_>,
+) -> Result<Plan, Invalid> {
     let plan = || {
         let tree = &syntax::parse_definitions(definition)?[0];
         let parent = |name: &syntax::StreamRef| {
@@ -70,23 +78,42 @@ fn plan_on(definition: &str, layout: &Layout) -> Result<Plan, Invalid> {
                 },
                 _ => layout.clone(),
             };
-            Ok(Parent { name: name.resolve("")?, width: layout.schema.columns().len(), layout })
+            let width = layout.schema.columns().len();
+            Ok(Parent { name: name.resolve("")?, width, layout, retention: None })
         };
         Plan::new(
             tree,
             &tree.parents().into_iter().map(parent).collect::<Result<Vec<_>, _>>()?,
             Precision::Milliseconds,
+            precedent,
         )
     };
     plan().map_err(|diagnostic| diagnostic.render(definition))
 }
 
 pub(crate) fn plan(definition: &str, partitions: u16) -> Result<Plan, Invalid> {
-    plan_on(definition, &source(partitions))
+    plan_on(definition, &source(partitions), Precedent::default())
 }
 
 #[derive(Default)]
-pub(crate) struct InMemoryRecords(pub(crate) BTreeMap<Bytes, Bytes>);
+pub(crate) struct InMemoryRecords(pub(crate) BTreeMap<Bytes, Bytes>, Expired);
+
+/// What a table knows of the rows that retention has removed.
+#[derive(Default)]
+struct Expired {
+    has_retention: bool,
+    greatest_key: Option<Bytes>,
+}
+
+impl Table for InMemoryRecords {
+    fn can_expire(&self) -> bool {
+        self.1.has_retention
+    }
+
+    fn may_have_expired(&self, key: &[u8]) -> Result<bool, Invalid> {
+        Ok(Some(key) <= self.1.greatest_key.as_deref())
+    }
+}
 
 impl Records for InMemoryRecords {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, Invalid> {
@@ -112,15 +139,22 @@ impl InMemoryRecords {
 /// Runs a definition's stages as a node would, and keeps their output and state.
 pub(crate) struct TestPipeline {
     pub(crate) plan: Plan,
+    parent: Layout,
+    /// The output, as its log stores it.
     pub(crate) log: Vec<Rows>,
     pub(crate) table: InMemoryRecords,
     pub(crate) joined: InMemoryRecords,
     /// The operator state for each of the plan's logs.
     pub(crate) states: Vec<InMemoryRecords>,
     pub(crate) tally: SkippedRows,
+    /// Each rejected row's reason, values and error.
+    pub(crate) rejected: Vec<String>,
     pub(crate) max_bytes_in_a_run: usize,
+    /// A definition that reads this one.
+    pub(crate) child: Option<Box<TestPipeline>>,
     horizons: Vec<i64>,
     watermark: i64,
+    now_nanos: i64,
 }
 
 impl TestPipeline {
@@ -129,19 +163,49 @@ impl TestPipeline {
     }
 
     pub(crate) fn on(definition: &str, parent: &Layout) -> Self {
-        let plan = plan_on(definition, parent).unwrap();
-        let states = plan.logs.iter().map(|_| InMemoryRecords::default()).collect();
+        let plan = plan_on(definition, parent, Precedent::default()).unwrap();
+        let mut table = InMemoryRecords::default();
+        table.1.has_retention = plan.retention.ms.is_some();
         Self {
-            horizons: vec![i64::MIN; plan.logs.len()],
-            plan,
+            parent: parent.clone(),
             log: Vec::new(),
-            table: InMemoryRecords::default(),
+            table,
             joined: InMemoryRecords::default(),
-            states,
+            states: plan.logs.iter().map(|_| InMemoryRecords::default()).collect(),
             tally: SkippedRows::default(),
+            rejected: Vec::new(),
             max_bytes_in_a_run: 0,
+            child: None,
+            horizons: vec![i64::MIN; plan.logs.len()],
             watermark: i64::MIN,
+            now_nanos: HOUR * MILLISECOND,
+            plan,
         }
+    }
+
+    /// Adds a definition below the last one.
+    pub(crate) fn then(mut self, definition: &str) -> Self {
+        self.child = Some(Box::new(match self.child.take() {
+            Some(child) => child.then(definition),
+            None => Self { now_nanos: self.now_nanos, ..Self::on(definition, self.layout()) },
+        }));
+        self
+    }
+
+    pub(crate) fn last(&self) -> &Self {
+        self.child.as_deref().map_or(self, Self::last)
+    }
+
+    /// Changes the definition or its parent, in a way that keeps the state.
+    pub(crate) fn edit(mut self, definition: &str, parent: &Layout) -> Self {
+        let precedent =
+            Precedent { aggregates: &self.plan.aggregates, output: Some(self.layout()) };
+        let plan = plan_on(definition, parent, precedent).unwrap();
+        assert_eq!(plan.kept_fingerprint, self.plan.state_fingerprint);
+        assert!(self.layout().can_evolve_into(&plan.logs.last().unwrap().layout));
+        self.plan = plan;
+        self.parent = parent.clone();
+        self
     }
 
     pub(crate) fn feed(self, input: &[Row<'_>]) -> Self {
@@ -159,52 +223,106 @@ impl TestPipeline {
 
     pub(crate) fn at_watermark(mut self, ms: i64) -> Self {
         self.watermark = ms * MILLISECOND;
-        let Source::Parent(parent) = self.plan.stages[0].input else { panic!("no parent") };
-        self.feed_from(parent, rows(&[]))
+        self.tick();
+        self
     }
 
-    /// Passes `input` through all the stages downstream of `source`, in as many runs as each needs.
+    /// Sets the wall clock, which starts an hour after 1970, and expires the table's rows.
+    pub(crate) fn at_time(mut self, ms: i64) -> Self {
+        self.now_nanos = ms * MILLISECOND;
+        self.child = self.child.map(|child| Box::new(child.at_time(ms)));
+        if let Some(age_ms) = self.plan.retention.ms {
+            let oldest_nanos = self.now_nanos - age_ms.cast_signed() * MILLISECOND;
+            let InMemoryRecords(rows, expired) = &mut self.table;
+            let removed = rows.extract_if(.., |_, value| written_nanos(value) < oldest_nanos);
+            expired.greatest_key =
+                removed.map(|(key, _)| key).max().max(expired.greatest_key.take());
+        }
+        self.tick();
+        self
+    }
+
+    /// Runs every stage, with no new rows.
+    fn tick(&mut self) {
+        let nothing = RecordBatch::new_empty(self.parent.schema.arrow().clone()).into();
+        self.pass(self.plan.stages[0].input, &nothing, self.watermark);
+    }
+
+    /// Passes `input` through all the stages downstream of `source`, and on to the child.
     fn pass(&mut self, source: Source, input: &Rows, watermark: i64) {
         let Some(stage) = self.plan.stages.iter().find(|stage| stage.input == source).cloned()
         else {
-            return self.log.extend((input.count() > 0).then(|| input.clone()));
+            self.log.extend((input.count() > 0).then(|| input.clone()));
+            if let Some(child) = &mut self.child {
+                child.watermark = child.watermark.max(watermark);
+                child.pass(Source::Parent(0), input, child.watermark);
+            }
+            return;
         };
-        let horizon = stage
-            .timing()
-            .map_or(i64::MIN, |timing| timing.horizon(watermark))
-            .max(self.horizons[stage.output]);
-        self.horizons[stage.output] = horizon;
-        let mut rest = input.clone();
+        let horizon = stage.timing().map_or(i64::MIN, |timing| timing.horizon(watermark));
+        let horizon = horizon.max(self.horizons[stage.output]);
+        let next = Source::Log(stage.output);
+        // As on a node, the next stage gets the rows before the watermark that covers them.
+        for rows in self.run(&stage, input, horizon) {
+            self.pass(next, &rows, i64::MIN);
+        }
+        let schema = self.plan.logs[stage.output].layout.schema.arrow().clone();
+        let after = stage.timing().and_then(|timing| timing.watermark_after(horizon));
+        self.pass(next, &RecordBatch::new_empty(schema).into(), after.unwrap_or(watermark));
+    }
+
+    /// Runs one stage as often as its input and its timers need, and returns its output.
+    fn run(&mut self, stage: &Stage, input: &Rows, horizon: i64) -> Vec<Rows> {
+        let schema = match stage.input {
+            Source::Log(log) => &self.plan.logs[log].layout.schema,
+            Source::Parent(_) => &self.parent.schema,
+        };
+        let aligned = Rows { batch: schema.align(&input.batch).unwrap(), ..input.clone() };
+        let mut rest = Changes::from_stored(aligned, &input.batch).unwrap();
         let mut is_closed = false;
         let mut output = Vec::new();
         while rest.count() > 0 || !is_closed {
             let state = &mut self.states[stage.output];
-            let mut run = Run::new(
-                &stage,
-                RunContext { now_nanos: 0, table: &self.table, state, joined: Some(&self.joined) },
-            );
-            rest = rest.skip(run.feed(&rest, horizon).unwrap());
+            let context = RunContext {
+                now_nanos: self.now_nanos,
+                reached_nanos: self.now_nanos,
+                closed: self.horizons[stage.output],
+                table: &self.table,
+                state,
+                joined: Some(&self.joined),
+            };
+            let mut run = Run::new(stage, context).unwrap();
+            let taken = run.feed(rest.clone(), usize::MAX, horizon).unwrap();
+            rest = rest.slice(taken, rest.count() - taken);
             is_closed = run.close(horizon).unwrap();
+            if is_closed {
+                self.horizons[stage.output] = horizon;
+            }
+            if self.plan.logs[stage.output].layout.kind == StreamKind::Exchange {
+                let sender = format!("{:?}", stage.input);
+                output.extend(run.route(sender.as_bytes()).unwrap().into_iter().map(|part| part.1));
+            }
             let produced = run.finish().unwrap();
-            let values = produced
-                .table
-                .iter()
-                .chain(&produced.state)
-                .filter_map(|(_, value)| value.as_ref());
-            self.max_bytes_in_a_run = self.max_bytes_in_a_run.max(values.map(Bytes::len).sum());
+            let changes = produced.table.iter().chain(&produced.state);
+            let bytes = changes.filter_map(|(_, value)| value.as_ref()).map(Bytes::len).sum();
+            self.max_bytes_in_a_run = self.max_bytes_in_a_run.max(bytes);
             self.table.apply(produced.table);
             state.apply(produced.state);
             self.tally.add(&produced.tally);
-            output.push(produced.rows);
+            for group in produced.rejected {
+                let rows = lines(&group.rows).into_iter().zip(group.causes);
+                self.rejected.extend(
+                    rows.map(|(row, (reason, error))| format!("{reason:?} {row}: {error}")),
+                );
+            }
+            output.extend((produced.rows.count() > 0).then_some(produced.rows));
         }
-        let output = Rows::concat(&self.plan.logs[stage.output].layout.schema, &output).unwrap();
-        // As on a node, the next stage gets the rows before the watermark that covers them.
-        self.pass(Source::Log(stage.output), &output, i64::MIN);
-        self.pass(
-            Source::Log(stage.output),
-            &output.slice(0, 0),
-            stage.timing().and_then(|timing| timing.watermark_after(horizon)).unwrap_or(watermark),
-        );
+        output
+    }
+
+    /// How many records of this kind the stages hold.
+    pub(crate) fn records(&self, prefix: u8) -> usize {
+        self.states.iter().flat_map(|state| state.0.keys()).filter(|key| key[0] == prefix).count()
     }
 
     pub(crate) fn layout(&self) -> &Layout {
@@ -221,9 +339,15 @@ impl TestPipeline {
             .join(",")
     }
 
-    /// The rows that the definition's children would read.
+    /// The rows that the definition's subscribers would read.
     pub(crate) fn changes(&self) -> Vec<String> {
-        self.log.iter().flat_map(|rows| lines(&rows.batch)).collect()
+        self.shown_log().iter().flat_map(|rows| lines(&rows.batch)).collect()
+    }
+
+    fn shown_log(&self) -> Vec<Rows> {
+        let schema = self.layout().log_schema();
+        let show = |rows: &Rows| Rows { batch: schema.align(&rows.batch).unwrap(), ..rows.clone() };
+        self.log.iter().map(show).collect()
     }
 
     pub(crate) fn batches(&self, text: &str) -> Result<Vec<RecordBatch>, Invalid> {
@@ -246,10 +370,8 @@ impl TestPipeline {
             .map(|(_, value)| value.clone())
             .collect();
         let mut pages = match layout.kind {
-            StreamKind::Table { .. } => {
-                vec![decode_table_rows(&layout.schema, &values)?.into()].into_iter()
-            }
-            _ => self.log.clone().into_iter(),
+            StreamKind::Table { .. } => vec![layout.decode_rows(&values)?.into()].into_iter(),
+            _ => self.shown_log().into_iter(),
         };
         let mut result = Vec::new();
         while !plan.has_ended() {

@@ -17,13 +17,14 @@ fn a_window_shows_once_the_watermark_reaches_its_last_millisecond_and_the_latene
     .at_watermark(14_998);
     assert_eq!((pipeline.names(), pipeline.scan().len()), ("event_time,ws,we,s".into(), 0));
     let pipeline = pipeline.at_watermark(14_999).feed(&at(&[5]));
-    assert_eq!((pipeline.scan(), pipeline.tally.late_rows), (vec!["9999,0,10000,2".into()], 1));
+    assert_eq!(pipeline.changes(), ["9999,0,10000,2", "9999,0,10000,3"]);
+    assert_eq!((pipeline.tally.corrected_rows, pipeline.tally.late_rows), (1, 0));
 }
 
 #[test]
-fn a_row_counts_in_each_of_its_windows_that_is_still_open() {
+fn with_late_drop_a_row_counts_in_each_of_its_windows_that_is_still_open() {
     let pipeline = TestPipeline::new(
-        "t := src -> (aggregate count(*) size = 25ms hop = 10ms window_cols = true)",
+        "t := src -> (aggregate count(*) size = 25ms hop = 10ms window_cols = true late = drop)",
     )
     .at_watermark(9)
     .feed(&at(&[5, -16]))
@@ -58,12 +59,13 @@ fn windows_roll_up_into_longer_ones_with_no_row_late() {
 }
 
 #[test]
-fn many_windows_close_over_several_runs_and_leave_no_state() {
+fn many_windows_close_over_several_runs() {
     let times: Vec<i64> = (0..40).map(|second| second * 1_000).collect();
-    let pipeline = TestPipeline::new("t := src -> (aggregate count(*) size = 1s hop = 1ms)")
-        .feed(&at(&times))
-        .at_watermark(99_000);
-    assert_eq!((pipeline.changes().len(), pipeline.states[0].0.len()), (40_000, 1));
+    let pipeline =
+        TestPipeline::new("t := src -> (aggregate count(*) size = 1s hop = 1ms late = drop)")
+            .feed(&at(&times))
+            .at_watermark(99_000);
+    assert_eq!((pipeline.changes().len(), pipeline.records(b'd')), (40_000, 0));
 }
 
 #[test]
@@ -96,6 +98,11 @@ fn options_that_could_not_take_effect_are_refused() {
         ("size = 1s size = 2s", "given twice"),
         ("sise = 1s", r#"did you mean "size""#),
         ("store = false retention = 1h", "no table"),
+        ("late = drop", "need a size"),
+        ("zone = \"Europe/Berlin\"", "need a size"),
+        ("size = 1d zone = \"Europe/Berlim\"", "Europe/Berlim"),
+        ("size = 1s late = keep", "drop"),
+        ("size = 1s late = drop correct_for = 1h", "late = drop"),
     ] {
         assert_refused(&format!("t := src -> (aggregate count(*) {options})"), cause);
     }
@@ -103,14 +110,14 @@ fn options_that_could_not_take_effect_are_refused() {
 
 proptest! {
     #[test]
-    fn each_window_counts_the_rows_that_came_before_it_closed(
+    fn with_late_drop_each_window_counts_the_rows_that_came_before_it_closed(
         batches in prop::collection::vec((prop::collection::vec(-40..40_i64, 0..5), 0..15_i64), 1..8),
         hop in 1..6_i64,
         more in 0..9_i64,
         lateness in 0..5_i64,
     ) {
         let size = hop + more;
-        let mut pipeline = TestPipeline::new(&format!("t := src -> (aggregate count(*) size {size}ms hop {hop}ms lateness {lateness}ms window_cols true)"));
+        let mut pipeline = TestPipeline::new(&format!("t := src -> (aggregate count(*) size {size}ms hop {hop}ms lateness {lateness}ms window_cols true late drop)"));
         let mut counts = BTreeMap::new();
         let mut late_rows = 0;
         let mut watermark = -50;

@@ -87,6 +87,12 @@ impl Scope {
 
 fn check_call(scope: &Scope, at: usize, name: &Name, arguments: &[Expr]) -> Checked {
     let Some((_, counts, check)) = FUNCTIONS.iter().find(|(known, ..)| **known == **name) else {
+        // The planner has already replaced each call of `lag` that it can compute.
+        if **name == *"lag" {
+            let message = "lag can be used only in a definition's filter, project, aggregate or \
+                alert, and not inside another lag";
+            return Err(Diagnostic::new(at, message));
+        }
         let hint = did_you_mean(name, FUNCTIONS.iter().map(|(known, ..)| known));
         return Err(Diagnostic::new(at, format_args!("there is no function {name:?}{hint}")));
     };

@@ -174,11 +174,40 @@ async fn repartitioned_rows_are_sent_again_under_the_same_sequences() {
         sent.collect::<Vec<_>>()
     };
     node.write([numbers(0..3_000)]).await;
+    // The first step only claims the rows.
+    node.step(task).await;
     let first_attempt = sent().await;
     node.write([numbers(3_000..3_100)]).await;
-    let second_attempt = sent().await;
-    assert!(second_attempt.len() > first_attempt.len());
-    assert!(first_attempt.iter().all(|append| second_attempt.contains(append)));
+    assert_eq!((first_attempt.len(), sent().await), (3, first_attempt));
+}
+
+#[tokio::test]
+async fn an_edit_to_a_key_neither_loses_nor_doubles_the_rows_of_an_interrupted_step() {
+    let keyed_by = |key| {
+        format!(
+            "t := rows -> (project n, {key} as k) -> (partition by k partitions 3) -> (store stream)"
+        )
+    };
+    let node = Node::start_idle().await;
+    node.declare_stream(rows(1)).await;
+    node.pipeline(&keyed_by("n")).await.unwrap();
+    node.write(tens(3)).await;
+    let task = &node.tasks("t")[0];
+    node.step(task).await;
+
+    // The leader fails when only one of the exchange's regions has its rows.
+    let mut exchanged = node.prepare(task, Env::system()).await.exchanged;
+    assert!(exchanged.0.len() > 1);
+    let (region, builder) = exchanged.0.pop_first().unwrap();
+    let sent = builder.into_proposal(Env::system().unix_nanos());
+    let _ = node.cluster.handles.regions.submit(region, sent).unwrap().await.unwrap();
+
+    node.pipeline(&keyed_by("n + 1")).await.unwrap();
+    node.write([numbers([30])]).await;
+    node.drain(&node.tasks("t")).await;
+    let stored = node.column("(scan all from t) -> (sort by n)", "n").await;
+    assert_eq!(stored, Vec::from_iter(0..=30));
+    assert_eq!(node.column("(scan all from t) -> (filter by k != n)", "n").await, [30]);
 }
 
 #[tokio::test]

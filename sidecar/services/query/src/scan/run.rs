@@ -105,7 +105,7 @@ impl RunningQuery {
 
     /// Decodes the page and runs the plan on it. Returns `None` once the query has ended.
     fn process(&mut self, page: Option<Page>) -> Result<Option<RecordBatch>> {
-        let rows = page.map(|decode| decode(&self.source.layout.schema)).transpose()?;
+        let rows = page.map(|decode| decode(&self.source.layout)).transpose()?;
         let is_last = match &self.scan {
             Scan::Stream(scan) => scan.has_ended(),
             Scan::Table(scan) => scan.has_ended(),

@@ -99,7 +99,8 @@ impl PartitionScan {
 
         positions.end = batches.last().map_or(positions.end, |last| last.chunk_end(positions.end));
         self.positions.start = positions.end;
-        Ok(Box::new(move |schema| {
+        Ok(Box::new(move |layout| {
+            let schema = &layout.query_schema();
             let chunks = chunks(&batches, payloads, &positions, schema)?;
             Ok(Rows::concat(schema, chunks.iter().map(|chunk| &chunk.rows))?)
         }))

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId, Stream};
 use runnel_cluster::Router;
 use runnel_error::Result;
-use runnel_language::{KeyRange, QueryPlan, Record, decode_table_rows};
+use runnel_language::{KeyRange, QueryPlan, Record};
 use runnel_model::PartitionId;
 use runnel_partitions::ReadTable;
 use runnel_region::{PageLimits, RowShape};
@@ -68,9 +68,9 @@ impl TableScan {
             buffer.drain(..count).collect_vec()
         });
         let ready = ready.collect_vec();
-        Ok(Box::new(move |schema| {
+        Ok(Box::new(move |layout| {
             let merged = ready.into_iter().kmerge_by(|one, other| one.0 < other.0);
-            Ok(decode_table_rows(schema, &merged.map(|(_, value)| value).collect_vec())?.into())
+            Ok(layout.decode_rows(&merged.map(|(_, value)| value).collect_vec())?.into())
         }))
     }
 }

@@ -1,10 +1,10 @@
 //! Binds a definition to its parents, which checks its types and creates or widens its outputs.
 
-use std::{iter, sync::Arc};
+use std::{collections::HashSet, iter, sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use runnel_error::Result;
-use runnel_language::{Diagnostic, Parent, Plan, Source, syntax};
+use runnel_language::{Diagnostic, Mutability, Parent, Plan, Precedent, Source, Stage, syntax};
 use runnel_model::StreamName;
 
 use crate::{
@@ -40,18 +40,48 @@ impl Catalog {
                 name: stream.name.clone(),
                 layout: stream.layout.clone(),
                 width: stream.layout.schema.columns().len(),
+                retention: self.source_retention(stream),
             };
+            if stream.origin != Origin::Pipeline && self.definitions.find(&stream.name).is_some() {
+                parent.layout.mutability = Mutability::of_kafka_records();
+            }
             if let Some(bound) = binding.map(|binding| &binding.parents[index]) {
                 parent.layout.partitioning.key = bound.key.clone();
                 parent.width = bound.width;
             }
             parent
         };
-        Plan::new(
-            tree,
-            &parents.iter().enumerate().map(parent).collect_vec(),
-            self.cluster().precision,
-        )
+        let output = binding.and_then(|binding| self.streams.get(*binding.outputs.last()?));
+        let precedent = Precedent {
+            aggregates: binding
+                .and_then(|binding| binding.aggregates.as_deref())
+                .unwrap_or_default(),
+            output: output.map(|output| &output.layout),
+        };
+        let parents = parents.iter().enumerate().map(parent).collect_vec();
+        Plan::new(tree, &parents, self.cluster().precision, precedent)
+    }
+
+    /// The age limit of `stream`. If it stores nothing, the shortest limit of the stored streams that
+    /// it is computed from.
+    fn source_retention(&self, stream: &Stream) -> Option<Duration> {
+        let mut visited = HashSet::new();
+        let mut to_visit = vec![stream];
+        let mut limits_ms = Vec::new();
+        while let Some(stream) = to_visit.pop() {
+            if stream.is_stored() {
+                limits_ms.extend(stream.retention.ms);
+            } else if visited.insert(stream.id) {
+                let parents = self
+                    .definitions
+                    .find(&stream.name)
+                    .into_iter()
+                    .flat_map(|writer| &writer.parents);
+                to_visit
+                    .extend(parents.filter_map(|name| self.streams.find(name)).map(Arc::as_ref));
+            }
+        }
+        limits_ms.into_iter().min().map(Duration::from_millis)
     }
 }
 
@@ -81,6 +111,25 @@ impl Draft {
             }
         }
         Ok(())
+    }
+
+    /// Binds the definitions of 0.1.0 again, parents first. Their outputs' layouts then say how their
+    /// rows can change, which their children must know before either runs.
+    pub(crate) fn rebind_old_definitions(&mut self) {
+        let old = self.definitions.iter().filter(|definition| definition.awaits_upgrade());
+        let outputs = |definition: &Arc<Definition>| {
+            definition.binding.as_ref().map(|binding| binding.outputs.clone())
+        };
+        for definition in old.cloned().sorted_by_cached_key(outputs) {
+            let Some(parents) = self.parents_of(&definition) else { continue };
+            let outcome = self
+                .plan(&definition, &parents)
+                .and_then(|plan| self.bind(&definition, &parents, plan));
+            // One definition must not keep the others from running.
+            if let Err(error) = outcome {
+                tracing::error!(definition = %definition.name, %error, "cannot upgrade a definition");
+            }
+        }
     }
 
     /// Binds a definition from the user's own text, so that an error has its line and column there.
@@ -126,7 +175,14 @@ impl Draft {
     ) -> Result<bool> {
         let Plan { retention, serves_kafka, .. } = plan;
         let mut outputs = match &definition.binding {
-            Some(binding) => self.widened_outputs(&definition.name, binding, plan)?,
+            Some(binding) => {
+                let outputs = self.widened_outputs(&definition.name, binding, &plan)?;
+                let Plan { state_fingerprint, aggregates, .. } = plan;
+                let binding =
+                    Binding { state_fingerprint, aggregates: Some(aggregates), ..binding.clone() };
+                self.put(Definition { binding: Some(binding), ..definition.clone() });
+                outputs
+            }
             None => self.new_outputs(definition, parents, plan)?,
         };
         if let Some(output) = outputs.last_mut() {
@@ -176,6 +232,7 @@ impl Draft {
             parents: parents.iter().map(bound).collect(),
             outputs: outputs.iter().map(|output| output.id).collect(),
             state_fingerprint: plan.state_fingerprint,
+            aggregates: Some(plan.aggregates),
         };
         self.put(Definition { binding: Some(binding), ..definition.clone() });
         Ok(outputs)
@@ -187,23 +244,30 @@ impl Draft {
         &self,
         name: &StreamName,
         binding: &Binding,
-        plan: Plan,
+        plan: &Plan,
     ) -> Result<Vec<Stream>> {
         let stored = binding.outputs.iter().filter_map(|id| self.streams.get(*id)).collect_vec();
         let began_late =
             |parent: &BoundParent| matches!(parent.start, Start::Marker | Start::Arrival(_));
-        let cause = if binding.state_fingerprint != plan.state_fingerprint {
-            "its aggregates, windows, join or their keys would change"
+        let retypes_buffer = |stage: &Stage| match stage.input {
+            Source::Log(index) if stage.buffers_rows() => {
+                stored[index].layout.schema != plan.logs[index].layout.schema
+            }
+            _ => false,
+        };
+        let cause = if binding.state_fingerprint != plan.kept_fingerprint {
+            "its aggregates, windows, join, other state or their keys would change"
         } else if stored.len() != plan.logs.len()
             || iter::zip(&stored, &plan.logs)
                 .any(|(old, new)| !old.layout.can_evolve_into(&new.layout))
+            || plan.stages.iter().any(retypes_buffer)
         {
             "its columns, key or partitions would change"
         } else if plan.backfills && binding.parents.iter().any(began_late) {
             "it began without backfill, and cannot go back"
         } else {
-            return Ok(iter::zip(stored, plan.logs)
-                .map(|(old, new)| Stream { layout: new.layout, ..(**old).clone() })
+            return Ok(iter::zip(stored, &plan.logs)
+                .map(|(old, new)| Stream { layout: new.layout.clone(), ..(**old).clone() })
                 .collect());
         };
         Err(incompatible(name, cause))

@@ -85,12 +85,8 @@ impl Draft {
     }
 
     fn create_rejected(&mut self, name: StreamName) -> Result<()> {
-        let layout = Layout {
-            kind: StreamKind::Stored,
-            schema: rejected::schema(),
-            partitioning: Partitioning { count: self.cluster().regions, key: Vec::new() },
-            has_offsets: true,
-        };
+        let partitioning = Partitioning { count: self.cluster().regions, key: Vec::new() };
+        let layout = Layout::of_stream(StreamKind::Stored, rejected::schema(), partitioning);
         let stream = self.stream_from_region(0, &name, layout, Origin::Rejected);
         self.put(Stream { retention: rejected::RETENTION, ..stream });
         self.refresh_descendants(name, None)

@@ -234,12 +234,8 @@ impl Draft {
         if let Some(stream) = self.streams.find(name) {
             return Ok((**stream).clone());
         }
-        let layout = Layout {
-            kind: StreamKind::Stored,
-            schema: Schema::default(),
-            partitioning: Partitioning { count: partitions, key: Vec::new() },
-            has_offsets: true,
-        };
+        let partitioning = Partitioning { count: partitions, key: Vec::new() };
+        let layout = Layout::of_stream(StreamKind::Stored, Schema::default(), partitioning);
         self.new_stream(
             name,
             layout,

@@ -170,6 +170,7 @@ pub(super) fn step(number: u64, positions: Range<u64>, key: &'static str) -> Com
         clock: Clock { horizon: number.cast_signed(), ..Clock::default() },
     };
     let step = Step {
+        rejected: None,
         reader: READER,
         input: INPUT,
         number,

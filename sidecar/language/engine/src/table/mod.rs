@@ -1,0 +1,5 @@
+//! `store table`, which keeps one row for each key.
+
+mod candidates;
+mod versions;
+pub(crate) mod writer;
