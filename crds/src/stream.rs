@@ -1,10 +1,11 @@
 //! The Stream kind.
 
-use kube::{CustomResource, KubeSchema};
+use kube::{CustomResource, KubeSchema, core::ObjectMeta};
 use runnel_model::limits;
 use runnel_proto::{self as proto, declare_request::Declaration, resource_status::Figures};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
     attached::Attached,
@@ -90,8 +91,9 @@ pub struct Watermark {
     #[schemars(pattern(DURATION_PATTERN))]
     pub idle_timeout: Option<String>,
     /// If true, the watermark advances with the wall clock while all partitions are idle, which closes the last window.
-    #[serde(default)]
-    pub advance_when_idle: bool,
+    /// The default is true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advance_when_idle: Option<bool>,
 }
 
 /// How to parse what is written to a stream.
@@ -196,6 +198,28 @@ pub struct StreamFigures {
 
 impl_runnel_resource!(Stream, StreamFigures);
 
+/// Whether `advanceWhenIdle` is in the stored object only because the CRD of 0.1.0 defaulted it.
+///
+/// After a server-side apply, a default has no field manager. After a client-side apply it has one,
+/// but is missing from the last applied configuration. Other tools leave no such trace.
+fn is_defaulted(metadata: &ObjectMeta) -> bool {
+    const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
+    const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+    let managers_of = |pointer: &'static str| {
+        let entries = metadata.managed_fields.iter().flatten();
+        entries.filter(move |entry| {
+            entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer(pointer).is_some())
+        })
+    };
+    let last_applied = metadata.annotations.as_ref().and_then(|all| all.get(LAST_APPLIED));
+    let last_applied = last_applied.and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let was_left_out = last_applied
+        .is_some_and(|applied| applied.pointer("/spec/watermark/advanceWhenIdle").is_none());
+    managers_of("/f:spec/f:watermark").next().is_some()
+        && managers_of("/f:spec/f:watermark/f:advanceWhenIdle")
+            .all(|entry| was_left_out && entry.manager.as_deref() == Some(CLIENT_SIDE_APPLY))
+}
+
 impl Attached for Stream {
     fn cluster(&self) -> &str {
         &self.spec.cluster
@@ -218,7 +242,9 @@ impl Attached for Stream {
             retention_ms,
             watermark_lateness: watermark.lateness.unwrap_or_default(),
             watermark_idle_timeout: watermark.idle_timeout.unwrap_or_default(),
-            watermark_advance_when_idle: Some(watermark.advance_when_idle),
+            watermark_advance_when_idle: watermark
+                .advance_when_idle
+                .filter(|_| !is_defaulted(&self.metadata)),
             input: input.map(Into::into),
         })
     }
@@ -235,5 +261,43 @@ impl Attached for Stream {
             column_count: signed(stream.columns.len()),
             columns: capped(stream.columns),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// What is declared for a stored object that says `advanceWhenIdle: false`.
+    fn declared(metadata: Value) -> Option<bool> {
+        let spec =
+            json!({ "cluster": "c", "table": "t", "watermark": { "advanceWhenIdle": false } });
+        let stream: Stream =
+            serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap();
+        let Declaration::Stream(declaration) = stream.declaration() else { unreachable!() };
+        declaration.watermark_advance_when_idle
+    }
+
+    fn managed(manager: &str, field: &str, last_applied: Value) -> Value {
+        let applied = json!({ "spec": { "watermark": last_applied } }).to_string();
+        json!({
+            "managedFields": [{ "manager": manager, "fieldsV1": { "f:spec": { "f:watermark": { field: {} } } } }],
+            "annotations": { "kubectl.kubernetes.io/last-applied-configuration": applied },
+        })
+    }
+
+    #[test]
+    fn the_old_default_of_advance_when_idle_is_dropped_where_it_can_be_told_from_a_choice() {
+        let field = "f:advanceWhenIdle";
+        let client_side = "kubectl-client-side-apply";
+        assert_eq!(declared(managed("kustomize-controller", "f:lateness", json!({}))), None);
+        assert_eq!(declared(managed(client_side, field, json!({}))), None);
+
+        let chosen = json!({ "advanceWhenIdle": false });
+        assert_eq!(declared(managed(client_side, field, chosen)), Some(false));
+        assert_eq!(declared(managed("kubectl-patch", field, json!({}))), Some(false));
+        assert_eq!(declared(json!({ "name": "from-a-file" })), Some(false));
     }
 }

@@ -28,6 +28,10 @@ const TOPOLOGY_FIELDS: usize = 5;
 const MEMBER_FIELDS: usize = 3;
 const KNOWN_STREAM_FIELDS: usize = 2;
 
+// The positions of the fields that lead to a stream's `advanceWhenIdle`, whose default is now true.
+const STREAM_WATERMARK: usize = 8;
+const WATERMARK_ADVANCES_WHEN_IDLE: usize = 2;
+
 /// The prefix of the keys under which a forwarder remembers its cluster's streams.
 pub(crate) const KNOWN_STREAMS: &[u8] = b"s";
 
@@ -72,7 +76,9 @@ pub(crate) fn known_stream(value: &[u8]) -> Result<Option<Bytes>> {
 fn record(record: &mut Value) -> Result<()> {
     let (kind, contents) = variant(record)?;
     rename(kind, &RENAMED_RECORDS);
-    if kind.as_str() == Some("Stream") {
+    if kind.as_str() == Some("Stream") && fields(contents)?.len() == STREAM_FIELDS {
+        // 0.1.0 stored its default like a choice. A Stream that really says false is declared again.
+        *field(field(contents, STREAM_WATERMARK)?, WATERMARK_ADVANCES_WHEN_IDLE)? = true.into();
         append_field(contents, STREAM_FIELDS, no_input_settings())?;
     }
     Ok(())

@@ -22,7 +22,7 @@ impl Default for WatermarkRules {
         Self {
             lateness: Duration::from_secs(1),
             idle_timeout: Duration::from_mins(1),
-            advances_when_idle: false,
+            advances_when_idle: true,
         }
     }
 }

@@ -149,6 +149,7 @@ async fn catch_up<M: StateMachine>(replica: &Replica<M>) {
 fn assert_records(catalog: &Catalog, name: &str) {
     let stream = catalog.stream(&StreamName::new("db", name).unwrap()).unwrap();
     assert_eq!(stream.input, InputSettings::default());
+    assert!(stream.watermark.advances_when_idle);
     assert_eq!((stream.retention.ms, stream.layout.schema.tags().len()), (Some(60_000), 1));
 
     let group = name.parse().unwrap();
