@@ -126,6 +126,11 @@ pub struct Input {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = limits::COLUMNS))]
     pub drop: Vec<String>,
+    /// What a write does with a row that cannot be stored. With refuse, the default, the write fails. With set-aside,
+    /// the row goes to the database's stream _rejected, and the other rows are stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^(refuse|set-aside)$"))]
+    pub bad_rows: Option<String>,
 }
 
 impl From<Input> for proto::InputSettings {
@@ -138,6 +143,7 @@ impl From<Input> for proto::InputSettings {
             decimal: input.decimal.unwrap_or_default(),
             records: input.records.unwrap_or_default(),
             drop: input.drop,
+            bad_rows: input.bad_rows.unwrap_or_default(),
         }
     }
 }

@@ -68,8 +68,8 @@ pub use options::{ConnectOptions, Login, PasswordSource};
 pub use relay::Relay;
 pub use row_writer::RowWriter;
 pub use runnel_model::{
-    Category, Column, ColumnType, DecimalMark, Format, InputSettings, Invalid, Name, Password,
-    Position, TimeColumn, TimeFormat, Zone,
+    BadRows, Category, Column, ColumnType, DecimalMark, Format, InputSettings, Invalid, Name,
+    Password, Position, TimeColumn, TimeFormat, Zone,
     time::{Precision, Unit},
 };
 pub use runnel_proto::{self as proto, Reason};

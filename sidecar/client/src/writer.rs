@@ -48,6 +48,7 @@ pub struct Checkpoint {
 struct Progress {
     batches: u64,
     rows: u64,
+    set_aside_rows: u64,
     failure: Option<Error>,
 }
 
@@ -131,6 +132,12 @@ impl Writer {
         self.progress.borrow().rows
     }
 
+    /// How many of the acknowledged rows were bad, and went to their database's `_rejected`. That
+    /// happens only if the stream or the batch asks for it.
+    pub fn set_aside_rows(&self) -> u64 {
+        self.progress.borrow().set_aside_rows
+    }
+
     /// Returns the point from which another writer could resume.
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint { writer: self.id.as_u128(), batches: self.progress.borrow().batches }
@@ -195,13 +202,14 @@ impl SendTask {
                     self.in_flight.extend(batch.inspect(send));
                 }
                 answer = answers.message() => {
-                    let sequence = answer?.map(|answer| answer.sequence);
-                    let batch = self.in_flight.pop_front_if(|batch| Some(batch.request.sequence) == sequence);
+                    let answer = answer?.unwrap_or_default();
+                    let batch = self.in_flight.pop_front_if(|batch| batch.request.sequence == answer.sequence);
                     let batch = batch.ok_or_else(|| Status::unavailable("the node ended the call"))?;
                     self.retry.succeeded();
                     self.reporter.send_modify(|progress| {
                         progress.batches += 1;
                         progress.rows += batch.rows;
+                        progress.set_aside_rows += answer.set_aside_rows;
                     });
                 }
             }

@@ -4,13 +4,10 @@ use bytes::Bytes;
 use runnel_catalog::Caller;
 use runnel_env::{Env, Instant};
 use runnel_error::{Result, error, holding};
-use runnel_model::{Incoming, StreamName, ipc, limits};
-use runnel_write::{Destination, Session, StreamDescription, Write};
+use runnel_model::{BadRows, Incoming, StreamName, bad_rows, ipc, limits};
+use runnel_write::{Destination, Session, StreamDescription, Submitted, Write};
 
-use crate::{
-    buffer::{NewBatch, PendingCommit},
-    forwarder::Forwarder,
-};
+use crate::{buffer::NewBatch, forwarder::Forwarder};
 
 struct ForwarderSession {
     forwarder: Forwarder,
@@ -39,21 +36,24 @@ impl Destination for Forwarder {
 }
 
 impl ForwarderSession {
-    /// Returns the rows as they will be sent. Rows without a time get it now, and not when an
-    /// outage ends.
-    async fn prepare(&self, write: &Write) -> Result<Bytes> {
+    /// Returns the rows as they will be sent, and how many of them are marked as bad. Rows without a
+    /// time get it now, and not when an outage ends.
+    async fn prepare(&self, write: &Write) -> Result<(Bytes, usize)> {
         let schemas = &self.forwarder.schemas;
-        let incoming = Incoming::new(&write.batch)?;
-        schemas.check(&write.stream, &incoming).await?;
+        write.stream.check_not_reserved()?;
+        BadRows::stated_by(&write.batch)?;
+        let marked = schemas.check(&write.stream, &write.batch).await?;
+        let batch = marked.to_batch()?;
+        let encoded = write.encoded.as_ref().filter(|_| !bad_rows::is_marked(&batch));
         let now_nanos = self.forwarder.env().unix_nanos();
         let with_times =
-            incoming.fill_missing_times(&write.batch, schemas.precision(), now_nanos)?;
-        let rows = match (with_times, &write.encoded) {
+            Incoming::new(&batch)?.fill_missing_times(&batch, schemas.precision(), now_nanos)?;
+        let rows = match (with_times, encoded) {
             (Some(with_times), _) => {
                 Incoming::new(&with_times).and_then(|_| ipc::encode(&with_times))?
             }
             (None, Some(encoded)) => encoded.clone(),
-            (None, None) => ipc::encode(&write.batch)?,
+            (None, None) => ipc::encode(&batch)?,
         };
         if rows.len() > limits::ENCODED_BATCH_BYTES {
             let limit = limits::size(limits::REQUEST_BYTES);
@@ -62,19 +62,20 @@ impl ForwarderSession {
                 "with their times, the rows are over the limit of {limit} a request"
             ));
         }
-        Ok(rows)
+        Ok((rows, marked.bad_count()))
     }
 }
 
 impl Session for ForwarderSession {
     #[tracing::instrument(level = "debug", name = "buffer", skip_all, fields(stream = %write.stream))]
-    async fn submit(&mut self, write: Write, _: Instant) -> Result<PendingCommit> {
+    async fn submit(&mut self, write: Write, _: Instant) -> Result<Submitted> {
         self.forwarder.authenticator().recent_rights(&self.caller)?;
-        let rows = self.prepare(&write).await.map_err(|cause| write.refused(cause))?;
+        let (rows, set_aside_rows) =
+            self.prepare(&write).await.map_err(|cause| write.refused(cause))?;
         let permit = self.forwarder.write_budget.take(rows.len()).await?;
         let Write { stream, writer, sequence, batch, .. } = write;
         let batch = NewBatch { writer, sequence, stream, row_count: batch.num_rows(), rows };
         let durable = self.forwarder.buffer.append(batch).await?;
-        Ok(holding(permit, durable))
+        Ok(Submitted { set_aside_rows, durable: holding(permit, durable) })
     }
 }

@@ -6,11 +6,16 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use runnel_client::Description;
 use runnel_env::Instant;
 use runnel_error::{Result, blocking};
-use runnel_model::{Incoming, InputSettings, Schema, StreamName, time::Precision};
+use runnel_model::{
+    Incoming, InputSettings, Schema, StreamName,
+    bad_rows::{self, MarkedBatch},
+    time::Precision,
+};
 use runnel_proto::Reason;
 use runnel_storage::{Durability, Records, Space, Store};
 use serde::{Deserialize, Serialize};
@@ -75,17 +80,23 @@ impl Schemas {
         *self.precision.lock()
     }
 
-    /// Fails if the rows do not fit the stream. It calls the cluster only before it refuses them,
-    /// since the stream may have changed.
+    /// Marks the rows that do not fit the stream if they are to be set aside, and otherwise fails on
+    /// them. It calls the cluster only before it does either, since the stream may have changed.
     pub(crate) async fn check(
         self: &Arc<Self>,
         stream: &StreamName,
-        rows: &Incoming,
-    ) -> Result<()> {
-        match self.check_against(self.cached(stream).await, rows) {
-            Ok(()) => Ok(()),
-            Err(_) => self.check_against(self.latest(stream).await, rows),
+        batch: &RecordBatch,
+    ) -> Result<MarkedBatch> {
+        let mut marked = MarkedBatch::read(batch.clone())?;
+        if self.cached(stream).await.and_then(|known| self.check_against(known, &marked)).is_ok() {
+            return Ok(marked);
         }
+        let known = self.latest(stream).await?;
+        if bad_rows::sets_aside(batch, known.as_ref().and_then(|known| known.input.bad_rows))? {
+            let schema = known.as_ref().map(|known| known.schema.clone()).unwrap_or_default();
+            marked.mark_unfit(&schema, self.precision())?;
+        }
+        self.check_against(known, &marked).map(|()| marked)
     }
 
     /// The stream as the cluster reports it now if the cluster responds quickly, and otherwise as
@@ -103,9 +114,10 @@ impl Schemas {
         self.cached(stream).await
     }
 
-    fn check_against(&self, cached: Cached, rows: &Incoming) -> Result<()> {
+    fn check_against(&self, known: Option<KnownStream>, marked: &MarkedBatch) -> Result<()> {
+        let rows = Incoming::new(&marked.good_rows()?)?;
         let (mut schema, is_fixed) =
-            cached?.map(|known| (known.schema, known.refuses_new_columns)).unwrap_or_default();
+            known.map(|known| (known.schema, known.refuses_new_columns)).unwrap_or_default();
         if is_fixed {
             rows.check_known(&schema)?;
         } else if let added = rows.new_columns(&schema)?

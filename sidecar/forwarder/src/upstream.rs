@@ -81,7 +81,7 @@ mod tests {
                 match &*request.stream {
                     _ if received.lock().len() == 1 => Err(Status::unavailable("broken")),
                     "db.refused" => Err(error!(Invalid, "refused").into()),
-                    _ => Ok(WriteResponse { sequence: request.sequence }),
+                    _ => Ok(WriteResponse { sequence: request.sequence, set_aside_rows: 0 }),
                 }
             };
             Ok(requests.map(answer).boxed())

@@ -93,11 +93,11 @@ fn topology(topology: &mut Value) -> Result<()> {
 }
 
 /// Empty input settings as format 2 stores them: the time's column, format and zone, the null
-/// words, the decimal mark, the key of the records, and the columns to drop.
+/// words, the decimal mark, the key of the records, the columns to drop, and the choice for bad rows.
 fn no_input_settings() -> Value {
     use Value::Nil;
     let empty_list = || Value::Array(Vec::new());
-    Value::Array(vec![Nil, Nil, Nil, empty_list(), Nil, Nil, empty_list()])
+    Value::Array(vec![Nil, Nil, Nil, empty_list(), Nil, Nil, empty_list(), Nil])
 }
 
 /// Decodes `bytes` and applies `change`. Returns the new bytes if the value has changed.

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, new_null_array},
-    compute::{CastOptions, cast, cast_with_options, kernels::cmp::distinct},
+    array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array},
+    compute::{CastOptions, cast, cast_with_options, kernels::cmp::distinct, nullif},
     datatypes::{
         DataType, Date32Type, Float32Type, Float64Type, Int64Type, TimeUnit,
         TimestampNanosecondType,
     },
+    error::ArrowError,
     util::display::array_value_to_string,
 };
 
@@ -66,6 +67,7 @@ pub fn convert(
 fn within_calendar(values: ArrayRef) -> Result<ArrayRef, Invalid> {
     let mut days = values.as_primitive_opt::<Date32Type>().into_iter().flatten();
     match days.position(|days| days.is_some_and(|days| !limits::DATE_DAYS.contains(&days))) {
+        Some(_) if values.len() == 1 => Err(invalid!("the date is outside the years {DATE_YEARS}")),
         Some(row) => {
             Err(invalid!("row {} of the batch is outside the years {DATE_YEARS}", row + 1))
         }
@@ -88,7 +90,10 @@ fn exactly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Invalid> {
         None => Ok(converted),
         Some(row) => {
             let value = array_value_to_string(values, row)?;
-            Err(invalid!("{value}, in row {} of the batch, does not fit exactly", row + 1))
+            Err(match values.len() {
+                1 => invalid!("{value} does not fit exactly"),
+                _ => invalid!("{value}, in row {} of the batch, does not fit exactly", row + 1),
+            })
         }
     }
 }
@@ -130,5 +135,22 @@ pub fn unsigned_zero(values: &ArrayRef) -> ArrayRef {
             values.as_primitive::<Float64Type>().unary::<_, Float64Type>(|value| value + 0.0),
         ),
         _ => values.clone(),
+    }
+}
+
+/// Whether each value is NaN, which is null for a null. `None` unless the values are floating.
+pub fn nan_flags(values: &ArrayRef) -> Option<BooleanArray> {
+    let doubles = values.as_primitive_opt::<Float64Type>();
+    let floats = values.as_primitive_opt::<Float32Type>();
+    let of_doubles = doubles.map(|doubles| BooleanArray::from_unary(doubles, f64::is_nan));
+    of_doubles.or_else(|| floats.map(|floats| BooleanArray::from_unary(floats, f32::is_nan)))
+}
+
+/// The values as they are compared: NaN is null, and `-0.0` is `0.0`.
+pub fn comparable(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let values = unsigned_zero(values);
+    match nan_flags(&values).filter(|flags| flags.true_count() > 0) {
+        Some(flags) => nullif(&values, &flags),
+        None => Ok(values),
     }
 }

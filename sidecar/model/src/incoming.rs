@@ -1,6 +1,6 @@
 //! Checks a written batch against the limits, and converts it to its stream's schema.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, ops::Range, sync::Arc};
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, RecordBatch, TimestampNanosecondArray},
@@ -25,7 +25,12 @@ use crate::{
 pub struct Incoming {
     columns: Vec<WrittenColumn>,
     rows: usize,
+    /// The rows that are over the limit of a row. Only [`Self::with_oversized_rows`] lets any in.
+    oversized: Vec<usize>,
 }
+
+/// A callback that gets the index of a row that cannot be stored, and the cause.
+type Report<'a> = &'a mut dyn FnMut(usize, Invalid) -> Result<(), Invalid>;
 
 #[derive(Debug)]
 struct WrittenColumn {
@@ -41,7 +46,21 @@ struct WrittenColumn {
 impl Incoming {
     /// Fails if the batch is over a limit, or if a column's name is invalid or repeated.
     pub fn new(batch: &RecordBatch) -> Result<Self, Invalid> {
-        let text_bytes = measure(batch)?;
+        let incoming = Self::with_oversized_rows(batch)?;
+        match incoming.oversized.first() {
+            None => Ok(incoming),
+            Some(row) => Err(invalid!(
+                "row {} of the batch is over the limit of {} a row",
+                row + 1,
+                limits::size(limits::ROW_BYTES)
+            )),
+        }
+    }
+
+    /// Like [`Self::new`], but leaves it to [`Self::report_unfit_rows`] to find rows that are too
+    /// large.
+    pub(crate) fn with_oversized_rows(batch: &RecordBatch) -> Result<Self, Invalid> {
+        let Sizes { text_bytes, oversized } = measure(batch)?;
         let time_only = Schema::default();
         let mut seen = HashSet::new();
         let fields = batch.schema_ref().fields().iter();
@@ -61,7 +80,8 @@ impl Incoming {
                     text_bytes,
                 })
             });
-        let incoming = Self { columns: columns.collect::<Result<_, _>>()?, rows: batch.num_rows() };
+        let columns = columns.collect::<Result<_, _>>()?;
+        let incoming = Self { columns, rows: batch.num_rows(), oversized };
         incoming.check_size(&time_only).map(|()| incoming)
     }
 
@@ -142,7 +162,9 @@ impl Incoming {
         )?;
         let fields = [&times.schema_ref().fields()[..], others.schema_ref().fields()].concat();
         let columns = [times.columns(), others.columns()].concat();
-        Ok(Some(RecordBatch::try_new(Arc::new(datatypes::Schema::new(fields)), columns)?))
+        let schema =
+            datatypes::Schema::new(fields).with_metadata(written.schema_ref().metadata().clone());
+        Ok(Some(RecordBatch::try_new(Arc::new(schema), columns)?))
     }
 
     /// Converts the batch to its stored form: `event_time` without nulls, then the written columns
@@ -159,7 +181,9 @@ impl Incoming {
         let mut times = None;
         for written in &self.columns {
             let Some(position) = schema.position(&written.name) else { continue };
-            let values = written.convert(&schema.columns()[position], precision)?;
+            let column = &schema.columns()[position];
+            written.check_category(column)?;
+            let values = written.convert(&written.values, column, precision)?;
             match position {
                 0 => times = Some(values),
                 _ => placed.push((position, values)),
@@ -173,6 +197,29 @@ impl Incoming {
             .map(|(position, values)| (schema.arrow().fields()[position].clone(), values))
             .unzip();
         Ok(RecordBatch::try_new(Arc::new(datatypes::Schema::new(fields)), columns)?)
+    }
+
+    /// Reports each row that is too large, and each cell that does not convert to its type in
+    /// `schema`. A column that `schema` lacks is tried in the type that it would get.
+    pub(crate) fn report_unfit_rows(
+        &self,
+        schema: &Schema,
+        precision: Precision,
+        report: Report<'_>,
+    ) -> Result<(), Invalid> {
+        for row in &self.oversized {
+            let limit = limits::size(limits::ROW_BYTES);
+            report(*row, invalid!("it is over the limit of {limit} a row"))?;
+        }
+        let added = self.new_columns(schema)?;
+        for written in &self.columns {
+            let new = || added.iter().find(|column| column.name == written.name);
+            if let Some(column) = schema.column(&written.name).or_else(new) {
+                written.check_category(column)?;
+                written.report_unfit_cells(0..self.rows, column, precision, report)?;
+            }
+        }
+        Ok(())
     }
 
     fn times_or(&self, times: Option<ArrayRef>, arrival_nanos: i64) -> ArrayRef {
@@ -191,28 +238,63 @@ impl Incoming {
 }
 
 impl WrittenColumn {
-    fn convert(&self, column: &Column, precision: Precision) -> Result<ArrayRef, Invalid> {
-        let Column { name, kind, category } = column;
+    fn check_category(&self, Column { name, category, .. }: &Column) -> Result<(), Invalid> {
         match self.category {
             Some(stated) if stated != *category => Err(invalid!(
                 "column {name:?} has the category {category}, but the batch says {stated}"
             )),
-            _ if self.guess.is_some()
-                && let Some(cells) = self.values.as_string_opt::<i32>() =>
-            {
-                text::parse(cells.iter(), *kind, precision).map_err(|(row, cause)| {
-                    invalid!("column {name:?}, in row {} of the batch: {cause}", row + 1)
-                })
+            _ => Ok(()),
+        }
+    }
+
+    /// Converts `values`, which are all or some of this column's.
+    fn convert(
+        &self,
+        values: &ArrayRef,
+        Column { name, kind, .. }: &Column,
+        precision: Precision,
+    ) -> Result<ArrayRef, Invalid> {
+        let Some(cells) = values.as_string_opt::<i32>().filter(|_| self.guess.is_some()) else {
+            return convert(values, *kind, precision)
+                .map_err(|cause| invalid!("column {name:?} is {kind}, but {cause}"));
+        };
+        text::parse(cells.iter(), *kind, precision).map_err(|(row, cause)| match values.len() {
+            1 => invalid!("column {name:?}: {cause}"),
+            _ => invalid!("column {name:?}, in row {} of the batch: {cause}", row + 1),
+        })
+    }
+
+    /// Finds the cells that do not convert by bisection, which is cheap while they are few.
+    fn report_unfit_cells(
+        &self,
+        rows: Range<usize>,
+        column: &Column,
+        precision: Precision,
+        report: Report<'_>,
+    ) -> Result<(), Invalid> {
+        match self.convert(&self.values.slice(rows.start, rows.len()), column, precision) {
+            Ok(_) => Ok(()),
+            Err(cause) if rows.is_empty() => Err(cause),
+            Err(cause) if rows.len() == 1 => report(rows.start, cause),
+            Err(_) => {
+                let middle = rows.start.midpoint(rows.end);
+                self.report_unfit_cells(rows.start..middle, column, precision, report)?;
+                self.report_unfit_cells(middle..rows.end, column, precision, report)
             }
-            _ => convert(&self.values, *kind, precision)
-                .map_err(|cause| invalid!("column {name:?} is {kind}, but {cause}")),
         }
     }
 }
 
-/// Checks the batch's dimensions and each row's size, and returns the bytes of text in each column.
+struct Sizes {
+    /// The bytes of text in each column.
+    text_bytes: Vec<usize>,
+    /// The rows that are over the limit of a row.
+    oversized: Vec<usize>,
+}
+
+/// Checks the batch's dimensions, and measures its columns and rows.
 /// Text is measured expanded, because a dictionary or a view can be far smaller on the wire.
-fn measure(batch: &RecordBatch) -> Result<Vec<usize>, Invalid> {
+fn measure(batch: &RecordBatch) -> Result<Sizes, Invalid> {
     let rows = batch.num_rows();
     let columns = batch.num_columns();
     if rows > limits::BATCH_ROWS {
@@ -246,14 +328,8 @@ fn measure(batch: &RecordBatch) -> Result<Vec<usize>, Invalid> {
             None => {}
         }
     }
-    if let Some(row) = row_bytes.iter().position(|bytes| bytes + fixed_bytes > limits::ROW_BYTES) {
-        return Err(invalid!(
-            "row {} of the batch is over the limit of {} a row",
-            row + 1,
-            limits::size(limits::ROW_BYTES)
-        ));
-    }
-    Ok(text_bytes)
+    let oversized = (0..rows).filter(|row| row_bytes[*row] + fixed_bytes > limits::ROW_BYTES);
+    Ok(Sizes { text_bytes, oversized: oversized.collect() })
 }
 
 #[cfg(test)]

@@ -11,7 +11,13 @@ use jiff::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{invalid, invalid::Invalid, limits, name::Name, time::Unit};
+use crate::{
+    invalid,
+    invalid::{Invalid, choose},
+    limits,
+    name::Name,
+    time::Unit,
+};
 
 /// How to read an input. A setting that is left out is inferred from the input itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +31,8 @@ pub struct InputSettings {
     pub records: Option<Name>,
     /// Columns to leave out, by name or by dotted path.
     pub drop: Vec<Name>,
+    #[serde(default)]
+    pub bad_rows: Option<BadRows>,
 }
 
 impl InputSettings {
@@ -45,6 +53,7 @@ impl InputSettings {
             decimal: self.decimal.or(defaults.decimal),
             records: self.records.or(defaults.records),
             drop: list(self.drop, defaults.drop),
+            bad_rows: self.bad_rows.or(defaults.bad_rows),
         }
     }
 
@@ -60,6 +69,32 @@ impl InputSettings {
             return Err(invalid!("the columns to drop are over the limit of {}", limits::COLUMNS));
         }
         Ok(())
+    }
+}
+
+/// What a write does with a row that cannot be stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BadRows {
+    /// The write fails.
+    Refuse,
+    /// The row goes to its database's `_rejected`, and the other rows are stored.
+    SetAside,
+}
+
+impl FromStr for BadRows {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        choose("the choice", text, &[("refuse", Self::Refuse), ("set-aside", Self::SetAside)])
+    }
+}
+
+impl fmt::Display for BadRows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Refuse => "refuse",
+            Self::SetAside => "set-aside",
+        })
     }
 }
 

@@ -15,6 +15,7 @@
 //! This crate uses no other crate of Runnel, and does no I/O. Only [`time::now`] and
 //! [`Password::generate`] are not deterministic, and nothing else in the crate calls them.
 
+pub mod bad_rows;
 pub mod calendar;
 mod column;
 mod convert;
@@ -25,6 +26,7 @@ mod incoming;
 mod input;
 pub mod invalid;
 pub mod ipc;
+mod json_row;
 pub mod kafka;
 pub mod limits;
 mod name;
@@ -40,12 +42,13 @@ mod topic;
 mod watermark;
 
 pub use column::{Category, Column, ColumnType};
-pub use convert::{convert, strict_cast, unsigned_zero};
+pub use convert::{comparable, convert, nan_flags, strict_cast, unsigned_zero};
 pub use grant::{Grant, Privilege};
 pub use id::{Id, PartitionId};
 pub use incoming::Incoming;
-pub use input::{DecimalMark, InputSettings, TimeColumn, TimeFormat, Zone};
+pub use input::{BadRows, DecimalMark, InputSettings, TimeColumn, TimeFormat, Zone};
 pub use invalid::{Invalid, did_you_mean};
+pub use json_row::JsonRow;
 pub use name::{Label, Name, ROOT_USER, StreamName};
 pub use partitioning::Partitioning;
 pub use password::Password;

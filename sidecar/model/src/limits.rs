@@ -63,6 +63,14 @@ pub const DATABASES: usize = 100_000;
 pub const REJECTED_BYTES: usize = 256 << 20;
 /// How long `_rejected` keeps a row.
 pub const REJECTED_AGE: Duration = Duration::from_hours(7 * 24);
+/// The size of a rejected row as JSON. The rest of [`ROW_BYTES`] is for its source and its error.
+pub const REJECTED_ROW_BYTES: usize = ROW_BYTES - (4 << 10);
+/// How much of a larger rejected row is kept.
+pub const REJECTED_ROW_START_BYTES: usize = 64 << 10;
+/// The length at which the error of a rejected row is cut.
+pub const REJECTED_ERROR_BYTES: usize = 2 << 10;
+/// The size of the rows that one batch may set aside, as JSON and with their errors.
+pub const BAD_ROWS_BYTES: usize = 32 << 20;
 /// The regions in a cluster.
 pub const REGIONS: u16 = 64;
 /// The nodes in a cluster.

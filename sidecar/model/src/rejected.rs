@@ -1,6 +1,6 @@
 //! The stream `_rejected`, in which each database keeps the rows that could not be used.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampNanosecondArray};
 
@@ -8,6 +8,7 @@ use crate::{
     column::{Category, Column, ColumnType},
     invalid,
     invalid::Invalid,
+    json_row::JsonRow,
     limits,
     name::{Name, StreamName},
     retention::Retention,
@@ -94,7 +95,7 @@ pub fn schema() -> Schema {
 }
 
 /// Makes a batch of `_rejected`. `source` is the stream that the rows were written to or consumed
-/// from, or the definition that could not use them.
+/// from, or the definition that could not use them. An error or a row that is too long is cut.
 pub fn batch(
     source: &StreamName,
     rows: &[RejectedRow],
@@ -106,8 +107,23 @@ pub fn batch(
         Arc::new(times.with_data_type(ColumnType::Timestamp.arrow())),
         Arc::new(StringArray::from_iter_values(rows.iter().map(|_| &source))),
         Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.reason.name()))),
-        Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.error))),
-        Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.row))),
+        Arc::new(StringArray::from_iter_values(rows.iter().map(|row| cut_error(&row.error)))),
+        Arc::new(StringArray::from_iter_values(rows.iter().map(|row| cut_row(&row.row)))),
     ];
     Ok(RecordBatch::try_new(schema().arrow().clone(), columns)?)
+}
+
+pub(crate) fn cut_error(error: &str) -> &str {
+    &error[..error.floor_char_boundary(limits::REJECTED_ERROR_BYTES)]
+}
+
+/// Returns `row`, or an object with its start if it is too large for a row of `_rejected`.
+pub(crate) fn cut_row(row: &str) -> Cow<'_, str> {
+    if row.len() <= limits::REJECTED_ROW_BYTES {
+        return row.into();
+    }
+    let mut object = JsonRow::default();
+    let start = &row[..row.floor_char_boundary(limits::REJECTED_ROW_START_BYTES)];
+    object.push_string("truncated", start);
+    object.finish().into()
 }

@@ -16,6 +16,7 @@ impl From<model::InputSettings> for InputSettings {
             decimal: text(settings.decimal),
             records: text(settings.records),
             drop: settings.drop.iter().map(ToString::to_string).collect(),
+            bad_rows: text(settings.bad_rows),
         }
     }
 }
@@ -34,6 +35,7 @@ impl TryFrom<InputSettings> for model::InputSettings {
             decimal: parse_if_set("decimal", &input.decimal)?,
             records: parse_if_set("records", &input.records)?,
             drop: drop.collect::<Result<_, _>>()?,
+            bad_rows: parse_if_set("badRows", &input.bad_rows)?,
         };
         settings.check().map_err(|cause| invalid!("input: {cause}"))?;
         Ok(settings)

@@ -13,6 +13,7 @@ use runnel_text::read::Target;
 use uuid::Uuid;
 
 /// One batch of rows for a stream.
+#[derive(Clone)]
 pub struct Write {
     pub stream: StreamName,
     /// Who sent the batch. With `sequence`, this is how a retry is recognised.
@@ -81,13 +82,28 @@ pub trait Destination: Clone + Send + Sync + 'static {
 
 /// One call's writes, which are stored in the order of their submission.
 pub trait Session: Send + 'static {
-    /// Checks the whole write, and queues it. The future that this returns ends once the write is
-    /// durable. `arrived` is when the gateway received it.
+    /// Checks the whole write, and queues it. `arrived` is when the gateway received it.
     fn submit(
         &mut self,
         write: Write,
         arrived: Instant,
-    ) -> impl Future<Output = Result<BoxFuture<'static, Result<()>>>> + Send;
+    ) -> impl Future<Output = Result<Submitted>> + Send;
+}
+
+/// A write that has been queued. Awaiting it waits until the write is durable.
+pub struct Submitted {
+    /// How many of its rows go to `_rejected`.
+    pub set_aside_rows: usize,
+    pub durable: BoxFuture<'static, Result<()>>,
+}
+
+impl IntoFuture for Submitted {
+    type Output = Result<()>;
+    type IntoFuture = BoxFuture<'static, Result<()>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.durable
+    }
 }
 
 impl From<StreamDescription> for DescribeResponse {

@@ -11,6 +11,8 @@ mod metrics;
 mod producer_expiry;
 
 pub use budget::WriteBudget;
-pub use destination::{Destination, Session, StreamDescription, Write, columns, writer_named};
+pub use destination::{
+    Destination, Session, StreamDescription, Submitted, Write, columns, writer_named,
+};
 pub use metrics::{process_metrics, seconds_since};
 pub use producer_expiry::ProducerExpiry;

@@ -21,7 +21,7 @@ pub(crate) struct Input {
     pub(super) file: File,
     /// The format that the user named, if any.
     pub(super) format: Option<Format>,
-    pub(super) is_pipe: bool,
+    pub(crate) is_pipe: bool,
     /// The bar is drawn only on a terminal.
     pub(super) progress: ProgressBar,
 }

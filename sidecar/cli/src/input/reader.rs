@@ -12,7 +12,7 @@ use arrow::array::RecordBatch;
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
 use runnel_model::{invalid, limits};
-use runnel_text::read::{Chunk, Converter, Lookahead, Record, Rules, prescan};
+use runnel_text::read::{Chunk, Converter, Lookahead, Parsed, Rules, prescan};
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{
@@ -161,7 +161,7 @@ fn read(
 
     let send_chunk =
         |chunk: Option<Chunk>| chunk.map_or(Ok(()), |chunk| send(Message::Chunk(chunk)));
-    let mut take_record = |record: Record<'_>| {
+    let mut take_record = |record: Parsed<'_>| {
         let mut splitter = splitter.lock();
         send_chunk(splitter.push(record)?)
     };

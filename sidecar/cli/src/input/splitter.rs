@@ -4,7 +4,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use runnel_model::Invalid;
-use runnel_text::read::{Chunk, Chunker, Record, Rules};
+use runnel_text::read::{Chunk, Chunker, Parsed, Rules};
 
 pub(super) struct Splitter {
     chunker: Chunker,
@@ -33,7 +33,7 @@ impl Splitter {
     }
 
     /// Adds a record, and returns the chunk if the record completes it.
-    pub(super) fn push(&mut self, record: Record<'_>) -> Result<Option<Chunk>, Invalid> {
+    pub(super) fn push(&mut self, record: Parsed<'_>) -> Result<Option<Chunk>, Invalid> {
         self.chunker.push(record)?;
         let end = self.rows + self.chunker.row_count() as u64;
         let is_due = self.boundaries.pop_front_if(|boundary| *boundary == end).is_some()

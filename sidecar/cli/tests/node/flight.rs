@@ -10,7 +10,7 @@ use tonic::transport::Endpoint;
 
 use crate::support::*;
 
-async fn connect(node: &TestNode) -> FlightClient {
+pub(crate) async fn connect(node: &TestNode) -> FlightClient {
     FlightClient::new(Endpoint::from_shared(node.address.clone()).unwrap().connect().await.unwrap())
 }
 

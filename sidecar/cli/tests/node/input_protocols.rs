@@ -18,13 +18,13 @@ const TEN_O_CLOCK_MS: &str = "1714557600000";
 const EXPORT: &str = "Meter 7\nwhen;level;raw\n01/05/2024 12:00;1,234;x\n01/05/2024 12:00;off;y\n";
 
 /// A node or a forwarder, with its HTTP address.
-struct Target {
-    node: TestNode,
+pub(crate) struct Target {
+    pub(crate) node: TestNode,
     http: String,
 }
 
 impl Target {
-    fn both() -> [Self; 2] {
+    pub(crate) fn both() -> [Self; 2] {
         let http = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
         let node = TestNode::start_with(vec!["--http".into(), http[0].clone()]);
         let forwarder = forwarder(&node, &["--http", &http[1]]);
@@ -33,7 +33,7 @@ impl Target {
     }
 
     /// Posts CSV, and returns the response's body.
-    fn post(&self, table_and_parameters: &str, csv: &str) -> String {
+    pub(crate) fn post(&self, table_and_parameters: &str, csv: &str) -> String {
         let mut connection = TcpStream::connect(&self.http).unwrap();
         let headers = format!("Content-Type: text/csv\r\nContent-Length: {}", csv.len());
         write!(

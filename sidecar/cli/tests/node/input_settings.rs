@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use runnel_client::{DecimalMark, InputSettings};
+use runnel_client::{BadRows, DecimalMark, InputSettings};
 use tokio::time::{sleep, timeout};
 
 use crate::{cluster::unjoined_nodes, forwarding::forwarder, support::*};
 
 const EVERY_FIELD: &str = "input: {timeColumn: 'Date,Clock', timeFormat: '%d.%m.%Y %H:%M', \
     timeZone: Europe/Berlin, nullWords: ['-999', N/A], decimal: ',', records: data.rows, \
-    drop: [RSSI, msg.raw]}";
+    drop: [RSSI, msg.raw], badRows: set-aside}";
 
 fn every_setting() -> InputSettings {
     InputSettings {
@@ -20,6 +20,7 @@ fn every_setting() -> InputSettings {
         decimal: Some(DecimalMark::Comma),
         records: Some("data.rows".parse().unwrap()),
         drop: vec!["rssi".parse().unwrap(), "msg.raw".parse().unwrap()],
+        bad_rows: Some(BadRows::SetAside),
     }
 }
 
@@ -68,6 +69,7 @@ async fn a_bad_setting_is_refused_by_its_field_and_the_earlier_ones_stay() {
         ("timeZone: Berlin", r#"input.timeZone: "Berlin" is not a time zone"#),
         ("decimal: ';'", "input.decimal: the decimal mark is"),
         (r#"records: "a\tb""#, "input.records: the name"),
+        ("badRows: skip", "input.badRows: the choice"),
         ("drop: ['']", "input.drop: a name cannot be empty"),
         ("nullWords: [-999]", "spec.input.nullWords[0]: invalid type"),
         (&too_many_words, "input: the null words are over the limit of 100"),

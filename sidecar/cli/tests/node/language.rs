@@ -52,7 +52,7 @@ fn published_snippets_run_as_pasted() {
 
 /// The commands in a page's `console` blocks, each with its output. A command starts at `$`, and ends
 /// with the first line that leaves no quote or here-document open.
-fn transcript(page: &str) -> Vec<(String, String)> {
+pub(crate) fn transcript(page: &str) -> Vec<(String, String)> {
     let blocks = page.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     let steps = blocks.flat_map(|block| block.split("\n$ ").skip(1)).map(|step| {
         let is_whole = |command: &str| {

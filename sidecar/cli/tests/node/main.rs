@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "test helpers fail by panicking")]
 
 mod access_table;
+mod bad_rows;
 mod certificates;
 mod cluster;
 mod command_line;

@@ -1,7 +1,7 @@
 //! Runs the steps of parsing a CSV file, and tells the user which lines it skips.
 
 use runnel_model::{Invalid, invalid};
-use runnel_records::{Emit, Record, Remark, Rules, Source, excerpt};
+use runnel_records::{Emit, Parsed, Record, Remark, Rules, Source, excerpt};
 
 use crate::{
     layout::Layout,
@@ -39,12 +39,27 @@ pub fn parse(
         }
     }
 
+    if rules.sets_aside() {
+        splitter.keep_raw_records();
+    }
     let mut skipped = 0;
-    while let Some(split) = splitter.next_record()? {
+    loop {
+        let split = match splitter.next_record() {
+            Ok(Some(split)) => split,
+            Ok(None) => break,
+            Err(cause) => {
+                set_aside(&mut splitter, cause, emit)?;
+                continue;
+            }
+        };
         let Split { line, text, spans } = split;
         let reason = match table.role(split, rules)? {
             Role::Row => {
-                emit(Record { line, headings: &table.headings, text, spans })?;
+                emit(Parsed::Record(Record { line, headings: &table.headings, text, spans }))?;
+                continue;
+            }
+            Role::Ragged(cause) => {
+                set_aside(&mut splitter, cause, emit)?;
                 continue;
             }
             Role::Blank | Role::NewHeader => continue,
@@ -60,6 +75,18 @@ pub fn parse(
         remark(format!("{} more lines are not rows, and are left out", skipped - MAX_SKIP_REMARKS));
     }
     Ok(())
+}
+
+/// Emits the splitter's current record as broken. Fails with `cause` if it cannot be set aside.
+fn set_aside(
+    splitter: &mut Splitter<Source<'_>>,
+    cause: Invalid,
+    emit: Emit<'_>,
+) -> Result<(), Invalid> {
+    match splitter.recover()? {
+        Some(text) => emit(Parsed::broken(&cause, text)),
+        None => Err(cause),
+    }
 }
 
 /// Finds the layout, reading no more of the input than it takes to see a header with a row beneath

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use runnel_inference::time;
+use runnel_model::Invalid;
 use runnel_records::pattern;
 
 use crate::line::{CellKind, Line};
@@ -29,6 +30,8 @@ pub(crate) enum Role {
     Skipped(&'static str),
     RepeatedHeader,
     NewHeader,
+    /// A row with too few or too many cells.
+    Ragged(Invalid),
 }
 
 /// What the rows of a table look like.

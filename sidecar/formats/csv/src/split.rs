@@ -7,7 +7,7 @@
 use std::io::{BufRead, Read};
 
 use runnel_model::{Invalid, invalid, limits, text};
-use runnel_records::{Quoting, RECORD_BYTES, Span};
+use runnel_records::{Quoting, RECORD_BYTES, Source, Span};
 
 use crate::formula;
 
@@ -30,6 +30,11 @@ pub(crate) struct Splitter<R> {
     spans: Vec<Span>,
     first_line: u64,
     last_line: u64,
+    /// The current record as it was read, if bad rows are set aside. Splitting rewrites `text`.
+    raw: Option<Vec<u8>>,
+    /// Whether the end of the current record has been found.
+    is_delimited: bool,
+    has_read_failed: bool,
 }
 
 /// One record's cells, without their quotes and without the spaces outside the quotes.
@@ -53,12 +58,24 @@ impl<'a> Split<'a> {
 
 impl<R: BufRead> Splitter<R> {
     pub(crate) fn new(input: R, delimiter: Delimiter) -> Self {
-        Self { input, delimiter, text: Vec::new(), spans: Vec::new(), first_line: 0, last_line: 0 }
+        Self {
+            input,
+            delimiter,
+            text: Vec::new(),
+            spans: Vec::new(),
+            first_line: 0,
+            last_line: 0,
+            raw: None,
+            is_delimited: false,
+            has_read_failed: false,
+        }
     }
 
     /// Reads a line without splitting it. Returns false at the end of the input.
     pub(crate) fn skip_line(&mut self) -> Result<bool, Invalid> {
         self.text.clear();
+        self.raw.iter_mut().for_each(Vec::clear);
+        self.is_delimited = false;
         self.first_line = self.last_line + 1;
         self.read_line()
     }
@@ -72,6 +89,7 @@ impl<R: BufRead> Splitter<R> {
             Delimiter::Byte(delimiter) if is_plain(&self.text) => self.split_plain(delimiter)?,
             _ => self.split_any()?,
         }
+        self.is_delimited = true;
         let line = self.first_line;
         let text = str::from_utf8(&self.text).map_err(|cause| {
             let starts_before = |span: &&Span| span.range().start <= cause.valid_up_to();
@@ -217,8 +235,13 @@ impl<R: BufRead> Splitter<R> {
     /// Appends the next line to `text`. Returns false at the end of the input.
     fn read_line(&mut self) -> Result<bool, Invalid> {
         self.last_line += 1;
-        let max_bytes = RECORD_BYTES + 1 - self.text.len();
+        let start = self.text.len();
+        let max_bytes = RECORD_BYTES + 1 - start;
         let read = self.input.by_ref().take(max_bytes as u64).read_until(b'\n', &mut self.text);
+        self.has_read_failed = read.is_err();
+        if let Some(raw) = &mut self.raw {
+            raw.extend(&self.text[start..]);
+        }
         let line = self.first_line;
         if self.text.len() > RECORD_BYTES {
             return Err(invalid!(
@@ -227,6 +250,36 @@ impl<R: BufRead> Splitter<R> {
             ));
         }
         read.map(|bytes| bytes > 0).map_err(|cause| invalid!("cannot read line {line}: {cause}"))
+    }
+}
+
+impl Splitter<Source<'_>> {
+    /// Lets [`Self::recover`] go on after a broken record.
+    pub(crate) fn keep_raw_records(&mut self) {
+        self.raw = Some(Vec::new());
+    }
+
+    /// Returns the text of the current record, which is broken, and gets ready for the next. Returns
+    /// `None` if the input cannot be read any further.
+    ///
+    /// A stray quote swallows the lines after it, so a record whose end was not found is taken to be
+    /// its first line alone.
+    pub(crate) fn recover(&mut self) -> Result<Option<&[u8]>, Invalid> {
+        let line = self.first_line;
+        let Some(raw) = self.raw.as_deref().filter(|_| !self.has_read_failed) else {
+            return Ok(None);
+        };
+        if self.is_delimited {
+            return Ok(Some(raw));
+        }
+        self.last_line = line;
+        let Some(end) = memchr::memchr(b'\n', raw) else {
+            let skipped = self.input.skip_until(b'\n');
+            skipped.map_err(|cause| invalid!("cannot read line {line}: {cause}"))?;
+            return Ok(Some(raw));
+        };
+        self.input.unread(&raw[end + 1..], line)?;
+        Ok(Some(&raw[..end]))
     }
 }
 

@@ -76,7 +76,7 @@ impl Table {
         match role {
             Role::Row => self.has_rows = true,
             Role::RepeatedHeader | Role::NewHeader => self.has_rows = false,
-            Role::Blank | Role::Skipped(_) => {}
+            Role::Blank | Role::Skipped(_) | Role::Ragged(_) => {}
         }
         Ok(role)
     }
@@ -119,11 +119,11 @@ impl Table {
             Some(Role::NewHeader) => self.start_again(&line).map(|()| Role::NewHeader),
             Some(role) => Ok(role),
             None if fits => self.widen(line.width()).map(|()| Role::Row),
-            None => Err(invalid!(
+            None => Ok(Role::Ragged(invalid!(
                 "line {} has {} cells, but the header has {width}; if the header is another line, give --header-line",
                 line.number,
                 line.cells.len()
-            )),
+            ))),
         }
     }
 

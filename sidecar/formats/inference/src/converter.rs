@@ -10,12 +10,14 @@ use arrow::{
 use itertools::Itertools;
 use runnel_model::{
     Category, Column, ColumnType, DecimalMark, EVENT_TIME, Incoming, Invalid, Name, Schema,
+    bad_rows::{self, MarkedBatch},
     did_you_mean, invalid, ipc, limits, strict_cast,
 };
 use runnel_records::{Chunk, Location, Remark, Rules, Values, excerpt};
 
 use crate::{
     error::InferenceError,
+    faults::Faults,
     profile::{ColumnProfile, Profile},
     time::{Candidate, TimeSource, check_zone_columns, choose, is_plain_time_name, is_zone_name},
     value::{ColumnEvidence, MarkEvidence, ShownMarks, ValueReader},
@@ -34,6 +36,8 @@ pub struct Converter {
     /// batches against the stream itself.
     schema: Option<Schema>,
     has_decided: bool,
+    /// Whether a row has been set aside for one of its values.
+    has_unfit_rows: bool,
     /// Messages for the user about decisions, which have not been delivered yet.
     remarks: Vec<String>,
 }
@@ -58,7 +62,7 @@ impl Converter {
             plans: HashMap::new(),
             schema: Some(schema),
             has_decided: false,
-
+            has_unfit_rows: false,
             remarks: Vec::new(),
         }
     }
@@ -74,12 +78,34 @@ impl Converter {
     }
 
     /// Converts a chunk that has been observed. The batch starts with `event_time` if the rows have
-    /// times.
+    /// times. Rows that are set aside are in it too, [with their marks](bad_rows).
     pub fn convert(&mut self, chunk: &Chunk, remark: Remark<'_>) -> Result<RecordBatch, Invalid> {
+        let mut faults = Faults::new(&self.rules);
+        let batch = match chunk.row_count() {
+            0 => assemble(Vec::new(), 0)?,
+            _ => self.convert_columns(chunk, &mut faults)?,
+        };
+        self.has_unfit_rows |= !faults.is_empty();
+        let mut marked = MarkedBatch::read(batch)?;
+        faults.mark(&mut marked, chunk)?;
+        self.check(&marked.good_rows()?, chunk)?;
+        self.remarks.drain(..).for_each(remark);
+        Ok(with_choice(marked.to_batch()?, &self.rules))
+    }
+
+    fn convert_columns(
+        &mut self,
+        chunk: &Chunk,
+        faults: &mut Faults,
+    ) -> Result<RecordBatch, Invalid> {
         self.decide()?;
         let mut columns = Vec::with_capacity(chunk.columns.len() + 1);
-        if let Some(times) =
-            self.time.as_mut().map(|time| time.read(chunk, &self.rules)).transpose()?.flatten()
+        if let Some(times) = self
+            .time
+            .as_mut()
+            .map(|time| time.read(chunk, &self.rules, faults))
+            .transpose()?
+            .flatten()
         {
             let times =
                 TimestampNanosecondArray::from(times).with_data_type(ColumnType::Timestamp.arrow());
@@ -92,7 +118,7 @@ impl Converter {
             let may_exist = self.rules.target.may_be_outdated && !is_reserved(name);
             columns.extend(match (self.plans.get_mut(name), values) {
                 (Some(ColumnPlan::Text(reader)), Values::Text(texts)) => {
-                    Some(reader.read(texts, &chunk.locations, &self.rules)?)
+                    Some(reader.read(texts, &chunk.locations, &self.rules, faults)?)
                 }
                 (Some(ColumnPlan::Typed { name, is_tag }), Values::Typed(field, array)) => {
                     Some(renamed(name, *is_tag, field, array)?)
@@ -105,8 +131,12 @@ impl Converter {
         }
         self.check_decisions(chunk.locations.of(0))?;
         let batch = assemble(columns, chunk.row_count())?;
-        self.check(&batch, chunk)?;
-        self.remarks.drain(..).for_each(remark);
+        if let Some(schema) = self.schema.as_ref().filter(|_| self.rules.sets_aside()) {
+            let precision = self.rules.target.precision;
+            bad_rows::report_unfit_rows(&batch, schema, precision, &mut |row, cause| {
+                faults.add(row, invalid!("{}: {cause}", chunk.locations.of(row)))
+            })?;
+        }
         Ok(batch)
     }
 
@@ -143,6 +173,11 @@ impl Converter {
         Incoming::new(batch)?.conform(&schema, self.rules.target.precision, self.rules.now_nanos)
     }
 
+    /// Whether a row has been set aside that a converter with more evidence might have read.
+    pub(crate) fn has_unfit_rows(&self) -> bool {
+        self.has_unfit_rows
+    }
+
     /// Whether the times of the last rows still need later rows to confirm them.
     pub(crate) fn needs_confirmation(&self) -> bool {
         let needs_confirmation = |plan: &ColumnPlan| matches!(plan, ColumnPlan::Text(reader) if reader.times.as_ref().is_some_and(|times| times.needs_confirmation()));
@@ -165,7 +200,7 @@ impl Converter {
         let undecided =
             self.profile.columns.values().filter(|column| !column.is_decided).collect_vec();
         let is_first = !self.has_decided;
-        if undecided.is_empty() && !is_first {
+        if undecided.is_empty() && !is_first || !self.profile.has_rows {
             return Ok(());
         }
         let mut remarks = Vec::new();
@@ -373,7 +408,7 @@ impl Converter {
             chunk.columns.values().any(|(_, values)| matches!(values, Values::Typed(..)));
         let is_known = |field: &FieldRef| schema.position(field.name()).is_some();
         // Only the last row needs checking: a row over the limit fills its chunk.
-        let last = chunk.row_count() - 1;
+        let Some(last) = batch.num_rows().checked_sub(1) else { return Ok(()) };
         let last_row = batch.slice(last, 1);
         if ipc::data_bytes(&last_row) > limits::ROW_BYTES && Incoming::new(&last_row).is_err() {
             return Err(invalid!(
@@ -429,6 +464,14 @@ fn renamed(
     let tag = Column::new(name.clone(), ColumnType::String, Category::Tag)?;
     let strings = strict_cast(array, &DataType::Utf8);
     Ok((tag.arrow(), strings.map_err(|cause| invalid!("column {name:?}: {cause}"))?))
+}
+
+/// Tells the node what the user has chosen for bad rows, if anything, since it may find more.
+pub fn with_choice(batch: RecordBatch, rules: &Rules) -> RecordBatch {
+    match rules.options.settings.bad_rows {
+        Some(choice) => choice.state_in(batch),
+        None => batch,
+    }
 }
 
 /// Builds a batch of `rows` rows, which works even if there are no columns.

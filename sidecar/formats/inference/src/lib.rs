@@ -19,6 +19,7 @@
 
 mod converter;
 mod error;
+mod faults;
 mod lookahead;
 mod prescan;
 mod profile;
@@ -26,7 +27,7 @@ mod retimer;
 pub mod time;
 pub mod value;
 
-pub use converter::{Converter, assemble};
+pub use converter::{Converter, assemble, with_choice};
 pub use lookahead::Lookahead;
 pub use prescan::{Prescanned, Replay, prescan};
 pub use retimer::Retimer;

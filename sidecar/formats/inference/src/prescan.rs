@@ -4,7 +4,7 @@
 use std::{cell::RefCell, sync::Arc};
 
 use arrow::array::RecordBatch;
-use runnel_model::Invalid;
+use runnel_model::{Invalid, invalid};
 use runnel_records::{Chunk, Pass, Remark, Rules};
 
 use crate::converter::Converter;
@@ -36,13 +36,16 @@ pub struct Prescanned<T> {
 /// `T`.
 ///
 /// The first rows nearly always show how to read the rest, and then one pass is enough. If that
-/// pass fails, evidence is gathered from every row, and the conversion is tried once more.
+/// pass fails, evidence is gathered from every row, and the conversion is tried once more. A value
+/// that does not fit fails the first pass even if bad rows are set aside, so that no row is set aside
+/// only because the first rows were misleading.
 pub fn prescan<T: Default>(
     input: &mut dyn Replay,
     rules: &Arc<Rules>,
     keep: impl Fn(&mut T, RecordBatch) -> Result<(), Invalid>,
 ) -> Result<Prescanned<T>, Invalid> {
-    if let Ok((prescanned, Pass::Final)) = attempt(input, Converter::new(rules.clone()), &keep) {
+    let first = attempt(input, Converter::new(rules.clone()), Evidence::FirstRows, &keep);
+    if let Ok((prescanned, Pass::Final)) = first {
         return Ok(prescanned);
     }
     // This loop ends: each revision keeps more JSON objects as text, and the input has finitely
@@ -54,12 +57,20 @@ pub fn prescan<T: Default>(
         }
     };
     converter.decide()?;
-    attempt(input, converter, &keep).map(|(prescanned, _)| prescanned)
+    attempt(input, converter, Evidence::AllRows, &keep).map(|(prescanned, _)| prescanned)
+}
+
+/// What a converter has seen when it decides how to read the columns.
+#[derive(Clone, Copy, PartialEq)]
+enum Evidence {
+    FirstRows,
+    AllRows,
 }
 
 fn attempt<T: Default>(
     input: &mut dyn Replay,
     mut converter: Converter,
+    evidence: Evidence,
     keep: &impl Fn(&mut T, RecordBatch) -> Result<(), Invalid>,
 ) -> Result<(Prescanned<T>, Pass), Invalid> {
     let remarks = RefCell::new(Vec::new());
@@ -71,7 +82,11 @@ fn attempt<T: Default>(
     let mut kept = T::default();
     let pass = input.replay(&remark, &mut |chunk| {
         converter.observe(&chunk)?;
-        keep(&mut kept, converter.convert(&chunk, &remark)?)
+        let batch = converter.convert(&chunk, &remark)?;
+        if evidence == Evidence::FirstRows && converter.has_unfit_rows() {
+            return Err(invalid!("the first rows do not show how to read the rest"));
+        }
+        keep(&mut kept, batch)
     })?;
     converter.finish()?;
     converter.rewind();

@@ -29,6 +29,8 @@ pub(crate) struct Profile {
     pub(crate) dropped: HashSet<Name>,
     /// If the input is Runnel's own output, the columns that only say where a row was stored.
     pub(crate) metadata_columns: Vec<Name>,
+    /// Whether any row has been observed. Broken lines do not count.
+    pub(crate) has_rows: bool,
 }
 
 /// The evidence about one column.
@@ -54,6 +56,7 @@ impl Profile {
     }
 
     pub(crate) fn observe(&mut self, chunk: &Chunk, rules: &Rules) -> Result<(), Invalid> {
+        self.has_rows |= chunk.row_count() > 0;
         if self.columns.is_empty() {
             self.metadata_columns = metadata_columns(chunk, rules);
         }

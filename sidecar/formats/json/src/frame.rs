@@ -3,7 +3,7 @@
 //! serde_json then parses each value from memory. That is several times faster than parsing from a
 //! reader, and a value that it refuses can be repaired and parsed again.
 
-use std::io::BufRead;
+use std::io::{self, BufRead, Read};
 
 use runnel_model::{Invalid, invalid, limits};
 
@@ -114,21 +114,58 @@ impl<R: BufRead> Framer<R> {
     ) -> Result<bool, Invalid> {
         self.peek()?;
         let start = self.position;
-        let mut scan = Scan::default();
+        match self.scan(Scan::default(), text, limit_bytes)? {
+            Extent::CutShort => Err(start.cut_short()),
+            extent => Ok(extent == Extent::Whole),
+        }
+    }
+
+    /// Appends bytes to `text` until `scan` finds the end of the value, or `text` is over
+    /// `limit_bytes`.
+    pub(crate) fn scan(
+        &mut self,
+        mut scan: Scan,
+        text: &mut Vec<u8>,
+        limit_bytes: usize,
+    ) -> Result<Extent, Invalid> {
         while text.len() <= limit_bytes {
             let bytes = self.buffered()?;
             if bytes.is_empty() {
-                return Err(start.cut_short());
+                return Ok(Extent::CutShort);
             }
             let end = scan.end_in(bytes);
             let length = end.unwrap_or(bytes.len());
             text.extend(&bytes[..length]);
             self.advance(length)?;
             if end.is_some() {
-                return Ok(true);
+                return Ok(Extent::Whole);
             }
         }
-        Ok(false)
+        Ok(Extent::TooLarge)
+    }
+
+    /// Consumes the rest of the line, and appends up to about `limit_bytes` of it to `text`.
+    pub(crate) fn line(&mut self, text: &mut Vec<u8>, limit_bytes: usize) -> Result<(), Invalid> {
+        loop {
+            let bytes = self.buffered()?;
+            let end = memchr::memchr(b'\n', bytes).map(|at| at + 1);
+            let length = end.unwrap_or(bytes.len());
+            if text.len() <= limit_bytes {
+                text.extend(&bytes[..length]);
+            }
+            self.advance(length)?;
+            if end.is_some() || length == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Consumes all the rest of the input.
+    pub(crate) fn drain(&mut self) -> Result<(), Invalid> {
+        while let length @ 1.. = self.buffered()?.len() {
+            self.advance(length)?;
+        }
+        Ok(())
     }
 
     fn buffered(&mut self) -> Result<&[u8], Invalid> {
@@ -146,17 +183,92 @@ impl<R: BufRead> Framer<R> {
     }
 }
 
+/// How much of a value has been read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extent {
+    Whole,
+    TooLarge,
+    /// The input has ended before the value.
+    CutShort,
+}
+
+/// Reads one value of `input`, and ends where that value does.
+pub(crate) struct OneValue<R> {
+    input: R,
+    scan: Scan,
+    /// How many of the buffered bytes are known to be part of the value.
+    scanned: usize,
+    has_found_end: bool,
+}
+
+impl<R> OneValue<R> {
+    pub(crate) fn new(input: R) -> Self {
+        Self { input, scan: Scan::default(), scanned: 0, has_found_end: false }
+    }
+}
+
+impl<R: BufRead> Read for OneValue<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
+    }
+}
+
+impl<R: BufRead> BufRead for OneValue<R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.scanned == 0 && self.has_found_end {
+            return Ok(&[]);
+        }
+        let bytes = self.input.fill_buf()?;
+        if self.scanned == 0 {
+            let end = self.scan.end_in(bytes);
+            self.has_found_end = end.is_some();
+            self.scanned = end.unwrap_or(bytes.len());
+        }
+        Ok(&bytes[..self.scanned])
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.scanned -= count;
+        self.input.consume(count);
+    }
+}
+
+/// Finds where a value ends.
 #[derive(Default)]
-struct Scan {
+pub(crate) struct Scan {
     depth: usize,
     is_in_string: bool,
     is_escaped: bool,
+    /// Whether to end a value that is left open where the next row of JSON Lines begins.
+    stops_at_next_row: bool,
+    /// The last byte outside a string that was not white space.
+    last_token: u8,
+    is_at_line_start: bool,
 }
 
 impl Scan {
+    /// A scan that also ends at a `{` which starts a line, and stands where no value may.
+    pub(crate) fn up_to_next_row() -> Self {
+        Self { stops_at_next_row: true, ..Self::default() }
+    }
+
+    fn begins_next_row(&mut self, byte: u8) -> bool {
+        let is_next = self.is_at_line_start && byte == b'{' && !b":,[".contains(&self.last_token);
+        self.is_at_line_start = byte == b'\n';
+        if !byte.is_ascii_whitespace() {
+            self.last_token = byte;
+        }
+        is_next
+    }
+
     /// Scans the next bytes of a value. Returns the index just past its end, if it ends in them.
     fn end_in(&mut self, bytes: &[u8]) -> Option<usize> {
         for (index, byte) in bytes.iter().enumerate() {
+            if self.stops_at_next_row && !self.is_in_string && self.begins_next_row(*byte) {
+                return Some(index);
+            }
             match (self.is_in_string, byte) {
                 _ if self.is_escaped => self.is_escaped = false,
                 (true, b'\\') => self.is_escaped = true,

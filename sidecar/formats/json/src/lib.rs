@@ -17,6 +17,7 @@
 mod columnar;
 mod flatten;
 mod frame;
+mod lines;
 mod object;
 mod parser;
 mod scope;

@@ -1,19 +1,26 @@
 //! Walks the input, and emits each record that it finds.
 
-use std::io::{BufRead, Read};
+use std::{
+    io::{BufRead, Read},
+    sync::Arc,
+};
 
-use runnel_model::{Invalid, invalid, limits};
-use runnel_records::{Emit, Pass, RECORD_BYTES, Record, Remark, Rules, Source};
+use itertools::Itertools;
+use runnel_model::{Invalid, JsonRow, bad_rows::BadRow, invalid, limits};
+use runnel_records::{Emit, Heading, Parsed, Pass, RECORD_BYTES, Record, Remark, Rules, Source};
 
 use crate::{
     columnar::Columnar,
     flatten::{Flattener, Row, Unflattened},
-    frame::{Framer, Position},
+    frame::{Extent, Framer, OneValue, Position, Scan},
+    lines,
     object::Object,
     scope::Scope,
     spool::Spooled,
     wrapper,
 };
+
+const EXPECTED_OBJECT: &str = "expected an object for each row";
 
 /// Parses `source` as JSON, and passes each record to `emit`. Keep `unflattened` between passes
 /// over the same input.
@@ -26,7 +33,8 @@ pub fn parse(
 ) -> Result<Pass, Invalid> {
     unflattened.has_changed_late = false;
     let flattener = Flattener::new(rules, unflattened);
-    let mut reader = Reader { rules, flattener, remark, has_remarked: false, emit };
+    let mut reader = Reader { rules, flattener, remark, has_remarked: false, distinct: None, emit };
+    let sets_lines_aside = rules.sets_aside() && lines::has_objects(source.head());
     let mut framer = Framer { input: source, position: Position::START };
     let mut scope = Scope::outermost(rules.settings.records.as_deref());
     if framer.peek()? == Some(b'[') {
@@ -37,7 +45,10 @@ pub fn parse(
     }
     let mut text = Vec::new();
     while framer.peek()?.is_some() {
-        reader.next_object(&mut framer, &mut text, &mut scope)?;
+        match sets_lines_aside {
+            true => reader.next_line(&mut framer, &mut text, &mut scope)?,
+            false => reader.next_object(&mut framer, &mut text, &mut scope)?,
+        }
     }
     Ok(if reader.flattener.unflattened.has_changed_late { Pass::Revised } else { Pass::Final })
 }
@@ -47,6 +58,8 @@ struct Reader<'a> {
     flattener: Flattener<'a>,
     remark: Remark<'a>,
     has_remarked: bool,
+    /// The last headings that were found to repeat no name.
+    distinct: Option<Arc<[Heading]>>,
     emit: Emit<'a>,
 }
 
@@ -62,6 +75,7 @@ impl Reader<'_> {
         let mut text = Vec::new();
         framer.array(|framer| match framer.peek()? {
             Some(b'[') if levels < limits::FLATTENED_DEPTH => self.array(framer, scope, levels + 1),
+            _ if self.rules.sets_aside() => self.next_element(framer, &mut text, scope),
             _ => self.next_object(framer, &mut text, scope),
         })
     }
@@ -77,7 +91,7 @@ impl Reader<'_> {
         let start = framer.position;
         match next {
             Some(b'{') => {}
-            Some(byte) => return Err(start.unexpected(byte, "expected an object for each row")),
+            Some(byte) => return Err(start.unexpected(byte, EXPECTED_OBJECT)),
             None => return Err(start.cut_short()),
         }
         text.clear();
@@ -86,10 +100,91 @@ impl Reader<'_> {
                 self.object(&object, text, start, scope)
             });
         }
-        let mut again = Framer { input: text.as_slice().chain(&mut framer.input), position: start };
-        let spooled = Spooled::read(&mut again)?;
+        self.large_object(framer, text, start, scope)
+    }
+
+    /// Like [`Self::next_object`], but sets aside an element of an array that is not a valid object.
+    /// An array whose own brackets or commas are wrong is still refused.
+    fn next_element(
+        &mut self,
+        framer: &mut Framer<impl BufRead>,
+        text: &mut Vec<u8>,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Invalid> {
+        let start = framer.position;
+        text.clear();
+        let is_whole = framer.value(text, RECORD_BYTES)?;
+        let cause = match text.first() {
+            Some(b'{') if !is_whole => return self.large_object(framer, text, start, scope),
+            Some(b'{') => match self.parsed_object(text, start, scope)? {
+                Some(cause) => cause,
+                None => return Ok(()),
+            },
+            Some(byte) => start.unexpected(*byte, EXPECTED_OBJECT),
+            None => return Err(start.bad_json(EXPECTED_OBJECT)),
+        };
+        (self.emit)(lines::broken(cause, text)?)
+    }
+
+    /// Like [`Self::next_object`], but sets aside a line that is not a valid object.
+    fn next_line(
+        &mut self,
+        framer: &mut Framer<Source<'_>>,
+        text: &mut Vec<u8>,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Invalid> {
+        let next = framer.peek()?;
+        let start = framer.position;
+        text.clear();
+        if let Some(byte) = next.filter(|byte| *byte != b'{') {
+            framer.line(text, RECORD_BYTES)?;
+            return (self.emit)(lines::broken(start.unexpected(byte, EXPECTED_OBJECT), text)?);
+        }
+        let cause = match framer.scan(Scan::up_to_next_row(), text, RECORD_BYTES)? {
+            Extent::TooLarge => return self.large_object(framer, text, start, scope),
+            Extent::CutShort => start.cut_short(),
+            Extent::Whole => match self.parsed_object(text, start, scope)? {
+                Some(cause) => cause,
+                None => return Ok(()),
+            },
+        };
+        (self.emit)(lines::recover(framer, text, start, cause)?)
+    }
+
+    /// Reads the object in `text`. If that is not valid JSON, it returns why.
+    fn parsed_object(
+        &mut self,
+        text: &[u8],
+        start: Position,
+        scope: &mut Scope<'_>,
+    ) -> Result<Option<Invalid>, Invalid> {
+        let read = |object: Object<'_>, text: &str| Ok(self.object(&object, text, start, scope));
+        match Object::parse(text, start, read) {
+            Ok(outcome) => outcome.map(|()| None),
+            Err(cause) => Ok(Some(cause)),
+        }
+    }
+
+    /// Reads an object that is too large for a row, of which `text` is the start.
+    fn large_object(
+        &mut self,
+        framer: &mut Framer<impl BufRead>,
+        text: &[u8],
+        start: Position,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), Invalid> {
+        let input = OneValue::new(text.chain(&mut framer.input));
+        let mut again = Framer { input, position: start };
+        match Spooled::read(&mut again)? {
+            Some(spooled) => self.spooled(spooled, start, scope)?,
+            None if self.rules.sets_aside() => {
+                again.drain()?;
+                (self.emit)(Parsed::broken(&start.too_large(), text))?;
+            }
+            None => return Err(start.too_large()),
+        }
         framer.position = again.position;
-        self.spooled(spooled, start, scope)
+        Ok(())
     }
 
     fn object(
@@ -134,10 +229,41 @@ impl Reader<'_> {
         line: u64,
         scope: &mut Scope<'_>,
     ) -> Result<(), Invalid> {
+        match self.flatten(object, line, scope) {
+            Ok(headings) => {
+                let Row { text, spans, .. } = &self.flattener.row;
+                (self.emit)(Parsed::Record(Record { line, headings: &headings, text, spans }))
+            }
+            Err(cause) if self.rules.sets_aside() => {
+                let mut row = JsonRow::default();
+                object.members.iter().for_each(|(key, value)| row.push_json(key, value));
+                (self.emit)(Parsed::Broken(BadRow::new(&cause.0, &row.finish())))
+            }
+            Err(cause) => Err(cause),
+        }
+    }
+
+    /// Flattens a record into the flattener's row, and returns its headings.
+    fn flatten(
+        &mut self,
+        object: &Object<'_>,
+        line: u64,
+        scope: &mut Scope<'_>,
+    ) -> Result<Arc<[Heading]>, Invalid> {
         self.flattener.flatten(object, None, line)?;
-        let headings = &scope.complete(&mut self.flattener.row)?;
-        let Row { text, spans, .. } = &self.flattener.row;
-        (self.emit)(Record { line, headings, text, spans })
+        let headings = scope.complete(&mut self.flattener.row)?;
+        // The chunker would refuse a repeated name, which in JSON is the fault of one row alone.
+        let is_checked = self.distinct.as_ref().is_some_and(|last| Arc::ptr_eq(last, &headings));
+        if self.rules.sets_aside() && !is_checked {
+            let drops = &self.rules.settings.drop;
+            let kept =
+                headings.iter().filter(|heading| !drops.iter().any(|name| heading.is_within(name)));
+            if let Some(name) = kept.map(|heading| &heading.name).duplicates().next() {
+                return Err(invalid!("line {line}: column {name:?} appears twice"));
+            }
+            self.distinct = Some(headings.clone());
+        }
+        Ok(headings)
     }
 
     fn spooled(

@@ -24,14 +24,21 @@ pub(crate) struct Spooled {
 }
 
 impl Spooled {
-    pub(crate) fn read(framer: &mut Framer<impl BufRead>) -> Result<Self, Invalid> {
-        let mut copier = Copier { start: framer.position, wrapper: Vec::new(), large: None };
-        copier.object(framer, 0)?;
+    /// Returns `None` if the object holds no array of objects, and so is just a row that is too
+    /// large. Some of it may then be left unread.
+    pub(crate) fn read(framer: &mut Framer<impl BufRead>) -> Result<Option<Self>, Invalid> {
+        let mut copier =
+            Copier { start: framer.position, wrapper: Vec::new(), large: None, has_records: false };
+        let copied = copier.object(framer, 0);
+        if !copier.has_records && (copied.is_ok() || copier.wrapper.len() > RECORD_BYTES) {
+            return Ok(None);
+        }
+        copied?;
         let Large { start, position, file } = copier.large.ok_or(copier.start.too_large())?;
         let mut file = file.into_inner().map_err(unwritable)?;
         file.rewind().map_err(unwritable)?;
         let array = Framer { input: BufReader::new(file), position };
-        Ok(Self { wrapper: copier.wrapper, array_start: start, array })
+        Ok(Some(Self { wrapper: copier.wrapper, array_start: start, array }))
     }
 }
 
@@ -39,6 +46,8 @@ struct Copier {
     start: Position,
     wrapper: Vec<u8>,
     large: Option<Large>,
+    /// Whether some array has had an object in it.
+    has_records: bool,
 }
 
 struct Large {
@@ -82,6 +91,7 @@ impl Copier {
             // Keep the line breaks, so that errors still report the right line.
             self.wrapper.extend((line..framer.position.line).take(RECORD_BYTES).map(|_| b'\n'));
             let is_object = framer.peek()? == Some(b'{');
+            self.has_records |= is_object;
             self.value(framer)?;
             line = framer.position.line;
             let first_end = *first_end.get_or_insert(self.wrapper.len());

@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc};
 
 use indexmap::IndexMap;
-use runnel_model::{Invalid, Name, invalid, limits};
+use runnel_model::{Invalid, Name, bad_rows::BadRow, invalid, limits};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     chunk::{Chunk, Values},
     heading::Heading,
     location::Locations,
-    record::Record,
+    record::{Parsed, Record},
     rules::Rules,
 };
 
@@ -27,6 +27,8 @@ pub struct Chunker {
     columns: IndexMap<Name, Heading>,
     /// The cells of each of `columns`.
     spans: Vec<Vec<Span>>,
+    broken: Vec<BadRow>,
+    broken_bytes: usize,
     dropped: Vec<Name>,
     last_shape: Option<Shape>,
     digest: u64,
@@ -49,14 +51,28 @@ impl Chunker {
             text: String::new(),
             columns: IndexMap::new(),
             spans: Vec::new(),
+            broken: Vec::new(),
+            broken_bytes: 0,
             dropped: Vec::new(),
             last_shape: None,
             digest: 0,
         }
     }
 
-    /// Adds a record. Fails if it repeats a column, or if the chunk is over a limit.
-    pub fn push(&mut self, record: Record<'_>) -> Result<(), Invalid> {
+    /// Adds a row. Fails if it repeats a column, or if the chunk is over a limit.
+    pub fn push(&mut self, row: Parsed<'_>) -> Result<(), Invalid> {
+        match row {
+            Parsed::Record(record) => self.push_record(record),
+            Parsed::Broken(bad) => {
+                self.digest = xxh3_64_with_seed(bad.row.as_bytes(), self.digest);
+                self.broken_bytes += bad.bytes();
+                self.broken.push(bad);
+                Ok(())
+            }
+        }
+    }
+
+    fn push_record(&mut self, record: Record<'_>) -> Result<(), Invalid> {
         let Record { line, headings, text, spans } = record;
         let shape = match self.last_shape.take() {
             Some(shape) if Arc::ptr_eq(&shape.headings, headings) => shape,
@@ -92,21 +108,22 @@ impl Chunker {
         Ok(())
     }
 
+    /// The number of rows, including broken ones.
     pub fn row_count(&self) -> usize {
-        self.lines.len()
+        self.lines.len() + self.broken.len()
     }
 
     /// Whether the chunk is large enough that the caller should [take](Self::take) it.
     pub fn is_full(&self) -> bool {
         let rows = self.row_count();
         rows >= CHUNK_ROWS
-            || self.text.len() >= CHUNK_BYTES
+            || self.text.len() + self.broken_bytes >= CHUNK_BYTES
             || rows * self.columns.len() >= CHUNK_CELLS
     }
 
     /// Returns the records pushed since the last call as a chunk, or `None` if there are none.
     pub fn take(&mut self) -> Option<Chunk> {
-        if self.lines.is_empty() {
+        if self.row_count() == 0 {
             return None;
         }
         self.last_shape = None;
@@ -114,7 +131,9 @@ impl Chunker {
         // The next chunk is likely to be about as large as this one.
         let next_text = String::with_capacity(self.text.len().min(CHUNK_BYTES));
         let text = Arc::new(mem::replace(&mut self.text, next_text));
-        let bytes = text.len() + lines.len() * self.columns.len() * size_of::<Span>();
+        let bytes = text.len()
+            + mem::take(&mut self.broken_bytes)
+            + lines.len() * self.columns.len() * size_of::<Span>();
         let columns =
             self.columns.drain(..).zip(self.spans.drain(..)).map(|((name, heading), mut spans)| {
                 spans.resize(lines.len(), Span::default());
@@ -123,6 +142,7 @@ impl Chunker {
         Some(Chunk {
             columns: columns.collect(),
             locations: Locations::Lines(lines),
+            broken: mem::take(&mut self.broken),
             dropped: mem::take(&mut self.dropped),
             bytes,
             digest: self.digest,

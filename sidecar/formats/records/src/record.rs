@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use runnel_model::Invalid;
+use runnel_model::{Invalid, JsonRow, bad_rows::BadRow};
 
 use crate::{cell::Span, heading::Heading};
 
@@ -17,8 +17,22 @@ pub struct Record<'a> {
     pub spans: &'a [Span],
 }
 
-/// A callback that gets each record.
-pub type Emit<'a> = &'a mut dyn FnMut(Record<'_>) -> Result<(), Invalid>;
+/// One row of the input.
+pub enum Parsed<'a> {
+    Record(Record<'a>),
+    /// A row that could not be split into cells, when bad rows are set aside.
+    Broken(BadRow),
+}
+
+impl Parsed<'_> {
+    /// A line that cannot be parsed, for the reason `cause`.
+    pub fn broken(cause: &Invalid, line: &[u8]) -> Self {
+        Self::Broken(BadRow::new(&cause.0, &JsonRow::of_line(line).finish()))
+    }
+}
+
+/// A callback that gets each row.
+pub type Emit<'a> = &'a mut dyn FnMut(Parsed<'_>) -> Result<(), Invalid>;
 
 /// A callback that gets a message for the user about each choice that was made for them.
 pub type Remark<'a> = &'a dyn Fn(String);

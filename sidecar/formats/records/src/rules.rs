@@ -4,7 +4,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::tz::TimeZone;
 use runnel_model::{
-    Column, ColumnType, InputSettings, Invalid, Name, TimeColumn, Zone, invalid, time::Precision,
+    BadRows, Column, ColumnType, InputSettings, Invalid, Name, TimeColumn, Zone, invalid,
+    time::Precision,
 };
 
 use crate::heading::Heading;
@@ -58,6 +59,12 @@ impl Rules {
             target.columns.iter().map(|column| (column.name.clone(), column.clone()));
         let stream_columns = stream_columns.collect();
         Ok(Arc::new(Self { options, settings, zone, target, now_nanos, stream_columns }))
+    }
+
+    /// Whether a bad row is set aside. If not, it fails the write.
+    #[inline]
+    pub fn sets_aside(&self) -> bool {
+        self.settings.bad_rows == Some(BadRows::SetAside)
     }
 
     /// Whether the `drop` setting removes the column at this path of keys.

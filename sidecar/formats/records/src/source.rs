@@ -9,6 +9,9 @@ const READ_BYTES: usize = 64 << 10;
 /// The most text that one record may have. It is twice the largest row, to allow for Base64 and
 /// escapes.
 pub const RECORD_BYTES: usize = 2 * limits::ROW_BYTES;
+/// How much may be read again after broken lines, on top of the input's own size. Without a bound,
+/// lines that each open a quote would take quadratic time.
+const SPARE_UNREAD_BYTES: usize = 8 * RECORD_BYTES;
 
 /// A buffered reader whose start, the head, can be inspected before it is consumed.
 ///
@@ -23,6 +26,8 @@ pub struct Source<'a> {
     consumed: usize,
     is_complete: bool,
     ends_lines_with_return: bool,
+    /// How many more bytes [`Self::unread`] will take back.
+    may_unread_bytes: usize,
 }
 
 impl<'a> Source<'a> {
@@ -37,6 +42,7 @@ impl<'a> Source<'a> {
             consumed: 0,
             is_complete: false,
             ends_lines_with_return: false,
+            may_unread_bytes: SPARE_UNREAD_BYTES,
         };
         let count = |bytes: &[u8], wanted| memchr::memchr_iter(wanted, bytes).count();
         // Wait for a line feed or for two carriage returns. A single one may be the first half of
@@ -78,12 +84,29 @@ impl<'a> Source<'a> {
         Ok(self.buffer.len() > before)
     }
 
+    /// Takes back the last bytes that were consumed, which the broken line `line` had swallowed.
+    pub fn unread(&mut self, bytes: &[u8], line: u64) -> Result<(), Invalid> {
+        self.may_unread_bytes =
+            self.may_unread_bytes.checked_sub(bytes.len()).ok_or_else(|| {
+                invalid!("line {line}: too many lines up to here leave a quote or a bracket open")
+            })?;
+        match self.consumed.checked_sub(bytes.len()) {
+            Some(start) => self.consumed = start,
+            None => {
+                self.buffer.splice(..self.consumed, bytes.iter().copied());
+                self.consumed = 0;
+            }
+        }
+        Ok(())
+    }
+
     fn read_more(&mut self, max_bytes: usize) -> io::Result<()> {
         let start = self.buffer.len();
         self.buffer.resize(start + max_bytes, 0);
         let read = self.input.read(&mut self.buffer[start..]);
         self.buffer.truncate(start + read.as_ref().map_or(0, |count| *count));
         self.is_complete = read? == 0;
+        self.may_unread_bytes += self.buffer.len() - start;
         if self.ends_lines_with_return {
             returns_to_line_feeds(&mut self.buffer[start..]);
         }

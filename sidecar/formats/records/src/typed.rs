@@ -92,7 +92,8 @@ impl Chunk {
             }
         }
         let locations = Locations::Rows { before, count: batch.num_rows() };
-        Ok(Self { locations, columns, dropped, bytes: ipc::data_bytes(batch), digest: 0 })
+        let bytes = ipc::data_bytes(batch);
+        Ok(Self { locations, columns, broken: Vec::new(), dropped, bytes, digest: 0 })
     }
 }
 

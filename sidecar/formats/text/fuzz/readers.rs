@@ -33,8 +33,9 @@ fuzz_target!(|input: &[u8]| {
 fn setting(choice: usize) -> (Options, Target) {
     let mut options = Options::default();
     let mut target = Target::default();
-    let InputSettings { time_column, time_format, time_zone, decimal, records, .. } =
+    let InputSettings { time_column, time_format, time_zone, decimal, records, bad_rows, .. } =
         &mut options.settings;
+    *bad_rows = (choice % 2 == 1).then_some(runnel_model::BadRows::SetAside);
     match choice {
         0 => *time_zone = "Europe/Berlin".parse().ok(),
         1 => *time_column = "date,time".parse().ok(),

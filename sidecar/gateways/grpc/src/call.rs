@@ -7,7 +7,7 @@ use futures::{
 use runnel_catalog::Caller;
 use runnel_error::{Result, error};
 use runnel_listener::Reservation;
-use runnel_write::{Destination, Session, Write};
+use runnel_write::{Destination, Session, Submitted, Write};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
@@ -25,9 +25,15 @@ pub(crate) type ResponseStream<T> = BoxStream<'static, Result<T, Status>>;
 /// A call's writes, each with its reservation and the response to send once it is durable.
 pub(crate) type Writes<T> = ResponseStream<(Write, Reservation, T)>;
 
+/// The response to one write.
+pub(crate) trait Acknowledgement: Send + 'static {
+    /// Tells the writer that this many of the write's rows went to `_rejected`.
+    fn note_set_aside(&mut self, rows: usize);
+}
+
 /// Stores `writes` in order, and yields each one's response once it is durable. A failure comes
 /// after the responses to all earlier writes, and no later write is submitted.
-pub(crate) fn acknowledge<T: Send + 'static>(
+pub(crate) fn acknowledge<T: Acknowledgement>(
     destination: &impl Destination,
     caller: Caller,
     writes: Writes<T>,
@@ -42,8 +48,10 @@ pub(crate) fn acknowledge<T: Send + 'static>(
     tokio::spawn(async move {
         while let Some((next, arrived)) = writes.next().await {
             let submit = async {
-                let (write, reservation, response) = next?;
-                Ok((reservation.keep_until(session.submit(write, arrived).await?), response))
+                let (write, reservation, mut response) = next?;
+                let Submitted { set_aside_rows, durable } = session.submit(write, arrived).await?;
+                response.note_set_aside(set_aside_rows);
+                Ok((reservation.keep_until(durable), response))
             };
             let outcome: Result<_, Status> = submit.await;
             let is_refused = outcome.is_err();

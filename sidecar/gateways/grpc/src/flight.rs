@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use runnel_catalog::Caller;
 use runnel_error::{Result, error};
 use runnel_listener::Reservation;
-use runnel_model::{StreamName, ipc, limits};
+use runnel_model::{BadRows, StreamName, ipc, limits};
 use runnel_query::Script;
 use runnel_text::read::{Options, Retimer, Rules};
 use runnel_write::{Destination, Write};
@@ -25,7 +25,7 @@ use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
 use crate::{
-    call::{CallResult, ResponseStream, Writes, into_caller_and_message},
+    call::{Acknowledgement, CallResult, ResponseStream, Writes, into_caller_and_message},
     messages::into_caller_and_writes,
     services::Services,
 };
@@ -120,6 +120,15 @@ pub(crate) async fn handshake(
     Ok(response)
 }
 
+impl Acknowledgement for PutResult {
+    /// A client that has sent metadata relies on its echo, so only one that has sent none is told.
+    fn note_set_aside(&mut self, rows: usize) {
+        if rows > 0 && self.app_metadata.is_empty() {
+            self.app_metadata = format!(r#"{{"set_aside_rows":{rows}}}"#).into();
+        }
+    }
+}
+
 /// Decodes the messages of a `DoPut` call into writes.
 pub(crate) fn writes(
     destination: impl Destination,
@@ -160,11 +169,9 @@ impl<D: Destination> TimeColumnFinder<D> {
                 let describe = self.destination.describe(&self.caller, &write.stream).await;
                 let target = describe.map_err(|cause| write.refused(cause))?.into();
                 let now_nanos = self.destination.env().unix_nanos();
-                self.retimer.insert(Retimer::new(Rules::new(
-                    Options::default(),
-                    target,
-                    now_nanos,
-                )?))
+                let mut options = Options::default();
+                options.settings.bad_rows = BadRows::stated_by(&write.batch)?;
+                self.retimer.insert(Retimer::new(Rules::new(options, target, now_nanos)?))
             }
         };
         let batch = retimer.retime(&write.batch).map_err(|cause| {

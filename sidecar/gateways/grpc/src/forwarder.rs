@@ -27,7 +27,9 @@ use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use crate::{
-    call::{CallResult, ResponseStream, Writes, acknowledge, into_caller_and_message},
+    call::{
+        Acknowledgement, CallResult, ResponseStream, Writes, acknowledge, into_caller_and_message,
+    },
     flight,
     guard::guard_grpc,
     messages::{DO_PUT, WRITE, into_caller_and_writes},
@@ -88,7 +90,7 @@ async fn serve_writes<In, Out>(
 ) -> HttpResponse<Body>
 where
     In: prost::Message + Default + 'static,
-    Out: Send + 'static,
+    Out: Acknowledgement,
     ProstCodec<Out, In>: Codec<Encode = Out, Decode = In>,
 {
     let handle = |request| {

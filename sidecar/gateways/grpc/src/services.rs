@@ -14,7 +14,7 @@ use runnel_resources::DeclaredResources;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::call::{ResponseStream, Writes, acknowledge};
+use crate::call::{Acknowledgement, ResponseStream, Writes, acknowledge};
 
 /// The services that gRPC calls reach. Cheap to clone.
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub struct Services {
 
 impl Services {
     /// Stores a call's writes on this node, until the node stops.
-    pub(crate) fn acknowledge<T: Send + 'static>(
+    pub(crate) fn acknowledge<T: Acknowledgement>(
         &self,
         caller: Caller,
         writes: Writes<T>,

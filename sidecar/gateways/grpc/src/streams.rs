@@ -15,7 +15,7 @@ use runnel_write::{Destination, Write};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
-    call::{CallResult, ResponseStream, Writes, into_caller_and_message, uuid},
+    call::{Acknowledgement, CallResult, ResponseStream, Writes, into_caller_and_message, uuid},
     messages::into_caller_and_writes,
     services::Services,
 };
@@ -51,6 +51,12 @@ impl Streams for Services {
     }
 }
 
+impl Acknowledgement for WriteResponse {
+    fn note_set_aside(&mut self, rows: usize) {
+        self.set_aside_rows = rows as u64;
+    }
+}
+
 /// Decodes the requests of a `Write` call, and checks that they are one writer's, in order.
 pub(crate) fn writes(
     requests: ResponseStream<(WriteRequest, Reservation)>,
@@ -66,7 +72,7 @@ pub(crate) fn writes(
                 error!(Invalid, "a call has one writer, whose sequence rises from 1").into()
             );
         }
-        let response = WriteResponse { sequence: write.sequence };
+        let response = WriteResponse { sequence: write.sequence, set_aside_rows: 0 };
         Ok((write, reservation, response))
     };
     requests.map(read).boxed()

@@ -17,7 +17,7 @@ use runnel_env::Env;
 use runnel_error::{Result, error};
 use runnel_model::{InputSettings, Invalid, StreamName};
 use runnel_text::read::{Format, Options, Rules, Whole, whole};
-use runnel_write::{Destination, Session, Write, writer_named};
+use runnel_write::{Destination, Session, Submitted, Write, writer_named};
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
@@ -43,6 +43,7 @@ struct Parameters {
     records: Option<String>,
     drop: Option<String>,
     tags: Option<String>,
+    bad_rows: Option<String>,
 }
 
 impl Parameters {
@@ -56,6 +57,7 @@ impl Parameters {
             decimal: parse_one("decimal", self.decimal)?,
             records: parse_one("records", self.records)?,
             drop: parse_list("drop", self.drop)?,
+            bad_rows: parse_one("bad-rows", self.bad_rows)?,
         };
         let header_line = self.header_line.map(NonZeroU64::get);
         Ok(Options { settings, tags: parse_list("tags", self.tags)?, header_line })
@@ -77,7 +79,7 @@ fn parse_list<T: FromStr<Err = Invalid>>(parameter: &str, text: Option<String>) 
     items.try_collect().map_err(|cause| error!(Invalid, "{parameter}: {cause}"))
 }
 
-/// Writes the body as one batch, so a body that is invalid anywhere writes nothing.
+/// Writes the body as one batch, so a body that is refused writes nothing.
 pub(crate) async fn handle(
     destination: &impl Destination,
     request: Request,
@@ -92,6 +94,7 @@ pub(crate) async fn handle(
 
     let target = destination.describe(&caller, &stream).await?.into();
     let rules = Rules::new(options, target, destination.env().unix_nanos())?;
+    let sets_aside = rules.sets_aside();
     let (raw_body, received) = RawBody::receive(&parts, body, &connection).await?;
     let likely_bytes = raw_body.likely_bytes();
     let is_keyed = parts.headers.contains_key(IDEMPOTENCY_KEY);
@@ -108,17 +111,20 @@ pub(crate) async fn handle(
         unpacked.ok_or_else(Problem::too_large)?;
 
     let rows = batch.num_rows();
+    let mut set_aside = 0;
     if rows > 0 {
         let writer = writer(destination.env(), &parts, &caller, &stream, digest);
         let write = Write { stream, writer, sequence: 1, batch, encoded: None };
-        let durable = destination.session(caller).submit(write, destination.env().now()).await?;
+        let Submitted { set_aside_rows, durable } =
+            destination.session(caller).submit(write, destination.env().now()).await?;
         received.keep_until(unpacked.keep_until(durable)).await?;
+        set_aside = set_aside_rows;
     }
-    Ok((
-        [(CONTENT_TYPE, "application/json")],
-        format!("{}\n", json!({ "rows": rows, "notes": notes })),
-    )
-        .into_response())
+    let mut answer = json!({ "rows": rows - set_aside, "notes": notes });
+    if sets_aside || set_aside > 0 {
+        answer["set_aside_rows"] = set_aside.into();
+    }
+    Ok(([(CONTENT_TYPE, "application/json")], format!("{answer}\n")).into_response())
 }
 
 /// The body's format, from its Content-Type.

@@ -13,6 +13,7 @@
 //!
 //! This crate uses `partitions`, `auth`, `write`, `cluster` and the state machines.
 
+mod bad_rows;
 mod destination;
 mod produce;
 mod schema_change;

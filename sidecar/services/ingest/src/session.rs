@@ -2,75 +2,114 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use arrow::array::RecordBatch;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use runnel_catalog::{Caller, Catalog, Stream};
 use runnel_consensus::Outcome;
 use runnel_env::Instant;
-use runnel_error::{Result, error, holding};
-use runnel_model::{Incoming, PartitionId, Privilege, Schema, ipc};
+use runnel_error::{Reason, Result, error, holding};
+use runnel_model::{Incoming, PartitionId, Privilege, StreamName, ipc};
 use runnel_region::{ProducerSequence, RoutedRows, Writer};
-use runnel_write::{Session, Write};
+use runnel_write::{Session, Submitted, Write, writer_named};
+use uuid::Uuid;
 
-use crate::service::{Admitted, Ingest};
+use crate::{
+    bad_rows::{Sifted, schema_of},
+    service::{Admitted, Ingest},
+};
+
+/// The last sequence that a session has sent to each partition, for each stream that it writes to.
+type LastSequences = HashMap<(PartitionId, StreamName), u64>;
 
 /// The writes of one client call.
 pub(crate) struct WriteSession {
     ingest: Ingest,
     caller: Caller,
-    /// The last sequence that this session sent to each partition. The lock is never contended: it
-    /// only lets a blocking thread borrow the map.
-    last_sequences: Arc<Mutex<HashMap<PartitionId, u64>>>,
+    /// The lock is never contended: it only lets a blocking thread borrow the map.
+    last_sequences: Arc<Mutex<LastSequences>>,
+}
+
+/// A write whose streams exist, and have all its columns.
+struct Prepared {
+    write: Write,
+    /// `None` if all its rows are bad.
+    good: Option<(Arc<Stream>, Arc<Incoming>)>,
+    /// The database's `_rejected`, and the rows for it.
+    bad: Option<(Arc<Stream>, RecordBatch)>,
 }
 
 impl Session for WriteSession {
     #[tracing::instrument(name = "write", level = "debug", skip_all, fields(stream = %write.stream))]
-    async fn submit(
-        &mut self,
-        write: Write,
-        arrived: Instant,
-    ) -> Result<BoxFuture<'static, Result<()>>> {
+    async fn submit(&mut self, write: Write, arrived: Instant) -> Result<Submitted> {
         let ingest = &self.ingest;
         // An older catalog could send the rows to a stream that has since been deleted.
-        let catalog = ingest.catalog.current_as_of(arrived).await?;
+        let mut catalog = ingest.catalog.current_as_of(arrived).await?;
         let rights = ingest.authorizer.rights(&self.caller, &catalog)?;
         write.stream.check_not_reserved()?;
         rights.require(Privilege::Insert, &write.stream)?;
         ingest.catalog.check_space_as_of(arrived).await?;
 
         let now_nanos = ingest.env.unix_nanos();
-        let rows = Incoming::new(&write.batch).map_err(|cause| write.refused(cause.into()))?;
-        let rows = Arc::new(rows);
-        let stored_bytes = match catalog.write_target(&write.stream) {
-            Some(stream) => rows.stored_bytes(&stream.layout.schema),
-            None => rows.stored_bytes(&Schema::default()),
+        let (prepared, admitted) = loop {
+            let cause = match self.prepare(&catalog, write.clone()).await {
+                Ok(prepared) => break prepared,
+                Err(cause) => cause,
+            };
+            // If another writer has added a column meanwhile, other rows may be the bad ones.
+            let newer = ingest.catalog.local();
+            let is_outdated =
+                schema_of(&newer, &write.stream) != schema_of(&catalog, &write.stream);
+            if cause.reason != Reason::Invalid || !is_outdated {
+                return Err(write.refused(cause));
+            }
+            catalog = newer;
         };
-        let permit = Arc::new(ingest.preparing_budget.take(stored_bytes).await?);
-        // Text that is still to be parsed can be far larger than the values that it becomes.
-        let written_bytes = match &write.encoded {
-            Some(encoded) => encoded.len(),
-            None => ipc::data_bytes(&write.batch),
-        };
-        let admitted = Admitted { work_bytes: stored_bytes.max(written_bytes), permit };
-
-        let stream = match catalog.stream_ready_for(&write.stream, &rows) {
-            Some(stream) => stream,
-            None => ingest
-                .change_schema(&catalog, &write, &rows, &admitted)
-                .await
-                .map_err(|cause| write.refused(cause))?,
-        };
+        drop(write);
+        let set_aside_rows = prepared.bad.as_ref().map_or(0, |(_, rows)| rows.num_rows());
         let last_sequences = self.last_sequences.clone();
-        let encode =
-            move || encode(&catalog, &stream, write, &rows, now_nanos, &mut last_sequences.lock());
+        let encode = move || encode(&catalog, prepared, now_nanos, &mut last_sequences.lock());
         let routed = ingest.compute(&admitted, encode).await?;
-        self.propose(routed, now_nanos).await
+        Ok(Submitted { set_aside_rows, durable: self.propose(routed, now_nanos).await? })
     }
 }
 
 impl WriteSession {
     pub(crate) fn new(ingest: Ingest, caller: Caller) -> Self {
         Self { ingest, caller, last_sequences: Arc::default() }
+    }
+
+    /// Takes out the write's bad rows, waits for memory, and changes the catalog as the rows require.
+    async fn prepare(&self, catalog: &Catalog, write: Write) -> Result<(Prepared, Admitted)> {
+        let ingest = &self.ingest;
+        let Sifted { write, rejected, admitted } = ingest.sift(catalog, write).await?;
+        let rows = Arc::new(Incoming::new(&write.batch)?);
+        let admitted = match admitted {
+            Some(admitted) => admitted,
+            None => self.admit(catalog, &write, &rows).await?,
+        };
+        let stream = match catalog.stream_ready_for(&write.stream, &rows) {
+            // Bad rows alone must not create a stream, or fix its key.
+            _ if rejected.is_some() && write.batch.num_rows() == 0 => None,
+            Some(stream) => Some(stream),
+            None => Some(ingest.change_schema(catalog, &write, &rows, &admitted).await?),
+        };
+        let bad = match rejected {
+            Some(rows) => Some((ingest.rejected_stream(catalog, &write.stream).await?, rows)),
+            None => None,
+        };
+        Ok((Prepared { write, good: stream.map(|stream| (stream, rows)), bad }, admitted))
+    }
+
+    async fn admit(&self, catalog: &Catalog, write: &Write, rows: &Incoming) -> Result<Admitted> {
+        let stored_bytes = rows.stored_bytes(&schema_of(catalog, &write.stream));
+        let permit = Arc::new(self.ingest.preparing_budget.take(stored_bytes).await?);
+        // Text that is still to be parsed can be far larger than the values that it becomes.
+        let written_bytes = match &write.encoded {
+            Some(encoded) => encoded.len(),
+            None => ipc::data_bytes(&write.batch),
+        };
+        Ok(Admitted { work_bytes: stored_bytes.max(written_bytes), permit })
     }
 
     /// Queues an append in each region. The future that it returns ends once all are durable.
@@ -102,26 +141,34 @@ impl WriteSession {
 /// part. It is one function so that a large batch changes thread only once.
 fn encode(
     catalog: &Catalog,
-    stream: &Stream,
-    write: Write,
-    rows: &Incoming,
+    Prepared { write, good, bad }: Prepared,
     now_nanos: i64,
-    last_sequences: &mut HashMap<PartitionId, u64>,
+    last_sequences: &mut LastSequences,
 ) -> Result<RoutedRows> {
-    let conformed = rows
-        .conform(&stream.layout.schema, catalog.cluster().precision, now_nanos)
-        .map_err(|cause| write.refused(cause.into()))?;
-
-    let Write { writer, sequence, batch: written, encoded, .. } = write;
-    // With the same schema, only the first column can have changed: missing times are filled in.
-    let is_unchanged = conformed.schema_ref() == written.schema_ref()
-        && Arc::ptr_eq(conformed.column(0), written.column(0));
-    let encoded = encoded.filter(|_| is_unchanged);
-    let sequence_in = |partition| {
-        let after = last_sequences.insert(partition, sequence).unwrap_or(0);
-        ProducerSequence { writer: Writer::Client(writer), sequence, after }
-    };
     let mut routed = RoutedRows::default();
-    routed.add(catalog, stream, &conformed, writer.as_bytes(), encoded, sequence_in)?;
+    let mut add = |stream: &Stream, batch: &RecordBatch, writer: Uuid, encoded| {
+        let sequence = write.sequence;
+        let sequence_in = |partition| {
+            let after =
+                last_sequences.insert((partition, write.stream.clone()), sequence).unwrap_or(0);
+            ProducerSequence { writer: Writer::Client(writer), sequence, after }
+        };
+        routed.add(catalog, stream, batch, writer.as_bytes(), encoded, sequence_in)
+    };
+    if let Some((stream, rows)) = good {
+        let conformed = rows
+            .conform(&stream.layout.schema, catalog.cluster().precision, now_nanos)
+            .map_err(|cause| write.refused(cause.into()))?;
+        // With the same schema, only the first column can have changed: missing times are filled in.
+        let is_unchanged = conformed.schema_ref() == write.batch.schema_ref()
+            && Arc::ptr_eq(conformed.column(0), write.batch.column(0));
+        add(&stream, &conformed, write.writer, write.encoded.clone().filter(|_| is_unchanged))?;
+    }
+    if let Some((rejected, rows)) = bad {
+        // The writers of all the database's streams share `_rejected`. With the stream in the id, one
+        // cannot make the rows of another stream's writer look like repeats.
+        let writer = writer_named(&[write.writer.as_bytes(), write.stream.to_string().as_bytes()]);
+        add(&rejected, &rows, writer, None)?;
+    }
     Ok(routed)
 }

@@ -20,7 +20,7 @@ use runnel_cluster::Handlers;
 use runnel_consensus::Outcome;
 use runnel_env::{Env, Instant, Platform};
 use runnel_error::{Reason, Result};
-use runnel_model::{Column, Grant, Incoming, Label, Retention, StreamName, ipc, text};
+use runnel_model::{BadRows, Column, Grant, Incoming, Label, Retention, StreamName, ipc, text};
 use runnel_partitions::Partitions;
 use runnel_region::{KafkaSequence, RowShape};
 use runnel_testing::TestCluster;
@@ -121,8 +121,12 @@ impl Node {
 
     /// The rows of `db.rows` as JSON, each with its `partition` and `offset`.
     async fn stored(&self) -> Vec<Value> {
+        self.stored_in(&name()).await
+    }
+
+    async fn stored_in(&self, name: &StreamName) -> Vec<Value> {
         let handles = &self.cluster.handles;
-        let stream = self.stream();
+        let stream = handles.catalog.local().stream(name).unwrap().clone();
         let mut rows = Vec::new();
         for partition in stream.partitions() {
             let region = handles.catalog.local().region_of(&stream, partition.index);
@@ -414,4 +418,40 @@ async fn a_kafka_producers_retry_gets_its_first_offset_and_a_gap_is_refused() {
     assert_eq!(produce(6).await, Outcome::Stale);
     assert_eq!(node.stored_numbers().await, [0, 1, 2, 3]);
     assert!(node.stored().await.iter().all(|row| row["partition"] == 1));
+}
+
+#[tokio::test]
+async fn bad_rows_are_set_aside_once_however_often_their_batch_is_sent() {
+    let node = Node::with_stream(2).await;
+    let batch = record_batch!(("n", Float64, [1.0, 1.5, 2.0])).unwrap();
+    assert_eq!(node.write(batch.clone()).await.unwrap_err().reason, Reason::Invalid);
+    for _ in 0..2 {
+        let write = numbered(1, BadRows::SetAside.state_in(batch.clone()));
+        let submitted = node.session().submit(write, node.ingest.env.now()).await.unwrap();
+        assert_eq!(submitted.set_aside_rows, 1);
+        submitted.await.unwrap();
+    }
+    assert_eq!(node.stored_numbers().await, [1, 2]);
+    let rejected = node.stored_in(&name().rejected()).await;
+    let [row] = &rejected[..] else { panic!("{rejected:?}") };
+    assert_eq!(
+        [&row["source"], &row["reason"], &row["row"]],
+        ["db.rows", "invalid", r#"{"n":1.5}"#]
+    );
+}
+
+#[tokio::test]
+async fn bad_rows_alone_create_no_stream_and_hide_no_other_streams_bad_rows() {
+    let node = Node::start().await;
+    let batch = BadRows::SetAside.state_in(record_batch!(("time", Int64, [i64::MAX])).unwrap());
+    for (stream, sequence) in [("db.one", 9), ("db.other", 1)] {
+        let write = Write { stream: stream.parse().unwrap(), ..numbered(sequence, batch.clone()) };
+        node.submit(&mut node.session(), write).await.unwrap();
+    }
+    assert_eq!(node.stored_in(&name().rejected()).await.len(), 2);
+    assert_eq!(node.cluster.handles.catalog.local().streams.count(), 1);
+
+    let forged = Write { stream: name().rejected(), ..numbered(1, numbers(0..1)) };
+    let refusal = node.submit(&mut node.session(), forged).await.unwrap_err();
+    assert!(refusal.message.contains("can only be read"));
 }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use runnel_model::Column;
+use runnel_model::{
+    Column,
+    bad_rows::{BadRow, MarkedBatch},
+};
 use runnel_text::read::Target;
 
 use super::flags::{InputFlags, target};
@@ -36,7 +39,9 @@ pub(super) async fn run(
         }
     };
     let existing = target.columns.clone();
-    let mut reader = BatchReader::start(input, flags.rules(target)?, Vec::new());
+    let rules = flags.rules(target)?;
+    let counts_bad_rows = rules.sets_aside() && !input.is_pipe;
+    let mut reader = BatchReader::start(input, rules, Vec::new());
     let first = reader.next(|| true).await;
     reader.progress.finish_and_clear();
     let Some((first, converter)) = first?.zip(reader.converter()) else {
@@ -61,8 +66,22 @@ pub(super) async fn run(
         ),
     ])?)?;
     print_line("")?;
-    let shown = first.batch.slice(0, first.batch.num_rows().min(SHOWN_ROWS));
-    print_table(&converter.as_stored(&shown)?)?;
+    let marked = MarkedBatch::read(first.batch)?;
+    let good = marked.good_rows()?;
+    print_table(&converter.as_stored(&good.slice(0, good.num_rows().min(SHOWN_ROWS)))?)?;
+
+    let mut bad_count = marked.bad_count();
+    let mut bad: Vec<BadRow> = marked.into_bad_rows().take(SHOWN_ROWS).collect();
+    while counts_bad_rows && let Some(next) = reader.next(|| false).await? {
+        let marked = MarkedBatch::read(next.batch)?;
+        bad_count += marked.bad_count();
+        bad.extend(marked.into_bad_rows().take(SHOWN_ROWS - bad.len()));
+    }
+    if bad_count > 0 {
+        let among = if counts_bad_rows { "" } else { " of the first" };
+        print_line(format_args!("\n{bad_count}{among} rows would be set aside:"))?;
+        bad.iter().try_for_each(|bad| print_line(format_args!("  {}", bad.error)))?;
+    }
     note("this was a dry run, and nothing is stored");
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::{num::NonZeroU64, sync::Arc};
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use runnel_client::Description;
-use runnel_model::{DecimalMark, InputSettings, Name, TimeColumn, TimeFormat, Zone, time};
+use runnel_model::{BadRows, DecimalMark, InputSettings, Name, TimeColumn, TimeFormat, Zone, time};
 use runnel_text::read::{self, Options, Rules, Target};
 
 use crate::input::Format;
@@ -39,6 +39,9 @@ pub(super) struct InputFlags {
     /// Columns to leave out. A nested one is named by its path, like msg.raw
     #[arg(long, value_name = "COLUMN,…", value_delimiter = ',')]
     drop: Vec<Name>,
+    /// With set-aside, rows that cannot be stored go to the database's _rejected, and the others are stored [default: refuse]
+    #[arg(long, value_name = "refuse|set-aside")]
+    bad_rows: Option<BadRows>,
     /// jsonl also reads a JSON array [default: whichever the input starts like]
     #[arg(long)]
     format: Option<FormatName>,
@@ -73,6 +76,7 @@ impl InputFlags {
             decimal: self.decimal,
             records: self.records.clone(),
             drop: self.drop.clone(),
+            bad_rows: self.bad_rows,
         };
         Options {
             settings,

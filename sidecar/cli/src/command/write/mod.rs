@@ -29,7 +29,7 @@ const DIFFERS: &str = "the input's first rows are not those that the --resume to
 
 #[derive(Args)]
 #[command(
-    after_help = "Exits with 0 only when every row is stored. All of a file is checked before any of it is stored.
+    after_help = "Exits with 0 only when every row is stored or set aside. All of a file is checked before any of it is stored.
 What a flag does not say is taken from the Stream's spec.input, or else found from the input.
 
 Examples:
@@ -57,6 +57,7 @@ pub(crate) struct Write {
 
 impl Write {
     pub(crate) async fn run(self, connection: &Connection) -> Result<()> {
+        self.stream.check_not_reserved()?;
         self.resume.iter().try_for_each(|token| token.check(&self.stream))?;
         let input = Input::open(&self.file, self.flags.format()?)?;
         let stream = self.stream.to_string();
@@ -86,8 +87,15 @@ impl Write {
         };
         load.input.progress.finish_and_clear();
         load.token.advance(load.writer.checkpoint());
+        load.token.set_aside_rows += load.writer.set_aside_rows();
         let Load { token, stream, .. } = load;
         match outcome {
+            Ok(()) if token.set_aside_rows > 0 => note(format_args!(
+                "wrote {} rows to {stream}, and set {} aside in {}",
+                token.rows.saturating_sub(token.set_aside_rows),
+                token.set_aside_rows,
+                self.stream.rejected()
+            )),
             Ok(()) => note(format_args!("wrote {} rows to {stream}", token.rows)),
             Err(error) if token.is_at_start() => return Err(error),
             Err(error) => {
@@ -116,6 +124,7 @@ impl Load {
             self.skip_stored_rows().await?;
             self.resend_batches_in_doubt().await?;
             self.token.skip_used_numbers();
+            self.token.set_aside_rows += self.writer.set_aside_rows();
             self.writer = client.resume_writer(self.token.checkpoint());
         }
         let sent = self.send_rest().await;

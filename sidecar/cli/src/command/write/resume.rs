@@ -30,6 +30,9 @@ pub(super) struct Token {
     in_doubt: VecDeque<Sent>,
     /// When the last batch in doubt was first sent.
     last_sent_nanos: i64,
+    /// How many of `rows` were set aside.
+    #[serde(default)]
+    pub(super) set_aside_rows: u64,
     /// How many of the batches in doubt this process has sent.
     #[serde(skip)]
     sent: usize,
@@ -54,6 +57,7 @@ impl Token {
             digest: 0,
             in_doubt: VecDeque::new(),
             last_sent_nanos,
+            set_aside_rows: 0,
             sent: 0,
         }
     }

@@ -61,6 +61,8 @@ pub(crate) struct TimeEvidence {
     pub(super) max_digits: usize,
     /// For each of [`Unit::ALL`], the first number that is a time in 2000 to 2100 in that unit.
     pub(super) units: [Option<Example>; 4],
+    /// For each unit, how many numbers are such times.
+    unit_counts: [u64; 4],
     orders: Orders,
     /// Whether the column has an Arrow timestamp type.
     pub(super) is_typed: bool,
@@ -95,6 +97,7 @@ impl TimeEvidence {
             self.compact_dates +=
                 u64::from(epoch::as_compact_date(text, rules.now_nanos).is_some());
             if let Some(unit) = epoch::recent_unit(number) {
+                self.unit_counts[unit as usize] += 1;
                 Example::keep_first(&mut self.units[unit as usize], location, text);
             }
         } else if let Some(parsed) = scan_start(text) {
@@ -207,8 +210,13 @@ impl TimeEvidence {
     }
 
     /// The unit in which the numbers are times in 2000 to 2100, if any. Fails if they suggest two
-    /// units.
-    pub(super) fn unit(&self, column: &str) -> Result<Option<Unit>, InferenceError> {
+    /// units, unless most have one of them and the others can be set aside.
+    pub(super) fn unit(&self, column: &str, rules: &Rules) -> Result<Option<Unit>, InferenceError> {
+        let total: u64 = self.unit_counts.iter().sum();
+        let usual = Unit::ALL.into_iter().find(|unit| 2 * self.unit_counts[*unit as usize] > total);
+        if usual.is_some() && rules.sets_aside() {
+            return Ok(usual);
+        }
         let mut found = Unit::ALL
             .into_iter()
             .zip(&self.units)

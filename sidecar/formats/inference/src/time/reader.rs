@@ -17,7 +17,7 @@ use super::{
     names::order_in_name,
     zone::{ParsedTime, ZoneResolver},
 };
-use crate::error::InferenceError;
+use crate::{error::InferenceError, faults::Faults};
 
 /// Parses every value of a column with the same pattern, unit and order of day and month.
 #[derive(Clone)]
@@ -33,6 +33,8 @@ pub(crate) struct TimeReader {
     /// mean it.
     has_given_zone: bool,
     now_nanos: i64,
+    /// Whether a date has shown that the order of its parts is not known.
+    is_order_in_doubt: bool,
     pub(super) zone_resolver: ZoneResolver,
 }
 
@@ -67,7 +69,7 @@ impl TimeReader {
             Some(TimeFormat::Strftime(pattern)) => (presumed, Some(pattern.clone())),
             None if evidence.has_calendar_times() => (Numbers::Stray, None),
             None if evidence.has_compact_dates() => (Numbers::CompactDates, None),
-            None => (evidence.unit(column)?.map_or(presumed, Numbers::Shown), None),
+            None => (evidence.unit(column, rules)?.map_or(presumed, Numbers::Shown), None),
         };
         let order_in_name =
             order_in_name(column).or_else(|| order_in_name(&heading.time_hints.unit));
@@ -84,6 +86,7 @@ impl TimeReader {
             last_date: None,
             has_given_zone: rules.zone.is_some(),
             now_nanos: rules.now_nanos,
+            is_order_in_doubt: false,
             zone_resolver: ZoneResolver::new(zone),
         })
     }
@@ -134,6 +137,21 @@ impl TimeReader {
         self.zone_resolver.instant(time, text, location)
     }
 
+    /// Returns the time that was read for `row`, or `None` if that row is set aside. An error that
+    /// puts other rows in doubt too always fails the input.
+    pub(crate) fn or_fault(
+        &self,
+        time: Result<i64, Invalid>,
+        row: usize,
+        faults: &mut Faults,
+    ) -> Result<Option<i64>, Invalid> {
+        match time {
+            Ok(nanos) => Ok(Some(nanos)),
+            Err(cause) if self.is_order_in_doubt || self.zone_resolver.is_in_doubt => Err(cause),
+            Err(cause) => faults.add(row, cause).map(|()| None),
+        }
+    }
+
     fn with_own_offset<'a>(&self, text: &'a str) -> Option<ParsedDateTime<'a>> {
         let is_complete = |parsed: &ParsedDateTime<'_>| {
             matches!(
@@ -179,7 +197,9 @@ impl TimeReader {
             Some(_) => unreadable("it has no date; name a date and a clock with --time-column A,B, or give --time-column none"),
             None => unreadable("write it like 2013-07-01T14:30:00Z, or give --time-format or --time-column"),
         })?;
-        let order = self.order_for(&parsed).map_err(unreadable)?;
+        let order = self.order_for(&parsed);
+        self.is_order_in_doubt |= order.is_err();
+        let order = order.map_err(unreadable)?;
         let local = parsed.local(order).ok_or_else(|| match parsed.date {
             ParsedDate::Ambiguous { .. } => unreadable(
                 "the calendar has no such day, with its parts in the order of the other rows",

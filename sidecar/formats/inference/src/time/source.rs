@@ -1,7 +1,7 @@
 //! Produces each row's time from the columns that were chosen for it.
 
 use arrow::{
-    array::{ArrayRef, AsArray},
+    array::{Array, ArrayRef, AsArray, TimestampNanosecondArray},
     datatypes::{DataType, TimestampNanosecondType},
 };
 use itertools::Itertools;
@@ -20,7 +20,7 @@ use super::{
     reader::TimeReader,
     zone::ParsedTime,
 };
-use crate::error::InferenceError;
+use crate::{error::InferenceError, faults::Faults};
 
 /// The columns that hold the time, with the way to join and parse them.
 #[derive(Clone)]
@@ -35,6 +35,20 @@ pub(crate) struct TimeSource {
     /// Whether any row has had a time.
     has_times: bool,
     first_blank: Option<Location>,
+}
+
+/// The times of a chunk's rows. A row that is blank or bad has 0.
+#[derive(Default)]
+struct Times {
+    nanos: Vec<i64>,
+    blank_rows: Vec<usize>,
+}
+
+impl Times {
+    fn push_blank(&mut self) {
+        self.blank_rows.push(self.nanos.len());
+        self.nanos.push(0);
+    }
 }
 
 impl TimeSource {
@@ -86,7 +100,8 @@ impl TimeSource {
                 && first.holds_times(rules)
                 && !first.is_date(),
             presumes_utc: has_local_times && !has_zone,
-            has_times: false,
+            // Knowing this from the start lets a whole chunk of rows with no time be set aside.
+            has_times: rules.sets_aside() && first.evidence.shape() != Shape::Empty,
             first_blank: None,
         }))
     }
@@ -115,6 +130,7 @@ impl TimeSource {
         &mut self,
         chunk: &Chunk,
         rules: &Rules,
+        faults: &mut Faults,
     ) -> Result<Option<Vec<i64>>, Invalid> {
         let values =
             self.columns.iter().map(|name| chunk.columns.get(name).map(|(_, values)| values));
@@ -122,19 +138,31 @@ impl TimeSource {
             [Some(Values::Typed(_, array))]
                 if matches!(array.data_type(), DataType::Timestamp(..)) =>
             {
-                self.read_timestamps(array, chunk, rules)?
+                self.read_timestamps(array, chunk, rules, faults)?
             }
             parts => {
                 let parts: Vec<_> =
                     parts.iter().map(|part| part.map(as_text_column).transpose()).try_collect()?;
-                self.read_texts(&parts.iter().map(Option::as_deref).collect_vec(), chunk, rules)?
+                self.read_texts(
+                    &parts.iter().map(Option::as_deref).collect_vec(),
+                    chunk,
+                    rules,
+                    faults,
+                )?
             }
         };
-        self.has_times |= !times.is_empty();
-        match self.first_blank {
-            Some(location) if self.has_times => Err(self.blank_at(location)),
-            _ => Ok(self.has_times.then_some(times)),
+        self.has_times |= times.blank_rows.len() < times.nanos.len();
+        if !self.has_times {
+            self.first_blank.get_or_insert(chunk.locations.of(0));
+            return Ok(None);
         }
+        if let Some(location) = self.first_blank {
+            return Err(self.blank_at(location));
+        }
+        for row in times.blank_rows {
+            faults.add(row, self.blank_at(chunk.locations.of(row)))?;
+        }
+        Ok(Some(times.nanos))
     }
 
     fn blank_at(&self, location: Location) -> Invalid {
@@ -148,22 +176,35 @@ impl TimeSource {
         array: &ArrayRef,
         chunk: &Chunk,
         rules: &Rules,
-    ) -> Result<Vec<i64>, Invalid> {
+        faults: &mut Faults,
+    ) -> Result<Times, Invalid> {
         let name = &self.columns[0];
-        let converted = convert(array, ColumnType::Timestamp, rules.target.precision);
-        let converted = converted.map_err(|cause| invalid!("column {name:?}: {cause}"))?;
-        let nanos = converted.as_primitive::<TimestampNanosecondType>();
+        let to_nanos = |times: &ArrayRef| {
+            let converted = convert(times, ColumnType::Timestamp, rules.target.precision)?;
+            Ok::<_, Invalid>(converted.as_primitive::<TimestampNanosecondType>().clone())
+        };
+        let nanos: TimestampNanosecondArray = match to_nanos(array) {
+            Ok(nanos) => nanos,
+            Err(_) => (0..array.len())
+                .map(|row| match to_nanos(&array.slice(row, 1)) {
+                    Ok(one) => Ok(one.iter().next().flatten()),
+                    Err(cause) => {
+                        faults.add(row, chunk.locations.of(row).error(name, cause)).map(|()| None)
+                    }
+                })
+                .try_collect()?,
+        };
         let is_local =
             matches!(array.data_type(), DataType::Timestamp(_, None)) && !self.reader.is_utc();
-        if !is_local && converted.null_count() == 0 {
-            return Ok(nanos.values().to_vec());
+        if !is_local && nanos.null_count() == 0 {
+            return Ok(Times { nanos: nanos.values().to_vec(), blank_rows: Vec::new() });
         }
-        let mut times = Vec::with_capacity(nanos.len());
+        let mut times = Times::default();
         for (row, nanos) in nanos.iter().enumerate() {
             let location = chunk.locations.of(row);
             match nanos.map(|nanos| (nanos, LocalTime::from_nanos(nanos))) {
-                None => drop(self.first_blank.get_or_insert(location)),
-                Some((nanos, _)) if !is_local => times.push(nanos),
+                None => times.push_blank(),
+                Some((nanos, _)) if !is_local => times.nanos.push(nanos),
                 Some((_, local)) => {
                     let text = local.civil().unwrap_or_default().to_string();
                     let time = self.reader.zone_resolver.instant(
@@ -171,7 +212,8 @@ impl TimeSource {
                         &text,
                         location,
                     );
-                    times.push(time.map_err(|cause| location.error(name, cause))?);
+                    let time = time.map_err(|cause| location.error(name, cause));
+                    times.nanos.push(self.reader.or_fault(time, row, faults)?.unwrap_or(0));
                 }
             }
         }
@@ -183,8 +225,9 @@ impl TimeSource {
         parts: &[Option<&TextColumn>],
         chunk: &Chunk,
         rules: &Rules,
-    ) -> Result<Vec<i64>, Invalid> {
-        let mut times = Vec::with_capacity(chunk.row_count());
+        faults: &mut Faults,
+    ) -> Result<Times, Invalid> {
+        let mut times = Times { nanos: Vec::with_capacity(chunk.row_count()), ..Times::default() };
         let mut texts = Vec::with_capacity(parts.len());
         let mut joined = String::new();
         for row in 0..chunk.row_count() {
@@ -198,15 +241,15 @@ impl TimeSource {
                     // A row with only some of the parts shows that the input has times, so its
                     // blank is an error.
                     self.has_times |= !texts.is_empty();
-                    self.first_blank.get_or_insert(location);
+                    times.push_blank();
                     continue;
                 }
                 [only] => only,
                 _ => self.join.write(&texts, &mut joined),
             };
             let time = self.reader.read(text, location);
-            times
-                .push(time.map_err(|cause| location.error(&self.columns.iter().join(","), cause))?);
+            let time = time.map_err(|cause| location.error(&self.columns.iter().join(","), cause));
+            times.nanos.push(self.reader.or_fault(time, row, faults)?.unwrap_or(0));
         }
         Ok(times)
     }

@@ -29,6 +29,8 @@ pub(super) struct ZoneResolver {
     /// Whether consecutive rows have had the same time, as the rows of several devices do.
     has_ties: bool,
     fold: Option<Fold>,
+    /// Whether the rows of a fold have turned out to be ambiguous.
+    pub(super) is_in_doubt: bool,
 }
 
 /// A run of consecutive rows in a fold.
@@ -43,7 +45,7 @@ struct Fold {
 impl ZoneResolver {
     pub(super) fn new(zone: TimeZone) -> Self {
         let fixed = zone.to_fixed_offset().ok();
-        Self { zone, fixed, last: None, trend: 0, has_ties: false, fold: None }
+        Self { zone, fixed, last: None, trend: 0, has_ties: false, fold: None, is_in_doubt: false }
     }
 
     pub(super) fn rewind(&mut self) {
@@ -152,7 +154,8 @@ impl ZoneResolver {
         Ok(fold.is_ascending != fold.has_turned)
     }
 
-    fn ambiguous(&self, first: &Example) -> Invalid {
+    fn ambiguous(&mut self, first: &Example) -> Invalid {
+        self.is_in_doubt = true;
         invalid!(
             "{:?}, on {}, comes twice in {}, and the order of the rows does not tell which is meant; give its offset with --time-zone, like +01:00",
             first.text,

@@ -35,6 +35,8 @@ pub(crate) struct ValueEvidence {
 struct Marks {
     only_point: Option<Example>,
     only_comma: Option<Example>,
+    /// How many more numbers only a point can parse than only a comma.
+    point_lead: i64,
     /// A number like `1,234`, whose comma may be the decimal mark or separate thousands.
     ambiguous_comma: Option<Example>,
     /// A number like `1.234`, whose point may be the decimal mark or separate thousands.
@@ -125,12 +127,15 @@ impl ValueEvidence {
     }
 
     /// Infers the type for a new column.
-    pub(super) fn kind(&self, column: &str) -> Result<ColumnType, InferenceError> {
+    pub(super) fn kind(&self, column: &str, rules: &Rules) -> Result<ColumnType, InferenceError> {
         let is_all = |count| count == self.values;
         if let Some(word) = &self.word
             && 2 * self.numbers > self.values
             && !self.has_codes
         {
+            if rules.sets_aside() {
+                return Ok(self.digits.kind());
+            }
             // Refuse the word, or a single mistyped number would make this a string column for
             // good.
             let cause = format_args!(
@@ -154,9 +159,16 @@ impl ValueEvidence {
         &self,
         column: &str,
         others: ShownMarks,
+        rules: &Rules,
     ) -> Result<MarkEvidence, InferenceError> {
         let Marks { only_point, only_comma, ambiguous_comma, ambiguous_point, .. } = &self.marks;
         match (only_point, only_comma) {
+            // The rows with the rarer mark are the bad ones.
+            (Some(_), Some(_)) if rules.sets_aside() && self.marks.point_lead != 0 => {
+                let is_point = self.marks.point_lead > 0;
+                let mark = if is_point { DecimalMark::Point } else { DecimalMark::Comma };
+                return Ok(MarkEvidence::Shown(mark));
+            }
             (Some(point), Some(comma)) => {
                 let cause = format_args!(
                     "has a comma where {:?} on {} has a point; write the column's numbers one way, or declare it as string",
@@ -242,8 +254,14 @@ impl Marks {
                 Example::keep_first(&mut self.ambiguous_comma, location, text)
             }
             (Some(_), Some(_)) => Example::keep_first(&mut self.ambiguous_point, location, text),
-            (Some(_), None) => Example::keep_first(&mut self.only_point, location, text),
-            (None, _) => Example::keep_first(&mut self.only_comma, location, text),
+            (Some(_), None) => {
+                self.point_lead += 1;
+                Example::keep_first(&mut self.only_point, location, text)
+            }
+            (None, _) => {
+                self.point_lead -= 1;
+                Example::keep_first(&mut self.only_comma, location, text)
+            }
         }
     }
 }

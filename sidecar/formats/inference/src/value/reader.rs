@@ -15,7 +15,7 @@ use runnel_model::{
     text::{self, CellError},
     time,
 };
-use runnel_records::{Cell, Heading, Locations, Quoting, Rules, TextColumn, excerpt};
+use runnel_records::{Cell, Heading, Locations, Quoting, Rules, Span, TextColumn, excerpt};
 
 use super::{
     evidence::{AMBIGUOUS_COMMA, MarkEvidence, ShownMarks, ValueEvidence},
@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     error::InferenceError,
+    faults::Faults,
     time::{TimeEvidence, TimeReader, time_text},
 };
 
@@ -62,12 +63,12 @@ impl ValueReader {
             Some(column) => column.clone(),
             None if is_tag => Column::new(name.clone(), ColumnType::String, Category::Tag)?,
             None if values.is_empty() => return Ok(None),
-            None => Column::new(name.clone(), values.kind(name)?, Category::Field)?,
+            None => Column::new(name.clone(), values.kind(name, rules)?, Category::Field)?,
         };
         let mark = match rules.settings.decimal {
             _ if is_exact || !column.kind.is_number() => MarkEvidence::Given(DecimalMark::Point),
             Some(given) => MarkEvidence::Given(given),
-            None => values.mark(name, shown_marks)?,
+            None => values.mark(name, shown_marks, rules)?,
         };
         let zone = rules.zone.clone().unwrap_or(TimeZone::UTC);
         let has_times = column.kind == ColumnType::Timestamp;
@@ -88,33 +89,47 @@ impl ValueReader {
         texts: &TextColumn,
         locations: &Locations,
         rules: &Rules,
+        faults: &mut Faults,
     ) -> Result<(Field, ArrayRef), Invalid> {
-        let may_exist = self.is_new && rules.target.may_be_outdated;
-        let read = self.values(texts, locations, rules).and_then(|values| match may_exist {
-            true => self.as_text(texts, &values, rules),
+        let name = self.column.name.clone();
+        let locate = |(row, cause): CellError| locations.of(row).error(&name, cause);
+        let mut texts = Cow::Borrowed(texts);
+        let values = match &mut self.times {
+            Some(reader) => read_times(reader, &name, &texts, locations, rules, faults)?,
+            None => match self.values(&texts, rules) {
+                Err(_) if rules.sets_aside() => {
+                    for (row, cause) in self.blank_unfit(texts.to_mut(), rules) {
+                        faults.add(row, locate((row, cause)))?;
+                    }
+                    self.values(&texts, rules).map_err(locate)?
+                }
+                values => values.map_err(locate)?,
+            },
+        };
+        match self.is_new && rules.target.may_be_outdated {
+            true => self.as_text(&texts, &values, rules).map_err(locate),
             false => Ok((self.column.arrow(), values)),
-        });
-        read.map_err(|(row, cause)| locations.of(row).error(&self.column.name, cause))
+        }
     }
 
-    fn values<'a>(
-        &mut self,
-        texts: &'a TextColumn,
-        locations: &Locations,
-        rules: &Rules,
-    ) -> Result<ArrayRef, CellError> {
+    /// Makes each cell null that cannot be parsed, and returns their errors.
+    fn blank_unfit(&mut self, texts: &mut TextColumn, rules: &Rules) -> Vec<CellError> {
+        let mut errors = Vec::new();
+        let mut cell = TextColumn { text: texts.text.clone(), spans: vec![Span::default()] };
+        for (row, span) in texts.spans.iter_mut().enumerate() {
+            cell.spans[0] = *span;
+            if let Err((_, cause)) = self.values(&cell, rules) {
+                errors.push((row, cause));
+                *span = Span::default();
+            }
+        }
+        errors
+    }
+
+    /// Parses a column of any type but timestamp.
+    fn values<'a>(&mut self, texts: &'a TextColumn, rules: &Rules) -> Result<ArrayRef, CellError> {
         let kind = self.column.kind;
         let precision = rules.target.precision;
-        if let Some(reader) = &mut self.times {
-            let read = |(row, cell): (usize, Cell<'_>)| {
-                let time =
-                    time_text(cell.text, rules).map(|text| reader.read(text, locations.of(row)));
-                time.transpose().map_err(|cause| (row, cause))
-            };
-            let times: TimestampNanosecondArray =
-                texts.cells().enumerate().map(read).collect::<Result<_, _>>()?;
-            return Ok(Arc::new(times.with_data_type(kind.arrow())));
-        }
         match kind {
             ColumnType::String => {
                 let bytes = texts.spans.iter().map(|span| span.range().len()).sum();
@@ -274,6 +289,30 @@ impl ValueReader {
         let cells = texts.cells().map(|cell| is_text(&cell).then_some(cell.text)).collect();
         guessed(Field::new(name, DataType::Null, true), "", cells)
     }
+}
+
+fn read_times(
+    reader: &mut TimeReader,
+    column: &str,
+    texts: &TextColumn,
+    locations: &Locations,
+    rules: &Rules,
+    faults: &mut Faults,
+) -> Result<ArrayRef, Invalid> {
+    let read = |(row, cell): (usize, Cell<'_>)| match time_text(cell.text, rules) {
+        Some(text) => {
+            let time = reader.read(text, locations.of(row));
+            reader.or_fault(
+                time.map_err(|cause| locations.of(row).error(column, cause)),
+                row,
+                faults,
+            )
+        }
+        None => Ok(None),
+    };
+    let times: TimestampNanosecondArray =
+        texts.cells().enumerate().map(read).collect::<Result<_, _>>()?;
+    Ok(Arc::new(times.with_data_type(ColumnType::Timestamp.arrow())))
 }
 
 fn guessed(mut field: Field, guess: &str, cells: StringArray) -> (Field, ArrayRef) {

@@ -17,5 +17,5 @@ mod whole;
 
 pub use parser::{Format, GZIP_MAGIC, Parser};
 pub use runnel_inference::{Converter, Lookahead, Prescanned, Replay, Retimer, prescan};
-pub use runnel_records::{Chunk, Chunker, Emit, Options, Pass, Record, Remark, Rules, Target};
+pub use runnel_records::{Chunk, Chunker, Emit, Options, Parsed, Pass, Remark, Rules, Target};
 pub use whole::{Whole, whole};

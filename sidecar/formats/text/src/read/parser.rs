@@ -3,7 +3,7 @@
 use std::{io::Read, sync::Arc};
 
 use runnel_model::{Invalid, invalid};
-use runnel_records::{Chunk, Chunker, Emit, InputKind, Pass, Record, Remark, Rules, Source};
+use runnel_records::{Chunk, Chunker, Emit, InputKind, Parsed, Pass, Remark, Rules, Source};
 
 /// The first bytes of a gzip file. The caller decompresses gzip, since only it knows how large the
 /// text may become.
@@ -76,8 +76,8 @@ impl Parser {
         take: &mut dyn FnMut(Chunk) -> Result<(), Invalid>,
     ) -> Result<Pass, Invalid> {
         let mut chunker = Chunker::new(self.rules.clone());
-        let pass = self.records(input, remark, &mut |record: Record<'_>| {
-            chunker.push(record)?;
+        let pass = self.records(input, remark, &mut |row: Parsed<'_>| {
+            chunker.push(row)?;
             chunker.is_full().then(|| chunker.take()).flatten().map_or(Ok(()), &mut *take)
         })?;
         chunker.take().map_or(Ok(()), take).map(|()| pass)

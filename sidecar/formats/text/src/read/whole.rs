@@ -9,7 +9,7 @@ use arrow::{
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
-use runnel_inference::{Replay, assemble, prescan};
+use runnel_inference::{Replay, assemble, prescan, with_choice};
 use runnel_model::{Invalid, invalid, ipc, limits, text};
 use runnel_records::{Chunk, Pass, Remark, Rules};
 
@@ -48,7 +48,8 @@ pub fn whole<R: Read>(
         return Ok(None);
     }
     let prescanned = prescanned?;
-    Ok(Some(Whole { batch: prescanned.kept.join()?, remarks: prescanned.remarks }))
+    let batch = with_choice(prescanned.kept.join()?, rules);
+    Ok(Some(Whole { batch, remarks: prescanned.remarks }))
 }
 
 struct Body<'a, F> {

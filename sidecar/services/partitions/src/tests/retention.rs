@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use runnel_model::Retention;
-use runnel_region::count_rows;
+use runnel_model::{
+    Retention, limits,
+    rejected::{self, Reason, RejectedRow},
+};
+use runnel_region::{AppendBuilder, count_rows};
 
 use super::fixture::Fixture;
 
@@ -91,4 +94,26 @@ async fn a_snapshot_holds_its_rows_until_it_is_abandoned() {
     assert_eq!(starts(&fixture).await, (0, 20));
     fixture.clock.advance(365 * 24 * HOUR);
     assert_eq!(starts(&fixture).await, (20, 20));
+}
+
+#[tokio::test]
+async fn no_reader_holds_rows_of_rejected_past_its_age() {
+    let fixture = Fixture::with_stream(1).await;
+    fixture
+        .subscribe("g", &[("mode", "live"), ("table", "_rejected"), ("retention.bytes", "-1")])
+        .await;
+    let assignment = fixture.assignment("g");
+    let row = RejectedRow { reason: Reason::Invalid, error: "why".into(), row: "{}".into() };
+    let now_nanos = fixture.service.env.unix_nanos();
+    let rows = rejected::batch(&"rows".parse().unwrap(), &[row], now_nanos).unwrap();
+    let mut builder = AppendBuilder::default();
+    builder.add_rejected(&assignment.stream, assignment.region, rows).unwrap();
+    let leader = fixture.service.regions.leader(assignment.region).await.unwrap();
+    leader.commit(builder.into_proposal(now_nanos)).await.unwrap();
+
+    fixture.apply_retention().await;
+    assert_eq!(leader.state().log(assignment.partition).start, 0);
+    fixture.clock.advance(limits::REJECTED_AGE * 2);
+    fixture.apply_retention().await;
+    assert_eq!(leader.state().log(assignment.partition).start, 1);
 }

@@ -52,7 +52,7 @@ impl Catalog {
 impl Draft {
     /// Readies the database for a user's stream or definition called `name`. Fails if that name is
     /// reserved.
-    pub(crate) fn prepare_database(&mut self, name: &StreamName) -> Result<()> {
+    pub fn prepare_database(&mut self, name: &StreamName) -> Result<()> {
         name.check_not_reserved()?;
         let rejected = name.rejected();
         if self.has_name(&rejected) {

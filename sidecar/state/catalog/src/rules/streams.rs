@@ -46,6 +46,17 @@ impl Catalog {
         }
     }
 
+    /// Fails if clients cannot write to `name`, because a definition computes it.
+    pub fn check_writable(&self, name: &StreamName) -> Result<()> {
+        match self.definitions.find(name) {
+            // The error does not name the owner, which a writer may not be allowed to know.
+            Some(definition) if !definition.is_written_to() => {
+                Err(error!(NameConflict, "{name} is the output of a definition"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The stream that `rows` go to, if they need no change to the catalog.
     pub fn stream_ready_for(&self, name: &StreamName, rows: &Incoming) -> Option<Arc<Stream>> {
         let stream = self.write_target(name)?;
@@ -59,11 +70,8 @@ impl Draft {
     /// Creates the stream, or adds columns to it, as a write of `rows` requires.
     pub fn prepare_stream(&mut self, name: &StreamName, rows: &Incoming) -> Result<Arc<Stream>> {
         self.prepare_database(name)?;
-        if let Some(definition) = self.definitions.find(name) {
-            if !definition.is_written_to() {
-                // The error does not name the owner, which a writer may not be allowed to know.
-                return Err(error!(NameConflict, "{name} is the output of a definition"));
-            }
+        self.check_writable(name)?;
+        if self.definitions.find(name).is_some() {
             let fixed_columns = || {
                 error!(Invalid, "a Kafka topic has only the columns event_time, key, hdrs and val")
             };

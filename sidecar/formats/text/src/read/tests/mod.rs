@@ -1,5 +1,6 @@
 //! Tests of reading, from bytes to batches. They cover the parsers and inference together.
 
+mod bad_rows;
 mod dialects;
 mod json;
 mod layout;
@@ -41,6 +42,7 @@ fn with(flags: &str) -> Setup {
             decimal,
             records,
             drop,
+            bad_rows,
         } = &mut options.settings;
         match flag {
             "time-column" => *time_column = Some(value.parse().unwrap()),
@@ -50,6 +52,7 @@ fn with(flags: &str) -> Setup {
             "decimal" => *decimal = Some(value.parse().unwrap()),
             "records" => *records = Some(value.parse().unwrap()),
             "drop" => *drop = names(),
+            "bad-rows" => *bad_rows = Some(value.parse().unwrap()),
             "tags" => options.tags = names(),
             "header-line" => options.header_line = Some(value.parse().unwrap()),
             other => panic!("there is no flag {other}"),
