@@ -12,7 +12,7 @@ use arrow::{
     datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type},
     error::ArrowError,
 };
-use runnel_model::{ColumnType, Invalid, invalid, unsigned_zero};
+use runnel_model::{ColumnType, Invalid, comparable, invalid, unsigned_zero};
 use runnel_syntax::BinaryOperator::{self, *};
 
 use crate::value::Value;
@@ -86,7 +86,8 @@ pub(crate) fn combine(
         kernel(left.as_boolean(), right.as_boolean()).map(|truth| Arc::new(truth) as ArrayRef)
     };
     let compare = |kernel: fn(&dyn Datum, &dyn Datum) -> Result<_, ArrowError>| {
-        let [left, right] = [left, right].map(|side| side.with(unsigned_zero(&side.array)));
+        let left = left.with(comparable(&left.array)?);
+        let right = right.with(comparable(&right.array)?);
         kernel(&left, &right).map(|truth| Arc::new(truth) as ArrayRef)
     };
     // Arrow's kernels return infinity or NaN for a float that is divided by zero, but the language

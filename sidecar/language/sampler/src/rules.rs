@@ -6,7 +6,7 @@ use arrow::{
     compute::{SortOptions, cast},
     datatypes::{DataType, TimestampNanosecondType},
 };
-use runnel_model::{Invalid, Processor, Schema, Tolerance, unsigned_zero};
+use runnel_model::{Invalid, Processor, Schema, Tolerance, comparable};
 use serde::{Deserialize, Serialize};
 
 /// The times and the compared columns of a batch.
@@ -26,7 +26,7 @@ impl Readings {
     pub(crate) fn new(compared: &Schema, rows: &RecordBatch) -> Result<Self, Invalid> {
         let columns = compared.columns().iter().skip(1).filter(|column| !column.is_tag());
         let series = columns.map(|column| {
-            let values = unsigned_zero(&rows[&column.name]);
+            let values = comparable(&rows[&column.name])?;
             let numbers =
                 column.kind.is_number().then(|| cast(&values, &DataType::Float64)).transpose()?;
             let order = make_comparator(&values, &values, SortOptions::default())?;

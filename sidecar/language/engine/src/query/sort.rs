@@ -6,7 +6,7 @@ use arrow::{
     row::{RowConverter, SortField},
 };
 use runnel_expression::{Frame, Scope, TypedExpr, evaluate_all};
-use runnel_model::{ColumnType, Invalid, Schema, invalid, limits, unsigned_zero};
+use runnel_model::{ColumnType, Invalid, Schema, comparable, invalid, limits};
 use runnel_rows::{Rows, row_format};
 use runnel_syntax::{Diagnostic, Locate, SortKey};
 
@@ -84,7 +84,7 @@ impl Sort {
             Err(_) if rows.count() == 0 => return Ok(()),
             keys => self
                 .converter
-                .convert_columns(&keys?.iter().map(unsigned_zero).collect::<Vec<_>>())?,
+                .convert_columns(&keys?.iter().map(comparable).collect::<Result<Vec<_>, _>>()?)?,
         };
         let offsets = rows
             .offsets

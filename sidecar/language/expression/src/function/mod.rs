@@ -35,6 +35,7 @@ const FUNCTIONS: &[Function] = &[
     ("coalesce", 1..=MANY, conditional::coalesce),
     ("is_null", 1..=1, |call| conditional::test(call, arrow::compute::is_null)),
     ("is_not_null", 1..=1, |call| conditional::test(call, arrow::compute::is_not_null)),
+    ("is_nan", 1..=1, number::is_nan),
     ("len", 1..=1, text::len),
     ("concat", 1..=MANY, text::concat),
     ("starts_with", 2..=2, |call| text::test(call, arrow::compute::starts_with)),

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::AsArray,
+    array::{AsArray, BooleanArray},
+    buffer::BooleanBuffer,
     compute::kernels::{cmp, numeric, zip::zip},
     datatypes::{DECIMAL128_MAX_PRECISION, Decimal128Type, Float64Type},
 };
-use runnel_model::ColumnType;
+use runnel_model::{ColumnType, nan_flags};
 
 use super::call::{Call, Checked};
 use crate::typed::TypedExpr;
@@ -18,6 +19,14 @@ pub(super) fn abs(call: &Call<'_>) -> Checked {
     Ok(number.cast(kind).map(kind, |values| {
         let negated = numeric::neg(values)?;
         Ok(zip(&cmp::lt(values, &negated)?, &negated, values)?)
+    }))
+}
+
+pub(super) fn is_nan(call: &Call<'_>) -> Checked {
+    Ok(call.number(0)?.map(ColumnType::Boolean, |values| {
+        let never =
+            || BooleanArray::new(BooleanBuffer::new_unset(values.len()), values.logical_nulls());
+        Ok(Arc::new(nan_flags(values).unwrap_or_else(never)))
     }))
 }
 
