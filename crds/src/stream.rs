@@ -53,7 +53,8 @@ pub struct StreamSpec {
     #[schemars(with = "i32", range(min = 1, max = limits::PARTITIONS))]
     #[x_kube(validation = immutable("partitions"))]
     pub partitions: u32,
-    /// The stream's columns, apart from event_time, which every stream has. Columns can be added, but not changed.
+    /// The stream's columns, apart from event_time, which every stream has. Columns can be added, and a
+    /// numeric type can be widened, as from int64 to double, if every stored value converts exactly.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = limits::COLUMNS - 1))]
     pub columns: Vec<Column>,

@@ -100,6 +100,35 @@ impl ColumnType {
     pub fn is_number(self) -> bool {
         self.is_integer() || self.is_floating() || matches!(self, Self::Decimal { .. })
     }
+
+    /// Whether a column of this type may be changed to the type `wider`, which is a different one.
+    /// Every value then converts exactly, unless the change [may round](Self::may_round_in).
+    pub fn widens_to(self, wider: Self) -> bool {
+        match (self, wider, self.digits().zip(wider.digits())) {
+            (Self::Int32, Self::Int64, _) => true,
+            (Self::Int32 | Self::Int64 | Self::Float, Self::Double, _) => true,
+            (_, Self::Decimal { .. }, Some(((whole, fraction), (new_whole, new_fraction)))) => {
+                self != wider && whole <= new_whole && fraction <= new_fraction
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether this type widens to `wider` only if the stored values allow it. A double lacks most
+    /// integers beyond 2^53.
+    pub fn may_round_in(self, wider: Self) -> bool {
+        (self, wider) == (Self::Int64, Self::Double)
+    }
+
+    /// The most digits that an integer or a decimal has before its point, and after it.
+    fn digits(self) -> Option<(u8, u8)> {
+        match self {
+            Self::Int32 => Some((10, 0)),
+            Self::Int64 => Some((19, 0)),
+            Self::Decimal { precision, scale } => Some((precision - scale, scale)),
+            _ => None,
+        }
+    }
 }
 
 impl FromStr for ColumnType {
@@ -213,6 +242,27 @@ mod tests {
         for kind in ColumnType::NAMES.iter().map(|(_, kind)| *kind).chain([decimal]) {
             assert_eq!(kind.to_string().parse(), Ok(kind));
             assert_eq!(ColumnType::from_arrow(&kind.arrow()), Some(kind));
+        }
+    }
+
+    #[test]
+    fn a_type_widens_only_to_one_that_holds_its_values() {
+        for (from, to, widens) in [
+            ("int32", "int64", true),
+            ("int64", "double", true),
+            ("float", "double", true),
+            ("int64", "decimal(21,2)", true),
+            ("decimal(5,2)", "decimal(6,3)", true),
+            ("int64", "int64", false),
+            ("decimal(5,2)", "decimal(5,2)", false),
+            ("int32", "float", false),
+            ("double", "int64", false),
+            ("int64", "decimal(20,2)", false),
+            ("decimal(5,2)", "decimal(5,3)", false),
+            ("int64", "string", false),
+        ] {
+            let old: ColumnType = from.parse().unwrap();
+            assert_eq!(old.widens_to(to.parse().unwrap()), widens, "{from} to {to}");
         }
     }
 

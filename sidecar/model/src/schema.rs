@@ -1,15 +1,20 @@
 //! The columns of a stream.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    sync::Arc,
+};
 
 use arrow::{
-    array::{RecordBatch, new_null_array},
+    array::{ArrayRef, RecordBatch, new_null_array},
     datatypes::{self, SchemaRef},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     column::{Category, Column, ColumnType},
+    convert::strict_cast,
     invalid,
     invalid::Invalid,
     limits,
@@ -27,11 +32,23 @@ pub const RESERVED_NAMES: [&str; 3] = [EVENT_TIME, TIME, OFFSET];
 
 /// The columns of a stream, of which the first is `event_time`. Cheap to clone.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(from = "Vec<Column>", into = "Vec<Column>")]
+#[serde(from = "Vec<StoredColumn>", into = "Vec<StoredColumn>")]
 pub struct Schema {
     columns: Arc<[Column]>,
     positions: Arc<HashMap<Name, usize>>,
     arrow: SchemaRef,
+    /// The type that each retyped column was created with. Equality ignores it.
+    first_kinds: Arc<BTreeMap<Name, ColumnType>>,
+}
+
+/// A column in the stored form of a schema.
+#[derive(Serialize, Deserialize)]
+struct StoredColumn {
+    name: Name,
+    kind: ColumnType,
+    category: Category,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    first_kind: Option<ColumnType>,
 }
 
 impl Schema {
@@ -49,7 +66,7 @@ impl Schema {
             let limit = limits::COLUMNS;
             return Err(invalid!("{count} columns are over the limit of {limit}"));
         }
-        let schema = Self::from(columns);
+        let schema = Self { first_kinds: self.first_kinds.clone(), ..Self::from(columns) };
         for (position, Column { name, .. }) in schema.columns.iter().enumerate().skip(1) {
             if RESERVED_NAMES.contains(&&**name) {
                 return Err(invalid!(
@@ -61,6 +78,34 @@ impl Schema {
             }
         }
         Ok(schema)
+    }
+
+    /// The schema that a stream with this one has once its columns are `columns`. It remembers which
+    /// types have changed, since the stored rows keep the old ones. `None` unless `columns` start
+    /// with this schema's, each in the same type or [a wider one](ColumnType::widens_to).
+    pub fn evolved(&self, columns: &[Column]) -> Option<Self> {
+        let mut first_kinds = (*self.first_kinds).clone();
+        for (old, new) in self.columns.iter().zip(columns.get(..self.columns.len())?) {
+            if old.kind.widens_to(new.kind)
+                && (&old.name, old.category) == (&new.name, new.category)
+            {
+                first_kinds.entry(old.name.clone()).or_insert(old.kind);
+            } else if old != new {
+                return None;
+            }
+        }
+        Some(Self { first_kinds: first_kinds.into(), ..columns.to_vec().into() })
+    }
+
+    /// Whether the type of any column has been changed.
+    pub fn is_retyped(&self) -> bool {
+        !self.first_kinds.is_empty()
+    }
+
+    /// The type that each column was created with.
+    pub fn first_kinds(&self) -> impl Iterator<Item = ColumnType> {
+        let first = |column: &Column| *self.first_kinds.get(&column.name).unwrap_or(&column.kind);
+        self.columns.iter().map(first)
     }
 
     /// A schema of `event_time` and the columns that `keep` accepts.
@@ -95,18 +140,28 @@ impl Schema {
     }
 
     /// Gives a stored batch exactly the columns of this schema. Columns that it lacks are filled
-    /// with nulls.
+    /// with nulls, and those that were stored in a narrower type are converted.
     pub fn align(&self, batch: &RecordBatch) -> Result<RecordBatch, Invalid> {
         let mut found = vec![None; self.columns.len()];
         for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             if let Some(position) = self.position(field.name()) {
-                found[position] = Some(values.clone());
+                found[position] = Some(widened(values, &self.columns[position])?);
             }
         }
         let columns = found.into_iter().zip(self.arrow.fields()).map(|(values, field)| {
             values.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
         });
         Ok(RecordBatch::try_new(self.arrow.clone(), columns.collect())?)
+    }
+}
+
+fn widened(values: &ArrayRef, Column { name, kind, .. }: &Column) -> Result<ArrayRef, Invalid> {
+    match ColumnType::from_arrow(values.data_type()) {
+        Some(stored) if stored.widens_to(*kind) => strict_cast(values, &kind.arrow()),
+        Some(stored) if kind.widens_to(stored) => {
+            Err(invalid!("column {name:?} became {stored} while it was read; try again"))
+        }
+        _ => Ok(values.clone()),
     }
 }
 
@@ -121,13 +176,38 @@ impl From<Vec<Column>> for Schema {
     fn from(columns: Vec<Column>) -> Self {
         let positions = columns.iter().map(|column| column.name.clone()).zip(0..).collect();
         let arrow = datatypes::Schema::new(columns.iter().map(Column::arrow).collect::<Vec<_>>());
-        Self { columns: columns.into(), positions: Arc::new(positions), arrow: Arc::new(arrow) }
+        Self {
+            columns: columns.into(),
+            positions: Arc::new(positions),
+            arrow: Arc::new(arrow),
+            first_kinds: Arc::default(),
+        }
     }
 }
 
 impl From<Schema> for Vec<Column> {
     fn from(schema: Schema) -> Self {
         schema.columns.to_vec()
+    }
+}
+
+impl From<Vec<StoredColumn>> for Schema {
+    fn from(stored: Vec<StoredColumn>) -> Self {
+        let retyped =
+            stored.iter().filter_map(|column| Some((column.name.clone(), column.first_kind?)));
+        let first_kinds = Arc::new(retyped.collect());
+        let column = |StoredColumn { name, kind, category, .. }| Column { name, kind, category };
+        Self { first_kinds, ..stored.into_iter().map(column).collect::<Vec<_>>().into() }
+    }
+}
+
+impl From<Schema> for Vec<StoredColumn> {
+    fn from(schema: Schema) -> Self {
+        let stored = |Column { name, kind, category }| {
+            let first_kind = schema.first_kinds.get(&name).copied();
+            StoredColumn { name, kind, category, first_kind }
+        };
+        schema.columns.iter().cloned().map(stored).collect()
     }
 }
 

@@ -38,5 +38,6 @@ mod support;
 mod tables;
 mod topics;
 mod tsfiles;
+mod values;
 mod windows;
 mod writes;

@@ -7,7 +7,7 @@ use arrow::{
     compute::{concat_batches, take_record_batch},
 };
 use bytes::Bytes;
-use runnel_model::{Invalid, Processor, Schema};
+use runnel_model::{Column, ColumnType, Invalid, Processor, Schema};
 use runnel_rows::{
     Rows,
     row_format::{self, decode_table_rows},
@@ -30,6 +30,10 @@ pub struct Device {
     /// A row that is held back until a later one decides whether it is kept, with its offset.
     held: Option<(Bytes, i64)>,
     doors: Vec<Door>,
+    /// The types in which the rows are encoded. It is left empty while the columns still have the
+    /// types that they were created with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    kinds: Vec<ColumnType>,
 }
 
 /// Applies a topic's processor to the rows of one stream.
@@ -80,7 +84,8 @@ impl Sampler<'_> {
                     loaded.offsets.push(offset);
                     loaded.offsets.len() - 1
                 };
-                unseen.insert(load(id)?.map_or_else(DeviceState::default, |device| DeviceState {
+                let stored = load(id)?.map(|device| self.in_present_types(device)).transpose()?;
+                unseen.insert(stored.map_or_else(DeviceState::default, |device| DeviceState {
                     kept: Some(append(device.kept, 0)),
                     held: device.held.map(|(row, offset)| append(row, offset)),
                     doors: device.doors,
@@ -92,10 +97,32 @@ impl Sampler<'_> {
 
     /// Returns the rows that these devices hold back. Call it when the input has ended.
     pub fn release(&self, devices: impl IntoIterator<Item = Device>) -> Result<Rows, Invalid> {
-        let mut held: Vec<_> = devices.into_iter().filter_map(|device| device.held).collect();
+        let mut held = Vec::new();
+        for device in devices {
+            held.extend(self.in_present_types(device)?.held);
+        }
         held.sort_by_key(|(_, offset)| *offset);
         let (rows, offsets): (Vec<_>, Vec<_>) = held.into_iter().unzip();
         Ok(Rows { batch: decode_table_rows(self.schema, &rows)?, offsets: Some(offsets.into()) })
+    }
+
+    /// Encodes a device's rows again if a column's type has changed since they were stored.
+    fn in_present_types(&self, device: Device) -> Result<Device, Invalid> {
+        if !self.schema.is_retyped() || device.kinds.iter().copied().eq(self.schema.kinds()) {
+            return Ok(device);
+        }
+        let kinds =
+            device.kinds.iter().copied().chain(self.schema.first_kinds().skip(device.kinds.len()));
+        let columns = self.schema.columns().iter().zip(kinds);
+        let stored: Vec<_> =
+            columns.map(|(column, kind)| Column { kind, ..column.clone() }).collect();
+        let stored = Schema::from(stored);
+        let convert = |row: Bytes| {
+            let widened = self.schema.align(&decode_table_rows(&stored, &[row])?)?;
+            Ok::<_, Invalid>(row_format::values(&widened, &[], 0)?.remove(0))
+        };
+        let held = device.held.map(|(row, offset)| convert(row).map(|row| (row, offset)));
+        Ok(Device { kept: convert(device.kept)?, held: held.transpose()?, ..device })
     }
 
     fn sample(
@@ -125,10 +152,11 @@ impl Sampler<'_> {
         let newly_held = count_held(&states) - held_before;
         let remembered = states.values().flat_map(|state| state.kept.into_iter().chain(state.held));
         let mut stored = row_format::values(&take(&all, remembered)?, &[], 0)?.into_iter();
+        let kinds: Vec<_> = self.schema.kinds().filter(|_| self.schema.is_retyped()).collect();
         let devices = states.iter().filter_map(|(id, state)| {
             let kept = state.kept.and_then(|_| stored.next())?;
             let held = state.held.and_then(|row| Some((stored.next()?, offsets[row])));
-            Some((*id, Device { kept, held, doors: state.doors.clone() }))
+            Some((*id, Device { kept, held, doors: state.doors.clone(), kinds: kinds.clone() }))
         });
         Ok(Sampled { rows, devices: devices.collect(), newly_held })
     }

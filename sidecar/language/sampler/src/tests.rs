@@ -2,7 +2,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray, TimestampNanosecondArray};
 use proptest::prelude::*;
-use runnel_model::{Column, ColumnType, Invalid, Processor, Schema, Tolerance};
+use runnel_model::{Column, ColumnType, Invalid, Processor, Schema, Tolerance, strict_cast};
 use runnel_rows::Rows;
 
 use crate::sampler::{Sampler, take};
@@ -107,6 +107,42 @@ fn the_swinging_door_keeps_corners_and_both_sides_of_a_break() {
     assert_eq!(sample(door, &series([0.0, 1.0, 2.0, 3.0, 3.05, 3.0, 3.0]), 1), [0, 3, 6]);
     let gap = series([Some(1.0), Some(1.0), Some(1.0), None, None, None, Some(1.0)]);
     assert_eq!(sample(door, &gap, 1), [0, 2, 3, 5, 6]);
+}
+
+#[test]
+fn nan_is_sampled_like_null() {
+    let readings = series([Some(1.0), Some(f64::NAN), None, Some(-f64::NAN), Some(1.0)]);
+    assert_eq!(sample(Processor::ChangingValue(within(0.0)), &readings, 2), [0, 1, 4]);
+}
+
+#[test]
+fn a_devices_state_survives_each_change_of_type() {
+    let (doubles, rows) = rows_of(&series([1.0, 2.0, 3.0, 4.0]));
+    let with_kind = |kind| {
+        let mut columns = doubles.columns().to_vec();
+        columns[2].kind = kind;
+        columns
+    };
+    let mut schema = Schema::from(with_kind(ColumnType::Int32));
+    let mut devices = HashMap::new();
+    let processor = Processor::SwingingDoor(within(0.1));
+    for (start, count, kind) in
+        [(0, 2, ColumnType::Int32), (2, 1, ColumnType::Int64), (3, 1, ColumnType::Double)]
+    {
+        schema = schema.evolved(&with_kind(kind)).unwrap();
+        let part = rows.slice(start, count);
+        let mut columns = part.batch.columns().to_vec();
+        columns[2] = strict_cast(&columns[2], &kind.arrow()).unwrap();
+        let part =
+            Rows { batch: RecordBatch::try_new(schema.arrow().clone(), columns).unwrap(), ..part };
+        let sampler = Sampler { processor, schema: &schema, compared: schema.clone() };
+        let sampled = sampler.run(&part, |id| Ok::<_, Invalid>(devices.get(id).cloned())).unwrap();
+        // The readings lie on a line, so only the first is kept.
+        assert_eq!(sampled.rows.count(), usize::from(start == 0), "{kind}");
+        devices.extend(sampled.devices);
+    }
+    let sampler = Sampler { processor, schema: &schema, compared: schema.clone() };
+    assert_eq!(sampler.release(devices.into_values()).unwrap(), rows.slice(3, 1));
 }
 
 proptest! {

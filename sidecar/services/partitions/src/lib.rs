@@ -4,6 +4,7 @@
 //! ```text
 //! start ──► a marker in the region's log fixes where a reader begins
 //! read, offsets ──► RPCs that find batches for queries and Kafka fetches
+//! type_change ──► checks that the stored values fit a column's new type
 //! retention ──► expires rows, and trims them once no reader holds them
 //! ```
 //!
@@ -20,6 +21,7 @@ mod service;
 mod start;
 #[cfg(test)]
 mod tests;
+mod type_change;
 
 pub use offsets::{LocateBatches, LocateTime, OffsetToLocate, WaitForAppend};
 pub use read::{ReadArrivals, ReadBatches, ReadLogs, ReadTable};

@@ -7,11 +7,13 @@ use crate::{
     read::{ReadArrivals, ReadBatches, ReadLogs, ReadTable},
     service::Partitions,
     start::StartReaders,
+    type_change::CheckValues,
 };
 
 impl Partitions {
     /// Registers the RPCs that this service serves.
     pub fn register(&self, handlers: &mut Handlers) {
+        handlers.register::<CheckValues>(self);
         handlers.register::<WaitForAppend>(self);
         handlers.register::<LocateBatches>(self);
         handlers.register::<LocateTime>(self);

@@ -4,7 +4,7 @@ use std::{collections::HashSet, fmt::Display, ops::Deref, sync::Arc};
 
 use itertools::Itertools;
 use runnel_error::{Error, Result, error};
-use runnel_model::Id;
+use runnel_model::{Column, Id};
 use uuid::Uuid;
 
 use crate::{
@@ -91,6 +91,21 @@ impl Draft {
     /// these records knows them, even one that is down now.
     pub fn upgrade(&mut self) -> Result<()> {
         self.create_missing_rejected()
+    }
+
+    /// The columns whose type this draft has changed in a way that only some values survive. Each
+    /// comes with its stream as it was before, and has its new type.
+    pub fn may_round(&self) -> Vec<(Arc<Stream>, Column)> {
+        let mut found = Vec::new();
+        for id in self.changes.iter().map(|(id, _)| *id).unique() {
+            let Some((old, new)) = self.base.streams.get(id).zip(self.streams.get(id)) else {
+                continue;
+            };
+            let pairs = old.layout.schema.kinds().zip(new.layout.schema.columns());
+            let rounding = pairs.filter(|(kind, column)| kind.may_round_in(column.kind));
+            found.extend(rounding.map(|(_, column)| (old.clone(), column.clone())));
+        }
+        found
     }
 
     /// The topology, for editing.

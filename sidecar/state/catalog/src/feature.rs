@@ -54,4 +54,6 @@ pub struct Feature {
 impl Feature {
     /// A Stream's input settings.
     pub const STREAM_INPUT: Self = Self { name: "spec.input", since: FeatureVersion(2) };
+    /// A change of a column's type.
+    pub const TYPE_CHANGE: Self = Self { name: "changes of type", since: FeatureVersion(2) };
 }

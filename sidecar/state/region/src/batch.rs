@@ -11,7 +11,7 @@ use arrow::{
 use bytes::Bytes;
 use runnel_error::{Error, Result, error};
 use runnel_language::Rows;
-use runnel_model::{Invalid, PartitionId, Schema, ipc};
+use runnel_model::{ColumnType, Invalid, PartitionId, Schema, ipc};
 use runnel_storage::{PayloadKey, RetentionClass};
 use serde::{Deserialize, Serialize};
 
@@ -52,14 +52,16 @@ pub struct Summary {
     pub bytes: u64,
     /// The payload's length. It is less than `bytes` exactly if the payload is compressed.
     pub(crate) stored_bytes: u64,
-    /// The number of columns. They are stored in the stream's order, so a batch with as many
-    /// columns as its stream has exactly the stream's columns.
+    /// The number of columns. They are stored in the stream's order.
     pub columns: usize,
     /// The least and the greatest event time.
     pub times: RangeInclusive<i64>,
     /// The offsets that the rows inherited from a parent stream, if any. Each is stored as the
     /// difference from the one before, which keeps the numbers small.
     offset_steps: Option<Vec<i64>>,
+    /// See [`rank_sum`]. A batch that 0.1.0 stored has none.
+    #[serde(default)]
+    rank_sum: Option<u32>,
 }
 
 impl Batch {
@@ -131,6 +133,14 @@ impl Summary {
         self.stored_bytes < self.bytes
     }
 
+    /// Whether the payload has exactly the columns of its stream's `schema`, in their present types,
+    /// and so can be sent undecoded.
+    pub fn has_columns_of(&self, schema: &Schema) -> bool {
+        let has_present_types =
+            self.rank_sum.map_or(!schema.is_retyped(), |sum| sum == rank_sum(schema.kinds()));
+        self.columns == schema.columns().len() && has_present_types
+    }
+
     /// Summarises `rows`, given their IPC encoding and the payload that is stored for them.
     pub(crate) fn of(rows: &Rows, encoded: &Bytes, stored: &Bytes) -> Self {
         let times = rows.batch.column(0).as_primitive::<TimestampNanosecondType>();
@@ -143,7 +153,10 @@ impl Summary {
                 .map(|(offset, previous)| offset - previous)
                 .collect()
         });
+        let columns = rows.batch.columns().iter();
+        let kinds = columns.filter_map(|values| ColumnType::from_arrow(values.data_type()));
         Self {
+            rank_sum: Some(rank_sum(kinds)),
             rows: rows.count() as u64,
             bytes: encoded.len() as u64,
             stored_bytes: stored.len() as u64,
@@ -154,6 +167,51 @@ impl Summary {
     }
 }
 
+/// Gives each type a rank that every [widening](ColumnType::widens_to) raises, and sums the ranks. So
+/// two versions of the same columns have the same sum only if they have the same types.
+fn rank_sum(kinds: impl Iterator<Item = ColumnType>) -> u32 {
+    let rank = |kind| match kind {
+        ColumnType::Int64 => 1,
+        ColumnType::Double => 2,
+        ColumnType::Decimal { precision, .. } => precision.into(),
+        _ => 0,
+    };
+    kinds.map(rank).sum()
+}
+
 fn damaged(cause: Invalid) -> Error {
     error!(Damaged, "{cause}")
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{RecordBatch, new_null_array};
+    use runnel_model::Column;
+
+    use super::*;
+
+    #[test]
+    fn only_a_batch_in_the_present_types_can_be_sent_undecoded() {
+        let summary_in = |schema: &Schema| {
+            let columns = schema.kinds().map(|kind| new_null_array(&kind.arrow(), 1)).collect();
+            let batch = RecordBatch::try_new(schema.arrow().clone(), columns).unwrap();
+            Summary::of(&batch.into(), &Bytes::new(), &Bytes::new())
+        };
+        let with_kind = |kind| Schema::new([Column::parse("n", kind, "").unwrap()]).unwrap();
+        for kinds in [
+            &["int32", "int64", "double"][..],
+            &["float", "double"],
+            &["int64", "decimal(19,0)", "decimal(20,1)"],
+        ] {
+            let mut schema = with_kind(kinds[0]);
+            let mut stored = vec![Summary { rank_sum: None, ..summary_in(&schema) }];
+            assert!(stored[0].has_columns_of(&schema));
+            for kind in &kinds[1..] {
+                stored.push(summary_in(&schema));
+                schema = schema.evolved(with_kind(kind).columns()).unwrap();
+                assert!(!stored.iter().any(|summary| summary.has_columns_of(&schema)), "{kind}");
+                assert!(summary_in(&schema).has_columns_of(&schema));
+            }
+        }
+    }
 }

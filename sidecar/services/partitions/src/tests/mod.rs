@@ -5,3 +5,4 @@ mod offsets;
 mod retention;
 mod start;
 mod tables;
+mod type_change;

@@ -88,7 +88,9 @@ impl Draft {
         self.stream(name).cloned()
     }
 
-    /// Creates, adopts or edits the stream of a Stream resource. Columns can only be added.
+    /// Creates, adopts or edits the stream of a Stream resource. Columns can be added, and their
+    /// types widened. If that [may round](Self::may_round) a value, the caller must first check the
+    /// stored rows.
     pub fn declare_stream(
         &mut self,
         owner: &Owner,
@@ -117,20 +119,10 @@ impl Draft {
                 "{name} has {has} partitions, which cannot become {count}"
             ));
         }
-        let mut added = Vec::new();
-        for declared in &Schema::new(columns)?.columns()[1..] {
-            match schema.column(&declared.name) {
-                None => added.push(declared.clone()),
-                Some(stored) if stored == declared => {}
-                Some(Column { name: column, kind, category }) => {
-                    return Err(error!(
-                        IncompatibleChange,
-                        "column {column:?} of {name} is stored as a {category} of type {kind}"
-                    ));
-                }
-            }
+        *schema = with_declared_columns(name, schema, columns)?;
+        if schema.is_retyped() {
+            self.topology.require(Feature::TYPE_CHANGE)?;
         }
-        *schema = schema.extended(added)?;
         if !schema.tags().is_empty() {
             fix_key(&mut stream);
         }
@@ -259,6 +251,35 @@ impl Draft {
         let name = stream.name.clone();
         if self.put(stream) { self.refresh_descendants(name, None) } else { Ok(()) }
     }
+}
+
+/// The schema of the stream `name` once `declared` are among its columns. A partition key consists
+/// of strings, which widen to nothing, so no edit can move a device.
+fn with_declared_columns(
+    name: &StreamName,
+    schema: &Schema,
+    declared: Vec<Column>,
+) -> Result<Schema> {
+    let mut evolved = schema.clone();
+    let mut added = Vec::new();
+    for declared in &Schema::new(declared)?.columns()[1..] {
+        let Some(position) = schema.position(&declared.name) else {
+            added.push(declared.clone());
+            continue;
+        };
+        let stored @ Column { name: column, kind, category } = &schema.columns()[position];
+        if stored != declared {
+            let mut columns = evolved.columns().to_vec();
+            columns[position] = declared.clone();
+            evolved = evolved.evolved(&columns).ok_or_else(|| {
+                error!(
+                    IncompatibleChange,
+                    "column {column:?} of {name} is stored as a {category} of type {kind}; only a numeric type can change, and only to a wider one"
+                )
+            })?;
+        }
+    }
+    Ok(evolved.extended(added)?)
 }
 
 /// Makes the stream's tags its partitioning key, unless the key is fixed already.

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use runnel_consensus::StateMachine;
 use runnel_error::Result;
-use runnel_model::{Column, Incoming, InputSettings, limits};
+use runnel_model::{Column, ColumnType, Incoming, InputSettings, limits};
 
 use super::support::{TestCatalog, assert_fails, member, name, owner, settings};
-use crate::{feature::FeatureVersion, rules::streams::StreamSettings, topology::Topology};
+use crate::{
+    catalog::Catalog, feature::FeatureVersion, rules::streams::StreamSettings, topology::Topology,
+};
 
 fn rows_with(column: &str) -> Incoming {
     let values: ArrayRef = Arc::new(StringArray::from(vec!["x"]));
@@ -66,6 +69,29 @@ fn a_stream_resource_adopts_what_was_written_and_guards_it() {
         r#"allowNewColumns is false; did you mean "device"?"#,
     );
     assert_eq!(catalog.stream_id("rows"), id);
+}
+
+#[test]
+fn a_numeric_column_can_be_widened_and_no_other_changed() {
+    let mut catalog = TestCatalog::with_source();
+    let mut declare = |column, kind, category| {
+        let columns = vec![Column::parse(column, kind, category).unwrap()];
+        catalog.edit(|draft| {
+            draft.declare_stream(&owner("Stream", "src"), &name("src"), 2, columns, settings())?;
+            Ok(draft.may_round().len())
+        })
+    };
+    assert_fails(declare("n", "int32", ""), "only to a wider one");
+    assert_fails(declare("id", "blob", ""), "is stored as a tag of type string");
+    assert_eq!(declare("n", "double", "").unwrap(), 1);
+    assert_eq!(declare("n", "double", "").unwrap(), 0);
+    assert_fails(declare("n", "int64", ""), "of type double");
+    write(&mut catalog, "src", "later").unwrap();
+
+    let loaded = Catalog::load(&catalog.records()).unwrap();
+    let schema = &loaded.stream(&name("src")).unwrap().layout.schema;
+    assert_eq!(schema.kinds().nth(3), Some(ColumnType::Double));
+    assert_eq!(schema.first_kinds().nth(3), Some(ColumnType::Int64));
 }
 
 #[test]
