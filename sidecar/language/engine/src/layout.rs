@@ -3,7 +3,7 @@ use std::fmt;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use itertools::Itertools;
-use runnel_model::{Column, ColumnType, Invalid, Name, Partitioning, Schema};
+use runnel_model::{ColumnType, Invalid, Name, Partitioning, Schema};
 use runnel_rows::{
     Changes, Mark, Rows,
     table_value::{MAX_GENERATION, TableValue, decode_rows},
@@ -115,13 +115,9 @@ impl Layout {
             _ => &[],
         };
         let is_key = |name| table_key.contains(name) || self.partitioning.key.contains(name);
-        let columns = self.schema.columns();
-        let keeps_columns = columns.len() <= newer.schema.columns().len()
-            && columns.iter().zip(newer.schema.columns()).all(|(old, new)| {
-                let widens = old.kind.widens_to(new.kind) && !is_key(&old.name);
-                old == new || (widens && *new == Column { kind: new.kind, ..old.clone() })
-            });
-        keeps_columns
+        let mut columns = self.schema.columns().iter().zip(newer.schema.columns());
+        self.schema.evolved(newer.schema.columns()).is_some()
+            && columns.all(|(old, new)| old == new || !is_key(&old.name))
             && newer.former_kinds.len() <= MAX_GENERATION
             && (&self.kind, &self.partitioning, self.has_offsets)
                 == (&newer.kind, &newer.partitioning, newer.has_offsets)
@@ -130,6 +126,9 @@ impl Layout {
     /// Takes over what the rows that were stored under `earlier` still need.
     pub(crate) fn succeed(&mut self, earlier: &Self) {
         self.mutability.deletes |= earlier.mutability.deletes;
+        if let Some(evolved) = earlier.schema.evolved(self.schema.columns()) {
+            self.schema = evolved;
+        }
         self.former_kinds = earlier.former_kinds.clone();
         let is_retyped =
             earlier.schema.kinds().zip(self.schema.kinds()).any(|(old, new)| old != new);
