@@ -31,7 +31,12 @@ pub trait Attached: RunnelResource {
     fn figures(reported: Figures) -> Option<Self::Figures>;
 
     /// For each reader in `figures`, the rows that retention removed before it had read them.
-    fn lost_rows(_figures: &Self::Figures) -> Vec<LostRows> {
+    fn lost_rows(_figures: &Self::Figures) -> Vec<ReaderRows> {
+        Vec::new()
+    }
+
+    /// For each reader in `figures`, the rows that it could not use.
+    fn dropped_rows(_figures: &Self::Figures) -> Vec<ReaderRows> {
         Vec::new()
     }
 
@@ -42,9 +47,9 @@ pub trait Attached: RunnelResource {
     }
 }
 
-/// The rows that one reader has lost to retention.
+/// The rows that one reader has lost to retention, or has dropped.
 #[derive(Debug, PartialEq, Eq)]
-pub struct LostRows {
+pub struct ReaderRows {
     /// The reader as an Event names it, such as `output default.latest`.
     pub reader: String,
     /// The total since the reader was created.

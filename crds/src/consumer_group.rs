@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    attached::{Attached, LostRows},
+    attached::{Attached, ReaderRows},
     deletion_policy::DeletionPolicy,
     resource::impl_runnel_resource,
     status::{Status, capped, capped_keeping_losses, max_listed, signed},
@@ -57,6 +57,10 @@ pub struct ConsumerGroupSpec {
     /// How long a consumer may leave a message uncommitted before it is delivered again, like 500ms, 60s or 5m.
     /// The default is 60s.
     pub redeliver_after: Option<String>,
+    /// How often a message may be delivered without being committed. After that, its rows go to their
+    /// database's _rejected. By default, there is no limit.
+    #[schemars(range(min = 1))]
+    pub max_deliveries: Option<i32>,
     /// Moves the group's position on all its topics. The move happens once for each value of reset.id.
     pub reset: Option<Reset>,
 }
@@ -103,7 +107,7 @@ pub struct GroupSubscription {
     pub consumers: Vec<String>,
     /// The number of the group's consumers on this topic.
     pub consumer_count: i64,
-    /// The rows that are not yet committed or skipped. If the topic has a time filter or a processor, this is an upper bound.
+    /// The rows that are not yet committed or skipped. If the topic has a filter or a processor, this is an upper bound.
     pub lag_rows: i64,
     /// The rows that were delivered and are not yet committed.
     pub in_flight_rows: i64,
@@ -115,6 +119,9 @@ pub struct GroupSubscription {
     pub lost_rows: i64,
     /// The stored rows that were skipped because the group's user lacked SELECT on their stream.
     pub skipped_rows: i64,
+    /// The rows that went to _rejected: a consumer rejected them, they passed maxDeliveries, or the topic's filter failed on them.
+    #[serde(default)]
+    pub rejected_rows: i64,
     /// When a consumer last committed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_commit_time: Option<Time>,
@@ -137,6 +144,7 @@ impl From<proto::SubscriptionFigures> for GroupSubscription {
             redelivered_rows: signed(subscription.redelivered_rows),
             lost_rows: signed(subscription.lost_rows),
             skipped_rows: signed(subscription.skipped_rows),
+            rejected_rows: signed(subscription.rejected_rows),
             last_commit_time: last_commit_second
                 .and_then(|second| Timestamp::from_second(second).ok())
                 .map(Time),
@@ -166,6 +174,8 @@ impl Attached for ConsumerGroup {
             redeliver_after: redeliver_after.unwrap_or_default(),
             reset,
             user: user.unwrap_or_default(),
+            // The node refuses 0, and so a negative limit.
+            max_deliveries: self.spec.max_deliveries.map(|limit| limit.try_into().unwrap_or(0)),
         })
     }
 
@@ -173,12 +183,20 @@ impl Attached for ConsumerGroup {
         DeletionPolicy::Retain
     }
 
-    fn lost_rows(figures: &GroupFigures) -> Vec<LostRows> {
-        let loss = |subscription: &GroupSubscription| LostRows {
+    fn lost_rows(figures: &GroupFigures) -> Vec<ReaderRows> {
+        let loss = |subscription: &GroupSubscription| ReaderRows {
             reader: format!("subscription {}", subscription.id),
             rows: subscription.lost_rows,
         };
         figures.subscriptions.iter().map(loss).collect()
+    }
+
+    fn dropped_rows(figures: &GroupFigures) -> Vec<ReaderRows> {
+        let dropped = |subscription: &GroupSubscription| ReaderRows {
+            reader: format!("subscription {}", subscription.id),
+            rows: subscription.rejected_rows,
+        };
+        figures.subscriptions.iter().map(dropped).collect()
     }
 
     fn figures(reported: Figures) -> Option<GroupFigures> {
@@ -190,7 +208,7 @@ impl Attached for ConsumerGroup {
             consumers: signed(consumers.len()),
             subscription_count: signed(subscriptions.len()),
             subscriptions: capped_keeping_losses(subscriptions, |subscription| {
-                subscription.lost_rows
+                subscription.lost_rows + subscription.rejected_rows
             }),
         })
     }

@@ -41,7 +41,7 @@ mod user;
 mod validation;
 mod yaml;
 
-pub use attached::{Attached, LostRows};
+pub use attached::{Attached, ReaderRows};
 pub use consumer_group::*;
 pub use deletion_policy::DeletionPolicy;
 pub use generated::files::generated_files;

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    attached::{Attached, LostRows},
+    attached::{Attached, ReaderRows},
     deletion_policy::DeletionPolicy,
     resource::impl_runnel_resource,
     status::{Status, capped, capped_keeping_losses, max_listed, signed},
@@ -31,6 +31,8 @@ use crate::{
 #[kube(printcolumn(name = "Outputs", type_ = "integer", json_path = ".status.outputCount"))]
 #[kube(printcolumn(name = "Lag", type_ = "integer", json_path = ".status.lagRows"))]
 #[kube(printcolumn(name = "Failed", type_ = "integer", json_path = ".status.failedRows"))]
+#[kube(printcolumn(name = "Corrected", type_ = "integer", json_path = ".status.correctedRows"))]
+#[kube(printcolumn(name = "Dropped", type_ = "integer", json_path = ".status.droppedRows"))]
 #[serde(rename_all = "camelCase")]
 pub struct PipelineSpec {
     /// The StorageCluster to attach to, as name or namespace/name. Immutable.
@@ -49,10 +51,15 @@ pub struct PipelineSpec {
     pub paused: bool,
     /// Permits an incompatible edit of the definition. Set it to a new value in the same change as the edit.
     /// The affected outputs, and all outputs derived from them, are then dropped and recomputed from the
-    /// rows that their inputs still retain.
+    /// rows that their inputs still retain. A derived output of another Pipeline needs a new value there too,
+    /// which permits one such rebuild.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = limits::NAME_BYTES))]
     pub rebuild: Option<String>,
+    /// If true, a rebuild may drop results of this Pipeline whose input rows are no longer retained. By
+    /// default, such a rebuild is refused.
+    #[serde(default)]
+    pub discard_history: bool,
     /// Whether an output is kept (Retain) or deleted (Delete) when its definition is removed or this resource is deleted.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -69,6 +76,18 @@ pub struct PipelineFigures {
     pub lag_rows: i64,
     /// The rows left out because of an error, summed over all outputs.
     pub failed_rows: i64,
+    /// The rows that came too late to correct a result, summed over all outputs.
+    #[serde(default)]
+    pub late_rows: i64,
+    /// The sum of failedRows and lateRows. These rows go to _rejected.
+    #[serde(default)]
+    pub dropped_rows: i64,
+    /// The rows that came after the watermark and were still applied, summed over all outputs.
+    #[serde(default)]
+    pub corrected_rows: i64,
+    /// The rows that tables with keep = newest passed over, summed over all outputs.
+    #[serde(default)]
+    pub stale_rows: i64,
     #[doc = concat!("The first ", max_listed!(), " outputs.")]
     pub outputs: Vec<Output>,
     /// The number of outputs.
@@ -93,12 +112,21 @@ pub struct Output {
     pub rows_out: i64,
     /// The input rows that are not yet processed.
     pub lag_rows: i64,
-    /// The rows left out because they came too late: the watermark had passed every window or join match that they belong to.
+    /// The rows left out because they came too late to correct any window or join match that they belong to.
     pub late_rows: i64,
     /// The input rows that retention removed while the definition was stopped.
     pub lost_rows: i64,
     /// The rows left out because of an error, such as a division by zero.
     pub failed_rows: i64,
+    /// The sum of failedRows and lateRows. These rows go to _rejected.
+    #[serde(default)]
+    pub dropped_rows: i64,
+    /// The rows that came after the watermark had passed them, and were still applied.
+    #[serde(default)]
+    pub corrected_rows: i64,
+    /// The rows that a table with keep = newest passed over, because it held a newer one.
+    #[serde(default)]
+    pub stale_rows: i64,
     /// The error of a row that failed recently.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
@@ -117,6 +145,9 @@ impl From<proto::OutputFigures> for Output {
             late_rows: signed(output.late_rows),
             lost_rows: signed(output.lost_rows),
             failed_rows: signed(output.failed_rows),
+            dropped_rows: signed(output.dropped_rows),
+            corrected_rows: signed(output.corrected_rows),
+            stale_rows: signed(output.stale_rows),
             last_error: output.last_error,
         }
     }
@@ -139,6 +170,7 @@ impl Attached for Pipeline {
             paused,
             delete_removed,
             rebuild: rebuild.unwrap_or_default(),
+            discard_history: self.spec.discard_history,
         })
     }
 
@@ -146,21 +178,38 @@ impl Attached for Pipeline {
         self.spec.deletion_policy
     }
 
-    fn lost_rows(figures: &PipelineFigures) -> Vec<LostRows> {
-        let loss = |output: &Output| LostRows {
+    fn lost_rows(figures: &PipelineFigures) -> Vec<ReaderRows> {
+        let loss = |output: &Output| ReaderRows {
             reader: format!("output {}", output.name),
             rows: output.lost_rows,
         };
         figures.outputs.iter().map(loss).collect()
     }
 
+    fn dropped_rows(figures: &PipelineFigures) -> Vec<ReaderRows> {
+        let dropped = |output: &Output| ReaderRows {
+            reader: format!("output {}", output.name),
+            // A status that 0.1.0 wrote has these two, and not their sum.
+            rows: output.late_rows.saturating_add(output.failed_rows),
+        };
+        figures.outputs.iter().map(dropped).collect()
+    }
+
     fn figures(reported: Figures) -> Option<PipelineFigures> {
         let Figures::Pipeline(proto::PipelineFigures { outputs }) = reported else { return None };
+        let total =
+            |of: fn(&proto::OutputFigures) -> u64| signed(outputs.iter().map(of).sum::<u64>());
         Some(PipelineFigures {
-            lag_rows: signed(outputs.iter().map(|output| output.lag_rows).sum::<u64>()),
-            failed_rows: signed(outputs.iter().map(|output| output.failed_rows).sum::<u64>()),
+            lag_rows: total(|output| output.lag_rows),
+            failed_rows: total(|output| output.failed_rows),
+            late_rows: total(|output| output.late_rows),
+            dropped_rows: total(|output| output.dropped_rows),
+            corrected_rows: total(|output| output.corrected_rows),
+            stale_rows: total(|output| output.stale_rows),
             output_count: signed(outputs.len()),
-            outputs: capped_keeping_losses(outputs, |output| output.lost_rows),
+            outputs: capped_keeping_losses(outputs, |output| {
+                output.lost_rows + output.dropped_rows
+            }),
         })
     }
 }

@@ -32,8 +32,8 @@ pub(crate) fn capped<T: Into<U>, U>(items: Vec<T>) -> Vec<U> {
     items.into_iter().take(max_listed!()).map(Into::into).collect()
 }
 
-/// Like [`capped`], but prefers the items that have lost rows, because the operator raises its
-/// `RowsLost` Events from the capped list.
+/// Like [`capped`], but prefers the items that have lost or dropped rows, because the operator raises its
+/// `RowsLost` and `RowsDropped` Events from the capped list.
 pub(crate) fn capped_keeping_losses<T: Into<U>, U>(
     mut items: Vec<T>,
     lost_rows: impl Fn(&T) -> u64,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    attached::{Attached, LostRows},
+    attached::{Attached, ReaderRows},
     consumer_group::total_lag,
     deletion_policy::DeletionPolicy,
     resource::impl_runnel_resource,
@@ -49,10 +49,13 @@ pub struct TopicSpec {
     pub name: Option<String>,
     /// A regex that selects databases. It must match the whole name, and ignores case. By default, all are selected.
     pub database: Option<String>,
-    /// A regex that selects tables. It must match the whole name, and ignores case. By default, all are selected.
+    /// A regex that selects tables. It must match the whole name, and ignores case. By default, all are selected. _rejected is selected only by its name.
     pub table: Option<String>,
     /// A regex that selects columns. It must match the whole name, and ignores case. event_time and the tags are always delivered.
     pub column: Option<String>,
+    /// An expression that selects rows, like site = "north". It may use columns that the topic does not deliver.
+    #[schemars(length(max = limits::STATEMENT_BYTES))]
+    pub filter: Option<String>,
     /// snapshot (the default) delivers the rows that are stored when a group first subscribes. incremental
     /// (or consensus) delivers the rows that arrive after that. live (or initial) delivers both. Immutable.
     // Adding or removing the field may only spell out the default, so the node checks those two cases.
@@ -232,6 +235,7 @@ impl Attached for Topic {
             ("database", spec.database),
             ("table", spec.table),
             ("column", spec.column),
+            ("filter", spec.filter),
             ("mode", as_text(spec.mode)),
             ("start-time", as_text(spec.start_time)),
             ("end-time", as_text(spec.end_time)),
@@ -255,8 +259,8 @@ impl Attached for Topic {
         })
     }
 
-    fn lost_rows(figures: &TopicFigures) -> Vec<LostRows> {
-        let loss = |subscription: &TopicSubscription| LostRows {
+    fn lost_rows(figures: &TopicFigures) -> Vec<ReaderRows> {
+        let loss = |subscription: &TopicSubscription| ReaderRows {
             reader: format!("subscription {}", subscription.id),
             rows: subscription.lost_rows,
         };

@@ -4,7 +4,7 @@ use kube::{
     Client, Resource,
     runtime::events::{Event, EventType, Recorder},
 };
-use runnel_crds::{Attached, LostRows};
+use runnel_crds::{Attached, ReaderRows};
 
 use crate::names::FIELD_MANAGER;
 
@@ -67,19 +67,75 @@ async fn publish(
 /// Returns the note for a `RowsLost` Event, if `figures` count more lost rows than the resource's
 /// status does.
 pub(crate) fn new_losses<K: Attached>(resource: &K, figures: &K::Figures) -> Option<String> {
-    let known = resource
-        .status()
-        .and_then(|status| status.figures.as_ref())
-        .map(K::lost_rows)
-        .unwrap_or_default();
-    let notes = K::lost_rows(figures).into_iter().filter_map(|LostRows { reader, rows: total }| {
-        let before = known.iter().find(|loss| loss.reader == reader).map_or(0, |loss| loss.rows);
-        (total > before).then(|| {
-            format!(
-                "retention removed {} rows before {reader} got them, and {total} in all",
-                total - before
-            )
-        })
+    let note = |reader: &str, new, total| {
+        format!("retention removed {new} rows before {reader} got them, and {total} in all")
+    };
+    describe_rises(resource, figures, K::lost_rows, note)
+}
+
+/// Like [`new_losses`], for a `RowsDropped` Event.
+pub(crate) fn new_drops<K: Attached>(resource: &K, figures: &K::Figures) -> Option<String> {
+    let note = |reader: &str, new, total| {
+        format!("{reader} could not use {new} rows, and {total} in all (see _rejected)")
+    };
+    describe_rises(resource, figures, K::dropped_rows, note)
+}
+
+/// Joins a `note` for each reader whose count is higher in `figures` than in the status.
+fn describe_rises<K: Attached>(
+    resource: &K,
+    figures: &K::Figures,
+    counts: fn(&K::Figures) -> Vec<ReaderRows>,
+    note: impl Fn(&str, i64, i64) -> String,
+) -> Option<String> {
+    let known = resource.status().and_then(|status| status.figures.as_ref());
+    let known = known.map(counts).unwrap_or_default();
+    let notes = counts(figures).into_iter().filter_map(|ReaderRows { reader, rows: total }| {
+        let before = known.iter().find(|old| old.reader == reader).map_or(0, |old| old.rows);
+        (total > before).then(|| note(&reader, total - before, total))
     });
     notes.reduce(|all, note| format!("{all}; {note}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use runnel_crds::Pipeline;
+    use runnel_proto::{OutputFigures, PipelineFigures, resource_status::Figures};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_rows_dropped_since_the_last_status_are_announced() {
+        // This is a status as 0.1.0 wrote it, without `droppedRows`.
+        let output = json!({
+            "name": "db.t", "kind": "table", "columns": [], "columnCount": 0, "rowsIn": 9,
+            "rowsOut": 1, "lagRows": 0, "lateRows": 2, "lostRows": 0, "failedRows": 1,
+        });
+        let pipeline: Pipeline = serde_json::from_value(json!({
+            "apiVersion": "runnel.dev/v1alpha1", "kind": "Pipeline", "metadata": {},
+            "spec": {"cluster": "c", "definition": "t := s"},
+            "status": {
+                "observedGeneration": 1, "lagRows": 0, "failedRows": 1, "outputCount": 1,
+                "outputs": [output],
+            },
+        }))
+        .unwrap();
+        let note = |late_rows| {
+            let output = OutputFigures {
+                name: "db.t".into(),
+                late_rows,
+                failed_rows: 1,
+                corrected_rows: 50,
+                ..OutputFigures::default()
+            };
+            let reported = Figures::Pipeline(PipelineFigures { outputs: vec![output] });
+            new_drops(&pipeline, &Pipeline::figures(reported).unwrap())
+        };
+        assert_eq!(note(2), None);
+        assert_eq!(
+            note(6).unwrap(),
+            "output db.t could not use 4 rows, and 7 in all (see _rejected)"
+        );
+    }
 }

@@ -92,11 +92,15 @@ async fn reconcile<K: Attached>(
             let figures = status.figures.and_then(K::figures);
             let losses =
                 figures.as_ref().and_then(|figures| events::new_losses(&resource, figures));
+            let drops = figures.as_ref().and_then(|figures| events::new_drops(&resource, figures));
             // The status records which losses have been announced, so the Event waits for the
             // write.
             let announce_losses = async {
                 if let Some(note) = losses {
                     events::warn(&context.client, &resource, "RowsLost", "Retain", note).await;
+                }
+                if let Some(note) = drops {
+                    events::warn(&context.client, &resource, "RowsDropped", "SetAside", note).await;
                 }
             };
             context.status.write_and_then(&resource, problem, figures, announce_losses).await

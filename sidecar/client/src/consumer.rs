@@ -5,7 +5,8 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use runnel_model::{Format, invalid};
 use runnel_proto::{
-    Commit, LeaveRequest, Member, NackRequest, PollRequest, PollResponse, Reason, SeekRequest,
+    Commit, LeaveRequest, Member, PollRequest, PollResponse, Reason, RejectRequest, Rejection,
+    SeekRequest,
 };
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use uuid::Uuid;
@@ -72,6 +73,8 @@ pub struct Consumer {
     to_commit: Option<Vec<Bytes>>,
     /// The receipts of the gaps that go with the next commit.
     gaps: HashSet<Bytes>,
+    /// The warnings of the last poll, which are not returned again.
+    warnings: Vec<String>,
     /// The tasks of [`Self::commit_async`].
     async_commits: TaskTracker,
     heartbeat: AbortOnDropHandle<()>,
@@ -103,6 +106,7 @@ impl Consumer {
             answered_polls: 0,
             to_commit: options.auto_commit.then(Vec::new),
             gaps: HashSet::new(),
+            warnings: Vec::new(),
             async_commits: TaskTracker::new(),
         })
     }
@@ -123,9 +127,9 @@ impl Consumer {
         self.change_topics(rest).await
     }
 
-    /// Returns as soon as there are messages or gaps, or with neither after `wait`. `None` marks
-    /// the end: every topic is a snapshot, and all its messages are committed or held by this
-    /// consumer.
+    /// Returns as soon as there are messages, gaps or new warnings, or with none after `wait`.
+    /// `None` marks the end: every topic is a snapshot, and all its messages are committed or held
+    /// by this consumer.
     ///
     /// This is cancel safe: if the future is dropped, the next poll gets what this one would have.
     pub async fn poll(&mut self, mut wait: Duration) -> Result<Option<Polled>> {
@@ -140,12 +144,15 @@ impl Consumer {
                 stub.poll(PollRequest { member, wait_ms, max_bytes, number, accepts_lz4: true })
                     .await
             };
-            let answer = self.session.call(poll).await?;
+            let mut answer = self.session.call(poll).await?;
             self.answered_polls = number;
             if answer.ended {
                 return Ok(None);
             }
-            if !answer.messages.is_empty() || !answer.gaps.is_empty() || wait.is_zero() {
+            let known = mem::replace(&mut self.warnings, answer.warnings.clone());
+            answer.warnings.retain(|warning| !known.contains(warning));
+            let has_rows = !answer.messages.is_empty() || !answer.gaps.is_empty();
+            if has_rows || !answer.warnings.is_empty() || wait.is_zero() {
                 return self.receive(answer).map(Some);
             }
         }
@@ -190,14 +197,66 @@ impl Consumer {
         self.session.commit(&commits).await
     }
 
-    /// Releases messages, so that they are delivered again to any consumer of the group.
+    /// Hands back messages that could not be processed. They are delivered again to any consumer of
+    /// the group, after a backoff that doubles with each attempt.
     pub async fn nack(&mut self, messages: &[Message]) -> Result<()> {
-        let receipts = &self.take_from_auto_commit(&receipts_of(messages));
-        self.session.release(receipts);
-        let nack = |mut stub: Stub, member| async move {
-            stub.nack(NackRequest { member, receipts: receipts.clone() }).await
+        self.hand_back(messages, false).await
+    }
+
+    /// Hands back messages that the consumer has not tried to process. They are delivered again at
+    /// once, and this delivery does not count towards the group's `maxDeliveries`.
+    pub async fn release(&mut self, messages: &[Message]) -> Result<()> {
+        self.hand_back(messages, true).await
+    }
+
+    /// Gives up on messages: their rows move to `_rejected` with this `error`, and are committed.
+    ///
+    /// Fails with [`Reason::Stale`] if the consumer no longer holds them, as after the group's
+    /// `redeliverAfter`. They are then delivered again.
+    pub async fn reject(&mut self, messages: &[Message], error: &str) -> Result<()> {
+        // Even if this fails, an automatic commit must not pass the rows off as processed.
+        let receipts = self.take_from_auto_commit(&receipts_of(messages));
+        let whole = |receipt: &Bytes| Rejection {
+            receipt: receipt.clone(),
+            rows: Vec::new(),
+            error: error.into(),
         };
-        self.session.call(nack).await.map(drop)
+        let outcome = self.send_rejections(receipts.iter().map(whole).collect()).await;
+        self.session.release(&receipts);
+        outcome
+    }
+
+    /// Like [`Self::reject`], for the `rows` with these indexes in a message that is not a TsFile.
+    /// The consumer still holds the other rows, so commit or nack the message afterwards.
+    pub async fn reject_rows(
+        &mut self,
+        message: &Message,
+        rows: &[u32],
+        error: &str,
+    ) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let receipt = message.receipt.clone();
+        let rejection = Rejection { receipt, rows: rows.to_vec(), error: error.into() };
+        let outcome = self.send_rejections(vec![rejection]).await;
+        if outcome.is_err() {
+            self.take_from_auto_commit(&[message.receipt()]);
+        }
+        outcome
+    }
+
+    async fn send_rejections(&self, rejections: Vec<Rejection>) -> Result<()> {
+        let rejections = &rejections;
+        let reject = |mut stub: Stub, member| async move {
+            stub.reject(RejectRequest { member, rejections: rejections.clone() }).await
+        };
+        self.session.call(reject).await.map(drop)
+    }
+
+    async fn hand_back(&mut self, messages: &[Message], unprocessed: bool) -> Result<()> {
+        let receipts = &self.take_from_auto_commit(&receipts_of(messages));
+        self.session.nack(receipts, unprocessed).await
     }
 
     /// Moves the whole group's position in this consumer's topics. `to` is a
@@ -216,7 +275,20 @@ impl Consumer {
         Ok(())
     }
 
-    /// Leaves the group, so that the uncommitted messages go to the other members at once.
+    /// Like [`Self::close`], after a [`Self::release`] of all that the consumer has not committed.
+    pub async fn release_and_close(mut self) -> Result<()> {
+        let committed = self.commit_earlier_polls().await;
+        let connection = self.session.connection.clone().with_retry_timeout(LEAVE_TIMEOUT);
+        let session = Session { connection, ..self.session.clone() };
+        let held: Vec<_> = session.held.lock().iter().map(|(receipt, _)| receipt.clone()).collect();
+        // If this fails, leaving still frees the messages.
+        let _ = session.nack(&held, true).await;
+        self.to_commit = None;
+        committed.and(self.close().await)
+    }
+
+    /// Leaves the group, so that the uncommitted messages go to the other members. Their delivery
+    /// counts as failed.
     pub async fn close(mut self) -> Result<()> {
         let committed = self.commit_earlier_polls().await;
         self.async_commits.close();
@@ -241,7 +313,7 @@ impl Consumer {
 
     fn receive(
         &mut self,
-        PollResponse { messages, gaps, more_soon, .. }: PollResponse,
+        PollResponse { messages, gaps, more_soon, warnings, .. }: PollResponse,
     ) -> Result<Polled> {
         let messages = messages.into_iter().map(Message::decode).collect::<Result<Vec<_>>>()?;
         let of_messages = messages.iter().map(|message| message.receipt.clone());
@@ -251,7 +323,12 @@ impl Consumer {
         if let Some(to_commit) = &mut self.to_commit {
             to_commit.extend(of_messages);
         }
-        Ok(Polled { messages, gaps: gaps.into_iter().map(Gap::from).collect(), more_soon })
+        Ok(Polled {
+            messages,
+            gaps: gaps.into_iter().map(Gap::from).collect(),
+            more_soon,
+            warnings,
+        })
     }
 
     /// Builds the commits for these receipts, and for every gap that has not been committed yet.

@@ -18,13 +18,19 @@ pub struct Polled {
     /// Whether there may be rows that are not ready yet, such as those of a TsFile that is still
     /// open.
     pub more_soon: bool,
+    /// Why rows are held back until someone acts, as when a topic's filter names no known column.
+    /// Each is given once, when it begins.
+    pub warnings: Vec<String>,
 }
 
 impl Polled {
     /// Whether the topics have nothing more for this consumer, not even rows that are not ready
     /// yet.
     pub fn is_idle(&self) -> bool {
-        self.messages.is_empty() && self.gaps.is_empty() && !self.more_soon
+        self.messages.is_empty()
+            && self.gaps.is_empty()
+            && self.warnings.is_empty()
+            && !self.more_soon
     }
 }
 
@@ -51,6 +57,8 @@ pub struct Message {
     /// The stream, as `database.table`. A TsFile itself names only the table.
     pub stream: String,
     pub partition: u32,
+    /// 1 for the first delivery, and one more for each that ended without a commit.
+    pub delivery_count: u32,
     body: Body,
     row_count: usize,
     first_offset: u64,
@@ -105,6 +113,7 @@ impl Message {
             first_offset,
             offsets,
             receipt,
+            delivery_count,
         } = message;
         let body = match body
             .ok_or_else(|| invalid!("topic {topic:?} has a format that this client cannot read"))?
@@ -119,6 +128,8 @@ impl Message {
             topic,
             stream,
             partition,
+            // A node of 0.1.0 sends no count.
+            delivery_count: delivery_count.max(1),
             body,
             row_count: row_count as usize,
             first_offset,

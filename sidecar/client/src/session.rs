@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use runnel_model::Format;
 use runnel_proto::{
-    Commit, CommitRequest, HeartbeatRequest, Held, JoinRequest, Member, Reason,
+    Commit, CommitRequest, HeartbeatRequest, Held, JoinRequest, Member, NackRequest, Reason,
     consumers_client::ConsumersClient,
 };
 use tonic::{Response, Status};
@@ -20,6 +20,9 @@ use crate::{connection::Connection, error::Result, nodes::Transport};
 const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(2_500);
 /// Bounds the memory of a consumer that never commits, which forgets its oldest receipts past this.
 const REMEMBERED_RECEIPTS: usize = 16_384;
+/// The most bytes of receipts in one request, unless it has only one. A receipt lists runs of rows,
+/// so it is large if a topic's filter picks many scattered rows.
+const RECEIPT_BYTES_PER_REQUEST: usize = 4 << 20;
 
 pub(crate) type Stub = ConsumersClient<Transport>;
 
@@ -53,7 +56,11 @@ impl Session {
             topics: self.topics(),
             session_timeout_ms: self.timeout.as_millis().try_into().unwrap_or(u32::MAX),
             resume,
-            held: self.held.lock().iter().map(held).collect(),
+            held: {
+                let all = self.held.lock();
+                let count = fitting_count(all.iter().rev().map(|(receipt, _)| receipt));
+                all.range(all.len() - count..).map(held).collect()
+            },
             format: self.format.map(|format| format.to_string()).unwrap_or_default(),
         };
         self.connection
@@ -74,10 +81,36 @@ impl Session {
         self.held.lock().retain(|(receipt, _)| !receipts.contains(receipt));
     }
 
-    pub(crate) async fn commit(&self, commits: &[Commit]) -> Result<()> {
-        if commits.is_empty() {
-            return Ok(());
+    /// Commits in as many requests as that takes. Stale receipts do not keep back the others.
+    pub(crate) async fn commit(&self, mut commits: &[Commit]) -> Result<()> {
+        let mut outcome = Ok(());
+        while !commits.is_empty() {
+            let count = fitting_count(commits.iter().map(|commit| &commit.receipt));
+            let (first, rest) = commits.split_at(count);
+            match self.commit_at_once(first).await {
+                Err(stale) if stale.reason() == Reason::Stale => outcome = Err(stale),
+                other => other?,
+            }
+            commits = rest;
         }
+        outcome
+    }
+
+    /// Hands back messages, in as many requests as that takes.
+    pub(crate) async fn nack(&self, mut receipts: &[Bytes], unprocessed: bool) -> Result<()> {
+        self.release(receipts);
+        while !receipts.is_empty() {
+            let (first, rest) = receipts.split_at(fitting_count(receipts.iter()));
+            let nack = |mut stub: Stub, member| async move {
+                stub.nack(NackRequest { member, receipts: first.to_vec(), unprocessed }).await
+            };
+            self.call(nack).await?;
+            receipts = rest;
+        }
+        Ok(())
+    }
+
+    async fn commit_at_once(&self, commits: &[Commit]) -> Result<()> {
         let commit = |mut stub: Stub, member| async move {
             stub.commit(CommitRequest { member, commits: commits.to_vec() }).await
         };
@@ -115,5 +148,29 @@ impl Session {
                 return;
             }
         }
+    }
+}
+
+/// How many of the first `receipts` go into one request.
+fn fitting_count<'a>(receipts: impl Iterator<Item = &'a Bytes>) -> usize {
+    let mut bytes = 0;
+    let fits = |(index, receipt): &(usize, &Bytes)| {
+        bytes += receipt.len();
+        *index == 0 || bytes <= RECEIPT_BYTES_PER_REQUEST
+    };
+    receipts.enumerate().take_while(fits).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_takes_the_receipts_that_fit_and_at_least_one() {
+        let large = Bytes::from(vec![0; RECEIPT_BYTES_PER_REQUEST + 1]);
+        let half = large.slice(..RECEIPT_BYTES_PER_REQUEST / 2);
+        assert_eq!(fitting_count([&half, &half, &half].into_iter()), 2);
+        assert_eq!(fitting_count([&large, &half].into_iter()), 1);
+        assert_eq!(fitting_count([].into_iter()), 0);
     }
 }

@@ -136,7 +136,13 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
             "runnel.v1.Consumers/Nack",
             Ungranted,
             Ok,
-            NackRequest { member: member(), receipts: Vec::new() },
+            NackRequest { member: member(), receipts: Vec::new(), unprocessed: false },
+        ),
+        case(
+            "runnel.v1.Consumers/Reject",
+            Ungranted,
+            Ok,
+            RejectRequest { member: member(), rejections: Vec::new() },
         ),
         case(
             "runnel.v1.Consumers/Seek",

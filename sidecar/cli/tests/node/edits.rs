@@ -20,7 +20,8 @@ fn a_new_rebuild_value_lets_one_edit_compute_its_outputs_again() {
         node.pipeline("p", &definition, fields)
     };
     pipeline("sum(n)", "rebuild: '1'").rows();
-    node.pipeline("q", "foreign := below -> (project site, v) -> (store table by site)", "").rows();
+    let foreign = "foreign := below -> (project site, v) -> (store table by site)";
+    node.pipeline("q", foreign, "").rows();
     node.write_source("src", "2,b,north,2 3,c,north,4");
     node.await_lines("(scan all from foreign)", "3,north,6");
 
@@ -28,6 +29,8 @@ fn a_new_rebuild_value_lets_one_edit_compute_its_outputs_again() {
     pipeline("count(n)", "").fails_with("give spec.rebuild a new value");
     assert_eq!(node.lines("(scan all from t)"), ["3,north,6"]);
 
+    pipeline("count(n)", "rebuild: '2'").fails_with("would also drop db.foreign of Pipeline");
+    node.pipeline("q", foreign, "rebuild: '2'").rows();
     pipeline("count(n)", "rebuild: '2'").rows();
     node.await_lines("(scan all from foreign)", "3,north,3");
     assert_eq!([node.shown("kept", "Rows"), node.shown("t", "RowsIn")], [2, 3]);
@@ -123,7 +126,8 @@ fn a_retained_child_of_a_rebuilt_output_keeps_its_rows_until_it_is_rebuilt_too()
     node.pipeline("p", "t := src -> (aggregate sum(n + 2) as s)", "rebuild: '1'").rows();
     child("rebuild: '1'").fails_with("not the streams that it has been reading");
     assert_eq!(node.lines("(scan all from child)"), ["1,2"]);
-    child("rebuild: '2'").rows();
+    child("rebuild: '2'").fails_with("db.child has 1 rows from parents that were deleted");
+    child("rebuild: '2', discardHistory: true").rows();
     node.await_lines("(scan all from child)", "1,3");
 }
 

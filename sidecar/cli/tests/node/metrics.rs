@@ -40,7 +40,14 @@ async fn metrics_follow_the_lag_and_name_only_what_their_reader_may_know_of() {
         "{page}"
     );
 
-    drain(&mut node.consumer("g", "t").await).await;
+    let mut consumer = node.consumer_with("g", "t", one_message).await;
+    let messages = poll(&mut consumer).await;
+    consumer.reject_rows(&messages[0], &[0], "bad").await.unwrap();
+    consumer.commit(&messages).await.unwrap();
+    drain(&mut consumer).await;
     let page = scrape("root").await;
+    let by_group = r#"runnel_subscription_rejected_rows_total{topic="t",group="g"}"#;
+    let by_database = r#"runnel_rejected_rows_total{database="db"}"#;
+    assert_eq!([value(&page, by_group), value(&page, by_database)], [Some(1.0); 2]);
     assert_eq!((value(&page, rows), value(&page, seconds)), (Some(0.0), Some(0.0)));
 }

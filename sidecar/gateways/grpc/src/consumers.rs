@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use runnel_catalog::{Caller, Registration};
-use runnel_consume::{JoinGroup, MemberId, MemberRequest, Poll, PollCall};
+use runnel_consume::{JoinGroup, MemberId, MemberRequest, Poll, PollCall, Rejection};
 use runnel_error::{Error, Result, error};
 use runnel_proto::{
     CommitRequest, CommitResponse, HeartbeatRequest, HeartbeatResponse, JoinRequest, JoinResponse,
     LeaveRequest, LeaveResponse, Member, NackRequest, NackResponse, PollRequest, PollResponse,
-    SeekRequest, SeekResponse, consumers_server::Consumers,
+    RejectRequest, RejectResponse, SeekRequest, SeekResponse, consumers_server::Consumers,
 };
 use runnel_resources::labels;
 use tonic::{Request, Response};
@@ -79,11 +79,22 @@ impl Consumers for Services {
     }
 
     async fn nack(&self, request: Request<NackRequest>) -> CallResult<NackResponse> {
-        let (caller, NackRequest { member, receipts }) = into_caller_and_message(request)?;
-        self.consumer_groups
-            .coordinate(&member_id(caller, member)?, MemberRequest::Nack(receipts))
-            .await?;
+        let (caller, NackRequest { member, receipts, unprocessed }) =
+            into_caller_and_message(request)?;
+        let request = if unprocessed { MemberRequest::Release } else { MemberRequest::Nack };
+        self.consumer_groups.coordinate(&member_id(caller, member)?, request(receipts)).await?;
         Ok(Response::new(NackResponse {}))
+    }
+
+    async fn reject(&self, request: Request<RejectRequest>) -> CallResult<RejectResponse> {
+        let (caller, RejectRequest { member, rejections }) = into_caller_and_message(request)?;
+        let rejections = rejections
+            .into_iter()
+            .map(|given| Rejection::new(given.receipt, given.rows, given.error));
+        self.consumer_groups
+            .coordinate(&member_id(caller, member)?, MemberRequest::Reject(rejections.collect()))
+            .await?;
+        Ok(Response::new(RejectResponse {}))
     }
 
     async fn seek(&self, request: Request<SeekRequest>) -> CallResult<SeekResponse> {

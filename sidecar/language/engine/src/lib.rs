@@ -33,6 +33,7 @@ mod parent;
 mod plan;
 mod planner;
 mod query;
+mod row_filter;
 mod run;
 mod stage;
 mod state;
@@ -45,6 +46,7 @@ pub use layout::{Layout, StreamKind};
 pub use parent::Parent;
 pub use plan::{Plan, PlannedLog};
 pub use query::{KeyRange, QueryPlan};
+pub use row_filter::{FilterText, RowFilter, Selection};
 pub use run::{Run, RunContext, RunOutput};
 pub use runnel_expression::pattern;
 pub use runnel_rows::{

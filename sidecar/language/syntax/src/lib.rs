@@ -24,6 +24,6 @@ mod token;
 mod tree;
 
 pub use diagnostic::{Diagnostic, Locate};
-pub use parse::{is_terminated, parse, parse_definitions};
+pub use parse::{is_terminated, parse, parse_definitions, parse_expression};
 pub use sql::create_topic_statement;
 pub use tree::*;

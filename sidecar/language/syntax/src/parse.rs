@@ -3,15 +3,16 @@
 use runnel_model::limits;
 use winnow::{
     Parser,
-    combinator::{alt, opt},
+    combinator::{alt, eof, opt, terminated},
     error::ErrMode,
 };
 
 use crate::{
     diagnostic::Diagnostic,
+    expression::expression,
     sql, stream,
     token::{Input, OPEN_QUOTE, Parsed, expect, space, symbol},
-    tree::{Definition, Statement},
+    tree::{Definition, Expr, Statement},
 };
 
 /// Parses a sequence of statements. A `;` between them is optional.
@@ -27,6 +28,13 @@ pub fn is_terminated(text: &str) -> bool {
 /// Parses the text of a pipeline, which may hold only definitions.
 pub fn parse_definitions(text: &str) -> Result<Vec<Definition>, Diagnostic> {
     parse_all(text, "a definition, like name := parent -> (store stream)", stream::definition)
+}
+
+/// Parses a text that is one expression, such as a topic's filter.
+pub fn parse_expression(text: &str) -> Result<Expr, Diagnostic> {
+    let whole = terminated(expression, expect("an operator, or the end of the expression", eof));
+    let parsed = parse_all(text, "an expression", whole)?.pop();
+    parsed.ok_or_else(|| Diagnostic::new(text.len(), "expected an expression"))
 }
 
 fn parse_all<'a, T>(

@@ -11,10 +11,11 @@ use crate::{
     time::{self, Precision},
 };
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "database",
     "table",
     "column",
+    "filter",
     "mode",
     "start-time",
     "end-time",

@@ -38,6 +38,16 @@ impl Pattern {
             Self::Regex(regex) => regex.is_match(name),
         }
     }
+
+    /// Whether the pattern spells `name` out, alone or as one of its alternatives, so that it
+    /// matches through no wildcard.
+    pub(super) fn spells_out(&self, name: &Name) -> bool {
+        let Self::Regex(regex) = self else {
+            return matches!(self, Self::Plain(_)) && self.matches(name);
+        };
+        let text = regex.as_str().replace("(?:", "").replace(['(', ')', '^', '$'], "");
+        self.matches(name) && text.split('|').any(|choice| choice.eq_ignore_ascii_case(name))
+    }
 }
 
 /// Suggests a fix for an invalid regex. It is usually a shell wildcard, or a name that was meant

@@ -102,7 +102,13 @@ impl TopicSettings {
         &self.times
     }
 
-    /// Whether the topic shows every row of a batch whose event times span `stored`.
+    /// The text of the expression that selects rows. A blank one counts as none, so that
+    /// `ALTER TOPIC` can remove it.
+    pub fn filter(&self) -> Option<&str> {
+        self.definition.get("filter").filter(|text| !text.trim().is_empty())
+    }
+
+    /// Whether the topic's times let through every row of a batch whose event times span `stored`.
     pub fn shows_whole(&self, stored: &RangeInclusive<i64>) -> bool {
         match self.loose_filters.time {
             true => time::overlap(stored, &self.times),
@@ -110,9 +116,10 @@ impl TopicSettings {
         }
     }
 
-    /// Whether the topic's patterns match this stream.
+    /// Whether the topic's patterns match this stream. No wildcard matches `_rejected`.
     pub fn covers(&self, stream: &StreamName) -> bool {
-        self.database.matches(stream.database()) && self.table.matches(stream.table())
+        let matches = if stream.is_rejected() { Pattern::spells_out } else { Pattern::matches };
+        self.database.matches(stream.database()) && matches(&self.table, stream.table())
     }
 
     /// The columns that the topic shows, which always include `event_time` and the tags.
@@ -187,6 +194,19 @@ mod tests {
         let covers = |name: &str| topic.covers(&name.parse().unwrap());
         assert!(covers("nyc.weather") && covers("nyc.jfk"));
         assert!(!covers("nyc.weather2") && !covers("nyc.old_jfk") && !covers("nyc2.jfk"));
+    }
+
+    #[test]
+    fn only_a_pattern_that_names_rejected_covers_it() {
+        let covers =
+            |table| topic(&[("table", table)]).unwrap().covers(&"db._rejected".parse().unwrap());
+        for named in ["_rejected", "_REJECTED", "rows|_rejected", "^(rows|_rejected)$"] {
+            assert!(covers(named), "{named}");
+        }
+        for unnamed in [".*", ".+", "_.*", ".*_rejected", ".*(_rejected)", "_rejecte.", "rows"] {
+            assert!(!covers(unnamed), "{unnamed}");
+        }
+        assert!(!topic(&[]).unwrap().covers(&"db._rejected".parse().unwrap()));
     }
 
     #[test]

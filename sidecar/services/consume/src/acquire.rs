@@ -19,6 +19,7 @@ use crate::{
     request::{MAX_OVERTIME, MemberId, Poll},
     round::{Acquired, Round, SubscribedTopic},
     service::ConsumerGroups,
+    set_aside::is_overtaken,
 };
 
 /// Leases and sessions expire without an event, so a waiting poll checks them this often.
@@ -27,6 +28,9 @@ const RECHECK_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_LEASES_PER_SUBSCRIPTION: usize = 16_384;
 /// How long a region that does not respond may delay the rows of the others.
 const REGION_TIMEOUT_HEARTBEATS: u32 = 3;
+
+/// Bounds the warnings in a response. The Topic's status counts all the streams that are held back.
+const MAX_WARNINGS: usize = 8;
 
 /// Asks the coordinator to lease rows to a poll.
 #[derive(Clone, Serialize, Deserialize)]
@@ -60,8 +64,9 @@ impl Coordinator {
             let mut round = self.run_round(poll, &topics).await?;
             round.made_progress |= !round.auto_commits.is_empty();
             self.commit_in_regions(mem::take(&mut round.auto_commits)).await?;
-            let Acquired { batches, gaps, has_ended, .. } = &round.acquired;
-            if !batches.is_empty() || !gaps.is_empty() || *has_ended {
+            let Acquired { batches, gaps, has_ended, warnings, .. } = &round.acquired;
+            let must_warn = poll.number == 1 && !warnings.is_empty();
+            if !batches.is_empty() || !gaps.is_empty() || *has_ended || must_warn {
                 return Ok(round.acquired);
             }
             if round.made_progress {
@@ -77,6 +82,7 @@ impl Coordinator {
                 changed?;
                 continue;
             }
+            round.acquired.more_soon |= round.has_backoff;
             return round.failure.map_or(Ok(round.acquired), Err);
         }
     }
@@ -133,6 +139,8 @@ impl Coordinator {
             return Ok(());
         }
 
+        add_warnings(&subscribed, round);
+
         // A commit ends its lease only after its region has applied it. So a row is free if it is
         // not leased when the requests are built, and is still pending when the region responds.
         let _acquiring = state.acquiring.lock().await;
@@ -162,8 +170,29 @@ impl Coordinator {
                 Err(error) => round.record_failure(error),
             }
         }
+        self.set_aside_exhausted(round).await;
+        self.save_failures([subscription.id]).await;
         round.leases_versions.push((subscribed, leases_version));
         Ok(())
+    }
+
+    /// Sets aside one page for each partition. A later round finds any rows that remain.
+    async fn set_aside_exhausted(&self, round: &mut Round) {
+        let requests = mem::take(&mut round.exhausted);
+        let router = &self.service.router;
+        let outcomes = join_all(requests.iter().map(|request| {
+            router.call_region_within(REGION_TIMEOUT_HEARTBEATS, request.region, request)
+        }));
+        for (request, outcome) in iter::zip(&requests, outcomes.await) {
+            match outcome {
+                Ok(done) => {
+                    self.release_page(&request.rows, done);
+                    round.made_progress = true;
+                }
+                Err(error) if is_overtaken(&error) => round.acquired.more_soon = true,
+                Err(error) => round.record_failure(error),
+            }
+        }
     }
 
     /// Returns when another round may find rows. Fails if the poll is superseded meanwhile, or its
@@ -212,6 +241,19 @@ impl Coordinator {
     }
 }
 
+/// Tells of the streams that the topic's filter holds back, if the user may read them.
+fn add_warnings(SubscribedTopic { topic, .. }: &SubscribedTopic, round: &mut Round) {
+    if topic.settings.filter().is_none() {
+        return;
+    }
+    let streams = round.catalog.streams_covered_by(topic);
+    let readable =
+        streams.iter().filter(|stream| round.rights.has(Privilege::Select, &stream.name));
+    let problems = readable.filter_map(|stream| round.catalog.filter_for(topic, stream).err());
+    let room = MAX_WARNINGS - round.acquired.warnings.len();
+    round.acquired.warnings.extend(problems.take(room).map(|problem| problem.message));
+}
+
 /// One request for each region that has partitions of the subscription.
 fn candidate_requests(
     poll: &Poll,
@@ -224,7 +266,11 @@ fn candidate_requests(
     let fetch_request = |assignment: &Assignment| {
         let Assignment { partition, sampled_into, reader, .. } = *assignment;
         let delivered_from = sampled_into.unwrap_or(partition);
+        let is_forbidden = !round.rights.has(Privilege::Select, &assignment.stream.name);
+        // Forbidden rows are skipped without being read, unless they are a processor's input.
+        let is_filtered = !is_forbidden || sampled_into.is_some();
         let is_blocked = is_at_limit
+            || is_filtered && round.catalog.filter_for(topic, &assignment.stream).is_err()
             || is_ordered
                 && leases.is_held_by_another(delivered_from, reader, poll.member.instance);
         let leased =
@@ -234,7 +280,8 @@ fn candidate_requests(
             columns: assignment.stream.layout.schema.columns().len(),
             leased,
             sampled_into,
-            is_forbidden: !round.rights.has(Privilege::Select, &assignment.stream.name),
+            is_forbidden,
+            needs_failures: !leases.failures.is_loaded(partition),
         }
     };
     let assignments = round.catalog.assignments(subscription);

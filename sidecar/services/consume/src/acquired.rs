@@ -1,19 +1,15 @@
-//! The rows that are leased to a poll, and the topic's filter on them once they are read.
+//! The rows that are leased to a poll.
 
 use std::ops::Range;
 
-use arrow::{
-    array::{AsArray, BooleanArray},
-    datatypes::TimestampNanosecondType,
-};
-use bytes::Bytes;
+use itertools::Itertools;
 use runnel_catalog::Epoch;
-use runnel_error::Result;
-use runnel_language::Rows;
-use runnel_model::{Id, PartitionId, Schema, TopicSettings};
+use runnel_model::{Id, PartitionId};
 use runnel_region::{Batch, Commit};
 use runnel_storage::PayloadKey;
 use serde::{Deserialize, Serialize};
+
+use crate::failures::Failures;
 
 /// Leased rows of one partition. They are from one stored batch if the topic delivers records, and
 /// may be from several if it delivers files.
@@ -24,6 +20,9 @@ pub(crate) struct AcquiredBatch {
     pub(crate) partition: PartitionId,
     pub(crate) epoch: Epoch,
     pub(crate) parts: Vec<Part>,
+    /// How many earlier deliveries of the rows have failed.
+    #[serde(default)]
+    pub(crate) failures: u32,
 }
 
 /// Rows of one stored batch. If the topic filters all of them out, the runs may go on through later
@@ -37,13 +36,28 @@ pub(crate) struct Part {
     pub(crate) bytes: u64,
 }
 
-/// The rows of a [`Part`] that pass the topic's filter, and their positions.
-pub(crate) struct FilteredRows {
-    pub(crate) rows: Rows,
-    pub(crate) runs: Vec<Range<u64>>,
-}
-
 impl AcquiredBatch {
+    /// Separates rows that have failed a different number of times, so that no row shares the fate
+    /// of an older message's.
+    pub(crate) fn split_by(self, failures: &Failures) -> Vec<Self> {
+        if !failures.has_any(self.partition) {
+            return vec![self];
+        }
+        let mut pieces = Vec::<Self>::new();
+        for Part { batch, runs, bytes } in &self.parts {
+            let counts = runs.iter().flat_map(|run| failures.of(self.partition, run));
+            let by_count = counts.map(|(run, count)| (count, run)).into_group_map();
+            for (count, runs) in by_count.into_iter().sorted_by_key(|(_, runs)| runs[0].start) {
+                let part = Part { batch: batch.clone(), runs, bytes: *bytes };
+                match pieces.iter_mut().find(|piece| piece.failures == count) {
+                    Some(piece) => piece.parts.push(part),
+                    None => pieces.push(Self { parts: vec![part], failures: count, ..self }),
+                }
+            }
+        }
+        pieces
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.parts.iter().map(|part| part.bytes).sum()
     }
@@ -68,29 +82,4 @@ impl AcquiredBatch {
     pub(crate) fn commit_as_passed(&self) -> Commit {
         Commit { passed: self.runs().collect(), ..self.empty_commit() }
     }
-}
-
-/// Decodes the batch's rows at `runs` that are within the topic's times, with the columns of `schema`.
-pub(crate) fn filter_rows(
-    batch: &Batch,
-    runs: &[Range<u64>],
-    payload: Bytes,
-    topic: &TopicSettings,
-    schema: &Schema,
-) -> Result<FilteredRows> {
-    let stored = batch.decode(payload)?;
-    let is_whole = topic.shows_whole(&batch.summary.times);
-    let mut parts = Vec::new();
-    let mut shown_runs = Vec::new();
-    for run in runs {
-        let rows = batch.part(&stored, run, schema)?;
-        let times = rows.batch.column(0).as_primitive::<TimestampNanosecondType>();
-        let is_shown =
-            BooleanArray::from_unary(times, |time| is_whole || topic.times().contains(&time));
-        let slices = is_shown.values().set_slices();
-        shown_runs
-            .extend(slices.map(|(start, end)| run.start + start as u64..run.start + end as u64));
-        parts.push(rows.filter(&is_shown)?);
-    }
-    Ok(FilteredRows { rows: Rows::concat(schema, &parts)?, runs: shown_runs })
 }

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     acquired::{AcquiredBatch, Part},
+    failures::Counts,
     service::ConsumerGroups,
 };
 
@@ -66,6 +67,9 @@ pub(crate) struct FetchRequest {
     pub(crate) sampled_into: Option<PartitionId>,
     /// Whether the poll's user lacks the privilege to read the stream.
     pub(crate) is_forbidden: bool,
+    /// Whether the coordinator has yet to learn the stored counts of failed deliveries.
+    #[serde(default)]
+    pub(crate) needs_failures: bool,
 }
 
 impl FetchRequest {
@@ -108,6 +112,9 @@ pub(crate) struct Candidates {
     /// whether the snapshot has ended. An entry is `None` if the reader has not started, or the
     /// processor still holds rows back.
     pub(crate) pending: Vec<Option<Vec<Range<u64>>>>,
+    /// The stored counts of failed deliveries, for each fetch that needs them.
+    #[serde(default)]
+    pub(crate) failures: Vec<(PartitionId, Counts)>,
     /// How much of the region's Raft log the leader had applied.
     pub(crate) applied_end: u64,
     pub(crate) catalog_version: u64,
@@ -158,6 +165,12 @@ impl ListCandidates {
             ..Candidates::default()
         };
         for fetch in &self.fetches {
+            if fetch.needs_failures
+                && let Some(progress) = state.progress(fetch.cursor)
+            {
+                let counts = progress.failed_deliveries.clone().into_iter().collect();
+                candidates.failures.push((fetch.cursor.partition, counts));
+            }
             match fetch.is_forbidden {
                 true => candidates.skips.extend(self.skip(fetch, &state)),
                 false => candidates.gaps.extend(self.gap(fetch, &state)),
@@ -223,8 +236,8 @@ impl ListCandidates {
                     continue;
                 }
             }
-            let acquired =
-                AcquiredBatch { region: self.region, reader, partition, epoch: self.epoch, parts };
+            let Self { region, epoch, .. } = *self;
+            let acquired = AcquiredBatch { region, reader, partition, epoch, parts, failures: 0 };
             budget.spend(&acquired);
             candidates.batches.push(acquired);
             heads.extend(rows.next_part()?.map(|part| (part.batch.arrival, (part, rows))));

@@ -45,7 +45,11 @@ impl ConsumerGroups {
         self.prune_state();
         let catalog = self.catalog.local();
         if catalog.group_members.count() + catalog.kafka_subscriptions.count() > 0 {
-            let recorded = async { self.coordinator().await?.record_all_members().await };
+            let recorded = async {
+                let coordinator = self.coordinator().await?;
+                coordinator.save_all_failures().await;
+                coordinator.record_all_members().await
+            };
             log_failure("record the members of consumer groups", recorded.await);
         }
     }

@@ -13,6 +13,8 @@ use runnel_model::{Id, PartitionId};
 use runnel_region::Commit;
 use uuid::Uuid;
 
+use crate::failures::{FIRST_BACKOFF, Failures, backoff};
+
 /// The value of `Poll::number` for a poll that its consumer did not number. A retry of such a poll
 /// cannot be told from a new one.
 pub(crate) const UNNUMBERED_POLL: u64 = 0;
@@ -29,10 +31,10 @@ enum LeaseState {
     /// The member `instance` got the rows from its poll numbered `poll`. With `is_gap`, it got only
     /// the notice that they are lost.
     Held { instance: Uuid, poll: u64, is_gap: bool },
-    /// The rows were nacked. They wait for the backoff to end, and also until newer rows have had a
-    /// chance to go first, however long that takes. `has_yielded` records the latter. Otherwise a
-    /// slow consumer would get the same rows from every poll.
-    BackingOff { has_yielded: bool },
+    /// A delivery of the rows has failed, and they wait for the backoff to end. Nacked rows also
+    /// wait until newer rows have had a chance to go first, however long that takes. `has_yielded`
+    /// records the latter. Otherwise a slow consumer would get the same rows from every poll.
+    BackingOff { last_holder: Uuid, is_nacked: bool, has_yielded: bool },
 }
 
 impl Lease {
@@ -41,8 +43,15 @@ impl Lease {
         Self { state: LeaseState::Held { instance, poll, is_gap }, until }
     }
 
-    fn backing_off(has_yielded: bool, until: Instant) -> Self {
-        Self { state: LeaseState::BackingOff { has_yielded }, until }
+    /// Whether `member` has the rows: it holds them, or has kept them past their time and no other
+    /// member has been given them since.
+    fn is_with(&self, member: Uuid) -> bool {
+        match self.state {
+            LeaseState::Held { instance, .. } => instance == member,
+            LeaseState::BackingOff { last_holder, is_nacked, .. } => {
+                last_holder == member && !is_nacked
+            }
+        }
     }
 
     fn holder(&self) -> Option<Uuid> {
@@ -66,12 +75,17 @@ pub(crate) struct Leases {
     delivered_end: HashMap<PartitionId, u64>,
     redelivered_rows: u64,
     version: u64,
+    pub(crate) failures: Failures,
 }
 
 impl Leases {
     /// Rises whenever a lease ends or is nacked, which may give a waiting poll something.
     pub(crate) fn version(&self) -> u64 {
         self.version
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.epoch
     }
 
     pub(crate) fn redelivered_rows(&self) -> u64 {
@@ -91,13 +105,30 @@ impl Leases {
         epoch == self.epoch
     }
 
-    /// Ends each lease that has run out, or whose holder is not among `live_members`.
+    /// Ends each lease that has run out, or whose holder is not among `live_members`. Either is a
+    /// failure. The first is most likely the consumer's and not the rows', so it has no backoff.
     pub(crate) fn expire(&mut self, live_members: &[Uuid], now: Instant) {
-        self.release_where(|lease| match lease.state {
-            LeaseState::Held { instance, .. } => {
-                lease.until <= now || !live_members.contains(&instance)
+        let has_failed = |lease: &Lease| {
+            lease
+                .holder()
+                .is_some_and(|holder| lease.until <= now || !live_members.contains(&holder))
+        };
+        let failed = self.by_partition.iter().flat_map(|(partition, leases)| {
+            runs_where(leases, has_failed).into_iter().map(|(run, lease)| (*partition, run, lease))
+        });
+        for (partition, run, lease) in failed.collect_vec() {
+            self.remove(partition, run.clone());
+            let Some(holder) = lease.holder().filter(|_| !lease.is_gap()) else { continue };
+            for (run, count) in self.failures.record(partition, &run) {
+                if count > 1 {
+                    let until = lease.until.min(now) + backoff(count);
+                    self.back_off(partition, run, holder, false, until);
+                }
             }
-            LeaseState::BackingOff { has_yielded } => lease.until <= now && has_yielded,
+        }
+        self.release_where(|lease| {
+            lease.until <= now
+                && matches!(lease.state, LeaseState::BackingOff { has_yielded: true, .. })
         });
     }
 
@@ -123,13 +154,17 @@ impl Leases {
     /// Records that newer rows have had their chance, so nacked rows now wait only for their
     /// backoff. Returns whether the backoff has already ended for any of them.
     pub(crate) fn stop_yielding(&mut self, now: Instant) -> bool {
-        let is_yielding =
-            |lease: &Lease| lease.state == LeaseState::BackingOff { has_yielded: false };
+        let is_yielding = |lease: &Lease| {
+            matches!(lease.state, LeaseState::BackingOff { has_yielded: false, .. })
+        };
         let mut is_any_due = false;
         for leases in self.by_partition.values_mut() {
-            for (run, lease) in runs_where(leases, is_yielding) {
+            for (run, mut lease) in runs_where(leases, is_yielding) {
                 is_any_due |= lease.until <= now;
-                leases.insert(run, Lease::backing_off(true, lease.until));
+                if let LeaseState::BackingOff { has_yielded, .. } = &mut lease.state {
+                    *has_yielded = true;
+                }
+                leases.insert(run, lease);
             }
         }
         is_any_due
@@ -162,37 +197,71 @@ impl Leases {
 
     /// Ends every lease on rows that have been committed, whoever holds them.
     pub(crate) fn release_committed(&mut self, commit: &Commit) {
-        if commit.epoch == self.epoch
-            && let Some(leases) = self.by_partition.get_mut(&commit.partition)
-        {
+        if commit.epoch != self.epoch {
+            return;
+        }
+        self.failures.forget(commit.partition, commit.runs());
+        if let Some(leases) = self.by_partition.get_mut(&commit.partition) {
             commit.runs().for_each(|run| leases.remove(run));
             self.version += 1;
         }
     }
 
-    /// Frees those of the rows that `holder` still holds: at once, or else after a backoff.
-    pub(crate) fn release(&mut self, rows: &Commit, holder: Uuid, backoff_until: Option<Instant>) {
-        let leases = self.by_partition.get_mut(&rows.partition);
-        let Some(leases) = leases.filter(|_| rows.epoch == self.epoch) else { return };
-        for run in rows.runs() {
-            let held_parts = leases
-                .overlapping(&run)
-                .filter(|(_, lease)| lease.holder() == Some(holder))
-                .map(|(held, _)| held.start.max(run.start)..held.end.min(run.end))
-                .collect_vec();
-            for part in held_parts {
-                match backoff_until {
-                    Some(until) => leases.insert(part, Lease::backing_off(false, until)),
-                    None => leases.remove(part),
-                }
-                self.version += 1;
+    /// Frees those of the rows that `holder` still holds, without counting a failure.
+    pub(crate) fn release(&mut self, rows: &Commit, holder: Uuid) {
+        for run in self.held_among(rows, holder) {
+            self.remove(rows.partition, run);
+        }
+    }
+
+    /// Counts a failure of those of the rows that `holder` still holds, and makes them back off.
+    pub(crate) fn nack(&mut self, rows: &Commit, holder: Uuid, now: Instant) {
+        for run in self.held_among(rows, holder) {
+            if rows.delivered.is_empty() {
+                // The notice of a gap has no count, and cannot be set aside.
+                self.back_off(rows.partition, run, holder, true, now + FIRST_BACKOFF);
+                continue;
+            }
+            for (run, count) in self.failures.record(rows.partition, &run) {
+                self.back_off(rows.partition, run, holder, true, now + backoff(count));
             }
         }
     }
 
+    fn held_among(&self, rows: &Commit, holder: Uuid) -> Vec<Range<u64>> {
+        let leases = self.by_partition.get(&rows.partition);
+        let Some(leases) = leases.filter(|_| rows.epoch == self.epoch) else { return Vec::new() };
+        let runs: RangeSet<u64> = rows.runs().collect();
+        let held = runs.iter().flat_map(|run| {
+            leases
+                .overlapping(run)
+                .filter(|(_, lease)| lease.holder() == Some(holder))
+                .map(|(held, _)| held.start.max(run.start)..held.end.min(run.end))
+        });
+        held.collect()
+    }
+
+    fn back_off(
+        &mut self,
+        partition: PartitionId,
+        run: Range<u64>,
+        last_holder: Uuid,
+        is_nacked: bool,
+        until: Instant,
+    ) {
+        let state = LeaseState::BackingOff { last_holder, is_nacked, has_yielded: !is_nacked };
+        self.by_partition.entry(partition).or_default().insert(run, Lease { state, until });
+        self.version += 1;
+    }
+
+    fn remove(&mut self, partition: PartitionId, run: Range<u64>) {
+        self.by_partition.entry(partition).or_default().remove(run);
+        self.version += 1;
+    }
+
     /// Frees rows that were leased but never sent, so that their next delivery counts as the first.
     pub(crate) fn release_unsent(&mut self, rows: &Commit, holder: Uuid) {
-        self.release(rows, holder, None);
+        self.release(rows, holder);
         if let Some(delivered_end) = self.delivered_end.get_mut(&rows.partition) {
             for run in rows.runs().collect::<RangeSet<_>>().into_iter().rev() {
                 if run.end == *delivered_end {
@@ -224,9 +293,21 @@ impl Leases {
         runs: &[Range<u64>],
         member: Uuid,
     ) -> bool {
-        let held = self.of(partition).filter(|(_, lease)| lease.holder() == Some(member));
-        let held: RangeSet<u64> = held.map(|(run, _)| run.clone()).collect();
+        let held = self.rows_with(partition, member);
         runs.iter().all(|run| held.gaps(run).next().is_none())
+    }
+
+    /// The rows of the partition that `member` has.
+    pub(crate) fn rows_with(&self, partition: PartitionId, member: Uuid) -> RangeSet<u64> {
+        let held = self.of(partition).filter(|(_, lease)| lease.is_with(member));
+        held.map(|(run, _)| run.clone()).collect()
+    }
+
+    /// Whether any rows are backing off that `member` was not the last to get.
+    pub(crate) fn has_backoff_from_another(&self, member: Uuid) -> bool {
+        self.by_partition.values().flat_map(RangeMap::iter).any(|(_, lease)| {
+            matches!(lease.state, LeaseState::BackingOff { last_holder, .. } if last_holder != member)
+        })
     }
 
     /// The number of leased runs.

@@ -22,11 +22,15 @@
 //! delivered. A field called `reader` holds a subscription's id. The `Commit` type lists runs, and
 //! also serves to name rows that are only leased or released.
 //!
+//! A delivery *fails* if it ends without a commit. Failures are counted for each row, and stored in
+//! its region. A row is *set aside* in `_rejected` when a member rejects it, when it has failed as
+//! often as its group allows, or when the topic's filter cannot be computed for it.
+//!
 //! Kafka groups have the same coordinator, but no leases: their members divide the partitions among
 //! themselves, and commit offsets.
 //!
-//! `members`, `leases`, `round` and `kafka_groups` do no I/O and read no clock: their callers pass
-//! in the time.
+//! `members`, `leases`, `failures`, `round` and `kafka_groups` do no I/O and read no clock: their
+//! callers pass in the time.
 //!
 //! This crate uses `partitions`, `auth`, `cluster`, the state machines in `state/`, `language` and
 //! the formats.
@@ -36,6 +40,7 @@ mod acquired;
 mod activity;
 mod candidates;
 mod coordinator;
+mod failures;
 mod kafka_coordinator;
 mod kafka_groups;
 mod kafka_offsets;
@@ -45,19 +50,22 @@ mod members;
 mod message;
 mod poll;
 mod receipt;
+mod reject;
 mod request;
 mod round;
 mod rpcs;
 mod sampling;
 mod service;
+mod set_aside;
 mod state;
 mod subscribe;
 #[cfg(test)]
 mod tests;
+mod view;
 
 pub use activity::Activities;
 pub use kafka_coordinator::{CoordinateKafka, KafkaGroupRequest, KafkaGroupResponse};
 pub use kafka_offsets::CommitOffsets;
 pub use member_requests::{JoinGroup, MemberRequest};
-pub use request::{MemberId, Poll, PollCall};
+pub use request::{MemberId, Poll, PollCall, Rejection};
 pub use service::ConsumerGroups;

@@ -1,4 +1,5 @@
-//! A member's requests to the coordinator, other than polls: join, heartbeat, commit, nack and leave.
+//! A member's requests to the coordinator, other than polls: join, heartbeat, commit, nack,
+//! reject and leave.
 
 use std::{slice, time::Duration};
 
@@ -9,7 +10,7 @@ use runnel_catalog::{GroupId, Registration};
 use runnel_cluster::{Handler, Rpc};
 use runnel_env::Instant;
 use runnel_error::{Result, error};
-use runnel_model::Format;
+use runnel_model::{Format, Id};
 use runnel_proto::Reason;
 use runnel_region::{Command, Commit};
 use serde::{Deserialize, Serialize};
@@ -18,12 +19,10 @@ use crate::{
     coordinator::Coordinator,
     leases::{Lease, UNNUMBERED_POLL},
     receipt,
-    request::MemberId,
+    request::{MemberId, Rejection},
     service::ConsumerGroups,
+    set_aside::{Cause, is_overtaken},
 };
-
-/// The least time that a message waits after a nack, so that a consumer does not spin on it.
-pub(crate) const NACK_BACKOFF: Duration = Duration::from_millis(100);
 
 /// Carries a [`MemberRequest`] to the coordinator.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,9 +46,16 @@ pub enum MemberRequest {
         passed: Vec<Commit>,
         /// Rows that are left for another poll. They are released.
         unused: Vec<Commit>,
+        /// Rows on which the topic's filter failed. They are set aside.
+        #[serde(default)]
+        failed: Vec<Commit>,
     },
     /// Returns the messages of these receipts to the group, to be delivered again.
     Nack(Vec<Bytes>),
+    /// Like a nack, for messages that the member has not tried to process. No failure is counted.
+    Release(Vec<Bytes>),
+    /// Commits rows by moving them to `_rejected`.
+    Reject(Vec<Rejection>),
     Leave,
 }
 
@@ -85,11 +91,18 @@ impl Handler<CoordinateMember> for ConsumerGroups {
             MemberRequest::Heartbeat => return coordinator.heartbeat(&member),
             MemberRequest::Join(join) => coordinator.join(&member, join).await,
             MemberRequest::Commit(receipts) => coordinator.commit(&member, receipts).await,
-            MemberRequest::Unsent { passed, unused } => {
+            MemberRequest::Unsent { passed, unused, failed } => {
                 coordinator.release_unsent(&member, &unused);
-                coordinator.commit_in_regions(passed).await
+                let committed = coordinator.commit_in_regions(passed).await;
+                committed.and(coordinator.set_aside_failed(&member, failed).await)
             }
-            MemberRequest::Nack(receipts) => coordinator.nack(&member, &receipts),
+            MemberRequest::Nack(receipts) => coordinator.nack(&member, &receipts).await,
+            MemberRequest::Release(receipts) => {
+                coordinator.current_messages(&member, &receipts).map(|messages| {
+                    messages.iter().for_each(|rows| coordinator.release(&member, rows))
+                })
+            }
+            MemberRequest::Reject(rejections) => coordinator.reject(&member, rejections).await,
             MemberRequest::Leave => coordinator.leave(&member).await,
         };
         coordinator.state.rows_released.notify_waiters();
@@ -138,7 +151,14 @@ impl Coordinator {
     }
 
     async fn leave(&self, member: &MemberId) -> Result<()> {
+        let catalog = self.service.catalog.local();
+        let topics = self.state.members.lock().topics_of(member, self.now());
+        let subscriptions: Vec<Id> = topics
+            .iter()
+            .filter_map(|topic| Some(catalog.subscription(&member.group, topic).ok()?.1.id))
+            .collect();
         self.state.members.lock().leave(member);
+        self.save_failures(subscriptions).await;
         self.record_members(slice::from_ref(&member.group)).await
     }
 
@@ -147,6 +167,7 @@ impl Coordinator {
         self.heartbeat(member)?;
         let mut commits = Vec::new();
         let mut partly_committed = Vec::new();
+        let mut untouched = Vec::new();
         let mut outcome = Ok(());
         for (receipt, first_rows) in receipts {
             match (self.validate_receipt(member, &receipt), first_rows) {
@@ -154,27 +175,74 @@ impl Coordinator {
                 (Err(error), _) => return Err(error),
                 (Ok(whole), None) => commits.push(whole),
                 (Ok(whole), Some(rows)) => {
-                    self.check_divisible(&whole)?;
+                    self.check_divisible(&whole, "committed")?;
                     commits.push(receipt::first_rows(&whole, rows.into()));
-                    partly_committed.push(whole);
+                    // A consumer that gets no further in a message must not spin on it.
+                    if rows == 0 { &mut untouched } else { &mut partly_committed }.push(whole);
                 }
             }
         }
         self.commit_in_regions(commits).await?;
-        partly_committed.iter().for_each(|message| self.release(member, message, None));
+        partly_committed.iter().for_each(|message| self.release(member, message));
+        self.back_off(member, &untouched).await;
         outcome
     }
 
-    fn nack(&self, member: &MemberId, receipts: &[Bytes]) -> Result<()> {
+    async fn nack(&self, member: &MemberId, receipts: &[Bytes]) -> Result<()> {
+        self.back_off(member, &self.current_messages(member, receipts)?).await;
+        Ok(())
+    }
+
+    /// Decodes receipts, and leaves out the stale ones, whose leases have ended already.
+    fn current_messages(&self, member: &MemberId, receipts: &[Bytes]) -> Result<Vec<Commit>> {
         self.heartbeat(member)?;
-        for receipt in receipts {
-            match self.validate_receipt(member, receipt) {
-                // The lease of a stale message has ended already.
-                Err(stale) if stale.reason == Reason::Stale => {}
-                message => self.release(member, &message?, Some(self.now() + NACK_BACKOFF)),
+        let messages = receipts.iter().map(|receipt| self.validate_receipt(member, receipt));
+        messages
+            .filter(|message| !matches!(message, Err(stale) if stale.reason == Reason::Stale))
+            .collect()
+    }
+
+    async fn back_off(&self, member: &MemberId, messages: &[Commit]) {
+        for message in messages {
+            let subscription = self.state.subscription(message.reader);
+            subscription.leases.lock().nack(message, member.instance, self.now());
+        }
+        let subscriptions = messages.iter().map(|message| message.reader).unique().collect_vec();
+        self.save_failures(subscriptions).await;
+    }
+
+    async fn reject(&self, member: &MemberId, rejections: Vec<Rejection>) -> Result<()> {
+        self.heartbeat(member)?;
+        for Rejection { receipt, rows, error } in rejections {
+            let message = self.validate_receipt(member, &receipt)?;
+            if message.delivered.is_empty() {
+                return Err(error!(Invalid, "a gap has no rows to reject; commit it"));
+            }
+            let nothing = Commit::empty(message.reader, message.partition, message.epoch);
+            let (delivered, passed) = if rows.is_empty() {
+                (message.delivered, message.passed)
+            } else {
+                self.check_divisible(&message, "rejected")?;
+                (receipt::rows_at(&message, &rows)?, Vec::new())
+            };
+            self.reject_rows(member, Commit { delivered, ..nothing.clone() }, error).await?;
+            if !passed.is_empty() {
+                self.commit_in_regions(vec![Commit { passed, ..nothing }]).await?;
             }
         }
         Ok(())
+    }
+
+    /// Any of the rows that are not set aside after all are released, for another poll to read.
+    async fn set_aside_failed(&self, member: &MemberId, failed: Vec<Commit>) -> Result<()> {
+        let calls = failed.iter().map(|rows| self.set_aside(rows.clone(), Cause::FilterFailed));
+        let outcome = try_join_all(calls).await;
+        self.release_unsent(member, &failed);
+        match outcome {
+            // A seek or an edit came between, and the next round follows it.
+            Err(error) if is_overtaken(&error) => Ok(()),
+            outcome => outcome.map(drop),
+        }
     }
 
     /// Makes the commits durable, and then ends their leases. Ignores those of deleted streams.
@@ -199,9 +267,9 @@ impl Coordinator {
         try_join_all(submitted).await.map(drop)
     }
 
-    fn release(&self, member: &MemberId, message: &Commit, backoff_until: Option<Instant>) {
+    fn release(&self, member: &MemberId, message: &Commit) {
         let subscription = self.state.subscription(message.reader);
-        subscription.leases.lock().release(message, member.instance, backoff_until);
+        subscription.leases.lock().release(message, member.instance);
     }
 
     fn release_unsent(&self, member: &MemberId, unsent: &[Commit]) {
@@ -212,10 +280,10 @@ impl Coordinator {
         }
     }
 
-    fn check_divisible(&self, message: &Commit) -> Result<()> {
+    fn check_divisible(&self, message: &Commit, done: &str) -> Result<()> {
         let catalog = self.service.catalog.local();
         match catalog.topic_of(message.reader).map(|topic| topic.settings.format()) {
-            Some(Format::TsFile) => Err(error!(Invalid, "a TsFile can only be committed whole")),
+            Some(Format::TsFile) => Err(error!(Invalid, "a TsFile can only be {done} whole")),
             _ => Ok(()),
         }
     }

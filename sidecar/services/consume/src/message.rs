@@ -8,15 +8,16 @@ use rangemap::RangeSet;
 use runnel_catalog::{Stream, Topic};
 use runnel_error::Result;
 use runnel_language::Rows;
-use runnel_model::{Format, Schema, ipc, time::Precision};
+use runnel_model::{Format, ipc, time::Precision};
 use runnel_proto::{Message, message::Body};
 use runnel_region::Commit;
 use runnel_tsfile::{Placement, Table};
 
 use crate::{
-    acquired::{AcquiredBatch, FilteredRows, Part, filter_rows},
+    acquired::AcquiredBatch,
     candidates::MAX_RUNS_PER_BATCH,
     receipt,
+    view::{FailedRow, FilteredRows, StreamView},
 };
 
 /// A TsFile holds one row for each device and time, so duplicates go into further files. Rows that
@@ -35,6 +36,8 @@ pub(crate) struct Packed {
     pub(crate) passed: Vec<Commit>,
     /// Rows that are left for another poll.
     pub(crate) unused: Vec<Commit>,
+    /// Rows for which the topic's filter could not be computed.
+    pub(crate) failed: Vec<Commit>,
     /// The metadata in the files so far.
     overhead_bytes: usize,
 }
@@ -44,6 +47,7 @@ pub(crate) struct Packer<'a> {
     pub(crate) acquired: &'a AcquiredBatch,
     pub(crate) topic: &'a Topic,
     pub(crate) stream: &'a Stream,
+    pub(crate) view: StreamView<'a>,
     pub(crate) precision: Precision,
     pub(crate) accepts_lz4: bool,
 }
@@ -56,10 +60,11 @@ impl Packer<'_> {
             return Ok(());
         }
         let settings = &self.topic.settings;
-        let schema = settings.columns_of(&self.stream.layout.schema);
+        let schema = &self.view.shown;
         if let ([part], [payload], Format::Records) =
             (&self.acquired.parts[..], &payloads[..], settings.format())
-            && self.is_unfiltered(part, &schema)
+            && part.runs[..] == [part.batch.positions()]
+            && self.view.shows_as_stored(&part.batch)
         {
             let commit = Commit { delivered: part.runs.clone(), ..self.acquired.empty_commit() };
             let body = match self.accepts_lz4 && part.batch.summary.is_compressed() {
@@ -72,17 +77,23 @@ impl Packer<'_> {
 
         let parts = iter::zip(self.acquired.parts_to_read(), payloads);
         let shown: Vec<FilteredRows> = parts
-            .map(|(part, payload)| filter_rows(&part.batch, &part.runs, payload, settings, &schema))
+            .map(|(part, payload)| self.view.read(&part.batch, &part.runs, payload, schema))
             .try_collect()?;
-        let rows = Rows::concat(&schema, shown.iter().map(|part| &part.rows))?;
+        let rows = Rows::concat(schema, shown.iter().map(|part| &part.rows))?;
+        let failed = shown.iter().flat_map(|part| &part.failed).map(FailedRow::run).collect_vec();
+        if !failed.is_empty() {
+            packed.failed.push(Commit { passed: failed.clone(), ..self.acquired.empty_commit() });
+        }
         let delivered = shown.into_iter().flat_map(|part| part.runs).collect_vec();
+        let not_passed = [&delivered[..], &failed].concat();
         let Some(offsets) = rows.offsets.as_ref().filter(|offsets| !offsets.is_empty()) else {
-            packed.passed.push(self.acquired.commit_as_passed());
+            let passed = self.acquired_except(&not_passed, 0..u64::MAX);
+            packed.passed.push(Commit { passed, ..self.acquired.empty_commit() });
             return Ok(());
         };
         match settings.format() {
             Format::Records => {
-                let passed = self.acquired_except(&delivered, 0..u64::MAX);
+                let passed = self.acquired_except(&not_passed, 0..u64::MAX);
                 let commit = Commit { delivered, passed, ..self.acquired.empty_commit() };
                 packed.messages.push(self.message(
                     Body::Rows(ipc::encode(&rows.batch)?),
@@ -93,8 +104,8 @@ impl Packer<'_> {
             }
             Format::TsFile => {
                 let table =
-                    Table::new(self.stream.name.table(), &schema, &rows.batch, self.precision)?;
-                self.pack_files(&table, offsets.values(), &delivered, packed)
+                    Table::new(self.stream.name.table(), schema, &rows.batch, self.precision)?;
+                self.pack_files(&table, offsets.values(), &delivered, &not_passed, packed)
             }
         }
     }
@@ -106,6 +117,7 @@ impl Packer<'_> {
         table: &Table,
         offsets: &[i64],
         shown: &[Range<u64>],
+        not_passed: &[Range<u64>],
         packed: &mut Packed,
     ) -> Result<()> {
         let mut files = Vec::<File>::new();
@@ -125,7 +137,7 @@ impl Packer<'_> {
             files.resize_with(files.len().max(layer + 1), File::default);
             run_count += usize::from(files[layer].add(row, position));
         }
-        let mut passed = self.acquired_except(shown, 0..end);
+        let mut passed = self.acquired_except(not_passed, 0..end);
         for File { rows, runs } in files {
             let commit = Commit {
                 delivered: runs,
@@ -140,15 +152,6 @@ impl Packer<'_> {
             )?);
         }
         Ok(())
-    }
-
-    /// Whether the stored bytes can be sent as they are, without being decoded.
-    fn is_unfiltered(&self, Part { batch, runs, .. }: &Part, shown: &Schema) -> bool {
-        let settings = &self.topic.settings;
-        let schema = &self.stream.layout.schema;
-        runs[..] == [batch.positions()]
-            && settings.shows_whole(&batch.summary.times)
-            && [batch.summary.columns, shown.columns().len()] == [schema.columns().len(); 2]
     }
 
     /// The acquired rows that are `within` these positions, and not among `others`.
@@ -171,6 +174,7 @@ impl Packer<'_> {
             first_offset: offsets.first().map_or(0, |first| first.cast_unsigned()),
             offsets: listed.iter().map(|offset| offset.cast_unsigned()).collect(),
             receipt: receipt::encode(commit)?,
+            delivery_count: self.acquired.failures.saturating_add(1),
         })
     }
 }

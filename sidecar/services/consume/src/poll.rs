@@ -20,6 +20,7 @@ use crate::{
     request::{MAX_OVERTIME, Poll, PollCall},
     round::Acquired,
     service::ConsumerGroups,
+    view::StreamView,
 };
 
 /// The acquired batches of one region, with their stored bytes.
@@ -44,27 +45,28 @@ impl ConsumerGroups {
                 let call = PollCall { attempt, ..poll.call };
                 Acquire { poll: Poll { wait, call, ..poll.clone() }, is_first }
             };
-            let Acquired { batches, gaps, catalog_version, has_ended, more_soon } =
+            let Acquired { batches, gaps, catalog_version, has_ended, more_soon, warnings } =
                 self.router.call_leader_with(GroupId::Catalog, next_request).await??;
             let catalog = self.catalog.at_least(catalog_version).await?;
             // Root's password may have changed during the wait, which the coordinator cannot tell.
             self.authorizer.rights(&poll.member.caller, &catalog)?;
 
             let has_batches = !batches.is_empty();
-            let Packed { messages, passed, unused, .. } =
+            let Packed { messages, passed, unused, failed, .. } =
                 self.read_messages(batches, catalog.clone(), accepts_lz4).await?;
             let gaps: Vec<Gap> =
                 gaps.iter().filter_map(|gap| describe_gap(gap, &catalog)).try_collect()?;
             let is_empty = messages.is_empty() && gaps.is_empty();
             let ended = has_ended && is_empty && unused.is_empty();
-            if !passed.is_empty() || !unused.is_empty() {
-                self.coordinate(&poll.member, MemberRequest::Unsent { passed, unused }).await?;
+            if !passed.is_empty() || !unused.is_empty() || !failed.is_empty() {
+                let unsent = MemberRequest::Unsent { passed, unused, failed };
+                self.coordinate(&poll.member, unsent).await?;
             }
             // If the topic filtered out all that was acquired, later rows may still match.
             let may_have_more = has_batches && is_empty && !ended;
             if !may_have_more || self.env.now() >= deadline + MAX_OVERTIME {
                 let more_soon = more_soon || may_have_more;
-                return Ok(PollResponse { messages, gaps, ended, more_soon });
+                return Ok(PollResponse { messages, gaps, ended, more_soon, warnings });
             }
             is_first = false;
         }
@@ -112,7 +114,12 @@ fn pack_all(fetched: Vec<Fetched>, catalog: &Catalog, accepts_lz4: bool) -> Resu
             if let Some(topic) = catalog.topic_of(acquired.reader)
                 && let Some(stream) = catalog.streams.get(acquired.partition.stream)
             {
-                let packer = Packer { acquired, topic, stream, precision, accepts_lz4 };
+                // An edit since then may also have left a filter that does not fit.
+                let Ok(view) = StreamView::new(catalog, topic, stream) else {
+                    packed.unused.push(acquired.commit_as_passed());
+                    continue;
+                };
+                let packer = Packer { acquired, topic, stream, view, precision, accepts_lz4 };
                 packer.pack(payloads, &mut packed)?;
             }
         }

@@ -1,7 +1,8 @@
-//! The types that identify a member and its polls.
+//! The types that identify a member and its polls, and carry its rejections.
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use runnel_catalog::{Caller, Catalog, Rights};
 use runnel_env::Env;
 use runnel_error::Result;
@@ -11,6 +12,30 @@ use uuid::Uuid;
 
 /// How long a poll may go on past its wait, while it works through rows that its topics filter out.
 pub(crate) const MAX_OVERTIME: Duration = Duration::from_millis(500);
+
+/// How much of an error `_rejected` keeps. Each of a message's rows repeats it.
+const MAX_ERROR_BYTES: usize = 1_024;
+
+/// A member's request to move rows of one message to `_rejected`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rejection {
+    pub(crate) receipt: Bytes,
+    /// Indexes within the message. Empty means all of it.
+    pub(crate) rows: Vec<u32>,
+    pub(crate) error: String,
+}
+
+impl Rejection {
+    /// Rejects the message's `rows`, or all of it if none is listed. A long `error` is cut.
+    pub fn new(receipt: Bytes, rows: Vec<u32>, error: String) -> Self {
+        Self { receipt, rows, error: truncated_error(error) }
+    }
+}
+
+pub(crate) fn truncated_error(mut error: String) -> String {
+    error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
+    error
+}
 
 /// A member's request for its next messages.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! A round is one pass of a poll over its topics. This is its bookkeeping, which does no I/O: it
 //! leases the regions' candidates, and collects what to commit and what to wait for.
 
-use std::{iter, sync::Arc};
+use std::{iter, num::NonZeroU32, sync::Arc};
 
 use runnel_catalog::{Catalog, Rights, Subscription, Topic};
 use runnel_env::Instant;
@@ -16,6 +16,7 @@ use crate::{
     leases::{Lease, Leases},
     request::Poll,
     sampling::Sample,
+    set_aside::{Cause, SetAside},
 };
 
 /// Bounds the stored batches that one round goes through, whether or not the topic shows their rows.
@@ -39,6 +40,9 @@ pub(crate) struct Acquired {
     pub(crate) has_ended: bool,
     /// Whether there may be rows that could not be delivered yet.
     pub(crate) more_soon: bool,
+    /// Why streams are held back: their topic's filter does not fit them.
+    #[serde(default)]
+    pub(crate) warnings: Vec<String>,
 }
 
 /// The state of one round.
@@ -49,6 +53,10 @@ pub(crate) struct Round {
     pub(crate) acquired: Acquired,
     /// Rows outside the topic's times or the user's grants, which the coordinator commits itself.
     pub(crate) auto_commits: Vec<Commit>,
+    /// Rows that have been delivered as often as their group allows, by partition.
+    pub(crate) exhausted: Vec<SetAside>,
+    /// Whether rows that another member had are waiting for their next delivery.
+    pub(crate) has_backoff: bool,
     /// Whether this round has changed something, so that the next may find rows without waiting.
     pub(crate) made_progress: bool,
     /// The error of a region that did not respond, and may have rows.
@@ -67,6 +75,8 @@ impl Round {
             rights,
             budget: Budget { bytes: max_bytes, batches: MAX_BATCHES_PER_ROUND },
             auto_commits: Vec::new(),
+            exhausted: Vec::new(),
+            has_backoff: false,
             made_progress: false,
             failure: None,
             row_waits: Vec::new(),
@@ -91,7 +101,9 @@ impl Round {
             return Vec::new();
         }
         let instance = poll.member.instance;
-        let until = now + self.catalog.delivery_for(&poll.member.group).redeliver_after;
+        let delivery = self.catalog.delivery_for(&poll.member.group);
+        let limit = delivery.max_deliveries.map(NonZeroU32::get);
+        let until = now + delivery.redeliver_after;
         let lease = |is_gap| Lease::held(instance, poll.number, is_gap, until);
         let mut samples = Vec::new();
         let mut has_rows = false;
@@ -115,12 +127,21 @@ impl Round {
             candidates.gaps.iter().for_each(|gap| leases.grant(gap, lease(true)));
             self.acquired.gaps.extend(candidates.gaps);
             self.auto_commits.extend(candidates.skips);
-            for batch in candidates.batches {
+            for (partition, stored) in candidates.failures {
+                leases.failures.load(partition, stored);
+            }
+            let batches = candidates.batches.into_iter();
+            let batches: Vec<_> =
+                batches.flat_map(|batch| batch.split_by(&leases.failures)).collect();
+            for batch in batches {
                 if self.budget.is_spent() {
                     break;
                 }
                 has_rows = true;
-                has_new_rows |= self.lease_batch(batch, lease(false), leases);
+                has_new_rows |= match limit.filter(|_| batch.failures > 0 && batch.bytes() > 0) {
+                    Some(limit) => self.lease_within(limit, batch, lease(false), leases),
+                    None => self.lease_batch(batch, lease(false), leases),
+                };
             }
             self.acquired.has_ended &=
                 iter::zip(&fetches, candidates.pending).all(|(fetch, pending)| {
@@ -141,7 +162,44 @@ impl Round {
         if has_new_rows || !has_rows {
             self.made_progress |= leases.stop_yielding(now);
         }
+        self.has_backoff |= leases.has_backoff_from_another(instance);
         samples
+    }
+
+    /// Like [`Self::lease_batch`], for rows that have failed in a group with a `limit` on that.
+    fn lease_within(
+        &mut self,
+        limit: u32,
+        batch: AcquiredBatch,
+        lease: Lease,
+        leases: &mut Leases,
+    ) -> bool {
+        match limit.saturating_sub(batch.failures) {
+            0 => self.exhaust(limit, &batch),
+            // A last delivery has a poll to itself. A message that kills its consumer would
+            // otherwise take the others of each poll with it.
+            1 => {
+                if self.acquired.batches.is_empty() {
+                    self.lease_batch(batch, lease, leases);
+                }
+                self.budget.batches = 0;
+            }
+            _ => return self.lease_batch(batch, lease, leases),
+        }
+        false
+    }
+
+    fn exhaust(&mut self, limit: u32, batch: &AcquiredBatch) {
+        self.budget.spend(batch);
+        match self.exhausted.iter_mut().find(|request| request.rows.partition == batch.partition) {
+            Some(request) => request.rows.passed.extend(batch.runs()),
+            None => self.exhausted.push(SetAside {
+                region: batch.region,
+                rows: batch.commit_as_passed(),
+                cause: Cause::MaxDeliveries(limit),
+                catalog_version: self.catalog.version(),
+            }),
+        }
     }
 
     /// Returns whether any of the batch's rows are delivered for the first time.

@@ -11,6 +11,7 @@ use crate::{
     member_requests::CoordinateMember,
     sampling::Sample,
     service::ConsumerGroups,
+    set_aside::SetAside,
 };
 
 impl ConsumerGroups {
@@ -24,5 +25,6 @@ impl ConsumerGroups {
         handlers.register::<ListCandidates>(self);
         handlers.register::<ReadActivities>(self);
         handlers.register::<Sample>(self);
+        handlers.register::<SetAside>(self);
     }
 }

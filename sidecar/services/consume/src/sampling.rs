@@ -8,7 +8,7 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use itertools::Itertools;
-use runnel_catalog::{Assignment, Topic};
+use runnel_catalog::{Assignment, Catalog, Topic};
 use runnel_cluster::{Handler, RegionLeader, Rpc};
 use runnel_consensus::Proposal;
 use runnel_error::{Result, blocking, spawned};
@@ -18,7 +18,11 @@ use runnel_region::{AppendBuilder, Command, PageLimits, RowShape, SampleStep, Sa
 use runnel_storage::{RetentionClass, codec};
 use serde::{Deserialize, Serialize};
 
-use crate::{acquired::filter_rows, service::ConsumerGroups};
+use crate::{
+    service::ConsumerGroups,
+    set_aside::{add_rejected, failed_row},
+    view::{FailedRow, StreamView},
+};
 
 /// Bounds the partitions that one request processes.
 const MAX_STEPS_PER_REQUEST: usize = 8;
@@ -52,8 +56,11 @@ impl Handler<Sample> for ConsumerGroups {
             let pending = progress.pending(log).into_iter().next();
             let is_due = pending.is_some()
                 || progress.sampling.must_release(topic.settings.mode() == Mode::Snapshot);
-            is_due.then(|| Step {
+            // An edit since the request may have left a filter that does not fit.
+            let can_run = pending.is_none() || catalog.filter_for(topic, &input.stream).is_ok();
+            (is_due && can_run).then(|| Step {
                 leader: leader.clone(),
+                catalog: catalog.clone(),
                 topic: topic.clone(),
                 input,
                 samples,
@@ -101,6 +108,7 @@ fn oldest(steps: Vec<Step>) -> Result<Vec<Step>> {
 /// One run of the processor, over at most a page of one partition.
 struct Step {
     leader: RegionLeader,
+    catalog: Arc<Catalog>,
     topic: Arc<Topic>,
     input: Assignment,
     samples: PartitionId,
@@ -116,12 +124,9 @@ impl Step {
     /// Reads the input and runs the processor, so it blocks.
     fn prepare(&self, now_nanos: i64) -> Result<Proposal<Command>> {
         let settings = &self.topic.settings;
-        let schema = &self.input.stream.layout.schema;
-        let sampler = Sampler {
-            processor: settings.processor(),
-            schema,
-            compared: settings.columns_of(schema),
-        };
+        let StreamView { schema, shown, .. } =
+            StreamView::unfiltered(&self.topic, &self.input.stream);
+        let sampler = Sampler { processor: settings.processor(), schema: &schema, compared: shown };
         let mut step = SampleStep {
             reader: self.input.reader,
             input: self.input.partition,
@@ -130,14 +135,22 @@ impl Step {
             samples: self.samples,
             output: None,
             devices: Vec::new(),
+            rejected_rows: 0,
+            rejected: None,
         };
+        let mut failed = Vec::new();
         let kept = match &self.pending {
-            Some(pending) => self.sample(&sampler, pending, &mut step)?,
+            Some(pending) => self.sample(&sampler, pending, &mut step, &mut failed)?,
             None => self.release(&sampler, &mut step.sampling)?,
         };
         let mut outgoing = AppendBuilder::default();
         outgoing.add(self.samples, RetentionClass::Transient, None, &kept, None)?;
         step.output = outgoing.appends.pop();
+        let failed: Vec<_> = failed.iter().map(|row| failed_row(&self.topic, row)).try_collect()?;
+        let Assignment { stream, region, .. } = &self.input;
+        add_rejected(&mut outgoing, &self.catalog, stream, *region, &failed, now_nanos)?;
+        step.rejected_rows = failed.len() as u64;
+        step.rejected = outgoing.appends.pop();
         let command = Command::Sample { now_nanos, step: Box::new(step) };
         Ok(Proposal { command, payloads: outgoing.payloads })
     }
@@ -147,7 +160,9 @@ impl Step {
         sampler: &Sampler<'_>,
         pending: &Range<u64>,
         step: &mut SampleStep,
+        failed: &mut Vec<FailedRow>,
     ) -> Result<Rows> {
+        let view = StreamView::new(&self.catalog, &self.topic, &self.input.stream)?;
         let settings = &self.topic.settings;
         let page = RowShape::of(sampler.schema).limit(pending);
         let mut parts = Vec::new();
@@ -156,7 +171,9 @@ impl Step {
             step.positions = page.start..run.end;
             if time::overlap(&batch.summary.times, settings.times()) {
                 let payload = self.leader.payload(&batch.payload_key(step.input))?;
-                parts.push(filter_rows(&batch, &[run], payload, settings, sampler.schema)?.rows);
+                let filtered = view.read(&batch, &[run], payload, sampler.schema)?;
+                parts.push(filtered.rows);
+                failed.extend(filtered.failed);
             }
         }
         let sampled = sampler.run(&Rows::concat(sampler.schema, &parts)?, |device| {

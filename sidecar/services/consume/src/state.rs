@@ -57,7 +57,7 @@ impl CoordinatorState {
         subscription: &Subscription,
         topic: &Label,
         now: Instant,
-        read: impl FnOnce(&Leases, Vec<Label>) -> T,
+        read: impl FnOnce(&mut Leases, Vec<Label>) -> T,
     ) -> T {
         let state = self.subscription(subscription.id);
         let mut leases = state.leases.lock();
@@ -65,6 +65,6 @@ impl CoordinatorState {
             self.members.lock().consuming(&subscription.group, topic, now).into_iter().unzip();
         leases.enter_epoch(subscription.epoch());
         leases.expire(&instances, now);
-        read(&leases, names)
+        read(&mut leases, names)
     }
 }

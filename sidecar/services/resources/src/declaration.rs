@@ -1,10 +1,12 @@
 //! Parses a declaration from the wire, and applies it to a draft of the catalog.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use itertools::Itertools;
 use jiff::SignedDuration;
-use runnel_catalog::{Catalog, Delivery, Draft, Owner, PasswordHash, StreamSettings};
+use runnel_catalog::{
+    Catalog, Delivery, Draft, DroppedOutput, Owner, PasswordHash, StreamSettings,
+};
 use runnel_error::{Result, error};
 use runnel_model::{
     Column, Grant, Invalid, Label, Position, Retention, StreamName, WatermarkRules,
@@ -17,21 +19,23 @@ use runnel_proto::{
 const MAX_REDELIVER_AFTER_HOURS: u64 = 7 * 24;
 
 /// Makes the draft match the declaration. `password` is the hash of a User's password, if it has one.
+/// Returns the outputs that a Pipeline's rebuild drops.
 pub(crate) fn apply(
     draft: &mut Draft,
     owner: &Owner,
     declaration: &Declaration,
     password: Option<PasswordHash>,
-) -> Result<()> {
-    match declaration {
+) -> Result<Vec<DroppedOutput>> {
+    let applied = match declaration {
         Declaration::Stream(stream) => apply_stream(draft, owner, stream),
-        Declaration::Pipeline(pipeline) => draft.declare_pipeline(owner, pipeline),
+        Declaration::Pipeline(pipeline) => return draft.declare_and_list_drops(owner, pipeline),
         Declaration::Topic(topic) => {
             draft.declare_topic(owner, &topic.name.parse()?, topic.parameters.clone())
         }
         Declaration::Group(group) => apply_group(draft, owner, group),
         Declaration::User(user) => apply_user(draft, owner, user, password),
-    }
+    };
+    applied.map(|()| Vec::new())
 }
 
 /// Parses a list of names, such as a group's topics, and drops the repeats.
@@ -65,6 +69,11 @@ fn apply_group(draft: &mut Draft, owner: &Owner, group: &GroupDeclaration) -> Re
     let mut delivery = Delivery { is_ordered: group.ordered, ..Delivery::default() };
     if !group.redeliver_after.is_empty() {
         delivery.redeliver_after = parse_redeliver_after(&group.redeliver_after)?;
+    }
+    if let Some(limit) = group.max_deliveries {
+        let too_low =
+            || error!(Invalid, "maxDeliveries must be 1 or more; leave it out for no limit");
+        delivery.max_deliveries = Some(NonZeroU32::new(limit).ok_or_else(too_low)?);
     }
     let user = (!group.user.is_empty()).then(|| Label::of_user(&group.user)).transpose()?;
     let reset = group.reset.as_ref().map(|reset| parse_reset(reset, draft)).transpose()?;

@@ -1,7 +1,7 @@
 //! Declares and releases resources.
 
 use runnel_catalog::{Draft, Owner, PasswordHash};
-use runnel_error::{Error, Result};
+use runnel_error::{Error, Result, error};
 use runnel_model::Label;
 use runnel_proto::{
     Problem, Reason, ResourceStatus, UserDeclaration, declare_request::Declaration,
@@ -34,14 +34,35 @@ impl DeclaredResources {
             _ => Ok(None),
         };
 
-        let change = |draft: &mut Draft| {
+        let draft_change = |draft: &mut Draft| {
             draft.previous_owner.clone_from(&instead_of);
             apply(draft, owner, declaration, password.clone()?)
         };
+        // A transaction cannot read rows, so a rebuild is tried on a draft and checked beforehand.
+        let may_drop = match declaration {
+            Declaration::Pipeline(pipeline) if !pipeline.rebuild.is_empty() => {
+                let catalog = self.catalog.current().await?;
+                let dropped = draft_change(&mut Draft::new(&catalog, self.env.unix_nanos()));
+                let dropped = dropped.unwrap_or_default();
+                self.refusal_to_drop(&catalog, &dropped).await?.map_or(Ok(dropped), Err)
+            }
+            _ => Ok(Vec::new()),
+        };
+        let change = |draft: &mut Draft| {
+            let dropped = draft_change(draft)?;
+            if dropped.is_empty() || dropped == may_drop.clone()? {
+                return Ok(());
+            }
+            Err(error!(Unavailable, "the pipelines changed while a rebuild was checked; try again"))
+        };
         let refusal = self.try_transact(change).await?;
         if let (Some(_), Declaration::Pipeline(pipeline)) = (&refusal, declaration) {
-            // A new pipeline may only lack a column that the first write will add, so it waits for that.
-            self.try_transact(|draft| draft.await_columns(owner, pipeline)).await?;
+            // It may only lack a column, which a first write or another Pipeline's rebuild will add.
+            let wait = |draft: &mut Draft| {
+                draft.permit_rebuild(owner, pipeline);
+                draft.await_columns(owner, pipeline)
+            };
+            self.try_transact(wait).await?;
         }
 
         let catalog = self.catalog.local();

@@ -15,6 +15,7 @@
 
 mod declaration;
 mod declare;
+mod history;
 mod service;
 mod status;
 #[cfg(test)]

@@ -1,15 +1,19 @@
 //! The service's handles.
 
 use runnel_auth::Authorizer;
-use runnel_cluster::{CatalogClient, Handles, Surveyor};
+use runnel_cluster::{CatalogClient, Handles, RegionClient, Router, Surveyor};
 use runnel_consume::ConsumerGroups;
+use runnel_env::Env;
 use runnel_partitions::Partitions;
 use runnel_status::Reporter;
 
 /// Declares, releases and watches resources. Cheap to clone.
 #[derive(Clone)]
 pub struct DeclaredResources {
+    pub(crate) env: Env,
+    pub(crate) router: Router,
     pub(crate) catalog: CatalogClient,
+    pub(crate) regions: RegionClient,
     pub(crate) partitions: Partitions,
     pub(crate) consumer_groups: ConsumerGroups,
     pub(crate) reporter: Reporter,
@@ -27,7 +31,17 @@ impl DeclaredResources {
         authorizer: Authorizer,
         surveyor: Surveyor,
     ) -> Self {
-        let catalog = handles.catalog.clone();
-        Self { catalog, partitions, consumer_groups, reporter, authorizer, surveyor }
+        let Handles { env, router, catalog, regions, .. } = handles.clone();
+        Self {
+            env,
+            router,
+            catalog,
+            regions,
+            partitions,
+            consumer_groups,
+            reporter,
+            authorizer,
+            surveyor,
+        }
     }
 }

@@ -25,7 +25,10 @@ fn stream_status(view: &View, owner: &Owner) -> Option<ResourceStatus> {
 
 fn topic_status(view: &View, owner: &Owner) -> Option<ResourceStatus> {
     let topic = view.catalog.topic_owned_by(owner)?;
-    Some(status(None, Some(Figures::Topic(view.topic_figures(topic)))))
+    Some(status(
+        view.catalog.filter_problem(topic),
+        Some(Figures::Topic(view.topic_figures(topic))),
+    ))
 }
 
 fn group_status(view: &View, owner: &Owner) -> Option<ResourceStatus> {
@@ -67,6 +70,6 @@ fn pipeline_status(view: &View, owner: &Owner) -> Option<ResourceStatus> {
     Some(status(waiting, Some(Figures::Pipeline(figures))))
 }
 
-fn status(waiting: Option<Error>, figures: Option<Figures>) -> ResourceStatus {
-    ResourceStatus { problem: waiting.map(Problem::from), figures }
+fn status(problem: Option<Error>, figures: Option<Figures>) -> ResourceStatus {
+    ResourceStatus { problem: problem.map(Problem::from), figures }
 }

@@ -273,7 +273,7 @@ async fn a_retained_stream_keeps_its_input_settings_until_it_is_adopted_or_delet
 }
 
 #[tokio::test]
-async fn input_settings_wait_until_every_member_supports_them() {
+async fn new_settings_wait_until_every_member_supports_them() {
     let node = Node::start().await;
     let handles = &node.cluster.handles;
     let local = handles.router.local_node();
@@ -295,6 +295,11 @@ async fn input_settings_wait_until_every_member_supports_them() {
     let message = "node 1 last ran a version that does not know spec.input";
     assert_problem(&status, Reason::WaitingForNodes, message);
     assert_eq!(node.input(), InputSettings::default());
+    let parameters = [("filter".into(), "n > 0".into())].into();
+    let filtered = Declaration::Topic(TopicDeclaration { name: "t".into(), parameters });
+    assert_problem(&node.declare("topic", filtered).await, Reason::WaitingForNodes, "filter");
+    let limited = group(|group| group.max_deliveries = Some(3));
+    assert_problem(&node.declare("group", limited).await, Reason::WaitingForNodes, "rejecting");
 
     let second = Member { supported_version: FeatureVersion::SUPPORTED, ..second };
     let upgrade = handles.catalog.transact(|draft| {

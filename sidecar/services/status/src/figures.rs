@@ -59,6 +59,9 @@ impl View {
             }
             figures.late_rows += progress.skipped.late_rows;
             figures.failed_rows += progress.skipped.failed_rows;
+            figures.dropped_rows += progress.skipped.late_rows + progress.skipped.failed_rows;
+            figures.corrected_rows += progress.skipped.corrected_rows;
+            figures.stale_rows += progress.skipped.stale_rows;
             figures.last_error = progress.skipped.last_error.clone().or(figures.last_error);
         }
         Some(figures)
@@ -139,6 +142,7 @@ impl View {
             figures.committed_rows += progress.rows_read;
             figures.lost_rows += progress.settled_lost_rows;
             figures.skipped_rows += progress.skipped_rows;
+            figures.rejected_rows += progress.rejected_rows;
             figures.last_commit_nanos = figures.last_commit_nanos.max(progress.last_commit_nanos);
         }
 

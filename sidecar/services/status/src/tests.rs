@@ -112,7 +112,8 @@ fn value(page: &str, series: &str) -> Option<f64> {
 #[tokio::test]
 async fn a_stream_counts_only_the_rows_that_have_not_expired() {
     let node = Node::start().await;
-    let figures = |view: View| view.stream_figures(view.catalog.streams.iter().next().unwrap());
+    let stream_id = node.partition.stream;
+    let figures = |view: View| view.stream_figures(view.catalog.streams.get(stream_id).unwrap());
     let before = figures(node.view().await);
     node.remove_first_batch().await;
     let after = figures(node.view().await);
@@ -196,8 +197,10 @@ async fn rows_between_a_definitions_stages_count_neither_as_in_nor_as_out() {
         rows_out: 5,
         skipped: SkippedRows {
             failed_rows: 1,
+            late_rows: 2,
+            corrected_rows: 4,
+            stale_rows: 5,
             last_error: Some("bad".into()),
-            ..Default::default()
         },
     };
     node.leader.commit(Command::Step { now_nanos: 0, step: Box::new(step) }).await.unwrap();
@@ -205,6 +208,11 @@ async fn rows_between_a_definitions_stages_count_neither_as_in_nor_as_out() {
     let figures = node.view().await.output_figures(definition).unwrap();
     assert_eq!([figures.rows_in, figures.rows_out, figures.lag_rows], [6, 0, 4]);
     assert_eq!((figures.failed_rows, figures.last_error), (1, Some("bad".into())));
+    let page = node.scrape(&Caller::trusted()).await;
+    for (kind, rows) in [("late", 2.0), ("dropped", 3.0), ("corrected", 4.0), ("stale", 5.0)] {
+        let series = format!(r#"runnel_pipeline_{kind}_rows_total{{output="db.out"}}"#);
+        assert_eq!(value(&page, &series), Some(rows), "{kind}");
+    }
 
     // Windows count as closed only as far as the slowest partition has come.
     let windows = catalog.stage(*stages.last().unwrap());

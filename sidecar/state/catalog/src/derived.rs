@@ -7,6 +7,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use runnel_error::Result;
+use runnel_language::RowFilter;
 use runnel_model::{Id, PartitionId};
 
 use crate::{
@@ -20,10 +22,15 @@ use crate::{
 pub(crate) struct Derived {
     pub(crate) tasks: Arc<OnceLock<Vec<Task>>>,
     pub(crate) streams_by_topic: Arc<ListCache<Arc<Stream>>>,
+    /// Each topic's filter as it applies to each stream, in the order of the streams' ids.
+    pub(crate) filters_by_topic: Arc<ListCache<StreamFilter>>,
     pub(crate) assignments_by_subscription: Arc<ListCache<Assignment>>,
     pub(crate) assignments_by_region: Arc<OnceLock<HashMap<usize, Vec<Assignment>>>>,
     pub(crate) read_partitions: Arc<OnceLock<HashSet<PartitionId>>>,
 }
+
+/// A stream, and a filter on it or the reason why the filter does not fit.
+pub(crate) type StreamFilter = (Id, Result<Arc<RowFilter>>);
 
 /// A cached list for each id.
 pub(crate) struct ListCache<T>(Mutex<HashMap<Id, Arc<[T]>>>);
@@ -48,13 +55,13 @@ impl Derived {
             || before.definitions.get(id).is_some();
         let changes_subscription = matches!(record, Some(Record::Subscription(_)))
             || before.subscriptions.get(id).is_some();
-        let Self { tasks, streams_by_topic, .. } = self.clone();
+        let Self { tasks, streams_by_topic, filters_by_topic, .. } = self.clone();
         if changes_streams {
             *self = Self::default();
         } else if before.topics.get(id).is_some() {
             *self = Self { tasks, ..Self::default() };
         } else if changes_subscription {
-            *self = Self { tasks, streams_by_topic, ..Self::default() };
+            *self = Self { tasks, streams_by_topic, filters_by_topic, ..Self::default() };
         }
     }
 }

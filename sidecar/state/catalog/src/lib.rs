@@ -24,6 +24,7 @@ mod dependencies;
 mod derived;
 mod draft;
 mod feature;
+mod filters;
 mod index;
 mod kinds;
 mod lineage;
@@ -50,6 +51,6 @@ pub use records::{
     Stream, Subscription, Topic,
 };
 pub use rights::{Caller, Rights};
-pub use rules::{kafka::KafkaTopic, streams::StreamSettings};
+pub use rules::{kafka::KafkaTopic, rebuild::DroppedOutput, streams::StreamSettings};
 pub use task::Task;
 pub use topology::{GroupId, Member, NodeId, PlacedReplica, Topology};

@@ -3,11 +3,11 @@
 //! They are stored with their fields by position and their variants by name, so neither may change
 //! without a migration.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, num::NonZeroU32, time::Duration};
 
 use runnel_language::{Layout, StreamKind};
 use runnel_model::{
-    Grant, Id, InputSettings, Label, Name, PartitionId, Position, Retention, StreamName,
+    Grant, Id, InputSettings, Label, Name, PartitionId, Position, Retention, Schema, StreamName,
     TopicSettings, WatermarkRules, time::Precision,
 };
 use runnel_storage::RetentionClass;
@@ -90,6 +90,11 @@ impl Stream {
         matches!(self.layout.kind, StreamKind::Stored | StreamKind::Table { .. })
     }
 
+    /// Its columns as subscribers see them, before a topic selects among them.
+    pub fn subscribed_schema(&self) -> Schema {
+        self.layout.schema.clone()
+    }
+
     /// Whether a write with an unknown column is refused.
     pub fn refuses_new_columns(&self) -> bool {
         matches!(self.origin, Origin::Written { allows_new_columns: false, .. })
@@ -134,6 +139,22 @@ pub struct Definition {
     pub rebuild: String,
     /// `None` while it waits for a parent or for a parent's column.
     pub binding: Option<Binding>,
+    /// Set once its Pipeline's `spec.rebuild` has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) permit: Option<RebuildPermit>,
+}
+
+/// A Pipeline's permission for another Pipeline's rebuild to drop one of its outputs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RebuildPermit {
+    /// The value of `spec.rebuild` that gave it.
+    pub(crate) rebuild: String,
+    /// Whether that value has been used for a rebuild, and so permits no other.
+    pub(crate) is_spent: bool,
+    pub(crate) discards_history: bool,
+    /// The definition's text in an edit that was refused. It may need columns that the other
+    /// Pipeline's rebuild will bring, so that rebuild applies it.
+    pub(crate) refused_text: Option<String>,
 }
 
 /// The streams that a running definition reads and writes.
@@ -261,11 +282,14 @@ pub struct Delivery {
     pub is_ordered: bool,
     /// How long a consumer may hold a message without committing it.
     pub redeliver_after: Duration,
+    /// How often a message is delivered without a commit before its rows go to `_rejected`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_deliveries: Option<NonZeroU32>,
 }
 
 impl Default for Delivery {
     fn default() -> Self {
-        Self { is_ordered: false, redeliver_after: Duration::from_mins(1) }
+        Self { is_ordered: false, redeliver_after: Duration::from_mins(1), max_deliveries: None }
     }
 }
 

@@ -13,8 +13,8 @@ use crate::{
     boundary::Boundary,
     clock::Clock,
     command::{
-        Append, Command, Commit, Effects, Marker, ProducerSequence, SampleStep, Step,
-        VersionedCommand, Writer,
+        Append, Command, Commit, Effects, FailedDeliveries, Marker, ProducerSequence, Rejection,
+        SampleStep, Step, VersionedCommand, Writer,
     },
     kafka_progress::{CommittedOffset, KafkaProgress},
     keys,
@@ -64,6 +64,12 @@ impl StateMachine for RegionState {
             Command::Sample { now_nanos, step } => return update.sample(*step, now_nanos),
             Command::Produce { now_nanos, kafka_sequence, append } => {
                 return update.produce(kafka_sequence, append, now_nanos);
+            }
+            Command::Reject { now_nanos, rejection } => {
+                return update.reject(*rejection, now_nanos);
+            }
+            Command::CountFailures(failures) => {
+                failures.iter().try_for_each(|failed| update.count_failures(failed))?
             }
             Command::CommitOffsets(offsets) => {
                 offsets.into_iter().try_for_each(|offset| update.commit_offset(offset))?
@@ -279,7 +285,9 @@ impl Update<'_, '_> {
         for (device, state) in step.devices {
             self.context.changes.put(keys::table_row(step.samples, &device), state);
         }
-        step.output.into_iter().try_for_each(|output| self.append(output, now_nanos))?;
+        for rows in step.output.into_iter().chain(step.rejected) {
+            self.append(rows, now_nanos)?;
+        }
         checkpoint.end = self.state.log(step.samples).end;
         progress.checkpoint = Some(checkpoint);
         self.put_progress(step.reader, step.input, progress).map(|()| Outcome::Applied)
@@ -329,6 +337,22 @@ impl Update<'_, '_> {
         let log = self.state.log(partition);
         commits.iter().for_each(|commit| progress.commit(commit, log, now_nanos));
         self.put_progress(reader, partition, progress)
+    }
+
+    fn reject(&mut self, rejection: Rejection, now_nanos: i64) -> Result<Outcome> {
+        let Commit { reader, partition, .. } = rejection.commit;
+        let mut progress = self.progress(reader, partition);
+        if !progress.reject(&rejection, self.state.log(partition), now_nanos) {
+            return Ok(Outcome::Stale);
+        }
+        rejection.rows.into_iter().try_for_each(|rows| self.append(rows, now_nanos))?;
+        self.put_progress(reader, partition, progress).map(|()| Outcome::Applied)
+    }
+
+    fn count_failures(&mut self, failed: &FailedDeliveries) -> Result<()> {
+        let mut progress = self.progress(failed.reader, failed.partition);
+        progress.count_failures(failed, self.state.log(failed.partition));
+        self.put_progress(failed.reader, failed.partition, progress)
     }
 
     fn expire(&mut self, partition: PartitionId, kept: Boundary) -> Result<()> {

@@ -63,6 +63,11 @@ pub enum Command {
     /// Removes the producer states under these keys, unless their producers have written at or
     /// after `before_nanos`.
     ForgetProducers { before_nanos: i64, keys: Vec<Bytes> },
+    /// Commits rows of a subscription, and appends them to `_rejected`. It is stale if any of the
+    /// rejected rows is finished already, so that none is appended twice.
+    Reject { now_nanos: i64, rejection: Box<Rejection> },
+    /// Records how often rows were delivered without being committed. No count ever falls.
+    CountFailures(Vec<FailedDeliveries>),
 }
 
 /// The batches that one command adds to one partition.
@@ -145,6 +150,32 @@ pub struct SampleStep {
     pub output: Option<Append>,
     /// The key and the new state of each device that the step has seen.
     pub devices: Vec<(Bytes, Bytes)>,
+    /// How many input rows the topic's filter failed on.
+    #[serde(default)]
+    pub rejected_rows: u64,
+    /// Those rows, for `_rejected`.
+    #[serde(default)]
+    pub rejected: Option<Append>,
+}
+
+/// Rows of one partition that a subscription gives up on.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rejection {
+    /// Names the subscription, and the rows around the rejected ones that are committed with them.
+    pub commit: Commit,
+    pub positions: Vec<Range<u64>>,
+    /// `None` for rows that were read from `_rejected`, and so never return there.
+    pub rows: Option<Append>,
+}
+
+/// How many deliveries of a partition's rows to a subscription have ended without a commit.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FailedDeliveries {
+    pub reader: Id,
+    pub partition: PartitionId,
+    /// The counts are ignored after a later seek.
+    pub epoch: Epoch,
+    pub counts: Vec<(Range<u64>, u32)>,
 }
 
 /// Starts a reader in a partition, or moves it to a new epoch after a seek.

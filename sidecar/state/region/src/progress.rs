@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use rangemap::RangeSet;
+use rangemap::{RangeMap, RangeSet};
 use runnel_catalog::Epoch;
 use runnel_language::SkippedRows;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    command::{Commit, Marker, Reads, SampleStep, Step},
+    command::{Commit, FailedDeliveries, Marker, Reads, Rejection, SampleStep, Step},
     log::Log,
     replay::ReplayCheckpoint,
     sampling::Sampling,
@@ -46,6 +46,12 @@ pub struct Progress {
     pub greatest_time: Option<i64>,
     /// When a consumer last committed rows that it had received.
     pub last_commit_nanos: Option<i64>,
+    /// Rows that a subscription gave up on, and moved to `_rejected`.
+    #[serde(default)]
+    pub rejected_rows: u64,
+    /// For unfinished rows: how many of their deliveries have ended without a commit.
+    #[serde(default)]
+    pub failed_deliveries: RangeMap<u64, u32>,
 }
 
 impl Progress {
@@ -70,6 +76,7 @@ impl Progress {
         if let Some(position) = marker.seek {
             progress.seek(position, log);
         }
+        progress.failed_deliveries.clear();
         let sampling = Sampling { number: progress.sampling.number + 1, ..Sampling::default() };
         Self { epoch: marker.epoch, sampling, checkpoint: None, ..progress }
     }
@@ -98,6 +105,7 @@ impl Progress {
         self.rows_read += other.rows_read;
         self.settled_lost_rows += other.settled_lost_rows;
         self.skipped_rows += other.skipped_rows;
+        self.rejected_rows += other.rejected_rows;
         self.last_commit_nanos = self.last_commit_nanos.max(other.last_commit_nanos);
     }
 
@@ -115,6 +123,12 @@ impl Progress {
     /// The positions of `log` that are still to be read, in order.
     pub fn pending(&self, log: Log) -> Vec<Range<u64>> {
         self.unfinished(&(log.start..self.end.unwrap_or(log.end)))
+    }
+
+    /// How many of the rows that a stage has read lie before `position`.
+    pub fn rows_read_before(&self, position: u64) -> u64 {
+        let later = self.done.iter().map(|run| run.end.saturating_sub(run.start.max(position)));
+        self.rows_read.saturating_sub(later.sum())
     }
 
     /// The first position that is still to be read, or the end of `log` if there is none.
@@ -142,7 +156,36 @@ impl Progress {
         }
     }
 
+    /// Finishes the rejection's positions. Returns false, and changes nothing, if it is stale.
+    pub(crate) fn reject(&mut self, rejection: &Rejection, log: Log, now_nanos: i64) -> bool {
+        let Rejection { commit, positions, .. } = rejection;
+        if commit.epoch < self.epoch || positions.iter().any(|run| self.done.overlaps(run)) {
+            return false;
+        }
+        self.rejected_rows += self.finish_before(log.end, positions);
+        self.commit(commit, log, now_nanos);
+        true
+    }
+
+    pub(crate) fn count_failures(&mut self, failed: &FailedDeliveries, log: Log) {
+        if failed.epoch < self.epoch {
+            return;
+        }
+        for (run, count) in &failed.counts {
+            for run in self.unfinished(&(run.start..run.end.min(log.end))) {
+                let known = self.failed_deliveries.overlapping(&run);
+                let higher: Vec<_> = known
+                    .filter(|(_, known)| *known > count)
+                    .map(|(run, known)| (run.clone(), *known))
+                    .collect();
+                self.failed_deliveries.insert(run, *count);
+                self.failed_deliveries.extend(higher);
+            }
+        }
+    }
+
     pub(crate) fn sample(&mut self, step: &SampleStep) {
+        self.rejected_rows += step.rejected_rows;
         self.finish(step.positions.clone());
         self.sampling = step.sampling.clone();
     }
@@ -185,6 +228,7 @@ impl Progress {
 
     fn finish(&mut self, positions: Range<u64>) {
         if !positions.is_empty() {
+            self.failed_deliveries.remove(positions.clone());
             self.done.insert(positions);
         }
     }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::output::{ColumnarFile, note};
 
-/// Poller are large because each adds uncommitted ranges, of which a subscription may have only a
+/// Polls are large because each adds uncommitted ranges, of which a subscription may have only a
 /// limited number.
 pub(super) const POLL_BYTES: u32 = 8 << 20;
 /// Keeps a commit far below the limit on a request's size.
@@ -32,6 +32,7 @@ pub(super) async fn export(
         uncommitted: Uncommitted::default(),
         first_rows: None,
         wanted_rows: flags.max_rows.unwrap_or(usize::MAX),
+        shows_count: flags.delivery_count,
     };
     let idle = flags.idle.unwrap_or(Duration::MAX);
     export.fill(consumer, poller, idle).await.context(NOTHING_COMMITTED)?;
@@ -51,6 +52,7 @@ struct Export {
     /// The message that `--max-rows` cut short, and how many of its rows were written.
     first_rows: Option<(Message, u32)>,
     wanted_rows: usize,
+    shows_count: bool,
 }
 
 impl Export {
@@ -85,7 +87,7 @@ impl Export {
             is_catching_up = !has_new_rows && !polled.messages.is_empty();
         }
         if self.uncommitted.is_empty() && self.first_rows.is_none() {
-            self.file.write(&no_rows()?)?;
+            self.file.write(&no_rows(self.shows_count)?)?;
         }
         Ok(())
     }
@@ -101,7 +103,7 @@ impl Export {
             let rows = message.row_count().min(self.wanted_rows);
             self.wanted_rows -= rows;
             self.file
-                .write(&with_origin(message)?.slice(0, rows))
+                .write(&with_origin(message, self.shows_count)?.slice(0, rows))
                 .with_context(|| format!("at rows of {}", message.stream))?;
             match rows < message.row_count() {
                 true => self.first_rows = Some((message.clone(), rows as u32)),

@@ -38,6 +38,9 @@ pub(crate) struct Consume {
     /// Leave the group's progress as it is
     #[arg(long)]
     pub(super) no_commit: bool,
+    /// Add the column _delivery_count, which is 1 unless a delivery of the row has failed
+    #[arg(long, conflicts_with = "save_dir")]
+    pub(super) delivery_count: bool,
     /// Save the files of a topic whose format is SubscriptionTsFileHandler here, and print their names
     #[arg(long, value_name = "DIR", value_parser = local_path())]
     pub(super) save_dir: Option<PathBuf>,

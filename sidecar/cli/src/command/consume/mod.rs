@@ -37,7 +37,8 @@ impl Consume {
             _ => error.into(),
         })?;
         let outcome = self.consume(&mut consumer, save_dir).await;
-        consumer.close().await?;
+        // What is left uncommitted was only looked at, or not reached, so it has not failed.
+        consumer.release_and_close().await?;
         outcome
     }
 

@@ -1,4 +1,4 @@
-//! Poller until a snapshot ends or a signal comes, and warns of lost rows and stale commits.
+//! Polls until a snapshot ends or a signal comes, and warns of lost rows and stale commits.
 
 use std::{pin::Pin, time::Duration};
 
@@ -20,7 +20,7 @@ impl Poller {
         Ok(Self { stop: Box::pin(stop_signal()?), more_soon: false })
     }
 
-    /// Poller once. It returns `None` at the end, and must not be called again after that.
+    /// Polls once. It returns `None` at the end, and must not be called again after that.
     pub(super) async fn next(
         &mut self,
         consumer: &mut Consumer,
@@ -33,6 +33,7 @@ impl Poller {
         };
         let Some(polled) = polled else { return Ok(None) };
         self.more_soon = polled.more_soon;
+        polled.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
         for Gap { topic, stream, partition, lost_rows, .. } in &polled.gaps {
             note(format_args!(
                 "warning: retention removed {lost_rows} rows of {stream}, partition {partition}, before this group got them from topic {topic}"

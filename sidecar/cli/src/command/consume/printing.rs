@@ -20,7 +20,12 @@ pub(super) async fn print(
     printer: TextPrinter,
     save_dir: Option<SaveDir>,
 ) -> Result<()> {
-    let mut sink = Sink { printer, save_dir, wanted_rows: flags.max_rows.unwrap_or(usize::MAX) };
+    let mut sink = Sink {
+        printer,
+        save_dir,
+        wanted_rows: flags.max_rows.unwrap_or(usize::MAX),
+        shows_count: flags.delivery_count,
+    };
     while sink.wanted_rows > 0
         && let Some(polled) = poller.next(consumer, flags.idle.unwrap_or(Duration::MAX)).await?
         && !polled.is_idle()
@@ -37,6 +42,7 @@ struct Sink {
     printer: TextPrinter,
     save_dir: Option<SaveDir>,
     wanted_rows: usize,
+    shows_count: bool,
 }
 
 /// What has been printed or saved, and so may be committed.
@@ -55,7 +61,9 @@ impl Sink {
             self.wanted_rows -= rows;
             match &self.save_dir {
                 Some(save_dir) => self.printer.print(&save_dir.save(message)?)?,
-                None => self.printer.print(&with_origin(message)?.slice(0, rows))?,
+                None => {
+                    self.printer.print(&with_origin(message, self.shows_count)?.slice(0, rows))?
+                }
             }
             match rows < message.row_count() && self.save_dir.is_none() {
                 true => first_rows = Some((message, rows as u32)),

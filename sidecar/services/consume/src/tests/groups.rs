@@ -8,7 +8,8 @@ use runnel_testing::{numbers, tens};
 
 use super::{fixture::*, values::*};
 use crate::{
-    member_requests::{MemberRequest, NACK_BACKOFF},
+    failures::{MAX_BACKOFF, backoff},
+    member_requests::MemberRequest,
     request::{Poll, PollCall},
 };
 
@@ -59,11 +60,13 @@ async fn a_partial_commit_counts_the_rows_that_the_topic_showed() {
 async fn a_message_that_is_nacked_a_hundred_times_still_comes() {
     let fixture = Fixture::with_batches(1).await;
     let mut consumer = fixture.consumer("g", "t").await;
-    for _ in 0..100 {
+    for count in 1..=100 {
         let messages = consumer.poll().await;
+        assert_eq!(messages[0].delivery_count, count);
         consumer.nack(&messages).await;
+        fixture.clock.advance(backoff(count) - MILLISECOND);
         assert!(consumer.finds_nothing().await);
-        fixture.clock.advance(NACK_BACKOFF);
+        fixture.clock.advance(MILLISECOND);
     }
     assert_eq!(numbers_in(&consumer.poll().await), sorted(0..10));
     assert_eq!(fixture.row_counts("g").await.redelivered, 1_000);
@@ -79,7 +82,7 @@ async fn messages_that_are_always_nacked_block_no_other_however_slow_the_consume
         if numbers_in(&messages)[0] < 20 {
             consumer.nack(&messages).await;
             // The consumer pauses for longer than the message backs off.
-            fixture.clock.advance(2 * NACK_BACKOFF);
+            fixture.clock.advance(2 * MAX_BACKOFF);
         } else {
             consumer.commit(&messages).await.unwrap();
             committed.extend(numbers_in(&messages));

@@ -8,7 +8,10 @@ use runnel_region::Commit;
 use uuid::Uuid;
 
 use super::values::*;
-use crate::leases::{Lease, Leases, UNNUMBERED_POLL};
+use crate::{
+    failures::FIRST_BACKOFF,
+    leases::{Lease, Leases, UNNUMBERED_POLL},
+};
 
 const ONE: Uuid = Uuid::from_u128(1);
 const OTHER: Uuid = Uuid::from_u128(2);
@@ -45,7 +48,7 @@ fn a_lease_ends_when_its_time_is_up_or_its_holder_has_gone() {
 #[test]
 fn a_member_releases_only_its_own_rows_but_commits_anyones() {
     let mut leases = two_leases(any_instant());
-    leases.release(&delivered(0..15, None), ONE, None);
+    leases.release(&delivered(0..15, None), ONE);
     assert_eq!(leased(&leases), 10..20);
     leases.release_committed(&delivered(0..15, None));
     assert_eq!(leased(&leases), 15..20);
@@ -54,10 +57,10 @@ fn a_member_releases_only_its_own_rows_but_commits_anyones() {
 #[test]
 fn nacked_rows_wait_both_for_their_backoff_and_for_newer_rows() {
     let now = any_instant();
-    let until = now + Duration::from_secs(1);
+    let until = now + FIRST_BACKOFF;
     let nacked = || {
         let mut leases = two_leases(now);
-        leases.release(&delivered(0..10, None), ONE, Some(until));
+        leases.nack(&delivered(0..10, None), ONE, now);
         leases
     };
 
@@ -94,7 +97,7 @@ fn rows_count_as_redelivered_only_if_they_were_sent_before() {
     let now = any_instant();
     let lease = Lease::held(ONE, 2, false, now + DURATION);
     let mut leases = two_leases(now);
-    leases.release(&delivered(0..10, None), ONE, None);
+    leases.release(&delivered(0..10, None), ONE);
     leases.release_unsent(&delivered(15..20, None), OTHER);
 
     assert!(!leases.deliver(PARTITION, 0..10, lease));
@@ -112,7 +115,7 @@ fn a_new_epoch_ends_every_lease_and_earlier_receipts_do_not_touch_the_new_ones()
     assert!(leases.deliver(PARTITION, 0..10, lease));
 
     assert!(!leases.enter_epoch(None));
-    leases.release(&delivered(0..10, None), ONE, None);
+    leases.release(&delivered(0..10, None), ONE);
     leases.release_committed(&delivered(0..10, None));
     leases.grant(&delivered(10..20, None), lease);
     assert_eq!((leased(&leases), leases.redelivered_rows()), (0..10, 0));
@@ -136,6 +139,6 @@ fn ordered_delivery_is_blocked_by_anothers_rows_and_by_nacked_rows_but_not_by_a_
     assert_eq!(blocks(&leases, PARTITION.copy_for(SUBSCRIPTION)), [false, true]);
     assert_eq!(blocks(&leases, PartitionId { index: 1, ..PARTITION }), [false, false]);
 
-    leases.release(&delivered(5..10, None), ONE, Some(now));
+    leases.nack(&delivered(5..10, None), ONE, now);
     assert_eq!(blocks(&leases, PARTITION), [true, true]);
 }

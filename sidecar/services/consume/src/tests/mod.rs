@@ -1,6 +1,7 @@
 //! `members`, `leases`, `model`, `receipts` and `kafka_groups` test the state machines alone. The
 //! others use a one-node cluster. None waits out a timeout: they move a clock instead.
 
+mod deliveries;
 mod failover;
 mod fixture;
 mod groups;

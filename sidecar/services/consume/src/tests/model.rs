@@ -12,8 +12,8 @@ use runnel_model::Id;
 
 use super::values::*;
 use crate::{
+    failures::MAX_BACKOFF,
     leases::{Lease, Leases, UNNUMBERED_POLL},
-    member_requests::NACK_BACKOFF,
     members::{MAX_REJOIN_WAIT, Members},
     request::MemberId,
 };
@@ -135,12 +135,7 @@ impl World {
                     return;
                 };
                 let consumer = &mut self.consumers[who];
-                let backoff_until = Some(self.now + NACK_BACKOFF);
-                self.leases.release(
-                    &delivered(run.clone(), epoch),
-                    consumer.id.instance,
-                    backoff_until,
-                );
+                self.leases.nack(&delivered(run.clone(), epoch), consumer.id.instance, self.now);
                 // A receipt names rows, so this also nacks a later delivery of them to the same member.
                 consumer.messages.retain(|message| !overlap(&message.run, &run));
             }
@@ -243,6 +238,8 @@ impl World {
     /// Once the other members have timed out, one new member must get every uncommitted row.
     fn check_nothing_is_lost(mut self) {
         self.now += SESSION_TIMEOUT;
+        self.leases.expire(&[], self.now);
+        self.now += MAX_BACKOFF;
         self.take(0, Step::Replace);
         // A poll that gets nothing lets nacked rows through for the next one.
         for _ in 0..self.end + 2 {

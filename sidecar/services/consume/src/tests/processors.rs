@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use runnel_testing::numbers;
 
 use super::fixture::*;
-use crate::member_requests::NACK_BACKOFF;
+use crate::failures::FIRST_BACKOFF;
 
 const SWINGING_DOOR: (&str, &str) = ("processor", "sdt-sampling-processor");
 const DEVIATION: (&str, &str) = ("processor.sdt.compression-deviation", "0.5");
@@ -30,7 +30,7 @@ async fn the_same_rows_come_again_after_a_nack_and_an_edit_loses_none() {
     let messages = consumer.poll().await;
     assert_eq!(offsets_of(&messages[0]), [0, 2, 5]);
     consumer.nack(&messages).await;
-    fixture.clock.advance(NACK_BACKOFF);
+    fixture.clock.advance(FIRST_BACKOFF);
 
     fixture.alter_topic("t", &[("processor", "do-nothing-processor")]).await;
     assert_eq!(numbers_in(&consumer.poll().await), [1, 2, 1]);

@@ -40,6 +40,7 @@ impl Scene {
             leased: Default::default(),
             sampled_into: None,
             is_forbidden: false,
+            needs_failures: true,
         };
         let request = ListCandidates {
             region: assignment.region,

@@ -1,6 +1,6 @@
 //! Builds the page of metrics that a storage node serves.
 
-use runnel_catalog::{Caller, Catalog, GroupId, Rights};
+use runnel_catalog::{Caller, Catalog, GroupId, Origin, Rights};
 use runnel_error::Result;
 use runnel_region::Log;
 use runnel_telemetry::Page;
@@ -49,6 +49,7 @@ impl Reporter {
             view.catalog.visible_to(rights)
         };
         add_streams(&view, &visible, page);
+        add_rejected(&view, &visible, page);
         let lags = self.lags(&view).await;
         readers::add_subscriptions(&view, &visible, &lags, page);
         if rights.sees_all_metrics() {
@@ -113,5 +114,16 @@ fn add_streams(view: &View, visible: &Catalog, page: &mut Page) {
                 sum(logs, |log| log.end_boundary().bytes_before)
             }),
         ],
+    );
+}
+
+fn add_rejected(view: &View, visible: &Catalog, page: &mut Page) {
+    let streams = visible.streams.iter().filter(|stream| stream.origin == Origin::Rejected);
+    let rows = streams.map(|stream| ([stream.name.database().to_string()], view.logs(stream)));
+    Table { labels: ["database"], rows: rows.collect() }.add_to(
+        page,
+        &[("runnel_rejected_rows_total", "Rows ever added to _rejected.", |logs| {
+            logs.iter().map(|log| log.end).sum::<u64>() as f64
+        })],
     );
 }

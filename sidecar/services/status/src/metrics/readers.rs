@@ -66,6 +66,11 @@ pub(super) fn add_subscriptions(view: &View, visible: &Catalog, lags: &Lags, pag
                 "Rows passed over for want of a privilege.",
                 |(figures, _)| figures.skipped_rows as f64,
             ),
+            (
+                "runnel_subscription_rejected_rows_total",
+                "Rows that the group gave up on.",
+                |(figures, _)| figures.rejected_rows as f64,
+            ),
         ],
     );
 }
@@ -101,8 +106,23 @@ pub(super) fn add_outputs(view: &View, lags: &Lags, page: &mut Page) {
             ),
             (
                 "runnel_pipeline_late_rows_total",
-                "Rows left out because the watermark had passed them.",
+                "Rows left out because they came too late to correct a result.",
                 |(figures, _)| figures.late_rows as f64,
+            ),
+            (
+                "runnel_pipeline_dropped_rows_total",
+                "Failed and late rows together.",
+                |(figures, _)| figures.dropped_rows as f64,
+            ),
+            (
+                "runnel_pipeline_corrected_rows_total",
+                "Rows that came after the watermark had passed them, and were still applied.",
+                |(figures, _)| figures.corrected_rows as f64,
+            ),
+            (
+                "runnel_pipeline_stale_rows_total",
+                "Rows passed over because the table held a newer one.",
+                |(figures, _)| figures.stale_rows as f64,
             ),
             (
                 "runnel_pipeline_lost_rows_total",

@@ -8,8 +8,14 @@ use runnel_model::{Id, Label, Position};
 use crate::{
     catalog::Catalog,
     draft::{Draft, check_not_renamed},
+    feature::{Feature, FeatureVersion},
     records::{Delivery, Group, GroupMembers, Owner, Registration, Reset, Topic},
 };
+
+impl Feature {
+    /// Stored delivery counts, and the commands that move a group's rows to `_rejected`.
+    pub const REJECTION: Self = Self { name: "rejecting rows", since: FeatureVersion(2) };
+}
 
 impl Catalog {
     /// The declared groups that list the topic.
@@ -55,6 +61,9 @@ impl Draft {
         user: Option<Label>,
         reset: Option<(Label, Position)>,
     ) -> Result<()> {
+        if delivery.max_deliveries.is_some() {
+            self.topology.require(Feature::REJECTION)?;
+        }
         check_not_renamed(&self.groups, owner, name)?;
         let old = self.groups.find(name).cloned();
         self.check_owner(

@@ -11,8 +11,8 @@ use runnel_proto::{PipelineDeclaration, Reason};
 use crate::{
     dependencies::Depths,
     draft::Draft,
-    records::{Definition, Owner, Start},
-    rules::rebuild::incompatible,
+    records::{Definition, Owner, RebuildPermit, Start},
+    rules::rebuild::{DroppedOutput, incompatible},
 };
 
 /// A definition of a Pipeline that is in the draft, but whose types have not been checked.
@@ -31,8 +31,15 @@ impl Definition {
 
     /// Whether it was retained, and a parent has since been deleted or rebuilt. Only a rebuild
     /// makes it run again.
-    pub(crate) fn is_detached(&self) -> bool {
+    pub fn is_detached(&self) -> bool {
         self.parents.is_empty() && self.binding.is_some() && !self.is_written_to()
+    }
+
+    /// Whether it has an `aggregate`, so that one row of its output can stand for many of its input.
+    pub fn has_aggregate(&self) -> bool {
+        let trees = syntax::parse_definitions(&self.text).unwrap_or_default();
+        let mut operators = trees.iter().flat_map(|tree| &tree.operators);
+        operators.any(|operator| matches!(operator.value, syntax::Operator::Aggregate(..)))
     }
 
     /// Whether its Pipeline has dropped it or was deleted, and its output was kept.
@@ -49,6 +56,18 @@ impl Draft {
         owner: &Owner,
         pipeline: &PipelineDeclaration,
     ) -> Result<()> {
+        self.declare_and_list_drops(owner, pipeline).map(drop)
+    }
+
+    /// Like [`Self::declare_pipeline`], and returns the outputs that a rebuild has dropped. The
+    /// catalog knows no rows, so the caller must check that their parents still hold theirs.
+    pub fn declare_and_list_drops(
+        &mut self,
+        owner: &Owner,
+        pipeline: &PipelineDeclaration,
+    ) -> Result<Vec<DroppedOutput>> {
+        let before = (**self).clone();
+        let is_new_value = self.is_new_rebuild(owner, pipeline);
         let definitions = self.record_pipeline(owner, pipeline)?;
         let mut dropped = Vec::new();
         for Recorded { name, tree, may_rebuild } in &definitions {
@@ -63,7 +82,11 @@ impl Draft {
             // now.
             self.refresh_descendants(name.clone(), Some(owner))?;
         }
-        self.check_rebound(&dropped)
+        let outputs = before.permitted_drops(&dropped, owner, pipeline, self)?;
+        self.check_rebound(&dropped)?;
+        self.put_permits(owner, pipeline, is_new_value, &[]);
+        self.spend_permits(&outputs);
+        Ok(outputs)
     }
 
     /// Stores a new pipeline as waiting, after [`Self::declare_pipeline`] has refused it.
@@ -211,6 +234,10 @@ impl Draft {
             old.as_ref().and_then(|old| old.owner.as_ref()),
             owner,
         )?;
+        // The text that is given now replaces any that was refused.
+        let permit = old.as_ref().filter(|old| old.owner.as_ref() == owner);
+        let permit = permit.and_then(|old| old.permit.clone());
+        let permit = permit.map(|permit| RebuildPermit { refused_text: None, ..permit });
         let (id, start, binding) = match old {
             Some(old) if old.parents == parents || old.binding.is_some() => {
                 (old.id, old.start, old.binding.clone())
@@ -237,6 +264,7 @@ impl Draft {
             start,
             rebuild: pipeline.rebuild.clone(),
             binding,
+            permit,
         });
         Ok(())
     }

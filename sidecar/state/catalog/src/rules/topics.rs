@@ -4,13 +4,19 @@ use std::{fmt::Display, sync::Arc};
 
 use itertools::Itertools;
 use runnel_error::{Error, Result, error};
+use runnel_language::FilterText;
 use runnel_model::{Id, Label, Parameters, TopicSettings, did_you_mean};
 
 use crate::{
     catalog::Catalog,
     draft::{Draft, check_not_renamed},
+    feature::{Feature, FeatureVersion},
     records::{Owner, Stream, Topic},
 };
+
+impl Feature {
+    const TOPIC_FILTER: Self = Self { name: "a topic's filter", since: FeatureVersion(2) };
+}
 
 impl Catalog {
     /// The topics that users see, by name. Retired ones are left out, here and in the lookups
@@ -124,6 +130,10 @@ impl Draft {
         owner: Option<&Owner>,
         settings: TopicSettings,
     ) -> Result<()> {
+        if let Some(text) = settings.filter() {
+            FilterText::parse(text).map_err(|cause| error!(Invalid, "filter: {cause}"))?;
+            self.topology.require(Feature::TOPIC_FILTER)?;
+        }
         if let Some(old) = self.find_topic(name) {
             check_editable(old, &settings)?;
         }

@@ -22,8 +22,8 @@ use crate::{
     batch::Summary,
     clock::Clock,
     command::{
-        Append, Command, Commit, Effects, Marker, ProducerSequence, Reads, SampleStep, Step,
-        VersionedCommand, Writer,
+        Append, Command, Commit, Effects, FailedDeliveries, Marker, ProducerSequence, Reads,
+        Rejection, SampleStep, Step, VersionedCommand, Writer,
     },
     keys,
     sampling::Sampling,
@@ -192,6 +192,25 @@ pub(super) fn sample(number: u64, positions: Range<u64>) -> Command {
         samples: SAMPLES,
         output: Some(rows(SAMPLES, 1)),
         devices: vec![("device".into(), "state".into())],
+        rejected_rows: 0,
+        rejected: None,
     };
     Command::Sample { now_nanos: 40, step: Box::new(step) }
+}
+
+/// Rejects rows of `INPUT`, and appends one row for them to `OUTPUT`.
+pub(super) fn reject(epoch: Epoch, positions: Range<u64>) -> Command {
+    let commit = Commit::empty(READER, INPUT, epoch);
+    let rejection = Rejection { commit, positions: vec![positions], rows: Some(rows(OUTPUT, 1)) };
+    Command::Reject { now_nanos: 50, rejection: Box::new(rejection) }
+}
+
+pub(super) fn count_failures(epoch: Epoch, positions: Range<u64>, count: u32) -> Command {
+    let counts = vec![(positions, count)];
+    Command::CountFailures(vec![FailedDeliveries {
+        reader: READER,
+        partition: INPUT,
+        epoch,
+        counts,
+    }])
 }
