@@ -111,3 +111,32 @@ def test_lag_raises_an_alert_only_for_a_group_that_has_consumers(tmp_path):
     test = {"interval": "1m", "input_series": inputs, "alert_rule_test": [check]}
     (tmp_path / "test.json").write_text(json.dumps({"rule_files": ["rules.json"], "tests": [test]}))
     run("promtool", "test", "rules", str(tmp_path / "test.json"))
+
+
+def test_any_dropped_row_raises_an_alert_and_corrected_rows_only_when_they_are_common(tmp_path):
+    check_rules(cluster_chart()["PrometheusRule"]["spec"]["groups"], tmp_path)
+    labels = {"namespace": "default", "runnel_cluster": "plant"}
+
+    def series(kind, output, values):
+        pairs = ",".join(f'{key}="{value}"' for key, value in (labels | {"output": output}).items())
+        return {"series": f"runnel_pipeline_{kind}_rows_total{{{pairs}}}", "values": values}
+
+    def check(name, output, severity, summary):
+        alert = {
+            "exp_labels": labels | {"output": output, "severity": severity},
+            "exp_annotations": {"summary": summary},
+        }
+        return {"eval_time": "55m", "alertname": name, "exp_alerts": [alert]}
+
+    inputs = [series("read", output, "0+100x60") for output in ["prompt", "tardy"]]
+    inputs += [series("corrected", "prompt", "0+1x60"), series("corrected", "tardy", "0+50x60")]
+    inputs += [series("dropped", "prompt", "0x50 1x10"), series("dropped", "tardy", "7x60")]
+    dropping = "Output prompt is dropping late or failed rows. Its database's _rejected has them."
+    correcting = "50% of the rows of tardy correct a result that has gone out. A longer lateness would wait for them."
+    checks = [
+        check("RunnelPipelineDroppingRows", "prompt", "warning", dropping),
+        check("RunnelPipelineCorrectingRows", "tardy", "info", correcting),
+    ]
+    test = {"interval": "1m", "input_series": inputs, "alert_rule_test": checks}
+    (tmp_path / "test.json").write_text(json.dumps({"rule_files": ["rules.json"], "tests": [test]}))
+    run("promtool", "test", "rules", str(tmp_path / "test.json"))

@@ -50,6 +50,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Retention removed rows of topic {{ $labels.topic }} before group {{ $labels.group }} got them."
+      - alert: RunnelSubscriptionRejectingRows
+        expr: sum by (namespace, runnel_cluster, topic, group) (increase(runnel_subscription_rejected_rows_total{$CLUSTER}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} is giving up on rows of topic {{ $labels.topic }}. Their database's _rejected has them."
       - alert: RunnelPipelineLagging
         expr: max by (namespace, runnel_cluster, output) (runnel_pipeline_lag_seconds{$CLUSTER}) > $LAG_SECONDS
         for: 10m
@@ -61,6 +66,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Output {{ $labels.output }} is leaving rows out. Its Pipeline's status has the error."
+      - alert: RunnelPipelineDroppingRows
+        expr: sum by (namespace, runnel_cluster, output) (increase(runnel_pipeline_dropped_rows_total{$CLUSTER}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Output {{ $labels.output }} is dropping late or failed rows. Its database's _rejected has them."
+      - alert: RunnelPipelineCorrectingRows
+        expr: >-
+          sum by (namespace, runnel_cluster, output) (increase(runnel_pipeline_corrected_rows_total{$CLUSTER}[15m]))
+          / sum by (namespace, runnel_cluster, output) (increase(runnel_pipeline_read_rows_total{$CLUSTER}[15m])) > 0.1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the rows of {{ $labels.output }} correct a result that has gone out. A longer lateness would wait for them."
+      - alert: RunnelRowsRejected
+        expr: sum by (namespace, runnel_cluster, database) (increase(runnel_rejected_rows_total{$CLUSTER}[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "Rows that could not be used are entering {{ $labels.database }}._rejected."
       - alert: RunnelSidecarLagging
         expr: runnel_buffer_lag_seconds{$CLUSTER} > $LAG_SECONDS
         for: 1m
