@@ -51,3 +51,20 @@ def test_three_consumers_split_a_topic_and_outlive_one_that_is_killed(plant, tmp
 
         second = runnel("consume", "--topic", "work", "--group", "auditors", "--idle", "1s")
         assert [row["n"] for row in second] == written
+
+
+def test_a_filtered_message_that_passes_max_deliveries_shows_in_the_status_and_an_event(plant):
+    plant.apply("Topic", "work", mode="live", filter="n > 1")
+    plant.apply("ConsumerGroup", "workers", topics=["work"], redeliverAfter="100ms", maxDeliveries=2)
+    plant.await_ready("consumergroup/workers")
+
+    def figures():
+        [subscription] = plant.status("consumergroup/workers")["subscriptions"]
+        return subscription["rejectedRows"], subscription["lagRows"]
+
+    with plant.forwarded() as runnel:
+        runnel("write", "jobs", stdin="n\n1\n2\n")
+        rows = runnel("consume", "--topic=work", "--group=workers", "--no-commit", "--delivery-count", "--idle=5s")
+    assert [(row["n"], row["_delivery_count"]) for row in rows] == [(2, 1), (2, 2)]
+    await_value(figures, (1, 0))
+    await_value(lambda: "RowsDropped" in plant.reasons_of_events("workers"), True)

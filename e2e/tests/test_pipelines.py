@@ -50,3 +50,60 @@ def test_a_live_pipeline_is_edited_paused_and_rebuilt(three_nodes):
         await_accepted()
         await_value(minutes, [7, 1])
         await_value(lambda: figures("rowsIn", "lateRows", "lagRows"), [[6, 0, 0], [6, 0, 0]])
+
+
+def test_corrected_and_dropped_rows_show_and_a_rebuild_keeps_history(plant):
+    columns = [{"name": "n", "type": "int64"}]
+    plant.apply("Stream", "readings", table="readings", columns=columns)
+
+    def declare(size, **more):
+        rollup = f"(aggregate sum(share) as total size = {size} window_cols = true)"
+        definition = f"shares := readings -> (project 100 / n as share) -> {rollup}"
+        plant.apply("Pipeline", "p", definition=definition, **more)
+
+    declare("1m")
+    plant.await_ready("stream/readings", "pipeline/p")
+    with plant.forwarded() as runnel:
+
+        def totals():
+            return [row["total"] for row in runnel("sql", "(scan all from shares)")]
+
+        runnel("write", "readings", stdin="time,n\n1000,4\n2000,0\n121000,1\n")
+        await_value(lambda: totals()[:1], [25])
+        runnel("write", "readings", stdin="time,n\n3000,5\n")
+        await_value(lambda: [plant.columns("pipeline/p")[name] for name in ("CORRECTED", "DROPPED")], ["1", "1"])
+        status = plant.status("pipeline/p")
+        for figures in (status, status["outputs"][0]):
+            assert [figures[f"{kind}Rows"] for kind in ("corrected", "dropped", "late", "stale")] == [1, 1, 0, 0]
+        await_value(lambda: "RowsDropped" in plant.reasons_of_events("p"), True)
+
+        plant.apply("Stream", "readings", table="readings", columns=columns, retention={"ms": 1})
+        await_value(lambda: plant.status("stream/readings")["rows"], 0)
+        declare("5m", rebuild="1")
+        message = plant.await_problem("pipeline/p", "Stalled", "IncompatibleChange")
+        assert "4 rows that default.readings no longer holds" in message
+        assert totals()[0] == 45
+
+        declare("5m", rebuild="1", discardHistory=True)
+        plant.await_ready("pipeline/p")
+        assert totals() == []
+
+
+def test_a_refused_rebuild_goes_ahead_once_the_pipeline_below_permits_it(plant):
+    def parent(name, **more):
+        plant.apply("Pipeline", "above", definition=f"copy := rows -> (project n as {name}) -> (store stream)", **more)
+
+    def child(name, **more):
+        plant.apply("Pipeline", "below", definition=f"total := copy -> (aggregate sum({name}) as total)", **more)
+
+    plant.apply("Stream", "rows", table="rows", columns=[{"name": "n", "type": "int64"}])
+    parent("old")
+    child("old")
+    plant.await_ready("pipelines", "--all")
+    parent("new", rebuild="1")
+    assert "would also drop default.total" in plant.await_problem("pipeline/above", "Stalled", "IncompatibleChange")
+
+    child("new", rebuild="1")
+    plant.await_ready("pipeline/above")
+    await_value(lambda: plant.status("pipeline/below")["observedGeneration"], 2)
+    plant.await_ready("pipeline/below")
