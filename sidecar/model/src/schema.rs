@@ -112,9 +112,13 @@ impl Schema {
         self.columns.iter().map(first)
     }
 
-    /// A schema of `event_time` and the columns that `keep` accepts.
+    /// A schema of `event_time` and the columns that `keep` accepts. It also keeps the flag of
+    /// [`Self::with_deleted`], without which a deletion would look like a new row.
     pub fn select(&self, keep: impl Fn(&Column) -> bool) -> Self {
-        let kept = self.columns.iter().enumerate().filter(|(at, column)| *at == 0 || keep(column));
+        let is_kept = |(at, column): &(usize, &Column)| {
+            *at == 0 || Some(*at) == self.deleted_flag() || keep(column)
+        };
+        let kept = self.columns.iter().enumerate().filter(is_kept);
         let kept = kept.map(|(_, column)| column.clone()).collect::<Vec<_>>();
         Self { has_deleted_flag: self.has_deleted_flag, ..kept.into() }
     }
@@ -129,6 +133,17 @@ impl Schema {
         let flag = Column { name, kind: ColumnType::Boolean, category: Category::Field };
         let columns = [&self.columns[..], &[flag]].concat();
         Self { has_deleted_flag: true, first_kinds: self.first_kinds.clone(), ..columns.into() }
+    }
+
+    /// The index of the column that [`Self::with_deleted`] added.
+    pub fn deleted_flag(&self) -> Option<usize> {
+        self.has_deleted_flag.then(|| self.columns.len() - 1)
+    }
+
+    /// Undoes [`Self::with_deleted`].
+    pub fn without_deleted(&self) -> Self {
+        let Some(flag) = self.deleted_flag() else { return self.clone() };
+        Self { first_kinds: self.first_kinds.clone(), ..self.columns[..flag].to_vec().into() }
     }
 
     pub fn columns(&self) -> &[Column] {

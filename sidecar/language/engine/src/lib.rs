@@ -44,6 +44,7 @@ mod projection;
 mod query;
 mod record;
 mod refusal;
+mod row_filter;
 mod run;
 mod stage;
 mod stream_writer;
@@ -61,6 +62,7 @@ pub use plan::{Plan, PlannedLog};
 pub use precedent::{Precedent, StoredAggregate};
 pub use query::{KeyRange, QueryPlan};
 pub use refusal::Rejected;
+pub use row_filter::{FilterText, RowFilter, Selection};
 pub use run::{Run, RunContext, RunOutput};
 pub use runnel_expression::pattern;
 pub use runnel_rows::{

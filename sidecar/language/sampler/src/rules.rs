@@ -95,6 +95,7 @@ pub(crate) struct DeviceState {
     pub(crate) held: Option<usize>,
     /// One door for each compared column.
     pub(crate) doors: Vec<Door>,
+    pub(crate) is_deleted: bool,
 }
 
 impl DeviceState {

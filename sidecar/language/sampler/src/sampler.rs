@@ -25,11 +25,15 @@ pub type DeviceId = [u8; 16];
 /// processor and keep the state.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Device {
-    /// The last row that was kept, encoded as a table's value.
+    /// The last row that was kept, encoded as a table's value. It lacks the column `_deleted`, which
+    /// moves when the stream gains a column.
     kept: Bytes,
     /// A row that is held back until a later one decides whether it is kept, with its offset.
     held: Option<(Bytes, i64)>,
     doors: Vec<Door>,
+    /// Whether the last row was a deletion.
+    #[serde(default)]
+    is_deleted: bool,
     /// The types in which the rows are encoded. It is left empty while the columns still have the
     /// types that they were created with.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -89,6 +93,7 @@ impl Sampler<'_> {
                     kept: Some(append(device.kept, 0)),
                     held: device.held.map(|(row, offset)| append(row, offset)),
                     doors: device.doors,
+                    is_deleted: device.is_deleted,
                 }));
             }
         }
@@ -103,22 +108,23 @@ impl Sampler<'_> {
         }
         held.sort_by_key(|(_, offset)| *offset);
         let (rows, offsets): (Vec<_>, Vec<_>) = held.into_iter().unzip();
-        Ok(Rows { batch: decode_rows(self.schema, &[], &rows)?, offsets: Some(offsets.into()) })
+        Ok(Rows { batch: self.decode(&rows)?, offsets: Some(offsets.into()) })
     }
 
     /// Encodes a device's rows again if a column's type has changed since they were stored.
     fn in_present_types(&self, device: Device) -> Result<Device, Invalid> {
-        if !self.schema.is_retyped() || device.kinds.iter().copied().eq(self.schema.kinds()) {
+        let schema = self.schema.without_deleted();
+        if !schema.is_retyped() || device.kinds.iter().copied().eq(schema.kinds()) {
             return Ok(device);
         }
         let kinds =
-            device.kinds.iter().copied().chain(self.schema.first_kinds().skip(device.kinds.len()));
-        let columns = self.schema.columns().iter().zip(kinds);
+            device.kinds.iter().copied().chain(schema.first_kinds().skip(device.kinds.len()));
+        let columns = schema.columns().iter().zip(kinds);
         let stored: Vec<_> =
             columns.map(|(column, kind)| Column { kind, ..column.clone() }).collect();
         let stored = Schema::from(stored);
         let convert = |row: Bytes| {
-            let widened = self.schema.align(&decode_rows(&stored, &[], &[row])?)?;
+            let widened = schema.align(&decode_rows(&stored, &[], &[row])?)?;
             Ok::<_, Invalid>(encode_rows(&widened)?.remove(0))
         };
         let held = device.held.map(|(row, offset)| convert(row).map(|row| (row, offset)));
@@ -132,18 +138,22 @@ impl Sampler<'_> {
         loaded: Loaded,
     ) -> Result<Sampled, Invalid> {
         let Loaded { mut states, earlier_rows, offsets } = loaded;
-        let all = concat_batches(
-            self.schema.arrow(),
-            [new, &decode_rows(self.schema, &[], &earlier_rows)?],
-        )?;
+        let all = concat_batches(self.schema.arrow(), [new, &self.decode(&earlier_rows)?])?;
         let readings = Readings::new(&self.compared, &all)?;
         let count_held = |states: &BTreeMap<_, DeviceState>| {
             states.values().filter(|state| state.held.is_some()).count() as i64
         };
         let held_before = count_held(&states);
         let mut kept = Vec::new();
+        let deletions = self.schema.deleted_flag().map(|flag| new.column(flag).as_boolean());
         for (row, id) in ids.iter().enumerate() {
-            states.entry(*id).or_default().add(row, self.processor, &readings, &mut kept);
+            let state = states.entry(*id).or_default();
+            // A subscriber must learn that a key has gone, and that it is back.
+            let is_deleted = deletions.is_some_and(|deletions| deletions.value(row));
+            let processor =
+                if is_deleted || state.is_deleted { Processor::DoNothing } else { self.processor };
+            state.add(row, processor, &readings, &mut kept);
+            state.is_deleted = is_deleted;
         }
         kept.sort_by_key(|row| offsets[*row]);
         let kept_offsets = Int64Array::from_iter_values(kept.iter().map(|row| offsets[*row]));
@@ -151,14 +161,23 @@ impl Sampler<'_> {
 
         let newly_held = count_held(&states) - held_before;
         let remembered = states.values().flat_map(|state| state.kept.into_iter().chain(state.held));
-        let mut stored = encode_rows(&take(&all, remembered)?)?.into_iter();
-        let kinds: Vec<_> = self.schema.kinds().filter(|_| self.schema.is_retyped()).collect();
+        let schema = self.schema.without_deleted();
+        let mut stored = encode_rows(&schema.align(&take(&all, remembered)?)?)?.into_iter();
+        let kinds: Vec<_> = schema.kinds().filter(|_| schema.is_retyped()).collect();
         let devices = states.iter().filter_map(|(id, state)| {
             let kept = state.kept.and_then(|_| stored.next())?;
             let held = state.held.and_then(|row| Some((stored.next()?, offsets[row])));
-            Some((*id, Device { kept, held, doors: state.doors.clone(), kinds: kinds.clone() }))
+            let doors = state.doors.clone();
+            Some((
+                *id,
+                Device { kept, held, doors, is_deleted: state.is_deleted, kinds: kinds.clone() },
+            ))
         });
         Ok(Sampled { rows, devices: devices.collect(), newly_held })
+    }
+
+    fn decode(&self, rows: &[Bytes]) -> Result<RecordBatch, Invalid> {
+        self.schema.align(&decode_rows(&self.schema.without_deleted(), &[], rows)?)
     }
 
     fn device_ids(&self, batch: &RecordBatch) -> Vec<DeviceId> {

@@ -1,6 +1,8 @@
 use std::{collections::HashMap, sync::Arc};
 
-use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray, TimestampNanosecondArray};
+use arrow::array::{
+    ArrayRef, BooleanArray, Float64Array, RecordBatch, StringArray, TimestampNanosecondArray,
+};
 use proptest::prelude::*;
 use runnel_model::{Column, ColumnType, Invalid, Processor, Schema, Tolerance, strict_cast};
 use runnel_rows::Rows;
@@ -63,6 +65,29 @@ fn within(deviation: f64) -> Tolerance {
 /// One device, with a reading at each time from 0.
 fn series<const N: usize>(values: [impl Into<Option<f64>>; N]) -> Vec<Reading> {
     (0..).zip(values).map(|(time, value)| (0, time, value.into())).collect()
+}
+
+#[test]
+fn a_deletion_and_the_row_after_it_are_always_kept_even_if_a_column_is_added_between_them() {
+    let (narrow, rows) = rows_of(&series([1.0; 5]));
+    let wide = narrow.extended([Column::parse("note", "string", "").unwrap()]).unwrap();
+    let mut devices = HashMap::new();
+    let mut kept = Vec::new();
+    for row in 0..rows.count() {
+        let plain = if row < 3 { &narrow } else { &wide };
+        let schema = &plain.with_deleted();
+        let Rows { batch, offsets } = rows.slice(row, 1);
+        let mut columns = plain.align(&batch).unwrap().columns().to_vec();
+        columns.push(Arc::new(BooleanArray::from(vec![row == 2])));
+        let part =
+            Rows { batch: RecordBatch::try_new(schema.arrow().clone(), columns).unwrap(), offsets };
+        let processor = Processor::TumblingTime { interval_nanos: 100 };
+        let sampler = Sampler { processor, schema, compared: schema.clone() };
+        let sampled = sampler.run(&part, |id| Ok::<_, Invalid>(devices.get(id).cloned())).unwrap();
+        devices.extend(sampled.devices);
+        kept.push(sampled.rows.count());
+    }
+    assert_eq!(kept, [1, 0, 1, 1, 0]);
 }
 
 #[test]

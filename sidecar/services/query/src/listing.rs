@@ -60,7 +60,8 @@ pub(crate) fn list(
         Listing::Names(pattern) => list_names(&view, script, pattern.as_ref())?,
         Listing::Details(name) => list_details(&view, script, name)?,
         Listing::Columns(name) => {
-            let columns = script.stream(catalog, name)?.layout.schema.columns();
+            let schema = script.stream(catalog, name)?.layout.query_schema();
+            let columns = schema.columns();
             vec![
                 text("ColumnName", columns, |column| column.name.clone()),
                 text("DataType", columns, |column| column.kind),
@@ -127,6 +128,7 @@ fn subscription_columns(rows: &[SubscriptionFigures], details: bool) -> Vec<Name
             number("RedeliveredRows", rows, |row| Some(row.redelivered_rows)),
             number("LostRows", rows, |row| Some(row.lost_rows)),
             number("SkippedRows", rows, |row| Some(row.skipped_rows)),
+            number("RejectedRows", rows, |row| Some(row.rejected_rows)),
             ("LastCommitTime", Arc::new(commits.with_data_type(ColumnType::Timestamp.arrow()))),
         ]);
     }

@@ -165,5 +165,7 @@ fn figure_columns(
         number("FailedRows", outputs, |output| Some(output.as_ref()?.failed_rows)),
         number("LostRows", outputs, |output| Some(output.as_ref()?.lost_rows)),
         number("LateRows", outputs, |output| Some(output.as_ref()?.late_rows)),
+        number("CorrectedRows", outputs, |output| Some(output.as_ref()?.corrected_rows)),
+        number("StaleRows", outputs, |output| Some(output.as_ref()?.stale_rows)),
     ]
 }
