@@ -21,6 +21,7 @@
 mod changes;
 pub mod codec;
 mod commit_counter;
+mod compaction;
 mod error;
 mod folder;
 mod format;

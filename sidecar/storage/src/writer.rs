@@ -21,6 +21,7 @@ use tokio::sync::watch;
 use crate::{
     changes::{Changes, Durability},
     commit_counter::{COMMITS_KEY, CommitCounter},
+    compaction::make_room,
     error::{Error, Result},
     keyspaces::Keyspaces,
     memtables::Memtables,
@@ -134,7 +135,8 @@ impl Writer {
     /// Commits one batch without a sync, and returns its size in bytes.
     #[tracing::instrument(level = "trace", skip_all, fields(replica = changes.namespace.0))]
     fn write(&mut self, changes: Changes) -> Result<usize> {
-        let mut batch = self.keyspaces.database.batch().durability(None);
+        let database = &self.keyspaces.database;
+        let mut batch = database.batch().durability(None);
         let mut batch_bytes = 0;
         let mut count = |keyspace: &_, bytes| {
             self.memtables.count(keyspace, bytes);
@@ -142,10 +144,12 @@ impl Writer {
         };
         for (key, rows) in changes.payloads {
             let keyspace = self.keyspaces.segments.allocate(changes.namespace, &key, rows.len())?;
+            make_room(database, &keyspace)?;
             count(&keyspace, rows.len());
             batch.insert(&keyspace, key.to_bytes(changes.namespace), rows);
         }
         let keyspace = self.keyspaces.of(changes.space);
+        make_room(database, keyspace)?;
         for (key, value) in changes.records {
             let key = changes.namespace.key(changes.space, &key);
             count(keyspace, key.len() + value.as_ref().map_or(0, |value| value.len()));
