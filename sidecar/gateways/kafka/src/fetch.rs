@@ -18,7 +18,7 @@ use runnel_env::Instant;
 use runnel_error::{Result, blocking};
 use runnel_kafka::{Deletions, Fetched, group::Outcome};
 use runnel_listener::{Purpose, Reservation};
-use runnel_model::PartitionId;
+use runnel_model::{PartitionId, kafka};
 use runnel_partitions::{LocateBatches, OffsetToLocate, WaitForAppend};
 use runnel_proto::Reason;
 use runnel_region::{Batch, Log};
@@ -224,8 +224,13 @@ fn encode(
     offset: u64,
     limit_bytes: usize,
 ) -> Result<Bytes> {
-    let schema = &stream.layout.schema;
     let mutability = &stream.layout.mutability;
+    // A tombstone says nothing without a key, so a row that has none shows `_deleted` instead.
+    let mut fields = stream.layout.schema.columns()[1..].iter();
+    let is_records = fields.all(|column| kafka::COLUMNS.contains(&&*column.name));
+    let has_tombstones = mutability.deletes && (is_records || !mutability.key.is_empty());
+    let schema =
+        if has_tombstones { stream.layout.schema.clone() } else { stream.layout.log_schema() };
     let mut fetched = Fetched::new(limit_bytes);
     let slice_rows = SLICE_CELLS.div_ceil(schema.columns().len());
     for (batch, payload) in batches.iter().zip(payloads) {
@@ -237,7 +242,7 @@ fn encode(
             (first..).step_by(slice_rows).zip(offsets.values()[first..].chunks(slice_rows))
         {
             let stored = rows.slice(start, offsets.len());
-            let deletions = mutability.deletes.then(|| Deletions::new(&stored, &mutability.key));
+            let deletions = has_tombstones.then(|| Deletions::new(&stored, &mutability.key));
             fetched.add(&schema.align(&stored)?, offsets, deletions)?;
             if fetched.is_full() {
                 return Ok(fetched.finish());

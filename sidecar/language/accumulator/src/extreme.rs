@@ -13,6 +13,10 @@ use crate::{effect::Effect, entries::Entries};
 /// An entry's key holds at most this much of its value, because the store limits a key's size.
 const KEY_BYTES: usize = 256;
 
+/// A 64-bit number in the row format, after the byte that says it is not null. Most values are such,
+/// and handling them inline saves two calls for each row.
+type Number = [u8; 9];
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Extreme {
     /// Whether the best value is the greatest, and not the least.
@@ -20,8 +24,10 @@ pub struct Extreme {
     /// The type that the values were encoded as.
     kind: ColumnType,
     /// The best value of the rows that can never be taken back. It is empty if there is none.
+    #[serde(with = "serde_bytes")]
     settled: Vec<u8>,
     /// The best value of the other rows.
+    #[serde(with = "serde_bytes")]
     live: Vec<u8>,
     /// Whether a row with the value `live` has gone. No remaining row is better than that.
     #[serde(skip)]
@@ -38,7 +44,10 @@ impl Extreme {
         if matches!(effect, Effect::Add(None) | Effect::Settle(_))
             && self.reaches(value, &self.settled)
         {
-            value.clone_into(&mut self.settled);
+            match (as_number(value), <&mut Number>::try_from(&mut self.settled[..])) {
+                (Some(value), Ok(settled)) => *settled = *value,
+                _ => value.clone_into(&mut self.settled),
+            }
         }
         match effect {
             Effect::Add(None) => {}
@@ -103,7 +112,14 @@ impl Extreme {
     /// Whether `value` is at least as good as `best`, which may be empty.
     #[inline]
     fn reaches(&self, value: &[u8], best: &[u8]) -> bool {
-        if self.is_greatest { value >= best } else { best.is_empty() || value <= best }
+        let order = match as_number(value).zip(as_number(best)) {
+            Some(([_, value @ ..], [_, best @ ..])) => {
+                u64::from_be_bytes(*value).cmp(&u64::from_be_bytes(*best))
+            }
+            None if best.is_empty() => return true,
+            None => value.cmp(best),
+        };
+        if self.is_greatest { order.is_ge() } else { order.is_le() }
     }
 
     /// No encoded value is a prefix of another, so inverting the bits reverses their order.
@@ -115,4 +131,8 @@ impl Extreme {
     fn entry_key(&self, value: &[u8], id: RowId) -> Vec<u8> {
         [&self.sort_key(value), id.as_bytes()].concat()
     }
+}
+
+fn as_number(value: &[u8]) -> Option<&Number> {
+    value.try_into().ok()
 }

@@ -1,6 +1,10 @@
-use runnel_rows::state::{StateBuffer, Table};
+use runnel_rows::{
+    Layout,
+    state::{StateBuffer, Table},
+};
+use runnel_stateless::Refusal;
 
-use crate::{expiry::Expiry, layout::Layout, refusal::Refusal, tally::SkippedRows};
+use crate::{expiry::Expiry, tally::SkippedRows};
 
 /// What an operator reads and changes during one run.
 pub(crate) struct OperatorContext<'a> {

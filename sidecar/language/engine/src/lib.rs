@@ -19,9 +19,10 @@
 //! | Crate | Job |
 //! |---|---|
 //! | `runnel-syntax` | Parses text into syntax trees |
-//! | `runnel-rows` | Rows that replace or delete earlier ones, and the bytes of tables and state |
+//! | `runnel-rows` | Streams' layouts, rows that replace or delete earlier ones, and the bytes of tables and state |
 //! | `runnel-accumulator` | The aggregate functions. Add one there. |
 //! | `runnel-expression` | Type-checks and evaluates expressions. Add a scalar function there. |
+//! | `runnel-stateless` | Filters and projections, and what is made of them alone: queries, and topics' filters |
 //! | `runnel-sampler` | The processors that downsample a topic |
 
 mod aggregate;
@@ -32,45 +33,35 @@ mod expiry;
 mod grid;
 mod join;
 mod keyed;
-mod layout;
 mod marks;
-mod mutability;
 mod operator;
 mod parent;
 mod plan;
 mod planner;
 mod precedent;
-mod projection;
-mod query;
 mod record;
-mod refusal;
-mod row_filter;
 mod run;
 mod stage;
 mod stream_writer;
 mod table;
 mod tally;
 mod timing;
-mod transform;
 
-pub use budget::CHUNK_ROWS;
 pub use grid::Grid;
-pub use layout::{Layout, StreamKind};
-pub use mutability::{Implied, Mutability};
 pub use parent::Parent;
 pub use plan::{Plan, PlannedLog};
 pub use precedent::{Precedent, StoredAggregate};
-pub use query::{KeyRange, QueryPlan};
-pub use refusal::Rejected;
-pub use row_filter::{FilterText, RowFilter, Selection};
 pub use run::{Run, RunContext, RunOutput};
 pub use runnel_expression::pattern;
 pub use runnel_rows::{
-    Action, Changes, Mark, Rows,
+    Action, Changes, Layout, Mark, Mutability, Rows, StreamKind,
     state::{Change, Record, Records, Table},
     table_value::written_nanos,
 };
 pub use runnel_sampler::{Device, DeviceId, Sampled, Sampler};
+pub use runnel_stateless::{
+    CHUNK_ROWS, FilterText, KeyRange, QueryPlan, Rejected, RowFilter, Selection,
+};
 pub use runnel_syntax::{self as syntax, Diagnostic};
 pub use stage::{Source, Stage};
 pub use tally::SkippedRows;

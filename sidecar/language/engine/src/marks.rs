@@ -4,11 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use runnel_model::{DELETED, Invalid, kafka};
-use runnel_rows::{Action, Changes, Mark, RowId, row_format};
-
-use crate::{
-    layout::{Layout, StreamKind},
-    mutability::{Implied, Mutability},
+use runnel_rows::{
+    Action, Changes, Implied, Layout, Mark, Mutability, RowId, StreamKind, row_format,
 };
 
 /// Adds the marks that the log of these rows does not store.

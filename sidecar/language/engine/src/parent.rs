@@ -1,8 +1,7 @@
 use runnel_expression::Scope;
 use runnel_model::{StreamName, time::Precision};
+use runnel_rows::Layout;
 use std::time::Duration;
-
-use crate::layout::Layout;
 
 /// A stream that a definition reads.
 #[derive(Debug, Clone)]

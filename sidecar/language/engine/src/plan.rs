@@ -1,7 +1,7 @@
 use runnel_model::Retention;
+use runnel_rows::Layout;
 
 use crate::{
-    layout::Layout,
     precedent::StoredAggregate,
     stage::{Source, Stage},
 };

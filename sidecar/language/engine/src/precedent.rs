@@ -1,9 +1,8 @@
 //! What a definition has stored so far, which its next plan must fit.
 
 use runnel_model::ColumnType;
+use runnel_rows::Layout;
 use serde::{Deserialize, Serialize};
-
-use crate::layout::Layout;
 
 /// The default is that of a new definition.
 #[derive(Debug, Clone, Copy, Default)]

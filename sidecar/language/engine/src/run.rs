@@ -6,24 +6,22 @@ use arrow::array::RecordBatch;
 use itertools::Itertools;
 use runnel_model::{Invalid, invalid, ipc, limits};
 use runnel_rows::{
-    Action, Changes, Rows,
+    Action, Changes, Rows, StreamKind,
     state::{Change, Records, StateBuffer, Table},
 };
+use runnel_stateless::{RUN_BYTES, Refusal, Rejected, Transformed, Transforms};
 
 use crate::{
-    budget::{AGGREGATED_BYTES, RUN_BYTES},
+    budget::AGGREGATED_BYTES,
     context::OperatorContext,
     exchange::{self, Sender},
     expiry::Expiry,
-    layout::StreamKind,
     marks,
     operator::{OperatorInput, StatefulOperator},
-    refusal::{Refusal, Rejected},
     stage::Stage,
     stream_writer,
     tally::SkippedRows,
     timing::watermark_time,
-    transform::{Transformed, Transforms},
 };
 
 /// The estimated size of a row of `_rejected`, apart from the values that it quotes.

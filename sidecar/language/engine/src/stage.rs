@@ -1,7 +1,7 @@
-use crate::{
-    layout::Layout, mutability::Mutability, operator::StatefulOperator, table::writer::TableWriter,
-    timing::WatermarkPolicy, transform::Transforms,
-};
+use runnel_rows::{Layout, Mutability, StreamKind};
+use runnel_stateless::Transforms;
+
+use crate::{operator::StatefulOperator, table::writer::TableWriter, timing::WatermarkPolicy};
 
 /// A log that a stage reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -91,6 +91,15 @@ impl Stage {
     pub fn sets_time(&self) -> bool {
         self.transforms().any(Transforms::sets_time)
             || matches!(self.timing(), Some(WatermarkPolicy::Silence(_)))
+    }
+
+    /// Whether its output depends on the versions that its input's rows have had, and not only on the
+    /// rows that are left.
+    pub fn keeps_history(&self) -> bool {
+        use StatefulOperator::{Alert, Dedupe, Lag, Lookup};
+        matches!(self.stateful(), Some(Alert(_) | Dedupe(_) | Lag(_) | Lookup(_)))
+            || self.table.as_ref().is_some_and(|table| table.merges)
+            || self.layout.kind == StreamKind::Stored
     }
 
     /// For a lookup join, the index of the parent whose table the stage reads.

@@ -28,6 +28,10 @@ const STEP_TIME: Duration = Duration::from_millis(100);
 /// [`Run::is_full`] bounds its bytes.
 const STEP_RECORDS: usize = 4_096;
 
+/// A stage loads and stores each key once for each page. So where keys repeat, it gets this many pages
+/// as one.
+const PAGES_IF_KEYS_REPEAT: usize = 4;
+
 /// A task that has rows to read, or windows to close.
 pub(crate) struct DueTask {
     pub(crate) task: Task,
@@ -244,7 +248,15 @@ impl DueTask {
             && run.record_count() < STEP_RECORDS
             && env.elapsed(started) < STEP_TIME
         {
-            page = self.read_page(leader, step.positions.end..self.pending.end)?;
+            let rows_read = (step.positions.end - step.positions.start) as usize;
+            let keys_repeat = (1..rows_read / PAGES_IF_KEYS_REPEAT).contains(&run.record_count());
+            page.clear();
+            for _ in 0..if keys_repeat { PAGES_IF_KEYS_REPEAT } else { 1 } {
+                let start = page.last().map_or(step.positions.end, |chunk| chunk.end);
+                if start < self.pending.end {
+                    page.extend(self.read_page(leader, start..self.pending.end)?);
+                }
+            }
         }
 
         let horizon = self.horizon(step);

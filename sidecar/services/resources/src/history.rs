@@ -103,7 +103,7 @@ impl Check<'_> {
                 format!("{name} has {rows} rows from parents that were deleted or rebuilt since")
             }));
         }
-        let (gone, through) = self.gone_rows(definition, output).await?;
+        let (gone, through) = self.gone_rows(definition).await?;
         let Some(horizon) = gone.iter().map(|gone| gone.horizon).reduce(Horizon::max) else {
             return Ok(None);
         };
@@ -123,12 +123,11 @@ impl Check<'_> {
         stages.flat_map(|stage| self.catalog.stage(*stage)).collect()
     }
 
-    /// The gone rows behind `output`, and the definitions that they came through. A parent that is
+    /// The gone rows behind a definition's output, and the definitions that they came through. A parent that is
     /// rebuilt too gives again what its own parents hold, so the search goes on there.
     async fn gone_rows(
         &self,
         definition: &Arc<Definition>,
-        output: &Stream,
     ) -> Result<(Vec<Gone>, Vec<Arc<Definition>>)> {
         let mut gone = Vec::new();
         let mut through = vec![definition.clone()];
@@ -158,7 +157,10 @@ impl Check<'_> {
                         }
                     }
                     (None, StreamKind::Table { .. }) => {
-                        gone.extend(self.past_rows(input, rows_read, output).await?);
+                        let mut tasks = through.iter().flat_map(|reader| self.tasks_of(reader));
+                        let needs_only_current = input.layout.is_whole_table()
+                            && !tasks.any(|task| task.stage.keeps_history());
+                        gone.extend(self.past_rows(input, rows_read, needs_only_current).await?);
                     }
                     _ => gone.push(all),
                 }
@@ -194,19 +196,19 @@ impl Check<'_> {
         Ok(Some(Gone { source: stream.name.clone(), rows, horizon }))
     }
 
-    /// The rows that a table has had and no longer has. A table below it has followed each change,
-    /// and so depends only on those that expired. A stream below it is a log of them all.
+    /// The rows that a table has had and no longer has. A reader that `needs_only_current` rows has
+    /// followed each change, and so depends only on those that expired.
     async fn past_rows(
         &self,
         table: &Stream,
         rows_read: u64,
-        output: &Stream,
+        needs_only_current: bool,
     ) -> Result<Option<Gone>> {
-        if output.is_table() && !self.may_have_expired(table).await? {
+        if needs_only_current && !self.may_have_expired(table).await? {
             return Ok(None);
         }
         let Contents { rows, oldest } = self.contents(table).await?;
-        let horizon = if output.is_table() { oldest } else { Horizon::ALL };
+        let horizon = if needs_only_current { oldest } else { Horizon::ALL };
         let gone =
             Gone { source: table.name.clone(), rows: rows_read.saturating_sub(rows), horizon };
         Ok((gone.rows > 0).then_some(gone))

@@ -8,9 +8,10 @@ use arrow::{
 };
 use runnel_accumulator::Measure;
 use runnel_model::{Invalid, Name, Schema, ipc};
-use runnel_rows::Rows;
+use runnel_rows::{Mutability, Rows};
+use runnel_stateless::RUN_BYTES;
 
-use crate::{budget::RUN_BYTES, expiry::LateRule, grid::Grid, mutability::Mutability};
+use crate::{expiry::LateRule, grid::Grid};
 
 /// The estimated size of a record, apart from the values in it.
 const RECORD_BYTES: usize = 64;

@@ -12,13 +12,14 @@ use runnel_rows::{
     row_format::{self, Encoded},
     table_value::{Notes, TableValue},
 };
+use runnel_stateless::Refusal;
 
 use super::{
     aggregation::Aggregation,
     group::{Group, Place},
     updates::{Update, Updates, remembered_key},
 };
-use crate::{context::OperatorContext, grid::Covering, record::advance_counter, refusal::Refusal};
+use crate::{context::OperatorContext, grid::Covering, record::advance_counter};
 
 /// Counts the batches that may have begun a new incarnation of a group.
 const INCARNATIONS: &[u8] = b"n";

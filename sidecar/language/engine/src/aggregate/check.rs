@@ -6,16 +6,12 @@ use itertools::Itertools;
 use runnel_accumulator::Measure;
 use runnel_expression::{Scope, TypedExpr};
 use runnel_model::{Category, Column, ColumnType, Invalid, Name, Schema};
+use runnel_rows::{Implied, Mutability};
+use runnel_stateless::{Projection, column_for};
 use runnel_syntax::{Aggregate, AggregateFunction, Diagnostic, Grouping, Late, Locate, Windows};
 
 use super::aggregation::{Aggregation, Storage, Windowing};
-use crate::{
-    expiry::LateRule,
-    grid::Grid,
-    mutability::{Implied, Mutability},
-    precedent::StoredAggregate,
-    projection::{Projection, column_for},
-};
+use crate::{expiry::LateRule, grid::Grid, precedent::StoredAggregate};
 
 /// The names of the columns for a window's start and end.
 pub(crate) const BOUNDS: [&str; 2] = ["ws", "we"];

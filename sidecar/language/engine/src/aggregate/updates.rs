@@ -11,9 +11,9 @@ use runnel_rows::{
     state::{self, StateBuffer},
     table_value::{TableValue, decode_rows},
 };
+use runnel_stateless::Refusal;
 
 use super::aggregation::Aggregation;
-use crate::refusal::Refusal;
 
 /// Begins the key of an input row that may be taken back. The row's id follows.
 pub(super) const REMEMBERED_PREFIX: u8 = b'i';

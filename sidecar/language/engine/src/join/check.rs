@@ -6,13 +6,12 @@ use runnel_model::{
     Column, Name, Partitioning, Schema,
     time::{self, Precision},
 };
+use runnel_rows::StreamKind;
+use runnel_stateless::Projection;
 use runnel_syntax::{Diagnostic, Join, JoinKind, Locate, Side};
 
 use super::{interval::IntervalJoin, lookup::LookupJoin};
-use crate::{
-    expiry::LateRule, layout::StreamKind, operator::StatefulOperator, parent::Parent,
-    projection::Projection,
-};
+use crate::{expiry::LateRule, operator::StatefulOperator, parent::Parent};
 
 /// A type-checked join.
 pub(crate) struct CheckedJoin {

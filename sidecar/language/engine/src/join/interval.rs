@@ -12,17 +12,15 @@ use arrow::{
 };
 use bytes::Bytes;
 use runnel_model::{Invalid, Schema, invalid, limits};
-use runnel_rows::{Action, Changes, Mark, RowId, row_format};
+use runnel_rows::{Action, Changes, Mark, Mutability, RowId, row_format};
+use runnel_stateless::{RUN_BYTES, Refusal};
 use runnel_syntax::Side;
 
 use super::{
     buffered::{Buffered, ID_PREFIX, ROW_PREFIX, Status, id_key, row_key, time_of},
     key::join_keys,
 };
-use crate::{
-    budget::RUN_BYTES, context::OperatorContext, expiry::LateRule, mutability::Mutability,
-    record::advance_counter, refusal::Refusal,
-};
+use crate::{context::OperatorContext, expiry::LateRule, record::advance_counter};
 
 /// Holds the number of rows so far, from which rows get their sequence.
 const COUNT: &[u8] = b"n";

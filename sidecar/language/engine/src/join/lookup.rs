@@ -8,11 +8,11 @@ use arrow::{
     compute::{is_not_null, take},
 };
 use runnel_model::{Invalid, Schema};
-use runnel_rows::{Changes, Rows, row_format, state::Records};
+use runnel_rows::{Changes, Layout, Rows, row_format, state::Records};
+use runnel_stateless::RUN_BYTES;
 use runnel_syntax::Side;
 
 use super::key::join_keys;
-use crate::{budget::RUN_BYTES, layout::Layout};
 
 #[derive(Debug, Clone)]
 pub(crate) struct LookupJoin {

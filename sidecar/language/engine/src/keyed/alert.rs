@@ -1,22 +1,22 @@
 //! `alert`, which outputs one row when an episode begins and one when it ends.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 use arrow::array::{Array, AsArray, RecordBatch, StringArray};
 use bytes::Bytes;
 use runnel_model::{Category, Column, ColumnType, Invalid, Schema};
 use runnel_rows::{
-    Changes, row_format,
+    Action, Changes, row_format,
     state::{StateBuffer, timer_key},
     timestamps,
 };
+use runnel_stateless::Refusal;
 use serde::{Deserialize, Serialize};
 
 use super::key::record_key;
 use crate::{
     context::OperatorContext,
     record::{decode, encode},
-    refusal::Refusal,
 };
 
 /// Its input has `event_time`, the key, and then the condition if there is one.
@@ -27,6 +27,8 @@ pub(crate) struct Alert {
     key_kinds: Vec<ColumnType>,
     pub(crate) duration_nanos: i64,
     pub(crate) is_on_silence: bool,
+    /// Whether each key is one row of a table, so that the row's deletion ends the key's episode.
+    pub(crate) follows_deletions: bool,
 }
 
 /// What is known of one key.
@@ -62,7 +64,7 @@ impl Alert {
         let state = Column::new("state".parse()?, ColumnType::String, Category::Field)?;
         let since = Column::new("since".parse()?, ColumnType::Timestamp, Category::Field)?;
         let schema = Schema::new(key.into_iter().chain([state, since]))?;
-        Ok(Self { schema, key_kinds, duration_nanos, is_on_silence })
+        Ok(Self { schema, key_kinds, duration_nanos, is_on_silence, follows_deletions: false })
     }
 
     pub(crate) fn watch(
@@ -78,8 +80,9 @@ impl Alert {
         let mut events = Events::default();
         for (row, (key, &time)) in keys.iter().zip(input.rows.times()).enumerate() {
             let mark = input.mark(row);
-            if mark.action.is_removal() || condition.is_some_and(|condition| condition.is_null(row))
-            {
+            let is_deleted = self.follows_deletions && mark.action == Action::Delete;
+            let is_unknown = condition.is_some_and(|condition| condition.is_null(row));
+            if !is_deleted && (mark.action.is_removal() || is_unknown) {
                 continue;
             }
             if let Err(cause) = row_format::check_key(key) {
@@ -92,17 +95,34 @@ impl Alert {
             let watch = watches.entry(key).or_default();
             let arrival = input.arrival(row, context.now_nanos);
             match condition {
+                _ if is_deleted => {
+                    if let Watch { since: Some((since, heard)), is_firing: true, .. } =
+                        mem::take(watch)
+                    {
+                        events.push(
+                            arrival,
+                            key,
+                            RESOLVED,
+                            if self.is_on_silence { heard } else { since },
+                        );
+                    }
+                }
                 None => self.on_sign_of_life(key, watch, (time, arrival), &mut events, context),
                 // The correction of an old window says nothing about the present.
                 Some(_) if mark.id.is_some() && Some(time.min(arrival)) < watch.newest => {}
                 Some(condition) => {
-                    watch.newest = mark.id.map(|_| time.min(arrival));
+                    // A clock that jumps ahead must not make an episode seem long.
+                    let time = time.min(arrival);
+                    watch.newest = mark.id.map(|_| time);
                     self.on_reading(key, watch, condition.value(row), (time, arrival), &mut events);
                 }
             }
         }
         for (key, watch) in watches {
-            context.state.put(record_key(&[key]), encode(&watch)?);
+            match watch.since.is_some() || watch.newest.is_some() {
+                true => context.state.put(record_key(&[key]), encode(&watch)?),
+                false => context.state.remove(record_key(&[key])),
+            }
         }
         self.rows(events)
     }

@@ -2,7 +2,7 @@
 
 use runnel_model::{Invalid, Name};
 use runnel_rows::{
-    Changes,
+    Action, Changes,
     row_format::{self, sortable},
 };
 
@@ -31,7 +31,8 @@ impl Dedupe {
         let within = self.within_nanos;
         let mut passed = Vec::new();
         'rows: for (row, (key, time)) in keys.iter().zip(input.rows.times()).enumerate() {
-            if !input.mark(row).action.is_removal() {
+            let action = input.mark(row).action;
+            if !action.is_removal() && action != Action::Tombstone {
                 let arrival = input.arrival(row, *now_nanos);
                 let span = time.div_euclid(within);
                 let key_of = |span| record_key(&[&sortable(span), key]);

@@ -4,18 +4,16 @@ use std::mem;
 
 use runnel_expression::Scope;
 use runnel_model::{ColumnType, DELETED, Name, Partitioning, time::Precision};
+use runnel_rows::{Implied, Layout, Mutability, StreamKind};
+use runnel_stateless::{Projection, Transform, Transforms};
 use runnel_syntax::Diagnostic;
 
 use crate::{
-    layout::{Layout, StreamKind},
-    mutability::{Implied, Mutability},
     operator::StatefulOperator,
     plan::{Plan, PlannedLog},
     precedent::Precedent,
-    projection::Projection,
     stage::{Source, Stage},
     table::writer::TableWriter,
-    transform::{Transform, Transforms},
 };
 
 pub(super) struct PlanBuilder {

@@ -5,20 +5,18 @@ use runnel_expression::TypedExpr;
 use runnel_model::{
     Column, Invalid, Name, Partitioning, Retention, Schema, kafka, time::Precision,
 };
+use runnel_rows::{Layout, Mutability, StreamKind};
+use runnel_stateless::{Projection, Transform, Transforms};
 use runnel_syntax::{Definition, Diagnostic, Head, Join, JoinKind, Locate, StreamRef};
 
 use super::builder::PlanBuilder;
 use crate::{
     aggregate::check::BOUNDS,
     join::check::CheckedJoin,
-    layout::{Layout, StreamKind},
-    mutability::Mutability,
     operator::StatefulOperator,
     parent::Parent,
     plan::{Plan, PlannedLog},
-    projection::Projection,
     stage::{Source, Stage},
-    transform::{Transform, Transforms},
 };
 
 impl PlanBuilder {

@@ -2,10 +2,11 @@
 //! into a column, which the expression then reads.
 
 use runnel_model::{Category, Column, Name};
+use runnel_stateless::Projection;
 use runnel_syntax::{Diagnostic, Expr, Locate, Operator, Term};
 
 use super::builder::PlanBuilder;
-use crate::{keyed::lag::Lag, operator::StatefulOperator, projection::Projection};
+use crate::{keyed::lag::Lag, operator::StatefulOperator};
 
 impl PlanBuilder {
     /// Returns `operator` with a column in place of each call of `lag`, and brings those into scope.

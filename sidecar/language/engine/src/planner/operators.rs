@@ -4,20 +4,18 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use runnel_model::{Category, Column, ColumnType, Name, Partitioning, Retention, time};
+use runnel_rows::{Mutability, StreamKind};
+use runnel_stateless::{Projection, Transform, check_condition, copies};
 use runnel_syntax::{self as syntax, Diagnostic, Grouping, Locate, Located, Operator};
 
 use super::builder::PlanBuilder;
 use crate::{
     aggregate::check::{CheckedAggregate, Surroundings},
     keyed::{alert::Alert, dedupe::Dedupe},
-    layout::StreamKind,
-    mutability::Mutability,
     operator::StatefulOperator,
     parent::Parent,
     precedent::{Precedent, StoredAggregate},
-    projection::{Projection, check_condition, copies},
     table::writer::TableWriter,
-    transform::Transform,
 };
 
 impl PlanBuilder {
@@ -138,8 +136,12 @@ impl PlanBuilder {
                 .push((flag("when(…)", at)?, check_condition(&self.scope, condition, "an alert")?));
         }
         let is_on_silence = alert.condition.is_none();
-        let operator =
+        let mut operator =
             Alert::new(key_columns, time::nanos(alert.duration), is_on_silence).at(at)?;
+        let Mutability { has_versions, key: table_key, .. } = &self.mutability;
+        operator.follows_deletions = *has_versions
+            && !table_key.is_empty()
+            && table_key.iter().all(|name| key.contains(name));
         self.project(Projection::new(inputs).at(at)?);
         if !self.partitioning.key.iter().all(|name| key.contains(name)) {
             self.partitioning.key.clear();

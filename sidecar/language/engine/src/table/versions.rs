@@ -6,8 +6,7 @@ use arrow::{
 };
 use bytes::Bytes;
 use runnel_model::Invalid;
-
-use crate::layout::Layout;
+use runnel_rows::Layout;
 
 /// The input's rows, followed by the stored rows that have been added. Each is known by its index.
 pub(super) struct Versions<'a> {

@@ -6,18 +6,17 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use bytes::Bytes;
 use runnel_model::{Invalid, Name, time};
 use runnel_rows::{
-    Action, Changes, Mark, RowId, Rows,
+    Action, Changes, Implied, Mark, Mutability, RowId, Rows,
     row_format::{self, Encoded, sortable},
     state,
     table_value::{Notes, TableValue},
 };
+use runnel_stateless::Refusal;
 
 use super::{candidates, versions::Versions};
 use crate::{
     context::OperatorContext,
-    mutability::{Implied, Mutability},
     record::{encode_dated, get_dated},
-    refusal::Refusal,
 };
 
 /// With `keep = newest`: begins the key of a record that says when a key was deleted, so that an

@@ -15,7 +15,8 @@ fn reading(time: i64, n: i64) -> Row<'static> {
 
 /// The test stream, once `n` has become a double.
 fn with_doubles() -> Layout {
-    let columns = source(1).schema.columns()[1..].to_vec().into_iter().map(|column| {
+    let schema = source(1).schema;
+    let columns = schema.columns()[1..].iter().cloned().map(|column| {
         let kind = if &*column.name == "n" { ColumnType::Double } else { column.kind };
         Column { kind, ..column }
     });

@@ -101,3 +101,28 @@ fn an_alert_on_silence_fires_for_the_device_that_stops_whatever_its_clock() {
     let pipeline = at_minute(pipeline, 12).feed(&[reading(0, "stops", 1)]);
     assert_eq!(pipeline.changes()[1..], ["4320000,stops,resolved,3600000"]);
 }
+
+#[test]
+fn a_clock_that_jumps_ahead_does_not_fire_an_alert() {
+    let pipeline =
+        TestPipeline::new("t := src -> (alert when n > 5 by id for = 1m) -> (store stream)")
+            .feed(&[reading(HOUR, "a", 9), reading(HOUR + 10 * MINUTE, "a", 9)]);
+    assert_eq!(pipeline.changes(), [""; 0]);
+}
+
+#[test]
+fn deleting_a_device_resolves_its_alert_and_its_silence_raises_none() {
+    let retired = |alert| {
+        TestPipeline::new("devices := src -> (store table by id delete_when = n < 0)")
+            .then(&format!("t := devices -> (alert when {alert}) -> (store stream)"))
+            .feed(&[reading(1, "a", 9)])
+            .feed(&[reading(2, "a", -1)])
+            .at_time(DAY)
+            .at_watermark(DAY)
+    };
+    assert_eq!(
+        retired("n > 5 by id for = 0s").last().changes(),
+        ["1,a,firing,1", "3600000,a,resolved,1"]
+    );
+    assert_eq!(retired("silent by id for = 1m").last().changes(), [""; 0]);
+}

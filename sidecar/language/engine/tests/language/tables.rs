@@ -83,7 +83,7 @@ fn expiry_takes_nothing_back() {
 }
 
 #[test]
-fn a_kafka_tombstone_deletes_its_key_through_a_filter_on_its_value() {
+fn a_kafka_tombstone_deletes_its_key_through_operators_that_read_its_value() {
     let columns = ["key", "hdrs", "val"].map(|name| Column::parse(name, "blob", "").unwrap());
     let schema = Schema::new(columns).unwrap();
     let blobs = |values: [Option<&str>; 3]| Arc::new(BinaryArray::from_iter(values)) as _;
@@ -104,8 +104,8 @@ fn a_kafka_tombstone_deletes_its_key_through_a_filter_on_its_value() {
         ..Layout::of_stream(StreamKind::Stored, schema, Partitioning { count: 1, key: Vec::new() })
     };
     let pipeline = TestPipeline::on(
-        "t := src -> (project to_string(key) as id, to_string(val) as text) -> (filter by len(text) > 0)
-            -> (store table by id)",
+        "t := src -> (project to_timestamp(len(val) - 1) as event_time, to_string(key) as id, to_string(val) as text)
+            -> (filter by len(text) > 0) -> (dedupe by id within 1h) -> (store table by id keep = newest)",
         &topic,
     )
     .feed_from(0, records.unwrap().into());

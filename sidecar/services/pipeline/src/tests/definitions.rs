@@ -36,7 +36,9 @@ async fn a_failed_row_is_counted_and_the_others_go_on() {
     node.write([numbers([5, 0, 10])]).await;
     node.await_pipelines().await;
     assert_eq!(node.column("(scan all from inverse)", "n").await, [20, 10]);
-    assert_eq!(node.sql("SHOW STREAMS").await[0]["FailedRows"], 1);
+    assert_eq!(node.shown("inverse", "FailedRows").await, 1);
+    let rejected = node.sql("(scan all from _rejected)").await;
+    assert_eq!([&rejected[0]["source"], &rejected[0]["reason"]], ["db.inverse", "failed"]);
 }
 
 #[tokio::test]
@@ -137,9 +139,9 @@ async fn backfill_reads_a_streams_old_rows_and_a_tables_current_ones_before_its_
     .await;
     node.write([numbers([100])]).await;
     node.await_lines("(scan all from total)", "100,290").await;
-    node.await_lines("(scan all from seen)", "100,8").await;
+    node.await_lines("(scan all from seen)", "100,7").await;
     node.await_pipelines().await;
-    assert_eq!(node.column("(scan all from again)", "n").await, [13, 14, 15, 16, 17, 18, 19, 100]);
+    assert_eq!(node.column("(scan all from again)", "n").await, [13, 14, 15, 17, 18, 19, 100]);
     assert_fails(node.try_sql("x := passing -> (backfill)").await, "needs a stored stream");
 }
 

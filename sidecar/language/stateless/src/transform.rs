@@ -13,36 +13,36 @@ use crate::{
 };
 
 #[derive(Debug, Clone)]
-pub(crate) enum Transform {
+pub enum Transform {
     Filter(TypedExpr),
     Project(Projection),
 }
 
 impl Transform {
-    pub(crate) fn filter(scope: &Scope, condition: &Expr) -> Result<Self, Diagnostic> {
+    pub fn filter(scope: &Scope, condition: &Expr) -> Result<Self, Diagnostic> {
         check_condition(scope, condition, "a filter").map(Self::Filter)
     }
 }
 
 /// Transforms that run one after another.
 #[derive(Debug, Clone)]
-pub(crate) struct Transforms {
+pub struct Transforms {
     /// The schema of the output rows.
     schema: Schema,
     steps: Vec<Transform>,
     /// Whether a tombstone passes a filter whose condition is null, as any condition on its missing
-    /// value is. That is so on the way to a table, where it must delete its key.
-    pub(crate) spares_tombstones: bool,
+    /// value is, and keeps its time if the new one is null. That is so on the way to a table, where it must delete its key.
+    pub spares_tombstones: bool,
 }
 
 /// The result of some transforms.
-pub(crate) struct Transformed {
-    pub(crate) changes: Changes,
+pub struct Transformed {
+    pub changes: Changes,
     /// For each change, the index of the input row that it came from.
-    pub(crate) origins: Vec<u32>,
+    pub origins: Vec<u32>,
     /// How many of the input's first rows were used.
-    pub(crate) taken: usize,
-    pub(crate) failures: Vec<Refusal>,
+    pub taken: usize,
+    pub failures: Vec<Refusal>,
 }
 
 /// Rows on their way through the transforms, and the index of each in the input.
@@ -53,39 +53,39 @@ struct Part {
 }
 
 impl Transforms {
-    pub(crate) fn none(schema: &Schema) -> Self {
+    pub fn none(schema: &Schema) -> Self {
         Self { schema: schema.clone(), steps: Vec::new(), spares_tombstones: false }
     }
 
-    pub(crate) fn push(&mut self, transform: Transform) {
+    pub fn push(&mut self, transform: Transform) {
         if let Transform::Project(projection) = &transform {
             self.schema = projection.schema.clone();
         }
         self.steps.push(transform);
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }
 
     /// Estimates how many 8-byte cells the projections compute for each row, not counting text that
     /// is passed through.
-    pub(crate) fn cells_per_row(&self) -> usize {
+    pub fn cells_per_row(&self) -> usize {
         self.projections()
             .map(|projection| projection.expressions.len() + projection.constant_bytes() / 8)
             .sum()
     }
 
-    pub(crate) fn has_filter(&self) -> bool {
+    pub fn has_filter(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Transform::Filter(_)))
     }
 
-    pub(crate) fn sets_time(&self) -> bool {
+    pub fn sets_time(&self) -> bool {
         self.projections().any(Projection::sets_time)
     }
 
     /// Whether any of these output columns depends on `now()`.
-    pub(crate) fn depends_on_clock(&self, names: &[Name]) -> bool {
+    pub fn depends_on_clock(&self, names: &[Name]) -> bool {
         let columns = self.projections().fold(Vec::new(), |columns, projection| {
             projection
                 .expressions
@@ -99,7 +99,7 @@ impl Transforms {
     }
 
     /// Transforms `input` chunk by chunk, until the output reaches `max_bytes`.
-    pub(crate) fn run(
+    pub fn run(
         &self,
         input: &Changes,
         now_nanos: i64,
@@ -176,17 +176,21 @@ impl Transforms {
         input: &Changes,
     ) -> Result<Part, Invalid> {
         let frame = frame.with_rows(&part.rows);
+        let is_spared = |row: usize| {
+            self.spares_tombstones
+                && input.mark(part.origins[row] as usize).action == Action::Tombstone
+        };
         match step {
-            Transform::Project(projection) => Ok(Part { rows: projection.run(&frame)?, ..part }),
+            Transform::Project(projection) => {
+                Ok(Part { rows: projection.run(&frame, is_spared)?, ..part })
+            }
             Transform::Filter(condition) => {
                 let truth = condition.evaluate(&frame)?;
                 if !self.spares_tombstones || input.marks.is_none() {
                     return part.filter(truth.as_boolean());
                 }
-                let keep = truth.as_boolean().iter().zip(&part.origins).map(|(truth, origin)| {
-                    truth.unwrap_or(input.mark(*origin as usize).action == Action::Tombstone)
-                });
-                part.filter(&keep.collect())
+                let truths = truth.as_boolean().iter().enumerate();
+                part.filter(&truths.map(|(row, truth)| truth.unwrap_or(is_spared(row))).collect())
             }
         }
     }

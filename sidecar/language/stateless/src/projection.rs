@@ -1,6 +1,9 @@
 //! The `project` operator, which other operators also use to compute their inputs.
 
-use arrow::array::{Array, RecordBatch};
+use arrow::{
+    array::{Array, RecordBatch},
+    compute::{is_null, kernels::zip::zip},
+};
 use runnel_expression::{Frame, Scope, TypedExpr, evaluate_all};
 use runnel_model::{Category, Column, ColumnType, Invalid, Name, OFFSET, Schema, invalid, limits};
 use runnel_rows::Rows;
@@ -8,15 +11,15 @@ use runnel_syntax::{Diagnostic, Expr, Item, Locate, Term};
 
 /// Computes new columns from each row. The first is always `event_time`.
 #[derive(Debug, Clone)]
-pub(crate) struct Projection {
-    pub(crate) schema: Schema,
-    pub(crate) expressions: Vec<TypedExpr>,
+pub struct Projection {
+    pub schema: Schema,
+    pub expressions: Vec<TypedExpr>,
 }
 
 impl Projection {
     /// Type-checks the items of a `project`. Rows keep their `event_time` and offset anyway, so
     /// naming either without an alias adds no column.
-    pub(crate) fn of(scope: &Scope, items: &[Item], at: usize) -> Result<Self, Diagnostic> {
+    pub fn of(scope: &Scope, items: &[Item], at: usize) -> Result<Self, Diagnostic> {
         let mut columns = Vec::new();
         let mut time = None;
         for (position, item) in items.iter().enumerate() {
@@ -39,7 +42,7 @@ impl Projection {
     }
 
     /// Keeps the first `width` columns of `schema`, and adds `more` after them.
-    pub(crate) fn extending(
+    pub fn extending(
         schema: &Schema,
         width: usize,
         more: Vec<(Column, TypedExpr)>,
@@ -48,7 +51,7 @@ impl Projection {
     }
 
     /// Keeps `event_time`, and computes these columns.
-    pub(crate) fn new(columns: Vec<(Column, TypedExpr)>) -> Result<Self, Invalid> {
+    pub fn new(columns: Vec<(Column, TypedExpr)>) -> Result<Self, Invalid> {
         let (columns, expressions): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         let time = TypedExpr::column(0, ColumnType::Timestamp);
         let projection =
@@ -63,36 +66,43 @@ impl Projection {
     }
 
     /// Whether it gives rows a new `event_time`.
-    pub(crate) fn sets_time(&self) -> bool {
+    pub fn sets_time(&self) -> bool {
         self.expressions[0].as_column() != Some(0)
     }
 
-    pub(crate) fn constant_bytes(&self) -> usize {
+    pub fn constant_bytes(&self) -> usize {
         self.expressions.iter().map(TypedExpr::constant_bytes).sum()
     }
 
     /// Returns the output name of the input column at `position`, if that column is passed through
     /// unchanged.
-    pub(crate) fn name_of_input(&self, position: usize) -> Option<Name> {
+    pub fn name_of_input(&self, position: usize) -> Option<Name> {
         let output =
             self.expressions.iter().position(|typed| typed.as_column() == Some(position))?;
         Some(self.schema.columns()[output].name.clone())
     }
 
-    pub(crate) fn run(&self, frame: &Frame<'_>) -> Result<Rows, Invalid> {
-        let batch = RecordBatch::try_new(
-            self.schema.arrow().clone(),
-            evaluate_all(&self.expressions, frame)?,
-        )?;
-        if batch.column(0).null_count() > 0 {
-            return Err(invalid!("event_time cannot be null"));
+    /// A row whose new time is null fails, unless `keeps_time` lets it keep its old one.
+    pub(crate) fn run(
+        &self,
+        frame: &Frame<'_>,
+        keeps_time: impl Fn(usize) -> bool,
+    ) -> Result<Rows, Invalid> {
+        let mut columns = evaluate_all(&self.expressions, frame)?;
+        if columns[0].null_count() > 0 {
+            let is_missing = is_null(&columns[0])?;
+            if !is_missing.values().set_indices().all(keeps_time) {
+                return Err(invalid!("event_time cannot be null"));
+            }
+            columns[0] = zip(&is_missing, frame.rows.batch.column(0), &columns[0])?;
         }
+        let batch = RecordBatch::try_new(self.schema.arrow().clone(), columns)?;
         Ok(Rows { batch, offsets: frame.rows.offsets.clone() })
     }
 }
 
 /// The columns of `schema` at these positions, passed through unchanged.
-pub(crate) fn copies(
+pub fn copies(
     schema: &Schema,
     positions: impl IntoIterator<Item = usize>,
 ) -> Vec<(Column, TypedExpr)> {
@@ -114,7 +124,7 @@ fn check_time(scope: &Scope, item: &Item) -> Result<TypedExpr, Diagnostic> {
 }
 
 /// Type-checks the condition of `what`, such as "a filter".
-pub(crate) fn check_condition(
+pub fn check_condition(
     scope: &Scope,
     condition: &Expr,
     what: &str,
@@ -135,7 +145,7 @@ pub(crate) fn is_offset(item: &Item) -> bool {
 /// Describes the output column for an item. Its name is the alias, or else that of the column that
 /// it passes through, or else `col<position>`. A column that is passed through keeps its category,
 /// so a tag stays a tag.
-pub(crate) fn column_for(
+pub fn column_for(
     scope: &Scope,
     item: &Item,
     typed: &TypedExpr,

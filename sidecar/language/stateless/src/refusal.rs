@@ -5,19 +5,19 @@ use runnel_model::{Invalid, rejected::Reason};
 
 /// Says why an operator could not use one row of its input.
 #[derive(Debug)]
-pub(crate) struct Refusal {
+pub struct Refusal {
     /// The row's index.
-    pub(crate) row: u32,
-    pub(crate) reason: Reason,
-    pub(crate) cause: Invalid,
+    pub row: u32,
+    pub reason: Reason,
+    pub cause: Invalid,
 }
 
 impl Refusal {
-    pub(crate) fn failed(row: usize, cause: Invalid) -> Self {
+    pub fn failed(row: usize, cause: Invalid) -> Self {
         Self { row: row as u32, reason: Reason::Failed, cause }
     }
 
-    pub(crate) fn late(row: usize, cause: &str) -> Self {
+    pub fn late(row: usize, cause: &str) -> Self {
         Self { row: row as u32, reason: Reason::Late, cause: Invalid(cause.into()) }
     }
 }

@@ -4,13 +4,14 @@ use arrow::array::RecordBatch;
 use bytes::Bytes;
 use itertools::Itertools;
 use runnel_model::{ColumnType, Invalid, Name, Partitioning, Schema};
-use runnel_rows::{
-    Changes, Mark, Rows,
-    table_value::{MAX_GENERATION, TableValue, decode_rows},
-};
 use serde::{Deserialize, Serialize};
 
-use crate::mutability::Mutability;
+use crate::{
+    changes::{Changes, Mark},
+    mutability::{Implied, Mutability},
+    rows::Rows,
+    table_value::{MAX_GENERATION, TableValue, decode_rows},
+};
 
 /// What a stream stores, and for how long.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +83,12 @@ impl Layout {
         }
     }
 
+    /// Whether it is a table that has all the rows which its children were given and not told to take
+    /// back, apart from those that expired. One that keeps only each key's newest window does not.
+    pub fn is_whole_table(&self) -> bool {
+        matches!(self.kind, StreamKind::Table { .. }) && self.mutability.implied == Implied::IdOfKey
+    }
+
     /// Decodes values of the table.
     pub fn decode_rows(&self, values: &[Bytes]) -> Result<RecordBatch, Invalid> {
         decode_rows(&self.schema, &self.former_kinds, values)
@@ -97,7 +104,7 @@ impl Layout {
     }
 
     /// The value under which the table stores an encoded `row`.
-    pub(crate) fn value<'a>(&self, row: &'a [u8], now_nanos: i64) -> TableValue<'a> {
+    pub fn value<'a>(&self, row: &'a [u8], now_nanos: i64) -> TableValue<'a> {
         TableValue {
             written_nanos: now_nanos,
             generation: self.former_kinds.len(),
@@ -124,7 +131,7 @@ impl Layout {
     }
 
     /// Takes over what the rows that were stored under `earlier` still need.
-    pub(crate) fn succeed(&mut self, earlier: &Self) {
+    pub fn succeed(&mut self, earlier: &Self) {
         self.mutability.deletes |= earlier.mutability.deletes;
         if let Some(evolved) = earlier.schema.evolved(self.schema.columns()) {
             self.schema = evolved;

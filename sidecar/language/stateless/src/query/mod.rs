@@ -12,13 +12,12 @@ use arrow::{
 pub use range::KeyRange;
 use runnel_expression::Scope;
 use runnel_model::{Invalid, OFFSET, time::Precision};
-use runnel_rows::Rows;
+use runnel_rows::{Layout, Rows};
 use runnel_syntax::{Diagnostic, Located, Operator, Query};
 use sort::Sort;
 
 use crate::{
     budget::RUN_BYTES,
-    layout::Layout,
     projection::{Projection, is_offset},
     transform::{Transform, Transformed, Transforms},
 };

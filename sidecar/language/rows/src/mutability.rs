@@ -49,7 +49,7 @@ impl Mutability {
     }
 
     /// That of a log which has the rows of both.
-    pub(crate) fn mixed_with(self, other: &Self) -> Self {
+    pub fn mixed_with(self, other: &Self) -> Self {
         let settles_after = match (self.has_ids, other.has_ids) {
             (true, true) => self.settles_after.zip(other.settles_after).map(|(a, b)| a.max(b)),
             (true, false) => self.settles_after,
@@ -69,7 +69,7 @@ impl Mutability {
 
     /// That of a stored stream with these rows. It is a log of a table's versions, none of which
     /// replaces another. But it passes on corrections, and shows a withdrawn row as deleted.
-    pub(crate) fn when_stored(&self) -> Self {
+    pub fn when_stored(&self) -> Self {
         let Self { deletes, has_tombstones, withdraws, .. } = *self;
         match self.has_versions {
             true => Self { deletes, has_tombstones, key: self.key.clone(), ..Self::default() },
@@ -78,12 +78,12 @@ impl Mutability {
     }
 
     /// Notes an operator after which a row's correction may not arrive where the row did.
-    pub(crate) fn allow_withdrawals(&mut self) {
+    pub fn allow_withdrawals(&mut self) {
         self.withdraws |= self.corrects;
     }
 
     /// How long an operator must remember an id. `None` if that is for ever, or there are no ids.
-    pub(crate) fn id_lifetime_nanos(&self) -> Option<i64> {
+    pub fn id_lifetime_nanos(&self) -> Option<i64> {
         let settles_after = self.settles_after.filter(|_| self.has_ids)?;
         Some(time::nanos(settles_after).saturating_add(time::nanos(SETTLING_MARGIN)))
     }

@@ -9,11 +9,9 @@ use arrow::array::{ArrayRef, RecordBatch};
 use bytes::Bytes;
 use runnel_expression::{Frame, Scope};
 use runnel_model::{Column, Name, Schema, convert, limits, time::Precision};
-use runnel_rows::{Rows, row_format, timestamps};
+use runnel_rows::{Layout, Rows, StreamKind, row_format, timestamps};
 use runnel_syntax::{Diagnostic, Expr, Keys, Locate, Query};
 use serde::{Deserialize, Serialize};
-
-use crate::layout::{Layout, StreamKind};
 
 /// A byte that is greater than the first byte of any encoded column. Appended to a prefix, it gives
 /// a bound above every key with that prefix.
