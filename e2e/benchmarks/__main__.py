@@ -15,7 +15,7 @@ from pathlib import Path
 from harness.commands import ROOT, run
 from harness.kubernetes import Namespace, installed_operator
 
-from . import chart, failover, files, node, peers, resources, retention, sidecar, table
+from . import chart, corrections, failover, files, node, peers, resources, retention, sidecar, table
 from .load import Figures, Settings
 
 Benchmarks = dict[str, Callable[[Settings], Figures]]
@@ -31,7 +31,13 @@ USUAL: Benchmarks = {
     "sidecar": sidecar.on_loopback,
     "catalog": resources.catalog,
 }
-LONG: Benchmarks = {"files": files.measure, "table": table.measure, "retention": retention.measure}
+LONG: Benchmarks = {
+    "files": files.measure,
+    "corrections": corrections.rates,
+    "windows": corrections.memory,
+    "table": table.measure,
+    "retention": retention.measure,
+}
 ON_KUBERNETES: Benchmarks = {
     "operator": resources.operator,
     "operator-10000": partial(resources.operator, topics=10_000, groups=1_000),

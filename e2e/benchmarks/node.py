@@ -24,8 +24,15 @@ def bare_rate(settings: Settings, rows: int) -> float:
         return server.rate("batches", rows)
 
 
-def pipelines(settings: Settings) -> Figures:
+def processed_rate(server: Server, rows: int, *flags: str) -> float:
     """Until the pipelines have read the last row, so that falling behind gains nothing."""
+    seconds, written = server.load("batches", rows, *flags)["seconds"], time.perf_counter()
+    while any(stream["LagRows"] for stream in server.runnel("sql", "SHOW STREAMS")):
+        time.sleep(0.1)
+    return rows / (seconds + time.perf_counter() - written)
+
+
+def pipelines(settings: Settings) -> Figures:
     figures: Figures = {}
     rows = settings.rows // 2
     bare = bare_rate(settings, rows)
@@ -36,10 +43,7 @@ def pipelines(settings: Settings) -> Figures:
             if has_group:
                 server.runnel("sql", LIVE_TOPIC.format("latest"))
                 server.runnel("consume", "--topic=latest", "--group=g", "--idle=0s")
-            seconds, written = server.load("batches", rows)["seconds"], time.perf_counter()
-            while any(stream["LagRows"] for stream in server.runnel("sql", "SHOW STREAMS")):
-                time.sleep(0.1)
-            rate = rows / (seconds + time.perf_counter() - written)
+            rate = processed_rate(server, rows)
             assert server.runnel("sql", "show(latest)")[0]["RowsIn"] == rows
             peak = peak_megabytes(server.pid)
         figures |= {f"{label}: rows/s": rate, f"{label}: over bare ingest": rate / bare, f"{label}: peak MB": peak}

@@ -81,7 +81,9 @@ def failure(runnel: Runnel, *arguments: str, stdin: str = "") -> str:
 
 
 @contextmanager
-def serving(data: Path, *flags: str) -> Iterator[tuple[str, subprocess.Popen[str]]]:
+def serving(data: Path, *flags: str, program: str = "") -> Iterator[tuple[str, subprocess.Popen[str]]]:
     """A node without Kubernetes: its address, and its process."""
-    with running(os.environ["RUNNEL"], "serve", "--data", str(data), "--listen", "127.0.0.1:0", *flags) as node:
+    program = program or os.environ["RUNNEL"]
+    listen = [] if "--listen" in flags else ["--listen", "127.0.0.1:0"]
+    with running(program, "serve", "--data", str(data), *listen, *flags) as node:
         yield first_line(node), node

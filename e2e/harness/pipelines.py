@@ -26,6 +26,7 @@ FUNCTIONS = {
 # The results of these are rounded, so no later step may compute with them.
 INEXACT = ["avg", "variance", "stddev", "time_weighted_avg"]
 MACROS = """
+    SET order_by_non_integer_literal = true;
     CREATE MACRO increase(readings) AS list_sum([
         CASE WHEN i = 1 THEN 0 WHEN r.v < readings[i - 1].v THEN r.v ELSE r.v - readings[i - 1].v END::DOUBLE
         FOR r, i IN readings]);

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections import Counter
+from itertools import compress
 from random import Random
 
 import duckdb
@@ -13,7 +14,7 @@ from pyarrow import flight
 
 from harness.commands import Runnel, await_value, failure
 from harness.nodes import declare_stream, started
-from harness.pipelines import COLUMNS, MACROS, SQL_TYPES, Pipeline
+from harness.pipelines import COLUMNS, INEXACT, MACROS, SQL_TYPES, Pipeline
 
 SEEDS = range(*map(int, os.environ.get("RUNNEL_SEEDS", "0..1").split("..")))
 DEVICES = [f"d{number}" for number in range(24)]
@@ -54,10 +55,19 @@ def batches(random, start):
         rows = rows[size:]
 
 
-def bag(rows):
-    """DuckDB rounds at each step of a variance or a mean, so a double keeps only ten digits."""
-    rounded = (tuple(round(float(f"{cell:.10g}"), 8) if isinstance(cell, float) else cell for cell in row) for row in rows)
-    return Counter(rounded)
+def differences(pipeline, found, expected):
+    """Some rows that only Runnel has, and some that only DuckDB has. Every cell must be equal, but for the
+    last digits of a mean or a variance, which DuckDB rounds at each step.
+    """
+    is_exact = [name.removeprefix("the_") not in INEXACT for name in ["t", *pipeline.columns]]
+    by_exact_cells = {tuple(compress(each, is_exact)): each for each in found}
+
+    def as_found(each):
+        match = by_exact_cells.get(tuple(compress(each, is_exact)))
+        return match if match == each or match == pytest.approx(each, rel=1e-11, abs=1e-9) else each
+
+    expected = Counter(map(as_found, expected))
+    return list(found - expected)[:3], list(expected - found)[:3]
 
 
 def scan(address, pipeline):
@@ -65,14 +75,16 @@ def scan(address, pipeline):
     with flight.connect(address.replace("http", "grpc")) as client:
         table = client.do_get(flight.Ticket(f"(scan all from {pipeline.name})")).read_all()
     cells = {
-        name: (column.cast(pa.timestamp("ms", "UTC")).cast(pa.int64()) if pa.types.is_timestamp(column.type) else column)
+        name: (
+            column.cast(pa.timestamp("ms", "UTC")).cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
+        )
         for name, column in zip(table.column_names, table.columns, strict=True)
     }
     rows = pa.table(cells).to_pylist()
 
     def values(is_deleted):
         chosen = (each for each in rows if each.get("_deleted", False) == is_deleted)
-        return bag([each[name] for name in ["event_time", *pipeline.columns]] for each in chosen)
+        return Counter(tuple(each[name] for name in ["event_time", *pipeline.columns]) for each in chosen)
 
     if pipeline.corrected_by:
         rows = {tuple(each[name] for name in pipeline.corrected_by): each for each in rows}.values()
@@ -131,11 +143,10 @@ def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
 
         for pipeline in pipelines:
             print(pipeline.text)
-            expected = bag(database.sql(f"SELECT t, {', '.join(pipeline.columns)} FROM ({pipeline.sql})").fetchall())
+            expected = database.sql(f"SELECT t, {', '.join(pipeline.columns)} FROM ({pipeline.sql})").fetchall()
 
             def difference(pipeline=pipeline, expected=expected):
-                found = scan(nodes.address, pipeline)
-                return list(found - expected)[:3], list(expected - found)[:3]
+                return differences(pipeline, scan(nodes.address, pipeline), expected)
 
             await_value(lambda: failure(Runnel.at(nodes.address), "sql", "SHOW STREAMS"), "")
             await_value(difference, ([], []))

@@ -49,6 +49,15 @@ INPUTS = {
     "meter": {"timeFormat": "us", "decimal": "."},
     "untimed": {"timeColumn": "none"},
 }
+# Since format 2. Between them, they have each kind of state that an operator stores.
+FLEET = """
+    rollup := fleet -> (aggregate sum(n) as n, avg(n / 2.0), first(n), variance(n), count_distinct(n), percentile(n, 1),
+        increase(n) by id size = 1m window_cols = true correct_for = 36500d)
+    newest := fleet -> (store table by id keep = newest delete_when = n < 0)
+    peak := newest -> (aggregate max(n) as n)
+    rises := fleet -> (project id, n - lag(n) as n) -> (filter by n > 0) -> (store stream)
+    high := fleet -> (alert when n > 2 by id for = 1s) -> (project len(state) as n) -> (store stream)
+"""
 
 
 def as_reader(node):
@@ -82,6 +91,12 @@ def fill(folder):
         node.runnel("write", "types", stdin=json.dumps(TYPED_ROW))
         node.runnel("write", "readings", stdin="sensor,n\na,1\na,2\nb,3\n")
         node.runnel("write", "ticks", stdin="time,n\n0,101\n1000,2\n")
+        declare_stream(
+            node.runnel, "fleet", "columns: [{name: id, type: string, category: tag}, {name: n, type: int64}]"
+        )
+        node.runnel("sql", FLEET)
+        node.runnel("write", "fleet", stdin="time,id,n\n1000,a,1\n3000,a,5\n70000,b,9\n")
+        await_value(lambda: (stored(node.runnel, "rollup"), stored(node.runnel, "peak")), ([6], [9]))
         node.runnel("bench", "--stream=spans", "--rows=130", "--batch-rows=1")
         node.runnel("write", "uncompressed", stdin=f"text\n{NOISE}\n")
         Confluent(node.kafka).produce("events", ["first"])
@@ -122,11 +137,20 @@ def lost_rows(runnel):
     return sum(subscription["LostRows"] for subscription in runnel("sql", "SHOW SUBSCRIPTIONS DETAILS"))
 
 
+def check_fleet(runnel):
+    runnel("write", "fleet", stdin="time,id,n\n2000,a,5\n71000,b,-1\n4000,a,7\n")
+    expected = {"newest": [7], "peak": [7], "rises": [2, 4], "high": [len("firing")]}
+    await_value(lambda: {name: stored(runnel, name) for name in expected}, expected)
+    corrected = [18, 2.25, 1, 19 / 3, 3, 7, 6]
+    await_value(lambda: list(runnel("sql", "(scan all from rollup)")[0].values())[4:], corrected)
+
+
 def check(node, version):
     """Each kind of state shows in what the node does next."""
     runnel = node.runnel
     if version >= 2:
         assert inputs_at(node.grpc) == INPUTS
+        check_fleet(runnel)
     for name in ["types", "types_kept"]:
         assert runnel("sql", f"(scan all from {name})")[0].items() >= TYPED_ROW.items()
     assert (stored(runnel, "brief"), lost_rows(runnel)) == ([3], 2)

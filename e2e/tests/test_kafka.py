@@ -42,6 +42,33 @@ def test_json_is_produced_parsed_filtered_and_consumed_across_the_gaps(node, con
     assert (shown["ConsumerGroupName"], shown["LagRows"], shown["CommittedRows"]) == ("cooling", 0, 84)
 
 
+def test_a_tombstone_deletes_its_key_for_subscribers_and_kafka_consumers(node):
+    node.runnel(
+        "sql",
+        """changes := (topic partitions = 2)
+        raw := changes -> (store table by key)
+        raw_out := raw -> (kafka out)
+        parsed := changes -> (project to_string(key) as id, json_int("n", val) as n) -> (store table by id)
+        parsed_out := parsed -> (kafka out)
+        keyless_out := parsed -> (project n) -> (kafka out);
+        CREATE TOPIC parsed WITH ('mode' = 'live', 'table' = 'parsed', 'column' = 'id')""",
+    )
+
+    def subscribed(*flags):
+        return [(row["id"], row["_deleted"]) for row in node.runnel("consume", "--topic=parsed", "--group=g", *flags)]
+
+    def records(topic):
+        return Kcat(node.kafka)("-C", "-t", topic, "-c", "2", "-Z", "-f", "%k|%s\n").splitlines()
+
+    assert subscribed("--idle=1s") == []
+    Kcat(node.kafka)("-P", "-t", "changes", "-K", "|", "-Z", stdin='a|{"n":1}\na|\n')
+    assert subscribed("--max-rows=2", f"--idle={WAIT_SECONDS}s") == [("a", False), ("a", True)]
+    assert node.runnel("sql", "(scan all from parsed)") == []
+    assert records("raw_out") == ['a|{"n":1}', "a|NULL"]
+    assert records("parsed_out")[1] == '{"id":"a"}|NULL'
+    assert records("keyless_out")[1].endswith('"n":1,"_deleted":true}')
+
+
 @pytest.mark.parametrize("connect", [Kcat, Confluent, KafkaPython])
 def test_the_usual_compressions_are_read(node, connect):
     node.runnel("sql", "packed := (topic partitions = 1)")

@@ -11,7 +11,8 @@ DEFINITION = """
 def test_a_live_pipeline_is_edited_paused_and_rebuilt(three_nodes):
     plant = three_nodes
     columns = [{"name": "device", "type": "string", "category": "tag"}, {"name": "n", "type": "int64"}]
-    plant.apply("Stream", "readings", table="readings", partitions=4, columns=columns, watermark={"idleTimeout": "2s"})
+    watermark = {"idleTimeout": "2s", "advanceWhenIdle": False}
+    plant.apply("Stream", "readings", table="readings", partitions=4, columns=columns, watermark=watermark)
 
     def declare(measure, **more):
         plant.apply("Pipeline", "p", definition=DEFINITION.format(measure=measure), **more)
@@ -34,7 +35,7 @@ def test_a_live_pipeline_is_edited_paused_and_rebuilt(three_nodes):
         runnel("write", "readings", stdin="time,device,n\n1000,a,4\n2000,b,0\n3000,c,5\n61000,a,1\n")
         await_value(minutes, [9])
         runnel("write", "readings", stdin="time,device,n\n4000,a,7\n")
-        await_value(lambda: figures("rowsIn", "rowsOut", "lateRows", "failedRows"), [[5, 1, 1, 0], [5, 4, 0, 1]])
+        await_value(lambda: figures("rowsIn", "rowsOut", "correctedRows", "failedRows"), [[5, 2, 1, 0], [5, 4, 0, 1]])
         assert "zero" in plant.status("pipeline/p")["outputs"][1]["lastError"]
 
         declare("sum(n)", paused=True)
@@ -44,7 +45,7 @@ def test_a_live_pipeline_is_edited_paused_and_rebuilt(three_nodes):
 
         declare("max(n)")
         assert "spec.rebuild" in plant.await_problem("pipeline/p", "Stalled", "IncompatibleChange")
-        assert minutes() == [9]
+        assert minutes() == [16]
 
         declare("max(n)", rebuild="2")
         await_accepted()

@@ -6,7 +6,7 @@ spec:
   table: rows
   partitions: 4
   columns: [{name: device, type: string, category: tag}, {name: n, type: int64}]
-  # No partition may turn idle during the outage, or its next rows could be late.
+  # No partition may turn idle under 0.1.0, which would drop its next rows as late.
   watermark: {idleTimeout: 1h}
 ---
 apiVersion: runnel.dev/v1alpha1

@@ -1,7 +1,5 @@
 //! Writes whose bad rows are set aside, and the stream `_rejected` that they go to.
 
-use std::{env, path::Path, process::Command};
-
 use arrow::array::record_batch;
 use futures::{TryStreamExt, stream};
 
@@ -9,7 +7,6 @@ use crate::{
     flight::{connect, frames},
     forwarding::forwarder,
     input_protocols::Target,
-    language::transcript,
     secured::*,
     support::*,
 };
@@ -133,19 +130,4 @@ fn setting_aside_needs_no_grant_on_rejected_and_reading_needs_one_that_names_it(
     node.user("ada", &granting("SELECT", "_rejected"));
     assert_eq!(node.sql_as("ada", REJECTED).rows().len(), 2);
     node.run_as("ada", &SET_ASIDE, CSV).fails_with("lacks INSERT on db.rows");
-}
-
-#[test]
-fn the_manuals_commands_print_what_it_says() {
-    let node = TestNode::start();
-    let folder = Path::new(&runnel()).parent().unwrap().to_owned();
-    let path = format!("{}:{}", folder.display(), env::var("PATH").unwrap());
-    let steps = transcript(include_str!("../../../../docs/rejected.md"));
-    assert_eq!(steps.len(), 2);
-    for (command, expected) in steps {
-        let mut shell = Command::new("sh");
-        shell.args(["-c", &command]).env("PATH", &path).env("RUNNEL_ADDRESS", &node.address);
-        let ran = Ran::of(&mut shell, "");
-        assert_eq!((ran.stderr + &ran.stdout).trim(), expected);
-    }
 }

@@ -83,11 +83,14 @@ fn filters_lateness_and_retention_are_edited_in_place() {
     pipeline("size 10s").rows();
     node.write_source("src", "1000,a,x,1 11000,a,x,2");
     node.await_lines("(scan all from t)", "1000,0,10000,1");
-    // A longer lateness does not reopen a window that has closed.
+    // A longer lateness does not hide a window that has closed.
     pipeline("size 10s lateness 20s retention 1d").rows();
     node.write_source("src", "2000,a,x,50 12000,a,x,4 41000,a,x,0");
-    node.await_lines("(scan all from t)", "1000,0,10000,1 12000,10000,20000,6");
-    assert_eq!(node.shown("t", "LateRows"), 1);
+    node.await_lines("(scan all from t)", "2000,0,10000,51 12000,10000,20000,6");
+    assert_eq!(node.shown("t", "CorrectedRows"), 1);
+    pipeline("size 10s late drop").rows();
+    node.write_source("src", "3000,a,x,7");
+    eventually(|| node.shown("t", "LateRows") == 1);
     pipeline("size 20s").fails_with("windows");
 }
 

@@ -14,7 +14,10 @@ fn an_outer_join_of_streams_pads_once_both_have_moved_on() {
     node.await_pipelines();
     node.restart();
     node.write_source("r", "6000,b,north,10");
-    node.await_lines("(scan all from t)", "0,6000,1,10");
+    node.await_lines("(scan all from t)", "0,6000,1,10,false");
     node.write_source("r", "7000,b,south,20 60000,b,east,0");
-    node.await_lines("(scan all from t)", "0,6000,1,10 1,7000,2,20 2,3000,3,null");
+    node.await_lines(
+        "(scan all from t)",
+        "0,6000,1,10,false 1,7000,2,20,false 2,3000,3,null,false",
+    );
 }

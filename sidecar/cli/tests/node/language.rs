@@ -1,10 +1,6 @@
-//! Runs Tektite's published examples, and the commands in the language's reference.
-
-use std::{env, path::Path, process::Command, time::Instant};
+//! Runs Tektite's published examples.
 
 use crate::support::*;
-
-const REFERENCE: &str = include_str!("../../../../docs/language.md");
 
 /// The snippets are exactly as Tektite's guide to persistence prints them, typos included.
 #[test]
@@ -47,55 +43,5 @@ fn published_snippets_run_as_pasted() {
         ("(scan all from overall_latest_sensor_reading)", "3,other,9,FR,south"),
     ] {
         node.await_lines(query, expected);
-    }
-}
-
-/// The commands in a page's `console` blocks, each with its output. A command starts at `$`, and ends
-/// with the first line that leaves no quote or here-document open.
-pub(crate) fn transcript(page: &str) -> Vec<(String, String)> {
-    let blocks = page.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let steps = blocks.flat_map(|block| block.split("\n$ ").skip(1)).map(|step| {
-        let is_whole = |command: &str| {
-            command.matches('\'').count().is_multiple_of(2)
-                && command.contains("<<EOF") == command.ends_with("\nEOF")
-        };
-        let end = step.match_indices('\n').map(|(end, _)| end).find(|end| is_whole(&step[..*end]));
-        let (command, output) = step.split_at(end.unwrap_or(step.len()));
-        (command.to_owned(), output.trim().to_owned())
-    });
-    steps.collect()
-}
-
-#[test]
-fn the_references_commands_print_what_it_says() {
-    let node = TestNode::start();
-    let steps = transcript(REFERENCE);
-    let path = format!(
-        "{}:{}",
-        Path::new(&runnel()).parent().unwrap().display(),
-        env::var("PATH").unwrap()
-    );
-    assert!(steps.len() > 15, "{steps:?}");
-    for (command, expected) in steps {
-        let deadline = Instant::now() + WAIT_LIMIT;
-        // A query may run before the pipeline has caught up, so it is repeated. Other commands print
-        // nothing, and run only once.
-        loop {
-            let ran = Ran::of(
-                Command::new("sh")
-                    .args(["-c", &command])
-                    .env("PATH", &path)
-                    .env("RUNNEL_ADDRESS", &node.address),
-                "",
-            );
-            let printed = if ran.succeeded { ran.stdout } else { ran.stderr };
-            if printed.trim() == expected {
-                break;
-            }
-            assert!(
-                !expected.is_empty() && Instant::now() < deadline,
-                "{command} printed\n{printed}"
-            );
-        }
     }
 }

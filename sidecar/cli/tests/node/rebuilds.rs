@@ -109,3 +109,26 @@ fn each_pipeline_decides_on_its_own_history_whichever_is_applied_first() {
     node.await_lines("(scan all from total)", "3,4");
     parent("newer", "rebuild: '2'").fails_with("would also drop db.total");
 }
+
+#[test]
+fn results_from_rows_that_a_table_has_replaced_are_history_too() {
+    for (parent, child) in [
+        (
+            "(aggregate sum(n) as n by id size 10s)",
+            "(aggregate sum(n) as s size 20s window_cols true)",
+        ),
+        ("(store table by id)", "(alert when n > 5 by id for 0s) -> (store table by since)"),
+    ] {
+        let node = with_source();
+        let pipeline = |filter: &str, fields: &str| {
+            let definition =
+                format!("parent := src -> {parent}  t := parent -> (backfill) {filter} -> {child}");
+            node.pipeline("p", &definition, fields)
+        };
+        pipeline("", "").rows();
+        node.write_source("src", "1000,a,x,9 21000,a,x,1 41000,a,x,9 81000,a,x,1");
+        eventually(|| node.lines("(scan all from t)").len() >= 2);
+        pipeline("-> (partition by n partitions 2)", "rebuild: '1'")
+            .fails_with("history would be lost");
+    }
+}

@@ -25,6 +25,6 @@ fn the_slowest_partition_holds_back_every_window_and_then_closes_those_of_silent
     node.await_lines("(scan all from t)", "2000,0,10000,north,13");
 
     node.write_source("src", "3000,c,north,1");
-    eventually(|| node.shown("t", "LateRows") == 1);
+    node.await_lines("(scan all from t)", "3000,0,10000,north,14");
     assert_eq!(node.shown("t", "ClosedBefore"), "1970-01-01T00:00:10Z");
 }

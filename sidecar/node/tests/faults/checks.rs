@@ -23,7 +23,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
     timing::{TIMEOUT, TIMING},
-    workload::{DEVICES, WRITER_SPAN, close_windows, define, numbers, numbers_in},
+    workload::{DEVICES, WRITER_SPAN, define, numbers, numbers_in},
     world::World,
 };
 
@@ -139,16 +139,15 @@ async fn await_pipelines(client: &Client) {
 }
 
 pub(crate) async fn aggregates(client: &Client) -> Vec<String> {
-    // The pipelines must catch up before the windows close. The writers' times are far apart, so
-    // rows that were still on their way would be late.
     await_pipelines(client).await;
-    close_windows(client).await;
     let greatest_ms = stored_rows(client).await.into_iter().max().unwrap();
-    let closed = time::format((greatest_ms + 1) / 10 * 10_000_000).to_string();
+    let closed_ms = async || {
+        let shown = query(client, "show(windows)").await;
+        let closed = shown[0]["ClosedBefore"].as_string::<i32>().value(0);
+        time::parse_calendar(closed).map_or(i64::MIN, |nanos| nanos / 1_000_000)
+    };
     let deadline = Instant::now() + TIMEOUT;
-    while query(client, "show(windows)").await[0]["ClosedBefore"].as_string::<i32>().value(0)
-        != closed
-    {
+    while closed_ms().await < greatest_ms + 20 {
         assert!(Instant::now() < deadline, "the windows did not close");
         sleep(TIMING.heartbeats(1)).await;
     }

@@ -41,9 +41,10 @@ pub(crate) type Acknowledged = Arc<Mutex<BTreeSet<i64>>>;
 pub(crate) type Committed = Arc<Mutex<HashMap<i64, Instant>>>;
 
 pub(crate) async fn define(client: &Client) {
-    let never_late =
-        StreamDeclaration { watermark_lateness: "100d".into(), ..StreamDeclaration::default() };
-    declare(client, "rows", never_late).await;
+    // The writers' times are far apart, so most rows are late, and must correct their windows.
+    let impatient =
+        StreamDeclaration { watermark_idle_timeout: "1ms".into(), ..StreamDeclaration::default() };
+    declare(client, "rows", impatient).await;
     declare(
         client,
         "brief",
@@ -51,22 +52,6 @@ pub(crate) async fn define(client: &Client) {
     )
     .await;
     client.query(DEFINITIONS).await.unwrap();
-}
-
-/// Brings the watermark to the greatest time that has been written.
-pub(crate) async fn close_windows(client: &Client) {
-    let watermark_lateness = "0s".into();
-    let watermark_idle_timeout = "1ms".into();
-    declare(
-        client,
-        "rows",
-        StreamDeclaration {
-            watermark_lateness,
-            watermark_idle_timeout,
-            ..StreamDeclaration::default()
-        },
-    )
-    .await;
 }
 
 async fn declare(client: &Client, table: &str, settings: StreamDeclaration) {
