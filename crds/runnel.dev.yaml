@@ -470,7 +470,9 @@ spec:
                 - message: cluster cannot change; make a new resource instead
                   rule: self == oldSelf
               columns:
-                description: The stream's columns, apart from event_time, which every stream has. Columns can be added, but not changed.
+                description: |-
+                  The stream's columns, apart from event_time, which every stream has. Columns can be added, and a
+                  numeric type can be widened, as from int64 to double, if every stored value converts exactly.
                 items:
                   description: A column of a stream or a table.
                   properties:
@@ -515,6 +517,13 @@ spec:
                   applies only to later writes.
                 nullable: true
                 properties:
+                  badRows:
+                    description: |-
+                      What a write does with a row that cannot be stored. With refuse, the default, the write fails. With set-aside,
+                      the row goes to the database's stream _rejected, and the other rows are stored.
+                    nullable: true
+                    pattern: ^(refuse|set-aside)$
+                    type: string
                   decimal:
                     description: 'The decimal separator: "." or ",".'
                     nullable: true
@@ -599,8 +608,10 @@ spec:
                 nullable: true
                 properties:
                   advanceWhenIdle:
-                    default: false
-                    description: If true, the watermark advances with the wall clock while all partitions are idle, which closes the last window.
+                    description: |-
+                      If true, the watermark advances with the wall clock while all partitions are idle, which closes the last window.
+                      The default is true.
+                    nullable: true
                     type: boolean
                   idleTimeout:
                     description: After this long without rows, a partition no longer holds the watermark back. The default is 1m.
@@ -733,6 +744,12 @@ spec:
     - jsonPath: .status.failedRows
       name: Failed
       type: integer
+    - jsonPath: .status.correctedRows
+      name: Corrected
+      type: integer
+    - jsonPath: .status.droppedRows
+      name: Dropped
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -765,7 +782,7 @@ spec:
                 minLength: 1
                 type: string
               definition:
-                description: 'One or more definitions in the pipeline language, in any order. For example: latest := weather -> (store table by origin)'
+                description: 'One or more definitions in the pipeline language, in any order. For example: latest := weather -> (store table by origin keep = newest)'
                 maxLength: 1048576
                 minLength: 1
                 type: string
@@ -776,6 +793,12 @@ spec:
                 - Retain
                 - Delete
                 type: string
+              discardHistory:
+                default: false
+                description: |-
+                  If true, a rebuild may drop results of this Pipeline whose input rows are no longer retained. By
+                  default, such a rebuild is refused.
+                type: boolean
               paused:
                 default: false
                 description: If true, processing stops. It resumes from the same position when this is set back to false.
@@ -784,7 +807,8 @@ spec:
                 description: |-
                   Permits an incompatible edit of the definition. Set it to a new value in the same change as the edit.
                   The affected outputs, and all outputs derived from them, are then dropped and recomputed from the
-                  rows that their inputs still retain.
+                  rows that their inputs still retain. A derived output of another Pipeline needs a new value there too,
+                  which permits one such rebuild.
                 maxLength: 255
                 nullable: true
                 type: string
@@ -834,12 +858,27 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              correctedRows:
+                default: 0
+                description: The rows that came after the watermark and were still applied, summed over all outputs.
+                format: int64
+                type: integer
+              droppedRows:
+                default: 0
+                description: The sum of failedRows and lateRows. These rows go to _rejected.
+                format: int64
+                type: integer
               failedRows:
                 description: The rows left out because of an error, summed over all outputs.
                 format: int64
                 type: integer
               lagRows:
                 description: The input rows that are not yet processed, summed over all outputs.
+                format: int64
+                type: integer
+              lateRows:
+                default: 0
+                description: The rows that came too late to correct a result, summed over all outputs.
                 format: int64
                 type: integer
               observedGeneration:
@@ -881,6 +920,14 @@ spec:
                         - type
                         type: object
                       type: array
+                    correctedRows:
+                      description: The rows that came after the watermark had passed them, and were still applied.
+                      format: int64
+                      type: integer
+                    droppedRows:
+                      description: The sum of failedRows and lateRows. These rows go to _rejected.
+                      format: int64
+                      type: integer
                     failedRows:
                       description: The rows left out because of an error, such as a division by zero.
                       format: int64
@@ -897,7 +944,7 @@ spec:
                       nullable: true
                       type: string
                     lateRows:
-                      description: 'The rows left out because they came too late: the watermark had passed every window or join match that they belong to.'
+                      description: The rows left out because they came too late to correct any window or join match that they belong to.
                       format: int64
                       type: integer
                     lostRows:
@@ -915,6 +962,10 @@ spec:
                       description: The rows produced. For a table, each change counts as a row.
                       format: int64
                       type: integer
+                    staleRows:
+                      description: The rows that a table with keep = newest passed over, because it held a newer one.
+                      format: int64
+                      type: integer
                   required:
                   - columnCount
                   - columns
@@ -928,6 +979,11 @@ spec:
                   - rowsOut
                   type: object
                 type: array
+              staleRows:
+                default: 0
+                description: The rows that tables with keep = newest passed over, summed over all outputs.
+                format: int64
+                type: integer
             required:
             - observedGeneration
             type: object
@@ -1013,6 +1069,11 @@ spec:
                 description: The latest event time to deliver, in the same forms as startTime. A date without a time means midnight UTC at its start.
                 nullable: true
                 x-kubernetes-int-or-string: true
+              filter:
+                description: An expression that selects rows, like site = "north". It may use columns that the topic does not deliver.
+                maxLength: 1048576
+                nullable: true
+                type: string
               format:
                 description: |-
                   SubscriptionRecordHandler (the default) delivers rows, and SubscriptionTsFileHandler (or
@@ -1128,7 +1189,7 @@ spec:
                 nullable: true
                 type: boolean
               table:
-                description: A regex that selects tables. It must match the whole name, and ignores case. By default, all are selected.
+                description: A regex that selects tables. It must match the whole name, and ignores case. By default, all are selected. _rejected is selected only by its name.
                 nullable: true
                 type: string
             required:
@@ -1318,6 +1379,14 @@ spec:
                 x-kubernetes-validations:
                 - message: cluster cannot change; make a new resource instead
                   rule: self == oldSelf
+              maxDeliveries:
+                description: |-
+                  How often a message may be delivered without being committed. After that, its rows go to their
+                  database's _rejected. By default, there is no limit.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
               name:
                 description: The group's name inside the cluster. The default is metadata.name. Immutable.
                 maxLength: 255
@@ -1458,7 +1527,7 @@ spec:
                       format: int64
                       type: integer
                     lagRows:
-                      description: The rows that are not yet committed or skipped. If the topic has a time filter or a processor, this is an upper bound.
+                      description: The rows that are not yet committed or skipped. If the topic has a filter or a processor, this is an upper bound.
                       format: int64
                       type: integer
                     lastCommitTime:
@@ -1472,6 +1541,10 @@ spec:
                       type: integer
                     redeliveredRows:
                       description: The rows that were delivered more than once. The count restarts when another node becomes the coordinator.
+                      format: int64
+                      type: integer
+                    rejectedRows:
+                      description: 'The rows that went to _rejected: a consumer rejected them, they passed maxDeliveries, or the topic''s filter failed on them.'
                       format: int64
                       type: integer
                     skippedRows:

@@ -15,7 +15,7 @@ existingCluster: ""
 streams: {}
   # weather: {database: nyc, table: weather, partitions: 4}
 pipelines: {}
-  # latest: {database: nyc, definition: "latest := weather -> (store table by origin)"}
+  # latest: {database: nyc, definition: "latest := weather -> (store table by origin keep = newest)"}
 topics: {}
   # readings: {database: nyc, table: weather, mode: live}
 consumerGroups: {}

@@ -13,7 +13,7 @@ use crate::{
     attached::{Attached, ReaderRows},
     deletion_policy::DeletionPolicy,
     resource::impl_runnel_resource,
-    status::{Status, capped, capped_keeping_losses, max_listed, signed},
+    status::{Status, capped, capped_keeping_losses, is_zero, max_listed, signed},
     time_bound::TimeBound,
     validation::{CLUSTER_PATTERN, USER_PATTERN, immutable, immutable_if_set},
 };
@@ -121,6 +121,7 @@ pub struct GroupSubscription {
     pub skipped_rows: i64,
     /// The rows that went to _rejected: a consumer rejected them, they passed maxDeliveries, or the topic's filter failed on them.
     #[serde(default)]
+    #[schemars(skip_serializing_if = "is_zero")]
     pub rejected_rows: i64,
     /// When a consumer last committed.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -10,7 +10,7 @@ use crate::{
     attached::{Attached, ReaderRows},
     deletion_policy::DeletionPolicy,
     resource::impl_runnel_resource,
-    status::{Status, capped, capped_keeping_losses, max_listed, signed},
+    status::{Status, capped, capped_keeping_losses, is_zero, max_listed, signed},
     stream::{Column, default_database},
     validation::{CLUSTER_PATTERN, immutable},
 };
@@ -43,7 +43,7 @@ pub struct PipelineSpec {
     #[serde(default = "default_database")]
     #[schemars(length(min = 1, max = limits::NAME_BYTES))]
     pub database: String,
-    /// One or more definitions in the pipeline language, in any order. For example: latest := weather -> (store table by origin)
+    /// One or more definitions in the pipeline language, in any order. For example: latest := weather -> (store table by origin keep = newest)
     #[schemars(length(min = 1, max = limits::STATEMENT_BYTES))]
     pub definition: String,
     /// If true, processing stops. It resumes from the same position when this is set back to false.
@@ -120,12 +120,15 @@ pub struct Output {
     pub failed_rows: i64,
     /// The sum of failedRows and lateRows. These rows go to _rejected.
     #[serde(default)]
+    #[schemars(skip_serializing_if = "is_zero")]
     pub dropped_rows: i64,
     /// The rows that came after the watermark had passed them, and were still applied.
     #[serde(default)]
+    #[schemars(skip_serializing_if = "is_zero")]
     pub corrected_rows: i64,
     /// The rows that a table with keep = newest passed over, because it held a newer one.
     #[serde(default)]
+    #[schemars(skip_serializing_if = "is_zero")]
     pub stale_rows: i64,
     /// The error of a row that failed recently.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -44,6 +44,12 @@ pub(crate) fn capped_keeping_losses<T: Into<U>, U>(
     capped(items)
 }
 
+/// Keeps a count's default out of the schema, which has none inside a list. The default is for reading
+/// a status that an earlier release wrote.
+pub(crate) fn is_zero(count: &i64) -> bool {
+    *count == 0
+}
+
 /// Converts a count for a status, since Kubernetes has no unsigned integers.
 pub(crate) fn signed(count: impl TryInto<i64>) -> i64 {
     count.try_into().unwrap_or(i64::MAX)

@@ -22,7 +22,7 @@ spec:
   cluster: plant
   database: plant
   definition: |
-    latest := readings -> (store table by sensor)
+    latest := readings -> (store table by sensor keep = newest)
 ---
 apiVersion: runnel.dev/v1alpha1
 kind: Topic
