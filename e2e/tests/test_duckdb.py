@@ -1,6 +1,7 @@
 """Random pipelines over the rows of an untidy fleet, against DuckDB. RUNNEL_SEEDS=0..20 runs more of them."""
 
 import json
+import math
 import os
 import time
 from collections import Counter
@@ -62,9 +63,12 @@ def differences(pipeline, found, expected):
     is_exact = [name.removeprefix("the_") not in INEXACT for name in ["t", *pipeline.columns]]
     by_exact_cells = {tuple(compress(each, is_exact)): each for each in found}
 
+    def is_close(one, other):
+        return one == other or (None not in (one, other) and math.isclose(one, other, rel_tol=1e-11, abs_tol=1e-9))
+
     def as_found(each):
         match = by_exact_cells.get(tuple(compress(each, is_exact)))
-        return match if match == each or match == pytest.approx(each, rel=1e-11, abs=1e-9) else each
+        return match if match and all(map(is_close, match, each)) else each
 
     expected = Counter(map(as_found, expected))
     return list(found - expected)[:3], list(expected - found)[:3]

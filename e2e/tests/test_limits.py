@@ -276,7 +276,7 @@ def test_a_file_of_two_gigabytes_loads_in_constant_memory(capped, tmp_path):
 
 
 def test_streams(capped):
-    missing = 100_000 - len(capped.runnel("sql", "list()"))
+    missing = 100_000 - sum(not row["Stream"].endswith("._rejected") for row in capped.runnel("sql", "list()"))
     for first in range(0, missing, 5_000):
         names = range(first, min(first + 5_000, missing))
         capped.runnel("sql", stdin="\n".join(f"s{n} := (topic partitions = 1)" for n in names))

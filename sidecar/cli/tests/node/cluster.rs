@@ -225,7 +225,14 @@ async fn a_pipeline_that_sends_to_a_lost_region_holds_up_no_other_and_then_goes_
 
     // `copied` is in its source's region, so the query fails if the stopped node held that region.
     nodes[2].stop();
-    if !nodes[0].run(&["sql", "(scan all from copied)"], "").succeeded {
+    // It can also fail while the catalog elects a leader, which says nothing.
+    let mut held_the_source = false;
+    eventually(|| {
+        let ran = nodes[0].run(&["sql", "(scan all from copied)"], "");
+        held_the_source = ran.stderr.contains("region");
+        ran.succeeded || held_the_source
+    });
+    if held_the_source {
         nodes[2].restart();
         await_health(&nodes[0]);
         nodes[1].stop();
