@@ -228,7 +228,7 @@ async fn a_pipeline_that_sends_to_a_lost_region_holds_up_no_other_and_then_goes_
     // It can also fail while the catalog elects a leader, which says nothing.
     let mut held_the_source = false;
     eventually(|| {
-        let ran = nodes[0].run(&["sql", "(scan all from copied)"], "");
+        let ran = nodes[0].try_sql("(scan all from copied)");
         held_the_source = ran.stderr.contains("region");
         ran.succeeded || held_the_source
     });
