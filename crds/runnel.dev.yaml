@@ -56,26 +56,34 @@ spec:
                   type: string
                 type: array
               awaitRestore:
-                description: If true and all the volumes are empty, the nodes wait for `runnel restore` instead of starting an empty cluster.
+                description: >-
+                  If true and all the volumes are empty, the nodes wait for `runnel restore`
+                  instead of starting an empty cluster.
                 type: boolean
               deletionPolicy:
                 default: Retain
-                description: Whether the volumes, the root password and the certificate authority are kept (Retain) or deleted (Delete) when this resource is deleted.
+                description: >-
+                  Whether the volumes, the root password and the certificate authority are kept
+                  (Retain) or deleted (Delete) when this resource is deleted.
                 enum:
                 - Retain
                 - Delete
                 type: string
               image:
-                description: The nodes' image. By default it is the operator's own image, so the nodes are upgraded with the operator.
+                description: >-
+                  The nodes' image. By default it is the operator's own image, so the nodes are
+                  upgraded with the operator.
                 nullable: true
                 type: string
               imagePullSecrets:
                 description: Secrets in this namespace with which to pull the image.
                 items:
-                  description: LocalObjectReference contains enough information to let you locate the referenced object inside the same namespace.
+                  description: >-
+                    LocalObjectReference contains enough information to let you locate the
+                    referenced object inside the same namespace.
                   properties:
                     name:
-                      description: 'Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                      description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
                       type: string
                   required:
                   - name
@@ -103,7 +111,9 @@ spec:
                 type: string
               regions:
                 default: 8
-                description: The number of regions. A region is a replicated log, and the partitions of all streams are spread over the regions. Immutable.
+                description: >-
+                  The number of regions. A region is a replicated log, and the partitions of all
+                  streams are spread over the regions. Immutable.
                 format: int32
                 maximum: 64.0
                 minimum: 1.0
@@ -111,9 +121,19 @@ spec:
                 x-kubernetes-validations:
                 - message: regions cannot change; make a new resource instead
                   rule: self == oldSelf
+              replaceAfter:
+                default: 10m
+                description: |-
+                  How long a node may be gone before its copies are made again on the others, like 30m. That
+                  needs more nodes than copies.
+                maxLength: 20
+                pattern: ^([1-9][0-9]{0,3}[dhms])+$
+                type: string
               replicas:
                 default: 1
-                description: The number of storage nodes. When it is lowered, the nodes to be removed are drained first.
+                description: >-
+                  The number of storage nodes. When it is lowered, the nodes to be removed are
+                  drained first.
                 format: int32
                 maximum: 100.0
                 minimum: 1.0
@@ -142,10 +162,15 @@ spec:
                       description: ResourceClaim references one entry in PodSpec.ResourceClaims.
                       properties:
                         name:
-                          description: Name must match the name of one entry in pod.spec.resourceClaims of the Pod where this field is used. It makes that resource available inside a container.
+                          description: >-
+                            Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                            where this field is used. It makes that resource available inside a container.
                           type: string
                         request:
-                          description: Request is the name chosen for a request in the referenced claim. If empty, everything from the claim is made available, otherwise only the result of this request.
+                          description: >-
+                            Request is the name chosen for a request in the referenced claim. If empty,
+                            everything from the claim is made available, otherwise only the result of this
+                            request.
                           type: string
                       required:
                       - name
@@ -153,15 +178,89 @@ spec:
                     type: array
                   limits:
                     additionalProperties:
-                      description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                      description: |-
+                        Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                        The serialization format is:
+
+                        ``` <quantity>        ::= <signedNumber><suffix>
+
+                        	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                        <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                        	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                        <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                        	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                        <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                        No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                        When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                        Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                        - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                        The sign will be omitted unless the number is negative.
+
+                        Examples:
+
+                        - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                        Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                        Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                        This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
                       x-kubernetes-int-or-string: true
-                    description: 'Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                   requests:
                     additionalProperties:
-                      description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                      description: |-
+                        Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                        The serialization format is:
+
+                        ``` <quantity>        ::= <signedNumber><suffix>
+
+                        	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                        <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                        	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                        <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                        	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                        <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                        No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                        When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                        Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                        - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                        The sign will be omitted unless the number is negative.
+
+                        Examples:
+
+                        - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                        Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                        Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                        This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
                       x-kubernetes-int-or-string: true
-                    description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                 type: object
               storage:
@@ -176,17 +275,21 @@ spec:
                     type: string
                   size:
                     default: 10Gi
-                    description: The size of the volume, like 10Gi. Raising it expands the claims, if their class allows that.
+                    description: >-
+                      The size of the volume, like 10Gi. Raising it expands the claims, if their
+                      class allows that.
                     maxLength: 20
                     pattern: ^[0-9]+(\.[0-9]+)?([MGTP]i?)$
                     type: string
                 type: object
                 x-kubernetes-validations:
                 - message: className cannot change; make a new resource instead
-                  rule: has(self.className) == has(oldSelf.className) && (!has(self.className) || self.className == oldSelf.className)
+                  rule: >-
+                    has(self.className) == has(oldSelf.className) && (!has(self.className) ||
+                    self.className == oldSelf.className)
               timestampPrecision:
                 default: ms
-                description: 'The unit of a time that is given as a plain integer: ms, us or ns. Immutable.'
+                description: "The unit of a time that is given as a plain integer: ms, us or ns. Immutable."
                 enum:
                 - ms
                 - us
@@ -196,7 +299,9 @@ spec:
                 - message: timestampPrecision cannot change; make a new resource instead
                   rule: self == oldSelf
               tls:
-                description: The certificates. TLS is always on, and by default the operator issues and renews them all.
+                description: >-
+                  The certificates. TLS is always on, and by default the operator issues and
+                  renews them all.
                 nullable: true
                 properties:
                   certificateLifetime:
@@ -206,7 +311,9 @@ spec:
                     nullable: true
                     type: string
                   renewAuthority:
-                    description: Set this to any new value to replace the cluster's certificate authority now. Clients keep working through the change.
+                    description: >-
+                      Set this to any new value to replace the cluster's certificate authority now.
+                      Clients keep working through the change.
                     nullable: true
                     type: string
                   secretName:
@@ -221,30 +328,46 @@ spec:
               tolerations:
                 description: The taints that the storage nodes tolerate.
                 items:
-                  description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                  description: >-
+                    The pod this Toleration is attached to tolerates any taint that matches the
+                    triple <key,value,effect> using the matching operator <operator>.
                   properties:
                     effect:
-                      description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      description: >-
+                        Effect indicates the taint effect to match. Empty means match all taint
+                        effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
                       type: string
                     key:
-                      description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      description: >-
+                        Key is the taint key that the toleration applies to. Empty means match all
+                        taint keys. If the key is empty, operator must be Exists; this combination means to
+                        match all values and all keys.
                       type: string
                     operator:
-                      description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                      description: >-
+                        Operator represents a key's relationship to the value. Valid operators are
+                        Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                        that a pod can tolerate all taints of a particular category.
                       type: string
                     tolerationSeconds:
-                      description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                      description: >-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                        default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                        and negative values will be treated as 0 (evict immediately) by the system.
                       format: int64
                       type: integer
                     value:
-                      description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      description: >-
+                        Value is the taint value the toleration matches to. If the operator is Exists,
+                        the value should be empty, otherwise just a regular string.
                       type: string
                   type: object
                 type: array
             type: object
             x-kubernetes-validations:
             - message: replicationFactor cannot exceed replicas; lower it too
-              rule: '!has(self.replicationFactor) || self.replicationFactor <= self.replicas'
+              rule: "!has(self.replicationFactor) || self.replicationFactor <= self.replicas"
           status:
             default:
               observedGeneration: -1
@@ -252,37 +375,60 @@ spec:
             nullable: true
             properties:
               authorityExpiry:
-                description: When the cluster's certificate authority expires. It is renewed when a third of its ten years is left.
+                description: >-
+                  When the cluster's certificate authority expires. It is renewed when a third of
+                  its ten years is left.
                 format: date-time
                 nullable: true
                 type: string
               certificateExpiry:
-                description: When the nodes' certificate expires, or the certificate in spec.tls.secretName if that expires sooner.
+                description: >-
+                  When the nodes' certificate expires, or the certificate in spec.tls.secretName
+                  if that expires sooner.
                 format: date-time
                 nullable: true
                 type: string
               clusterId:
-                description: The id that the cluster got when it first started. It changes only if every volume has been lost.
+                description: >-
+                  The id that the cluster got when it first started. It changes only if every
+                  volume has been lost.
                 nullable: true
                 type: string
               conditions:
-                description: Ready, Reconciling and Stalled. When Ready is false, its reason and message say why.
+                description: >-
+                  Ready, Reconciling and Stalled. When Ready is false, its reason and message say
+                  why.
                 items:
-                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
                   properties:
                     lastTransitionTime:
-                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
@@ -310,8 +456,15 @@ spec:
                   description: The state of one storage node.
                   properties:
                     coordinator:
-                      description: Whether the node leads the catalog, which also makes it the coordinator of consumer groups.
+                      description: >-
+                        Whether the node leads the catalog, which also makes it the coordinator of
+                        consumer groups.
                       type: boolean
+                    lastScrub:
+                      description: When the node last finished reading all its data in search of damage.
+                      format: date-time
+                      nullable: true
+                      type: string
                     leaders:
                       description: The number of regions that the node leads.
                       format: int32
@@ -320,7 +473,7 @@ spec:
                       description: The name of the node's pod.
                       type: string
                     problem:
-                      description: 'What is wrong with the node, if anything: its disk is nearly full, or its data is damaged.'
+                      description: "What is wrong with the node, if anything: its disk is nearly full, or its data is damaged."
                       nullable: true
                       type: string
                     regions:
@@ -343,7 +496,9 @@ spec:
                   type: object
                 type: array
               observedGeneration:
-                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
+                description: >-
+                  The metadata.generation that this status describes. It is -1 until the operator
+                  has seen the resource.
                 format: int64
                 type: integer
               readyReplicas:
@@ -356,17 +511,23 @@ spec:
                 nullable: true
                 type: integer
               regionsUnavailable:
-                description: The number of regions that cannot be read or written, because most of their copies do not answer.
+                description: >-
+                  The number of regions that cannot be read or written, because most of their
+                  copies do not answer.
                 format: int32
                 nullable: true
                 type: integer
               regionsUnderReplicated:
-                description: The number of regions that are available, but have too few copies that are up to date.
+                description: >-
+                  The number of regions that are available, but have too few copies that are up
+                  to date.
                 format: int32
                 nullable: true
                 type: integer
               replicas:
-                description: The number of pods. It stays above spec.replicas until the nodes to be removed have been drained.
+                description: >-
+                  The number of pods. It stays above spec.replicas until the nodes to be removed
+                  have been drained.
                 format: int32
                 type: integer
               replicationFactor:
@@ -383,7 +544,9 @@ spec:
                 nullable: true
                 type: string
               usedBytes:
-                description: The compressed size of the stored rows. Each row counts once, however many copies it has, and tables are not counted.
+                description: >-
+                  The compressed size of the stored rows. Each row counts once, however many
+                  copies it has, and tables are not counted.
                 format: int64
                 nullable: true
                 type: integer
@@ -399,11 +562,13 @@ spec:
         title: StorageCluster
         type: object
         x-kubernetes-validations:
-        - message: 'metadata.name also names a Service and pods: start it with a letter, use no dots, and keep to 52 characters'
+        - message: "metadata.name also names a Service and pods: start it with a letter, use no dots, and keep to 52 characters"
           rule: self.metadata.name.matches('^[a-z][a-z0-9-]{0,51}$')
         - fieldPath: .spec.storage.size
-          message: storage.size cannot be less than the volumes have; to shrink them, restore a backup into a new cluster
-          rule: '!quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.spec.storage.size)) || has(oldSelf.status) && has(oldSelf.status.storageSize) && !quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.status.storageSize))'
+          message: >-
+            storage.size cannot be less than the volumes have; to shrink them, restore a
+            backup into a new cluster
+          rule: "!quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.spec.storage.size)) || has(oldSelf.status) && has(oldSelf.status.storageSize) && !quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.status.storageSize))"
     served: true
     storage: true
     subresources:
@@ -453,7 +618,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A partitioned log of typed rows. Writing to a new name also creates a stream. Declare a Stream to choose its columns, partitions or retention.
+        description: >-
+          A partitioned log of typed rows. Writing to a new name also creates a stream.
+          Declare a Stream to choose its columns, partitions or retention.
         properties:
           spec:
             description: The stream's name, partitions, columns and retention.
@@ -477,7 +644,7 @@ spec:
                   description: A column of a stream or a table.
                   properties:
                     category:
-                      description: 'The column''s role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings.'
+                      description: "The column's role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings."
                       nullable: true
                       type: string
                     name:
@@ -486,7 +653,7 @@ spec:
                       minLength: 1
                       type: string
                     type:
-                      description: 'The column''s type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).'
+                      description: "The column's type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s)."
                       type: string
                   required:
                   - name
@@ -505,7 +672,9 @@ spec:
                   rule: self == oldSelf
               deletionPolicy:
                 default: Retain
-                description: Whether the rows are kept (Retain) or deleted (Delete) when this resource is deleted.
+                description: >-
+                  Whether the rows are kept (Retain) or deleted (Delete) when this resource is
+                  deleted.
                 enum:
                 - Retain
                 - Delete
@@ -525,7 +694,7 @@ spec:
                     pattern: ^(refuse|set-aside)$
                     type: string
                   decimal:
-                    description: 'The decimal separator: "." or ",".'
+                    description: "The decimal separator: \".\" or \",\"."
                     nullable: true
                     pattern: ^[.,]$
                     type: string
@@ -542,7 +711,9 @@ spec:
                     maxItems: 100
                     type: array
                   records:
-                    description: The dotted path of the array that holds the rows of a JSON document, like data.readings.
+                    description: >-
+                      The dotted path of the array that holds the rows of a JSON document, like
+                      data.readings.
                     nullable: true
                     type: string
                   timeColumn:
@@ -564,7 +735,9 @@ spec:
                 type: object
               partitions:
                 default: 1
-                description: The number of partitions. The values of a row's tag columns determine its partition. Immutable.
+                description: >-
+                  The number of partitions. The values of a row's tag columns determine its
+                  partition. Immutable.
                 format: int32
                 maximum: 1024.0
                 minimum: 1.0
@@ -604,7 +777,9 @@ spec:
                 - message: table cannot change; make a new resource instead
                   rule: self == oldSelf
               watermark:
-                description: How the stream's watermark advances. The watermark closes the windows and joins that read this stream.
+                description: >-
+                  How the stream's watermark advances. The watermark closes the windows and joins
+                  that read this stream.
                 nullable: true
                 properties:
                   advanceWhenIdle:
@@ -614,12 +789,16 @@ spec:
                     nullable: true
                     type: boolean
                   idleTimeout:
-                    description: After this long without rows, a partition no longer holds the watermark back. The default is 1m.
+                    description: >-
+                      After this long without rows, a partition no longer holds the watermark back.
+                      The default is 1m.
                     nullable: true
                     pattern: ^([0-9]+(ms|s|m|h|d))+$
                     type: string
                   lateness:
-                    description: How far a partition's rows may be out of order, like 500ms or 2h. The default is 1s.
+                    description: >-
+                      How far a partition's rows may be out of order, like 500ms or 2h. The default
+                      is 1s.
                     nullable: true
                     pattern: ^([0-9]+(ms|s|m|h|d))+$
                     type: string
@@ -648,7 +827,7 @@ spec:
                   description: A column of a stream or a table.
                   properties:
                     category:
-                      description: 'The column''s role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings.'
+                      description: "The column's role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings."
                       nullable: true
                       type: string
                     name:
@@ -657,7 +836,7 @@ spec:
                       minLength: 1
                       type: string
                     type:
-                      description: 'The column''s type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).'
+                      description: "The column's type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s)."
                       type: string
                   required:
                   - name
@@ -665,23 +844,40 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Ready, Reconciling and Stalled. When Ready is false, its reason and message say why.
+                description: >-
+                  Ready, Reconciling and Stalled. When Ready is false, its reason and message say
+                  why.
                 items:
-                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
                   properties:
                     lastTransitionTime:
-                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
@@ -700,8 +896,17 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              heldBytes:
+                default: 0
+                description: >-
+                  The size in bytes of the expired rows that are still stored, because a reader
+                  has not finished them.
+                format: int64
+                type: integer
               observedGeneration:
-                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
+                description: >-
+                  The metadata.generation that this status describes. It is -1 until the operator
+                  has seen the resource.
                 format: int64
                 type: integer
               rows:
@@ -763,7 +968,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Streams and tables that are computed from other streams. Each input row is processed exactly once.
+        description: >-
+          Streams and tables that are computed from other streams. Each input row is
+          processed exactly once.
         properties:
           spec:
             description: The pipeline's definitions.
@@ -782,13 +989,15 @@ spec:
                 minLength: 1
                 type: string
               definition:
-                description: 'One or more definitions in the pipeline language, in any order. For example: latest := weather -> (store table by origin keep = newest)'
+                description: "One or more definitions in the pipeline language, in any order. For example: latest := weather -> (store table by origin keep = newest)"
                 maxLength: 1048576
                 minLength: 1
                 type: string
               deletionPolicy:
                 default: Retain
-                description: Whether an output is kept (Retain) or deleted (Delete) when its definition is removed or this resource is deleted.
+                description: >-
+                  Whether an output is kept (Retain) or deleted (Delete) when its definition is
+                  removed or this resource is deleted.
                 enum:
                 - Retain
                 - Delete
@@ -801,7 +1010,9 @@ spec:
                 type: boolean
               paused:
                 default: false
-                description: If true, processing stops. It resumes from the same position when this is set back to false.
+                description: >-
+                  If true, processing stops. It resumes from the same position when this is set
+                  back to false.
                 type: boolean
               rebuild:
                 description: |-
@@ -823,23 +1034,40 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, Reconciling and Stalled. When Ready is false, its reason and message say why.
+                description: >-
+                  Ready, Reconciling and Stalled. When Ready is false, its reason and message say
+                  why.
                 items:
-                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
                   properties:
                     lastTransitionTime:
-                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
@@ -860,7 +1088,9 @@ spec:
                 x-kubernetes-list-type: map
               correctedRows:
                 default: 0
-                description: The rows that came after the watermark and were still applied, summed over all outputs.
+                description: >-
+                  The rows that came after the watermark and were still applied, summed over all
+                  outputs.
                 format: int64
                 type: integer
               droppedRows:
@@ -882,7 +1112,9 @@ spec:
                 format: int64
                 type: integer
               observedGeneration:
-                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
+                description: >-
+                  The metadata.generation that this status describes. It is -1 until the operator
+                  has seen the resource.
                 format: int64
                 type: integer
               outputCount:
@@ -904,7 +1136,7 @@ spec:
                         description: A column of a stream or a table.
                         properties:
                           category:
-                            description: 'The column''s role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings.'
+                            description: "The column's role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings."
                             nullable: true
                             type: string
                           name:
@@ -913,7 +1145,7 @@ spec:
                             minLength: 1
                             type: string
                           type:
-                            description: 'The column''s type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).'
+                            description: "The column's type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s)."
                             type: string
                         required:
                         - name
@@ -933,7 +1165,7 @@ spec:
                       format: int64
                       type: integer
                     kind:
-                      description: 'How the output is stored: stream, table or unstored.'
+                      description: "How the output is stored: stream, table or unstored."
                       type: string
                     lagRows:
                       description: The input rows that are not yet processed.
@@ -944,7 +1176,9 @@ spec:
                       nullable: true
                       type: string
                     lateRows:
-                      description: The rows left out because they came too late to correct any window or join match that they belong to.
+                      description: >-
+                        The rows left out because they came too late to correct any window or join
+                        match that they belong to.
                       format: int64
                       type: integer
                     lostRows:
@@ -963,7 +1197,9 @@ spec:
                       format: int64
                       type: integer
                     staleRows:
-                      description: The rows that a table with keep = newest passed over, because it held a newer one.
+                      description: >-
+                        The rows that a table with keep = newest passed over, because it held a newer
+                        one.
                       format: int64
                       type: integer
                   required:
@@ -1036,10 +1272,14 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A view of streams that consumer groups subscribe to. It holds no data of its own.
+        description: >-
+          A view of streams that consumer groups subscribe to. It holds no data of its
+          own.
         properties:
           spec:
-            description: Which rows the topic delivers. Filters can be edited, and an edit applies to rows that are not yet delivered.
+            description: >-
+              Which rows the topic delivers. Filters can be edited, and an edit applies to
+              rows that are not yet delivered.
             properties:
               cluster:
                 description: The StorageCluster to attach to, as name or namespace/name. Immutable.
@@ -1049,11 +1289,15 @@ spec:
                 - message: cluster cannot change; make a new resource instead
                   rule: self == oldSelf
               column:
-                description: A regex that selects columns. It must match the whole name, and ignores case. event_time and the tags are always delivered.
+                description: >-
+                  A regex that selects columns. It must match the whole name, and ignores case.
+                  event_time and the tags are always delivered.
                 nullable: true
                 type: string
               database:
-                description: A regex that selects databases. It must match the whole name, and ignores case. By default, all are selected.
+                description: >-
+                  A regex that selects databases. It must match the whole name, and ignores case.
+                  By default, all are selected.
                 nullable: true
                 type: string
               deletionPolicy:
@@ -1066,11 +1310,15 @@ spec:
                 - Delete
                 type: string
               endTime:
-                description: The latest event time to deliver, in the same forms as startTime. A date without a time means midnight UTC at its start.
+                description: >-
+                  The latest event time to deliver, in the same forms as startTime. A date
+                  without a time means midnight UTC at its start.
                 nullable: true
                 x-kubernetes-int-or-string: true
               filter:
-                description: An expression that selects rows, like site = "north". It may use columns that the topic does not deliver.
+                description: >-
+                  An expression that selects rows, like site = "north". It may use columns that
+                  the topic does not deliver.
                 maxLength: 1048576
                 nullable: true
                 type: string
@@ -1124,7 +1372,7 @@ spec:
                 nullable: true
                 type: string
               orderMode:
-                description: 'The value makes no difference: each region''s rows are always delivered in their order of arrival, which satisfies all three modes.'
+                description: "The value makes no difference: each region's rows are always delivered in their order of arrival, which satisfies all three modes."
                 enum:
                 - leader-only
                 - multi-writer
@@ -1185,11 +1433,13 @@ spec:
                 nullable: true
                 x-kubernetes-int-or-string: true
               strict:
-                description: 'If true, every filter applies to every row. false means the same as looseRange: all. This field overrides looseRange.'
+                description: "If true, every filter applies to every row. false means the same as looseRange: all. This field overrides looseRange."
                 nullable: true
                 type: boolean
               table:
-                description: A regex that selects tables. It must match the whole name, and ignores case. By default, all are selected. _rejected is selected only by its name.
+                description: >-
+                  A regex that selects tables. It must match the whole name, and ignores case. By
+                  default, all are selected. _rejected is selected only by its name.
                 nullable: true
                 type: string
             required:
@@ -1197,21 +1447,27 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: name cannot change; make a new resource instead
-              rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)
+              rule: >-
+                has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name ==
+                oldSelf.name)
             - message: format cannot change; make a new resource instead
-              rule: has(self.format) == has(oldSelf.format) && (!has(self.format) || self.format == oldSelf.format)
+              rule: >-
+                has(self.format) == has(oldSelf.format) && (!has(self.format) || self.format ==
+                oldSelf.format)
             - message: retention cannot change; make a new resource instead
-              rule: has(self.retention) == has(oldSelf.retention) && (!has(self.retention) || self.retention == oldSelf.retention)
+              rule: >-
+                has(self.retention) == has(oldSelf.retention) && (!has(self.retention) ||
+                self.retention == oldSelf.retention)
             - message: an incremental topic takes no startTime or endTime; use the mode live
-              rule: '!has(self.mode) || !(self.mode in [''incremental'', ''consensus'']) || !(has(self.startTime) || has(self.endTime))'
+              rule: "!has(self.mode) || !(self.mode in ['incremental', 'consensus']) || !(has(self.startTime) || has(self.endTime))"
             - message: an incremental topic takes no strict or looseRange; use the mode live
-              rule: '!has(self.mode) || !(self.mode in [''incremental'', ''consensus'']) || !(has(self.strict) || has(self.looseRange))'
+              rule: "!has(self.mode) || !(self.mode in ['incremental', 'consensus']) || !(has(self.strict) || has(self.looseRange))"
             - message: an incremental topic takes no processor; use the mode live
-              rule: '!has(self.mode) || !(self.mode in [''incremental'', ''consensus'']) || !(has(self.processor))'
+              rule: "!has(self.mode) || !(self.mode in ['incremental', 'consensus']) || !(has(self.processor))"
             - message: an incremental topic takes no TsFile format; use the mode live
-              rule: '!has(self.mode) || !(self.mode in [''incremental'', ''consensus'']) || !(has(self.format) && self.format != ''SubscriptionRecordHandler'')'
+              rule: "!has(self.mode) || !(self.mode in ['incremental', 'consensus']) || !(has(self.format) && self.format != 'SubscriptionRecordHandler')"
             - message: a snapshot topic takes no retention; use the mode live or incremental
-              rule: '!has(self.retention) || (has(self.mode) ? self.mode != ''snapshot'' : has(self.startTime))'
+              rule: "!has(self.retention) || (has(self.mode) ? self.mode != 'snapshot' : has(self.startTime))"
           status:
             default:
               observedGeneration: -1
@@ -1219,23 +1475,40 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, Reconciling and Stalled. When Ready is false, its reason and message say why.
+                description: >-
+                  Ready, Reconciling and Stalled. When Ready is false, its reason and message say
+                  why.
                 items:
-                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
                   properties:
                     lastTransitionTime:
-                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
@@ -1258,7 +1531,9 @@ spec:
                 description: The SQL statement that would create the same topic.
                 type: string
               groups:
-                description: The number of groups that have progress on the topic, with or without a ConsumerGroup resource.
+                description: >-
+                  The number of groups that have progress on the topic, with or without a
+                  ConsumerGroup resource.
                 format: int64
                 type: integer
               lagRows:
@@ -1270,10 +1545,12 @@ spec:
                 format: int64
                 type: integer
               mode:
-                description: 'The mode in effect: snapshot, incremental or live.'
+                description: "The mode in effect: snapshot, incremental or live."
                 type: string
               observedGeneration:
-                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
+                description: >-
+                  The metadata.generation that this status describes. It is -1 until the operator
+                  has seen the resource.
                 format: int64
                 type: integer
               streams:
@@ -1367,7 +1644,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A group of consumers that share the messages of some topics. The group's progress is kept when this resource is deleted.
+        description: >-
+          A group of consumers that share the messages of some topics. The group's
+          progress is kept when this resource is deleted.
         properties:
           spec:
             description: The group's topics, and how their messages are delivered.
@@ -1395,7 +1674,9 @@ spec:
                 type: string
               ordered:
                 default: false
-                description: If true, only one consumer at a time holds uncommitted messages of a partition, so they are processed in order.
+                description: >-
+                  If true, only one consumer at a time holds uncommitted messages of a partition,
+                  so they are processed in order.
                 type: boolean
               redeliverAfter:
                 description: |-
@@ -1404,11 +1685,15 @@ spec:
                 nullable: true
                 type: string
               reset:
-                description: Moves the group's position on all its topics. The move happens once for each value of reset.id.
+                description: >-
+                  Moves the group's position on all its topics. The move happens once for each
+                  value of reset.id.
                 nullable: true
                 properties:
                   id:
-                    description: Any name for this reset. The cluster remembers it, so set a new one to move the group again.
+                    description: >-
+                      Any name for this reset. The cluster remembers it, so set a new one to move the
+                      group again.
                     maxLength: 255
                     minLength: 1
                     type: string
@@ -1430,7 +1715,9 @@ spec:
                 minItems: 1
                 type: array
               user:
-                description: The login name of the user whose consumers may join the group. By default, any user with the SYSTEM privilege may.
+                description: >-
+                  The login name of the user whose consumers may join the group. By default, any
+                  user with the SYSTEM privilege may.
                 maxLength: 255
                 minLength: 1
                 nullable: true
@@ -1442,7 +1729,9 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: name cannot change; make a new resource instead
-              rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)
+              rule: >-
+                has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name ==
+                oldSelf.name)
           status:
             default:
               observedGeneration: -1
@@ -1450,23 +1739,40 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, Reconciling and Stalled. When Ready is false, its reason and message say why.
+                description: >-
+                  Ready, Reconciling and Stalled. When Ready is false, its reason and message say
+                  why.
                 items:
-                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
                   properties:
                     lastTransitionTime:
-                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
@@ -1494,7 +1800,9 @@ spec:
                 format: int64
                 type: integer
               observedGeneration:
-                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
+                description: >-
+                  The metadata.generation that this status describes. It is -1 until the operator
+                  has seen the resource.
                 format: int64
                 type: integer
               subscriptionCount:
@@ -1527,7 +1835,9 @@ spec:
                       format: int64
                       type: integer
                     lagRows:
-                      description: The rows that are not yet committed or skipped. If the topic has a filter or a processor, this is an upper bound.
+                      description: >-
+                        The rows that are not yet committed or skipped. If the topic has a filter or a
+                        processor, this is an upper bound.
                       format: int64
                       type: integer
                     lastCommitTime:
@@ -1540,19 +1850,25 @@ spec:
                       format: int64
                       type: integer
                     redeliveredRows:
-                      description: The rows that were delivered more than once. The count restarts when another node becomes the coordinator.
+                      description: >-
+                        The rows that were delivered more than once. The count restarts when another
+                        node becomes the coordinator.
                       format: int64
                       type: integer
                     rejectedRows:
-                      description: 'The rows that went to _rejected: a consumer rejected them, they passed maxDeliveries, or the topic''s filter failed on them.'
+                      description: "The rows that went to _rejected: a consumer rejected them, they passed maxDeliveries, or the topic's filter failed on them."
                       format: int64
                       type: integer
                     skippedRows:
-                      description: The stored rows that were skipped because the group's user lacked SELECT on their stream.
+                      description: >-
+                        The stored rows that were skipped because the group's user lacked SELECT on
+                        their stream.
                       format: int64
                       type: integer
                     state:
-                      description: Idle (no consumers), Active, or Completed (every row of a snapshot topic is committed).
+                      description: >-
+                        Idle (no consumers), Active, or Completed (every row of a snapshot topic is
+                        committed).
                       type: string
                     topic:
                       description: The topic's name.
@@ -1617,7 +1933,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A login to a StorageCluster. The operator puts its credentials in a Secret, which an application can mount.
+        description: >-
+          A login to a StorageCluster. The operator puts its credentials in a Secret,
+          which an application can mount.
         properties:
           spec:
             description: The user's password, and what it may do.
@@ -1640,7 +1958,9 @@ spec:
                       pattern: ^(\*|[^*|.\x00-\x1f]+)$
                       type: string
                     privileges:
-                      description: SELECT allows reading a stream. INSERT allows writing to it, and creating it by a first write.
+                      description: >-
+                        SELECT allows reading a stream. INSERT allows writing to it, and creating it by
+                        a first write.
                       items:
                         description: What a grant allows.
                         enum:
@@ -1650,7 +1970,9 @@ spec:
                       minItems: 1
                       type: array
                     table:
-                      description: A table name, or "*" (the default) for all tables. Case is ignored. It is not a regex.
+                      description: >-
+                        A table name, or "*" (the default) for all tables. Case is ignored. It is not a
+                        regex.
                       maxLength: 255
                       nullable: true
                       pattern: ^(\*|[^*|\x00-\x1f]+)$
@@ -1663,17 +1985,23 @@ spec:
                 type: array
               metrics:
                 default: false
-                description: If true, the user sees all streams and groups in the nodes' metrics, as Prometheus needs to. This gives no access to rows.
+                description: >-
+                  If true, the user sees all streams and groups in the nodes' metrics, as
+                  Prometheus needs to. This gives no access to rows.
                 type: boolean
               name:
-                description: The name that the user logs in with, which cannot contain a colon. The default is metadata.name. Immutable.
+                description: >-
+                  The name that the user logs in with, which cannot contain a colon. The default
+                  is metadata.name. Immutable.
                 maxLength: 255
                 minLength: 1
                 nullable: true
                 pattern: ^[^:]+$
                 type: string
               passwordSecret:
-                description: A Secret in this namespace that holds the password. By default, a password is generated.
+                description: >-
+                  A Secret in this namespace that holds the password. By default, a password is
+                  generated.
                 nullable: true
                 properties:
                   key:
@@ -1689,14 +2017,16 @@ spec:
                 type: object
               system:
                 default: false
-                description: 'If true, the user has the SYSTEM privilege: it may read and write every stream, and run any SQL statement.'
+                description: "If true, the user has the SYSTEM privilege: it may read and write every stream, and run any SQL statement."
                 type: boolean
             required:
             - cluster
             type: object
             x-kubernetes-validations:
             - message: name cannot change; make a new resource instead
-              rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)
+              rule: >-
+                has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name ==
+                oldSelf.name)
           status:
             default:
               observedGeneration: -1
@@ -1704,23 +2034,40 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, Reconciling and Stalled. When Ready is false, its reason and message say why.
+                description: >-
+                  Ready, Reconciling and Stalled. When Ready is false, its reason and message say
+                  why.
                 items:
-                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
                   properties:
                     lastTransitionTime:
-                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
@@ -1740,11 +2087,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               observedGeneration:
-                description: The metadata.generation that this status describes. It is -1 until the operator has seen the resource.
+                description: >-
+                  The metadata.generation that this status describes. It is -1 until the operator
+                  has seen the resource.
                 format: int64
                 type: integer
               secretName:
-                description: The Secret that holds the user's credentials, under the keys address, username, password and ca.crt.
+                description: >-
+                  The Secret that holds the user's credentials, under the keys address, username,
+                  password and ca.crt.
                 type: string
             required:
             - observedGeneration

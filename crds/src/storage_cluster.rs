@@ -69,6 +69,11 @@ pub struct StorageClusterSpec {
     #[schemars(range(min = 1, max = limits::NODES))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replication_factor: Option<i32>,
+    /// How long a node may be gone before its copies are made again on the others, like 30m. That
+    /// needs more nodes than copies.
+    #[schemars(length(max = 20), pattern(r"^([1-9][0-9]{0,3}[dhms])+$"))]
+    #[serde(default = "default_replace_after")]
+    pub replace_after: String,
     /// If true and all the volumes are empty, the nodes wait for `runnel restore` instead of starting an empty cluster.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub await_restore: bool,
@@ -126,6 +131,10 @@ impl StorageClusterSpec {
 
 fn default_replicas() -> i32 {
     1
+}
+
+fn default_replace_after() -> String {
+    "10m".into()
 }
 
 fn default_regions() -> i32 {
@@ -266,6 +275,9 @@ pub struct NodeFigures {
     /// What is wrong with the node, if anything: its disk is nearly full, or its data is damaged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+    /// When the node last finished reading all its data in search of damage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_scrub: Option<Time>,
 }
 
 impl_runnel_resource!(StorageCluster, ClusterFigures);

@@ -197,6 +197,9 @@ pub struct StreamFigures {
     pub rows: i64,
     /// The size in bytes of the rows that have not expired, as they were written.
     pub bytes: i64,
+    /// The size in bytes of the expired rows that are still stored, because a reader has not finished them.
+    #[serde(default)]
+    pub held_bytes: i64,
     #[doc = concat!("The first ", max_listed!(), " columns, including those that writes have added.")]
     pub columns: Vec<Column>,
     /// The number of columns.
@@ -265,6 +268,7 @@ impl Attached for Stream {
         Some(StreamFigures {
             rows: signed(stream.rows),
             bytes: signed(stream.bytes),
+            held_bytes: signed(stream.held_bytes),
             column_count: signed(stream.columns.len()),
             columns: capped(stream.columns),
         })

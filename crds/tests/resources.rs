@@ -79,7 +79,8 @@ fn faults_name_the_object_and_the_field() {
         (format!("{TOPIC}spec: 5"), "Topic july: spec: invalid type"),
         (TOPIC.replace("Topic", "Topik"), "Topik july: this version knows"),
         ("just text".into(), "needs apiVersion, kind and metadata.name"),
-        ("kind: [".into(), "line 2"),
+        ("kind: [".into(), "line 1"),
+        ("[".repeat(100_000), "limit"),
     ] {
         let error = read_manifest(&text).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");

@@ -15,7 +15,7 @@ from pathlib import Path
 from harness.commands import ROOT, run
 from harness.kubernetes import Namespace, installed_operator
 
-from . import chart, corrections, failover, files, node, peers, resources, retention, sidecar, table
+from . import chart, corrections, failover, files, node, overload, pauses, peers, resources, retention, sidecar, table
 from .load import Figures, Settings
 
 Benchmarks = dict[str, Callable[[Settings], Figures]]
@@ -37,6 +37,9 @@ LONG: Benchmarks = {
     "windows": corrections.memory,
     "table": table.measure,
     "retention": retention.measure,
+    "pauses": pauses.measure,
+    "elections": pauses.elections,
+    "overload": overload.measure,
 }
 ON_KUBERNETES: Benchmarks = {
     "operator": resources.operator,

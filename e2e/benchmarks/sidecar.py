@@ -34,7 +34,7 @@ def injected(_: Settings) -> Figures:
     namespace.apply("StorageCluster", "plant")
     namespace.apply("User", "app", grants=[{"privileges": ["SELECT", "INSERT"], "database": "default"}])
     namespace.await_ready("user/app")
-    app = namespace.start_app("app-credentials")
+    app = namespace.start_app("app-credentials", acknowledge="local")
     app("write", "first", stdin="n\n1\n")
     await_value(lambda: app("buffer", "status")[0]["ForwardedRows"], 1)
     time.sleep(IDLE_SECONDS)

@@ -29,15 +29,18 @@ class Nodes:
     """Nodes on loopback, each of which can be killed and started again."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
-        addresses = free_addresses(2 * len(folders))
-        self.peers, self.brokers = addresses[::2], addresses[1::2]
+        addresses = free_addresses(3 * len(folders))
+        self.peers, self.brokers, self.https = addresses[::3], addresses[1::3], addresses[2::3]
         self.folders = folders
         self.running: dict[int, tuple[str, ExitStack]] = {}
+        self.pids: dict[int, int] = {}
 
     def start(self, ordinal: int) -> None:
-        flags = "--join", ",".join(self.peers), "--peer-listen", self.peers[ordinal], f"--ordinal={ordinal}"
+        flags = ["--join", ",".join(self.peers), "--peer-listen", self.peers[ordinal], f"--ordinal={ordinal}"]
         stack = ExitStack()
-        address, _ = stack.enter_context(serving(self.folders[ordinal], "--kafka", self.brokers[ordinal], *flags))
+        flags += "--kafka", self.brokers[ordinal], "--http", self.https[ordinal]
+        address, process = stack.enter_context(serving(self.folders[ordinal], *flags))
+        self.pids[ordinal] = process.pid
         self.running[ordinal] = address, stack
 
     def kill(self, ordinal: int) -> None:

@@ -1,11 +1,12 @@
 """Disks that really fill up or fail, under nodes without Kubernetes. Mounting and tracing need root."""
 
+import shutil
 import subprocess
 
 import pytest
 
 from harness.commands import WAIT_SECONDS, Failed, Runnel, await_value, failure, run, running, serving
-from harness.nodes import declare_stream, founded
+from harness.nodes import declare_stream, founded, listening
 from harness.usage import megabytes, watched
 
 
@@ -36,18 +37,83 @@ def test_a_nearly_full_disk_refuses_rows_and_recovers_when_a_stream_is_deleted(s
         assert [row["n"] for row in runnel("consume", "--topic", "t", "--group", "g", "--max-rows", "1")] == [2]
 
 
-def test_a_node_that_fills_up_while_it_gets_its_copies_recovers_when_the_stream_is_deleted(
-    small_disk, tmp_path_factory
-):
+def test_a_node_that_fills_up_stops_no_write_and_recovers_when_the_stream_is_deleted(small_disk, tmp_path_factory):
     with founded([tmp_path_factory.mktemp("node"), tmp_path_factory.mktemp("node"), small_disk]) as runnel:
         runnel("bench", "--rows", "10000000", "--batch-rows", "8000")
         runnel("cluster", "scale", "3")
         await_value(lambda: "node 2: the disk is nearly full" in failure(runnel, "cluster", "status"), True)
-        await_value(lambda: "disk of node 2 is nearly full" in failure(runnel, "write", "kept", stdin="n\n1\n"), True)
+        await_value(lambda: failure(runnel, "write", "kept", stdin="n\n1\n"), "")
 
         runnel("sql", "delete(bench.rows)")
         await_value(lambda: failure(runnel, "cluster", "status"), "")
         await_value(lambda: failure(runnel, "write", "kept", stdin="n\n2\n"), "")
+
+
+def test_a_node_restarts_with_no_byte_free(small_disk):
+    with serving(small_disk / "data") as (address, _):
+        Runnel.at(address)("bench", "--rows", "100000")
+        await_value((small_disk / "data/ballast").exists, True)
+    assert "No space left" in failure(run, "dd", "if=/dev/zero", f"of={small_disk / 'filler'}", "bs=1M")
+    with serving(small_disk / "data") as (address, _):
+        runnel = Runnel.at(address)
+        assert runnel("sql", "SHOW STREAMS")[0]["Rows"] == 100_000
+        assert "nearly full" in failure(runnel, "write", "kept", stdin="n\n1\n")
+
+
+def apply_pipeline(runnel, definition, more=""):
+    head = "apiVersion: runnel.dev/v1alpha1\nkind: Pipeline\nmetadata: {name: p}\n"
+    runnel("apply", "--filename=-", stdin=f"{head}spec: {{definition: '{definition}', {more}}}\n")
+
+
+def leave_free(disk, free_megabytes):
+    """Fills the disk with a file."""
+    run("fallocate", f"--length={shutil.disk_usage(disk).free - (free_megabytes << 20)}", str(disk / "filler"))
+
+
+def post(node, table):
+    return run(
+        "curl",
+        "--silent",
+        "--header",
+        "content-type: text/csv",
+        "--data-binary",
+        "counter\n1\n",
+        f"{node.http}/v1/write/default/{table}",
+    )
+
+
+def test_a_slow_pipeline_slows_its_writers_and_the_disk_does_not_fill(small_disk):
+    with listening(small_disk / "data") as node:
+        runnel = node.runnel
+        declare_stream(runnel, "rows", "partitions: 1, retention: {bytes: 1000000}")
+        runnel("bench", "--stream=rows", "--rows=1000")
+        apply_pipeline(runnel, "w := rows -> (aggregate count(counter) by device size = 100s hop = 1s)")
+        leave_free(small_disk, 420)
+        with running(*runnel.prefix, "bench", "--stream=rows", "--rows=100000000") as writer:
+            await_value(lambda: runnel("sql", "show(rows)")[0]["HeldBytes"] > 30_000_000, True)
+            await_value(lambda: "are behind" in post(node, "rows"), True)
+            runnel("write", "other", stdin="n\n1\n")
+            assert writer.poll() is None
+
+
+def test_a_paused_pipeline_gives_up_more_input_than_there_is_room_for_and_says_so(small_disk):
+    with serving(small_disk / "data") as (address, _):
+        runnel = Runnel.at(address)
+        declare_stream(runnel, "rows", "retention: {bytes: 1000000}")
+        runnel("bench", "--stream=rows", "--rows=1000")
+        runnel("sql", "passed := rows -> (filter by counter >= 0)")
+        definition = "kept := passed -> (store stream)"
+        apply_pipeline(runnel, definition, "paused: true")
+        leave_free(small_disk, 560)
+        await_value(
+            lambda: (
+                runnel("bench", "--stream=rows", "--rows=300000")
+                and "cannot resume" in failure(apply_pipeline, runnel, definition, "paused: true")
+            ),
+            True,
+        )
+        await_value(lambda: runnel("sql", "show(passed)")[0]["HeldBytes"], 0)
+        apply_pipeline(runnel, definition, "rebuild: again, discardHistory: true")
 
 
 def test_retention_bounds_the_folder_and_a_deleted_stream_leaves_those_that_it_was_mixed_with(tmp_path):

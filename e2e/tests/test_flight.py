@@ -45,6 +45,20 @@ def test_pyarrow_writes_and_queries_with_no_code_of_ours(node_address):
     ]
 
 
+def test_a_call_that_is_repeated_under_its_key_stores_nothing_twice(node):
+    client = flight.connect(f"grpc://{node.grpc}")
+    for key, numbers in [(b"a", [1, 2]), (b"a", [1, 2]), (b"a", [1, 2, 3]), (b"a", [4]), (b"b", [4])]:
+        table = pa.concat_tables(pa.table({"n": [n]}) for n in numbers)
+        put(client, table, flight.FlightCallOptions(headers=[(b"idempotency-key", key)]))
+    assert sorted(stored(client)["n"].to_pylist()) == [1, 2, 3, 4, 4]
+
+
+def test_a_decimal_with_more_digits_than_its_type_is_refused(node):
+    too_long = pa.array([decimal.Decimal(10**28)], pa.decimal128(38, 2)).view(pa.decimal128(5, 2))
+    with pytest.raises(pa.ArrowInvalid, match="more than 5 digits"):
+        put(flight.connect(f"grpc://{node.grpc}"), pa.table({"price": too_long}))
+
+
 def every_type():
     """Each column ends in a null. The times are in the stream's own unit and zone."""
     times = pd.to_datetime(["2024-03-01T12:00:00.000000001Z", "1969-12-31T23:59:59.000000000Z", None], utc=True)

@@ -214,6 +214,6 @@ def test_what_this_version_stores_passes_the_same_checks(tmp_path):
     if name := os.environ.get("RUNNEL_NEW_FORMAT"):
         with tarfile.open(name, "x:xz") as archive:
             for path in sorted(tmp_path.iterdir()):
-                archive.add(path, path.name)
+                archive.add(path, path.name, filter=lambda entry: None if entry.name.endswith("/ballast") else entry)
     assert (FORMATS / f"{format_of(tmp_path / 'node')}.tar.xz").exists()
     check_all(tmp_path)

@@ -54,7 +54,7 @@ def test_every_page_passes_promtool_and_every_query_names_metrics_that_exist(pla
     plant.apply("Topic", "t", mode="live", table="rows")
     plant.apply("ConsumerGroup", "workers", topics=["t"])
     plant.await_ready("runnel", "--all")
-    app = plant.start_app("plant-root", metrics_port="9090")
+    app = plant.start_app("plant-root", metrics_port="9090", acknowledge="local")
     app("write", "rows", stdin="n\n1\n2\n")
     await_value(lambda: app("buffer", "status")[0]["ForwardedRows"], 2)
 

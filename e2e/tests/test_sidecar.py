@@ -13,7 +13,7 @@ def test_an_application_and_a_job_write_through_an_outage_and_every_row_arrives_
     plant.apply("Stream", "rows", table="rows", columns=[{"name": "n", "type": "int64"}])
     plant.apply("User", "app", grants=[{"privileges": ["SELECT", "INSERT"], "database": "default"}])
     plant.await_ready("stream/rows", "user/app")
-    app = plant.start_app("app-credentials", buffer_size="64Mi")
+    app = plant.start_app("app-credentials", buffer_size="64Mi", acknowledge="local")
     app("write", "rows", stdin=csv(range(100)))
     await_value(lambda: len(app("sql", "(scan all from rows)")), 100)
 
@@ -33,13 +33,14 @@ def test_an_application_and_a_job_write_through_an_outage_and_every_row_arrives_
     plant.kubectl("create", "configmap", "input", f"--from-literal=rows.csv={csv(range(1_000))}")
     volumes, mounts = [{"name": "input", "configMap": {"name": "input"}}], [{"name": "input", "mountPath": "/input"}]
     spec = pod_spec(["write", "loaded", "/input/rows.csv"], volumes, mounts)
-    spec |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": 170}
+    spec |= {"restartPolicy": "OnFailure", "terminationGracePeriodSeconds": 1}
     template = {"metadata": with_sidecar("app-credentials"), "spec": spec}
     plant.create(
         {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "load"}, "spec": {"template": template}}
     )
-    exits = "--output=jsonpath={.items[*].status.containerStatuses[0].state.terminated.exitCode}"
-    await_value(lambda: plant.kubectl("get", "pods", "--selector=job-name=load", exits), "0")
+    # By default the Job's write waits for the cluster, since its sidecar's volume goes with the pod.
+    phase = "--output=jsonpath={.items[*].status.phase}"
+    await_value(lambda: plant.kubectl("get", "pods", "--selector=job-name=load", phase), "Running")
     assert "completionTime" not in plant.status("job/load")
 
     # The operator undoes the edit to its StatefulSet.

@@ -30,7 +30,7 @@ groups:
         expr: runnel_disk_room_bytes{$CLUSTER} == 0
         labels: {severity: critical}
         annotations:
-          summary: "The disk of {{ $labels.namespace }}/{{ $labels.pod }} is full, so writes are refused."
+          summary: "The disk of {{ $labels.namespace }}/{{ $labels.pod }} is full, so it takes no more rows."
       - alert: RunnelSyncsSlow
         expr: histogram_quantile(0.99, rate(runnel_sync_seconds_bucket{$CLUSTER}[5m])) > 0.25
         for: 15m

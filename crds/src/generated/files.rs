@@ -6,10 +6,10 @@ use super::{
     chart_helpers, chart_values, definitions, reference,
     schema::{KindSchema, NOTICE},
 };
-use crate::{manifest::ManifestError, yaml};
+use crate::yaml;
 
 /// Returns each generated file's path from the root of the repository, and its text.
-pub fn generated_files() -> Result<Vec<(&'static str, String)>, ManifestError> {
+pub fn generated_files() -> Result<Vec<(&'static str, String)>, serde_saphyr::SerializeError> {
     let crds = definitions::all();
     let kinds: Vec<_> = crds.iter().map(KindSchema::of).collect();
     let mut plain = String::new();

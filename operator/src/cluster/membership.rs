@@ -6,6 +6,7 @@
 //! node is never stopped before it has been drained.
 
 use runnel_crds::StorageCluster;
+use runnel_model::time::parse_duration;
 use runnel_proto::{
     self as proto, ClusterFigures, FoundRequest, ScaleRequest, ScaleResponse,
     cluster_client::ClusterClient,
@@ -90,7 +91,13 @@ async fn scale(
     if !figures.nodes.iter().any(|node| node.is_coordinator) {
         return None;
     }
+    let Ok(replace_after) = parse_duration(&cluster.spec.replace_after) else {
+        let message = "replaceAfter must be a duration like 10m or 1h30m".into();
+        let refusal = Some(proto::Problem { reason: proto::Reason::Invalid.into(), message });
+        return Some(ScaleResponse { refusal, nodes_needed: figures.nodes_needed });
+    };
     let request = ScaleRequest {
+        replace_after_ms: Some(replace_after.as_millis() as u64),
         replicas: cluster.spec.replicas.cast_unsigned(),
         replication_factor: cluster.spec.replication_factor.map(i32::cast_unsigned),
     };

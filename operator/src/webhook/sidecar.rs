@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use json_patch::Patch;
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Volume};
 use kube::ResourceExt;
 use runnel_crds::StorageClusterSpec;
 use runnel_model::{credentials, limits::SMALLEST_BUFFER_BYTES};
@@ -19,6 +19,7 @@ use crate::{
 const INJECT: &str = "runnel.dev/inject";
 const CREDENTIALS: &str = "runnel.dev/credentials";
 const VOLUME: &str = "runnel.dev/volume";
+const ACKNOWLEDGE: &str = "runnel.dev/acknowledge";
 const BUFFER_SIZE: &str = "runnel.dev/buffer-size";
 const METRICS_PORT: &str = "runnel.dev/metrics-port";
 
@@ -105,6 +106,8 @@ pub(super) fn patch(
 struct SidecarOptions<'a> {
     credentials: &'a str,
     volume: Option<&'a str>,
+    /// `local` or `cluster`.
+    acknowledge: &'a str,
     buffer_bytes: Option<u64>,
     metrics_port: Option<u16>,
 }
@@ -120,10 +123,18 @@ impl<'a> SidecarOptions<'a> {
             format!("the annotation {CREDENTIALS} must name a User's Secret, like sensors-credentials")
         })?;
         let volume = annotation(VOLUME);
-        if let Some(name) = volume {
-            let is_there = spec.volumes.iter().flatten().any(|volume| volume.name == name);
-            ensure!(is_there, "{VOLUME} names {name:?}, and the pod has no such volume");
-        }
+        let find = |name: &str| {
+            let found = spec.volumes.iter().flatten().find(|volume| volume.name == name);
+            found
+                .with_context(|| format!("{VOLUME} names {name:?}, and the pod has no such volume"))
+        };
+        let is_lasting = volume.map(find).transpose()?.is_some_and(outlives_its_pod);
+        let acknowledge =
+            annotation(ACKNOWLEDGE).unwrap_or(if is_lasting { "local" } else { "cluster" });
+        ensure!(
+            ["local", "cluster"].contains(&acknowledge),
+            "{ACKNOWLEDGE} {acknowledge:?} must be local or cluster"
+        );
         let size = |text: &str| {
             let bytes = bytes_in(text).filter(|bytes| *bytes >= SMALLEST_BUFFER_BYTES);
             bytes.with_context(|| {
@@ -144,10 +155,16 @@ impl<'a> SidecarOptions<'a> {
         Ok(Self {
             credentials,
             volume,
+            acknowledge,
             buffer_bytes: annotation(BUFFER_SIZE).map(size).transpose()?,
             metrics_port: annotation(METRICS_PORT).map(port).transpose()?,
         })
     }
+}
+
+/// Only the kinds of volume that are known to. One with no source at all is an `emptyDir`.
+fn outlives_its_pod(volume: &Volume) -> bool {
+    volume.persistent_volume_claim.is_some() || volume.host_path.is_some() || volume.nfs.is_some()
 }
 
 /// Builds the sidecar container. It meets the `restricted` Pod Security Standard, whatever the
@@ -195,6 +212,8 @@ fn container(
         "env": [
             { "name": "FORWARD_TO", "valueFrom": { "secretKeyRef": { "name": options.credentials, "key": credentials::ADDRESS } } },
             { "name": LogFormat::VARIABLE, "value": settings.log_format.name() },
+            // A variable, because an older image would refuse a flag that it does not know.
+            { "name": "RUNNEL_ACKNOWLEDGE", "value": options.acknowledge },
         ],
         "ports": ports.as_slice(),
         "volumeMounts": [
@@ -312,11 +331,26 @@ mod tests {
             ),
             (annotated(CREDENTIALS, Value::Null), "must name a User's Secret"),
             (annotated(VOLUME, "disk".into()), "no such volume"),
+            (annotated(ACKNOWLEDGE, "true".into()), "must be local or cluster"),
             (annotated(BUFFER_SIZE, "100m".into()), "a size from 1Mi"),
             (annotated(METRICS_PORT, "7421".into()), "other than 7420 and 7421"),
         ] {
             let error = injected(pod(change)).unwrap_err().to_string();
             assert!(error.contains(message), "{error}");
         }
+    }
+
+    #[test]
+    fn only_a_volume_that_outlives_the_pod_acknowledges_by_default() {
+        let acknowledge = |annotations: Value, source: &str| {
+            let volumes = json!([{ "name": "disk", source: { "claimName": "disk" } }]);
+            let change = json!({ "metadata": { "annotations": annotations }, "spec": { "volumes": volumes } });
+            injected(pod(change)).unwrap()["spec"]["initContainers"][0]["env"][2]["value"].clone()
+        };
+        assert_eq!(acknowledge(json!({}), "persistentVolumeClaim"), "cluster");
+        assert_eq!(acknowledge(json!({ VOLUME: "disk" }), "emptyDir"), "cluster");
+        assert_eq!(acknowledge(json!({ VOLUME: "disk" }), "ephemeral"), "cluster");
+        assert_eq!(acknowledge(json!({ VOLUME: "disk" }), "persistentVolumeClaim"), "local");
+        assert_eq!(acknowledge(json!({ ACKNOWLEDGE: "local" }), "emptyDir"), "local");
     }
 }

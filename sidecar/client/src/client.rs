@@ -1,17 +1,14 @@
-use std::{
-    error::Error as _,
-    iter,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use futures::{Stream, StreamExt, TryStreamExt};
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use runnel_model::{Column, InputSettings, Schema, ipc, time::Precision};
 use runnel_proto::{
-    DeclareRequest, DescribeRequest, ExecuteRequest, Owner, Reason, ReleaseRequest, ResourceStatus,
+    DeclareRequest, DescribeRequest, ExecuteRequest, Owner, ReleaseRequest, ResourceStatus,
     declare_request::Declaration,
 };
-use tonic::{ConnectError, Status};
+use tonic::Status;
 use uuid::Uuid;
 
 use crate::{
@@ -25,6 +22,8 @@ use crate::{
 };
 
 const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_mins(2);
+/// Long enough for a failover. Somebody is usually waiting for a statement.
+const STATEMENT_RETRY_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A client of one cluster. Clones are cheap, and share a connection.
 #[derive(Debug, Clone)]
@@ -127,7 +126,8 @@ impl Client {
     /// Runs statements in order, and streams their results. A name without a database is looked up
     /// in `database`, or in `default` if that is `None`.
     ///
-    /// Statements may not be safe to repeat, so they are retried only if no node can have run them.
+    /// Until the first result has come, the call is retried through a failover. No change is made
+    /// twice.
     pub async fn execute(
         &self,
         statements: &str,
@@ -136,17 +136,19 @@ impl Client {
         let request = ExecuteRequest {
             statements: statements.into(),
             database: database.unwrap_or_default().into(),
+            request_id: Bytes::copy_from_slice(Uuid::new_v4().as_bytes()),
         };
         let connection = self.connection.clone();
-        let mut retry = connection.retry();
+        let start = async || {
+            let mut responses = connection.streams().execute(request.clone()).await?.into_inner();
+            Ok::<_, Status>(stream::iter(responses.message().await?.map(Ok)).chain(responses))
+        };
+        let mut retry = connection.retry_within(STATEMENT_RETRY_TIMEOUT);
         let (began, responses) = loop {
             let began = Instant::now();
-            match connection.streams().execute(request.clone()).await {
-                Ok(responses) => break (began, responses.into_inner()),
-                Err(status) if was_never_run(&status) => {
-                    retry.after(connection.failure(began, &status)).await?
-                }
-                Err(status) => return Err(connection.failure(began, &status)),
+            match start().await {
+                Ok(responses) => break (began, responses),
+                Err(status) => retry.after(connection.failure(began, &status)).await?,
             }
         };
         retry.succeeded();
@@ -184,12 +186,4 @@ impl Client {
         let release = || async { self.connection.resources().release(request()).await };
         self.connection.retrying(release).await.map(drop)
     }
-}
-
-/// Whether the call certainly did not run: the login was refused, or no connection was
-/// made.
-fn was_never_run(status: &Status) -> bool {
-    Reason::of(status) == Some(Reason::Unauthenticated)
-        || iter::successors(status.source(), |&cause| cause.source())
-            .any(|cause| cause.is::<ConnectError>())
 }

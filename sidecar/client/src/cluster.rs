@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use runnel_proto::{
-    BackupChunk, BackupRequest, ClusterFigures, FoundRequest, ScaleRequest, SurveyRequest,
-    cluster_client::ClusterClient,
+    BackupChunk, BackupRequest, ClusterFigures, FoundRequest, RecoverRequest, RecoverResponse,
+    ScaleRequest, SurveyRequest, cluster_client::ClusterClient,
 };
 
 use crate::{
@@ -51,14 +51,24 @@ impl Client {
     /// Assigns the regions to the nodes numbered below `replicas`. The regions then move in the
     /// background.
     pub async fn scale(&self, replicas: u32, replication_factor: Option<u32>) -> Result<()> {
-        let scale =
-            || async { self.cluster().scale(ScaleRequest { replicas, replication_factor }).await };
+        self.scale_with(ScaleRequest { replicas, replication_factor, replace_after_ms: None }).await
+    }
+
+    /// Like [`Self::scale`], with all of the request's settings.
+    pub async fn scale_with(&self, request: ScaleRequest) -> Result<()> {
+        let scale = || async { self.cluster().scale(request).await };
         match self.connection.retrying(scale).await?.refusal {
             Some(refusal) => {
                 Err(Error::Refused { reason: refusal.reason(), message: refusal.message })
             }
             None => Ok(()),
         }
+    }
+
+    /// Says what would be lost by carrying on from the nodes that answer, after a majority is lost
+    /// for good. It does carry on if the request confirms the code of an earlier response.
+    pub async fn recover(&self, request: RecoverRequest) -> Result<RecoverResponse> {
+        self.connection.answer(self.cluster().recover(request).await)
     }
 
     fn cluster(&self) -> ClusterClient<Transport> {

@@ -2,6 +2,8 @@
 //! failover.
 
 use std::{
+    error::Error as _,
+    iter,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -38,8 +40,12 @@ impl Connection {
         StreamsClient::new(self.nodes.transport()).max_decoding_message_size(usize::MAX)
     }
 
+    pub(crate) fn writes(&self) -> StreamsClient<Transport> {
+        StreamsClient::new(self.nodes.eager_transport())
+    }
+
     pub(crate) fn consumers(&self) -> ConsumersClient<Transport> {
-        ConsumersClient::new(self.nodes.transport()).max_decoding_message_size(usize::MAX)
+        ConsumersClient::new(self.nodes.eager_transport()).max_decoding_message_size(usize::MAX)
     }
 
     pub(crate) fn resources(&self) -> ResourcesClient<Transport> {
@@ -48,6 +54,11 @@ impl Connection {
 
     pub(crate) fn retry(&self) -> Retry {
         Retry::new(self.retry_timeout, self.nodes.authorization.clone())
+    }
+
+    /// Like [`Self::retry`], but gives up after `limit` at the latest.
+    pub(crate) fn retry_within(&self, limit: Duration) -> Retry {
+        Retry::new(self.retry_timeout.min(limit), self.nodes.authorization.clone())
     }
 
     /// Makes a call, and retries it while the cluster is unavailable. The call must be idempotent.
@@ -78,7 +89,10 @@ impl Connection {
     pub(crate) fn failure(&self, began: Instant, status: &Status) -> Error {
         let error = self.error(status);
         if matches!(error, Error::Unreachable { .. }) {
-            self.nodes.fail_over(began);
+            let mut causes = iter::successors(status.source(), |&cause| cause.source());
+            let was_silent =
+                causes.any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_timeout));
+            self.nodes.fail_over(began, was_silent);
         }
         error
     }

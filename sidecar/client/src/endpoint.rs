@@ -20,6 +20,10 @@ use crate::{
 /// ping queues behind rows.
 pub(crate) const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// The same two for a connection whose calls can all be sent again. They add up to less than an
+/// election takes, so a writer is with another node by the time that there is a new leader.
+const EAGER_SILENCE_TIMEOUT: Duration = Duration::from_millis(1_500);
+const EAGER_PING_INTERVAL: Duration = Duration::from_millis(500);
 /// This is short because a Kubernetes Service may still route to a dead pod, and the next attempt
 /// may reach a live one.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -48,6 +52,14 @@ pub(crate) fn endpoint(address: &str, options: &ConnectOptions) -> Result<Endpoi
         .max_frame_size(FRAME_BYTES)
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES))
+}
+
+/// Makes a connection give up on a silent node sooner.
+pub(crate) fn eager(endpoint: &Endpoint) -> Endpoint {
+    endpoint
+        .clone()
+        .http2_keep_alive_interval(EAGER_PING_INTERVAL)
+        .keep_alive_timeout(EAGER_SILENCE_TIMEOUT)
 }
 
 fn tls(options: &ConnectOptions) -> Result<ClientTlsConfig> {

@@ -49,7 +49,7 @@ impl Relay {
         &self,
         requests: impl Stream<Item = WriteRequest> + Send + 'static,
     ) -> Result<Streaming<WriteResponse>, Status> {
-        Ok(self.0.connection.streams().write(requests).await?.into_inner())
+        Ok(self.0.connection.writes().write(requests).await?.into_inner())
     }
 
     /// Converts the status of a write that started at `began`. If the node was unavailable, the

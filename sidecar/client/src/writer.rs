@@ -190,7 +190,7 @@ impl SendTask {
         self.in_flight.iter().for_each(send);
         let mut answers = self
             .connection
-            .streams()
+            .writes()
             .write(UnboundedReceiverStream::new(outgoing))
             .await?
             .into_inner();

@@ -10,13 +10,17 @@ use runnel_catalog::{Catalog, Draft, GroupId, Topology};
 use runnel_consensus::{Outcome, Proposal, Timing};
 use runnel_env::{Env, Instant};
 use runnel_error::{Result, error};
+use runnel_storage::Fullness;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{Mutex, watch},
-    time::timeout,
+    time::{sleep, timeout},
 };
+use uuid::Uuid;
 
 use crate::{
+    disks::Disks,
+    region_client::ReadEnd,
     replicas::{Propose, Replicas},
     router::Router,
     rpc::{Handler, Handlers, Rpc},
@@ -41,11 +45,10 @@ struct Client {
 #[derive(Clone, Serialize, Deserialize)]
 struct ReadLatest;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Latest {
     version: u64,
-    /// The ordinal of a node whose disk is nearly full. Only the catalog's leader hears from all nodes.
-    full_node: Option<u16>,
+    disks: Disks,
 }
 
 impl Rpc for ReadLatest {
@@ -99,22 +102,42 @@ impl CatalogClient {
         }
     }
 
-    /// Fails if the catalog's leader, asked at `moment` or later, reports that a node's disk is
-    /// nearly full. One full node is enough, because a write may reach any node.
-    pub async fn check_space_as_of(&self, moment: Instant) -> Result<()> {
-        match self.latest_since(moment).await?.full_node {
-            Some(node) => Err(error!(
-                DiskFull,
-                "the disk of node {node} is nearly full; grow it, or delete a stream"
-            )),
-            None => Ok(()),
-        }
+    /// The nodes' disks, as they were at most half a heartbeat ago.
+    pub async fn disks(&self) -> Result<Disks> {
+        let now = self.0.env.now();
+        let moment = now.checked_sub(self.0.timing.heartbeat / 2).unwrap_or(now);
+        Ok(self.latest_since(moment).await?.disks)
     }
 
-    /// The same check for background work, which accepts an answer that is half a heartbeat old.
-    pub async fn check_space(&self) -> Result<()> {
-        let now = self.0.env.now();
-        self.check_space_as_of(now.checked_sub(self.0.timing.heartbeat / 2).unwrap_or(now)).await
+    /// Fails if too many of the disks under any of `regions` have reached `limit`. If only a
+    /// leader's has, this waits for another node to take over.
+    pub async fn check_space(
+        &self,
+        regions: impl Iterator<Item = usize>,
+        limit: Fullness,
+    ) -> Result<()> {
+        let disks = self.disks().await?;
+        if !disks.is_any_full() {
+            return Ok(());
+        }
+        let Client { env, timing, router, .. } = &*self.0;
+        let topology = self.local().topology.clone();
+        let deadline = env.now() + router.retry_timeout();
+        for region in regions {
+            disks.check_region(&topology, region, limit)?;
+            let group = GroupId::Region(region);
+            while let Some(leader) = router.likely_leader(group)
+                && let Err(full) = disks.check_node(&topology, leader, limit)
+            {
+                if env.now() >= deadline {
+                    return Err(full);
+                }
+                sleep(timing.heartbeat / 5).await;
+                // A node without a replica learns of a new leader only by calling it.
+                router.call_leader(group, ReadEnd { region }).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Commits what `change` does to a draft of the current catalog, or nothing if `change` fails.
@@ -123,19 +146,48 @@ impl CatalogClient {
     /// node's copy includes the change.
     #[tracing::instrument(level = "debug", skip_all)]
     pub async fn transact<T>(&self, change: impl Fn(&mut Draft) -> Result<T>) -> Result<T> {
+        self.transact_as(self.0.env.new_uuid(), change).await
+    }
+
+    /// Like [`Self::transact`], but does nothing if a transaction with this `id` has committed lately,
+    /// on whichever node it was drafted.
+    pub async fn transact_once(
+        &self,
+        id: Uuid,
+        change: impl Fn(&mut Draft) -> Result<()>,
+    ) -> Result<()> {
+        let change_once = |draft: &mut Draft| {
+            if draft.has_applied(id) {
+                return Ok(());
+            }
+            // Even a change of nothing is recorded, since a retry could find something to change.
+            draft.force_commit();
+            change(draft)
+        };
+        self.transact_as(id, change_once).await
+    }
+
+    async fn transact_as<T>(
+        &self,
+        id: Uuid,
+        change: impl Fn(&mut Draft) -> Result<T>,
+    ) -> Result<T> {
         let Client { env, router, drafting, .. } = &*self.0;
         let _turn = drafting.lock().await;
         loop {
             let mut draft = Draft::new(&*self.current().await?, env.unix_nanos());
             let value = change(&mut draft)?;
             let version = draft.version() + 1;
-            let Some(transaction) = draft.into_transaction(env.new_uuid()) else {
-                return Ok(value);
-            };
+            let Some(transaction) = draft.into_transaction(id) else { return Ok(value) };
             let proposals = vec![Proposal::from(transaction).encode()?];
             let propose = Propose { group: GroupId::Catalog, proposals };
             if router.call_leader(GroupId::Catalog, propose).await? == [Outcome::Applied] {
-                return self.at_least(version).await.map(|_| value);
+                // Another attempt with this id may have been the one to commit, at a later version.
+                let catalog = self.at_least(version).await?;
+                if !catalog.has_applied(id) {
+                    self.current().await?;
+                }
+                return Ok(value);
             }
         }
     }
@@ -152,12 +204,12 @@ impl CatalogClient {
         let mut latest = timeout(router.retry_timeout(), latest.lock())
             .await
             .map_err(|_| error!(Unavailable, "the catalog is unavailable: no leader answers"))?;
-        if let Some((_, answer)) = latest.filter(|(asked, _)| *asked >= moment) {
-            return Ok(answer);
+        if let Some((_, answer)) = latest.as_ref().filter(|(asked, _)| *asked >= moment) {
+            return Ok(answer.clone());
         }
         let asked = env.now();
         let answer = router.call_leader(GroupId::Catalog, ReadLatest).await?;
-        *latest = Some((asked, answer));
+        *latest = Some((asked, answer.clone()));
         Ok(answer)
     }
 }
@@ -166,9 +218,6 @@ impl Handler<ReadLatest> for CatalogClient {
     async fn handle(&self, _: ReadLatest) -> Result<Latest> {
         let leadership = self.0.replicas.confirmed_leadership(GroupId::Catalog).await?;
         let catalog = self.local();
-        let full = catalog.topology.active().find(|(node, _)| {
-            leadership.health_of(node.catalog_replica()).is_some_and(|health| health.is_full)
-        });
-        Ok(Latest { version: catalog.version(), full_node: full.map(|(_, member)| member.ordinal) })
+        Ok(Latest { version: catalog.version(), disks: Disks::of(&catalog.topology, &leadership) })
     }
 }

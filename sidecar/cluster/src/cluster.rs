@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use futures::future::join_all;
 use runnel_consensus::Replica;
 use runnel_error::Result;
 use runnel_storage::Store;
@@ -12,7 +12,9 @@ use crate::{
     catalog_client::CatalogClient,
     handles::Handles,
     leader_loop::{LeaderLoop, LeaderWork},
-    membership::{health::Health, scale::Scaler, survey::Surveyor, watchdog::Watchdog},
+    membership::{
+        health::Health, recover::Recoverer, scale::Scaler, survey::Surveyor, watchdog::Watchdog,
+    },
     peers::Peers,
     proposal_queue::ProposalQueue,
     region_client::RegionClient,
@@ -22,6 +24,7 @@ use crate::{
     rpc::Handlers,
     settings::ClusterSettings,
     shutdown::Shutdown,
+    witness::Witness,
 };
 
 /// This node's part in its cluster.
@@ -34,6 +37,7 @@ pub struct Cluster {
     pub health: Health,
     pub surveyor: Surveyor,
     pub scaler: Scaler,
+    pub recoverer: Recoverer,
     pub shutdown: Shutdown,
     replica_manager: Arc<ReplicaManager>,
     watchdog: Watchdog,
@@ -51,10 +55,14 @@ impl Cluster {
         let ClusterSettings { timing, .. } = *settings;
         let Membership { cluster, node, .. } = membership;
         let env = store.env().clone();
-        let peers = Arc::new(Peers::new(settings, Some(cluster.id)));
+        let witness = Arc::new(Witness::open(node, store.clone(), timing).await?);
+        let peers = Arc::new(Peers::new(settings, Some(membership)).with_witness(witness.clone()));
         let host = peers.host(&store);
-        let replicas =
-            Replicas::new(Replica::open(&host, node.catalog_replica()).await?, cluster.regions);
+        let replicas = Replicas::new(
+            Replica::open(&host, node.catalog_replica()).await?,
+            cluster.regions,
+            witness,
+        );
         let router = Router::new(env.clone(), timing, node, replicas.clone(), peers.clone());
         let catalog = CatalogClient::new(env.clone(), timing, replicas.clone(), router.clone());
         let (regions, proposal_queues) =
@@ -66,11 +74,11 @@ impl Cluster {
         let surveyor =
             Surveyor { handles: handles.clone(), health: health.clone(), cluster_id: cluster.id };
         let scaler = Scaler { handles: handles.clone(), surveyor: surveyor.clone() };
+        let recoverer = Recoverer { handles: handles.clone(), address: settings.address.clone() };
         let watchdog = Watchdog {
             handles: handles.clone(),
             peers: peers.clone(),
             health: health.clone(),
-            surveyor: surveyor.clone(),
             address: settings.address.clone(),
         };
         let opened = Self {
@@ -78,6 +86,7 @@ impl Cluster {
             handles,
             health,
             surveyor,
+            recoverer,
             scaler,
             shutdown: Shutdown::default(),
             replica_manager: Arc::new(ReplicaManager { node, replicas, peers, host }),
@@ -100,6 +109,7 @@ impl Cluster {
         handles.regions.register(&mut handlers);
         self.surveyor.register(&mut handlers);
         self.scaler.register(&mut handlers);
+        self.recoverer.register(&mut handlers);
         let handlers = Arc::new(handlers);
         handles.router.serve_locally(&handlers);
 
@@ -110,6 +120,7 @@ impl Cluster {
             handles: handles.clone(),
             health: health.clone(),
             shutdown: shutdown.clone(),
+            surveyor: self.surveyor.clone(),
             work,
         };
         for (group, member) in handles.replicas.members() {
@@ -126,8 +137,8 @@ impl Cluster {
     pub async fn shut_down(&self) -> Result<()> {
         self.shutdown.stop_tasks().await;
         let members = self.handles.replicas.members();
-        try_join_all(members.iter().map(|(_, member)| member.shut_down())).await?;
-        Ok(())
+        let outcomes = join_all(members.iter().map(|(_, member)| member.shut_down())).await;
+        Ok(outcomes.into_iter().collect::<Result<(), _>>()?)
     }
 
     async fn open_regions(&self) -> Result<()> {

@@ -14,11 +14,12 @@ use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use crate::{
-    handles::Handles, membership::health::Health, region_leader::RegionLeader, shutdown::Shutdown,
+    handles::Handles,
+    membership::{health::Health, survey::Surveyor},
+    region_leader::RegionLeader,
+    shutdown::Shutdown,
 };
 
-/// How long a spare node may be silent before it is removed from the cluster.
-const SPARE_TIMEOUT_HEARTBEATS: u32 = 20;
 /// How often a leader whose group is in place checks it again.
 const SETTLED_CHECK_HEARTBEATS: u32 = 4;
 
@@ -29,6 +30,7 @@ pub type LeaderWork = Arc<dyn Fn(RegionLeader) -> BoxFuture<'static, ()> + Send 
 pub(crate) struct LeaderLoop {
     pub(crate) handles: Handles,
     pub(crate) health: Health,
+    pub(crate) surveyor: Surveyor,
     pub(crate) shutdown: Shutdown,
     pub(crate) work: LeaderWork,
 }
@@ -70,7 +72,10 @@ impl LeaderLoop {
         let work = async {
             match group {
                 GroupId::Catalog => {
-                    tokio::join!(self.upgrade_catalog(), self.remove_silent_spares(leadership));
+                    tokio::join!(
+                        self.upgrade_catalog(),
+                        self.surveyor.watch_for_absence(leadership)
+                    );
                 }
                 GroupId::Region(region) => {
                     if let Ok(leader) = self.handles.regions.leader_in(region, leadership.clone()) {
@@ -115,7 +120,9 @@ impl LeaderLoop {
     async fn reconfigure(&self, group: GroupId, leadership: &Leadership) -> Result<bool> {
         let Handles { catalog, store, .. } = &self.handles;
         // A damaged leader may be unable to send a snapshot, which a peer that is rebuilding needs.
-        if store.folder().damage().is_some() {
+        // A full one can take no rows, though the others could.
+        let is_full = group != GroupId::Catalog && store.space()?.is_full();
+        if is_full || store.damage().is_some() {
             self.health.transfer_leadership(group).await;
         }
         let known = catalog.local().topology.clone();
@@ -141,27 +148,5 @@ impl LeaderLoop {
             leadership.reconfigure(&target).await?;
         }
         Ok(false)
-    }
-
-    /// Removes from the cluster the spare nodes that have been stopped. The others would otherwise
-    /// keep calling them for ever.
-    async fn remove_silent_spares(&self, leadership: &Leadership) {
-        let Handles { catalog, timing, .. } = &self.handles;
-        let mut silent_before = Vec::new();
-        loop {
-            sleep(timing.heartbeats(SPARE_TIMEOUT_HEARTBEATS / 2)).await;
-            let topology = catalog.local().topology.clone();
-            let spares = topology.members.keys().copied().filter(|node| topology.is_spare(*node));
-            let silent: Vec<_> = spares
-                .filter(|node| leadership.health_of(node.catalog_replica()).is_none())
-                .collect();
-            for node in silent.iter().filter(|node| silent_before.contains(*node)) {
-                let removed = catalog.change_topology(|topology| topology.remove_if_spare(*node));
-                if let Err(error) = removed.await {
-                    tracing::debug!(%error, "cannot remove a spare node yet");
-                }
-            }
-            silent_before = silent;
-        }
     }
 }

@@ -16,7 +16,8 @@
 //!
 //! `replica_manager` opens the replicas that are placed on this node. `leader_loop` changes the
 //! Raft membership of each group that this node leads, until it matches the placement. `bootstrap`
-//! gets a data folder into a cluster, and `membership` keeps it there.
+//! gets a data folder into a cluster, and `membership` keeps it there. `witness` fences a node
+//! whose folder has been replaced with an older copy.
 //!
 //! A node's *ordinal* is its number from 0, which on Kubernetes is its pod's. A node whose ordinal
 //! is not below the cluster's size is drained of its replicas, and is then *spare*. To *found* a
@@ -31,6 +32,7 @@
 mod bootstrap;
 mod catalog_client;
 mod cluster;
+mod disks;
 mod handles;
 mod joined;
 mod leader_loop;
@@ -47,6 +49,7 @@ mod router;
 mod rpc;
 mod settings;
 mod shutdown;
+mod witness;
 
 pub use bootstrap::{
     data_folder::DataFolder,
@@ -55,12 +58,13 @@ pub use bootstrap::{
 };
 pub use catalog_client::CatalogClient;
 pub use cluster::Cluster;
+pub use disks::Disks;
 pub use handles::Handles;
 pub use joined::Joined;
 pub use leader_loop::LeaderWork;
-pub use membership::{health::Health, scale::Scaler, survey::Surveyor};
+pub use membership::{health::Health, recover::Recoverer, scale::Scaler, survey::Surveyor};
 pub use network::{GrpcNetwork, MESSAGE_BYTES, Network, TlsSource};
-pub use peer_server::PeerServer;
+pub use peer_server::{PeerServer, PeerService};
 pub use region_client::RegionClient;
 pub use region_leader::RegionLeader;
 pub use replicas::Replicas;

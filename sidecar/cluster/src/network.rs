@@ -86,7 +86,11 @@ impl Network for GrpcNetwork {
                         Some(reason) => {
                             return Err(Error { reason, message: status.message().into() });
                         }
-                        None => unreachable(address, status.source().unwrap_or(&status)),
+                        None => {
+                            let cause =
+                                status.source().map_or_else(|| status.message().into(), root_cause);
+                            error!(Unavailable, "cannot reach {address}: {cause}")
+                        }
                     },
                 }
             }

@@ -10,35 +10,41 @@ use std::{
 
 use bytes::Bytes;
 use futures::{
-    FutureExt, TryFutureExt,
+    FutureExt, TryFutureExt, future,
     future::{BoxFuture, join_all},
 };
 use itertools::Itertools;
 use parking_lot::RwLock;
 use runnel_catalog::{NodeId, Topology};
 use runnel_consensus::{Host, Message, ReplicaId, Reply, Timing, Transport};
-use runnel_error::{Result, error};
+use runnel_error::{Reason, Result, error};
 use runnel_proto::peers::RpcRequest;
 use runnel_storage::Store;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
-use uuid::Uuid;
 
 use crate::{
+    bootstrap::identity::Membership,
     network::Network,
     rpc::{self, Rpc},
     settings::ClusterSettings,
+    witness::{Marks, Witness},
 };
 
 pub(crate) struct Peers {
     /// The cluster's id, which is sent with every request. Empty while this node is in no cluster.
     cluster: Bytes,
+    local: Option<NodeId>,
     seeds: Vec<String>,
     network: Arc<dyn Network>,
     timing: Timing,
     /// Taken from the catalog, which follows a node to a new address. Raft's own list does not.
-    addresses: RwLock<HashMap<ReplicaId, String>>,
+    addresses: RwLock<HashMap<ReplicaId, (NodeId, String)>>,
     is_leaving: AtomicBool,
+    /// `None` until the node's store is open.
+    witness: Option<Arc<Witness>>,
+    /// Set once a peer has said that the cluster was recovered without this node.
+    is_left_out: Arc<AtomicBool>,
 }
 
 /// A Raft message for one replica.
@@ -46,11 +52,12 @@ pub(crate) struct Peers {
 pub(crate) struct RaftMessage {
     pub(crate) to: ReplicaId,
     pub(crate) message: Message,
+    pub(crate) marks: Marks,
 }
 
 impl Rpc for RaftMessage {
     const NAME: &str = "RaftMessage";
-    type Response = Reply;
+    type Response = (Reply, Marks);
 }
 
 /// Asks whether a node is in a cluster. It needs no majority, and even an empty node answers it.
@@ -66,6 +73,8 @@ pub(crate) enum PeerState {
     Member,
     /// The peer is a member, and knows that the caller no longer is.
     RemovedCaller,
+    /// The same, because the cluster was recovered without the caller.
+    LeftOutCaller,
 }
 
 impl Rpc for Discover {
@@ -74,15 +83,25 @@ impl Rpc for Discover {
 }
 
 impl Peers {
-    pub(crate) fn new(settings: &ClusterSettings, cluster: Option<Uuid>) -> Self {
+    pub(crate) fn new(settings: &ClusterSettings, membership: Option<Membership>) -> Self {
+        let id_of =
+            |membership: Membership| Bytes::copy_from_slice(membership.cluster.id.as_bytes());
         Self {
-            cluster: cluster.map_or_else(Bytes::new, |id| Bytes::copy_from_slice(id.as_bytes())),
+            cluster: membership.map(id_of).unwrap_or_default(),
+            local: membership.map(|membership| membership.node),
+            witness: None,
+            is_left_out: Arc::default(),
             seeds: settings.seeds.clone(),
             network: settings.network.clone(),
             timing: settings.timing,
             addresses: RwLock::default(),
             is_leaving: AtomicBool::new(false),
         }
+    }
+
+    /// Lets it carry Raft's messages.
+    pub(crate) fn with_witness(self, witness: Arc<Witness>) -> Self {
+        Self { witness: Some(witness), ..self }
     }
 
     /// What a replica on `store` needs in order to reach the rest of its group.
@@ -92,8 +111,9 @@ impl Peers {
 
     pub(crate) fn learn_addresses(&self, topology: &Topology) {
         let replicas = topology.placements.keys().flat_map(|group| topology.replicas(*group));
-        let addresses =
-            replicas.map(|replica| (replica.id, topology.members[&replica.node].address.clone()));
+        let addresses = replicas.map(|replica| {
+            (replica.id, (replica.node, topology.members[&replica.node].address.clone()))
+        });
         *self.addresses.write() = addresses.collect();
     }
 
@@ -102,16 +122,38 @@ impl Peers {
         self.is_leaving.store(true, Ordering::Relaxed);
     }
 
+    pub(crate) fn is_left_out(&self) -> bool {
+        self.is_left_out.load(Ordering::Relaxed)
+    }
+
+    /// Calls whichever node is at `address`.
     pub(crate) fn call<R: Rpc>(
         &self,
+        address: &str,
+        request: &R,
+    ) -> BoxFuture<'static, Result<R::Response>> {
+        self.call_node(None, address, request)
+    }
+
+    /// Fails if another node than `node` is at `address`.
+    pub(crate) fn call_node<R: Rpc>(
+        &self,
+        node: Option<NodeId>,
         address: &str,
         request: &R,
     ) -> BoxFuture<'static, Result<R::Response>> {
         let network = self.network.clone();
         let address = address.to_owned();
         let cluster = self.cluster.clone();
-        let request =
-            rpc::encode(request).map(|body| RpcRequest { cluster, name: R::NAME.into(), body });
+        let [from, to] =
+            [self.local, node].map(|node| node.map_or(0, |node| node.catalog_replica().0));
+        let request = rpc::encode(request).map(|body| RpcRequest {
+            cluster,
+            name: R::NAME.into(),
+            body,
+            from,
+            to,
+        });
         async move { rpc::decode(&network.call(&address, request?).await?) }.boxed()
     }
 
@@ -132,10 +174,34 @@ impl Peers {
         join_all(addresses.into_iter().unique().map(discover)).await
     }
 
-    /// Whether any peer knows that the cluster has removed `node`.
+    /// Whether any peer knows that the cluster has removed `node`. That includes leaving it out, which
+    /// [`Self::is_left_out`] tells afterwards.
     pub(crate) async fn has_removed(&self, node: NodeId) -> bool {
         let answers = self.discover(Some(node)).await;
-        answers.iter().any(|(_, answer)| matches!(answer, Ok(PeerState::RemovedCaller)))
+        let any_says =
+            |state| answers.iter().any(|(_, answer)| answer.as_ref().ok() == Some(&state));
+        self.is_left_out.fetch_or(any_says(PeerState::LeftOutCaller), Ordering::Relaxed);
+        self.is_left_out() || any_says(PeerState::RemovedCaller)
+    }
+
+    fn send_to_replica(
+        &self,
+        to: ReplicaId,
+        address: &str,
+        message: Message,
+    ) -> Result<impl Future<Output = Result<Reply>> + use<>> {
+        let witness = self.witness.clone().filter(|_| !self.is_left_out());
+        let witness = witness.ok_or_else(|| error!(Unavailable, "this node is no member"))?;
+        let (node, current) = self.addresses.read().get(&to).cloned().unzip();
+        let message = RaftMessage { to, message, marks: witness.marks_for(node)? };
+        let reply = self.call_node(node, current.as_deref().unwrap_or(address), &message);
+        let is_left_out = self.is_left_out.clone();
+        Ok(async move {
+            let (reply, marks) = reply.await.inspect_err(|refusal| {
+                is_left_out.fetch_or(refusal.reason == Reason::Stale, Ordering::Relaxed);
+            })?;
+            witness.receive(marks).map(|()| reply)
+        })
     }
 }
 
@@ -146,8 +212,7 @@ impl Transport for Peers {
         address: &str,
         message: Message,
     ) -> BoxFuture<'static, Result<Reply, runnel_consensus::Error>> {
-        let current = self.addresses.read().get(&to).cloned();
-        let reply = self.call(current.as_deref().unwrap_or(address), &RaftMessage { to, message });
+        let reply = future::ready(self.send_to_replica(to, address, message)).try_flatten();
         reply.map_err(|error| runnel_consensus::Error::Unavailable(error.message)).boxed()
     }
 

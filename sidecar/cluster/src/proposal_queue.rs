@@ -40,7 +40,11 @@ impl ProposalQueue {
             self.pending.push_back(first);
             while !self.pending.is_empty() {
                 if let Ok(leadership) = replicas.leadership(self.group) {
-                    self.submit_locally(&leadership).await;
+                    tokio::select! {
+                        biased;
+                        () = replicas.catalog().cut_off() => {}
+                        () = self.submit_locally(&leadership) => {}
+                    }
                 }
                 self.forward(&router).await;
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::FutureExt;
 use parking_lot::Mutex;
-use runnel_catalog::GroupId;
+use runnel_catalog::{GroupId, NodeId};
 use runnel_consensus::{Leadership, Outcome, Proposal};
 use runnel_env::Env;
 use runnel_error::{Result, blocking, error};
@@ -49,8 +49,8 @@ struct AppliedState {
 
 /// Reads how many entries a region's leader has applied.
 #[derive(Clone, Serialize, Deserialize)]
-struct ReadEnd {
-    region: usize,
+pub(crate) struct ReadEnd {
+    pub(crate) region: usize,
 }
 
 impl Rpc for ReadEnd {
@@ -58,7 +58,7 @@ impl Rpc for ReadEnd {
     type Response = u64;
 }
 
-/// Reads a region's state from its leader, unless nothing has been applied past `known_end`.
+/// Reads a region's state from its leader, unless that has applied just `known_end` entries.
 #[derive(Clone, Serialize, Deserialize)]
 struct ReadState {
     region: usize,
@@ -157,6 +157,18 @@ impl RegionClient {
         }
     }
 
+    /// Reads one batch of rows from the replica on `node`.
+    pub async fn payload_on(&self, node: NodeId, region: usize, key: PayloadKey) -> Result<Bytes> {
+        let mut payloads =
+            self.0.router.call_node(node, ReadPayloads { region, keys: vec![key] }).await?;
+        payloads.pop().ok_or_else(|| error!(Internal, "a peer has sent no rows"))
+    }
+
+    /// Fails unless the region has a leader that answers within a heartbeat.
+    pub async fn check_available(&self, region: usize) -> Result<()> {
+        self.0.router.call_region_within(1, region, &ReadEnd { region }).await.map(drop)
+    }
+
     /// The local replica, if it votes and is in contact with a leader, and so is at most a moment behind.
     pub fn following_replica(&self, region: usize) -> Option<RegionReplica> {
         self.0
@@ -196,13 +208,16 @@ impl RegionClient {
         .await
     }
 
+    /// The local replica, unless its history differs from the leader's.
+    fn sound_replica(&self, region: usize) -> Option<RegionReplica> {
+        self.0.replicas.region(region).filter(|replica| replica.divergence().is_none())
+    }
+
     /// The newer of the local replica's state and the last one fetched.
     fn known_state(&self, region: usize) -> AppliedState {
         let fetched = self.0.fetched[region].lock().clone();
         let local = self
-            .0
-            .replicas
-            .region(region)
+            .sound_replica(region)
             .map(|replica| AppliedState { end: replica.applied_end(), state: replica.state() });
         local.filter(|local| local.end >= fetched.end).unwrap_or(fetched)
     }
@@ -226,13 +241,13 @@ impl Handler<ReadState> for RegionClient {
     ) -> Result<Option<AppliedState>> {
         let leader = self.leader(region).await?;
         let end = leader.applied_end();
-        Ok((end > known_end).then(|| AppliedState { end, state: leader.state() }))
+        Ok((end != known_end).then(|| AppliedState { end, state: leader.state() }))
     }
 }
 
 impl Handler<ReadPayloads> for RegionClient {
     async fn handle(&self, ReadPayloads { region, keys }: ReadPayloads) -> Result<Vec<Bytes>> {
-        let replica = self.0.replicas.region(region).ok_or_else(no_replica)?;
+        let replica = self.sound_replica(region).ok_or_else(no_replica)?;
         blocking(&self.0.env, move || keys.iter().map(|key| replica.payload(key)).collect()).await
     }
 }

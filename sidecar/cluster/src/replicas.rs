@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     peers::{Discover, PeerState, RaftMessage},
     rpc::{Handler, Handlers, Rpc},
+    witness::{Marks, Witness},
 };
 
 /// This node's replica of the catalog, which every node has, and of some regions. Cheap to clone.
@@ -21,6 +22,7 @@ pub struct Replicas(Arc<Open>);
 
 struct Open {
     catalog: Replica<Catalog>,
+    witness: Arc<Witness>,
     /// One slot for each region of the cluster.
     regions: Vec<RwLock<Option<RegionReplica>>>,
 }
@@ -38,9 +40,9 @@ impl Rpc for Propose {
 }
 
 impl Replicas {
-    pub(crate) fn new(catalog: Replica<Catalog>, region_count: u16) -> Self {
+    pub(crate) fn new(catalog: Replica<Catalog>, region_count: u16, witness: Arc<Witness>) -> Self {
         let regions = (0..region_count).map(|_| RwLock::default()).collect();
-        Self(Arc::new(Open { catalog, regions }))
+        Self(Arc::new(Open { catalog, witness, regions }))
     }
 
     pub(crate) fn register(&self, handlers: &mut Handlers) {
@@ -51,6 +53,10 @@ impl Replicas {
 
     pub fn catalog(&self) -> &Replica<Catalog> {
         &self.0.catalog
+    }
+
+    pub(crate) fn witness(&self) -> &Witness {
+        &self.0.witness
     }
 
     pub(crate) fn region_count(&self) -> usize {
@@ -117,17 +123,24 @@ impl Handler<Propose> for Replicas {
 }
 
 impl Handler<RaftMessage> for Replicas {
-    async fn handle(&self, RaftMessage { to, message }: RaftMessage) -> Result<Reply> {
+    async fn handle(
+        &self,
+        RaftMessage { to, message, marks }: RaftMessage,
+    ) -> Result<(Reply, Marks)> {
+        self.witness().receive(marks)?;
         let found = self.members().into_iter().find(|(_, member)| member.id() == to);
         let (_, member) = found.ok_or_else(|| error!(Unavailable, "replica {to} is not here"))?;
-        Ok(member.receive(message).await?)
+        Ok((member.receive(message).await?, self.witness().marks_for(Some(marks.from))?))
     }
 }
 
 impl Handler<Discover> for Replicas {
     async fn handle(&self, Discover { node }: Discover) -> Result<PeerState> {
         let topology = &self.catalog().state().topology;
-        let is_removed = node.is_some_and(|caller| topology.has_removed(caller));
-        Ok(if is_removed { PeerState::RemovedCaller } else { PeerState::Member })
+        Ok(match node {
+            Some(caller) if topology.has_left_out(caller) => PeerState::LeftOutCaller,
+            Some(caller) if topology.has_removed(caller) => PeerState::RemovedCaller,
+            _ => PeerState::Member,
+        })
     }
 }

@@ -93,7 +93,7 @@ impl Router {
             handlers.and_then(|handlers| handlers.call(request))
         } else {
             match self.0.replicas.catalog().state().topology.members.get(&node) {
-                Some(member) => Ok(self.0.peers.call(&member.address, &request)),
+                Some(member) => Ok(self.0.peers.call_node(Some(node), &member.address, &request)),
                 None => Err(error!(Unavailable, "the node has left the cluster")),
             }
         };
@@ -101,6 +101,8 @@ impl Router {
     }
 
     /// Calls the group's leader, and retries for a few seconds while the group is unavailable.
+    ///
+    /// A node that is cut off fails at once, so that its clients move to the others.
     pub async fn call_leader<R: Rpc>(&self, group: GroupId, request: R) -> Result<R::Response> {
         self.call_leader_with(group, || request.clone()).await
     }
@@ -111,10 +113,16 @@ impl Router {
         group: GroupId,
         mut request: impl FnMut() -> R,
     ) -> Result<R::Response> {
-        let Routes { env, timing, .. } = &*self.0;
+        let Routes { env, timing, replicas, .. } = &*self.0;
         let mut failing_since = None;
         loop {
-            let error = match self.call_leader_once(group, &request()).await {
+            let request = request();
+            let outcome = tokio::select! {
+                biased;
+                () = replicas.catalog().cut_off() => return Err(cut_off()),
+                outcome = self.call_leader_once(group, &request) => outcome,
+            };
+            let error = match outcome {
                 Err(error) if error.reason == Reason::Unavailable => error,
                 outcome => return outcome,
             };
@@ -199,4 +207,11 @@ fn unavailable(group: GroupId, failures: &[Error]) -> Error {
         Some(first) => error!(Unavailable, "{group} is unavailable: {first}"),
         None => error!(Unavailable, "{group} is unavailable: no replica of it is known"),
     }
+}
+
+fn cut_off() -> Error {
+    error!(
+        Unavailable,
+        "the catalog is unavailable: this node cannot reach a majority of the cluster"
+    )
 }

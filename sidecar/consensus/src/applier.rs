@@ -30,6 +30,7 @@ use crate::{
     active_side,
     erased::{ErasedMachine, SharedMachine},
     error::{Result, unavailable},
+    history,
     invariants::Invariants,
     keys,
     replica_id::ReplicaId,
@@ -211,6 +212,7 @@ impl Batch {
                     machine.apply(&proposal.command, &mut context)?
                 }
             };
+            history::record(self.applied.last_log_id, entry.log_id, changes)?;
             self.applied.last_log_id = Some(entry.log_id);
             self.answers.extend(responder.map(|responder| (responder, outcome)));
         }
@@ -277,7 +279,8 @@ impl RaftStateMachine<Types> for Applier {
         // openraft applies nothing while it waits for this call, so no commit is in flight.
         let store = self.store.clone();
         let records = self.records();
-        let snapshot = self.store.env().blocking(move || store.snapshot(&records));
+        let payloads = self.machine.lock().payload_filter(last.index + 1);
+        let snapshot = self.store.env().blocking(move || store.snapshot(&records, payloads));
         let export = Export {
             store: self.store.clone(),
             replica: self.replica,

@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc};
 
 use parking_lot::Mutex;
-use runnel_storage::{Error, PayloadKey, Records, Result, codec};
+use runnel_storage::{Error, PayloadFilter, PayloadKey, Records, Result, codec};
 use tokio::sync::watch;
 
 use crate::state_machine::{ApplyContext, Outcome, StateMachine};
@@ -21,6 +21,8 @@ pub(crate) trait ErasedMachine: Send {
     /// Sends readers a clone of the state, if it was loaded or given a command since the last call.
     fn publish(&mut self);
     fn payload_finder(&self) -> PayloadFinder;
+    /// Accepts the payloads that the present state, which has applied `end` entries, refers to.
+    fn payload_filter(&self, end: u64) -> PayloadFilter;
 }
 
 /// Owns a state machine, and publishes clones of it.
@@ -62,5 +64,10 @@ impl<M: StateMachine> ErasedMachine for Publisher<M> {
 
     fn payload_finder(&self) -> PayloadFinder {
         M::payload_of
+    }
+
+    fn payload_filter(&self, end: u64) -> PayloadFilter {
+        let machine = self.machine.clone();
+        Box::new(move |payload| payload.entry < end && machine.refers_to(payload))
     }
 }

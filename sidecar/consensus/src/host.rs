@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use runnel_env::Env;
-use runnel_storage::Store;
+use runnel_storage::{DiskSpace, Store};
 
 use crate::{
     error::Error,
@@ -44,8 +44,8 @@ impl Host {
 
     pub(crate) fn health(&self) -> PeerHealth {
         PeerHealth {
-            is_full: self.store.check_space().is_err(),
-            cannot_lead: self.transport.is_leaving() || self.store.folder().damage().is_some(),
+            space: self.store.space().unwrap_or(DiskSpace::NONE),
+            cannot_lead: self.transport.is_leaving() || self.store.damage().is_some(),
         }
     }
 }

@@ -223,7 +223,13 @@ impl Leadership {
     pub async fn transfer_to(&self, successors: &[ReplicaId]) -> Result<bool> {
         let Member { raft, network, .. } = &*self.member;
         let voters = self.voters();
-        let is_fit = |id| self.health_of(id).is_some_and(|health| !health.cannot_lead);
+        // A node with a full disk could take no rows, but is better than one that is stopping.
+        let is_leaving = network.host.transport.is_leaving();
+        let is_fit = |id| {
+            self.health_of(id).is_some_and(|health| {
+                !health.cannot_lead && (is_leaving || !health.space.is_full())
+            })
+        };
         let is_eligible = |id: &_| *id != self.replica_id() && voters.contains(id) && is_fit(*id);
         let successors: Vec<_> = successors.iter().copied().filter(is_eligible).collect();
         if successors.is_empty() {

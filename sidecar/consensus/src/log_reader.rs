@@ -9,12 +9,14 @@ use std::{
     io,
     ops::{Bound, Range, RangeBounds},
     sync::Arc,
+    time::Duration,
 };
 
 use futures::{Stream, TryStreamExt, stream};
 use openraft::RaftLogReader;
 use parking_lot::Mutex;
 use runnel_storage::{Records, Result, Space, Store, codec};
+use tokio::time::sleep;
 
 use crate::{
     keys,
@@ -27,6 +29,7 @@ use crate::{
 /// A page of entries ends once it has this many bytes. One page is sent to a follower in one
 /// message, or read at once to be applied.
 const PAGE_BYTES: usize = 4 << 20;
+const MEND_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Whether entries from the store get the rows of their payloads back.
 ///
@@ -63,6 +66,12 @@ impl LogReader {
     /// The id of the last entry that was purged. Blocks.
     pub(crate) fn last_purged(&self) -> Result<Option<LogId>> {
         self.records.read(keys::PURGED)
+    }
+
+    /// The id of the log's last entry, even if that was purged. Blocks.
+    pub(crate) fn last_log_id(&self) -> Result<Option<LogId>> {
+        let last_entry = self.stored(0..u64::MAX).next_back().transpose()?;
+        Ok(last_entry.map(|entry| entry.log_id).or(self.last_purged()?))
     }
 
     /// The stored entries among `indexes`, without their rows. Blocks.
@@ -116,9 +125,20 @@ impl RaftLogReader<Types> for LogReader {
         self.blocking(|log| log.entries(indexes, Rows::Omit).collect()).await
     }
 
-    /// openraft calls this to replicate entries.
+    /// openraft calls this to replicate entries. An error stops the replica, so a damaged payload
+    /// first gets some time to be mended.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.page(start..end, Rows::Include).await
+        let deadline = self.store.env().now() + MEND_TIMEOUT;
+        loop {
+            let page = self.page(start..end, Rows::Include).await;
+            let cause = page.as_ref().err().and_then(|error| error.get_ref()?.downcast_ref());
+            let Some(runnel_storage::Error::Damaged(cause)) = cause else { return page };
+            if self.store.env().now() >= deadline {
+                self.store.folder().note_damage(cause);
+                return page;
+            }
+            sleep(MEND_TIMEOUT / 20).await;
+        }
     }
 
     /// openraft calls this to apply entries. There may be any number, so they are read in pages.

@@ -55,10 +55,10 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let state = self.reader.blocking(|log| {
-            let last_purged_log_id = log.last_purged()?;
-            let last_entry = log.stored(0..u64::MAX).next_back().transpose()?;
-            let last_log_id = last_entry.map(|entry| entry.log_id).or(last_purged_log_id);
-            Ok(LogState::<Types> { last_purged_log_id, last_log_id })
+            Ok(LogState::<Types> {
+                last_purged_log_id: log.last_purged()?,
+                last_log_id: log.last_log_id()?,
+            })
         });
         let state = state.await?;
         self.invariants.log_loaded(state.last_log_id.next_index());

@@ -5,6 +5,7 @@ use openraft::{Config, Instant as _, Raft, SnapshotPolicy, async_runtime::WatchR
 use parking_lot::Mutex;
 use runnel_env::Instant;
 use runnel_storage::{Records, Space};
+use tokio::sync::watch;
 use uuid::Uuid;
 
 use crate::{
@@ -35,6 +36,10 @@ pub struct Member {
     /// The snapshot that is being received, with the id of its transfer.
     pub(crate) incoming_snapshot: tokio::sync::Mutex<Option<(Uuid, Import)>>,
     pub(crate) retention: Mutex<LogRetention>,
+    /// See [`Self::divergence`].
+    pub(crate) divergence: Mutex<Option<u64>>,
+    /// See [`Self::cut_off`].
+    pub(crate) cut_off: watch::Sender<bool>,
 }
 
 impl Member {
@@ -76,6 +81,8 @@ impl Member {
                 heard_from_leader_at: Mutex::default(),
                 incoming_snapshot: tokio::sync::Mutex::default(),
                 retention: Mutex::default(),
+                divergence: Mutex::default(),
+                cut_off: watch::Sender::default(),
             }))
         }
         .boxed()
@@ -138,6 +145,18 @@ impl Member {
     /// from a majority.
     pub fn is_connected(&self) -> bool {
         self.has_majority() || self.has_heard_from_leader(self.host().timing.peer_timeout())
+    }
+
+    /// Ends once this replica has lost touch with both its leader and a majority, at once if it has
+    /// already. The others are then about to go on without it.
+    pub async fn cut_off(&self) {
+        // This fails only if the sender is dropped, and `self` owns the sender.
+        let _ = self.cut_off.subscribe().wait_for(|is_cut_off| *is_cut_off).await;
+    }
+
+    /// The number of entries that the log has had, including those that were purged.
+    pub fn log_end(&self) -> u64 {
+        self.raft.metrics().borrow_watched().last_log_index.map_or(0, |index| index + 1)
     }
 
     /// Whether this replica leads, and has heard from a majority within the peer timeout.

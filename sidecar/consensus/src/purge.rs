@@ -33,7 +33,7 @@ impl Member {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let is_alone = metrics.membership_config.nodes().count() == 1;
         // A full disk gets its space back only once the entries that filled it are purged.
-        let keeps_nothing = is_alone || host.health().is_full;
+        let keeps_nothing = is_alone || host.health().space.is_full();
         let max_age = if keeps_nothing { Duration::ZERO } else { host.timing.log_retention };
         let now = Checkpoint {
             at: host.env().now(),
@@ -46,7 +46,7 @@ impl Member {
         // Purging past a follower that is catching up would send it one snapshot after another.
         let followers = metrics.replication.iter().flatten();
         let catching_up = followers.filter(|(follower, _)| {
-            self.network.health_of(**follower).is_some_and(|health| !health.is_full)
+            self.network.health_of(**follower).is_some_and(|health| !health.space.is_full())
         });
         let end = catching_up.map(|(_, matched)| matched.next_index()).fold(old_end, u64::min);
 

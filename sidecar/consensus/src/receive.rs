@@ -1,21 +1,18 @@
 //! The receiving side of the messages between replicas.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use openraft::{
     LogIdOptionExt,
-    async_runtime::WatchReceiver,
     raft::{AppendEntriesRequest, AppendEntriesResponse},
 };
-use runnel_storage::Space;
-use uuid::Uuid;
+use tokio::time::timeout;
 
 use crate::{
     error::{Result, unavailable},
     member::Member,
-    message::{Message, Reply, Request, Response, SnapshotStep},
-    snapshot::{Import, Snapshot, SnapshotData},
+    message::{Message, Reply, Request, Response},
     types::{Types, proposal},
 };
 
@@ -30,6 +27,7 @@ impl Member {
     }
 
     async fn respond(self: &Arc<Self>, request: Request) -> Result<Response> {
+        self.check_not_diverged()?;
         let raft = &self.raft;
         Ok(match request {
             Request::Append(request) => Response::Append(self.receive_entries(request).await?),
@@ -43,12 +41,17 @@ impl Member {
                 raft.handle_transfer_leader(request).await.map_err(unavailable)?,
             ),
             Request::Probe => Response::Done,
+            Request::Linger(wait) => match timeout(wait, self.stopped()).await {
+                Ok(stopped) => return Err(stopped),
+                Err(_) => Response::Leading(self.leadership().is_ok()),
+            },
             Request::Snapshot { transfer, step } => {
                 // The step gets its own task, so that it ends even if the request is cancelled.
                 // Otherwise the next transfer could clear the side that is about to become active.
                 let member = self.clone();
                 let step = async move { member.receive_snapshot(transfer, step).await };
-                tokio::spawn(step).await.map_err(unavailable)??
+                let outcome = tokio::spawn(step).await.map_err(unavailable)?;
+                outcome.unwrap_or_else(|error| Response::SnapshotRefused(error.to_string()))
             }
         })
     }
@@ -58,6 +61,7 @@ impl Member {
         request: AppendEntriesRequest<Types>,
     ) -> Result<AppendEntriesResponse<Types>> {
         check_consecutive(&request)?;
+        self.check_entries(&request)?;
         let mut proposals = request.entries.iter().filter_map(proposal);
         if proposals.any(|proposal| !proposal.payloads.is_empty()) {
             self.host().store.check_space_for_replication()?;
@@ -65,50 +69,9 @@ impl Member {
         let response = self.raft.append_entries(request).await.map_err(unavailable)?;
         if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
             *self.heard_from_leader_at.lock() = Some(self.host().env().now());
+            self.cut_off.send_if_modified(mem::take);
         }
         Ok(response)
-    }
-
-    #[tracing::instrument(skip_all, fields(replica = %self.id(), %transfer))]
-    async fn receive_snapshot(&self, transfer: Uuid, step: SnapshotStep) -> Result<Response> {
-        let store = &self.host().store;
-        let mut incoming = self.incoming_snapshot.lock().await;
-        if !self.is_running() {
-            return Err(unavailable("the replica has stopped"));
-        }
-        match (step, incoming.as_ref().filter(|(current, _)| *current == transfer)) {
-            (SnapshotStep::Begin(vote), _) => {
-                // Payloads have no spare side, and are written under their final keys. So the
-                // replica must already follow the sender, or an earlier leader's entries could
-                // overwrite them.
-                if self.raft.metrics().borrow_watched().vote != vote {
-                    return Err(unavailable("the snapshot is not from this replica's leader"));
-                }
-                let spare = self.progress.active_side().other();
-                *incoming = Some((transfer, Import::into_side(store, self.id(), spare).await?));
-                Ok(Response::SnapshotBegun { first_missing_entry: self.applied_end() })
-            }
-            (SnapshotStep::Page(page), Some((_, import))) => {
-                // A page without rows is accepted even on a full disk, because the snapshot may
-                // bring a deletion that frees space.
-                if !page.payloads.is_empty() {
-                    store.check_space_for_replication()?;
-                }
-                import.add(page).await.map(|()| Response::Done)
-            }
-            (SnapshotStep::End(vote, meta), Some(_)) => {
-                *incoming = None;
-                let snapshot = Snapshot { meta, snapshot: SnapshotData::InStore };
-                let response =
-                    self.raft.install_full_snapshot(vote, snapshot).await.map_err(unavailable)?;
-                // The spare side now has the old state, or the snapshot if openraft declined it.
-                let spare = self.progress.active_side().other();
-                store.clear(self.id().namespace(), Space::State(spare)).await?;
-                tracing::info!(entries = self.applied_end(), "received a snapshot");
-                Ok(Response::SnapshotInstalled(response))
-            }
-            (_, None) => Err(unavailable("another snapshot has replaced this one")),
-        }
     }
 }
 

@@ -3,7 +3,7 @@ use std::{ops::Deref, sync::Arc};
 use tokio::sync::watch;
 
 use crate::{
-    erased::Publisher, error::Result, host::Host, member::Member, replica_id::ReplicaId,
+    erased::Publisher, error::Result, failover, host::Host, member::Member, replica_id::ReplicaId,
     state_machine::StateMachine, ticker,
 };
 
@@ -23,6 +23,7 @@ impl<M: StateMachine> Replica<M> {
         let (machine, state) = Publisher::<M>::shared();
         let member = Member::open(host.clone(), id, machine).await?;
         ticker::spawn(&member);
+        failover::spawn(&member);
         Ok(Self { member, state })
     }
 

@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 pub struct ReplicaId(pub u32);
 
 impl ReplicaId {
+    /// An id that is never given out.
+    pub(crate) const NOBODY: Self = Self(0);
+
     /// The part of the store that holds this replica.
     pub fn namespace(self) -> Namespace {
         Namespace(self.0)

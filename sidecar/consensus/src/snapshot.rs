@@ -11,6 +11,7 @@ use openraft::{BasicNode, Membership, StoredMembership, type_config::alias::Snap
 use parking_lot::Mutex;
 use runnel_storage::{Changes, Durability, PayloadKey, RecordSnapshot, Side, Space, Store};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     active_side,
@@ -45,7 +46,7 @@ pub struct Page {
 
 /// Reads a state as it was at one moment. Clones share one position.
 ///
-/// The store reclaims no space while an export lives.
+/// The store reclaims none of the state's payloads while an export lives.
 #[derive(Clone)]
 pub struct Export {
     pub(crate) store: Store,
@@ -81,7 +82,8 @@ impl Export {
             if key == keys::APPLIED {
                 continue;
             }
-            if let Some(payload) = (self.find_payload)(&key, &value)?
+            if !key.starts_with(keys::TERM_ENDS)
+                && let Some(payload) = (self.find_payload)(&key, &value)?
                 && payload.entry >= self.first_payload_entry
             {
                 let rows = self.store.payload(self.replica.namespace(), &payload)?;
@@ -103,40 +105,63 @@ pub struct Import {
     store: Store,
     replica: ReplicaId,
     side: Side,
+    /// Whether the state starts a new log, to which the terms of its old one mean nothing.
+    is_new_group: bool,
 }
 
 impl Import {
     /// Starts the state of a replica that does not exist yet.
     pub async fn new(store: &Store, replica: ReplicaId) -> Result<Self> {
-        Self::into_side(store, replica, Side::default().other()).await
+        let import = Self::into_side(store, replica, Side::default().other()).await?;
+        Ok(Self { is_new_group: true, ..import })
     }
 
     /// Starts an import into `spare`, clearing whatever an earlier one left there.
     pub(crate) async fn into_side(store: &Store, replica: ReplicaId, spare: Side) -> Result<Self> {
         store.clear(replica.namespace(), Space::State(spare)).await?;
-        Ok(Self { store: store.clone(), replica, side: spare })
+        Ok(Self { store: store.clone(), replica, side: spare, is_new_group: false })
     }
 
     /// Stores a page, without a sync.
     pub async fn add(&self, page: Page) -> Result<()> {
         let import = Self { store: self.store.clone(), ..*self };
         let changes = self.store.env().blocking(move || import.changes_for(page));
-        let changes = changes.await.map_err(unavailable)??;
+        let changes = changes.await.map_err(unavailable)?;
         Ok(self.store.write(changes, Durability::Visible).await?)
     }
 
-    fn changes_for(&self, Page { records, payloads }: Page) -> Result<Changes> {
+    /// Whether each of these payloads is stored already, with rows that have the given hash.
+    pub(crate) async fn has(&self, payloads: Vec<(PayloadKey, u64)>) -> Result<Vec<bool>> {
+        let import = Self { store: self.store.clone(), ..*self };
+        let has = move |(key, hash)| import.stored(&key).is_some_and(|rows| xxh3_64(&rows) == hash);
+        self.store
+            .env()
+            .blocking(move || payloads.into_iter().map(has).collect())
+            .await
+            .map_err(unavailable)
+    }
+
+    /// A payload that cannot be read counts as missing, and is written again. Blocks.
+    fn stored(&self, key: &PayloadKey) -> Option<Bytes> {
+        self.store.find_payload(self.replica.namespace(), key).ok().flatten()
+    }
+
+    fn changes_for(&self, Page { records, payloads }: Page) -> Changes {
         let namespace = self.replica.namespace();
         let mut changes = Changes::new(namespace, Space::State(self.side));
         for (key, rows) in payloads {
             // An interrupted transfer may have stored this payload already. With a second copy,
             // both would count as live, and the space of the first would not be reclaimed.
-            if self.store.find_payload(namespace, &key)?.as_ref() != Some(&rows) {
+            if self.stored(&key).as_ref() != Some(&rows) {
                 changes.put_payload(key, rows);
             }
         }
-        records.into_iter().for_each(|(key, value)| changes.put(key, value));
-        Ok(changes)
+        let is_kept = |key: &Bytes| !(self.is_new_group && key.starts_with(keys::TERM_ENDS));
+        records
+            .into_iter()
+            .filter(|(key, _)| is_kept(key))
+            .for_each(|(key, value)| changes.put(key, value));
+        changes
     }
 
     /// Makes the imported state that of a new group, whose only member is this replica. A new

@@ -14,7 +14,7 @@ pub trait StateMachine: Clone + Default + Send + Sync + 'static {
     /// What is stored in the Raft log.
     type Command: Serialize + DeserializeOwned;
 
-    /// Rebuilds the value from the records. The key `[0]` is reserved for this crate.
+    /// Rebuilds the value from the records. Keys that start with 0 are reserved for this crate.
     fn load(records: &Records) -> Result<Self>;
 
     /// Applies a committed command. An error means that the store is broken, and stops the replica.
@@ -24,6 +24,11 @@ pub trait StateMachine: Clone + Default + Send + Sync + 'static {
     /// The payload that a record refers to, if any. A snapshot includes it along with the record.
     fn payload_of(_key: &[u8], _value: &[u8]) -> Result<Option<PayloadKey>> {
         Ok(None)
+    }
+
+    /// Whether any record still refers to a payload whose entry has been applied.
+    fn refers_to(&self, _payload: &PayloadKey) -> bool {
+        true
     }
 }
 

@@ -28,6 +28,12 @@ impl Timing {
         self.heartbeat * count
     }
 
+    /// A replica that has heard from no majority for this long sends its clients elsewhere. That is
+    /// just before the others elect a new leader.
+    pub(crate) fn cut_off_after(self) -> Duration {
+        self.heartbeats(7) / 2
+    }
+
     /// A peer that has not been heard from for this long counts as unreachable.
     pub fn peer_timeout(self) -> Duration {
         self.heartbeats(PEER_TIMEOUT_HEARTBEATS)

@@ -66,6 +66,8 @@ impl StateMachine for Counter {
 struct LocalNetwork {
     members: Mutex<HashMap<ReplicaId, Arc<Member>>>,
     bytes: AtomicUsize,
+    /// Unless it is 0, the member whose message takes `bytes` past this is disconnected.
+    break_at_bytes: AtomicUsize,
 }
 
 impl Transport for LocalNetwork {
@@ -79,6 +81,12 @@ impl Transport for LocalNetwork {
             return async { Err(Error::Unavailable("disconnected".into())) }.boxed();
         };
         self.bytes.fetch_add(codec::encode(&message).unwrap().len(), Ordering::Relaxed);
+        if (1..self.bytes.load(Ordering::Relaxed))
+            .contains(&self.break_at_bytes.load(Ordering::Relaxed))
+        {
+            self.break_at_bytes.store(0, Ordering::Relaxed);
+            self.members.lock().remove(&to);
+        }
         async move { member.receive(message).await }.boxed()
     }
 
@@ -221,6 +229,26 @@ async fn a_follower_behind_the_log_gets_only_the_payloads_that_it_lacks() {
     network.members.lock().insert(ReplicaId(2), disconnected.unwrap());
     two.assert_counted_to(55).await;
     assert_eq!(network.bytes.load(Ordering::Relaxed) / ROWS_BYTES, 5);
+}
+
+#[tokio::test]
+async fn a_snapshot_that_is_cut_off_by_a_restart_does_not_send_its_first_payloads_again() {
+    let network = Arc::default();
+    let one = TestReplica::new(&network, 1).await;
+    let two = TestReplica::new(&network, 2).await;
+    one.count_to(100).await;
+    one.purge_all().await;
+    network.break_at_bytes.store(60 * ROWS_BYTES, Ordering::Relaxed);
+    one.reconfigure(&[1, 2], &[1]).await;
+    while network.members.lock().contains_key(&ReplicaId(2)) {
+        sleep(TIMING.heartbeat).await;
+    }
+    two.replica.shut_down().await.unwrap();
+
+    let replica = Replica::open(&two.host, ReplicaId(2)).await.unwrap();
+    network.members.lock().insert(ReplicaId(2), (*replica).clone());
+    TestReplica { replica, ..two }.assert_counted_to(100).await;
+    assert!(network.bytes.load(Ordering::Relaxed) < 125 * ROWS_BYTES);
 }
 
 #[tokio::test]

@@ -1,13 +1,25 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::{Semaphore, oneshot},
+    time::Instant,
+};
 use uuid::Uuid;
 
-use crate::{platform::Platform, seeded::Seeded, system::System};
+use crate::{
+    memory::{DEFAULT_MEMORY_LIMIT_BYTES, Memory},
+    platform::Platform,
+    seeded::Seeded,
+    system::System,
+};
 
-/// A handle to a [`Platform`]. Cheap to clone.
+/// A handle to a [`Platform`], and to the memory and cores that all work shares. Cheap to clone.
 #[derive(Clone)]
-pub struct Env(Arc<dyn Platform>);
+pub struct Env {
+    platform: Arc<dyn Platform>,
+    memory: Arc<Memory>,
+    cores: Arc<Semaphore>,
+}
 
 /// Blocking work gave no result: it panicked, or the runtime shut down before it ran.
 #[derive(Debug, thiserror::Error)]
@@ -16,7 +28,25 @@ pub struct Interrupted;
 
 impl Env {
     pub fn new(platform: impl Platform) -> Self {
-        Self(Arc::new(platform))
+        let cores = platform.cores();
+        Self {
+            platform: Arc::new(platform),
+            memory: Memory::within(DEFAULT_MEMORY_LIMIT_BYTES).into(),
+            cores: Semaphore::new(cores).into(),
+        }
+    }
+
+    /// Replaces the memory budget with that of a process which may use `limit_bytes` in all.
+    pub fn with_memory_limit(self, limit_bytes: u64) -> Self {
+        Self { memory: Memory::within(limit_bytes).into(), ..self }
+    }
+
+    pub fn cores(&self) -> usize {
+        self.platform.cores()
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
     }
 
     /// The real clocks, randomness and threads.
@@ -31,7 +61,7 @@ impl Env {
 
     /// The monotonic clock, for deadlines and intervals.
     pub fn now(&self) -> Instant {
-        self.0.now()
+        self.platform.now()
     }
 
     pub fn elapsed(&self, since: Instant) -> Duration {
@@ -40,12 +70,12 @@ impl Env {
 
     /// The wall clock, for times that are stored or shown. It may jump, and differs between nodes.
     pub fn unix_nanos(&self) -> i64 {
-        self.0.unix_nanos()
+        self.platform.unix_nanos()
     }
 
     pub fn random_bytes<const N: usize>(&self) -> [u8; N] {
         let mut bytes = [0; N];
-        self.0.fill_random(&mut bytes);
+        self.platform.fill_random(&mut bytes);
         bytes
     }
 
@@ -67,8 +97,22 @@ impl Env {
     {
         let (sender, result) = oneshot::channel();
         let span = tracing::Span::current();
-        self.0.spawn_blocking(Box::new(move || drop(sender.send(span.in_scope(work)))));
+        self.platform.spawn_blocking(Box::new(move || drop(sender.send(span.in_scope(work)))));
         async { result.await.map_err(|_| Interrupted) }
+    }
+
+    /// Like [`Self::blocking`], for work that clients can ask for in any amount. It waits until a
+    /// core is free, so that it cannot crowd out writes and heartbeats.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Interrupted> {
+        let core = self.cores.clone().acquire_owned().await;
+        self.blocking(move || {
+            let _core = core;
+            work()
+        })
+        .await
     }
 }
 

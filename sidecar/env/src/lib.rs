@@ -1,4 +1,4 @@
-//! The clock, randomness and blocking threads of a node, behind one handle that is passed in.
+//! The clock, randomness, threads and memory of a node, behind one handle that is passed in.
 //!
 //! Code that takes these from an [`Env`] can be replayed: with [`Env::seeded`], on a runtime whose
 //! clock is paused, the same seed gives the same times and ids. The network is passed in likewise,
@@ -8,11 +8,15 @@
 //!
 //! This crate uses no other crate of Runnel.
 
+mod cgroup;
 mod env;
+mod memory;
 mod platform;
 mod seeded;
 mod system;
 
+pub use cgroup::cgroup_memory_limit;
 pub use env::{Env, Interrupted};
+pub use memory::{DEFAULT_MEMORY_LIMIT_BYTES, Memory, OutOfMemory, Purpose, Reservation};
 pub use platform::Platform;
 pub use tokio::time::Instant;

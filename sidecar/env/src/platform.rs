@@ -1,3 +1,5 @@
+use std::thread;
+
 use tokio::time::Instant;
 
 /// The source of everything in a node that could differ between two runs.
@@ -9,6 +11,11 @@ pub trait Platform: Send + Sync + 'static {
     fn unix_nanos(&self) -> i64;
 
     fn fill_random(&self, bytes: &mut [u8]);
+
+    /// How many threads can run at once.
+    fn cores(&self) -> usize {
+        thread::available_parallelism().map_or(2, usize::from)
+    }
 
     /// Runs `work`, which may block its thread, now or later.
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>);

@@ -1,4 +1,4 @@
-use runnel_env::Interrupted;
+use runnel_env::{Interrupted, OutOfMemory};
 use runnel_model::Invalid;
 use runnel_proto::{Problem, Reason};
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,12 @@ impl From<Error> for (i32, String) {
 impl From<Invalid> for Error {
     fn from(Invalid(message): Invalid) -> Self {
         Self { reason: Reason::Invalid, message }
+    }
+}
+
+impl From<OutOfMemory> for Error {
+    fn from(cause: OutOfMemory) -> Self {
+        error!(Unavailable, "{cause}")
     }
 }
 

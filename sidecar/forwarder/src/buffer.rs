@@ -30,6 +30,8 @@ pub(crate) type PendingCommit = BoxFuture<'static, Result<()>>;
 pub(crate) struct Buffer {
     pub(crate) store: Store,
     pub(crate) records: Records,
+    /// The writer of the batches that are queued from this start on.
+    pub(crate) writer: Uuid,
     limit_bytes: u64,
     /// Commits are submitted under this lock, so they reach the disk in the order of their
     /// versions. Nothing reads the store while holding it.
@@ -63,12 +65,10 @@ impl Buffer {
     pub(crate) fn open(store: Store, limit_bytes: u64) -> Result<Self> {
         let records = store.records(NAMESPACE, Space::Log);
         let mut state: BufferState = records.read(BUFFER_STATE)?.unwrap_or_default();
-        // Sequences jump to the clock's microseconds at each start. Otherwise a volume that was
-        // restored from a snapshot would reuse sequences that the cluster has seen since.
-        let now_micros = (store.env().unix_nanos() / 1_000).max(1).cast_unsigned();
-        state.next_sequence = state.next_sequence.max(now_micros);
+        state.next_sequence = state.next_sequence.max(1);
         let submitted = Submitted { state, producers: ProducerCache::default(), is_closed: false };
         Ok(Self {
+            writer: store.env().new_uuid(),
             store,
             records,
             limit_bytes,
@@ -133,6 +133,7 @@ impl Buffer {
             received_nanos: now_nanos,
             size,
             may_be_stored: false,
+            writer: Some(self.writer),
         };
         let done = self.commit_locked(submitted, Durability::Synced, |state, changes| {
             changes.write(producer_key(writer), &producer)?;

@@ -1,17 +1,25 @@
-//! The forwarder as a [`Destination`]: checks an application's batch, and appends it to the buffer.
+//! The forwarder as a [`Destination`]: checks an application's batch, and buffers it or passes it on.
 
 use bytes::Bytes;
 use runnel_catalog::Caller;
 use runnel_env::{Env, Instant};
 use runnel_error::{Result, error, holding};
 use runnel_model::{BadRows, Incoming, StreamName, bad_rows, ipc, limits};
+use runnel_proto::WriteRequest;
 use runnel_write::{Destination, Session, StreamDescription, Submitted, Write};
+use tokio::time::timeout;
 
-use crate::{buffer::NewBatch, forwarder::Forwarder};
+use crate::{
+    buffer::{NewBatch, PendingCommit},
+    direct::{DirectWriter, RETRY_TIMEOUT},
+    forwarder::{Acknowledge, Forwarder},
+};
 
 struct ForwarderSession {
     forwarder: Forwarder,
     caller: Caller,
+    /// Created for the first batch that bypasses the buffer.
+    direct: Option<DirectWriter>,
 }
 
 impl Destination for Forwarder {
@@ -31,11 +39,23 @@ impl Destination for Forwarder {
     }
 
     fn session(&self, caller: Caller) -> impl Session + use<> {
-        ForwarderSession { forwarder: self.clone(), caller }
+        ForwarderSession { forwarder: self.clone(), caller, direct: None }
     }
 }
 
 impl ForwarderSession {
+    /// Rows that an earlier start has left in the buffer go first.
+    async fn pass_on(&mut self, request: WriteRequest) -> Result<PendingCommit> {
+        let Forwarder { buffer, upstream, settings, .. } = &self.forwarder;
+        let behind =
+            |_| error!(Unavailable, "the cluster has not taken the forwarder's earlier rows yet");
+        timeout(RETRY_TIMEOUT, buffer.until_drained()).await.map_err(behind)??;
+        let direct = self
+            .direct
+            .get_or_insert_with(|| DirectWriter::new(settings.env.clone(), upstream.clone()));
+        Ok(direct.send(request))
+    }
+
     /// Returns the rows as they will be sent, and how many of them are marked as bad. Rows without a
     /// time get it now, and not when an outage ends.
     async fn prepare(&self, write: &Write) -> Result<(Bytes, usize)> {
@@ -74,8 +94,24 @@ impl Session for ForwarderSession {
             self.prepare(&write).await.map_err(|cause| write.refused(cause))?;
         let permit = self.forwarder.write_budget.take(rows.len()).await?;
         let Write { stream, writer, sequence, batch, .. } = write;
-        let batch = NewBatch { writer, sequence, stream, row_count: batch.num_rows(), rows };
-        let durable = self.forwarder.buffer.append(batch).await?;
+        let durable = match self.forwarder.settings.acknowledge {
+            Acknowledge::Local => {
+                let batch =
+                    NewBatch { writer, sequence, stream, row_count: batch.num_rows(), rows };
+                self.forwarder.buffer.append(batch).await?
+            }
+            Acknowledge::Cluster => {
+                let writer = Bytes::copy_from_slice(writer.as_bytes());
+                self.pass_on(WriteRequest {
+                    stream: stream.to_string(),
+                    rows,
+                    writer,
+                    sequence,
+                    age_ms: 0,
+                })
+                .await?
+            }
+        };
         Ok(Submitted { set_aside_rows, durable: holding(permit, durable) })
     }
 }

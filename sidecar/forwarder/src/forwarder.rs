@@ -1,6 +1,10 @@
 //! Opens a forwarder, and gives the gateways their handle to it.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use runnel_auth::{Authenticator, Security};
 use runnel_client::{ConnectOptions, Relay};
@@ -9,10 +13,19 @@ use runnel_env::Env;
 use runnel_error::{Result, blocking, spawned};
 use runnel_model::time::Precision;
 use runnel_proto::{BufferFigures, Selection, SetAsideBatch, Tally};
-use runnel_storage::{Folder, Options, Store};
+use runnel_storage::{Folder, OpenEngine, Options, Store};
 use runnel_write::WriteBudget;
 
 use crate::{buffer::Buffer, schemas::Schemas, sender::Sender, upstream::Upstream};
+
+/// Who must have a batch before the application is told that it is stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Acknowledge {
+    /// The forwarder's own disk, so writes go on through an outage.
+    Local,
+    /// The cluster, so nothing is lost with the forwarder's disk.
+    Cluster,
+}
 
 /// What a forwarder is started with.
 pub struct ForwardSettings {
@@ -20,6 +33,7 @@ pub struct ForwardSettings {
     pub data: PathBuf,
     /// The cluster to forward to, and the login to use there.
     pub cluster: ConnectOptions,
+    pub acknowledge: Acknowledge,
     /// The limit on the batches that are waiting and those that are set aside, together.
     pub buffer_bytes: u64,
     /// The precision of times, until the cluster has reported its own.
@@ -39,18 +53,21 @@ pub struct Forwarder {
     pub(crate) schemas: Arc<Schemas>,
     pub(crate) sender: Arc<Sender>,
     relay: Relay,
+    pub(crate) upstream: Arc<dyn Upstream>,
     pub(crate) write_budget: WriteBudget,
 }
 
 impl Forwarder {
     /// Opens or creates the data folder. The cluster need not be reachable.
     pub async fn open(settings: ForwardSettings) -> Result<Self> {
-        Self::open_with(settings, |relay| Arc::new(relay.clone())).await
+        Self::open_with(settings, None, |relay| Arc::new(relay.clone())).await
     }
 
-    /// Like [`Self::open`], but the buffer is sent through what `upstream` makes of the connection.
+    /// Like [`Self::open`], but the buffer is kept in `engine` if that is given, and sent through what
+    /// `upstream` makes of the connection.
     pub async fn open_with(
         settings: ForwardSettings,
+        engine: Option<Arc<dyn OpenEngine>>,
         upstream: impl FnOnce(&Relay) -> Arc<dyn Upstream>,
     ) -> Result<Self> {
         let relay = Relay::new(settings.cluster.clone())?;
@@ -62,6 +79,8 @@ impl Forwarder {
             cache_bytes: 1 << 20,
             segment_bytes: 16 << 20,
             reserve_bytes: 32 << 20,
+            ballast_bytes: 16 << 20,
+            engine,
             env: env.clone(),
             ..Options::default()
         };
@@ -78,7 +97,8 @@ impl Forwarder {
             let buffer = Arc::new(Buffer::open(store.clone(), settings.buffer_bytes)?);
             Ok(Self {
                 schemas: Schemas::open(store, upstream.clone(), settings.precision)?.into(),
-                sender: Sender::new(buffer.clone(), upstream, writer).into(),
+                sender: Sender::new(buffer.clone(), upstream.clone(), writer).into(),
+                upstream,
                 relay,
                 buffer,
                 settings: settings.into(),
@@ -86,6 +106,11 @@ impl Forwarder {
             })
         })
         .await
+    }
+
+    /// The data folder.
+    pub fn folder(&self) -> &Path {
+        &self.settings.data
     }
 
     /// Checks the logins on the forwarder's own ports.

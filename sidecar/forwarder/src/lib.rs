@@ -8,8 +8,11 @@
 //! ```
 //!
 //! Both hops are exactly once in the same way: a batch has a writer and a sequence, and is sent
-//! until it is acknowledged. To the cluster, the data folder is one writer for its whole life, and
-//! a batch's position in the queue is its sequence.
+//! until it is acknowledged. A batch's position in the queue is its sequence. Its writer is that of
+//! the start in which it was queued, so copies of a folder cannot make each other's batches look
+//! like repeats.
+//!
+//! If the folder may vanish, `direct` bypasses the buffer, and only the cluster acknowledges.
 //!
 //! The buffer is the node's store without Raft. A batch is one synced commit of its rows, its entry
 //! in the queue and its writer's sequence, by which an application's retry is recognised.
@@ -20,6 +23,7 @@
 mod buffer;
 mod cleanup;
 mod destination;
+mod direct;
 mod forwarder;
 mod metrics;
 mod producers;
@@ -32,5 +36,5 @@ mod set_aside;
 mod tests;
 mod upstream;
 
-pub use forwarder::{ForwardSettings, Forwarder};
+pub use forwarder::{Acknowledge, ForwardSettings, Forwarder};
 pub use upstream::{Acknowledgements, Upstream};

@@ -52,7 +52,7 @@ pub(crate) struct BufferState {
     pub(crate) version: u64,
     /// The sequence of the last batch that was queued.
     pub(crate) last_sequence: u64,
-    /// The sequence for the next batch. It jumps ahead at each start, so sequences have gaps.
+    /// The sequence for the next batch. Those of format 1 have gaps.
     pub(crate) next_sequence: u64,
     /// Every batch before this has been forwarded or set aside.
     pub(crate) head: u64,
@@ -80,6 +80,9 @@ pub(crate) struct Entry {
     /// Whether the batch was set aside after an attempt that got no response, and that the cluster
     /// may therefore have stored.
     pub(crate) may_be_stored: bool,
+    /// The writer that the cluster knows it by. `None` stands for the one in the folder's identity.
+    #[serde(default)]
+    pub(crate) writer: Option<Uuid>,
 }
 
 /// A batch that is set aside, with the cluster's reason for refusing it.

@@ -30,7 +30,7 @@ const LOGIN_BACKOFF: Duration = Duration::from_secs(3);
 pub(crate) struct Sender {
     buffer: Arc<Buffer>,
     upstream: Arc<dyn Upstream>,
-    /// The writer that the cluster knows this data folder as.
+    /// The writer of the batches that name none.
     writer: Uuid,
     /// Why the last attempt to send failed, until one succeeds.
     problem: Mutex<Option<String>>,
@@ -42,6 +42,8 @@ enum CallEnd {
     Refused(Entry, String),
     /// The call failed for a reason that may pass.
     Broken(Status),
+    /// The next batch has another writer, and a call can have only one.
+    NewWriter,
 }
 
 /// A batch that the cluster has not acknowledged yet.
@@ -65,6 +67,9 @@ struct Call<'a> {
     /// The batches that may be in flight. It starts at one and grows with each acknowledgement.
     /// Otherwise, in a run of bad batches, a whole window would be sent in vain behind each.
     window_batches: usize,
+    /// That of the first batch, once one has been read.
+    writer: Option<Uuid>,
+    has_met_other_writer: bool,
 }
 
 impl Sender {
@@ -87,6 +92,7 @@ impl Sender {
                     self.clear_problem();
                     self.buffer.set_aside(entry, refusal, state.sent).await?;
                 }
+                CallEnd::NewWriter => {}
                 CallEnd::Broken(status) => {
                     let error = self.upstream.failure(began, &status);
                     if self.buffer.committed()?.waiting.batches == 0 {
@@ -123,10 +129,15 @@ impl Sender {
             next: state.head,
             in_flight: VecDeque::new(),
             window_batches: 1,
+            writer: None,
+            has_met_other_writer: false,
         };
         loop {
             if let Some(InFlight { entry, damage: Some(damage), .. }) = call.in_flight.front() {
                 return Ok(CallEnd::Refused(entry.clone(), damage.to_string()));
+            }
+            if call.has_met_other_writer && call.in_flight.is_empty() {
+                return Ok(CallEnd::NewWriter);
             }
             tokio::select! {
                 biased;
@@ -158,6 +169,7 @@ impl Call<'_> {
 
     fn is_window_open(&self) -> bool {
         self.in_flight.len() < self.window_batches
+            && !self.has_met_other_writer
             && self.free_bytes() > 0
             && self.in_flight.back().is_none_or(|batch| batch.damage.is_none())
     }
@@ -168,12 +180,17 @@ impl Call<'_> {
         let now_nanos = self.sender.buffer.store.env().unix_nanos();
         let mut requests = Vec::new();
         for (entry, rows) in page {
+            let writer = entry.writer.unwrap_or(self.sender.writer);
+            if *self.writer.get_or_insert(writer) != writer {
+                self.has_met_other_writer = true;
+                break;
+            }
             let first_sent_nanos =
                 if entry.sequence < self.before.end { self.before.since_nanos } else { now_nanos };
             requests.extend(rows.clone().map(|rows| WriteRequest {
                 stream: entry.stream.to_string(),
                 rows,
-                writer: Bytes::copy_from_slice(self.sender.writer.as_bytes()),
+                writer: Bytes::copy_from_slice(writer.as_bytes()),
                 sequence: entry.sequence,
                 age_ms: ((now_nanos - first_sent_nanos).max(0) / 1_000_000).cast_unsigned(),
             }));

@@ -70,7 +70,7 @@ impl Buffer {
             tally += entry.size;
             self.commit(Durability::Visible, |state, changes| {
                 remove_set_aside(&entry, state, changes);
-                enqueue(entry, rows, state, changes)
+                enqueue(Entry { writer: Some(self.writer), ..entry }, rows, state, changes)
             })
             .await?;
         }

@@ -57,7 +57,7 @@ mod tests {
     use runnel_write::{Destination, Session, Write};
 
     use super::*;
-    use crate::forwarder::{ForwardSettings, Forwarder};
+    use crate::forwarder::{Acknowledge, ForwardSettings, Forwarder};
 
     /// A cluster that breaks its first call, and always refuses the stream `db.refused`.
     #[derive(Clone, Default)]
@@ -97,6 +97,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let env = Env::system();
         let settings = ForwardSettings {
+            acknowledge: Acknowledge::Local,
             data: folder.path().into(),
             cluster: ConnectOptions::new("http://127.0.0.1:1"),
             buffer_bytes: 1 << 20,
@@ -107,7 +108,7 @@ mod tests {
         };
         let cluster = FlakyCluster::default();
         let forwarder =
-            Forwarder::open_with(settings, |_| Arc::new(cluster.clone())).await.unwrap();
+            Forwarder::open_with(settings, None, |_| Arc::new(cluster.clone())).await.unwrap();
         let mut session = forwarder.session(Caller::trusted());
         for stream in ["db.first", "db.refused", "db.last"] {
             let batch = record_batch!(("n", Int64, [1])).unwrap();

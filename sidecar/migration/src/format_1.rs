@@ -5,7 +5,6 @@
 
 use bytes::Bytes;
 use rmpv::Value;
-
 use runnel_storage::{Error, Result};
 
 /// The feature version of a cluster, and of each of its nodes, that has only ever run 0.1.0.

@@ -6,8 +6,8 @@ use arrow::{
     array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array},
     compute::{CastOptions, cast, cast_with_options, kernels::cmp::distinct, nullif},
     datatypes::{
-        DataType, Date32Type, Float32Type, Float64Type, Int64Type, TimeUnit,
-        TimestampNanosecondType,
+        DataType, Date32Type, Decimal128Type, DecimalType, Float32Type, Float64Type, Int64Type,
+        TimeUnit, TimestampNanosecondType,
     },
     error::ArrowError,
     util::display::array_value_to_string,
@@ -33,7 +33,7 @@ pub fn convert(
     let from = values.data_type();
     let to = target.arrow();
     if *from == to {
-        return within_calendar(values.clone());
+        return within_range(values.clone());
     }
     if values.logical_null_count() == values.len() {
         return Ok(new_null_array(&to, values.len()));
@@ -56,9 +56,30 @@ pub fn convert(
         }
         (_, ColumnType::String | ColumnType::Blob) if source == target => strict_cast(values, &to),
         _ if source == target || (source.is_number() && target.is_number()) => {
-            within_calendar(exactly(values, &to)?)
+            within_precision(values)?;
+            within_range(exactly(values, &to)?)
         }
         _ => Err(invalid!("the batch has {source} there")),
+    }
+}
+
+/// Refuses the values that an Arrow array can hold, but its column's type cannot.
+fn within_range(values: ArrayRef) -> Result<ArrayRef, Invalid> {
+    within_precision(&values)?;
+    within_calendar(values)
+}
+
+/// Arrow does not check a decimal's digits against the precision that its type states.
+fn within_precision(values: &ArrayRef) -> Result<(), Invalid> {
+    let Some(decimals) = values.as_primitive_opt::<Decimal128Type>() else { return Ok(()) };
+    let precision = decimals.precision();
+    let is_too_long = |value| !Decimal128Type::is_valid_decimal_precision(value, precision);
+    match decimals.iter().position(|value| value.is_some_and(is_too_long)) {
+        Some(_) if values.len() == 1 => {
+            Err(invalid!("the number has more than {precision} digits"))
+        }
+        Some(row) => Err(invalid!("row {} of the batch has more than {precision} digits", row + 1)),
+        None => Ok(()),
     }
 }
 

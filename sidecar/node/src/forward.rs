@@ -23,7 +23,7 @@ pub async fn serve_forwarder(
     listeners: ForwarderListeners,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let limits = ResourceLimits::new(forwarder.env().clone());
+    let limits = ResourceLimits::new(forwarder.env().clone(), forwarder.folder().into());
     let metrics = listeners.metrics.map(|listener| {
         runnel_gateway_http::serve_forwarder_metrics(&forwarder, listener, limits.clone())
     });

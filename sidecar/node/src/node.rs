@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use futures::{FutureExt, future::OptionFuture};
-use runnel_cluster::{Cluster, DataFolder, Joined, Membership};
-use runnel_error::{Result, error, spawned};
-use runnel_gateway_grpc::Founder;
+use runnel_cluster::{Cluster, DataFolder, Joined, Membership, PeerServer, PeerService};
+use runnel_error::{Error, Result, error, spawned};
+use runnel_gateway_grpc::{Founder, NodeApi};
 use runnel_maintenance::BackupReader;
 use runnel_proto::Reason;
 use runnel_storage::Store;
@@ -52,6 +52,39 @@ impl Node {
         self.0.services.get().map(|services| &services.cluster)
     }
 
+    /// What the node serves its clients with.
+    pub fn api(&self) -> NodeApi {
+        NodeApi {
+            services: self.joined(|services| services.grpc.clone()),
+            founder: Arc::new(self.clone()),
+        }
+    }
+
+    /// What the node serves its peers with.
+    pub fn peer_server(&self) -> PeerServer {
+        PeerServer(self.joined(|services| PeerService {
+            membership: services.cluster.membership,
+            catalog: services.cluster.handles.catalog.clone(),
+            handlers: services.handlers.clone(),
+        }))
+    }
+
+    /// Gets the node into a cluster if it is in none, and ends with the reason for which it must exit.
+    pub async fn run(&self) -> Error {
+        match self.join().await {
+            Ok(cluster) => cluster.shutdown.failure().await,
+            Err(error) => error,
+        }
+    }
+
+    /// Hands over the node's leaderships, and ends its clients' calls.
+    pub async fn leave(&self) {
+        if let Some(cluster) = self.cluster() {
+            cluster.health.leave().await;
+            cluster.shutdown.stopping.cancel();
+        }
+    }
+
     pub(crate) fn settings(&self) -> &Settings {
         &self.0.settings
     }
@@ -63,7 +96,7 @@ impl Node {
     }
 
     /// Asks the peers for admission until the node is in a cluster, which it may also found meanwhile.
-    pub(crate) async fn join(&self) -> Result<&Cluster> {
+    async fn join(&self) -> Result<&Cluster> {
         let mut last_obstacle = String::new();
         loop {
             match self.try_to_join().await {

@@ -1,15 +1,13 @@
 //! A storage node's ports, from its start to its stop.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures::{
     FutureExt,
     future::{OptionFuture, try_join3},
 };
 use runnel_auth::Authenticator;
-use runnel_cluster::PeerServer;
 use runnel_error::Result;
-use runnel_gateway_grpc::NodeApi;
 use runnel_listener::{Guard, ResourceLimits, failed};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -31,15 +29,12 @@ pub struct Listeners {
 
 /// Serves until `stop` ends, and then stops the node. Fails if the node does, as when its disk fails.
 pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = ()>) -> Result<()> {
-    let Settings { cluster, security, is_managed, .. } = node.settings().clone();
-    let limits = ResourceLimits::new(cluster.storage.env);
+    let Settings { data, cluster, security, is_managed, .. } = node.settings().clone();
+    let limits = ResourceLimits::new(cluster.storage.env, data);
     let catalog = node.joined(|services| services.cluster.handles.catalog.clone());
     let authenticator = Authenticator::Node { security: security.clone(), catalog };
     let guard = Guard { authenticator: authenticator.clone(), is_managed };
-    let api = NodeApi {
-        services: node.joined(|services| services.grpc.clone()),
-        founder: Arc::new(node.clone()),
-    };
+    let api = node.api();
     let closing = CancellationToken::new();
 
     let grpc = runnel_gateway_grpc::serve_clients(
@@ -52,10 +47,13 @@ pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = 
     let grpc = AbortOnDropHandle::new(tokio::spawn(grpc))
         .map(|joined| joined.map_err(|cause| failed(&cause))?);
     let peers = listeners.peers.map(|listener| {
-        let peers = PeerServer(
-            node.joined(|services| (services.cluster.membership, services.handlers.clone())),
-        );
-        runnel_gateway_grpc::serve_peers(api, peers, listener, security, limits.clone())
+        runnel_gateway_grpc::serve_peers(
+            api,
+            node.peer_server(),
+            listener,
+            security,
+            limits.clone(),
+        )
     });
     let kafka = listeners.kafka.map(|listener| {
         let services = node.joined(|services| services.kafka.clone());
@@ -68,19 +66,10 @@ pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = 
         limits,
     );
 
-    let failure = async {
-        match node.join().await {
-            Ok(cluster) => cluster.shutdown.failure().await,
-            Err(error) => error,
-        }
-    };
     // Peers are served to the end, because the calls that are finishing need them.
     let leave = async {
         stop.await;
-        if let Some(cluster) = node.cluster() {
-            cluster.health.leave().await;
-            cluster.shutdown.stopping.cancel();
-        }
+        node.leave().await;
         closing.cancel();
         tokio::time::sleep(GRACE).await;
     };
@@ -88,7 +77,7 @@ pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = 
         served = grpc => served,
         served = try_join3(http, if_listening(peers), if_listening(kafka)) => served.map(drop),
         () = leave => Ok(()),
-        failure = failure => Err(failure),
+        failure = node.run() => Err(failure),
     };
     match node.cluster() {
         Some(cluster) => outcome.and(cluster.shut_down().await),

@@ -78,6 +78,8 @@ impl Services {
         brokers.register(&mut handlers);
         let handlers = cluster.start(handlers, leader_work(pipelines, maintenance.clone()));
         cluster.shutdown.spawn(maintenance.clone().reclaim_disk());
+        cluster.shutdown.spawn(maintenance.clone().scrub(settings.scrub_interval));
+        cluster.shutdown.spawn(maintenance.clone().mend());
         cluster.shutdown.spawn(consumer_groups.clone().expire_members());
 
         let kafka = runnel_gateway_kafka::Services::new(
@@ -103,6 +105,7 @@ impl Services {
             authorizer,
             surveyor: cluster.surveyor.clone(),
             scaler: cluster.scaler.clone(),
+            recoverer: cluster.recoverer.clone(),
             stopping,
         };
         Ok(Self { cluster, handlers, grpc, http, kafka })

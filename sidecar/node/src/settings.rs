@@ -1,4 +1,4 @@
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use runnel_auth::Security;
 use runnel_cluster::{ClusterSettings, FixedSettings, GrpcNetwork};
@@ -17,6 +17,8 @@ pub struct Settings {
     pub is_managed: bool,
     /// Where Kafka clients are told to find this node, if it listens for them.
     pub broker: Option<Broker>,
+    /// The pause between two passes of the search for damage.
+    pub scrub_interval: Duration,
 }
 
 impl Settings {
@@ -31,6 +33,13 @@ impl Settings {
             network: Arc::new(GrpcNetwork::new(security.peer_client_tls())),
             storage: Options { env, ..Options::default() },
         };
-        Self { data: data.into(), cluster, security, is_managed: false, broker: None }
+        Self {
+            data: data.into(),
+            cluster,
+            security,
+            is_managed: false,
+            broker: None,
+            scrub_interval: Duration::from_hours(24),
+        }
     }
 }

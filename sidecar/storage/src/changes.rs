@@ -23,12 +23,12 @@ pub enum Durability {
 /// A write batch for one space of one namespace. Its changes commit together or not at all.
 #[derive(Debug)]
 pub struct Changes {
-    pub(crate) namespace: Namespace,
-    pub(crate) space: Space,
+    pub namespace: Namespace,
+    pub space: Space,
     /// The last change to each key, where `None` removes it. A key may occur only once, because
     /// fjall gives every item of a batch the same sequence number.
-    pub(crate) records: BTreeMap<Vec<u8>, Option<Bytes>>,
-    pub(crate) payloads: Vec<(PayloadKey, Bytes)>,
+    pub records: BTreeMap<Vec<u8>, Option<Bytes>>,
+    pub payloads: Vec<(PayloadKey, Bytes)>,
 }
 
 impl Changes {

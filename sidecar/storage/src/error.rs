@@ -19,6 +19,9 @@ pub enum Error {
     Folder { folder: PathBuf, cause: io::Error },
     #[error("the stored data is damaged: {0}")]
     Damaged(String),
+    /// One of fjall's threads has failed, and fjall does not say why.
+    #[error("the disk failed or is full: a flush or a compaction has stopped")]
+    Poisoned,
     /// The data passes its checksums, but a newer version of the program wrote it.
     #[error("{0}; run the version that the other nodes do")]
     Unsupported(String),
@@ -35,13 +38,14 @@ pub enum Error {
 impl From<fjall::Error> for Error {
     fn from(error: fjall::Error) -> Self {
         use fjall::{Error as Fjall, LsmError};
-        use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+        use io::ErrorKind::{InvalidData, InvalidInput, NotFound, UnexpectedEof};
         match error {
             Fjall::Io(cause) | Fjall::Storage(LsmError::Io(cause)) => match cause.kind() {
                 // Reading or seeking in a truncated file fails with one of these.
                 UnexpectedEof | InvalidInput | InvalidData => {
                     Self::Damaged(format!("a file is cut short or garbled: {cause}"))
                 }
+                NotFound => Self::Damaged("one of the database's files is missing".into()),
                 _ => cause.into(),
             },
             Fjall::InvalidVersion(None) => {
@@ -52,6 +56,11 @@ impl From<fjall::Error> for Error {
             }
             Fjall::Storage(cause) => Self::Damaged(format!("{cause:?}")),
             Fjall::JournalRecovery(cause) => Self::Damaged(format!("in the journal: {cause:?}")),
+            cause @ (Fjall::Decompress(_)
+            | Fjall::InvalidTrailer
+            | Fjall::InvalidTag(_)
+            | Fjall::Unrecoverable) => Self::Damaged(format!("{cause:?}")),
+            Fjall::Poisoned => Self::Poisoned,
             other => Self::Disk(other.to_string()),
         }
     }

@@ -6,7 +6,9 @@
 //! | `lock` | An advisory lock that keeps a second process out |
 //! | `identity` | The node or forwarder that owns the data |
 //! | `damage` | Damage that was found, for the next start to act on |
-//! | `high-water` | The number of synced commits: see [`crate::commit_counter`] |
+//! | `high-water` | The number of synced commits: see `database/commit_counter.rs` |
+//! | `keyspaces` | The ids of the keyspaces that the database must have |
+//! | `ballast` | Nothing but space: see `database/ballast.rs` |
 //! | `fjall/` | The keyspaces `log`, `state`, `lasting-<n>`, `expiring-<n>` and `transient-<n>` |
 //!
 //! A running node only records damage. At its next start it can discard its data and rejoin under a
@@ -22,6 +24,8 @@ use std::{
     },
 };
 
+use parking_lot::Mutex;
+
 use crate::{
     error::{Error, Result},
     format::FORMAT_VERSION,
@@ -32,6 +36,8 @@ const LOCK: &str = "lock";
 const IDENTITY: &str = "identity";
 const DAMAGE: &str = "damage";
 const COMMIT_COUNTER: &str = "high-water";
+const KEYSPACES: &str = "keyspaces";
+const BALLAST: &str = "ballast";
 const DATABASE: &str = "fjall";
 
 /// A locked data folder of a known format. No other process can open it until this is dropped.
@@ -40,6 +46,8 @@ pub struct Folder {
     lock: File,
     format: AtomicU32,
     damage: OnceLock<String>,
+    /// Held while the list of keyspaces is edited.
+    listing: Mutex<()>,
 }
 
 impl Folder {
@@ -57,7 +65,13 @@ impl Folder {
         })?;
 
         let format = AtomicU32::new(FORMAT_VERSION);
-        let folder = Self { path: path.into(), lock, format, damage: OnceLock::new() };
+        let folder = Self {
+            path: path.into(),
+            lock,
+            format,
+            damage: OnceLock::new(),
+            listing: Mutex::new(()),
+        };
         match folder.read(FORMAT)? {
             Some(text) => folder.format.store(folder.parse_format(&text)?, Ordering::Relaxed),
             None if folder.has_data()? => {
@@ -115,6 +129,7 @@ impl Folder {
     pub fn discard_data(&self) -> Result<()> {
         ignore_not_found(fs::remove_file(self.path.join(DAMAGE)))?;
         ignore_not_found(fs::remove_file(self.path.join(COMMIT_COUNTER)))?;
+        ignore_not_found(fs::remove_file(self.path.join(KEYSPACES)))?;
         ignore_not_found(fs::remove_dir_all(self.path.join(DATABASE)))?;
         Ok(File::open(&self.path)?.sync_all()?)
     }
@@ -131,22 +146,55 @@ impl Folder {
         Ok(disk.f_blocks.saturating_mul(disk.f_frsize))
     }
 
-    /// Returns `result`. If it reports damage, records that for this process and the next.
-    pub(crate) fn record_damage<T>(&self, result: Result<T, impl Into<Error>>) -> Result<T> {
-        let result = result.map_err(Into::into);
-        if let Err(Error::Damaged(cause)) = &result
-            && self.damage.set(cause.clone()).is_ok()
-        {
+    /// Records damage for this process and the next, unless some is recorded already.
+    pub fn note_damage(&self, cause: &str) {
+        if self.damage.set(cause.into()).is_ok() {
             let note = self.replace(DAMAGE, cause).err().map(|error| error.to_string());
             tracing::error!(cause, note, "the stored data is damaged");
         }
+    }
+
+    /// Returns `result`, and records the damage if it reports any.
+    pub(crate) fn record_damage<T>(&self, result: Result<T, impl Into<Error>>) -> Result<T> {
+        let result = result.map_err(Into::into);
+        if let Err(Error::Damaged(cause)) = &result {
+            self.note_damage(cause);
+        }
         result
+    }
+
+    /// The ids of the keyspaces that the database must have. Format 1 lists none.
+    pub(crate) fn keyspace_ids(&self) -> Result<Vec<u64>> {
+        let text = self.read(KEYSPACES)?.unwrap_or_default();
+        let ids = text.split_whitespace().map(str::parse).collect::<Result<_, _>>();
+        ids.map_err(|_| Error::Damaged(format!("the file {KEYSPACES:?} is garbled")))
+    }
+
+    /// Lists a keyspace once it exists, and stops listing it before it is deleted.
+    pub(crate) fn set_keyspace_listed(&self, id: u64, is_listed: bool) -> Result<()> {
+        let _turn = self.listing.lock();
+        let mut ids = self.keyspace_ids()?;
+        if ids.contains(&id) == is_listed {
+            return Ok(());
+        }
+        ids.retain(|other| *other != id);
+        ids.extend(is_listed.then_some(id));
+        self.replace(KEYSPACES, &ids.iter().map(|id| format!("{id}\n")).collect::<String>())
+    }
+
+    /// The folder that the engine keeps its files in.
+    pub fn database_path(&self) -> PathBuf {
+        self.path.join(DATABASE)
+    }
+
+    pub(crate) fn ballast_path(&self) -> PathBuf {
+        self.path.join(BALLAST)
     }
 
     /// Creates the database if there is none, and returns its path. It is created under another
     /// name and then renamed, because fjall cannot open one whose creation was interrupted.
     pub(crate) fn ensure_database(&self) -> Result<PathBuf> {
-        let path = self.path.join(DATABASE);
+        let path = self.database_path();
         if !self.has_data()? {
             let temporary = path.with_extension("new");
             ignore_not_found(fs::remove_dir_all(&temporary))?;
@@ -191,7 +239,7 @@ impl Folder {
     }
 }
 
-fn ignore_not_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn ignore_not_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

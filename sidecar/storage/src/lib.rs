@@ -16,36 +16,36 @@
 //! Reads may wait for the disk, so async code runs them through [`runnel_env::Env::blocking`].
 //! Writes only join the writer thread's queue, and may be submitted from anywhere.
 //!
+//! What keeps the bytes is an [`Engine`], which the simulator replaces with a model.
+//!
 //! This crate may use `runnel-model` and `runnel-env`. No other crate uses fjall directly.
 
 mod changes;
 pub mod codec;
-mod commit_counter;
-mod compaction;
+mod damage;
+mod database;
+mod engine;
 mod error;
 mod folder;
 mod format;
-mod keyspaces;
-mod memtables;
 mod namespace;
 mod options;
 mod payload;
-mod reclaim;
 mod records;
-mod sample;
-mod segments;
 mod snapshot;
+mod space;
 mod store;
-mod writer;
 
 pub use changes::{Changes, Durability};
+pub use damage::{BadPayload, BadPayloads};
+pub use engine::{Callback, Engine, KeyBounds, Liveness, OpenEngine, RecordIter, ScrubPosition};
 pub use error::{Error, Result};
 pub use folder::Folder;
 pub use format::FORMAT_VERSION;
 pub use namespace::{Namespace, Side, Space};
 pub use options::{Disk, Options};
 pub use payload::{PayloadKey, RetentionClass};
-pub use reclaim::Liveness;
 pub use records::Records;
-pub use snapshot::RecordSnapshot;
+pub use snapshot::{PayloadFilter, RecordSnapshot};
+pub use space::{DiskSpace, Fullness};
 pub use store::Store;

@@ -26,15 +26,15 @@ pub enum Side {
 }
 
 impl Namespace {
-    /// Reserved for the store's own records.
-    pub(crate) const STORE: Self = Self(u32::MAX);
+    /// For the records of the store and of the node as a whole, which belong to no replica.
+    pub const STORE: Self = Self(u32::MAX);
 
     pub(crate) fn prefix(self) -> [u8; 4] {
         self.0.to_be_bytes()
     }
 
-    /// The key in fjall of the record that callers know as `suffix`.
-    pub(crate) fn key(self, space: Space, suffix: &[u8]) -> Vec<u8> {
+    /// The whole key of the record that callers know as `suffix`.
+    pub fn key(self, space: Space, suffix: &[u8]) -> Vec<u8> {
         let side = u8::from(space == Space::State(Side::Right));
         [&self.prefix()[..], &[side], suffix].concat()
     }

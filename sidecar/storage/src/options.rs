@@ -2,6 +2,8 @@ use std::{fmt::Debug, io, sync::Arc};
 
 use runnel_env::Env;
 
+use crate::engine::OpenEngine;
+
 /// The settings of a store.
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -15,8 +17,12 @@ pub struct Options {
     /// Free space that new rows may not take. It keeps flushes, compactions, commits and deletions
     /// working, since one write that meets a full disk poisons fjall.
     pub reserve_bytes: u64,
+    /// The space that is set aside for a start on a disk with no byte free.
+    pub ballast_bytes: u64,
     /// Set only by tests.
     pub disk: Option<Arc<dyn Disk>>,
+    /// Takes the place of fjall. Set only by the simulator.
+    pub engine: Option<Arc<dyn OpenEngine>>,
     /// The clock, ids and blocking threads of the store and of the replicas on it.
     pub env: Env,
 }
@@ -28,7 +34,9 @@ impl Default for Options {
             cache_bytes: 16 << 20,
             segment_bytes: 128 << 20,
             reserve_bytes: 256 << 20,
+            ballast_bytes: 96 << 20,
             disk: None,
+            engine: None,
             env: Env::system(),
         }
     }

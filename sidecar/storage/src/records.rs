@@ -4,11 +4,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use fjall::Keyspace;
 use serde::de::DeserializeOwned;
 
 use crate::{
     codec,
+    engine::{Engine, KeyBounds, RecordIter},
     error::Result,
     folder::Folder,
     namespace::{Namespace, Space},
@@ -20,7 +20,7 @@ use crate::{
 /// that they know to be committed.
 #[derive(Clone)]
 pub struct Records {
-    pub(crate) keyspace: Keyspace,
+    pub(crate) engine: Arc<dyn Engine>,
     pub(crate) namespace: Namespace,
     pub(crate) space: Space,
     pub(crate) folder: Arc<Folder>,
@@ -29,8 +29,7 @@ pub struct Records {
 impl Records {
     /// The bytes of a record.
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        let value = self.keyspace.get(self.namespace.key(self.space, key));
-        Ok(self.folder.record_damage(value)?.map(Bytes::from))
+        self.folder.record_damage(self.engine.get(self.space, &self.namespace.key(self.space, key)))
     }
 
     /// A record, decoded by [`codec::decode`].
@@ -46,18 +45,28 @@ impl Records {
         prefix: &[u8],
         range: R,
     ) -> impl DoubleEndedIterator<Item = Result<(Bytes, Bytes)>> + use<R> {
+        self.read_with(Engine::range, prefix, range)
+    }
+
+    /// Like [`Self::scan`], through one of the engine's two ways to read a range.
+    pub(crate) fn read_with<R: RangeBounds<Vec<u8>>>(
+        &self,
+        read: fn(&(dyn Engine + 'static), Space, KeyBounds) -> RecordIter,
+        prefix: &[u8],
+        range: R,
+    ) -> RecordIter {
         let prefix = self.namespace.key(self.space, prefix);
         let folder = self.folder.clone();
         let (first, last) = fjall::util::prefix_to_range(&prefix);
         let prefixed = |bound: Bound<&Vec<u8>>, if_unbounded| match bound {
-            Bound::Unbounded => if_unbounded,
+            Bound::Unbounded => Bound::map(if_unbounded, Bytes::from),
             bound => bound.map(|suffix| [&prefix[..], suffix].concat().into()),
         };
         let bounds = (prefixed(range.start_bound(), first), prefixed(range.end_bound(), last));
-        self.keyspace.range(bounds).map(move |guard| {
-            let (key, value) = folder.record_damage(guard.into_inner())?;
-            Ok((Bytes::from(key).slice(prefix.len()..), value.into()))
-        })
+        Box::new(read(&*self.engine, self.space, bounds).map(move |record| {
+            let (key, value) = folder.record_damage(record)?;
+            Ok((key.slice(prefix.len()..), value))
+        }))
     }
 
     /// The decoded values of all records whose keys start with `prefix`, in key order.

@@ -1,33 +1,34 @@
 use std::{
     collections::BTreeSet,
     io,
-    sync::{Arc, mpsc},
-    thread::{self, JoinHandle},
+    ops::Bound,
+    sync::{Arc, Weak},
 };
 
 use bytes::Bytes;
-use fjall::PersistMode;
+use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use runnel_env::Env;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 
 use crate::{
     changes::{Changes, Durability},
-    commit_counter::{COMMITS_KEY, CommitCounter},
+    damage::{BadPayload, BadPayloads},
+    database::engine::FjallEngine,
+    engine::{Engine, Liveness, ScrubPosition},
     error::{Error, Result},
     folder::Folder,
-    keyspaces::Keyspaces,
-    memtables::Memtables,
-    namespace::{Namespace, Space},
+    namespace::{Namespace, Side, Space},
     options::Options,
-    payload::{PayloadKey, RetentionClass},
+    payload::PayloadKey,
     records::Records,
-    segments::Segments,
-    snapshot::RecordSnapshot,
-    writer::{Callback, Request, Writer},
+    snapshot::{PayloadFilter, PayloadPin, RecordSnapshot},
 };
 
 const REMOVALS_PER_COMMIT: usize = 4_096;
+/// The key of the [`ScrubState`], in the store's own namespace.
+const SCRUB_KEY: &[u8] = b"scrub";
 const SYNC_BUCKET_SECONDS: [f64; 12] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0];
 
@@ -36,17 +37,23 @@ const SYNC_BUCKET_SECONDS: [f64; 12] =
 pub struct Store(Arc<Inner>);
 
 struct Inner {
-    /// The writer's queue. It needs no bound, because every caller bounds its bytes in flight.
-    requests: mpsc::Sender<Request>,
-    writer: Option<JoinHandle<()>>,
-    keyspaces: Arc<Keyspaces>,
+    engine: Arc<dyn Engine>,
     folder: Arc<Folder>,
     env: Env,
     reserve_bytes: u64,
-    written_bytes: watch::Receiver<u64>,
     sync_seconds: Histogram,
-    /// Counts the live [`RecordSnapshot`]s, each of which holds a clone.
-    snapshot_token: Arc<()>,
+    bad_payloads: BadPayloads,
+    scrub: Mutex<ScrubState>,
+    /// What each [`RecordSnapshot`] refers to, for as long as it lives.
+    pins: Mutex<Vec<Weak<PayloadPin>>>,
+}
+
+/// It is stored, so that a pass goes on after a restart.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct ScrubState {
+    last_end_nanos: Option<i64>,
+    /// `None` between passes.
+    position: Option<ScrubPosition>,
 }
 
 impl Store {
@@ -54,55 +61,27 @@ impl Store {
     ///
     /// Fails with [`Error::Damaged`] if the database cannot be read, or has lost a synced commit.
     pub fn open(folder: Arc<Folder>, options: Options) -> Result<Self> {
-        let keyspaces = Arc::new(Keyspaces::open(&folder.ensure_database()?, &options)?);
-        let own_records = Records {
-            keyspace: keyspaces.log.clone(),
-            namespace: Namespace::STORE,
-            space: Space::Log,
-            folder: folder.clone(),
-        };
-        let recovered_commits = own_records.read(COMMITS_KEY)?.unwrap_or(0);
-        let commit_counter = CommitCounter::open(&folder.commit_counter_path(), recovered_commits)?;
-
-        // Recovery filled memtables that the budget does not count, so they are flushed. The
-        // journal is synced first, because recovery may have read unsynced writes from the page
-        // cache.
-        keyspaces.database.persist(PersistMode::SyncData)?;
-        let mut memtables = Memtables::new(keyspaces.database.clone(), options.memtable_bytes);
-        let segments = keyspaces.segments.keyspaces();
-        for keyspace in segments.iter().chain([&keyspaces.state, &keyspaces.log]) {
-            memtables.flush(keyspace)?;
-        }
-
-        let (written_bytes_sender, written_bytes) = watch::channel(0);
         let syncs =
             HistogramOpts::new("runnel_sync_seconds", "How long syncs of the journal took.");
         let sync_seconds = Histogram::with_opts(syncs.buckets(SYNC_BUCKET_SECONDS.into()))
             .map_err(io::Error::other)?;
-        let writer = Writer {
-            keyspaces: keyspaces.clone(),
-            memtables,
-            commit_counter,
-            awaiting_sync: Vec::new(),
-            written_bytes: written_bytes_sender,
-            sync_seconds: sync_seconds.clone(),
-            disk: options.disk,
-            env: options.env.clone(),
+        let engine = match &options.engine {
+            Some(stand_in) => stand_in.open(&folder)?,
+            None => Arc::new(FjallEngine::open(folder.clone(), &options, sync_seconds.clone())?),
         };
-        let (requests, queue) = mpsc::channel();
-        let writer =
-            thread::Builder::new().name("writer".into()).spawn(move || writer.run(&queue))?;
-        Ok(Self(Arc::new(Inner {
-            requests,
-            writer: Some(writer),
-            keyspaces,
+        let store = Self(Arc::new(Inner {
+            engine,
+            bad_payloads: BadPayloads::new(folder.clone()),
             folder,
             env: options.env,
             reserve_bytes: options.reserve_bytes,
-            written_bytes,
             sync_seconds,
-            snapshot_token: Arc::default(),
-        })))
+            scrub: Mutex::default(),
+            pins: Mutex::default(),
+        }));
+        *store.0.scrub.lock() =
+            store.records(Namespace::STORE, Space::Log).read(SCRUB_KEY)?.unwrap_or_default();
+        Ok(store)
     }
 
     /// Queues `changes` behind every earlier write, and returns at once.
@@ -115,7 +94,7 @@ impl Store {
         durability: Durability,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) -> Result<()> {
-        self.send(Request::Write { changes, durability, done: Box::new(done) })
+        self.0.engine.submit(changes, durability, Box::new(done))
     }
 
     /// Submits `changes`, and waits until they are as durable as was asked. With no changes, it
@@ -139,7 +118,7 @@ impl Store {
     /// The bytes written since the store was opened. The value is always current, but the receiver
     /// is woken only every 64 MiB.
     pub fn written_bytes(&self) -> watch::Receiver<u64> {
-        let mut written_bytes = self.0.written_bytes.clone();
+        let mut written_bytes = self.0.engine.written_bytes();
         written_bytes.mark_unchanged();
         written_bytes
     }
@@ -149,43 +128,35 @@ impl Store {
         &self.0.sync_seconds
     }
 
-    /// The disk's free space beyond the reserve, which is what new rows may take.
-    pub fn available_bytes(&self) -> Result<u64> {
-        Ok(self.0.folder.free_bytes()?.saturating_sub(self.0.reserve_bytes))
-    }
-
-    /// Fails with [`Error::NearlyFull`] if less than the reserve is free. Call it before accepting
-    /// rows, since the store itself refuses no write.
-    pub fn check_space(&self) -> Result<()> {
-        self.check_free(self.0.reserve_bytes)
-    }
-
-    /// Like [`Self::check_space`], for rows that another node has already accepted. These may take
-    /// half of the reserve, because a Raft log that cannot grow also blocks the deletions that
-    /// would free space.
-    pub fn check_space_for_replication(&self) -> Result<()> {
-        self.check_free(self.0.reserve_bytes / 2)
+    /// How many times the journal has been synced in the data folder's life. It falls only if the
+    /// folder is replaced with an older copy.
+    pub fn synced_commits(&self) -> u64 {
+        self.0.engine.synced_commits()
     }
 
     /// A reader of one space of a namespace. Creating it reads nothing.
     pub fn records(&self, namespace: Namespace, space: Space) -> Records {
-        let keyspace = self.0.keyspaces.of(space).clone();
-        Records { keyspace, namespace, space, folder: self.0.folder.clone() }
+        Records { engine: self.0.engine.clone(), namespace, space, folder: self.0.folder.clone() }
     }
 
     /// Takes a snapshot of `records`. No write to them may be in flight, since the snapshot could
-    /// see half of it.
-    pub fn snapshot(&self, records: &Records) -> RecordSnapshot {
-        RecordSnapshot::new(&self.0.keyspaces.database, records, self.0.snapshot_token.clone())
+    /// see half of it. The payloads that `refers_to` accepts are not reclaimed while it lives.
+    pub fn snapshot(&self, records: &Records, refers_to: PayloadFilter) -> RecordSnapshot {
+        let pin = Arc::new(PayloadPin { namespace: records.namespace, refers_to });
+        self.0.pins.lock().push(Arc::downgrade(&pin));
+        RecordSnapshot { records: records.read_with(Engine::snapshot, &[], ..), _pin: pin }
     }
 
     /// The namespaces that have any record. Blocks.
     pub fn namespaces(&self) -> Result<BTreeSet<Namespace>> {
         let mut namespaces = BTreeSet::new();
-        for keyspace in [&self.0.keyspaces.log, &self.0.keyspaces.state] {
+        let start_of = |namespace: Namespace| Bytes::copy_from_slice(&namespace.prefix());
+        let from =
+            |next| (Bound::Included(start_of(next)), Bound::Excluded(start_of(Namespace::STORE)));
+        for space in [Space::Log, Space::State(Side::default())] {
             let mut next = Namespace(0);
-            while let Some(first) = keyspace.range(next.prefix()..Namespace::STORE.prefix()).next()
-                && let Some(namespace) = Namespace::of_key(&first.key()?)
+            while let Some(first) = self.0.engine.range(space, from(next)).next()
+                && let Some(namespace) = Namespace::of_key(&first?.0)
             {
                 namespaces.insert(namespace);
                 next = Namespace(namespace.0 + 1);
@@ -216,47 +187,99 @@ impl Store {
 
     /// Reads a payload that may not exist. Blocks.
     pub fn find_payload(&self, namespace: Namespace, key: &PayloadKey) -> Result<Option<Bytes>> {
-        self.0.folder.record_damage(self.segments().get(namespace, key))
+        self.0.bad_payloads.note(namespace, key, self.0.engine.payload(namespace, key))
     }
 
     /// Reads a payload that is known to be live, so its absence counts as damage. Blocks.
     pub fn payload(&self, namespace: Namespace, key: &PayloadKey) -> Result<Bytes> {
         let missing = || Error::Damaged(format!("the rows at {key:?} are missing"));
-        self.0.folder.record_damage(self.find_payload(namespace, key)?.ok_or_else(missing))
+        self.0.bad_payloads.note(
+            namespace,
+            key,
+            self.find_payload(namespace, key)?.ok_or_else(missing),
+        )
     }
 
-    pub(crate) fn segments(&self) -> &Segments {
-        &self.0.keyspaces.segments
+    /// Frees dead payloads, and returns how many segments of them. Blocks.
+    ///
+    /// One call does a bounded amount of copying, so that the caller can soon come back with a newer
+    /// `liveness`. Call it again until it returns 0.
+    #[tracing::instrument(level = "debug", skip_all)]
+    pub fn reclaim(&self, liveness: impl Fn(Namespace, &PayloadKey) -> Liveness) -> Result<usize> {
+        // A snapshot that is taken later cannot refer to a payload that the caller has found dead.
+        self.0.pins.lock().retain(|pin| pin.strong_count() > 0);
+        let pins: Vec<_> = self.0.pins.lock().iter().filter_map(Weak::upgrade).collect();
+        let liveness = |namespace, key: &PayloadKey| {
+            let is_in_snapshot =
+                || pins.iter().any(|pin| pin.namespace == namespace && (pin.refers_to)(key));
+            match liveness(namespace, key) {
+                Liveness::Dead if is_in_snapshot() => Liveness::Live,
+                other => other,
+            }
+        };
+        self.folder().record_damage(self.0.engine.reclaim(&liveness, &self.0.bad_payloads))
     }
 
-    pub(crate) fn roll_segment(&self, class: RetentionClass, done: Callback) -> Result<()> {
-        self.send(Request::Roll { class, done })
+    /// Describes the damage that has been found and not mended, if there is any.
+    pub fn damage(&self) -> Option<String> {
+        let bad_payload = || Some(self.0.bad_payloads.list.borrow().first()?.cause.clone());
+        self.folder().damage().map(String::from).or_else(bad_payload)
     }
 
-    pub(crate) fn has_snapshots(&self) -> bool {
-        Arc::strong_count(&self.0.snapshot_token) > 1
+    /// The payloads that wait to be mended.
+    pub fn bad_payloads(&self) -> watch::Receiver<Vec<BadPayload>> {
+        self.0.bad_payloads.list.subscribe()
+    }
+
+    /// Replaces a bad payload with a sound copy. Its entry must be committed.
+    pub async fn mend(&self, bad: &BadPayload, rows: Bytes) -> Result<()> {
+        let mut changes = Changes::new(bad.namespace, Space::Log);
+        changes.put_payload(bad.key, rows);
+        self.write(changes, Durability::Synced).await?;
+        self.forget_bad_payload(bad);
+        Ok(())
+    }
+
+    /// Takes a payload that is no longer needed off the list.
+    pub fn forget_bad_payload(&self, bad: &BadPayload) {
+        self.0.bad_payloads.forget(bad);
+    }
+
+    /// Reads the next page of a pass over all the data, and returns the page's size. Damage is
+    /// recorded as it is by any other read. Blocks.
+    pub fn scrub_page(&self) -> Result<usize> {
+        let ScrubState { last_end_nanos, position } = self.0.scrub.lock().clone();
+        let (bytes, position) = self.0.engine.scrub(position, &self.0.bad_payloads)?;
+        let last_end_nanos =
+            if position.is_none() { Some(self.env().unix_nanos()) } else { last_end_nanos };
+        let state = ScrubState { last_end_nanos, position };
+        let mut changes = Changes::new(Namespace::STORE, Space::Log);
+        changes.write(SCRUB_KEY, &state)?;
+        *self.0.scrub.lock() = state;
+        self.submit(changes, Durability::Visible, drop).map(|()| bytes)
+    }
+
+    /// When the last whole pass ended, in Unix nanoseconds.
+    pub fn last_scrub_nanos(&self) -> Option<i64> {
+        self.0.scrub.lock().last_end_nanos
+    }
+
+    /// Whether a pass has begun and not ended.
+    pub fn is_scrubbing(&self) -> bool {
+        self.0.scrub.lock().position.is_some()
+    }
+
+    pub(crate) fn engine(&self) -> &dyn Engine {
+        &*self.0.engine
     }
 
     pub(crate) fn reserve_bytes(&self) -> u64 {
         self.0.reserve_bytes
     }
-
-    fn send(&self, request: Request) -> Result<()> {
-        self.0.requests.send(request).map_err(|_| Error::Stopped)
-    }
-
-    fn check_free(&self, reserve_bytes: u64) -> Result<()> {
-        match self.0.folder.free_bytes()? < reserve_bytes {
-            true => Err(Error::NearlyFull { reserve_bytes }),
-            false => Ok(()),
-        }
-    }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        // Both fail only if the writer has already ended, and it has then logged why.
-        let _ = self.requests.send(Request::Stop);
-        let _ = self.writer.take().map(JoinHandle::join);
+        self.engine.close();
     }
 }

@@ -119,15 +119,15 @@ async fn a_pinned_payload_keeps_its_segment() {
 }
 
 #[tokio::test]
-async fn no_segment_is_rolled_early_while_none_can_be_deleted() {
+async fn a_snapshot_keeps_only_the_payloads_that_it_refers_to() {
     let folder = tempfile::tempdir().unwrap();
-    let store = with_payloads(folder.path(), Lasting, 2).await;
-    let keyspaces = || fs::read_dir(folder.path().join("fjall/keyspaces")).unwrap().count();
-    let before = keyspaces();
-    let _snapshot = store.snapshot(&store.records(NAMESPACE, STATE));
-
+    let store = with_payloads(folder.path(), Lasting, 8).await;
+    let snapshot = store.snapshot(&store.records(NAMESPACE, STATE), Box::new(|key| key.entry == 4));
     reclaim_all(&store, |_| Liveness::Dead);
-    assert_eq!(keyspaces(), before);
+    assert_eq!(stored(&store, Lasting), [4]);
+    drop(snapshot);
+    reclaim_all(&store, |_| Liveness::Dead);
+    assert_eq!(stored(&store, Lasting), [0; 0]);
 }
 
 #[tokio::test]
@@ -263,7 +263,7 @@ async fn a_journal_that_lost_synced_commits_is_refused() {
 }
 
 #[tokio::test]
-async fn a_damaged_payload_is_reported_and_never_returned() {
+async fn the_scrub_finds_a_damaged_payload_which_is_never_returned_and_can_be_mended() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(folder.path()).unwrap();
     for entry in 0..4 {
@@ -284,11 +284,17 @@ async fn a_damaged_payload_is_reported_and_never_returned() {
 
     let file = fs::File::options().write(true).open(keyspaces().find_map(blobs).unwrap()).unwrap();
     file.write_all_at(&[0xee], 1_000).unwrap();
-    assert!(matches!(
-        open(folder.path()).unwrap().payload(NAMESPACE, &key(0)),
-        Err(Error::Damaged(_))
-    ));
-    assert!(Folder::open(folder.path()).unwrap().take_earlier_damage().unwrap().is_some());
+    let store = open(folder.path()).unwrap();
+    while store.last_scrub_nanos().is_none() {
+        store.scrub_page().unwrap();
+    }
+    let [bad] = &store.bad_payloads().borrow().clone()[..] else {
+        panic!("one payload is damaged")
+    };
+    assert!(matches!(store.payload(NAMESPACE, &key(0)), Err(Error::Damaged(_))));
+    store.mend(bad, rows(0)).await.unwrap();
+    assert_eq!(store.damage(), None);
+    assert_eq!(stored(&store, Lasting), [0, 1, 2, 3]);
 }
 
 #[tokio::test]
@@ -363,7 +369,7 @@ async fn a_snapshot_stays_as_it_was_through_flushes_and_keeps_its_payloads() {
         }
     };
     write_all(1).await;
-    let snapshot = store.snapshot(&store.records(NAMESPACE, STATE));
+    let snapshot = store.snapshot(&store.records(NAMESPACE, STATE), Box::new(|_| true));
     write_all(2).await;
     store.clear(NAMESPACE, STATE).await.unwrap();
 
@@ -371,4 +377,14 @@ async fn a_snapshot_stays_as_it_was_through_flushes_and_keeps_its_payloads() {
     assert_eq!(store.reclaim(|_, _| Liveness::Dead).unwrap(), 0);
     assert_eq!(snapshot.map(|record| record.unwrap().1).collect::<Vec<_>>(), vec![rows(1); 10]);
     assert_eq!(store.reclaim(|_, _| Liveness::Dead).unwrap(), 1);
+}
+
+#[tokio::test]
+async fn a_missing_manifest_counts_as_damage() {
+    for file in ["version", "keyspaces/0/current", "keyspaces/2/current", "keyspaces/3/current"] {
+        let folder = tempfile::tempdir().unwrap();
+        append(&open(folder.path()).unwrap(), 0, rows(0)).await;
+        fs::remove_file(folder.path().join("fjall").join(file)).unwrap();
+        assert!(matches!(open(folder.path()), Err(Error::Damaged(_))), "{file}");
+    }
 }

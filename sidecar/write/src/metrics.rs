@@ -5,7 +5,7 @@ use runnel_error::Result;
 use runnel_storage::Store;
 use runnel_telemetry::Page;
 
-/// Starts a page of metrics with the version, the disk and the journal.
+/// Starts a page of metrics with the version, the disk, the journal and the memory.
 pub fn process_metrics(store: &Store) -> Result<Page> {
     let mut page = Page::default();
     page.gauge("runnel_build_info", "The version that is running.")
@@ -13,9 +13,17 @@ pub fn process_metrics(store: &Store) -> Result<Page> {
     page.gauge("runnel_disk_size_bytes", "The size of the data folder's file system.")
         .set(store.folder().disk_bytes()? as f64);
     page.gauge("runnel_disk_room_bytes", "What new rows may still take of it.")
-        .set(store.available_bytes()? as f64);
+        .set(store.space()?.available_bytes as f64);
     page.counter("runnel_journal_written_bytes_total", "Bytes written to the journal.")
         .set(*store.written_bytes().borrow() as f64);
+    let memory = store.env().memory();
+    page.gauge(
+        "runnel_memory_budget_bytes",
+        "The memory that writes, polls, queries and pipelines share.",
+    )
+    .set(memory.budget_bytes() as f64);
+    page.gauge("runnel_memory_reserved_bytes", "How much of that is in use.")
+        .set(memory.reserved_bytes() as f64);
     page.collect(store.sync_seconds());
     Ok(page)
 }

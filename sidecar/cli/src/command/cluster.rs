@@ -1,14 +1,19 @@
 //! `runnel cluster`.
 
-use anyhow::{Context, Result, bail};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
+use runnel_client::proto::{RecoverRequest, RecoverResponse, ScaleRequest};
+use runnel_model::time::parse_duration;
 use runnel_proto::ClusterFigures;
 
 use super::connection::Connection;
 use crate::output::{
     OutputFlag,
-    columns::{flags, numbers, texts},
+    columns::{flags, numbers, texts, times},
     note,
+    stdout::print_line,
 };
 
 #[derive(Subcommand)]
@@ -23,6 +28,20 @@ pub(crate) enum Cluster {
         /// The copies of each region [default: the lesser of REPLICAS and 3]
         #[arg(long, value_name = "N")]
         replication_factor: Option<u32>,
+        /// How long a node may be gone before its copies are made again on the others [default: as it
+        /// is, which starts as 10m]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        replace_after: Option<Duration>,
+    },
+    /// Carry on from the nodes that answer, after a majority is lost for good. Without --confirm it
+    /// only says what may be lost
+    Recover {
+        /// Nodes to leave out although they answer
+        #[arg(long, value_name = "N,...", value_delimiter = ',')]
+        without: Vec<u32>,
+        /// The code that the command prints without this flag
+        #[arg(long, value_name = "CODE")]
+        confirm: Option<String>,
     },
 }
 
@@ -39,8 +58,22 @@ impl Cluster {
                 )?;
             }
             Self::Found => note(format_args!("founded cluster {}", client.found().await?)),
-            Self::Scale { replicas, replication_factor } => {
-                client.scale(replicas, replication_factor).await?;
+            Self::Recover { without, confirm } => {
+                let request = RecoverRequest { without, confirm: confirm.unwrap_or_default() };
+                let RecoverResponse { consequences, code, is_done } =
+                    client.recover(request).await?;
+                consequences.iter().try_for_each(print_line)?;
+                ensure!(
+                    is_done,
+                    "nothing has changed; to accept these losses, run this again with --confirm {code}"
+                );
+                note("recovered; start the lost nodes again with empty folders");
+            }
+            Self::Scale { replicas, replication_factor, replace_after } => {
+                let replace_after_ms = replace_after.map(|wait| wait.as_millis() as u64);
+                client
+                    .scale_with(ScaleRequest { replicas, replication_factor, replace_after_ms })
+                    .await?;
                 note("stop no node before `runnel cluster status` shows it as Spare");
             }
         }
@@ -58,6 +91,7 @@ fn status(figures: &ClusterFigures, output: &OutputFlag) -> Result<()> {
         ("Coordinator", flags(nodes().map(|node| node.is_coordinator))),
         ("Version", texts(nodes().map(|node| node.version.as_ref()))),
         ("Problem", texts(nodes().map(|node| Some(&node.problem.as_ref()?.message)))),
+        ("LastScrub", times(nodes().map(|node| node.last_scrub_nanos))),
     ])?;
     match &figures.problem {
         Some(problem) => bail!("{}", problem.message),

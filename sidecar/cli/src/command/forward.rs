@@ -4,12 +4,15 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
-use clap::Args;
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 use runnel_model::{
     limits::SMALLEST_BUFFER_BYTES,
     time::{Precision, parse_duration},
 };
-use runnel_node::{Env, ForwardSettings, Security};
+use runnel_node::{Acknowledge, Env, ForwardSettings, Security};
 
 use super::connection::Connection;
 
@@ -20,8 +23,11 @@ pub(super) struct Forward {
     /// on. It logs in there with --credentials, or with --user, --password-file and --ca
     #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["join", "regions"])]
     forward_to: Option<String>,
+    /// Who must have a write before it is acknowledged. Use cluster if --data may vanish [default: local]
+    #[arg(long, env = "RUNNEL_ACKNOWLEDGE", requires = "forward_to", value_parser = acknowledge())]
+    acknowledge: Option<Acknowledge>,
     /// How much may wait for the cluster before writes are refused
-    #[arg(long, value_name = "SIZE", default_value = "1Gi", requires = "forward_to", value_parser = buffer_size)]
+    #[arg(long, value_name = "SIZE", default_value = "1Gi", requires = "forward_to", value_parser = size_from::<SMALLEST_BUFFER_BYTES>)]
     buffer_size: u64,
     /// How long to go on forwarding after SIGTERM. If rows are left, the exit status is 1
     #[arg(long, value_name = "DURATION", default_value = "30s", requires = "forward_to", value_parser = parse_duration)]
@@ -62,6 +68,7 @@ impl Forward {
         data: PathBuf,
         precision: Precision,
         security: Security,
+        env: Env,
         connection: &Connection,
     ) -> Result<Option<ForwardSettings>> {
         let Some(address) = &self.forward_to else { return Ok(None) };
@@ -73,13 +80,20 @@ impl Forward {
             precision,
             drain_timeout: self.drain_timeout,
             security,
-            env: Env::system(),
+            env,
+            acknowledge: self.acknowledge.unwrap_or(Acknowledge::Local),
         }))
     }
 }
 
-fn buffer_size(text: &str) -> Result<u64> {
+fn acknowledge() -> impl TypedValueParser<Value = Acknowledge> {
+    PossibleValuesParser::new(["local", "cluster"])
+        .map(|who| if who == "local" { Acknowledge::Local } else { Acknowledge::Cluster })
+}
+
+/// Parses a size of at least `LEAST_BYTES`.
+pub(super) fn size_from<const LEAST_BYTES: u64>(text: &str) -> Result<u64> {
     let ByteSize(bytes) = text.parse().map_err(|_| anyhow!("give a size like 500Mi or 2Gi"))?;
-    ensure!(bytes >= SMALLEST_BUFFER_BYTES, "the least is {}Mi", SMALLEST_BUFFER_BYTES >> 20);
+    ensure!(bytes >= LEAST_BYTES, "the least is {}Mi", LEAST_BYTES >> 20);
     Ok(bytes)
 }

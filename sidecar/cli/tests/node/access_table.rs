@@ -153,13 +153,14 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
         case("runnel.v1.Consumers/Leave", Ungranted, Ok, LeaveRequest { member: member() }),
         case("runnel.v1.Cluster/Survey", System, Ok, ()),
         case("runnel.v1.Cluster/Backup", System, Ok, ()),
+        case("runnel.v1.Cluster/Recover", System, Code::InvalidArgument, ()),
         case("runnel.v1.Cluster/Restore", System, AlreadyExists, ()),
         case("runnel.v1.Cluster/Found", manager, AlreadyExists, ()),
         case(
             "runnel.v1.Cluster/Scale",
             manager,
             Ok,
-            ScaleRequest { replicas: 1, replication_factor: None },
+            ScaleRequest { replicas: 1, ..ScaleRequest::default() },
         ),
         case(
             "runnel.v1.Resources/Declare",
@@ -202,7 +203,7 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
 }
 
 fn execute(statements: &str) -> ExecuteRequest {
-    ExecuteRequest { statements: statements.into(), database: String::new() }
+    ExecuteRequest { statements: statements.into(), ..ExecuteRequest::default() }
 }
 
 fn described_methods() -> BTreeSet<String> {

@@ -1,10 +1,8 @@
-//! Clusters without Kubernetes: founding, scaling, damage and backups.
+//! Clusters without Kubernetes: founding, scaling and backups.
 
 use std::{
-    fs::{self, File},
+    fs::{self},
     io::{BufRead, BufReader},
-    os::unix::fs::FileExt,
-    path::{Path, PathBuf},
     process::Stdio,
 };
 
@@ -18,7 +16,7 @@ pub(crate) fn unjoined_nodes<const N: usize>() -> [TestNode; N] {
     std::array::from_fn(|ordinal| TestNode::start_with(flags(&peers, ordinal)))
 }
 
-fn peer_address() -> String {
+pub(crate) fn peer_address() -> String {
     format!("127.0.0.1:{}", free_port())
 }
 
@@ -38,47 +36,8 @@ pub(crate) fn three_nodes() -> [TestNode; 3] {
     nodes
 }
 
-/// Nodes 1 and 2 get the rows in a snapshot. If the rows were in their Raft logs, damage to them
-/// could stop those nodes at any moment.
-async fn three_nodes_with_old_rows(partitions: u16, rows: i64) -> [TestNode; 3] {
-    let nodes = unjoined_nodes();
-    nodes[0].run(&["cluster", "found"], "").rows();
-    nodes[0]
-        .apply("Stream", "rows", &format!("database: db, table: rows, partitions: {partitions}"))
-        .rows();
-    nodes[0].write([numbers(0..rows)]).await;
-    nodes[0].run(&["cluster", "scale", "3"], "").rows();
-    await_health(&nodes[0]);
-    nodes
-}
-
 pub(crate) fn await_health(node: &TestNode) {
     eventually(|| node.run(&["cluster", "status"], "").succeeded);
-}
-
-fn blob_files(folder: &Path) -> Vec<PathBuf> {
-    let list = |folder: &Path| {
-        fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect_vec()
-    };
-    list(&folder.join("fjall/keyspaces"))
-        .iter()
-        .flat_map(|keyspace| list(&keyspace.join("blobs")))
-        .collect()
-}
-
-/// Leaves the node stopped, with damage in each batch that it stored.
-fn damage_rows(node: &mut TestNode) {
-    // Opening flushes what the journal holds.
-    node.restart();
-    eventually(|| !blob_files(node.folder()).is_empty());
-    node.terminate();
-    for file in blob_files(node.folder()) {
-        let file = File::options().write(true).open(file).unwrap();
-        // The end of the file is its index.
-        for place in (1_000..file.metadata().unwrap().len() - 2_000).step_by(30_000) {
-            file.write_all_at(b"damage", place).unwrap();
-        }
-    }
 }
 
 #[test]
@@ -139,40 +98,6 @@ fn scaling_down_is_refused_while_it_would_lose_copies_or_needs_a_node_that_is_do
     await_health(&nodes[0]);
     let status = nodes[2].run(&["cluster", "status"], "").stdout;
     assert!(status.contains(r#""Node":2,"State":"Spare","Regions":0"#), "{status}");
-}
-
-#[tokio::test]
-async fn a_damaged_batch_is_read_from_a_peer_and_its_node_rebuilds() {
-    let mut nodes = three_nodes_with_old_rows(1, 5_000).await;
-    damage_rows(&mut nodes[1]);
-    nodes[1].restart();
-    await_health(&nodes[0]);
-
-    assert_eq!(nodes[1].stored(), (0..5_000).collect_vec());
-    assert!(!nodes[1].exits_well());
-    nodes[1].restart();
-    await_health(&nodes[0]);
-    assert!(!nodes[1].folder().join("damage").exists());
-    assert_eq!(nodes[1].stored(), (0..5_000).collect_vec());
-}
-
-#[tokio::test]
-async fn a_leader_with_a_damaged_batch_lets_a_sound_node_do_the_rebuilding() {
-    let mut nodes = three_nodes_with_old_rows(8, 50_000).await;
-    damage_rows(&mut nodes[1]);
-    nodes[1].restart();
-    eventually(|| !nodes[0].run(&["cluster", "status"], "").stdout.contains(r#""Leaders":0"#));
-
-    nodes[2].stop();
-    fs::remove_dir_all(nodes[2].folder()).unwrap();
-    nodes[2].restart();
-    eventually(|| {
-        nodes[0].run(&["cluster", "status"], "").stdout.contains(r#""Node":2,"State":"Ready""#)
-    });
-    // The node may have led only regions without rows, and so not have found the damage yet.
-    nodes[1].try_sql("(scan all from rows)");
-    assert!(!nodes[1].exits_well());
-    assert_eq!(sorted(nodes[2].stored()), (0..50_000).collect_vec());
 }
 
 #[tokio::test]
@@ -246,40 +171,6 @@ async fn a_pipeline_that_sends_to_a_lost_region_holds_up_no_other_and_then_goes_
     nodes[2].restart();
     await_health(&nodes[0]);
     eventually(|| count(&nodes[0], "spread") == 400);
-}
-
-#[tokio::test]
-async fn a_truncated_journal_is_rebuilt_from_peers_but_kept_if_they_cannot_do_without_it() {
-    let mut nodes = three_nodes();
-    nodes[0].write(tens(10)).await;
-    await_health(&nodes[0]);
-    nodes[1].stop();
-    nodes[2].stop();
-    let journal = nodes[2].folder().join("fjall/0.jnl");
-    File::options().write(true).open(&journal).unwrap().set_len(100).unwrap();
-    let identity = fs::read(nodes[2].folder().join("identity")).unwrap();
-    nodes[2].crash();
-    assert!(!nodes[2].exits_well());
-    assert_eq!(fs::read(nodes[2].folder().join("identity")).unwrap(), identity);
-
-    nodes[1].restart();
-    assert_eq!(nodes[0].stored(), (0..100).collect_vec());
-    nodes[2].crash();
-    assert!(!nodes[2].exits_well());
-    nodes[2].restart();
-    await_health(&nodes[0]);
-    assert_eq!(nodes[2].stored(), (0..100).collect_vec());
-}
-
-#[tokio::test]
-async fn a_lone_node_refuses_a_damaged_batch_and_serves_the_rest() {
-    let mut node = TestNode::start();
-    node.write([numbers(0..5_000)]).await;
-    damage_rows(&mut node);
-    node.restart();
-    node.try_sql("(scan all from rows)").fails_with("damaged");
-    node.run(&["cluster", "status"], "").fails_with("node 0: the stored data is damaged");
-    node.run(&["write", "db.other"], "n\n1\n").rows();
 }
 
 #[tokio::test]

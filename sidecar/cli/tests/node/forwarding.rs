@@ -374,3 +374,47 @@ async fn a_silent_cluster_is_not_waited_for_by_every_caller() {
     };
     tokio::time::timeout(WAIT_LIMIT, describe_all).await.unwrap();
 }
+
+#[tokio::test]
+async fn forwarders_on_copies_of_one_folder_lose_no_row_and_repeat_none() {
+    let mut cluster = TestNode::with_stream(1);
+    let mut first = forwarder(&cluster, &[]);
+    let mut second = forwarder(&cluster, &[]);
+    cluster.stop();
+    first.write([numbers(0..10)]).await;
+    first.stop();
+    second.stop();
+    second.replace_folder(first.copy_folder());
+    first.restart();
+    second.restart();
+    second.write([numbers(10..20)]).await;
+    first.write([numbers(20..30)]).await;
+    cluster.restart();
+    await_drained(&first);
+    await_drained(&second);
+    assert_eq!(sorted(cluster.stored()), Vec::from_iter(0..30));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_the_cluster_must_acknowledge_survives_the_loss_of_the_forwarders_folder() {
+    let mut cluster = TestNode::with_stream(1);
+    let mut forwarder = forwarder(&cluster, &["--acknowledge", "cluster"]);
+    let mut random = SmallRng::seed_from_u64(7);
+    let mut writer = forwarder.client().await.writer();
+    for batch in tens(200) {
+        writer.send("db.rows", &batch).await.unwrap();
+        match random.random_range(0..100) {
+            0..3 => {
+                forwarder.stop();
+                forwarder.replace_folder(tempfile::tempdir().unwrap());
+                forwarder.restart();
+            }
+            3..5 => cluster.crash(),
+            5..20 => writer.flush().await.unwrap(),
+            _ => {}
+        }
+    }
+    writer.flush().await.unwrap();
+    forwarder.stop();
+    assert_eq!(cluster.stored(), Vec::from_iter(0..2_000));
+}

@@ -39,14 +39,31 @@ async fn what_a_user_may_not_read_is_skipped_and_counted_from_its_next_poll() {
     node.user("ada", &granting("SELECT", "payroll"));
     node.write([numbers(3..7)]).await;
     node.write_source("payroll", "3,a,x,102");
-    assert_eq!(drained(&mut consumer).await, [102]);
+    assert_eq!(drained(&mut consumer).await, [100, 101, 102], "the skipped rows come after all");
 
     let figures = node.subscription("g");
     assert_eq!(
         ["SkippedRows", "CommittedRows", "LagRows"].map(|name| figures[name].as_u64().unwrap()),
-        [6, 4, 0]
+        [4, 6, 0]
     );
     consumer.seek("earliest").await.unwrap();
+    assert_eq!(drained(&mut consumer).await, [100, 101, 102]);
+}
+
+#[tokio::test]
+async fn a_late_grant_delivers_the_rows_of_a_table_that_were_skipped() {
+    let node = node_with_ada("");
+    node.sql("latest := payroll -> (store table by id)");
+    node.write_source("payroll", "1,a,x,100 2,b,x,101");
+    node.await_pipelines();
+    node.sql("CREATE TOPIC late WITH ('mode' = 'live', 'table' = 'latest')");
+    let mut consumer = node.consumer_as("ada", "late", "late").await.unwrap();
+    assert!(drained(&mut consumer).await.is_empty());
+    node.write_source("payroll", "3,c,x,102");
+    node.await_pipelines();
+    assert!(drained(&mut consumer).await.is_empty());
+
+    node.user("ada", &granting("SELECT", "latest"));
     assert_eq!(drained(&mut consumer).await, [100, 101, 102]);
 }
 

@@ -94,7 +94,7 @@ async fn a_client_that_stops_reading_its_results_holds_up_no_other() {
     let mut stalled = StreamsClient::new(narrow.connect().await.unwrap());
     let statements = (0..20).map(|n| format!("SHOW TOPICS; CREATE TOPIC stalled{n};")).collect();
     let _unread =
-        stalled.execute(ExecuteRequest { statements, database: String::new() }).await.unwrap();
+        stalled.execute(ExecuteRequest { statements, ..ExecuteRequest::default() }).await.unwrap();
 
     let other = node.client().await;
     for n in 0..20 {

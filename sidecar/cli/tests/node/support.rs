@@ -163,6 +163,33 @@ impl TestNode {
         self.process = self.serve_command().spawn().unwrap();
     }
 
+    /// Does what Kubernetes would, and does not wait for the node to serve.
+    pub(crate) fn restart_if_exited(&mut self) {
+        if self.process.try_wait().unwrap().is_some() {
+            self.process = self.serve_command().spawn().unwrap();
+        }
+    }
+
+    /// Copies the folder of a node that is stopped.
+    pub(crate) fn copy_folder(&self) -> TempDir {
+        let copy = tempfile::tempdir().unwrap();
+        let mut command = Command::new("cp");
+        assert!(
+            command
+                .args(["--archive", "--no-target-directory"])
+                .args([self.folder(), copy.path()])
+                .status()
+                .unwrap()
+                .success()
+        );
+        copy
+    }
+
+    /// Gives a node that is stopped another folder.
+    pub(crate) fn replace_folder(&mut self, folder: TempDir) {
+        self.folder = folder;
+    }
+
     pub(crate) fn serve_command(&self) -> Command {
         serve_command(self.folder.path(), &self.address, &self.flags)
     }

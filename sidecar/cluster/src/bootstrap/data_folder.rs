@@ -38,7 +38,9 @@ impl DataFolder {
         &self,
         open: impl FnOnce(Store, Membership) -> F,
     ) -> Result<Option<N>> {
-        match self.identity()?.membership {
+        let identity = self.identity()?;
+        identity.check_not_left_out()?;
+        match identity.membership {
             Some(membership) => {
                 recovery::recover(&self.settings, &self.folder, membership, open).await
             }

@@ -56,7 +56,7 @@ pub(crate) async fn found(
         import.bootstrap(applied_ends.get(&group).copied().unwrap_or(0), &settings.address).await?;
     }
 
-    let host = Arc::new(Peers::new(settings, Some(cluster.id))).host(store);
+    let host = Arc::new(Peers::new(settings, None)).host(store);
     let catalog = Replica::<Catalog>::open(&host, node.catalog_replica()).await?;
     let recorded = record_cluster(settings.env(), &catalog, cluster, topology).await;
     catalog.shut_down().await?;

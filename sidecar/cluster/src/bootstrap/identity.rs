@@ -18,6 +18,9 @@ pub(crate) struct Identity {
     pub(crate) token: Uuid,
     /// `None` until the node has founded or joined a cluster. Until then, any data may be deleted.
     pub(crate) membership: Option<Membership>,
+    /// Set once the node knows that its cluster was recovered without it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_left_out: bool,
 }
 
 /// The cluster that a node belongs to, and who the node is in it.
@@ -48,8 +51,26 @@ impl Identity {
 
     /// Gives the folder a new identity with no membership, which gives up its data.
     pub(crate) fn renew(env: &Env, folder: &Folder) -> Result<Self> {
-        let identity = Self { token: env.new_uuid(), membership: None };
+        let identity = Self { token: env.new_uuid(), membership: None, is_left_out: false };
         identity.write(folder).map(|()| identity)
+    }
+
+    /// Records that the cluster was recovered without this node, and fails. The data stays, because
+    /// it may be the only copy of some rows.
+    pub(crate) fn leave_out(env: &Env, folder: &Folder) -> Result<()> {
+        let identity = Self { is_left_out: true, ..Self::read(env, folder)? };
+        identity.write(folder)?;
+        identity.check_not_left_out()
+    }
+
+    pub(crate) fn check_not_left_out(&self) -> Result<()> {
+        match self.is_left_out {
+            false => Ok(()),
+            true => Err(error!(
+                Stale,
+                "the cluster was recovered without this node, whose data folder may hold rows that the cluster lacks; give it an empty folder to join again"
+            )),
+        }
     }
 
     pub(crate) fn write(&self, folder: &Folder) -> Result<()> {
@@ -70,7 +91,7 @@ impl Identity {
 /// The identity file of a forwarder.
 #[derive(Serialize, Deserialize)]
 pub struct ForwarderIdentity {
-    /// The writer id of every batch that the folder ever forwards.
+    /// The writer id of the batches that format 1 queued. Later batches name their own.
     pub writer: Uuid,
 }
 

@@ -35,7 +35,7 @@ pub(crate) async fn recover<N, F: Future<Output = Result<N>>>(
             "the data folder is that of node {}, not node {}", membership.ordinal, settings.ordinal
         ));
     }
-    let peers = Peers::new(settings, Some(membership.cluster.id));
+    let peers = Peers::new(settings, Some(membership));
     let give_up_data = || Identity::renew(settings.env(), folder);
     if let Some(damage) = folder.take_earlier_damage()?
         && may_rebuild(settings, &peers, membership).await
@@ -46,6 +46,9 @@ pub(crate) async fn recover<N, F: Future<Output = Result<N>>>(
     // The watchdog would notice a removal later anyway. Asking now only saves a restart, so it may
     // delay the start by one heartbeat at most.
     if timeout(settings.timing.heartbeat, peers.has_removed(membership.node)).await == Ok(true) {
+        if peers.is_left_out() {
+            Identity::leave_out(settings.env(), folder)?;
+        }
         tracing::info!("emptying the data folder, since the cluster has gone on without it");
         return give_up_data().map(|_| None);
     }

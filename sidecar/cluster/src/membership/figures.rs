@@ -81,6 +81,7 @@ impl Survey {
             leaders: topology.regions().filter(|(group, _)| leads(*group)).count() as u32,
             is_coordinator: leads(GroupId::Catalog),
             version: report.map(|report| report.version.clone()),
+            last_scrub_nanos: report.and_then(|report| report.last_scrub_nanos),
             problem: report.and_then(|report| report.problem.clone()).map(Into::into),
         })
     }
@@ -94,15 +95,21 @@ impl Survey {
             .join("");
         let unavailable = self.unavailable_regions().join(", ");
         let troubled = nodes.iter().find_map(|node| Some((node.ordinal, node.problem.as_ref()?)));
+        let cause = troubled
+            .map(|(ordinal, problem)| format!("; node {ordinal}: {}", problem.message))
+            .unwrap_or_default();
         let is_moving = self.topology.placements.values().any(|placement| !placement.is_settled);
 
         if self.leader(GroupId::Catalog).is_none() {
             Some(error!(
                 QuorumLost,
-                "the catalog has no majority, so no request is served{unready}"
+                "the catalog has no majority, so no request is served{unready}{cause}"
             ))
         } else if !unavailable.is_empty() {
-            Some(error!(QuorumLost, "there is no majority for region {unavailable}{unready}"))
+            Some(error!(
+                QuorumLost,
+                "there is no majority for region {unavailable}{unready}{cause}"
+            ))
         } else if let Some((ordinal, problem)) = troubled {
             let message = format!("node {ordinal}: {}", problem.message);
             Some(Error { reason: problem.reason(), message })

@@ -6,6 +6,7 @@ use std::sync::{
 };
 
 use futures::future::join_all;
+use itertools::Itertools;
 use runnel_catalog::{FeatureVersion, GroupId};
 use runnel_consensus::Transport;
 use runnel_error::{Error, Result, error};
@@ -46,11 +47,21 @@ impl Health {
         }
     }
 
-    /// Damage to the stored data, or else a full disk.
+    /// Rows that the cluster has lost and this node keeps, or else damage, or else a full disk.
     pub(crate) fn problem(&self) -> Option<Error> {
-        let store = &self.handles.store;
-        let damage =
-            store.folder().damage().map(|cause| runnel_storage::Error::Damaged(cause.into()));
+        let Handles { store, replicas, .. } = &self.handles;
+        let members = replicas.members().into_iter();
+        let diverged = members
+            .filter(|(_, member)| member.divergence().is_some())
+            .map(|(group, _)| group)
+            .join(", ");
+        if !diverged.is_empty() {
+            return Some(error!(
+                Damaged,
+                "it keeps acknowledged changes to {diverged} that the other nodes have lost, as after a restore of an older volume; run `runnel cluster recover --without` the others to keep those changes, or empty its folder to give them up"
+            ));
+        }
+        let damage = store.damage().map(runnel_storage::Error::Damaged);
         damage.or_else(|| store.check_space().err()).map(Error::from)
     }
 

@@ -1,6 +1,6 @@
 //! Admits nodes, and changes how many of them hold the regions.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use runnel_catalog::{Draft, GroupId, Member, NodeId, Topology};
@@ -18,6 +18,7 @@ use crate::{
 };
 
 const DEFAULT_REPLICATION_FACTOR: u16 = 3;
+const MIN_REPLACE_AFTER: Duration = Duration::from_secs(1);
 
 /// Changes the cluster's members and its size. Cheap to clone.
 #[derive(Clone)]
@@ -85,10 +86,16 @@ impl Scaler {
         handlers.register::<UpdateMember>(self);
     }
 
-    /// Sets the number of nodes and of copies of each region. Returns the reason if that is refused,
-    /// and how many nodes must go on running for now.
-    pub async fn scale(&self, size: u32, copies: Option<u32>) -> Result<(Option<Error>, u16)> {
-        let refusal = match self.resize(size, copies).await {
+    /// Sets the number of nodes and of copies of each region, and how long a node may be gone before
+    /// its copies are made again. Returns the reason if that is refused, and how many nodes must go on
+    /// running for now.
+    pub async fn scale(
+        &self,
+        size: u32,
+        copies: Option<u32>,
+        replace_after: Option<Duration>,
+    ) -> Result<(Option<Error>, u16)> {
+        let refusal = match self.resize(size, copies, replace_after).await {
             Ok(()) => None,
             Err(error) if error.reason == Reason::Unavailable => return Err(error),
             Err(refusal) => Some(refusal),
@@ -119,15 +126,25 @@ impl Scaler {
         })
     }
 
-    async fn resize(&self, size: u32, copies: Option<u32>) -> Result<()> {
+    async fn resize(
+        &self,
+        size: u32,
+        copies: Option<u32>,
+        replace_after: Option<Duration>,
+    ) -> Result<()> {
+        if replace_after.is_some_and(|wait| wait < MIN_REPLACE_AFTER) {
+            return Err(error!(Invalid, "replaceAfter must be at least {MIN_REPLACE_AFTER:?}"));
+        }
         loop {
             let before = self.handles.catalog.current().await?.topology.clone();
             let (size, copies) = validate(&before, size, copies)?;
-            if (size, copies) == (before.size, before.replication_factor) {
+            let mut after = (*before).clone();
+            after.replace_after = replace_after.or(before.replace_after);
+            if (size, copies) != (before.size, before.replication_factor) {
+                after.resize(size, copies);
+            } else if after == *before {
                 return Ok(());
             }
-            let mut after = (*before).clone();
-            after.resize(size, copies);
             if before.active().any(|(_, member)| member.ordinal >= size) {
                 check_shrinking(&self.surveyor.survey(before.clone()).await, &after)?;
             }

@@ -33,10 +33,7 @@ pub struct Surveyor {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct ReadReport {
-    /// The node that is meant. Another may have taken over its address.
-    node: NodeId,
-}
+struct ReadReport;
 
 impl Rpc for ReadReport {
     const NAME: &str = "ReadReport";
@@ -60,6 +57,7 @@ pub(crate) struct Report {
     pub(crate) is_ready: bool,
     pub(crate) version: String,
     pub(crate) available_bytes: u64,
+    pub(crate) last_scrub_nanos: Option<i64>,
     pub(crate) problem: Option<Error>,
     /// The groups that it leads with a majority behind it.
     pub(crate) led: BTreeMap<GroupId, GroupReport>,
@@ -94,7 +92,7 @@ impl Surveyor {
     }
 
     /// See [`CheckRebuild`].
-    pub(crate) async fn check_rebuild(&self, node: NodeId) -> Result<()> {
+    async fn check_rebuild(&self, node: NodeId) -> Result<()> {
         let mut survey = self.survey(self.handles.catalog.current().await?.topology.clone()).await;
         // Another damaged node may be about to empty its folder too, and a full one can take no copy.
         survey.reports.retain(|other, report| *other == node || report.problem.is_none());
@@ -103,7 +101,7 @@ impl Surveyor {
 
     async fn report_of(&self, node: NodeId) -> Option<(NodeId, Report)> {
         let Handles { timing, router, .. } = &self.handles;
-        let report = router.call_node(node, ReadReport { node });
+        let report = router.call_node(node, ReadReport);
         Some((node, timeout(timing.heartbeats(REPORT_HEARTBEATS), report).await.ok()?.ok()?))
     }
 
@@ -134,11 +132,8 @@ impl Surveyor {
 }
 
 impl Handler<ReadReport> for Surveyor {
-    async fn handle(&self, ReadReport { node }: ReadReport) -> Result<Report> {
-        let Handles { router, replicas, store, .. } = &self.handles;
-        if node != router.local_node() {
-            return Err(error!(Unavailable, "another node has taken its place"));
-        }
+    async fn handle(&self, _: ReadReport) -> Result<Report> {
+        let Handles { replicas, store, .. } = &self.handles;
         let groups = replicas
             .members()
             .into_iter()
@@ -147,7 +142,8 @@ impl Handler<ReadReport> for Surveyor {
             led: join_all(groups).await.into_iter().flatten().collect(),
             is_ready: self.health.check_ready().is_ok(),
             version: VERSION.into(),
-            available_bytes: store.available_bytes()?,
+            available_bytes: store.space()?.available_bytes,
+            last_scrub_nanos: store.last_scrub_nanos(),
             problem: self.health.problem(),
         })
     }

@@ -38,6 +38,7 @@ fn node(topology: &Topology, ordinal: u16) -> NodeId {
 /// majority has a leader.
 fn survey(topology: &Topology, down: &[u16]) -> Survey {
     let healthy = || Report {
+        last_scrub_nanos: None,
         is_ready: true,
         version: String::new(),
         available_bytes: u64::MAX,

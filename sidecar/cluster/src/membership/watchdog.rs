@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use crate::{
     bootstrap::identity::Identity,
     handles::Handles,
-    membership::{health::Health, scale::UpdateMember, survey::Surveyor},
+    membership::{health::Health, scale::UpdateMember, survey::CheckRebuild},
     peers::Peers,
 };
 
@@ -20,7 +20,7 @@ pub(crate) struct Watchdog {
     pub(crate) handles: Handles,
     pub(crate) peers: Arc<Peers>,
     pub(crate) health: Health,
-    pub(crate) surveyor: Surveyor,
+
     /// Where this node listens for its peers now.
     pub(crate) address: String,
 }
@@ -44,10 +44,14 @@ impl Watchdog {
         let Handles { env, router, catalog, replicas, store, .. } = &self.handles;
         let node = router.local_node();
         // A removed node gets no more of the catalog's log, so it may have to ask.
-        let is_removed = catalog.local().topology.has_removed(node)
+        let is_removed = self.peers.is_left_out()
+            || catalog.local().topology.has_removed(node)
             || !replicas.catalog().is_connected() && self.peers.has_removed(node).await;
         if !is_removed {
             return Ok(());
+        }
+        if self.peers.is_left_out() || catalog.local().topology.has_left_out(node) {
+            return Identity::leave_out(env, store.folder());
         }
         Identity::renew(env, store.folder())?;
         Err(error!(
@@ -72,13 +76,16 @@ impl Watchdog {
         if member == recorded {
             return Ok(());
         }
-        router.call_leader(GroupId::Catalog, UpdateMember { node, member }).await
+        router.call_leader_once(GroupId::Catalog, &UpdateMember { node, member }).await
     }
 
     /// A damaged node exits only if the cluster can do without it. Its next start empties the folder.
     async fn check_not_damaged(&self) -> Result<()> {
         let Some(damage) = self.handles.store.folder().damage() else { return Ok(()) };
-        if self.surveyor.check_rebuild(self.handles.router.local_node()).await.is_err() {
+        // A fenced node gets no more of the catalog, so the leader is asked.
+        let router = &self.handles.router;
+        let check = CheckRebuild { node: router.local_node() };
+        if router.call_leader_once(GroupId::Catalog, &check).await.is_err() {
             return Ok(());
         }
         self.health.leave().await;

@@ -6,14 +6,13 @@
 
 use std::ops::RangeInclusive;
 
+use Part::{Before, Blob, Fixed, List, Since, Text};
 use bytes::{Buf, Bytes};
 use kafka_protocol::{
     messages::{ApiKey, RequestHeader},
     protocol::Decodable,
 };
 use runnel_model::{Invalid, invalid, limits};
-
-use Part::{Before, Blob, Fixed, List, Since, Text};
 
 /// A part of a request's layout, in just enough detail to skip over it.
 enum Part {

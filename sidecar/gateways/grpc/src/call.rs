@@ -6,7 +6,7 @@ use futures::{
 };
 use runnel_catalog::Caller;
 use runnel_error::{Result, error};
-use runnel_listener::Reservation;
+use runnel_listener::{Reservation, ResponseMemory, keep_until};
 use runnel_write::{Destination, Session, Submitted, Write};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -51,7 +51,7 @@ pub(crate) fn acknowledge<T: Acknowledgement>(
                 let (write, reservation, mut response) = next?;
                 let Submitted { set_aside_rows, durable } = session.submit(write, arrived).await?;
                 response.note_set_aside(set_aside_rows);
-                Ok((reservation.keep_until(durable), response))
+                Ok((keep_until(reservation, durable), response))
             };
             let outcome: Result<_, Status> = submit.await;
             let is_refused = outcome.is_err();
@@ -70,6 +70,13 @@ pub(crate) fn into_caller_and_message<T>(request: Request<T>) -> Result<(Caller,
     let (_, mut extensions, message) = request.into_parts();
     let caller = extensions.remove().ok_or_else(|| error!(Internal, "the call has no caller"))?;
     Ok((caller, message))
+}
+
+/// A response that keeps `memory` reserved until it has been sent.
+pub(crate) fn response_in<T>(memory: Reservation, message: T) -> Response<T> {
+    let mut response = Response::new(message);
+    response.extensions_mut().insert(ResponseMemory::from(memory));
+    response
 }
 
 /// Parses an id, which an error calls `what`.

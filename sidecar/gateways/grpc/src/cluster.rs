@@ -1,14 +1,14 @@
 //! `runnel.v1.Cluster`: a cluster's status, and its founding, scaling, backup and restore.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use runnel_cluster::Joined;
 use runnel_error::{Error, Result};
 use runnel_maintenance::BackupReader;
 use runnel_proto::{
-    BackupChunk, BackupRequest, FoundRequest, FoundResponse, ScaleRequest, ScaleResponse,
-    SurveyRequest, SurveyResponse, cluster_server::Cluster,
+    BackupChunk, BackupRequest, FoundRequest, FoundResponse, RecoverRequest, RecoverResponse,
+    ScaleRequest, ScaleResponse, SurveyRequest, SurveyResponse, cluster_server::Cluster,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -62,13 +62,18 @@ impl Cluster for NodeApi {
     }
 
     async fn scale(&self, request: Request<ScaleRequest>) -> CallResult<ScaleResponse> {
-        let ScaleRequest { replicas, replication_factor } = request.into_inner();
-        let (refusal, needed) =
-            self.services.get()?.scaler.scale(replicas, replication_factor).await?;
+        let ScaleRequest { replicas, replication_factor, replace_after_ms } = request.into_inner();
+        let scaler = self.services.get()?.scaler;
+        let replace_after = replace_after_ms.map(Duration::from_millis);
+        let (refusal, needed) = scaler.scale(replicas, replication_factor, replace_after).await?;
         Ok(Response::new(ScaleResponse {
             refusal: refusal.map(Into::into),
             nodes_needed: needed.into(),
         }))
+    }
+
+    async fn recover(&self, request: Request<RecoverRequest>) -> CallResult<RecoverResponse> {
+        Ok(Response::new(self.services.get()?.recoverer.recover(request.into_inner()).await?))
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> CallResult<Self::BackupStream> {

@@ -14,7 +14,7 @@ use runnel_resources::labels;
 use tonic::{Request, Response};
 
 use crate::{
-    call::{CallResult, into_caller_and_message, uuid},
+    call::{CallResult, into_caller_and_message, response_in, uuid},
     services::Services,
 };
 
@@ -66,7 +66,9 @@ impl Consumers for Services {
         };
         let response =
             self.stopping.run_until_cancelled(self.consumer_groups.poll(poll, accepts_lz4)).await;
-        Ok(Response::new(response.ok_or_else(|| error!(Unavailable, "the node is stopping"))??))
+        let (response, memory) =
+            response.ok_or_else(|| error!(Unavailable, "the node is stopping"))??;
+        Ok(response_in(memory, response))
     }
 
     async fn commit(&self, request: Request<CommitRequest>) -> CallResult<CommitResponse> {

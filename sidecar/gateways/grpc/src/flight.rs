@@ -20,15 +20,21 @@ use runnel_listener::Reservation;
 use runnel_model::{BadRows, StreamName, ipc, limits};
 use runnel_query::Script;
 use runnel_text::read::{Options, Retimer, Rules};
-use runnel_write::{Destination, Write};
+use runnel_write::{Destination, Write, writer_named};
 use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{
-    call::{Acknowledgement, CallResult, ResponseStream, Writes, into_caller_and_message},
+    call::{
+        Acknowledgement, CallResult, ResponseStream, Writes, into_caller_and_message, response_in,
+    },
     messages::into_caller_and_writes,
+    put_replies,
     services::Services,
 };
+
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
 #[tonic::async_trait]
 impl FlightService for Services {
@@ -44,9 +50,7 @@ impl FlightService for Services {
         &self,
         request: Request<Streaming<FlightData>>,
     ) -> CallResult<Self::DoPutStream> {
-        let (caller, messages) = into_caller_and_writes(request)?;
-        let writes = writes(self.ingest.clone(), caller.clone(), messages);
-        Ok(Response::new(self.acknowledge(caller, writes)))
+        put(self.ingest.clone(), request, |caller, writes| self.acknowledge(caller, writes))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> CallResult<Self::DoGetStream> {
@@ -59,9 +63,11 @@ impl FlightService for Services {
         if script.statements.len() != 1 {
             return Err(error!(Invalid, "a ticket holds exactly one statement").into());
         }
+        let memory = self.queries.admit(&script).await?;
         let batches = self.queries.execute(&caller, &script, 0).await?;
         let batches = batches.map_err(|error| FlightError::Tonic(Box::new(error.into())));
-        Ok(Response::new(
+        Ok(response_in(
+            memory,
             self.until_stopping(FlightDataEncoderBuilder::new().build(batches).err_into()),
         ))
     }
@@ -129,13 +135,32 @@ impl Acknowledgement for PutResult {
     }
 }
 
+/// Serves a `DoPut` call, whose writes `acknowledge` stores.
+pub(crate) fn put(
+    destination: impl Destination,
+    request: Request<Streaming<FlightData>>,
+    acknowledge: impl FnOnce(Caller, Writes<PutResult>) -> ResponseStream<PutResult>,
+) -> CallResult<ResponseStream<PutResult>> {
+    let connection = request.extensions().get().cloned();
+    let connection = connection.ok_or_else(|| error!(Internal, "the call has no connection"))?;
+    let key = request.metadata().get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().to_vec());
+    let (caller, messages) = into_caller_and_writes(request)?;
+    let upload = Upload {
+        writer: destination.env().new_uuid(),
+        key: key.map(|key| (caller.user.to_string(), key)),
+        ..Upload::default()
+    };
+    let writes = writes(destination, caller.clone(), upload, messages);
+    Ok(Response::new(put_replies::never_waiting(acknowledge(caller, writes), connection)))
+}
+
 /// Decodes the messages of a `DoPut` call into writes.
-pub(crate) fn writes(
+fn writes(
     destination: impl Destination,
     caller: Caller,
+    mut upload: Upload,
     messages: ResponseStream<(FlightData, Reservation)>,
 ) -> Writes<PutResult> {
-    let mut upload = Upload { writer: destination.env().new_uuid(), ..Upload::default() };
     let mut read = move |data, reservation| {
         Ok::<_, Status>(upload.read(data)?.map(|(write, response)| (write, reservation, response)))
     };
@@ -191,10 +216,12 @@ fn unsupported() -> Status {
     Status::unimplemented("Runnel's Flight service has Handshake, DoPut and DoGet only")
 }
 
-/// One `DoPut` call. Each call is a new writer, since Flight has no way to name one.
+/// One `DoPut` call. It is a new writer, unless it repeats an earlier call under the same key.
 #[derive(Default)]
 struct Upload {
     writer: Uuid,
+    /// The user and the idempotency key, until the first batch has made the writer's id from them.
+    key: Option<(String, Vec<u8>)>,
     stream: Option<StreamName>,
     batches: u64,
     decoder: StreamDecoder,
@@ -218,11 +245,20 @@ impl Upload {
                 return Err(error!(Invalid, "the descriptor must be the path [database, table]"));
             }
         };
-        let Some(batch) = self.decode(data.data_header, data.data_body)? else { return Ok(None) };
+        let Some(batch) = self.decode(data.data_header, data.data_body.clone())? else {
+            return Ok(None);
+        };
+        if let Some((user, key)) = self.key.take() {
+            // With the first rows in the id, a key that is used again for other rows loses none.
+            let digest = xxh3_128(&data.data_body).to_be_bytes();
+            self.writer =
+                writer_named(&[user.as_bytes(), stream.to_string().as_bytes(), &key, &digest]);
+        }
         self.batches += 1;
         let write =
             Write { stream, writer: self.writer, sequence: self.batches, batch, encoded: None };
-        Ok(Some((write, PutResult { app_metadata: data.app_metadata })))
+        // A copy, since the original would keep the whole message in memory.
+        Ok(Some((write, PutResult { app_metadata: Bytes::copy_from_slice(&data.app_metadata) })))
     }
 
     /// Fails if this message takes the call's dictionaries over their limit.

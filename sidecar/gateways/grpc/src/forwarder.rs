@@ -10,10 +10,9 @@ use axum::{
     routing::post,
 };
 use futures::future;
-use runnel_catalog::Caller;
 use runnel_error::{Error, Result, error};
 use runnel_forwarder::Forwarder;
-use runnel_listener::{Guard, Reservation, ResourceLimits, accept, failed, server};
+use runnel_listener::{Guard, ResourceLimits, accept, failed, server};
 use runnel_model::limits;
 use runnel_proto::{
     BufferFigures, DescribeRequest, DescribeResponse, InspectRequest, ListSetAsideRequest,
@@ -27,9 +26,7 @@ use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use crate::{
-    call::{
-        Acknowledgement, CallResult, ResponseStream, Writes, acknowledge, into_caller_and_message,
-    },
+    call::{CallResult, acknowledge, into_caller_and_message},
     flight,
     guard::guard_grpc,
     messages::{DO_PUT, WRITE, into_caller_and_writes},
@@ -45,16 +42,8 @@ pub async fn serve_forwarder(
 ) -> Result<()> {
     let own = axum::Router::new()
         .route("/runnel.v1.Streams/Describe", post(describe))
-        .route(
-            WRITE,
-            post(|State(forwarder), request| {
-                serve_writes(forwarder, request, |_, _, requests| streams::writes(requests))
-            }),
-        )
-        .route(
-            DO_PUT,
-            post(|State(forwarder), request| serve_writes(forwarder, request, flight::writes)),
-        )
+        .route(WRITE, post(write))
+        .route(DO_PUT, post(do_put))
         .route("/arrow.flight.protocol.FlightService/Handshake", post(handshake))
         .with_state(forwarder.clone());
     let routes = standard_services()?
@@ -83,24 +72,21 @@ where
     Grpc::new(ProstCodec::default()).max_decoding_message_size(limits::REQUEST_BYTES)
 }
 
-async fn serve_writes<In, Out>(
-    forwarder: Forwarder,
-    request: HttpRequest,
-    writes: impl Fn(Forwarder, Caller, ResponseStream<(In, Reservation)>) -> Writes<Out> + Sync,
-) -> HttpResponse<Body>
-where
-    In: prost::Message + Default + 'static,
-    Out: Acknowledgement,
-    ProstCodec<Out, In>: Codec<Encode = Out, Decode = In>,
-{
+async fn write(State(forwarder): State<Forwarder>, request: HttpRequest) -> HttpResponse<Body> {
     let handle = |request| {
-        let (caller, messages) = into_caller_and_writes(request)?;
-        let writes = writes(forwarder.clone(), caller.clone(), messages);
-        Ok(Response::new(acknowledge(&forwarder, caller, writes)))
+        let (caller, requests) = into_caller_and_writes(request)?;
+        Ok(Response::new(acknowledge(&forwarder, caller, streams::writes(requests))))
     };
-    method::<In, Out>()
-        .streaming(service_fn(|request| future::ready(handle(request))), request)
-        .await
+    method().streaming(service_fn(|request| future::ready(handle(request))), request).await
+}
+
+async fn do_put(State(forwarder): State<Forwarder>, request: HttpRequest) -> HttpResponse<Body> {
+    let handle = |request| {
+        flight::put(forwarder.clone(), request, |caller, writes| {
+            acknowledge(&forwarder, caller, writes)
+        })
+    };
+    method().streaming(service_fn(|request| future::ready(handle(request))), request).await
 }
 
 async fn handshake(request: HttpRequest) -> HttpResponse<Body> {

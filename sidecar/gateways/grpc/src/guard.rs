@@ -26,9 +26,8 @@ fn audience_of(path: &str) -> Audience {
             | "grpc.reflection.v1alpha.ServerReflection",
             _,
         ) => Audience::Users,
-        ("runnel.v1.Cluster", "Survey" | "Backup" | "Restore") | ("runnel.v1.Buffer", _) => {
-            Audience::System
-        }
+        ("runnel.v1.Cluster", "Survey" | "Backup" | "Restore" | "Recover")
+        | ("runnel.v1.Buffer", _) => Audience::System,
         _ => Audience::Operator,
     }
 }
@@ -46,7 +45,9 @@ pub(crate) async fn guard_grpc(
         Ok(Some(caller)) => {
             request.extensions_mut().insert(caller);
             let span = tracing::debug_span!("grpc", method = request.uri().path());
-            next.run(limit_memory(request, connection)).instrument(span).await
+            let response =
+                next.run(limit_memory(request, connection.clone())).instrument(span).await;
+            connection.metered(response)
         }
         Err(refusal) => Status::from(refusal).into_http(),
     }

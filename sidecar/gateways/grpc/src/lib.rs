@@ -15,6 +15,7 @@ mod flight;
 mod forwarder;
 mod guard;
 mod messages;
+mod put_replies;
 mod resources;
 mod server;
 mod services;

@@ -3,7 +3,7 @@
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use runnel_auth::Authorizer;
 use runnel_catalog::Caller;
-use runnel_cluster::{Scaler, Surveyor};
+use runnel_cluster::{Recoverer, Scaler, Surveyor};
 use runnel_consume::ConsumerGroups;
 use runnel_env::Env;
 use runnel_error::{Result, error};
@@ -28,6 +28,7 @@ pub struct Services {
     pub authorizer: Authorizer,
     pub surveyor: Surveyor,
     pub scaler: Scaler,
+    pub recoverer: Recoverer,
     /// Cancelled when the node stops.
     pub stopping: CancellationToken,
 }

@@ -15,7 +15,10 @@ use runnel_write::{Destination, Write};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
-    call::{Acknowledgement, CallResult, ResponseStream, Writes, into_caller_and_message, uuid},
+    call::{
+        Acknowledgement, CallResult, ResponseStream, Writes, into_caller_and_message, response_in,
+        uuid,
+    },
     messages::into_caller_and_writes,
     services::Services,
 };
@@ -41,13 +44,17 @@ impl Streams for Services {
     }
 
     async fn execute(&self, request: Request<ExecuteRequest>) -> CallResult<Self::ExecuteStream> {
-        let (caller, ExecuteRequest { statements, database }) = into_caller_and_message(request)?;
-        let script = Script::parse(statements, database)?;
+        let (caller, ExecuteRequest { statements, database, request_id }) =
+            into_caller_and_message(request)?;
+        let mut script = Script::parse(statements, database)?;
+        script.request_id =
+            (!request_id.is_empty()).then(|| uuid("the request id", &request_id)).transpose()?;
+        let memory = self.queries.admit(&script).await?;
         let outputs = self.queries.execute_all(caller, script).and_then(|(statement, batch)| {
             let response = ipc::encode(&batch).map(|rows| ExecuteResponse { statement, rows });
             future::ready(response.map_err(Error::from))
         });
-        Ok(Response::new(self.until_stopping(outputs.err_into())))
+        Ok(response_in(memory, self.until_stopping(outputs.err_into())))
     }
 }
 

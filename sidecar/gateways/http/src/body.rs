@@ -15,10 +15,13 @@ use flate2::bufread::MultiGzDecoder;
 use futures::TryStreamExt;
 use runnel_catalog::Caller;
 use runnel_error::{Result, error};
-use runnel_listener::{ConnectionState, LARGE_BYTES, Reservation, UNMETERED_BYTES};
+use runnel_listener::{
+    ConnectionState, LARGE_BYTES, Reservation, STALL_TIMEOUT, UNMETERED_BYTES, broken, stalled,
+};
 use runnel_model::limits;
 use runnel_text::read::GZIP_MAGIC;
 use serde::de::DeserializeOwned;
+use tokio::{io::AsyncBufReadExt, time::timeout};
 use tokio_util::io::StreamReader;
 
 use crate::problem::Problem;
@@ -87,8 +90,9 @@ impl RawBody {
         let mut input = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
         let mut bytes = Vec::new();
         for size in sizes {
-            let reservation = connection.reserve_for_request(size).await?;
-            if !connection.read_up_to(&mut input, &mut bytes, size + 1).await? {
+            let reservation = connection.read_up_to(&mut input, &mut bytes, size).await?;
+            let rest = timeout(STALL_TIMEOUT, input.fill_buf()).await.map_err(|_| stalled())?;
+            if rest.map_err(broken)?.is_empty() {
                 // A file that is compressed already is often sent without a Content-Encoding.
                 let is_gzip = is_gzip || bytes.starts_with(GZIP_MAGIC);
                 return Ok((Self { bytes: bytes.into(), is_gzip }, reservation));

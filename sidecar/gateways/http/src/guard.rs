@@ -28,5 +28,5 @@ pub(crate) async fn guard_http(
         request.extensions_mut().insert(caller);
     }
     let span = tracing::debug_span!("http", path = request.uri().path());
-    Ok(next.run(request).instrument(span).await)
+    Ok(connection.metered(next.run(request).instrument(span).await))
 }

@@ -4,6 +4,7 @@ use std::io::Read;
 
 use arrow::array::RecordBatch;
 use axum::{
+    Extension,
     body::Body,
     extract::{Request, State},
     http::header::{ACCEPT, CONTENT_TYPE},
@@ -11,11 +12,14 @@ use axum::{
 };
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use runnel_catalog::Caller;
+use runnel_env::Env;
 use runnel_error::{Error, Result, error};
 use runnel_forwarder::Forwarder;
+use runnel_listener::ResponseMemory;
 use runnel_model::limits;
 use runnel_query::{Queries, Script};
 use runnel_text::write::{Cells, FormulaGuard};
+use runnel_write::Destination;
 use serde::Deserialize;
 
 use crate::{
@@ -53,7 +57,12 @@ pub(crate) async fn on_node(
     request: Request,
 ) -> Result<Response, Problem> {
     let SqlRequest { caller, statements, database, format } = read(request).await?;
-    respond(queries?.execute_all(caller, Script::parse(statements, database)?), format).await
+    let queries = queries?;
+    let script = Script::parse(statements, database)?;
+    let memory = ResponseMemory::from(queries.admit(&script).await?);
+    let response =
+        respond(queries.env().clone(), queries.execute_all(caller, script), format).await?;
+    Ok((Extension(memory), response).into_response())
 }
 
 pub(crate) async fn on_forwarder(
@@ -62,7 +71,8 @@ pub(crate) async fn on_forwarder(
 ) -> Result<Response, Problem> {
     let SqlRequest { statements, database, format, .. } = read(request).await?;
     let outputs = forwarder.relay().execute(&statements, &database).await.map_err(Error::from)?;
-    respond(outputs.map_ok(|output| (output.statement, output.rows)).err_into(), format).await
+    let outputs = outputs.map_ok(|output| (output.statement, output.rows)).err_into();
+    respond(forwarder.env().clone(), outputs, format).await
 }
 
 async fn read(request: Request) -> Result<SqlRequest, Problem> {
@@ -90,19 +100,24 @@ async fn read(request: Request) -> Result<SqlRequest, Problem> {
 /// Streams the rows. After the status has been sent, a failure becomes the last line, and then the
 /// connection is cut, so that no client takes the response for complete.
 async fn respond(
+    env: Env,
     outputs: impl Stream<Item = Result<(u32, RecordBatch)>> + Send + 'static,
     format: Format,
 ) -> Result<Response, Problem> {
     let mut last_statement = None;
-    let mut render = move |(statement, batch): (u32, RecordBatch)| {
+    let render = move |(statement, batch): (u32, RecordBatch)| {
         let is_first = last_statement.replace(statement) != Some(statement);
-        let cells = Cells::of(&batch)?;
-        Ok(match format {
-            Format::JsonLines => cells.json_lines(),
-            Format::Csv(guard) => cells.csv_lines(is_first, guard),
-        })
+        let env = env.clone();
+        let lines = move || {
+            let cells = Cells::of(&batch)?;
+            Ok(match format {
+                Format::JsonLines => cells.json_lines(),
+                Format::Csv(guard) => cells.csv_lines(is_first, guard),
+            })
+        };
+        async move { env.compute(lines).await? }
     };
-    let mut rest = outputs.map(move |output| output.and_then(&mut render)).fuse().boxed();
+    let mut rest = outputs.and_then(render).fuse().boxed();
     let mut start = String::new();
     let content_type = [(
         CONTENT_TYPE,

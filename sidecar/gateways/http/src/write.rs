@@ -15,6 +15,7 @@ use itertools::Itertools;
 use runnel_catalog::Caller;
 use runnel_env::Env;
 use runnel_error::{Result, error};
+use runnel_listener::keep_until;
 use runnel_model::{InputSettings, Invalid, StreamName};
 use runnel_text::read::{Format, Options, Rules, Whole, whole};
 use runnel_write::{Destination, Session, Submitted, Write, writer_named};
@@ -117,7 +118,7 @@ pub(crate) async fn handle(
         let write = Write { stream, writer, sequence: 1, batch, encoded: None };
         let Submitted { set_aside_rows, durable } =
             destination.session(caller).submit(write, destination.env().now()).await?;
-        received.keep_until(unpacked.keep_until(durable)).await?;
+        keep_until(received, keep_until(unpacked, durable)).await?;
         set_aside = set_aside_rows;
     }
     let mut answer = json!({ "rows": rows - set_aside, "notes": notes });

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use futures::future::try_join_all;
+use futures::future::join_all;
 use itertools::Itertools;
 use kafka_protocol::{
     ResponseError,
@@ -81,7 +81,12 @@ impl Call<'_> {
                 CommitOffsets { region, commits, catalog_version: catalog.version() },
             )
         });
-        try_join_all(calls.collect_vec()).await.map_err(refuse).map(|_| topics)
+        let outcomes = join_all(calls.collect_vec()).await;
+        outcomes
+            .into_iter()
+            .try_for_each(|outcome| outcome.map(drop))
+            .map_err(refuse)
+            .map(|()| topics)
     }
 
     pub(crate) async fn fetch_offsets(

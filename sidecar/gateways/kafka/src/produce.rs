@@ -20,7 +20,7 @@ use runnel_kafka::{
     Produced, Producer,
     request::{Oversized, Request},
 };
-use runnel_listener::{Reservation, too_large};
+use runnel_listener::{Reservation, keep_until, too_large};
 use runnel_model::{Incoming, Invalid, PartitionId, Privilege};
 use runnel_proto::Reason;
 use runnel_region::KafkaSequence;
@@ -110,22 +110,19 @@ impl Call<'_> {
         let ProduceRequest { transactional_id, acks, topic_data, .. } = request.message()?;
         let correlation = request.correlation;
         let version = request.version;
-        let arrived = self.services.env.now();
+
         let topics = self.topics().await?;
         let mut queued = Vec::new();
-        let space = self.services.catalog.check_space_as_of(arrived).await;
+
         for topic in topic_data {
             let mut partitions = Vec::new();
             for data in topic.partition_data {
-                let outcome = match &space {
+                let outcome = match acks {
                     _ if transactional_id.is_some() => {
                         Err(ResponseError::TransactionalIdAuthorizationFailed.into())
                     }
-                    _ if !(-1..=1).contains(&acks) => {
-                        Err(ResponseError::InvalidRequiredAcks.into())
-                    }
-                    Err(full) => Err(full.clone().into()),
-                    Ok(()) => {
+                    ..-1 | 2.. => Err(ResponseError::InvalidRequiredAcks.into()),
+                    _ => {
                         self.queue(
                             &topics,
                             (&topic.name, data.index),
@@ -145,7 +142,7 @@ impl Call<'_> {
             queued.push((text(&**topic.name), partitions));
         }
 
-        Ok(reservation.keep_until(respond(queued, acks, correlation, version).boxed()))
+        Ok(keep_until(reservation, respond(queued, acks, correlation, version).boxed()))
     }
 
     /// Decodes one partition's records, and submits them.
@@ -202,11 +199,13 @@ impl Call<'_> {
             .produce(&topics.catalog, write_target, stored_index, kafka_sequence, incoming)
             .await?;
         if producer.is_some() {
-            return Ok(reservation.keep_until(outcome));
+            return Ok(keep_until(reservation, outcome));
         }
         *next = kafka_sequence.next_sequence();
-        Ok(reservation
-            .keep_until(outcome.map(|stored| stored.and_then(FallbackProducer::check)).boxed()))
+        Ok(keep_until(
+            reservation,
+            outcome.map(|stored| stored.and_then(FallbackProducer::check)).boxed(),
+        ))
     }
 }
 

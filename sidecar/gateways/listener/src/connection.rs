@@ -140,6 +140,11 @@ impl Connection {
         })
     }
 
+    fn check_not_evicted(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        self.evicted.take_if(|evicted| evicted.poll_unpin(context).is_ready());
+        self.evicted.as_ref().map(drop).ok_or_else(|| io::ErrorKind::ConnectionAborted.into())
+    }
+
     fn poll_quota(&mut self, context: &mut Context<'_>) -> Poll<()> {
         if let Some(ReadQuota::Left(0)) = self.quota {
             let state = self.state.clone();
@@ -177,10 +182,7 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.evicted.take_if(|evicted| evicted.poll_unpin(context).is_ready());
-        if self.evicted.is_none() {
-            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
-        }
+        self.check_not_evicted(context)?;
         ready!(self.poll_quota(context));
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?;
@@ -197,6 +199,7 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.check_not_evicted(context)?;
         Pin::new(&mut self.socket).poll_write(context, bytes)
     }
 
@@ -205,6 +208,7 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.check_not_evicted(context)?;
         Pin::new(&mut self.socket).poll_write_vectored(context, slices)
     }
 

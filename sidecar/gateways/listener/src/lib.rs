@@ -5,7 +5,7 @@
 //! ```
 //!
 //! A gateway finds out who is calling before it reads a large request. A request also waits for its
-//! memory before it is read. All ports draw on the same pools, so a busy node fills its callers'
+//! memory before it is read. All ports draw on the same budget, so a busy node fills its callers'
 //! flow-control windows and not its own heap.
 //!
 //! # Adding a protocol
@@ -27,7 +27,8 @@
 //!    `runnel_write::Destination`.
 //!
 //! A protocol on top of HTTP serves its routes with [`server`], and calls [`Guard::admit`] for each
-//! request in place of steps 2 and 3. `gateways/kafka/src/session.rs` is an example of the other
+//! request in place of steps 2 and 3. It passes each response through
+//! [`ConnectionState::metered`]. `gateways/kafka/src/session.rs` is an example of the other
 //! kind.
 //!
 //! This crate uses `auth`. It knows no service, and no protocol but the HTTP in its `http` module.
@@ -36,13 +37,18 @@ mod connection;
 mod http;
 mod limits;
 mod memory;
+mod receive;
+mod spool;
 mod state;
 
 pub use connection::{Connection, Port, accept};
 pub use http::{
     guard::{Audience, Guard},
+    response::ResponseMemory,
     server::{WINDOW_BYTES, failed, server},
 };
 pub use limits::ResourceLimits;
-pub use memory::{LARGE_BYTES, MemoryPools, Purpose, Reservation, UNMETERED_BYTES, too_large};
-pub use state::{ConnectionState, STALL_BYTES, STALL_TIMEOUT, broken};
+pub use memory::{LARGE_BYTES, MemoryPools, UNMETERED_BYTES, keep_until, too_large};
+pub use receive::{STALL_BYTES, STALL_TIMEOUT, broken, stalled};
+pub use runnel_env::{Purpose, Reservation};
+pub use state::ConnectionState;

@@ -1,7 +1,7 @@
 //! Limits the connections of a process. Those that have not logged in are counted separately, so
 //! that they cannot keep users out.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use runnel_env::Env;
@@ -10,7 +10,7 @@ use runnel_model::limits;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use crate::memory::MemoryPools;
+use crate::{memory::MemoryPools, spool::Spool};
 
 /// Past this many connections without a login, each new one evicts the oldest.
 const MAX_UNAUTHENTICATED: usize = 1_024;
@@ -18,6 +18,7 @@ const MAX_UNAUTHENTICATED: usize = 1_024;
 /// The limits on connections and memory that all ports of a process share.
 pub struct ResourceLimits {
     pub(crate) memory: MemoryPools,
+    pub(crate) spool: Arc<Spool>,
     /// Has a permit for each connection that may be logged in.
     authenticated: Arc<Semaphore>,
     unauthenticated: Mutex<Evictable>,
@@ -32,11 +33,12 @@ struct Evictable {
 }
 
 impl ResourceLimits {
-    /// Creates the limits. A process does this once.
-    pub fn new(env: Env) -> Arc<Self> {
+    /// Creates the limits. A process does this once. Slow uploads are kept in `folder`.
+    pub fn new(env: Env, folder: PathBuf) -> Arc<Self> {
         let authenticated = Semaphore::new(limits::CONNECTIONS).into();
         Arc::new(Self {
-            memory: MemoryPools::new(env),
+            spool: Spool::new(env.clone(), folder).into(),
+            memory: MemoryPools { env },
             authenticated,
             unauthenticated: Mutex::default(),
         })
@@ -103,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_new_connection_evicts_the_oldest_without_a_login_and_never_a_user() {
-        let resource_limits = ResourceLimits::new(Env::system());
+        let resource_limits = ResourceLimits::new(Env::system(), PathBuf::new());
         let arrive = || ConnectionSlot::unauthenticated(resource_limits.clone());
         let user = arrive();
         user.authenticate().unwrap();

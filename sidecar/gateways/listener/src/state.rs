@@ -2,32 +2,16 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
-    pin::pin,
-    time::Duration,
+    sync::Arc,
 };
 
-use bytes::Bytes;
-use futures::FutureExt;
 use parking_lot::Mutex;
 use runnel_catalog::Caller;
-use runnel_error::{Result, error};
-use runnel_model::limits;
-use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    sync::{Semaphore, watch},
-    task::unconstrained,
-    time::timeout_at,
-};
+use runnel_error::Result;
+use tokio::sync::{Semaphore, watch};
 
-use crate::{
-    limits::ConnectionSlot,
-    memory::{MemoryPools, Purpose, Reservation, busy, too_large},
-};
+use crate::{limits::ConnectionSlot, memory::MemoryPools, spool::Spool};
 
-/// How long a client that holds a reservation may take to send or read [`STALL_BYTES`].
-pub const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// See [`STALL_TIMEOUT`].
-pub const STALL_BYTES: usize = 64 << 10;
 /// The requests of one connection that may wait for a reservation. Over HTTP/2, each fills a
 /// quarter of the connection's window, so this leaves a quarter for the requests that have one.
 const WAITING_REQUESTS: usize = 3;
@@ -45,7 +29,7 @@ pub struct ConnectionState {
     /// Has a receiver for each login that is under way.
     logins: watch::Sender<()>,
     slot: ConnectionSlot,
-    waiting: Semaphore,
+    pub(crate) waiting: Semaphore,
 }
 
 /// A connection's last successful login.
@@ -112,70 +96,13 @@ impl ConnectionState {
         &self.slot.resource_limits.memory
     }
 
-    /// Waits for the memory to read a request of this size. Fails if the request is too large, or
-    /// if too many of this connection's requests are waiting already.
-    pub async fn reserve_for_request(&self, bytes: usize) -> Result<Reservation> {
-        if bytes > limits::REQUEST_BYTES {
-            return Err(too_large());
-        }
-        let none = Reservation::default();
-        let mut reservation =
-            pin!(unconstrained(self.memory().reserve(Purpose::Request, bytes, &none)));
-        if let Some(reservation) = reservation.as_mut().now_or_never() {
-            return reservation;
-        }
-        let _waiting = self.waiting.try_acquire().map_err(|_| busy())?;
-        reservation.await
+    pub(crate) fn spool(&self) -> &Arc<Spool> {
+        &self.slot.resource_limits.spool
     }
 
-    /// Reads until `message` has `length` bytes. Returns false if the input ends first, and fails
-    /// if the client stalls.
-    pub async fn read_up_to(
-        &self,
-        input: &mut (impl AsyncRead + Unpin),
-        message: &mut Vec<u8>,
-        length: usize,
-    ) -> Result<bool> {
-        message.reserve_exact(length - message.len());
-        let mut input = input.take((length - message.len()) as u64);
-        let mut deadline = self.memory().env.now();
-        let mut due_bytes = 0;
-        while message.len() < length {
-            if message.len() >= due_bytes {
-                deadline = self.memory().env.now() + STALL_TIMEOUT;
-                due_bytes = message.len() + STALL_BYTES;
-            }
-            let read = timeout_at(deadline, input.read_buf(message)).await;
-            let read = read.map_err(|_| {
-                let least = limits::size(STALL_BYTES);
-                error!(
-                    Unavailable,
-                    "the request came too slowly: under {least} in {STALL_TIMEOUT:?}"
-                )
-            })?;
-            if read.map_err(broken)? == 0 {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    /// Closes the connection, with all its calls.
+    pub fn evict(&self, cause: &str) {
+        tracing::warn!(client = %self.source, cause, "closing a connection");
+        self.slot.evicted.cancel();
     }
-
-    /// Reserves memory for the next `length` bytes, and then reads them.
-    pub async fn receive(
-        &self,
-        input: &mut (impl AsyncRead + Unpin),
-        length: usize,
-    ) -> Result<(Bytes, Reservation)> {
-        let reservation = self.reserve_for_request(length).await?;
-        let mut message = Vec::new();
-        match self.read_up_to(input, &mut message, length).await? {
-            true => Ok((message.into(), reservation)),
-            false => Err(error!(Invalid, "the request ends in the middle of a message")),
-        }
-    }
-}
-
-/// The error for a connection that could not be read or written.
-pub fn broken(cause: std::io::Error) -> runnel_error::Error {
-    error!(Unavailable, "the connection broke: {cause}")
 }

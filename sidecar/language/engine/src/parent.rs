@@ -1,7 +1,8 @@
+use std::time::Duration;
+
 use runnel_expression::Scope;
 use runnel_model::{StreamName, time::Precision};
 use runnel_rows::Layout;
-use std::time::Duration;
 
 /// A stream that a definition reads.
 #[derive(Debug, Clone)]

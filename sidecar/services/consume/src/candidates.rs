@@ -77,6 +77,14 @@ impl FetchRequest {
         runs.iter().flat_map(|run| self.leased.gaps(run))
     }
 
+    /// The rows that were skipped, and that the user may now read.
+    fn regained(&self, state: &RegionState) -> Vec<Range<u64>> {
+        let progress = state.progress(self.cursor).filter(|_| !self.is_forbidden);
+        progress
+            .map(|progress| progress.skipped_runs(state.log(self.cursor.partition)))
+            .unwrap_or_default()
+    }
+
     fn has_free_rows(&self, state: &RegionState) -> bool {
         self.unleased(&state.pending(self.cursor)).next().is_some()
     }
@@ -102,7 +110,7 @@ pub(crate) struct Candidates {
     pub(crate) batches: Vec<AcquiredBatch>,
     /// Rows that retention removed before the group had read them.
     pub(crate) gaps: Vec<Commit>,
-    /// The free rows of the partitions that the user may not read.
+    /// The commits that skip the rows which the user may not read, or take that back after a grant.
     pub(crate) skips: Vec<Commit>,
     /// The output partitions for which the topic's processor has input still to process.
     pub(crate) unsampled: Vec<PartitionId>,
@@ -154,7 +162,9 @@ impl ListCandidates {
             (is_due && !pending.iter().any(|run| fetch.leased.overlaps(run))).then_some(samples)
         };
         let pending = |fetch: &FetchRequest| {
-            let progress = state.progress(fetch.cursor).filter(|_| !holds_rows_back(fetch))?;
+            let progress = state
+                .progress(fetch.cursor)
+                .filter(|_| !holds_rows_back(fetch) && fetch.regained(&state).is_empty())?;
             Some(progress.pending(state.log(fetch.cursor.partition)))
         };
         let mut candidates = Candidates {
@@ -174,6 +184,13 @@ impl ListCandidates {
             match fetch.is_forbidden {
                 true => candidates.skips.extend(self.skip(fetch, &state)),
                 false => candidates.gaps.extend(self.gap(fetch, &state)),
+            }
+            let regained = fetch.regained(&state);
+            if !regained.is_empty() {
+                let Cursor { reader, partition, .. } = fetch.cursor;
+                candidates
+                    .skips
+                    .push(Commit { regained, ..Commit::empty(reader, partition, self.epoch) });
             }
         }
         self.add_batches(replica, &state, now_nanos, &mut candidates)?;
@@ -211,6 +228,10 @@ impl ListCandidates {
         // The next part of each partition, by its arrival.
         let mut heads = BTreeMap::new();
         let mut budget = self.budget;
+        // Regained rows come first, so nothing is delivered until the next round has them.
+        if self.fetches.iter().any(|fetch| !fetch.regained(state).is_empty()) {
+            return Ok(());
+        }
         for fetch in
             self.fetches.iter().filter(|fetch| fetch.sampled_into.is_none() && !fetch.is_forbidden)
         {

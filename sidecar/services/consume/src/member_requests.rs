@@ -4,12 +4,12 @@
 use std::{slice, time::Duration};
 
 use bytes::Bytes;
-use futures::future::try_join_all;
+use futures::future::join_all;
 use itertools::Itertools;
 use runnel_catalog::{GroupId, Registration};
 use runnel_cluster::{Handler, Rpc};
 use runnel_env::Instant;
-use runnel_error::{Result, error};
+use runnel_error::{Result, error, spawned};
 use runnel_model::{Format, Id};
 use runnel_proto::Reason;
 use runnel_region::{Command, Commit};
@@ -236,7 +236,7 @@ impl Coordinator {
     /// Any of the rows that are not set aside after all are released, for another poll to read.
     async fn set_aside_failed(&self, member: &MemberId, failed: Vec<Commit>) -> Result<()> {
         let calls = failed.iter().map(|rows| self.set_aside(rows.clone(), Cause::FilterFailed));
-        let outcome = try_join_all(calls).await;
+        let outcome: Result<Vec<_>> = join_all(calls).await.into_iter().collect();
         self.release_unsent(member, &failed);
         match outcome {
             // A seek or an edit came between, and the next round follows it.
@@ -255,16 +255,24 @@ impl Coordinator {
                 .then(|| (catalog.region_of(stream, index), commit))
         });
         let by_region = placed.into_group_map().into_iter().sorted_by_key(|(region, _)| *region);
-        let submitted = by_region.map(async |(region, commits)| {
+        let submitted = by_region.map(|(region, commits)| {
             let now_nanos = self.service.env.unix_nanos();
-            let command = Command::Commit { now_nanos, commits: commits.clone() };
-            let _ = self.service.regions.submit(region, command)?.await?;
-            for commit in &commits {
-                self.state.subscription(commit.reader).leases.lock().release_committed(commit);
-            }
-            Ok(())
+            let outcome = self
+                .service
+                .regions
+                .submit(region, Command::Commit { now_nanos, commits: commits.clone() });
+            let state = self.state.clone();
+            // A command that is submitted takes effect, so its leases must end even if a sibling
+            // fails or the caller has gone.
+            spawned(async move {
+                let _ = outcome?.await?;
+                for commit in &commits {
+                    state.subscription(commit.reader).leases.lock().release_committed(commit);
+                }
+                Ok(())
+            })
         });
-        try_join_all(submitted).await.map(drop)
+        join_all(submitted).await.into_iter().collect()
     }
 
     fn release(&self, member: &MemberId, message: &Commit) {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId};
+use runnel_env::{Purpose, Reservation};
 use runnel_error::{Result, blocking};
 use runnel_proto::{Gap, PollResponse, Reason};
 use runnel_region::{Commit, count_rows};
@@ -32,9 +33,10 @@ struct Fetched {
 
 impl ConsumerGroups {
     /// Leases the next messages to a member, and waits for some if there are none. With
-    /// `accepts_lz4`, a batch that is stored compressed may be sent as it is.
+    /// `accepts_lz4`, a batch that is stored compressed may be sent as it is. The reservation
+    /// is for the response.
     #[tracing::instrument(level = "debug", skip_all, fields(group = %poll.member.group))]
-    pub async fn poll(&self, poll: Poll, accepts_lz4: bool) -> Result<PollResponse> {
+    pub async fn poll(&self, poll: Poll, accepts_lz4: bool) -> Result<(PollResponse, Reservation)> {
         let deadline = self.env.now() + poll.wait;
         let mut attempt = 0;
         let mut is_first = true;
@@ -52,6 +54,9 @@ impl ConsumerGroups {
             self.authorizer.rights(&poll.member.caller, &catalog)?;
 
             let has_batches = !batches.is_empty();
+            // The rows are in memory twice while the response is encoded.
+            let bytes = 2 * batches.iter().map(AcquiredBatch::bytes).sum::<u64>() as usize;
+            let memory = self.env.memory().reserve(Purpose::Reply, bytes).await?;
             let Packed { messages, passed, unused, failed, .. } =
                 self.read_messages(batches, catalog.clone(), accepts_lz4).await?;
             let gaps: Vec<Gap> =
@@ -66,7 +71,7 @@ impl ConsumerGroups {
             let may_have_more = has_batches && is_empty && !ended;
             if !may_have_more || self.env.now() >= deadline + MAX_OVERTIME {
                 let more_soon = more_soon || may_have_more;
-                return Ok(PollResponse { messages, gaps, ended, more_soon, warnings });
+                return Ok((PollResponse { messages, gaps, ended, more_soon, warnings }, memory));
             }
             is_first = false;
         }

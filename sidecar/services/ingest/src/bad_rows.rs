@@ -35,9 +35,7 @@ impl Ingest {
         }
         catalog.check_writable(&write.stream)?;
         let schema = schema_of(catalog, &write.stream);
-        let work_bytes = bad_rows::work_bytes(&write.batch, &schema)?;
-        let permit = Arc::new(self.preparing_budget.take(work_bytes).await?);
-        let admitted = Admitted { work_bytes, permit };
+        let admitted = self.admit(bad_rows::work_bytes(&write.batch, &schema)?).await?;
 
         let precision = catalog.cluster().precision;
         let now_nanos = self.env.unix_nanos();

@@ -16,6 +16,7 @@
 mod bad_rows;
 mod destination;
 mod produce;
+mod region_budgets;
 mod schema_change;
 mod service;
 mod session;

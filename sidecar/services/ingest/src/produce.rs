@@ -1,19 +1,20 @@
 //! The write path of Kafka producers, which choose their own partition and number their own rows.
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
-use futures::future::BoxFuture;
+use futures::{TryFutureExt, future::BoxFuture};
 use runnel_catalog::{Catalog, Stream};
 use runnel_consensus::{Outcome, Proposal};
 use runnel_error::{Result, error, holding};
 use runnel_model::{Incoming, PartitionId};
 use runnel_region::{AppendBuilder, Command, KafkaSequence};
+use runnel_storage::Fullness;
 
-use crate::service::{Admitted, Ingest};
+use crate::service::Ingest;
 
 impl Ingest {
     /// Queues a batch for one partition of `stream`, and returns a future that ends once the region has
-    /// stored or refused it. The caller must have checked its user's rights and the disks' space.
+    /// stored or refused it.  The caller must have checked its user's rights.
     #[tracing::instrument(level = "debug", skip_all, fields(stream = %stream.name, partition = partition))]
     pub async fn produce(
         &self,
@@ -26,9 +27,9 @@ impl Ingest {
         let now_nanos = self.env.unix_nanos();
         let precision = catalog.cluster().precision;
         let region = catalog.region_of(stream, partition);
-        let work_bytes = rows.stored_bytes(&stream.layout.schema);
-        let permit = Arc::new(self.write_budget.take(work_bytes).await?);
-        let admitted = Admitted { work_bytes, permit };
+        self.partitions.pace_writer(catalog, &stream.name).await?;
+        self.catalog.check_space(iter::once(region), Fullness::ForWrites).await?;
+        let admitted = self.admit(rows.stored_bytes(&stream.layout.schema)).await?;
 
         let stream = stream.clone();
         let encode = move || {
@@ -41,6 +42,9 @@ impl Ingest {
         let AppendBuilder { mut appends, payloads } = self.compute(&admitted, encode).await?;
         let append = appends.pop().ok_or_else(|| error!(Invalid, "the batch is empty"))?;
         let command = Command::Produce { now_nanos, kafka_sequence: sequence, append };
-        Ok(holding(admitted, self.regions.submit(region, Proposal { command, payloads })?))
+        let permit = self.budgets.take(region, admitted.work_bytes).await?;
+        let budgets = self.budgets.clone();
+        let outcome = self.regions.submit(region, Proposal { command, payloads })?;
+        Ok(holding(permit, outcome.inspect_ok(move |_| budgets.note_answer(region))))
     }
 }

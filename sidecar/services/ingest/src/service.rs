@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use runnel_auth::Authorizer;
 use runnel_cluster::{CatalogClient, Handles, RegionClient};
-use runnel_env::Env;
+use runnel_env::{Env, Purpose, Reservation};
 use runnel_error::{Result, blocking};
 use runnel_partitions::Partitions;
-use runnel_write::WriteBudget;
-use tokio::sync::OwnedSemaphorePermit;
+
+use crate::region_budgets::RegionBudgets;
 
 /// Converting and compressing this much takes some tenths of a millisecond. Less is done sooner on
 /// the async thread than handed to another.
@@ -22,33 +22,27 @@ pub struct Ingest {
     pub(crate) regions: RegionClient,
     pub(crate) partitions: Partitions,
     pub(crate) authorizer: Authorizer,
-    /// Bounds the rows that are on their way to disk.
-    pub(crate) write_budget: WriteBudget,
-    /// Bounds the rows that are being converted, or are waiting for `write_budget`. Converted rows can
-    /// be far larger than the request that they came in.
-    pub(crate) preparing_budget: WriteBudget,
+    pub(crate) budgets: RegionBudgets,
 }
 
 /// A batch for which a memory budget has made room.
 pub(crate) struct Admitted {
     /// About how many bytes converting and compressing it must go through.
     pub(crate) work_bytes: usize,
-    pub(crate) permit: Arc<OwnedSemaphorePermit>,
+    pub(crate) memory: Arc<Reservation>,
 }
 
 impl Ingest {
     /// Builds the service. It has no RPC and no background task.
     pub fn new(handles: &Handles, partitions: Partitions, authorizer: Authorizer) -> Self {
         let Handles { env, catalog, regions, .. } = handles.clone();
-        Self {
-            env,
-            catalog,
-            regions,
-            partitions,
-            authorizer,
-            write_budget: WriteBudget::default(),
-            preparing_budget: WriteBudget::default(),
-        }
+        Self { env, catalog, regions, partitions, authorizer, budgets: RegionBudgets::new(handles) }
+    }
+
+    /// Waits for the memory to convert rows, which can become far larger than their request.
+    pub(crate) async fn admit(&self, converted_bytes: usize) -> Result<Admitted> {
+        let memory = self.env.memory().reserve(Purpose::Converted, converted_bytes).await?;
+        Ok(Admitted { work_bytes: converted_bytes, memory: memory.into() })
     }
 
     /// Runs `work` on a batch, off the async threads if it is large enough to hold them up.
@@ -61,9 +55,9 @@ impl Ingest {
             return work();
         }
         // The work goes on if its client hangs up, so it must keep the batch's memory accounted for.
-        let permit = batch.permit.clone();
+        let memory = batch.memory.clone();
         blocking(&self.env, move || {
-            let _permit = permit;
+            let _memory = memory;
             work()
         })
         .await

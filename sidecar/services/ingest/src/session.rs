@@ -3,14 +3,18 @@
 use std::{collections::HashMap, sync::Arc};
 
 use arrow::array::RecordBatch;
-use futures::future::BoxFuture;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use parking_lot::Mutex;
 use runnel_catalog::{Caller, Catalog, Stream};
 use runnel_consensus::Outcome;
 use runnel_env::Instant;
-use runnel_error::{Reason, Result, error, holding};
+use runnel_error::{Reason, Result, error, spawned};
 use runnel_model::{Incoming, PartitionId, Privilege, StreamName, ipc};
 use runnel_region::{ProducerSequence, RoutedRows, Writer};
+use runnel_storage::Fullness;
 use runnel_write::{Session, Submitted, Write, writer_named};
 use uuid::Uuid;
 
@@ -48,7 +52,11 @@ impl Session for WriteSession {
         let rights = ingest.authorizer.rights(&self.caller, &catalog)?;
         write.stream.check_not_reserved()?;
         rights.require(Privilege::Insert, &write.stream)?;
-        ingest.catalog.check_space_as_of(arrived).await?;
+        ingest.partitions.pace_writer(&catalog, &write.stream).await?;
+        if catalog.write_target(&write.stream).is_none() {
+            // A write that is refused must not create its stream, whose regions are not known yet.
+            ingest.catalog.check_space(0..ingest.regions.count(), Fullness::ForWrites).await?;
+        }
 
         let now_nanos = ingest.env.unix_nanos();
         let (prepared, admitted) = loop {
@@ -70,7 +78,10 @@ impl Session for WriteSession {
         let last_sequences = self.last_sequences.clone();
         let encode = move || encode(&catalog, prepared, now_nanos, &mut last_sequences.lock());
         let routed = ingest.compute(&admitted, encode).await?;
-        Ok(Submitted { set_aside_rows, durable: self.propose(routed, now_nanos).await? })
+        Ok(Submitted {
+            set_aside_rows,
+            durable: self.propose(routed, admitted.work_bytes, now_nanos).await?,
+        })
     }
 }
 
@@ -103,37 +114,44 @@ impl WriteSession {
 
     async fn admit(&self, catalog: &Catalog, write: &Write, rows: &Incoming) -> Result<Admitted> {
         let stored_bytes = rows.stored_bytes(&schema_of(catalog, &write.stream));
-        let permit = Arc::new(self.ingest.preparing_budget.take(stored_bytes).await?);
+        let admitted = self.ingest.admit(stored_bytes).await?;
         // Text that is still to be parsed can be far larger than the values that it becomes.
         let written_bytes = match &write.encoded {
             Some(encoded) => encoded.len(),
             None => ipc::data_bytes(&write.batch),
         };
-        Ok(Admitted { work_bytes: stored_bytes.max(written_bytes), permit })
+        Ok(Admitted { work_bytes: stored_bytes.max(written_bytes), ..admitted })
     }
 
     /// Queues an append in each region. The future that it returns ends once all are durable.
     async fn propose(
         &self,
         RoutedRows(by_region): RoutedRows,
+        write_bytes: usize,
         now_nanos: i64,
     ) -> Result<BoxFuture<'static, Result<()>>> {
-        let Ingest { regions, write_budget, .. } = &self.ingest;
-        let payloads = by_region.values().flat_map(|builder| &builder.payloads);
-        let permit = write_budget.take(payloads.map(|payload| payload.rows.len()).sum()).await?;
-
-        let mut outcomes = Vec::new();
-        for (region, builder) in by_region {
-            outcomes.push(regions.submit(region, builder.into_proposal(now_nanos))?);
+        let Ingest { catalog, regions, budgets, .. } = &self.ingest;
+        catalog.check_space(by_region.keys().copied(), Fullness::ForWrites).await?;
+        // Any one region keeps the whole write in memory, so each is charged for all of it.
+        let mut permits = Vec::new();
+        for region in by_region.keys() {
+            permits.push(budgets.take(*region, write_bytes).await?);
         }
-        Ok(holding(permit, async move {
-            for outcome in outcomes {
-                if outcome.await? == Outcome::Stale {
-                    return Err(error!(Unavailable, "an earlier batch was not stored"));
+        let mut appends = Vec::new();
+        for ((region, builder), permit) in by_region.into_iter().zip(permits) {
+            let outcome = regions.submit(region, builder.into_proposal(now_nanos))?;
+            let budgets = budgets.clone();
+            appends.push(async move {
+                let _permit = permit;
+                let outcome = outcome.await?;
+                budgets.note_answer(region);
+                match outcome {
+                    Outcome::Stale => Err(error!(Unavailable, "an earlier batch was not stored")),
+                    _ => Ok(()),
                 }
-            }
-            Ok(())
-        }))
+            });
+        }
+        Ok(spawned(join_all(appends).map(Result::from_iter)).boxed())
     }
 }
 

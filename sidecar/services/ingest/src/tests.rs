@@ -29,7 +29,7 @@ use runnel_write::{Destination, Session, Write};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::service::{Admitted, Ingest, MAX_INLINE_BYTES};
+use crate::service::{Ingest, MAX_INLINE_BYTES};
 
 /// So many 8-byte values are too many for an async thread.
 const MANY_ROWS: usize = MAX_INLINE_BYTES / 8 + 1;
@@ -352,18 +352,19 @@ async fn a_large_batch_is_converted_off_the_async_thread_whatever_it_needs() {
 #[tokio::test]
 async fn a_batch_whose_client_has_hung_up_keeps_its_budget_until_the_work_on_it_ends() {
     let node = Node::with_stream(1).await;
-    let budget = Arc::new(tokio::sync::Semaphore::new(1));
-    let permit = Arc::new(budget.clone().try_acquire_owned().unwrap());
-    let admitted = Admitted { work_bytes: MAX_INLINE_BYTES + 1, permit };
+    let memory = node.ingest.env.memory();
+    let admitted = node.ingest.admit(MAX_INLINE_BYTES + 1).await.unwrap();
     let (finish, finished) = std::sync::mpsc::channel::<()>();
 
     let work = node.ingest.compute(&admitted, move || Ok(finished.recv()));
     assert!(futures::poll!(Box::pin(work)).is_pending());
     drop(admitted);
-    assert_eq!(budget.available_permits(), 0);
+    assert!(memory.reserved_bytes() > MAX_INLINE_BYTES);
 
     drop(finish);
-    assert!(budget.acquire().await.is_ok());
+    while memory.reserved_bytes() > 0 {
+        tokio::task::yield_now().await;
+    }
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 //! ```text
 //! region ──► on each region's leader: retention, and the records of what the catalog has dropped
 //! disk   ──► on every node: purges the Raft logs, and reclaims the space of dead rows
+//! scrub  ──► on every node: looks for damage, and mends bad batches from peers
 //! backup ──► a consistent snapshot of every group, as one file
 //! ```
 //!
@@ -14,6 +15,7 @@ mod backup;
 mod disk;
 mod region;
 mod rpcs;
+mod scrub;
 mod service;
 #[cfg(test)]
 mod tests;

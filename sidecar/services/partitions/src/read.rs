@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use runnel_cluster::{Handler, Rpc};
-use runnel_error::Result;
+use runnel_error::{Result, error};
 use runnel_language::KeyRange;
 use runnel_model::PartitionId;
-use runnel_region::{Batch, Log, PageLimits, RegionReplica, TablePage};
+use runnel_region::{Batch, Log, PageLimits, RegionReplica, RegionState, TablePage};
 use serde::{Deserialize, Serialize};
 
 use crate::service::Partitions;
@@ -30,6 +30,7 @@ impl Handler<ReadLogs> for Partitions {
         let leader = self.regions.leader(region).await?;
         self.expire(&leader, &partitions).await?;
         let state = leader.state();
+        self.check_not_deleted(&state, &partitions).await?;
         Ok(partitions.into_iter().map(|partition| (partition, state.log(partition))).collect())
     }
 }
@@ -103,10 +104,28 @@ impl Handler<ReadTable> for Partitions {
     #[tracing::instrument(level = "debug", skip_all, fields(region = request.region))]
     async fn handle(&self, request: ReadTable) -> Result<TablePage> {
         let ReadTable { region, partition, keys, oldest_nanos, limits } = request;
-        self.regions
-            .read_as_leader(region, move |replica| {
-                replica.table(partition, Some(oldest_nanos)).page(&keys, limits)
-            })
-            .await
+        let read = move |replica: &RegionReplica| {
+            Ok((replica.table(partition, Some(oldest_nanos)).page(&keys, limits)?, replica.state()))
+        };
+        let (page, state) = self.regions.read_as_leader(region, read).await?;
+        self.check_not_deleted(&state, &[partition]).await.map(|()| page)
+    }
+}
+
+impl Partitions {
+    /// A partition that is being erased looks like a short one. So a read counts only if its stream
+    /// still exists afterwards, in a catalog that knows of every erasure in `state`.
+    async fn check_not_deleted(
+        &self,
+        state: &RegionState,
+        partitions: &[PartitionId],
+    ) -> Result<()> {
+        let catalog = self.catalog.at_least(state.catalog_version).await?;
+        match partitions.iter().any(|partition| catalog.has_deleted(partition.stream)) {
+            true => {
+                Err(error!(NotFound, "the stream was deleted or rebuilt while it was being read"))
+            }
+            false => Ok(()),
+        }
     }
 }

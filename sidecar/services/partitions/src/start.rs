@@ -6,6 +6,8 @@
 //! is read from its first row with no marker. A table's rows are copied at the marker, because fjall's
 //! snapshots do not survive a restart.
 
+use std::iter;
+
 use futures::future::try_join_all;
 use itertools::Itertools;
 use runnel_catalog::{Assignment, Catalog, Cursor, Definition, Extent, GroupId, Task, Topic};
@@ -14,6 +16,7 @@ use runnel_error::{Result, blocking};
 use runnel_language::KeyRange;
 use runnel_model::{Id, Label, Mode, PartitionId, Position};
 use runnel_region::{AppendBuilder, Command, Marker, PageLimits, Reads, RegionState, RowShape};
+use runnel_storage::Fullness;
 use serde::{Deserialize, Serialize};
 
 use crate::service::Partitions;
@@ -46,7 +49,8 @@ impl Partitions {
     /// Commits the markers that a topic's subscriptions need after an edit of the topic, or a seek.
     pub async fn start_subscriptions(&self, topic: &Label) -> Result<()> {
         let catalog = self.catalog.local();
-        let subscriptions = catalog.subscriptions.of_topic(catalog.topic(topic)?.id);
+        let Some(topic) = catalog.find_topic(topic) else { return Ok(()) };
+        let subscriptions = catalog.subscriptions.of_topic(topic.id);
         self.start_readers(&catalog.assignments_of_all(subscriptions)).await
     }
 
@@ -213,7 +217,7 @@ impl Partitions {
             })
             .await?;
             if !page.appends.is_empty() {
-                self.catalog.check_space().await?;
+                self.catalog.check_space(iter::once(leader.index), Fullness::ForWrites).await?;
                 leader.commit(page.into_proposal(self.env.unix_nanos())).await?;
             }
         }

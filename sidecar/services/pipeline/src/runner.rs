@@ -1,9 +1,13 @@
 //! Takes steps in all the tasks of one region, for as long as this node leads it.
 
+use std::iter;
+
 use futures::{StreamExt, future::try_join_all, stream};
 use runnel_catalog::Task;
 use runnel_cluster::RegionLeader;
+use runnel_env::Purpose;
 use runnel_error::{Result, blocking, log_failure};
+use runnel_storage::Fullness;
 
 use crate::{
     backoff::Backoff,
@@ -16,6 +20,8 @@ const CONCURRENT_STEPS: usize = 4;
 /// A step that changes more records than this takes much memory until it has been applied, so it keeps
 /// its permit until then. A smaller one frees its permit while it waits for the commit.
 const MAX_SMALL_STEP_RECORDS: usize = 1_024;
+/// The memory that a step reserves: its pages of input, and the output at which it stops.
+const STEP_BYTES: usize = 24 << 20;
 
 impl Pipelines {
     /// Runs the region's tasks and their watermark coordinators, until the future is dropped.
@@ -65,7 +71,7 @@ impl Pipelines {
             .map(|due| self.try_step(leader, due))
             .collect();
         if !steps.is_empty() {
-            self.catalog.check_space().await?;
+            self.catalog.check_space(iter::once(leader.index), Fullness::ForPipelines).await?;
         }
         let failed: Vec<_> = stream::iter(steps).buffer_unordered(CONCURRENT_STEPS).collect().await;
         failed.into_iter().flatten().for_each(|task| backoff.add(&catalog, &task));
@@ -88,6 +94,7 @@ impl Pipelines {
     ))]
     pub(crate) async fn step(&self, leader: &RegionLeader, due: DueTask) -> Result<()> {
         let permit = self.step_permits.acquire().await;
+        let memory = self.env.memory().reserve(Purpose::Step, STEP_BYTES).await?;
         let context = StepContext {
             env: self.env.clone(),
             catalog: self.catalog.local(),
@@ -95,7 +102,10 @@ impl Pipelines {
         };
         let PreparedStep { exchanged, proposal, changed_records } =
             blocking(&self.env, move || due.prepare(&context)).await?;
-        let _permit = (changed_records > MAX_SMALL_STEP_RECORDS).then_some(permit);
+        let _permit = (changed_records > MAX_SMALL_STEP_RECORDS).then_some((permit, memory));
+        if !exchanged.0.is_empty() {
+            self.catalog.check_space(exchanged.0.keys().copied(), Fullness::ForPipelines).await?;
+        }
 
         // The rows must be durable in their regions before the step records their input as read.
         let appends = exchanged.0.into_iter().map(|(region, rows)| {

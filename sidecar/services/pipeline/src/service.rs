@@ -1,6 +1,6 @@
 //! The service's handles, and the RPC that it serves.
 
-use std::{sync::Arc, thread};
+use std::sync::Arc;
 
 use runnel_cluster::{CatalogClient, Handlers, Handles, RegionClient};
 use runnel_consensus::Timing;
@@ -26,7 +26,7 @@ impl Pipelines {
     /// Builds the service. Nothing runs until [`Self::lead`] is called.
     pub fn new(handles: &Handles) -> Self {
         let Handles { env, timing, catalog, regions, .. } = handles.clone();
-        let cores = thread::available_parallelism().map_or(2, usize::from);
+        let cores = env.cores();
         Self {
             env,
             timing,

@@ -9,9 +9,11 @@ use futures::{
 };
 use runnel_catalog::{Caller, Draft};
 use runnel_consume::Activities;
+use runnel_env::{Purpose, Reservation};
 use runnel_error::{Result, error, spawned};
 use runnel_language::syntax::{Listing, Statement};
 use runnel_model::Label;
+use uuid::Uuid;
 
 use crate::{
     listing::list,
@@ -19,7 +21,18 @@ use crate::{
     service::Queries,
 };
 
+/// A page of a query as it is stored, decoded, and encoded for the client.
+const QUERY_BYTES: usize = 8 << 20;
+
 impl Queries {
+    /// Waits for the memory that the script's queries need. Keep it until their output has been sent.
+    pub async fn admit(&self, script: &Script) -> Result<Reservation> {
+        match script.statements.iter().any(|statement| matches!(statement, Statement::Query(_))) {
+            true => Ok(self.env.memory().reserve(Purpose::Query, QUERY_BYTES).await?),
+            false => Ok(Reservation::default()),
+        }
+    }
+
     /// Runs the statements in order, each once the output of the one before has been read to its end.
     /// Each batch comes with the index of its statement.
     pub fn execute_all(
@@ -49,34 +62,40 @@ impl Queries {
         if !matches!(statement, Statement::Query(_) | Statement::Show(_)) {
             self.authorizer.rights(caller, &*self.catalog.current().await?)?.require_system()?;
         }
+        let request_id = script.request_id.unwrap_or_else(|| self.env.new_uuid());
+        let id = Uuid::from_u128(request_id.as_u128().wrapping_add(index as u128));
         match statement {
             Statement::Query(query) => return self.query(caller, script, query).await,
             Statement::Show(listing) => return self.show(caller, script, listing).await,
             // This definition was made together with the one before it.
             Statement::Define(_)
                 if matches!(script.statements[..index], [.., Statement::Define(_)]) => {}
-            Statement::Define(_) => self.define(script, &script.statements[index..]).await?,
+            Statement::Define(_) => self.define(id, script, &script.statements[index..]).await?,
             Statement::Delete(name) => {
-                self.catalog.transact(|draft| draft.delete(&script.resolve(name)?)).await?
+                self.catalog.transact_once(id, |draft| draft.delete(&script.resolve(name)?)).await?
             }
             Statement::CreateTopic { name, if_not_exists, parameters } => {
                 self.catalog
-                    .transact(|draft| draft.create_topic(name, parameters.clone(), *if_not_exists))
+                    .transact_once(id, |draft| {
+                        draft.create_topic(name, parameters.clone(), *if_not_exists)
+                    })
                     .await?;
                 self.partitions.start_subscriptions(name).await?;
             }
             Statement::AlterTopic { name, parameters } => {
-                self.catalog.transact(|draft| draft.alter_topic(name, parameters)).await?;
+                self.catalog.transact_once(id, |draft| draft.alter_topic(name, parameters)).await?;
                 self.partitions.start_subscriptions(name).await?;
             }
             Statement::DropTopic { name, if_exists } => {
                 let activities = self.consumer_groups.activities(None).await?;
                 self.catalog
-                    .transact(|draft| drop_topic(draft, name, *if_exists, &activities))
+                    .transact_once(id, |draft| drop_topic(draft, name, *if_exists, &activities))
                     .await?;
             }
-            Statement::DropSubscription { id, if_exists } => {
-                self.catalog.transact(|draft| drop_subscription(draft, id, *if_exists)).await?;
+            Statement::DropSubscription { id: label, if_exists } => {
+                self.catalog
+                    .transact_once(id, |draft| drop_subscription(draft, label, *if_exists))
+                    .await?;
             }
         }
         Ok(stream::empty().boxed())
@@ -96,7 +115,7 @@ impl Queries {
 
     /// Makes all the definitions at the start of `statements` in one transaction. Otherwise an unstored
     /// parent could run its backfill before its child existed, and the child would miss those rows.
-    async fn define(&self, script: &Script, statements: &[Statement]) -> Result<()> {
+    async fn define(&self, id: Uuid, script: &Script, statements: &[Statement]) -> Result<()> {
         let trees = || {
             statements.iter().map_while(|statement| match statement {
                 Statement::Define(tree) => Some(tree),
@@ -107,7 +126,7 @@ impl Queries {
         let names =
             trees().map(|tree| script.resolve(&tree.name)).collect::<Result<HashSet<_>>>()?;
         self.catalog
-            .transact(|draft| {
+            .transact_once(id, |draft| {
                 trees().try_for_each(|tree| draft.define(tree, &script.database, &script.source))
             })
             .await?;

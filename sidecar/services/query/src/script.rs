@@ -11,6 +11,7 @@ use runnel_language::{
     syntax::{self, Statement},
 };
 use runnel_model::StreamName;
+use uuid::Uuid;
 
 /// A statement's result. A query or a listing gives at least one batch, and a change gives none.
 pub(crate) type Output = BoxStream<'static, Result<RecordBatch>>;
@@ -22,13 +23,15 @@ pub struct Script {
     pub(crate) source: String,
     /// The database of the names that do not give one.
     pub(crate) database: String,
+    /// The same in each attempt at the call, if its client retries.
+    pub request_id: Option<Uuid>,
 }
 
 impl Script {
     /// Parses all the statements, so that a syntax error in any of them keeps all from running.
     pub fn parse(source: String, database: String) -> Result<Self> {
         let statements = syntax::parse(&source).map_err(|diagnostic| diagnostic.render(&source))?;
-        Ok(Self { statements, source, database })
+        Ok(Self { statements, source, database, request_id: None })
     }
 
     /// Turns a diagnostic into an error that gives its line and column.

@@ -32,4 +32,8 @@ impl Queries {
         let Handles { env, router, catalog, regions, .. } = handles.clone();
         Self { env, router, catalog, regions, partitions, consumer_groups, reporter, authorizer }
     }
+
+    pub fn env(&self) -> &Env {
+        &self.env
+    }
 }

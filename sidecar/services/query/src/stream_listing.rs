@@ -147,7 +147,8 @@ fn description_columns(catalog: &Catalog, entry: Entry<'_>) -> Vec<NamedColumn> 
     ]
 }
 
-/// `Rows` and `Bytes` are null except for stored streams. The others are null except for definitions.
+/// `Rows` and `Bytes` are null except for stored streams. The other counts of rows are null
+/// except for definitions.
 fn figure_columns(
     view: &View,
     entries: &[Entry<'_>],
@@ -167,5 +168,6 @@ fn figure_columns(
         number("LateRows", outputs, |output| Some(output.as_ref()?.late_rows)),
         number("CorrectedRows", outputs, |output| Some(output.as_ref()?.corrected_rows)),
         number("StaleRows", outputs, |output| Some(output.as_ref()?.stale_rows)),
+        number("HeldBytes", entries, |entry| Some(view.held_bytes(entry.stream?))),
     ]
 }

@@ -67,7 +67,8 @@ fn pipeline_status(view: &View, owner: &Owner) -> Option<ResourceStatus> {
         (!missing.is_empty()).then(|| error!(WaitingForStream, "waiting for stream {missing}"));
     let outputs = definitions.iter().filter_map(|definition| view.output_figures(definition));
     let figures = PipelineFigures { outputs: outputs.collect() };
-    Some(status(waiting, Some(Figures::Pipeline(figures))))
+    let stalled = definitions.iter().find_map(|definition| definition.check_has_its_input().err());
+    Some(status(stalled.or(waiting), Some(Figures::Pipeline(figures))))
 }
 
 fn status(problem: Option<Error>, figures: Option<Figures>) -> ResourceStatus {

@@ -1,9 +1,12 @@
 //! Computes the numbers that statuses, `SHOW` statements and metrics report, from a [`View`].
 
+use std::sync::Arc;
+
 use runnel_catalog::{Definition, KafkaSubscription, Origin, Stream, Subscription, Topic};
 use runnel_kafka::topic_name;
 use runnel_language::syntax::create_topic_statement;
 use runnel_model::Mode;
+use runnel_partitions::kept_from;
 use runnel_proto::{OutputFigures, StreamFigures, SubscriptionFigures, TopicFigures};
 use runnel_region::{KafkaProgress, Log, count_rows};
 use runnel_write::columns;
@@ -25,8 +28,25 @@ impl View {
         StreamFigures {
             rows: logs.iter().map(Log::kept_rows).sum(),
             bytes: logs.iter().map(Log::kept_bytes).sum(),
+            held_bytes: self.held_bytes(stream),
             columns: columns(&stream.layout.schema),
         }
+    }
+
+    /// The size of the rows that are stored only because a reader has not finished them. It includes
+    /// those between the stages of the definition that writes the stream.
+    pub fn held_bytes(&self, stream: &Stream) -> u64 {
+        let binding =
+            self.catalog.definitions.find(&stream.name).and_then(|writer| writer.binding.as_ref());
+        let stages =
+            binding.iter().flat_map(|binding| &binding.outputs).filter(|id| **id != stream.id);
+        let streams =
+            stages.filter_map(|id| self.catalog.streams.get(*id)).map(Arc::as_ref).chain([stream]);
+        let held = streams.flat_map(|stream| {
+            let logs = stream.partitions().zip(self.logs(stream));
+            logs.map(|(partition, log)| log.bytes_up_to(kept_from(stream, partition, log)))
+        });
+        held.sum()
     }
 
     /// A definition's figures, summed over all its stages, or `None` while it waits for a parent.

@@ -5,6 +5,7 @@ use std::{ops::Deref, sync::Arc};
 use bytes::Bytes;
 use imbl::OrdSet;
 use runnel_consensus::{ApplyContext, Outcome, StateMachine};
+use runnel_error::Result;
 use runnel_model::Id;
 use runnel_storage::{Records, codec};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,12 @@ const FEATURE_VERSION: &[u8] = b"f";
 const HEADER: &[u8] = b"h";
 const RECORDS: &[u8] = b"r";
 const TOPOLOGY: &[u8] = b"t";
+/// Followed by a slot in the ring of the last transactions' ids.
+const TRANSACTIONS: &[u8] = b"x";
+
+/// How many transactions are remembered. That is minutes of the busiest catalog, and retries end
+/// within seconds.
+const REMEMBERED_TRANSACTIONS: u64 = 16_384;
 
 /// One version of the catalog. It is immutable once published, and cheap to clone.
 #[derive(Clone, Default)]
@@ -37,6 +44,8 @@ pub struct Catalog {
     pub(crate) lineage: Lineage,
     /// The ids of the databases' `_rejected` streams.
     pub(crate) rejected_ids: OrdSet<Id>,
+    /// The ids of the last transactions, by which a retry is recognised.
+    pub(crate) transactions: OrdSet<Uuid>,
     pub(crate) derived: Derived,
 }
 
@@ -49,8 +58,7 @@ pub(crate) struct Header {
     /// than its reader was made later, and can be read from its first row without a marker.
     pub(crate) last_id: u64,
     pub(crate) cluster: ClusterInfo,
-    /// The id of the last transaction. It distinguishes a retry of that transaction from another
-    /// that lost the race for the same version.
+    /// The id of the last transaction.
     pub(crate) transaction: Uuid,
 }
 
@@ -70,6 +78,16 @@ impl Catalog {
         self.header.version
     }
 
+    /// Whether the transaction with this id is among those that were applied lately.
+    pub fn has_applied(&self, transaction: Uuid) -> bool {
+        self.transactions.contains(&transaction)
+    }
+
+    /// Whether a stream had this id, and has been deleted.
+    pub fn has_deleted(&self, stream: Id) -> bool {
+        stream.0 <= self.header.last_id && self.streams.get(stream).is_none()
+    }
+
     /// The settings that were fixed when the cluster was founded.
     pub fn cluster(&self) -> ClusterInfo {
         self.header.cluster
@@ -86,6 +104,20 @@ impl Catalog {
     ) -> runnel_storage::Result<Option<FeatureVersion>> {
         let found = records.iter().find(|(key, _)| key == FEATURE_VERSION);
         found.map(|(_, value)| codec::decode(value)).transpose()
+    }
+
+    /// Remembers the last transaction, in place of the oldest.
+    fn remember_transaction(
+        &mut self,
+        context: &mut ApplyContext<'_>,
+    ) -> runnel_storage::Result<()> {
+        let slot = self.header.version % REMEMBERED_TRANSACTIONS;
+        let key = [TRANSACTIONS, &slot.to_be_bytes()].concat();
+        if let Some(oldest) = context.read::<Uuid>(&key)? {
+            self.transactions.remove(&oldest);
+        }
+        self.transactions.insert(self.header.transaction);
+        context.changes.write(key, &self.header.transaction)
     }
 
     /// Stores or removes one record in memory, and updates all that follows from it.
@@ -128,6 +160,7 @@ impl StateMachine for Catalog {
         let mut catalog = Self {
             header: records.read(HEADER)?.unwrap_or_default(),
             topology: records.read(TOPOLOGY)?.unwrap_or_default(),
+            transactions: records.values::<Uuid>(TRANSACTIONS).collect::<Result<_, _>>()?,
             ..Self::default()
         };
         for stored in records.values(RECORDS) {
@@ -143,10 +176,12 @@ impl StateMachine for Catalog {
         context: &mut ApplyContext<'_>,
     ) -> runnel_storage::Result<Outcome> {
         if header.version != self.header.version + 1 {
-            return Ok(if header == self.header { Outcome::Applied } else { Outcome::Stale });
+            let is_retry = self.has_applied(header.transaction);
+            return Ok(if is_retry { Outcome::Applied } else { Outcome::Stale });
         }
         self.header = header;
         context.changes.write(HEADER, &header)?;
+        self.remember_transaction(context)?;
         if let Some(topology) = topology {
             context.changes.write(FEATURE_VERSION, &topology.feature_version)?;
             context.changes.write(TOPOLOGY, &topology)?;

@@ -1,6 +1,11 @@
 //! The working copy of the catalog that the rules edit.
 
-use std::{collections::HashSet, fmt::Display, ops::Deref, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt::Display,
+    ops::Deref,
+    sync::Arc,
+};
 
 use itertools::Itertools;
 use runnel_error::{Error, Result, error};
@@ -12,7 +17,7 @@ use crate::{
     index::{Index, Indexed},
     kinds::{Record, Stored},
     records::{ClusterInfo, Definition, Owner, Stream, Topic},
-    topology::Topology,
+    topology::{NodeId, Topology},
 };
 
 /// A catalog with changes that are not yet committed. Reading it shows the changes.
@@ -23,6 +28,8 @@ pub struct Draft {
     /// The catalog that the draft started from.
     base: Catalog,
     changes: Vec<(Id, Option<Record>)>,
+    /// Whether it is committed even if nothing has changed.
+    is_forced: bool,
     pub(crate) now_nanos: i64,
     /// A resource that is being replaced. Another resource may take over what it owns.
     pub previous_owner: Option<Owner>,
@@ -45,6 +52,7 @@ impl Draft {
             catalog: Catalog { derived: Default::default(), ..catalog.clone() },
             base: catalog.clone(),
             changes: Vec::new(),
+            is_forced: false,
             now_nanos,
             previous_owner: None,
         }
@@ -52,11 +60,23 @@ impl Draft {
 
     /// The command that commits the draft, under a new random `id`. `None` if nothing changed.
     pub fn into_transaction(self, id: Uuid) -> Option<Transaction> {
-        let Self { catalog: Catalog { header, topology, .. }, base, changes, .. } = self;
+        let Self { catalog: Catalog { header, topology, .. }, base, changes, is_forced, .. } = self;
         let topology = (topology != base.topology).then_some(topology);
         let has_changed = !changes.is_empty() || header != base.header || topology.is_some();
         let header = Header { version: base.version() + 1, transaction: id, ..header };
-        has_changed.then_some(Transaction { header, changes, topology })
+        (has_changed || is_forced).then_some(Transaction { header, changes, topology })
+    }
+
+    /// Makes the draft a transaction even if it changes nothing.
+    pub fn force_commit(&mut self) {
+        self.is_forced = true;
+    }
+
+    /// Goes on without nodes that are lost for good, and may have had a later catalog than this one.
+    /// The ids that it may have given out are skipped, since the regions may hold rows under them.
+    pub fn recover_without(&mut self, lost: &BTreeSet<NodeId>) {
+        self.catalog.header.last_id += u64::from(u32::MAX);
+        self.topology_mut().leave_out(lost);
     }
 
     /// Founds the cluster, on an empty catalog or on one that was restored from a backup.

@@ -169,6 +169,9 @@ pub struct Binding {
     /// `Draft::upgrade` has bound it again.
     #[serde(default)]
     pub(crate) aggregates: Option<Vec<Vec<StoredAggregate>>>,
+    /// Set if rows that it had not read were given up while it was paused. Only a rebuild clears it.
+    #[serde(default)]
+    pub(crate) has_lost_input: bool,
 }
 
 /// A parent as it was when the definition started. A key or a column that the parent gains later

@@ -4,7 +4,11 @@
 //! gives it. A group's leader adds a new replica as a learner, makes it a voter once it has caught
 //! up, removes the old one, and then marks the placement as settled.
 
-use std::{collections::BTreeMap, fmt, mem};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt, mem,
+    time::Duration,
+};
 
 use runnel_consensus::{ReplicaId, TargetMembership};
 use runnel_error::{Result, error};
@@ -18,6 +22,8 @@ use crate::{
 
 /// The catalog is small, so it has this many voters even if regions have fewer.
 const CATALOG_VOTERS: usize = 3;
+/// More replica ids than the lost nodes of a cluster can have given out unseen.
+const SKIPPED_REPLICA_IDS: u32 = 100_000;
 
 /// One of the cluster's Raft groups.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -40,6 +46,13 @@ impl fmt::Display for GroupId {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct NodeId(ReplicaId);
+
+impl From<ReplicaId> for NodeId {
+    /// The node that has this replica of the catalog.
+    fn from(catalog_replica: ReplicaId) -> Self {
+        Self(catalog_replica)
+    }
+}
 
 impl NodeId {
     /// The id of the node's replica of the catalog, which every node has.
@@ -108,6 +121,16 @@ pub struct Topology {
     last_replica_id: u32,
     /// The newest feature version that the cluster may use. It never falls.
     pub(crate) feature_version: FeatureVersion,
+    /// How long a node may be gone before its replicas are made again on others, unless the default.
+    #[serde(default)]
+    pub replace_after: Option<Duration>,
+    /// The members that have been gone for that long. They get no replica until they are back.
+    #[serde(default)]
+    absent: BTreeSet<NodeId>,
+    /// The former members that the cluster was recovered without. They may hold the only copy of
+    /// acknowledged rows, and may still be a majority of the old membership.
+    #[serde(default)]
+    left_out: BTreeSet<NodeId>,
 }
 
 impl Topology {
@@ -146,6 +169,45 @@ impl Topology {
             self.members.remove(&node);
             self.raise_feature_version();
         }
+    }
+
+    /// Whether the node has not been replaced yet, and enough others could take its replicas.
+    pub fn can_replace(&self, node: NodeId) -> bool {
+        let others = self.active().filter(|(id, _)| *id != node && !self.is_absent(*id));
+        !self.is_absent(node) && others.count() >= self.replication_factor.into()
+    }
+
+    /// Moves the replicas of a member that has gone to the others, if there are enough of those.
+    pub fn mark_absent(&mut self, node: NodeId) {
+        if self.can_replace(node) {
+            self.absent.insert(node);
+            self.plan();
+        }
+    }
+
+    /// Gives a member that has come back its share of the replicas.
+    pub fn mark_present(&mut self, node: NodeId) {
+        if self.absent.remove(&node) {
+            self.plan();
+        }
+    }
+
+    pub fn is_absent(&self, node: NodeId) -> bool {
+        self.absent.contains(&node)
+    }
+
+    /// Removes members that are lost for good, and places every group on the others.
+    pub(crate) fn leave_out(&mut self, lost: &BTreeSet<NodeId>) {
+        self.members.retain(|node, _| !lost.contains(node));
+        self.left_out.extend(lost);
+        self.last_replica_id += SKIPPED_REPLICA_IDS;
+        self.raise_feature_version();
+        self.plan();
+    }
+
+    /// Whether the cluster was recovered without the node.
+    pub fn has_left_out(&self, node: NodeId) -> bool {
+        self.left_out.contains(&node)
     }
 
     /// Refuses a feature that some member cannot follow yet, whether or not that member is running.
@@ -265,7 +327,11 @@ impl Topology {
 
     /// Places every group on the active members.
     fn plan(&mut self) {
-        let mut active: Vec<_> = self.active().map(|(id, _)| id).collect();
+        self.absent.retain(|node| self.members.contains_key(node));
+        let (mut active, absent): (Vec<_>, Vec<_>) =
+            self.active().map(|(id, _)| id).partition(|id| !self.is_absent(*id));
+        let missing = usize::from(self.replication_factor).saturating_sub(active.len());
+        active.extend(absent.into_iter().take(missing));
         // A group of two voters stops when either fails. So a single node that is growing to three
         // or more keeps its groups to itself until the third has joined.
         let is_single = self.regions().all(|(_, placement)| placement.voters.len() == 1);

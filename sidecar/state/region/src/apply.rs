@@ -47,6 +47,10 @@ impl StateMachine for RegionState {
         keys::partition_of_batch(key).map(payload).transpose()
     }
 
+    fn refers_to(&self, payload: &PayloadKey) -> bool {
+        self.holds(payload)
+    }
+
     fn apply(
         &mut self,
         versioned: VersionedCommand,

@@ -224,6 +224,9 @@ pub struct Commit {
     pub lost: Vec<Range<u64>>,
     /// Rows that the group's user may not read.
     pub skipped: Vec<Range<u64>>,
+    /// Skipped rows that the user may now read. They become unfinished again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub regained: Vec<Range<u64>>,
 }
 
 impl Commit {
@@ -237,10 +240,11 @@ impl Commit {
             passed: Vec::new(),
             lost: Vec::new(),
             skipped: Vec::new(),
+            regained: Vec::new(),
         }
     }
 
-    /// The positions of all four kinds. Empty ranges are left out, since a client could have put
+    /// The positions that it finishes. Empty ranges are left out, since a client could have put
     /// some in a receipt.
     pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
         [&self.delivered, &self.passed, &self.lost, &self.skipped]

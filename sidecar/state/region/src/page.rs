@@ -34,7 +34,8 @@ impl<'a> RowShape<'a> {
         Self { schema, added_cells: 0 }
     }
 
-    pub(crate) fn rows_per_page(self) -> usize {
+    /// How many rows of this shape make a page.
+    pub fn rows_per_page(self) -> usize {
         PAGE_CELLS.div_ceil(self.schema.columns().len() + self.added_cells)
     }
 

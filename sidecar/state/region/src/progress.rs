@@ -52,6 +52,9 @@ pub struct Progress {
     /// For unfinished rows: how many of their deliveries have ended without a commit.
     #[serde(default)]
     pub failed_deliveries: RangeMap<u64, u32>,
+    /// The finished positions that were skipped, and would be delivered after a grant.
+    #[serde(default)]
+    skipped_runs: RangeSet<u64>,
 }
 
 impl Progress {
@@ -69,6 +72,7 @@ impl Progress {
             Some(earlier) if !matches!(marker.reads, Reads::Copy { .. }) => earlier,
             earlier => {
                 let mut progress = Self { first, end, ..earlier.unwrap_or_default() };
+                progress.skipped_runs.clear();
                 progress.finish(0..next);
                 progress
             }
@@ -88,6 +92,7 @@ impl Progress {
         let oldest = log.kept.position.min(self.first_pending(log)).max(log.start).max(self.first);
         let gaps = self.gaps(log);
         self.done.clear();
+        self.skipped_runs.clear();
         self.finish(0..position.max(oldest).min(self.end.unwrap_or(log.end)));
         match position <= log.start {
             true => gaps.into_iter().for_each(|gap| self.done.remove(gap)),
@@ -98,6 +103,7 @@ impl Progress {
     /// Makes the rows from `position` on count as unread again.
     pub(crate) fn reopen(&mut self, position: u64) {
         self.done.remove(position..u64::MAX);
+        self.skipped_runs.remove(position..u64::MAX);
     }
 
     /// Adds the counters of a progress that is about to be removed.
@@ -149,10 +155,36 @@ impl Progress {
         // The positions come from a client's receipt, so they may lie outside the log.
         self.rows_read += self.finish_before(log.end, &commit.delivered);
         self.settled_lost_rows += self.finish_before(log.start, &commit.lost);
-        self.skipped_rows += self.finish_before(log.end, &commit.skipped);
+        commit.skipped.iter().for_each(|run| self.skip(run, log));
+        commit.regained.iter().for_each(|run| self.regain(run, log));
         self.finish_before(log.end, &commit.passed);
         if !commit.delivered.is_empty() {
             self.last_commit_nanos = Some(now_nanos);
+        }
+    }
+
+    /// The skipped positions that can still be read.
+    pub fn skipped_runs(&self, log: Log) -> Vec<Range<u64>> {
+        let runs = self.skipped_runs.iter().map(|run| run.start.max(log.first_readable())..run.end);
+        runs.filter(|run| !run.is_empty()).collect()
+    }
+
+    fn skip(&mut self, run: &Range<u64>, log: Log) {
+        for run in self.unfinished(&(run.start..run.end.min(log.end))) {
+            self.skipped_rows += run.end - run.start;
+            self.skipped_runs.insert(run.clone());
+            self.finish(run);
+        }
+    }
+
+    fn regain(&mut self, run: &Range<u64>, log: Log) {
+        for skipped in self.skipped_runs(log) {
+            let run = run.start.max(skipped.start)..run.end.min(skipped.end);
+            if !run.is_empty() {
+                self.skipped_rows -= run.end - run.start;
+                self.skipped_runs.remove(run.clone());
+                self.done.remove(run);
+            }
         }
     }
 

@@ -3,16 +3,17 @@
 mod access;
 mod address;
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use access::Access;
 use address::{bind, peer_address, resolve, resolve_beside};
 use anyhow::{Result, ensure};
 use clap::Args;
 use futures::future::OptionFuture;
-use runnel_model::time::Precision;
+use runnel_model::time::{Precision, parse_duration};
 use runnel_node::{
-    Broker, Env, Forwarder, ForwarderListeners, Listeners, Node, Security, Settings,
+    Broker, DEFAULT_MEMORY_LIMIT_BYTES, Env, Forwarder, ForwarderListeners, Listeners, Node,
+    Security, Settings, cgroup_memory_limit,
 };
 use runnel_telemetry::LogFormat;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -21,7 +22,9 @@ use tokio::net::TcpListener;
 use super::{
     connection::Connection, forward::Forward, local_path::local_path, signal::stop_signal,
 };
-use crate::output;
+use crate::{command::forward::size_from, output};
+
+const SMALLEST_MEMORY_BYTES: u64 = 64 << 20;
 
 #[derive(Args)]
 #[command(after_help = "Prints its address once it is listening. RUST_LOG sets what it logs.
@@ -64,6 +67,13 @@ pub(crate) struct Serve {
     /// The address by which the other nodes know this one [default: --peer-listen]
     #[arg(long, value_name = "HOST:PORT", requires = "join", value_parser = peer_address)]
     peer_advertise: Option<String>,
+    /// The memory that the process may use. Requests wait once half of it is taken [default: the
+    /// cgroup's limit, or else 1Gi]
+    #[arg(long, value_name = "SIZE", value_parser = size_from::<SMALLEST_MEMORY_BYTES>)]
+    memory: Option<u64>,
+    /// The pause between two passes of the search for damage [default: 24h]
+    #[arg(long, value_name = "DURATION", conflicts_with = "forward_to", value_parser = parse_duration)]
+    scrub_interval: Option<Duration>,
     /// The form of the logs
     #[arg(long, env = LogFormat::VARIABLE, value_enum, default_value_t)]
     log_format: LogFormat,
@@ -97,11 +107,18 @@ impl Serve {
             }
         };
         let stop = stop_signal()?;
-        let security = Security::load(&Env::system(), self.access.files()).await?;
+        let memory_bytes =
+            self.memory.or_else(cgroup_memory_limit).unwrap_or(DEFAULT_MEMORY_LIMIT_BYTES);
+        let env = Env::system().with_memory_limit(memory_bytes);
+        let security = Security::load(&env, self.access.files()).await?;
         let precision = self.timestamp_precision.unwrap_or_default();
-        if let Some(settings) =
-            self.forward.settings(self.data.clone(), precision, security.clone(), connection)?
-        {
+        if let Some(settings) = self.forward.settings(
+            self.data.clone(),
+            precision,
+            security.clone(),
+            env.clone(),
+            connection,
+        )? {
             let forwarder = Forwarder::open(settings).await?;
             let metrics =
                 OptionFuture::from(self.forward.metrics.as_deref().map(|address| async move {
@@ -119,7 +136,7 @@ impl Serve {
             let kafka = OptionFuture::from(kafka.map(|address| bind(address, "--kafka")))
                 .await
                 .transpose()?;
-            let mut settings = self.settings(security, peers.as_ref())?;
+            let mut settings = self.settings(env, security, peers.as_ref())?;
             settings.broker = kafka
                 .as_ref()
                 .map(|listener| self.broker(listener.local_addr()?, &settings.cluster.address))
@@ -164,8 +181,14 @@ impl Serve {
         })
     }
 
-    fn settings(&self, security: Security, peers: Option<&TcpListener>) -> Result<Settings> {
-        let mut settings = Settings::new(Env::system(), &self.data, security);
+    fn settings(
+        &self,
+        env: Env,
+        security: Security,
+        peers: Option<&TcpListener>,
+    ) -> Result<Settings> {
+        let mut settings = Settings::new(env, &self.data, security);
+        settings.scrub_interval = self.scrub_interval.unwrap_or(settings.scrub_interval);
         settings.cluster.fixed.regions = self.regions;
         settings.cluster.fixed.precision = self.timestamp_precision;
         settings.cluster.ordinal = self.ordinal;

@@ -1,6 +1,7 @@
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use proptest::prelude::*;
-use std::collections::BTreeMap;
 
 use crate::support::*;
 

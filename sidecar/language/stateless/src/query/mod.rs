@@ -119,6 +119,14 @@ impl QueryPlan {
         self.steps.iter().map(cells).sum()
     }
 
+    /// The size of the rows that its sorts have taken in.
+    pub fn sort_bytes(&self) -> usize {
+        self.steps
+            .iter()
+            .map(|step| if let Step::Sort(sort) = step { sort.bytes() } else { 0 })
+            .sum()
+    }
+
     /// Whether the query has processed all the rows that it was given, and more could change its
     /// result.
     pub fn wants_input(&self) -> bool {

@@ -70,6 +70,10 @@ impl Sort {
         self.max_rows = rows;
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.held.is_empty() && self.sorted.is_empty()
     }

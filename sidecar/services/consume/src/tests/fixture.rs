@@ -251,7 +251,10 @@ impl Consumer {
     pub(super) async fn try_poll(&mut self, wait: Duration) -> Result<PollResponse> {
         self.poll_number += 1;
         let poll = new_poll(&self.member, self.poll_number);
-        self.service.poll(Poll { wait, max_bytes: self.max_bytes, ..poll }, false).await
+        self.service
+            .poll(Poll { wait, max_bytes: self.max_bytes, ..poll }, false)
+            .await
+            .map(|(response, _)| response)
     }
 
     pub(super) async fn poll_now(&mut self) -> PollResponse {

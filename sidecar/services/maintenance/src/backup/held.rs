@@ -12,7 +12,7 @@ use uuid::Uuid;
 /// How long a backup that has died can keep a region's pipelines paused.
 pub(crate) const PAUSE_TIMEOUT_HEARTBEATS: u32 = 30;
 
-/// How long a backup that has died can keep a snapshot, and so keep disk space from being
+/// How long a backup that has died can keep a snapshot, and so keep its rows from being
 /// reclaimed.
 pub(crate) const IDLE_TIMEOUT_HEARTBEATS: u32 = 600;
 

@@ -1,6 +1,6 @@
 //! Expires rows by their stream's limits, and trims those that no reader holds.
 
-use std::{collections::HashMap, ops::Range};
+use std::{collections::HashMap, ops::Range, time::Duration};
 
 use itertools::Itertools;
 use runnel_catalog::{Assignment, Catalog, Origin};
@@ -14,6 +14,10 @@ use crate::{
     retention::quotas::{Quotas, kept_from},
     service::Partitions,
 };
+
+/// How long skipped rows that no stream keeps wait for a grant, and how many of them.
+const SKIPPED_ROWS_AGE: Duration = Duration::from_hours(1);
+const SKIPPED_BYTES_PER_PARTITION: u64 = 16 << 20;
 
 /// The assignments that read each partition of a region.
 pub type Readers<'a> = HashMap<PartitionId, Vec<&'a Assignment>>;
@@ -76,6 +80,7 @@ impl Partitions {
             let kept = kept_from(stream, partition, log);
             let mut end = kept.position;
             for assignment in readers.get(&partition).into_iter().flatten() {
+                end = self.hold_skipped(leader, state, assignment, end).await?;
                 let needed = state.first_needed(*assignment)..end;
                 if needed.is_empty() {
                     continue;
@@ -100,6 +105,37 @@ impl Partitions {
             self.trim(leader, partition, end).await?;
         }
         Ok(())
+    }
+
+    /// Moves `end` back to spare the rows that were skipped for want of a grant. It matters only for
+    /// tables and for streams that store nothing, whose rows would be trimmed at once.
+    async fn hold_skipped(
+        &self,
+        leader: &RegionLeader,
+        state: &RegionState,
+        assignment: &Assignment,
+        end: u64,
+    ) -> Result<u64> {
+        let partition = assignment.partition;
+        let log = state.log(partition);
+        let skipped = state
+            .progress(assignment)
+            .and_then(|progress| progress.skipped_runs(log).first().cloned());
+        let Some(skipped) = skipped.filter(|run| run.start < end) else { return Ok(end) };
+        let limits = Retention {
+            ms: Some(SKIPPED_ROWS_AGE.as_millis() as u64),
+            // A part of a table's copy would be of no use.
+            bytes: partition.copy_for.is_none().then_some(SKIPPED_BYTES_PER_PARTITION),
+        };
+        let first_held = self.first_within(
+            leader,
+            limits,
+            ByteLimit::AtLeast,
+            partition,
+            skipped.start..end,
+            log.end_boundary(),
+        );
+        Ok(first_held.await?.map_or(end, |first| first.position))
     }
 
     /// The new start of the kept rows, for each partition in which it moves.
@@ -216,10 +252,10 @@ fn retention_for_reader(catalog: &Catalog, assignment: &Assignment, now_nanos: i
             .streams
             .get(assignment.reader)
             .and_then(|output| catalog.definitions.find(&output.name));
-        let is_stopped = definition.is_some_and(|definition| definition.is_stopped);
-        return all_unless(
-            is_stopped && assignment.stream.retention_class() != RetentionClass::Transient,
-        );
+        let is_stored = assignment.stream.retention_class() != RetentionClass::Transient;
+        return all_unless(definition.is_some_and(|definition| {
+            definition.is_stopped && is_stored || definition.has_lost_input()
+        }));
     };
     match topic.settings.mode() {
         Mode::Snapshot => all_unless(subscription.is_abandoned(now_nanos)),

@@ -4,6 +4,7 @@
 //! A reader's *gap* is whatever it has not read before the first batch that remains, so no loss can go
 //! uncounted.
 
+pub(crate) mod backlog;
 pub(crate) mod expire;
 pub(crate) mod quotas;
 pub(crate) mod tables;

@@ -77,7 +77,7 @@ impl<'a> Quotas<'a> {
 }
 
 /// Estimates the expired bytes that the reader still needs, as if all rows had the same size.
-fn held_bytes(state: &RegionState, assignment: &Assignment) -> u64 {
+pub(crate) fn held_bytes(state: &RegionState, assignment: &Assignment) -> u64 {
     let log = state.log(assignment.partition);
     let kept = kept_from(&assignment.stream, assignment.partition, log);
     let held_rows = kept.position.saturating_sub(state.first_needed(assignment));
@@ -100,7 +100,7 @@ fn quota(limit: u64, mut sizes: Vec<u64>) -> u64 {
 }
 
 /// Where the rows begin that the partition keeps whether or not a reader needs them.
-pub(crate) fn kept_from(stream: &Stream, partition: PartitionId, log: Log) -> Boundary {
+pub fn kept_from(stream: &Stream, partition: PartitionId, log: Log) -> Boundary {
     let keeps_none =
         partition.copy_for.is_some() || stream.retention_class() == RetentionClass::Transient;
     if keeps_none { log.end_boundary() } else { log.kept }

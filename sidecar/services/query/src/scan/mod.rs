@@ -1,6 +1,5 @@
 //! Runs queries. They read a page at a time, so that a result of any size takes bounded memory.
 
-mod page;
 mod run;
 mod stream;
 mod table;

@@ -5,16 +5,24 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use futures::StreamExt;
 use runnel_catalog::{Caller, Stream};
-use runnel_error::{Result, blocking};
+use runnel_env::{Purpose, Reservation};
+use runnel_error::Result;
 use runnel_language::{QueryPlan, syntax::Query};
-use runnel_model::Privilege;
-use runnel_region::RowShape;
+use runnel_model::{Privilege, limits};
+use runnel_region::{PageLimits, RowShape};
 
-use super::{page::Page, stream::StreamScan, table::TableScan};
+use super::{stream::StreamScan, table::TableScan};
 use crate::{
     script::{Output, Script},
     service::Queries,
 };
+
+/// Sorts may hold this much within the query's own reservation.
+const SMALL_SORT_BYTES: usize = 2 << 20;
+/// The largest sort, with what the allocator adds to each row.
+const LARGE_SORT_BYTES: usize = limits::SORT_BYTES / 2 * 3;
+/// A query's pages are this much smaller than a pipeline's, since a slow client keeps one in memory.
+const PAGE_DIVISOR: usize = 8;
 
 struct RunningQuery {
     queries: Queries,
@@ -22,12 +30,14 @@ struct RunningQuery {
     source: Arc<Stream>,
     scan: Scan,
     plan: QueryPlan,
+    /// Taken once its sorts hold more than a little.
+    sort_memory: Option<Reservation>,
     /// Every query returns at least one batch, so that its caller learns the result's columns.
     has_returned_batch: bool,
 }
 
 enum Scan {
-    Stream(StreamScan),
+    Stream(Box<StreamScan>),
     Table(TableScan),
 }
 
@@ -55,7 +65,7 @@ impl Queries {
         let scan = if source.is_table() {
             Scan::Table(TableScan::new(&catalog, &source, &plan))
         } else {
-            Scan::Stream(StreamScan::new(&self.router, &catalog, &source).await?)
+            Scan::Stream(StreamScan::new(&self.router, &catalog, &source).await?.into())
         };
         let running = RunningQuery {
             queries: self.clone(),
@@ -63,6 +73,7 @@ impl Queries {
             source,
             scan,
             plan,
+            sort_memory: None,
             has_returned_batch: false,
         };
         Ok(futures::stream::try_unfold(running, RunningQuery::next_batch).boxed())
@@ -81,31 +92,49 @@ impl RunningQuery {
         let rights = self.queries.authorizer.recent_rights(&self.caller)?;
         rights.require(Privilege::Select, &self.source.name)?;
 
-        let page = if self.plan.wants_input() { self.next_page().await? } else { None };
         let env = self.queries.env.clone();
-        blocking(&env, move || Ok(self.process(page)?.map(|batch| (batch, self)))).await
+        if self.sort_memory.is_none() && self.plan.sort_bytes() > SMALL_SORT_BYTES {
+            self.sort_memory = Some(env.memory().reserve(Purpose::Sort, LARGE_SORT_BYTES).await?);
+        }
+        if self.plan.wants_input() {
+            self.fetch().await?;
+        }
+        env.compute(move || Ok(self.process()?.map(|batch| (batch, self)))).await?
     }
 
     fn has_ended(&self) -> bool {
         self.has_returned_batch && self.plan.has_ended()
     }
 
-    async fn next_page(&mut self) -> Result<Option<Page>> {
-        let Queries { env, router, regions, .. } = &self.queries;
-        let shape =
-            RowShape { schema: &self.source.layout.schema, added_cells: self.plan.cells_per_row() };
+    fn shape(&self) -> RowShape<'_> {
+        RowShape { schema: &self.source.layout.schema, added_cells: self.plan.cells_per_row() }
+    }
+
+    async fn fetch(&mut self) -> Result<()> {
+        let partition_count = self.source.layout.partitioning.count.into();
+        let limits = PageLimits::of(
+            self.shape(),
+            PAGE_DIVISOR * self.plan.partition.map_or(partition_count, |_| 1),
+        );
         match &mut self.scan {
-            Scan::Stream(scan) => scan.next_page(router, regions, shape).await,
+            Scan::Stream(scan) => scan.fetch(&self.queries).await,
             Scan::Table(scan) => {
+                let Queries { env, router, regions, .. } = &self.queries;
                 let oldest_nanos = self.source.oldest_row_nanos(env.unix_nanos());
-                scan.next_page(router, regions.count(), shape, oldest_nanos).await.map(Some)
+                scan.fetch(router, regions.count(), limits, oldest_nanos).await
             }
         }
     }
 
-    /// Decodes the page and runs the plan on it. Returns `None` once the query has ended.
-    fn process(&mut self, page: Option<Page>) -> Result<Option<RecordBatch>> {
-        let rows = page.map(|decode| decode(&self.source.layout)).transpose()?;
+    /// Decodes a page if the plan wants one, and runs the plan. Returns `None` once the query has ended.
+    fn process(&mut self) -> Result<Option<RecordBatch>> {
+        let layout = &self.source.layout;
+        let max_rows = self.shape().rows_per_page().div_ceil(PAGE_DIVISOR);
+        let rows = match &mut self.scan {
+            _ if !self.plan.wants_input() => None,
+            Scan::Stream(scan) => scan.decode(&layout.query_schema(), max_rows as u64)?,
+            Scan::Table(scan) => Some(scan.decode(layout)?),
+        };
         let is_last = match &self.scan {
             Scan::Stream(scan) => scan.has_ended(),
             Scan::Table(scan) => scan.has_ended(),

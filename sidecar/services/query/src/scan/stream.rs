@@ -2,30 +2,51 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    mem,
     ops::Range,
 };
 
+use bytes::Bytes;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId, Stream};
-use runnel_cluster::{RegionClient, Router};
-use runnel_error::Result;
+use runnel_cluster::Router;
+use runnel_env::{Purpose, Reservation};
+use runnel_error::{Result, error};
 use runnel_language::Rows;
-use runnel_model::PartitionId;
+use runnel_model::{PartitionId, Schema};
 use runnel_partitions::{ReadBatches, ReadLogs};
 use runnel_proto::Reason;
-use runnel_region::{RowShape, chunks};
+use runnel_region::Batch;
 
-use super::page::Page;
+use crate::service::Queries;
+
+/// Batches up to this size fit the query's own reservation.
+const SMALL_FETCH_BYTES: u64 = 2 << 20;
 
 /// The partitions that a query has still to read, in order.
-pub(super) struct StreamScan(VecDeque<PartitionScan>);
+pub(super) struct StreamScan {
+    partitions: VecDeque<PartitionScan>,
+    fetched: Fetched,
+}
+
+/// Batches that have been fetched, and not yet handed to the query.
+#[derive(Default)]
+struct Fetched {
+    batches: VecDeque<(Batch, Bytes)>,
+    /// The first of them, once it is decoded. A large batch makes many pages.
+    decoded: Option<Rows>,
+    /// The positions in them that the query is still to get.
+    positions: Range<u64>,
+    _memory: Reservation,
+}
 
 struct PartitionScan {
     region: usize,
     partition: PartitionId,
     /// The positions that are still to be read.
     positions: Range<u64>,
+    has_begun: bool,
 }
 
 impl StreamScan {
@@ -38,71 +59,95 @@ impl StreamScan {
         let logs: HashMap<_, _> = try_join_all(reads).await?.into_iter().flatten().collect();
         let scans = source.partitions().map(|partition| {
             let positions = logs.get(&partition).map_or(0..0, |log| log.first_readable()..log.end);
-            PartitionScan { region: region_of(&partition), partition, positions }
+            PartitionScan { region: region_of(&partition), partition, positions, has_begun: false }
         });
-        Ok(Self(scans.collect()))
+        Ok(Self { partitions: scans.collect(), fetched: Fetched::default() })
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.0.iter().all(|scan| scan.positions.is_empty())
+        self.fetched.positions.is_empty()
+            && self.partitions.iter().all(|scan| scan.positions.is_empty())
     }
 
-    /// Returns `None` once all partitions have been read.
-    pub(super) async fn next_page(
-        &mut self,
-        router: &Router,
-        regions: &RegionClient,
-        shape: RowShape<'_>,
-    ) -> Result<Option<Page>> {
-        while let Some(scan) = self.0.front_mut() {
+    /// Fetches the next batches, unless some are left or all have been read.
+    pub(super) async fn fetch(&mut self, queries: &Queries) -> Result<()> {
+        while self.fetched.positions.is_empty()
+            && let Some(scan) = self.partitions.front_mut()
+        {
+            // This frees the last batches' memory before more is waited for.
+            self.fetched = Fetched::default();
             if scan.positions.is_empty() {
-                self.0.pop_front();
+                self.partitions.pop_front();
                 continue;
             }
-            match scan.next_page(router, regions, shape).await {
-                Err(error)
-                    if error.reason == Reason::NotFound && scan.skip_expired(router).await? => {}
-                page => return page.map(Some),
+            match scan.fetch(queries).await {
+                Err(error) if error.reason == Reason::NotFound => {
+                    scan.skip_expired(&queries.router).await?
+                }
+                fetched => self.fetched = fetched?,
             }
         }
-        Ok(None)
+        Ok(())
+    }
+
+    /// Decodes up to `max_rows` of the rows that are fetched. Blocks.
+    pub(super) fn decode(&mut self, schema: &Schema, max_rows: u64) -> Result<Option<Rows>> {
+        let Fetched { batches, decoded, positions, .. } = &mut self.fetched;
+        let page_end = positions.end.min(positions.start + max_rows);
+        let mut parts = Vec::new();
+        while positions.start < page_end
+            && let Some((batch, payload)) = batches.front()
+        {
+            let stored = decoded.take().map_or_else(|| batch.decode(payload.clone()), Ok)?;
+            let end = page_end.min(batch.positions().end);
+            parts.push(batch.part(&stored, &(positions.start..end), schema)?);
+            positions.start = end;
+            if end < batch.positions().end {
+                *decoded = Some(stored);
+            } else {
+                batches.pop_front();
+            }
+        }
+        Ok((!parts.is_empty()).then(|| Rows::concat(schema, &parts)).transpose()?)
     }
 }
 
 impl PartitionScan {
-    /// Moves past the rows that have expired since the query began, and returns whether there were
-    /// any. A query does not hold retention back, so they may have been removed.
-    async fn skip_expired(&mut self, router: &Router) -> Result<bool> {
+    /// Moves past the rows that have expired since the query began. A query does not hold retention
+    /// back. Fails if that would leave a hole in the result.
+    async fn skip_expired(&mut self, router: &Router) -> Result<()> {
         let request = ReadLogs { region: self.region, partitions: vec![self.partition] };
         let logs = router.call_leader(GroupId::Region(self.region), request).await?;
-        let first_kept = logs
-            .into_iter()
-            .map(|(_, log)| log.kept.position)
-            .find(|position| *position > self.positions.start);
-        self.positions.start = first_kept.unwrap_or(self.positions.start);
-        Ok(first_kept.is_some())
+        let mut first_kept = logs.into_iter().map(|(_, log)| log.kept.position);
+        let first_kept =
+            first_kept.find(|position| !self.has_begun && *position > self.positions.start);
+        self.positions.start = first_kept.ok_or_else(|| {
+error!(NotFound, "rows expired before the query had read them; read faster, or raise the stream's retention")
+})?;
+        Ok(())
     }
 
     /// The leader lists the batches. Their rows come from this node's replica if it has them.
-    async fn next_page(
-        &mut self,
-        router: &Router,
-        regions: &RegionClient,
-        shape: RowShape<'_>,
-    ) -> Result<Page> {
+    async fn fetch(&mut self, Queries { env, router, regions, .. }: &Queries) -> Result<Fetched> {
         let Self { region, partition, .. } = *self;
-        let mut positions = shape.limit(&self.positions);
-        let request = ReadBatches { region, partition, positions: positions.clone() };
+        let request = ReadBatches { region, partition, positions: self.positions.clone() };
         let batches = router.call_leader(GroupId::Region(region), request).await?;
+        let bytes: u64 = batches.iter().map(|batch| batch.summary.bytes).sum();
+        let _memory = match bytes {
+            ..=SMALL_FETCH_BYTES => Reservation::default(),
+            _ => env.memory().reserve(Purpose::Reply, 2 * bytes as usize).await?,
+        };
         let keys = batches.iter().map(|batch| batch.payload_key(partition)).collect();
         let payloads = regions.payloads(region, keys).await?;
-
-        positions.end = batches.last().map_or(positions.end, |last| last.chunk_end(positions.end));
-        self.positions.start = positions.end;
-        Ok(Box::new(move |layout| {
-            let schema = &layout.query_schema();
-            let chunks = chunks(&batches, payloads, &positions, schema)?;
-            Ok(Rows::concat(schema, chunks.iter().map(|chunk| &chunk.rows))?)
-        }))
+        let end =
+            batches.last().map_or(u64::MAX, |last| last.positions().end).min(self.positions.end);
+        let positions = mem::replace(&mut self.positions.start, end)..end;
+        self.has_begun = true;
+        Ok(Fetched {
+            batches: batches.into_iter().zip(payloads).collect(),
+            decoded: None,
+            positions,
+            _memory,
+        })
     }
 }

@@ -5,12 +5,10 @@ use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId, Stream};
 use runnel_cluster::Router;
 use runnel_error::Result;
-use runnel_language::{KeyRange, QueryPlan, Record};
+use runnel_language::{KeyRange, Layout, QueryPlan, Record, Rows};
 use runnel_model::PartitionId;
 use runnel_partitions::ReadTable;
-use runnel_region::{PageLimits, RowShape};
-
-use super::page::Page;
+use runnel_region::PageLimits;
 
 /// The partitions that can hold the keys that a query asks for.
 pub(super) struct TableScan(Vec<PartitionScan>);
@@ -42,21 +40,25 @@ impl TableScan {
         self.0.iter().all(|scan| scan.buffer.is_empty() && scan.remaining.is_none())
     }
 
-    /// Returns the next rows in key order, without those last written before `oldest_nanos`.
-    pub(super) async fn next_page(
+    /// Fetches more of each partition's rows, without those last written before `oldest_nanos`.
+    pub(super) async fn fetch(
         &mut self,
         router: &Router,
         region_count: usize,
-        shape: RowShape<'_>,
+        limits: PageLimits,
         oldest_nanos: i64,
-    ) -> Result<Page> {
-        let limits = PageLimits::of(shape, self.0.len());
+    ) -> Result<()> {
         // Consecutive partitions lie in different regions, so each region gets one read at a time.
         for scans in self.0.chunks_mut(region_count) {
             let refills = scans.iter_mut().map(|scan| scan.refill(router, limits, oldest_nanos));
             try_join_all(refills).await?;
         }
 
+        Ok(())
+    }
+
+    /// Decodes the next rows in key order. Blocks.
+    pub(super) fn decode(&mut self, layout: &Layout) -> Result<Rows> {
         // A row must wait while some partition may still have a smaller key.
         let next_keys = self.0.iter().filter_map(|scan| match scan.remaining.as_ref()? {
             KeyRange::One(key) | KeyRange::Between(key, _) => Some(key.clone()),
@@ -67,11 +69,8 @@ impl TableScan {
                 buffer.partition_point(|(key, _)| bound.as_ref().is_none_or(|bound| key < bound));
             buffer.drain(..count).collect_vec()
         });
-        let ready = ready.collect_vec();
-        Ok(Box::new(move |layout| {
-            let merged = ready.into_iter().kmerge_by(|one, other| one.0 < other.0);
-            Ok(layout.decode_rows(&merged.map(|(_, value)| value).collect_vec())?.into())
-        }))
+        let merged = ready.kmerge_by(|one: &Record, other: &Record| one.0 < other.0);
+        Ok(layout.decode_rows(&merged.map(|(_, value)| value).collect_vec())?.into())
     }
 }
 

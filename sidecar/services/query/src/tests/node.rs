@@ -26,7 +26,7 @@ use crate::{
 
 pub(super) struct Node {
     pub(super) cluster: TestCluster,
-    queries: Queries,
+    pub(super) queries: Queries,
 }
 
 impl Node {

@@ -9,6 +9,7 @@ use runnel_proto::Reason;
 use runnel_region::Command;
 
 use super::node::Node;
+use crate::tests::node::assert_fails;
 
 const FUNCTIONS_PAGE: &str = include_str!("../../../../../docs/functions.md");
 
@@ -98,4 +99,45 @@ async fn the_examples_in_the_function_reference_give_what_its_table_says() {
         let rows = node.sql(&format!("(scan all from one) -> (project {example} as x)")).await;
         assert_eq!(rows[0]["x"].to_string(), result, "{example}");
     }
+}
+
+#[tokio::test]
+async fn a_scan_fails_if_its_table_or_stream_is_deleted_meanwhile() {
+    let node = Node::with_stream(1).await;
+    node.sql("t := rows -> (store table by n) copy := rows -> (partition by n partitions = 2) -> (store stream)").await;
+    node.write(0..10_000).await;
+    for name in ["t", "copy"] {
+        node.await_output(name, 10_000).await;
+        let mut output = node.open(&Caller::trusted(), &format!("(scan all from {name})")).await;
+        assert!(output.next().await.unwrap().unwrap().num_rows() < 10_000);
+        let catalog = node.cluster.handles.catalog.local();
+        node.sql(&format!("delete({name})")).await;
+        let stream = catalog.stream(&format!("db.{name}").parse().unwrap()).unwrap();
+        for partition in stream.partitions() {
+            let region = catalog.region_of(stream, partition.index);
+            let leader = node.cluster.handles.regions.leader(region).await.unwrap();
+            let keys = leader.content_keys(partition, None).unwrap();
+            leader.commit(Command::Erase { partition, keys, is_last: true }).await.unwrap();
+        }
+        assert_fails(output.try_collect::<Vec<_>>().await, "deleted or rebuilt");
+    }
+}
+
+#[tokio::test]
+async fn a_scan_fails_rather_than_leave_a_hole_where_rows_have_expired() {
+    let node = Node::with_stream(1).await;
+    node.write(0..100_000).await;
+    node.write(0..5).await;
+    let mut output = node.open(&Caller::trusted(), "(scan all from rows)").await;
+    output.next().await.unwrap().unwrap();
+
+    let catalog = node.cluster.handles.catalog.local();
+    let stream = catalog.stream(&"db.rows".parse().unwrap()).unwrap();
+    let partition = stream.partitions().next().unwrap();
+    let leader = node.cluster.handles.regions.leader(catalog.region_of(stream, 0)).await.unwrap();
+    let end = leader.state().log(partition).end_boundary();
+    leader.commit(Command::Expire(vec![(partition, end)])).await.unwrap();
+    let ends = leader.batch_ends(partition, &(0..end.position)).unwrap();
+    leader.commit(Command::Trim { partition, ends }).await.unwrap();
+    assert_fails(output.try_collect::<Vec<_>>().await, "rows expired");
 }

@@ -1,14 +1,17 @@
 //! The statements that create, alter and drop topics.
 
+use futures::TryStreamExt;
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed, TestRunner},
 };
+use runnel_catalog::Caller;
 use runnel_language::syntax::create_topic_statement;
 use runnel_model::Parameters;
 use tokio::runtime::Runtime;
 
 use super::node::{Node, assert_fails, owner};
+use crate::script::Script;
 
 #[tokio::test]
 async fn a_refused_statement_changes_nothing() {
@@ -76,4 +79,23 @@ fn the_output_of_show_create_topic_recreates_any_topic() {
         Ok(())
     };
     runner.run(&topics, recreate).unwrap();
+}
+
+#[tokio::test]
+async fn a_call_that_is_sent_again_makes_no_change_twice() {
+    let node = Node::with_stream(1).await;
+    let request_id = Some(node.cluster.handles.env.new_uuid());
+    let call = async || {
+        let statements = "DROP TOPIC IF EXISTS other; CREATE TOPIC t; delete(rows)";
+        let script =
+            Script { request_id, ..Script::parse(statements.into(), "db".into()).unwrap() };
+        node.queries.execute_all(Caller::trusted(), script).try_collect::<Vec<_>>().await.unwrap();
+    };
+    node.change(|draft| draft.release(&owner("Stream", "rows"), false).map(drop)).await;
+    call().await;
+    node.sql("CREATE TOPIC other").await;
+    node.write(0..3).await;
+    call().await;
+    assert_eq!(node.sql("SHOW TOPICS").await.len(), 2);
+    assert_eq!(node.numbers("(scan all from rows)").await.len(), 3);
 }

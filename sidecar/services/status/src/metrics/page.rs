@@ -4,7 +4,7 @@ use runnel_catalog::{Caller, Catalog, GroupId, Origin, Rights};
 use runnel_error::Result;
 use runnel_region::Log;
 use runnel_telemetry::Page;
-use runnel_write::process_metrics;
+use runnel_write::{process_metrics, seconds_since};
 use tokio::time::timeout;
 
 use super::{readers, table::Table};
@@ -22,6 +22,13 @@ impl Reporter {
         let mut page = process_metrics(&self.store)?;
         page.gauge("runnel_ready", "1 if the node can take requests.")
             .set(self.health.check_ready().is_ok());
+        if let Some(nanos) = self.store.last_scrub_nanos() {
+            page.gauge(
+                "runnel_scrub_age_seconds",
+                "The time since the last search for damage ended.",
+            )
+            .set(seconds_since(&self.env, nanos));
+        }
         self.add_raft(&mut page);
         if self.replicas.catalog().has_majority() {
             self.add_cluster(&rights, &mut page).await;
@@ -49,6 +56,7 @@ impl Reporter {
             view.catalog.visible_to(rights)
         };
         add_streams(&view, &visible, page);
+        add_held(&view, &visible, page);
         add_rejected(&view, &visible, page);
         let lags = self.lags(&view).await;
         readers::add_subscriptions(&view, &visible, &lags, page);
@@ -114,6 +122,19 @@ fn add_streams(view: &View, visible: &Catalog, page: &mut Page) {
                 sum(logs, |log| log.end_boundary().bytes_before)
             }),
         ],
+    );
+}
+
+fn add_held(view: &View, visible: &Catalog, page: &mut Page) {
+    let rows =
+        visible.streams.iter().map(|stream| ([stream.name.to_string()], view.held_bytes(stream)));
+    Table { labels: ["stream"], rows: rows.collect() }.add_to(
+        page,
+        &[(
+            "runnel_stream_held_bytes",
+            "The size of the rows that are stored only for a reader.",
+            |bytes| *bytes as f64,
+        )],
     );
 }
 

@@ -141,6 +141,7 @@ impl Draft {
         source: &str,
     ) -> Result<()> {
         let Some(definition) = self.definitions.find(name).cloned() else { return Ok(()) };
+        definition.check_has_its_input()?;
         let parents = self.parents_of(&definition);
         let binding = definition.binding.as_ref();
         let ids =
@@ -233,6 +234,7 @@ impl Draft {
             outputs: outputs.iter().map(|output| output.id).collect(),
             state_fingerprint: plan.state_fingerprint,
             aggregates: Some(plan.aggregates),
+            has_lost_input: false,
         };
         self.put(Definition { binding: Some(binding), ..definition.clone() });
         Ok(outputs)

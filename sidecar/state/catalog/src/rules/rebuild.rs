@@ -10,7 +10,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use runnel_error::{Error, Result, error};
 use runnel_language::{StreamKind, syntax};
-use runnel_model::StreamName;
+use runnel_model::{Id, StreamName};
 use runnel_proto::PipelineDeclaration;
 
 use crate::{
@@ -36,6 +36,23 @@ pub struct DroppedOutput {
 }
 
 impl Definition {
+    /// Whether rows that it had not read were given up while it was paused.
+    pub fn has_lost_input(&self) -> bool {
+        self.binding.as_ref().is_some_and(|binding| binding.has_lost_input)
+    }
+
+    /// Fails if it would give wrong results if it went on where it stopped.
+    pub fn check_has_its_input(&self) -> Result<()> {
+        match self.has_lost_input() {
+            false => Ok(()),
+            true => Err(error!(
+                IncompatibleChange,
+                "{} cannot resume: while it was paused, more of its input waited than the disks had room for; give spec.rebuild a new value to compute it again",
+                self.name
+            )),
+        }
+    }
+
     fn unspent_permit(&self) -> Option<&RebuildPermit> {
         self.permit.as_ref().filter(|permit| !permit.is_spent && self.owner.is_some())
     }
@@ -94,6 +111,15 @@ pub(crate) fn incompatible(name: &StreamName, cause: &str) -> Error {
 }
 
 impl Draft {
+    /// Stops holding the input of a definition, unless it has resumed meanwhile.
+    pub fn give_up_input(&mut self, definition: Id) {
+        if let Some(paused) = self.definitions.get(definition).filter(|found| found.is_stopped) {
+            let mut paused = (**paused).clone();
+            paused.binding.iter_mut().for_each(|binding| binding.has_lost_input = true);
+            self.put(paused);
+        }
+    }
+
     /// Stores the permits of a Pipeline that [`Self::declare_pipeline`] has refused. Its edit may
     /// only be waiting for the very rebuild that it permits.
     pub fn permit_rebuild(&mut self, owner: &Owner, pipeline: &PipelineDeclaration) {

@@ -44,9 +44,10 @@ fn a_transaction_that_lost_a_race_is_stale_and_changes_nothing() {
     assert_eq!(contents(&catalog), before);
     assert_eq!(contents(&Catalog::load(&catalog.records()).unwrap()), before);
 
-    // Only the last transaction is recognised, so a late retry counts as stale too.
+    // A late retry is still recognised, also after a restart.
     catalog.declare_topic("third", &[]).unwrap();
-    assert_eq!(catalog.apply(create_topic(&base, "first", 1)), Outcome::Stale);
+    assert_eq!(catalog.apply(create_topic(&base, "first", 1)), Outcome::Applied);
+    assert!(Catalog::load(&catalog.records()).unwrap().has_applied(Uuid::from_u128(1)));
 }
 
 #[test]

@@ -13,11 +13,14 @@ use lsm_tree::{Guard, SeqNo};
 use parking_lot::{Mutex, RwLock};
 
 use crate::{
+    database::{
+        memtables::{self, Memtables},
+        sample::Sample,
+    },
     error::Result,
-    memtables::{self, Memtables},
+    folder::Folder,
     namespace::Namespace,
     payload::{PayloadKey, RetentionClass},
-    sample::Sample,
 };
 
 /// A segment is not full until it holds its class's bytes divided by this. The number of segments
@@ -46,11 +49,17 @@ struct Summary {
 
 impl Segment {
     /// Opens a segment, creating it if need be.
-    fn open(database: &Database, class: RetentionClass, number: u64) -> Result<Self> {
+    fn open(
+        database: &Database,
+        folder: &Folder,
+        class: RetentionClass,
+        number: u64,
+    ) -> Result<Self> {
         let name = format!("{}{number}", class.keyspace_prefix());
         let keyspace = database.keyspace(&name, || {
             memtables::keyspace_options().with_kv_separation(Some(KvSeparationOptions::default()))
         })?;
+        folder.set_keyspace_listed(keyspace.id(), true)?;
         let mut summary = Summary {
             bytes: keyspace.disk_space(),
             is_sample_complete: keyspace.is_empty()?,
@@ -102,6 +111,7 @@ impl Segment {
 /// The segments of all retention classes.
 pub(crate) struct Segments {
     database: Database,
+    folder: Arc<Folder>,
     /// The smallest size at which a segment is full.
     pub(crate) min_full_bytes: u64,
     /// Each class's segments are in the order of their numbers, so its last is the active one.
@@ -109,22 +119,30 @@ pub(crate) struct Segments {
 }
 
 impl Segments {
-    pub(crate) fn open(database: Database, min_full_bytes: u64) -> Result<Self> {
+    pub(crate) fn open(
+        database: Database,
+        folder: Arc<Folder>,
+        min_full_bytes: u64,
+    ) -> Result<Self> {
         let mut all = Vec::new();
         for name in database.list_keyspace_names() {
             for class in RetentionClass::ALL {
                 if let Some(Ok(number)) = name.strip_prefix(class.keyspace_prefix()).map(str::parse)
                 {
-                    all.push(Arc::new(Segment::open(&database, class, number)?));
+                    all.push(Arc::new(Segment::open(&database, &folder, class, number)?));
                 }
             }
         }
         all.sort_by_key(|segment| segment.number);
-        Ok(Self { database, min_full_bytes, all: RwLock::new(all) })
+        Ok(Self { database, folder, min_full_bytes, all: RwLock::new(all) })
     }
 
     pub(crate) fn keyspaces(&self) -> Vec<Keyspace> {
         self.all.read().iter().map(|segment| segment.keyspace.clone()).collect()
+    }
+
+    pub(crate) fn with_keyspace(&self, keyspace: &Keyspace) -> Option<Arc<Segment>> {
+        self.all.read().iter().find(|segment| segment.keyspace.id() == keyspace.id()).cloned()
     }
 
     /// Reads a payload from the newest segment that has its key. An older segment may have other
@@ -206,6 +224,7 @@ impl Segments {
 
     pub(crate) fn delete(&self, dead: &Arc<Segment>) -> Result<()> {
         assert!(!self.is_active(dead), "the active {:?} segment is being deleted", dead.class);
+        self.folder.set_keyspace_listed(dead.keyspace.id(), false)?;
         self.all.write().retain(|segment| !Arc::ptr_eq(segment, dead));
         // fjall keeps a deleted keyspace's files open if they have been read, so their space would
         // not be freed. It does close the files that the tree has dropped.
@@ -227,7 +246,7 @@ impl Segments {
     fn create(&self, class: RetentionClass, number: u64) -> Result<Arc<Segment>> {
         let previous = self.active(class).map(|active| active.number);
         assert!(previous < Some(number), "{class:?} segment {number} follows {previous:?}");
-        let segment = Arc::new(Segment::open(&self.database, class, number)?);
+        let segment = Arc::new(Segment::open(&self.database, &self.folder, class, number)?);
         self.all.write().push(segment.clone());
         Ok(segment)
     }

@@ -29,7 +29,7 @@ pub(crate) fn make_room(database: &Database, keyspace: &Keyspace) -> Result<()> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memtables::keyspace_options;
+    use crate::database::memtables::keyspace_options;
 
     #[test]
     fn level_0_is_compacted_though_no_worker_was_asked_to() {

@@ -5,7 +5,16 @@
 //! beside it. If the journal recovers fewer commits than the file has counted, the store is
 //! refused.
 
-use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
+use std::{
+    fs::File,
+    io,
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use crate::error::{Error, Result};
 
@@ -15,7 +24,7 @@ pub(crate) const COMMITS_KEY: &[u8] = b"commits";
 /// The copy of the count that is kept outside the journal.
 pub(crate) struct CommitCounter {
     file: File,
-    commits: u64,
+    commits: Arc<AtomicU64>,
 }
 
 impl CommitCounter {
@@ -35,17 +44,22 @@ impl CommitCounter {
                  that has no peers can go on without them if you delete {path:?}"
             )));
         }
-        Ok(Self { file, commits: recovered })
+        Ok(Self { file, commits: Arc::new(recovered.into()) })
     }
 
     pub(crate) fn commits(&self) -> u64 {
-        self.commits
+        self.commits.load(Ordering::Acquire)
+    }
+
+    /// The count, for other threads to read.
+    pub(crate) fn shared(&self) -> Arc<AtomicU64> {
+        self.commits.clone()
     }
 
     /// Counts one more commit. Call it only after the journal's sync: the file is then never ahead
     /// of an undamaged journal, and needs no sync of its own.
     pub(crate) fn increment(&mut self) -> io::Result<()> {
-        self.commits += 1;
-        self.file.write_all_at(&self.commits.to_be_bytes(), 0)
+        self.commits.fetch_add(1, Ordering::Release);
+        self.file.write_all_at(&self.commits().to_be_bytes(), 0)
     }
 }

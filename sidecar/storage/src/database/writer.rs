@@ -13,18 +13,22 @@ use std::{
     sync::{Arc, mpsc::Receiver},
 };
 
-use fjall::PersistMode;
 use prometheus::Histogram;
 use runnel_env::Env;
 use tokio::sync::watch;
 
 use crate::{
     changes::{Changes, Durability},
-    commit_counter::{COMMITS_KEY, CommitCounter},
-    compaction::make_room,
+    database::{
+        commit_counter::{COMMITS_KEY, CommitCounter},
+        compaction::make_room,
+        journal::Journal,
+        keyspaces::Keyspaces,
+        memtables::Memtables,
+    },
+    engine::Callback,
     error::{Error, Result},
-    keyspaces::Keyspaces,
-    memtables::Memtables,
+    folder::Folder,
     namespace::{Namespace, Space},
     options::Disk,
     payload::RetentionClass,
@@ -36,8 +40,6 @@ const GROUP_COMMIT_BYTES: usize = 4 << 20;
 
 /// The receivers of `Store::written_bytes` are woken each time the total passes a multiple of this.
 const NOTIFY_INTERVAL_BYTES: u64 = 64 << 20;
-
-pub(crate) type Callback = Box<dyn FnOnce(Result<()>) + Send>;
 
 pub(crate) enum Request {
     Write {
@@ -55,6 +57,8 @@ pub(crate) enum Request {
 
 pub(crate) struct Writer {
     pub(crate) keyspaces: Arc<Keyspaces>,
+    pub(crate) folder: Arc<Folder>,
+    pub(crate) journal: Journal,
     pub(crate) memtables: Memtables,
     pub(crate) commit_counter: CommitCounter,
     /// The callbacks of the writes that the next sync completes.
@@ -70,6 +74,11 @@ impl Writer {
     /// holds is unknown, so no later write may succeed.
     pub(crate) fn run(mut self, requests: &Receiver<Request>) {
         if let Err(error) = self.serve(requests) {
+            // Damage is recorded before anything learns of the failure, and makes the node exit.
+            let error = self.keyspaces.explain(error);
+            if let Error::Damaged(cause) = &error {
+                self.folder.note_damage(cause);
+            }
             tracing::error!(%error, "the store has stopped");
             for done in self.awaiting_sync.drain(..) {
                 done(Err(Error::Disk(error.to_string())));
@@ -174,7 +183,7 @@ impl Writer {
         self.write(count)?;
 
         let started = self.env.now();
-        let synced = self.keyspaces.database.persist(PersistMode::SyncData);
+        let synced = self.journal.sync();
         self.sync_seconds.observe(self.env.elapsed(started).as_secs_f64());
         synced?;
         self.disk.iter().try_for_each(|disk| disk.synced())?;

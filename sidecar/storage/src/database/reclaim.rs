@@ -11,12 +11,12 @@ use std::{
 
 use crate::{
     changes::{Changes, Durability},
+    damage::BadPayloads,
+    database::{parts::Parts, segments::Segment, writer::Request},
+    engine::{Callback, Liveness},
     error::{Error, Result},
     namespace::{Namespace, Space},
     payload::{PayloadKey, RetentionClass},
-    segments::Segment,
-    store::Store,
-    writer::Callback,
 };
 
 /// A segment of which no more than this is live is always reclaimed, since every byte that is
@@ -43,18 +43,6 @@ impl OneIn {
     fn is_exceeded(self, part: u64, whole: u64) -> bool {
         part * self.0 > whole
     }
-}
-
-/// Whether a payload is still needed, as the caller of [`Store::reclaim`] judges it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Liveness {
-    /// It will never be read again.
-    Dead,
-    /// It is needed, and its key will never be written with other rows, so it may be moved.
-    Live,
-    /// It is needed and may not be moved, as while its entry is in a Raft log. Its key may yet be
-    /// written with other rows, and a copy could overwrite those.
-    Pinned,
 }
 
 /// What a segment holds, according to its sample.
@@ -93,37 +81,26 @@ impl Estimate {
     }
 }
 
-impl Store {
-    /// Deletes the segments that hold enough dead payloads, and returns how many it deleted.
-    /// Blocks.
-    ///
-    /// One call copies live payloads out of at most one deleted segment, so that the caller can
-    /// soon come back with a newer `liveness`. Call it again until it returns 0.
-    #[tracing::instrument(level = "debug", skip_all)]
-    pub fn reclaim(&self, liveness: impl Fn(Namespace, &PayloadKey) -> Liveness) -> Result<usize> {
-        // Nothing can be deleted now, so rolling segments would only make more and more of them.
-        if self.has_snapshots() {
-            return Ok(0);
-        }
-        self.folder().record_damage(self.reclaim_candidates(&liveness))
-    }
-
-    fn reclaim_candidates(
+impl Parts {
+    /// Deletes the segments that hold enough dead payloads, and returns how many it deleted. It copies
+    /// live payloads out of at most one of them.
+    pub(crate) fn reclaim(
         &self,
         liveness: &impl Fn(Namespace, &PayloadKey) -> Liveness,
+        bad: &BadPayloads,
     ) -> Result<usize> {
         let mut deleted = 0;
         let mut has_copied = false;
         for Estimate { segment, live_bytes, is_pinned, .. } in self.candidates(liveness)? {
-            let has_space = self.folder().free_bytes()? >= live_bytes + self.reserve_bytes() / 2;
+            let has_space = self.folder.free_bytes()? >= live_bytes + self.reserve_bytes / 2;
             if !has_space && live_bytes > 0 {
                 continue;
             }
             if self.segments().is_active(&segment) {
-                wait_for_writer(|done| self.roll_segment(segment.class, done))?;
+                wait_for_writer(|done| self.send(Request::Roll { class: segment.class, done }))?;
             }
             let must_wait = is_pinned || live_bytes > 0 && has_copied;
-            if !must_wait && self.copy_and_delete(&segment, liveness)? {
+            if !must_wait && self.copy_and_delete(&segment, liveness, bad)? {
                 deleted += 1;
                 has_copied = live_bytes > 0;
             }
@@ -168,7 +145,7 @@ impl Store {
     }
 
     /// Copies a segment's live payloads to the active one, and deletes it. Returns false if a
-    /// pinned payload or a snapshot prevents that.
+    /// payload that is pinned, or waits to be mended, prevents that.
     #[tracing::instrument(
         name = "reclaim_segment",
         level = "debug",
@@ -179,6 +156,7 @@ impl Store {
         &self,
         segment: &Arc<Segment>,
         liveness: &impl Fn(Namespace, &PayloadKey) -> Liveness,
+        bad: &BadPayloads,
     ) -> Result<bool> {
         for key in segment.keys() {
             let (namespace, key) = key?;
@@ -194,8 +172,12 @@ impl Store {
             if liveness(namespace, &key) == Liveness::Dead {
                 continue;
             }
-            let Some(rows) = self.segments().get_unless_replaced(segment, namespace, &key)? else {
-                continue;
+            let rows = self.segments().get_unless_replaced(segment, namespace, &key);
+            let rows = match bad.note(namespace, &key, rows) {
+                Ok(Some(rows)) => rows,
+                Ok(None) => continue,
+                Err(Error::Damaged(_)) => return Ok(false),
+                Err(error) => return Err(error),
             };
             if namespace != copies.namespace || bytes >= BYTES_PER_COMMIT {
                 let full = mem::replace(&mut copies, Changes::new(namespace, Space::Log));
@@ -208,11 +190,7 @@ impl Store {
         // The sync covers the copies, and also the unsynced changes that made the other payloads
         // dead. Once the segment is gone, a crash must lose neither.
         wait_for_writer(|done| self.submit(copies, Durability::Synced, done))?;
-        // A snapshot that was taken meanwhile may refer to this segment's payloads. One that is
-        // taken after this check cannot refer to those that were found dead.
-        if self.has_snapshots() {
-            return Ok(false);
-        }
+
         self.segments().delete(segment).map(|()| true)
     }
 }
