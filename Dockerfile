@@ -3,7 +3,7 @@ WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \
-    cargo build --release --locked --bin runnel --bin runnel-operator \
+    cargo build --release --locked -p runnel -p runnel-operator \
     && install -D -t /image/usr/local/bin target/release/runnel target/release/runnel-operator \
     && install -d /empty
 

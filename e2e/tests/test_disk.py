@@ -87,7 +87,7 @@ def test_a_slow_pipeline_slows_its_writers_and_the_disk_does_not_fill(small_disk
         runnel = node.runnel
         declare_stream(runnel, "rows", "partitions: 1, retention: {bytes: 1000000}")
         runnel("bench", "--stream=rows", "--rows=1000")
-        apply_pipeline(runnel, "w := rows -> (aggregate count(counter) by device size = 100s hop = 1s)")
+        apply_pipeline(runnel, "w := rows -> (aggregate count(voltage) by device size = 100s hop = 1s)")
         leave_free(small_disk, 420)
         with running(*runnel.prefix, "bench", "--stream=rows", "--rows=100000000") as writer:
             await_value(lambda: runnel("sql", "show(rows)")[0]["HeldBytes"] > 30_000_000, True)
@@ -101,7 +101,7 @@ def test_a_paused_pipeline_gives_up_more_input_than_there_is_room_for_and_says_s
         runnel = Runnel.at(address)
         declare_stream(runnel, "rows", "retention: {bytes: 1000000}")
         runnel("bench", "--stream=rows", "--rows=1000")
-        runnel("sql", "passed := rows -> (filter by counter >= 0)")
+        runnel("sql", "passed := rows -> (filter by voltage >= -1000)")
         definition = "kept := passed -> (store stream)"
         apply_pipeline(runnel, definition, "paused: true")
         leave_free(small_disk, 560)

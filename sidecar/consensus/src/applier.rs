@@ -30,7 +30,6 @@ use crate::{
     active_side,
     erased::{ErasedMachine, SharedMachine},
     error::{Result, unavailable},
-    history,
     invariants::Invariants,
     keys,
     replica_id::ReplicaId,
@@ -212,7 +211,7 @@ impl Batch {
                     machine.apply(&proposal.command, &mut context)?
                 }
             };
-            history::record(self.applied.last_log_id, entry.log_id, changes)?;
+            record_term_end(self.applied.last_log_id, entry.log_id, changes)?;
             self.applied.last_log_id = Some(entry.log_id);
             self.answers.extend(responder.map(|responder| (responder, outcome)));
         }
@@ -302,5 +301,18 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         Ok(Snapshot { meta: self.0.clone(), snapshot: SnapshotData::InStore })
+    }
+}
+
+/// Records where a term ended, if `next` begins another. A snapshot has no entries, so only these
+/// records can tell which history it follows.
+fn record_term_end(
+    last: Option<LogId>,
+    next: LogId,
+    changes: &mut Changes,
+) -> runnel_storage::Result<()> {
+    match last.filter(|last| last.committed_leader_id() != next.committed_leader_id()) {
+        Some(end) => changes.write([keys::TERM_ENDS, &end.index.to_be_bytes()].concat(), &end),
+        None => Ok(()),
     }
 }

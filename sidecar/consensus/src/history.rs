@@ -6,7 +6,7 @@
 //! entry. If they disagree the replica has *diverged*. It keeps its data and takes no further part.
 
 use openraft::{async_runtime::WatchReceiver, raft::AppendEntriesRequest};
-use runnel_storage::{Changes, Records};
+use runnel_storage::Records;
 
 use crate::{
     error::{Result, unavailable},
@@ -14,19 +14,6 @@ use crate::{
     member::Member,
     types::{LogId, Types},
 };
-
-/// Records where a term ended, if `next` begins another. A snapshot has no entries, so only these
-/// records can tell which history it follows.
-pub(crate) fn record(
-    last: Option<LogId>,
-    next: LogId,
-    changes: &mut Changes,
-) -> runnel_storage::Result<()> {
-    match last.filter(|last| last.committed_leader_id() != next.committed_leader_id()) {
-        Some(end) => changes.write([keys::TERM_ENDS, &end.index.to_be_bytes()].concat(), &end),
-        None => Ok(()),
-    }
-}
 
 /// Whether no log can hold both entries. Terms never fall along a log.
 fn contradict(one: LogId, other: LogId) -> bool {

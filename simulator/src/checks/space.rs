@@ -1,0 +1,30 @@
+//! The space of rows that are deleted, expired or read comes back.
+
+use runnel_catalog::Catalog;
+use runnel_storage::RetentionClass;
+
+use crate::{checks::Verdict, disk::Volume, workload::schema::BRIEF_BYTES};
+
+/// A stream's limit counts rows, and the disk also holds each batch's header.
+const STORED_PER_KEPT_BYTE: usize = 4;
+
+/// Call it once every reader has finished.
+pub(crate) fn has_come_back(host: usize, volume: &Volume, catalog: &Catalog) -> Verdict {
+    let mut expiring_bytes = 0;
+    for (key, bytes) in volume.payloads() {
+        match key.class {
+            _ if catalog.streams.get(key.partition.stream).is_none() => {
+                return Err(format!("host {host} keeps {key:?} of a deleted stream"));
+            }
+            RetentionClass::Transient => {
+                return Err(format!("host {host} keeps {key:?}, which has been read"));
+            }
+            RetentionClass::Expiring => expiring_bytes += bytes,
+            RetentionClass::Lasting => {}
+        }
+    }
+    match expiring_bytes <= BRIEF_BYTES as usize * STORED_PER_KEPT_BYTE {
+        true => Ok(()),
+        false => Err(format!("host {host} keeps {expiring_bytes} bytes of a stream that expires")),
+    }
+}

@@ -1,0 +1,89 @@
+//! The streams, definitions and topics, and the rows that go into them.
+//!
+//! A row is a number `n`. Its time is `n` milliseconds, and its device follows from `n` too.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray},
+    datatypes::{Int64Type, Schema},
+};
+use runnel_model::Column;
+use runnel_proto::{StreamDeclaration, declare_request::Declaration};
+
+use crate::workload::client::Client;
+
+/// Each writer's numbers start at a multiple of this.
+const WRITER_SPAN: i64 = 1_000_000;
+const DEVICES_PER_WRITER: i64 = 5;
+/// What the stream `brief` keeps, and what its topic holds beyond that.
+pub(crate) const BRIEF_BYTES: i64 = 4_000;
+
+/// Rows change region once on their way to `by_digit`, and twice on their way to `overall`. The
+/// writers' times are far apart, so most rows are late, and must correct their windows.
+const DEFINITIONS: &str = "
+    by_digit := rows -> (aggregate count(*) as c, sum(n) as s by n % 10 as k)
+    latest := rows -> (store table by device)
+    overall := latest -> (aggregate count(*) as c, sum(n) as s)
+    paired := (join rows with rows by n = n within 0ms) -> (aggregate count(*) as c, sum(l_n) as s)
+    windows := rows -> (aggregate count(*) as c, sum(n) as s by n % 3 as k size 20ms hop 10ms window_cols true);
+    CREATE TOPIC live WITH ('mode' = 'incremental', 'table' = 'rows');
+    CREATE TOPIC replayed WITH ('mode' = 'live', 'table' = 'rows');
+    CREATE TOPIC sampled WITH ('mode' = 'live', 'table' = 'rows', 'processor' = 'changing-value-sampling-processor');
+    CREATE TOPIC hasty WITH ('mode' = 'live', 'table' = 'brief', 'retention.bytes' = '4000');
+    CREATE TOPIC past WITH ('mode' = 'snapshot', 'table' = 'rows');";
+
+pub(crate) async fn define(client: &Client) {
+    let rows = StreamDeclaration { watermark_idle_timeout: "1ms".into(), ..stream("rows") };
+    let brief = StreamDeclaration { retention_bytes: Some(BRIEF_BYTES), ..stream("brief") };
+    for stream in [rows, brief] {
+        assert_eq!(
+            client.declare("Stream", &stream.table.clone(), Declaration::Stream(stream)).await,
+            None
+        );
+    }
+    client.sql(DEFINITIONS).await;
+}
+
+fn stream(table: &str) -> StreamDeclaration {
+    let column = |name: &str, kind: &str, category: &str| runnel_proto::Column {
+        name: name.into(),
+        r#type: kind.into(),
+        category: category.into(),
+    };
+    StreamDeclaration {
+        database: "default".into(),
+        table: table.into(),
+        partitions: 4,
+        columns: vec![column("device", "string", "tag"), column("n", "int64", "")],
+        ..StreamDeclaration::default()
+    }
+}
+
+pub(crate) fn first_row_of(writer: i64) -> i64 {
+    writer * WRITER_SPAN
+}
+
+pub(crate) fn device_of(n: i64) -> i64 {
+    n / WRITER_SPAN * DEVICES_PER_WRITER + n % DEVICES_PER_WRITER
+}
+
+pub(crate) fn batch_of(rows: impl IntoIterator<Item = i64>) -> RecordBatch {
+    let n = Int64Array::from_iter_values(rows);
+    let devices =
+        StringArray::from_iter_values(n.values().iter().map(|n| format!("d{}", device_of(*n))));
+    let columns = [("time", "int64", ""), ("device", "string", "tag"), ("n", "int64", "")];
+    let fields =
+        columns.map(|(name, kind, category)| Column::parse(name, kind, category).unwrap().arrow());
+    let columns: Vec<ArrayRef> = vec![Arc::new(n.clone()), Arc::new(devices), Arc::new(n)];
+    RecordBatch::try_new(Arc::new(Schema::new(fields.to_vec())), columns).unwrap()
+}
+
+/// The values of an integer column.
+pub(crate) fn column(batches: &[RecordBatch], name: &str) -> Vec<i64> {
+    batches
+        .iter()
+        .flat_map(|batch| batch[name].as_primitive::<Int64Type>().values())
+        .copied()
+        .collect()
+}
