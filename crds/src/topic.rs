@@ -82,7 +82,8 @@ pub struct TopicSpec {
     /// is 536870912 bytes, of any age. Only for incremental and live topics. Immutable.
     pub retention: Option<Retention>,
     /// What a poll does about a stream that its user may not read: skip (the default) skips the rows
-    /// and counts them in skippedRows. report fails the poll and leaves the group's progress as it is.
+    /// and counts them in skippedRows; after a grant, those that the stream still keeps are delivered.
+    /// report fails the poll and leaves the group's progress as it is.
     pub if_no_privileges: Option<IfNoPrivileges>,
     /// What happens to the groups' progress when this resource is deleted. Retain keeps it for a later Topic
     /// of the same name and mode, and Delete clears it. Neither removes a stream's rows.

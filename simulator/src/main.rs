@@ -53,9 +53,9 @@ const STACK_BYTES: usize = 64 << 20;
 /// Prints a line for each seed, with a hash of its whole history.
 #[derive(Parser)]
 struct Arguments {
-    /// One seed, or a range like 0..100
-    #[arg(long, default_value = "0..100", value_parser = parse_seeds)]
-    seeds: Range<u64>,
+    /// Seeds and ranges of them, like 7,100..200
+    #[arg(long, default_value = "0..100", value_delimiter = ',', value_parser = parse_seeds)]
+    seeds: Vec<Range<u64>>,
     /// How many seeds run at once [default: the number of cores]
     #[arg(long)]
     jobs: Option<NonZeroUsize>,
@@ -83,14 +83,14 @@ fn parse_seeds(text: &str) -> Result<Range<u64>> {
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     match arguments.within {
-        Some(folder) => simulate(arguments.seeds.start, folder, arguments.trace),
+        Some(folder) => simulate(arguments.seeds[0].start, folder, arguments.trace),
         None => run_all(&arguments),
     }
 }
 
 fn run_all(arguments: &Arguments) -> Result<ExitCode> {
     let deadline = arguments.seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds));
-    let seeds = Mutex::new(arguments.seeds.clone());
+    let seeds = Mutex::new(arguments.seeds.iter().cloned().flatten());
     let failed = Mutex::new(Vec::new());
     let next_seed = || {
         let is_over = deadline.is_some_and(|deadline| Instant::now() >= deadline)

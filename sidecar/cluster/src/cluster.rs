@@ -142,8 +142,10 @@ impl Cluster {
     }
 
     async fn open_regions(&self) -> Result<()> {
+        let topology = self.handles.catalog.local().topology.clone();
+        self.replica_manager.peers.learn_addresses(&topology);
         for region in 0..self.handles.regions.count() {
-            self.replica_manager.follow_placement(region).await?;
+            self.replica_manager.follow_placement(&topology, region).await?;
         }
         Ok(())
     }

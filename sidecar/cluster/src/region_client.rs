@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use runnel_catalog::{GroupId, NodeId};
-use runnel_consensus::{Leadership, Outcome, Proposal};
+use runnel_consensus::{History, Leadership, Outcome, Proposal};
 use runnel_env::Env;
 use runnel_error::{Result, blocking, error};
 use runnel_region::{Command, RegionReplica, RegionState};
@@ -70,6 +70,17 @@ impl Rpc for ReadState {
     type Response = Option<AppliedState>;
 }
 
+/// Reads which entries a region's leader has applied.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ReadHistory {
+    pub(crate) region: usize,
+}
+
+impl Rpc for ReadHistory {
+    const NAME: &str = "ReadHistory";
+    type Response = History;
+}
+
 /// Reads batches of rows. Any replica that has applied them may answer.
 #[derive(Clone, Serialize, Deserialize)]
 struct ReadPayloads {
@@ -96,6 +107,7 @@ impl RegionClient {
 
     pub(crate) fn register(&self, handlers: &mut Handlers) {
         handlers.register::<ReadEnd>(self);
+        handlers.register::<ReadHistory>(self);
         handlers.register::<ReadPayloads>(self);
         handlers.register::<ReadState>(self);
     }
@@ -231,6 +243,12 @@ impl RegionClient {
 impl Handler<ReadEnd> for RegionClient {
     async fn handle(&self, ReadEnd { region }: ReadEnd) -> Result<u64> {
         Ok(self.leader(region).await?.applied_end())
+    }
+}
+
+impl Handler<ReadHistory> for RegionClient {
+    async fn handle(&self, ReadHistory { region }: ReadHistory) -> Result<History> {
+        Ok(self.leader(region).await?.history().await?)
     }
 }
 

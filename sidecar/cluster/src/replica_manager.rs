@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use runnel_catalog::{GroupId, NodeId};
+use runnel_catalog::{GroupId, NodeId, Topology};
 use runnel_consensus::{Host, ReplicaId};
 use runnel_error::{Result, blocking};
 use runnel_region::RegionReplica;
 use runnel_storage::Space;
 
-use crate::{leader_loop::LeaderLoop, peers::Peers, replicas::Replicas};
+use crate::{
+    bootstrap::identity::Identity, leader_loop::LeaderLoop, peers::Peers,
+    region_client::ReadHistory, replicas::Replicas, router::Router,
+};
 
 pub(crate) struct ReplicaManager {
     pub(crate) node: NodeId,
@@ -23,8 +26,10 @@ impl ReplicaManager {
         let mut catalogs = self.replicas.catalog().watch();
         loop {
             let topology = catalogs.borrow_and_update().topology.clone();
+            self.peers.learn_addresses(&topology);
             for region in 0..self.replicas.region_count() {
-                if let Some(opened) = self.follow_placement(region).await? {
+                self.check_dispensable(&leader_loop.handles.router, &topology, region).await?;
+                if let Some(opened) = self.follow_placement(&topology, region).await? {
                     leader_loop.spawn(GroupId::Region(region), opened.member());
                 }
             }
@@ -37,10 +42,13 @@ impl ReplicaManager {
     }
 
     /// Opens or closes the region's replica as its placement says. Returns one that it has opened.
-    pub(crate) async fn follow_placement(&self, region: usize) -> Result<Option<RegionReplica>> {
-        let topology = self.replicas.catalog().state().topology.clone();
+    pub(crate) async fn follow_placement(
+        &self,
+        topology: &Topology,
+        region: usize,
+    ) -> Result<Option<RegionReplica>> {
         let group = GroupId::Region(region);
-        self.peers.learn_addresses(&topology);
+
         let placement = topology.placements.get(&group);
         let wanted = placement.and_then(|placement| placement.replica_on(self.node));
         if self.replicas.region(region).map(|replica| replica.id()) == wanted {
@@ -54,6 +62,29 @@ impl ReplicaManager {
         let replica = RegionReplica::open(&self.host, region, id).await?;
         self.replicas.replace_region(region, Some(replica.clone()));
         Ok(Some(replica))
+    }
+
+    /// Fails if a replica that is to be given up has committed entries that its leader lacks. The node
+    /// then stays out, and keeps its folder.
+    async fn check_dispensable(
+        &self,
+        router: &Router,
+        topology: &Topology,
+        region: usize,
+    ) -> Result<()> {
+        let is_removed =
+            |replica: &RegionReplica| topology.is_removed_from(replica.id(), self.node);
+        let Some(replica) = self.replicas.region(region).filter(is_removed) else { return Ok(()) };
+        // Without a leader there is nothing to compare with, and waiting would hold up the other regions.
+        if let Ok(history) =
+            router.call_leader(GroupId::Region(region), ReadHistory { region }).await
+        {
+            let _ = replica.check_history(&history);
+        }
+        match replica.divergence() {
+            Some(_) => Identity::leave_out(self.host.store.env(), self.host.store.folder()),
+            None => Ok(()),
+        }
     }
 
     /// Deletes the records of replicas that are no longer this node's, including any that a crash

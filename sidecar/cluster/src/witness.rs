@@ -50,13 +50,14 @@ pub(crate) struct Witness {
     node: NodeId,
     store: Store,
     timing: Timing,
-    /// Each run with the number of synced commits at its start, oldest first.
-    starts: Vec<Mark>,
-    run: Run,
+
     state: Mutex<State>,
 }
 
 struct State {
+    /// Each run with the number of synced commits at its start, oldest first.
+    starts: Vec<Mark>,
+    run: Run,
     witnessed: HashMap<NodeId, Mark>,
     confirmed: HashMap<NodeId, Mark>,
     is_fenced: bool,
@@ -81,6 +82,8 @@ impl Witness {
         store.write(record(RUNS, &starts)?, Durability::Synced).await?;
 
         let state = State {
+            starts,
+            run,
             witnessed: witnessed.unwrap_or_default(),
             confirmed: HashMap::new(),
             is_fenced: is_fenced.unwrap_or(false),
@@ -90,17 +93,26 @@ impl Witness {
         if state.is_fenced {
             store.folder().note_damage(WENT_BACK);
         }
-        Ok(Self { node, store, timing, starts, run, state: Mutex::new(state) })
+        Ok(Self { node, store, timing, state: Mutex::new(state) })
     }
 
     pub(crate) fn is_fenced(&self) -> bool {
         self.state.lock().is_fenced
     }
 
-    /// Lets the node vote again, once a user has chosen to carry on from its data.
-    pub(crate) async fn lift_fence(&self) -> Result<()> {
-        self.state.lock().is_fenced = false;
-        Ok(self.store.write(record(FENCED, &false)?, Durability::Synced).await?)
+    /// Lets the node vote again, once a user has chosen to carry on from its data. It starts a run so
+    /// much later that all that any peer has seen of it counts as its past.
+    pub(crate) async fn forgive(&self) -> Result<()> {
+        let mut changes = record(FENCED, &false)?;
+        {
+            let mut state = self.state.lock();
+            state.is_fenced = false;
+            state.run.0 += u64::from(u32::MAX);
+            state.starts = vec![Mark(state.run, self.store.synced_commits())];
+            changes.write(RUNS, &state.starts)?;
+        }
+        self.store.folder().forget_damage(WENT_BACK)?;
+        Ok(self.store.write(changes, Durability::Synced).await?)
     }
 
     /// The marks for a message to `peer`. Fails if this node is fenced.
@@ -109,7 +121,7 @@ impl Witness {
         state.check_not_fenced()?;
         Ok(Marks {
             from: self.node,
-            own: Mark(self.run, self.store.synced_commits()),
+            own: Mark(state.run, self.store.synced_commits()),
             seen: peer.and_then(|peer| state.witnessed.get(&peer).copied()),
             confirmed: peer.and_then(|peer| state.confirmed.get(&peer).copied()),
         })
@@ -118,7 +130,9 @@ impl Witness {
     /// Takes in a peer's marks. Fails if this node is fenced, by them or from before.
     pub(crate) fn receive(&self, Marks { from, own, seen, confirmed }: Marks) -> Result<()> {
         let mut state = self.state.lock();
-        if !state.is_fenced && seen.is_some_and(|seen| !self.has_passed(seen)) {
+        if !state.is_fenced
+            && seen.is_some_and(|seen| !state.has_passed(seen, self.store.synced_commits()))
+        {
             state.is_fenced = true;
             self.store.folder().note_damage(WENT_BACK);
             self.store.submit(record(FENCED, &true)?, Durability::Synced, drop)?;
@@ -143,19 +157,19 @@ impl Witness {
         }
         Ok(())
     }
+}
 
-    fn has_passed(&self, Mark(run, commits): Mark) -> bool {
+impl State {
+    fn has_passed(&self, Mark(run, commits): Mark, commits_now: u64) -> bool {
         match self.starts.iter().rposition(|start| start.0 == run) {
             Some(index) => {
                 let next_start = self.starts.get(index + 1);
-                commits <= next_start.map_or(self.store.synced_commits(), |start| start.1)
+                commits <= next_start.map_or(commits_now, |start| start.1)
             }
             None => self.starts.first().is_some_and(|Mark(oldest, _)| run.0 < oldest.0),
         }
     }
-}
 
-impl State {
     fn check_not_fenced(&self) -> Result<()> {
         if self.is_fenced { Err(error!(Unavailable, "{WENT_BACK}")) } else { Ok(()) }
     }

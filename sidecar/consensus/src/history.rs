@@ -7,6 +7,7 @@
 
 use openraft::{async_runtime::WatchReceiver, raft::AppendEntriesRequest};
 use runnel_storage::Records;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Result, unavailable},
@@ -14,6 +15,14 @@ use crate::{
     member::Member,
     types::{LogId, Types},
 };
+
+/// Which entries a state has applied.
+#[derive(Serialize, Deserialize)]
+pub struct History {
+    /// The last entry of each past term. Those of the terms that 0.1.0 applied are unknown.
+    term_ends: Vec<LogId>,
+    last: Option<LogId>,
+}
 
 /// Whether no log can hold both entries. Terms never fall along a log.
 fn contradict(one: LogId, other: LogId) -> bool {
@@ -34,6 +43,11 @@ impl Member {
     /// The index of a committed entry that this replica has and its leader lacks, if there is one.
     pub fn divergence(&self) -> Option<u64> {
         *self.divergence.lock()
+    }
+
+    /// Lets the replica take part again, once a user has chosen to carry on from its history.
+    pub fn forget_divergence(&self) {
+        *self.divergence.lock() = None;
     }
 
     pub(crate) fn check_not_diverged(&self) -> Result<()> {
@@ -58,14 +72,29 @@ impl Member {
         self.diverge_at(applied.filter(|applied| sent.any(|sent| contradict(sent, *applied))))
     }
 
-    /// Fails if the snapshot in `records`, which ends at `last`, leaves out an applied entry.
-    pub(crate) async fn check_snapshot(&self, records: Records, last: Option<LogId>) -> Result<()> {
+    /// The history of this replica's state.
+    pub async fn history(&self) -> Result<History> {
+        let last = self.raft.metrics().borrow_watched().last_applied;
+        self.history_of(self.records(), last).await
+    }
+
+    pub(crate) async fn history_of(
+        &self,
+        records: Records,
+        last: Option<LogId>,
+    ) -> Result<History> {
+        let read = move || records.values(keys::TERM_ENDS).collect::<runnel_storage::Result<_>>();
+        Ok(History {
+            term_ends: self.host().env().blocking(read).await.map_err(unavailable)??,
+            last,
+        })
+    }
+
+    /// Fails if the leader's history leaves out an entry that this replica has applied.
+    pub fn check_history(&self, History { term_ends, last }: &History) -> Result<()> {
         let applied = self.raft.metrics().borrow_watched().last_applied;
-        let Some((applied, last)) = applied.zip(last) else { return Ok(()) };
-        let read =
-            move || records.values(keys::TERM_ENDS).collect::<runnel_storage::Result<Vec<_>>>();
-        let ends = self.host().env().blocking(read).await.map_err(unavailable)??;
-        self.diverge_at(leaves_out(&ends, last, applied).then_some(applied))
+        let Some((applied, last)) = applied.zip(*last) else { return Ok(()) };
+        self.diverge_at(leaves_out(term_ends, last, applied).then_some(applied))
     }
 
     fn diverge_at(&self, missing: Option<LogId>) -> Result<()> {
@@ -82,7 +111,7 @@ mod tests {
     use crate::{replica_id::ReplicaId, types::LeaderId};
 
     fn id(term: u64, index: u64) -> LogId {
-        LogId::new(LeaderId { term, node_id: ReplicaId(1) }, index)
+        LogId::new(LeaderId { term: term.into(), node_id: ReplicaId(1) }, index)
     }
 
     #[test]

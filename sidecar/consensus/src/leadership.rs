@@ -60,7 +60,7 @@ impl Member {
 impl Leadership {
     /// The Raft term of this leadership.
     pub fn term(&self) -> u64 {
-        self.leader_id.term
+        self.leader_id.term.0
     }
 
     /// The replica that leads.

@@ -46,11 +46,13 @@ mod state_machine;
 mod storage_tests;
 mod tail;
 mod takeover;
+mod term;
 mod ticker;
 mod timing;
 mod types;
 
 pub use error::Error;
+pub use history::History;
 pub use host::{Host, Transport};
 pub use leadership::{Leadership, TargetMembership};
 pub use member::Member;

@@ -70,7 +70,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.invariants.saving_vote(vote.leader_id().term);
+        self.invariants.saving_vote(vote.leader_id().term.0);
         let mut changes = self.changes();
         changes.write(keys::VOTE, vote)?;
         Ok(self.store.write(changes, Durability::Synced).await?)

@@ -123,9 +123,9 @@ impl Member {
         self.raft.server_metrics().borrow_watched().current_leader
     }
 
-    /// The current Raft term, as far as this replica knows.
-    pub fn term(&self) -> u64 {
-        self.raft.metrics().borrow_watched().current_term
+    /// How many elections the group has had, as far as this replica knows.
+    pub fn elections(&self) -> u64 {
+        self.raft.metrics().borrow_watched().current_term.elections()
     }
 
     /// Waits until [`Self::leader`] satisfies `is_awaited`, or the replica stops.

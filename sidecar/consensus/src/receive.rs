@@ -101,10 +101,10 @@ mod tests {
 
     #[test]
     fn entries_with_a_gap_are_refused() {
-        let log_id = |index| LogId::new(LeaderId { term: 1, node_id: ReplicaId(1) }, index);
+        let log_id = |index| LogId::new(LeaderId { term: 1.into(), node_id: ReplicaId(1) }, index);
         let is_accepted = |previous: Option<u64>, indexes: &[u64]| {
             let request = AppendEntriesRequest {
-                vote: Vote::new_committed(1, ReplicaId(1)),
+                vote: Vote::new_committed(1.into(), ReplicaId(1)),
                 prev_log_id: previous.map(log_id),
                 entries: indexes.iter().map(|index| Entry::new_blank(log_id(*index))).collect(),
                 leader_commit: None,

@@ -51,11 +51,8 @@ impl Member {
             (SnapshotStep::End(vote, meta), Some(_)) => {
                 *incoming = None;
                 let received = Space::State(self.progress.active_side().other());
-                self.check_snapshot(
-                    store.records(self.id().namespace(), received),
-                    meta.last_log_id,
-                )
-                .await?;
+                let received = store.records(self.id().namespace(), received);
+                self.check_history(&self.history_of(received, meta.last_log_id).await?)?;
                 let snapshot = Snapshot { meta, snapshot: SnapshotData::InStore };
                 let response =
                     self.raft.install_full_snapshot(vote, snapshot).await.map_err(unavailable)?;

@@ -19,6 +19,7 @@ use crate::{
     error::{Result, unavailable},
     keys,
     replica_id::ReplicaId,
+    term::Term,
     types::{AppliedState, LeaderId, LogId, Types},
 };
 
@@ -170,7 +171,10 @@ impl Import {
     /// The group's log continues after index `applied_end`. Payloads are keyed by the index of
     /// their entry, so new entries must not reuse the indexes of the imported ones.
     pub async fn bootstrap(self, applied_end: u64, address: &str) -> Result<()> {
-        let last = Some(LogId::new(LeaderId { term: 0, node_id: self.replica }, applied_end));
+        let last = Some(LogId::new(
+            LeaderId { term: Term::default(), node_id: self.replica },
+            applied_end,
+        ));
         let nodes = BTreeMap::from([(self.replica, BasicNode::new(address))]);
         let members = Membership::new(vec![[self.replica].into()], nodes).map_err(unavailable)?;
         let last_membership = StoredMembership::new(last, members);

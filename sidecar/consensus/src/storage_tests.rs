@@ -77,7 +77,7 @@ impl Fixture {
 }
 
 fn entry(index: u64, records: u32) -> Entry {
-    let log_id = LogId::new(LeaderId { term: 1, node_id: REPLICA }, index);
+    let log_id = LogId::new(LeaderId { term: 1.into(), node_id: REPLICA }, index);
     Entry::new_normal(log_id, Proposal::from(records).encode().unwrap())
 }
 

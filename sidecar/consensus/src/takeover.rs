@@ -35,6 +35,11 @@ impl Standing {
         self.last_entry
     }
 
+    /// Whether it is its group's only voter, as it is just after it has taken over.
+    pub fn is_alone(&self) -> bool {
+        self.voter_sets == [BTreeSet::from([self.replica])]
+    }
+
     /// Whether these replicas can elect a leader, by the membership that this one knows.
     pub fn has_majority_among(&self, replicas: &BTreeSet<ReplicaId>) -> bool {
         let has_majority =
@@ -61,7 +66,7 @@ impl Member {
     /// exist, in a term that no real one has reached.
     pub async fn take_over(&self, address: &str) -> Result<()> {
         let last_entry = self.standing().await?.last_entry;
-        let term = self.term() + SKIPPED_TERMS;
+        let term = self.raft.metrics().borrow_watched().current_term.after(SKIPPED_TERMS);
         let log_id =
             LogId::new(LeaderId { term, node_id: ReplicaId::NOBODY }, last_entry.next_index());
         let nodes = BTreeMap::from([(self.id(), BasicNode::new(address))]);
@@ -77,7 +82,7 @@ impl Member {
         else {
             return Err(unavailable("its log has changed meanwhile"));
         };
-        *self.divergence.lock() = None;
+        self.forget_divergence();
         self.cut_off.send_replace(false);
         self.raft.trigger().elect(false).await.map_err(unavailable)
     }

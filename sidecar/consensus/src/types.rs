@@ -6,9 +6,10 @@ use crate::{
     proposal::{Encoded, Payload},
     replica_id::ReplicaId,
     state_machine::Outcome,
+    term::Term,
 };
 
-openraft::declare_raft_types!(pub(crate) Types: D = Encoded, R = Outcome, NodeId = ReplicaId);
+openraft::declare_raft_types!(pub(crate) Types: D = Encoded, R = Outcome, NodeId = ReplicaId, Term = Term);
 
 pub(crate) type Entry = alias::EntryOf<Types>;
 pub(crate) type LeaderId = alias::LeaderIdOf<Types>;

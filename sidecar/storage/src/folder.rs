@@ -19,7 +19,7 @@ use std::{
     io::{self, Write},
     path::{Path, PathBuf},
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicU32, Ordering},
     },
 };
@@ -45,7 +45,7 @@ pub struct Folder {
     path: PathBuf,
     lock: File,
     format: AtomicU32,
-    damage: OnceLock<String>,
+    damage: Mutex<Option<String>>,
     /// Held while the list of keyspaces is edited.
     listing: Mutex<()>,
 }
@@ -69,7 +69,7 @@ impl Folder {
             path: path.into(),
             lock,
             format,
-            damage: OnceLock::new(),
+            damage: Mutex::default(),
             listing: Mutex::new(()),
         };
         match folder.read(FORMAT)? {
@@ -112,8 +112,16 @@ impl Folder {
     }
 
     /// The first damage that was found since the folder was opened.
-    pub fn damage(&self) -> Option<&str> {
-        self.damage.get().map(String::as_str)
+    pub fn damage(&self) -> Option<String> {
+        self.damage.lock().clone()
+    }
+
+    /// Takes back what [`Self::note_damage`] has recorded, if that was `cause`.
+    pub fn forget_damage(&self, cause: &str) -> Result<()> {
+        if self.damage.lock().take_if(|damage| damage == cause).is_some() {
+            ignore_not_found(fs::remove_file(self.path.join(DAMAGE)))?;
+        }
+        Ok(())
     }
 
     /// Returns the damage that an earlier process recorded, and deletes the record.
@@ -148,7 +156,9 @@ impl Folder {
 
     /// Records damage for this process and the next, unless some is recorded already.
     pub fn note_damage(&self, cause: &str) {
-        if self.damage.set(cause.into()).is_ok() {
+        let mut damage = self.damage.lock();
+        if damage.is_none() {
+            *damage = Some(cause.into());
             let note = self.replace(DAMAGE, cause).err().map(|error| error.to_string());
             tracing::error!(cause, note, "the stored data is damaged");
         }

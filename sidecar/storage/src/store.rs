@@ -223,7 +223,7 @@ impl Store {
     /// Describes the damage that has been found and not mended, if there is any.
     pub fn damage(&self) -> Option<String> {
         let bad_payload = || Some(self.0.bad_payloads.list.borrow().first()?.cause.clone());
-        self.folder().damage().map(String::from).or_else(bad_payload)
+        self.folder().damage().or_else(bad_payload)
     }
 
     /// The payloads that wait to be mended.

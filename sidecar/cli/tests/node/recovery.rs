@@ -78,12 +78,41 @@ async fn a_node_keeps_the_committed_rows_that_the_others_have_lost_and_the_clust
     c.restart();
     eventually(|| b.try_sql("SHOW STREAMS").succeeded);
     assert_eq!(sorted(b.stored()), (0..10).collect_vec(), "neither can know of the later rows");
+    b.write([numbers(30..40)]).await;
     a.restart();
     eventually(|| status(&b).stderr.contains("it keeps acknowledged changes"));
 
+    a.run(&["cluster", "recover"], "").fails_with("to keep them");
     recover(&a, &["--without", "1,2"]);
     assert_eq!(sorted(a.stored()), (0..20).collect_vec());
     assert!(!b.exits_well() && !c.exits_well());
+}
+
+#[tokio::test]
+async fn volumes_that_were_copied_at_different_times_can_all_be_used() {
+    let mut nodes = unjoined_nodes::<3>();
+    nodes[0].run(&["cluster", "found"], "").rows();
+    nodes[0].run(&["cluster", "scale", "3", "--replication-factor", "1"], "").rows();
+    await_health(&nodes[0]);
+    nodes[0].declare_rows("partitions: 8");
+    nodes[0].write(tens(10)).await;
+    nodes[2].terminate();
+    let older = nodes[2].copy_folder();
+    nodes[2].restart();
+    await_health(&nodes[0]);
+    nodes[0].try_sql("sums := db.rows -> (aggregate count(*) as c by n % 3 as k)").rows();
+    nodes[2].stop();
+    nodes[2].replace_folder(older);
+    nodes[2].restart();
+    eventually(|| status(&nodes[0]).stderr.contains("older copy"));
+
+    let losses = recover(&nodes[0], &[]);
+    assert!(
+        !losses.contains("left out") && losses.contains("sums: stops until it is rebuilt"),
+        "{losses}"
+    );
+    await_health(&nodes[0]);
+    assert_eq!(sorted(nodes[2].stored()), (0..100).collect_vec());
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ pub(crate) struct Identity {
     pub(crate) token: Uuid,
     /// `None` until the node has founded or joined a cluster. Until then, any data may be deleted.
     pub(crate) membership: Option<Membership>,
-    /// Set once the node knows that its cluster was recovered without it.
+    /// Set once the node knows that its cluster has gone on without it, and may lack its rows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_left_out: bool,
 }
@@ -55,7 +55,7 @@ impl Identity {
         identity.write(folder).map(|()| identity)
     }
 
-    /// Records that the cluster was recovered without this node, and fails. The data stays, because
+    /// Records that the cluster has gone on without this node, and fails. The data stays, because
     /// it may be the only copy of some rows.
     pub(crate) fn leave_out(env: &Env, folder: &Folder) -> Result<()> {
         let identity = Self { is_left_out: true, ..Self::read(env, folder)? };
@@ -68,7 +68,7 @@ impl Identity {
             false => Ok(()),
             true => Err(error!(
                 Stale,
-                "the cluster was recovered without this node, whose data folder may hold rows that the cluster lacks; give it an empty folder to join again"
+                "the cluster has gone on without this node, whose data folder may hold rows that the cluster lacks; give it an empty folder to join again"
             )),
         }
     }

@@ -58,7 +58,7 @@ impl Health {
         if !diverged.is_empty() {
             return Some(error!(
                 Damaged,
-                "it keeps acknowledged changes to {diverged} that the other nodes have lost, as after a restore of an older volume; run `runnel cluster recover --without` the others to keep those changes, or empty its folder to give them up"
+                "it keeps acknowledged changes to {diverged} that the other nodes have lost, as after a restore of an older volume; `runnel cluster recover` says how to keep them or give them up"
             ));
         }
         let damage = store.damage().map(runnel_storage::Error::Damaged);

@@ -61,8 +61,18 @@ impl Rpc for TakeOver {
     type Response = ();
 }
 
+/// Lets a node vote again that has gone back in time, or has diverged.
+#[derive(Clone, Serialize, Deserialize)]
+struct Forgive;
+
+impl Rpc for Forgive {
+    const NAME: &str = "Forgive";
+    type Response = ();
+}
+
 impl Recoverer {
     pub(crate) fn register(&self, handlers: &mut Handlers) {
+        handlers.register::<Forgive>(self);
         handlers.register::<ReadHoldings>(self);
         handlers.register::<Recover>(self);
         handlers.register::<TakeOver>(self);
@@ -97,24 +107,34 @@ impl Recoverer {
     }
 
     async fn carry_out(&self, survivors: &Survivors, plan: &RecoveryPlan) -> Result<()> {
-        let Handles { catalog, regions, .. } = &self.handles;
+        let Handles { env, router, catalog, regions, .. } = &self.handles;
         tracing::warn!(consequences = plan.consequences.join("; "), "recovering the cluster");
         self.restore_majority(survivors, GroupId::Catalog).await?;
         let leave_out = || {
             catalog.transact(|draft| {
-                draft.recover_without(&plan.lost);
+                draft.recover_without(&plan.lost, &plan.stalled);
                 Ok(())
             })
         };
         self.retrying(leave_out).await?;
-        for region in 0..regions.count() {
-            self.retrying(|| self.restore_majority(survivors, GroupId::Region(region))).await?;
+        let groups = (0..regions.count()).map(GroupId::Region);
+        let (surviving, empty): (Vec<_>, _) =
+            groups.partition(|group| survivors.best(*group).is_some());
+        for group in surviving {
+            self.retrying(|| self.restore_majority(survivors, group)).await?;
+        }
+        // Any sooner, these nodes could elect a leader that lacks what the most recent copy has.
+        for node in survivors.0.keys() {
+            self.retrying(|| router.call_node(*node, Forgive)).await?;
+        }
+        for group in empty {
+            self.retrying(|| self.restore_majority(survivors, group)).await?;
         }
         // A region waits for the catalog version that it has seen, which the lost nodes may have had.
         for region in 0..regions.count() {
             let needed = self.retrying(|| regions.current_state(region)).await?.catalog_version;
             while catalog.local().version() < needed {
-                catalog.transact_once(self.handles.env.new_uuid(), |_| Ok(())).await?;
+                self.retrying(|| catalog.transact_once(env.new_uuid(), |_| Ok(()))).await?;
             }
         }
         Ok(())
@@ -162,7 +182,7 @@ impl Handler<ReadHoldings> for Recoverer {
     async fn handle(&self, _: ReadHoldings) -> Result<Holdings> {
         let Handles { router, catalog, replicas, .. } = &self.handles;
         let mut copies = BTreeMap::new();
-        let mut is_at_odds = replicas.witness().is_fenced();
+
         for (group, member) in replicas.members() {
             let state = match group {
                 GroupId::Catalog => None,
@@ -170,23 +190,36 @@ impl Handler<ReadHoldings> for Recoverer {
             };
             let logs = state.iter().flat_map(|state| state.logs()).filter(|(_, log)| log.end > 0);
             let last_arrival_nanos = logs.map(|(_, log)| log.last_arrival_nanos).max();
-            is_at_odds |= member.divergence().is_some();
+
             copies.insert(
                 group,
-                HeldReplica { standing: member.standing().await?, last_arrival_nanos },
+                HeldReplica {
+                    standing: member.standing().await?,
+                    last_arrival_nanos,
+                    catalog_version: state.map_or(0, |state| state.catalog_version),
+                    has_diverged: member.divergence().is_some(),
+                },
             );
         }
         let topology = catalog.local().topology.clone();
         let member = topology.members.get(&router.local_node());
         let ordinal = member.ok_or_else(|| error!(Unavailable, "the node is no member"))?.ordinal;
-        Ok(Holdings { ordinal, is_at_odds, copies })
+        Ok(Holdings { ordinal, is_fenced: replicas.witness().is_fenced(), copies })
     }
 }
 
 impl Handler<TakeOver> for Recoverer {
     async fn handle(&self, TakeOver(group): TakeOver) -> Result<()> {
         let replicas = &self.handles.replicas;
-        replicas.witness().lift_fence().await?;
+
         Ok(replicas.member(group).ok_or_else(no_replica)?.take_over(&self.address).await?)
+    }
+}
+
+impl Handler<Forgive> for Recoverer {
+    async fn handle(&self, _: Forgive) -> Result<()> {
+        let replicas = &self.handles.replicas;
+        replicas.members().iter().for_each(|(_, member)| member.forget_divergence());
+        replicas.witness().forgive().await
     }
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId, NodeId, Origin};
 use runnel_consensus::Standing;
 use runnel_error::{Result, error};
-use runnel_model::time;
+use runnel_model::{Id, time};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -17,8 +17,8 @@ const NAMED_STREAMS: usize = 10;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Holdings {
     pub(crate) ordinal: u16,
-    /// Whether it has gone back in time, or its history differs from a leader's.
-    pub(crate) is_at_odds: bool,
+    /// Whether it has gone back in time, and so does not vote.
+    pub(crate) is_fenced: bool,
     pub(crate) copies: BTreeMap<GroupId, HeldReplica>,
 }
 
@@ -27,6 +27,10 @@ pub(crate) struct Holdings {
 pub(crate) struct HeldReplica {
     pub(crate) standing: Standing,
     pub(crate) last_arrival_nanos: Option<i64>,
+    /// The version of the catalog that a region's state refers to.
+    pub(crate) catalog_version: u64,
+    /// Whether it has committed entries that a leader lacks, and so does not vote.
+    pub(crate) has_diverged: bool,
 }
 
 /// The nodes that a cluster is to carry on with.
@@ -35,6 +39,8 @@ pub(crate) struct Survivors(pub(crate) BTreeMap<NodeId, Holdings>);
 /// What a user is asked to confirm.
 pub(crate) struct RecoveryPlan {
     pub(crate) lost: BTreeSet<NodeId>,
+    /// The definitions whose regions no longer agree on which rows have been processed.
+    pub(crate) stalled: Vec<Id>,
     pub(crate) consequences: Vec<String>,
     pub(crate) code: String,
 }
@@ -47,7 +53,9 @@ impl Survivors {
     }
 
     pub(crate) fn has_majority(&self, group: GroupId) -> bool {
-        let replicas = self.copies(group).map(|(_, copy)| copy.standing.replica).collect();
+        let voting =
+            self.copies(group).filter(|(node, copy)| !self.0[node].is_fenced && !copy.has_diverged);
+        let replicas = voting.map(|(_, copy)| copy.standing.replica).collect();
         self.best(group).is_some_and(|(_, copy)| copy.standing.has_majority_among(&replicas))
     }
 
@@ -60,14 +68,7 @@ impl Survivors {
     /// Fails if there is nothing to recover from, or the survivors cannot form one cluster.
     pub(crate) fn plan(&self, catalog: &Catalog) -> Result<RecoveryPlan> {
         let topology = &catalog.topology;
-        let at_odds = self.0.values().filter(|holdings| holdings.is_at_odds);
-        let at_odds = at_odds.map(|holdings| holdings.ordinal).join(", ");
-        if !at_odds.is_empty() && self.0.len() > 1 {
-            return Err(error!(
-                Invalid,
-                "node {at_odds} has another past than the rest; name one side with --without"
-            ));
-        }
+        topology.placements.keys().try_for_each(|group| self.check_one_history(*group))?;
         if self.best(GroupId::Catalog).is_none() {
             return Err(error!(
                 Invalid,
@@ -76,7 +77,7 @@ impl Survivors {
         }
         let groups = topology.placements.keys().copied();
         let groups = groups.filter(|group| !self.has_majority(*group)).collect_vec();
-        if groups.is_empty() {
+        if groups.is_empty() && !self.was_interrupted(catalog) {
             return Err(error!(
                 Invalid,
                 "the catalog and every region have a majority, so there is nothing to recover"
@@ -89,12 +90,48 @@ impl Survivors {
             format!("node {ordinals}: left out for good, and can rejoin only with an empty folder")
         });
         let losses = groups.iter().map(|group| self.loss(catalog, *group));
+        let has_lost_rows = groups.iter().any(|group| *group != GroupId::Catalog);
+        let stalled = catalog
+            .definitions
+            .iter()
+            .filter(|definition| has_lost_rows && definition.repartitions())
+            .collect_vec();
+        let stalls = stalled.iter().map(|definition| {
+            format!(
+                "{}: stops until it is rebuilt, since it moves rows between regions",
+                definition.name
+            )
+        });
         let subject = format!("{} {ordinals} {groups:?}", catalog.cluster().id);
         Ok(RecoveryPlan {
             lost: lost().map(|(node, _)| *node).collect(),
-            consequences: left_out.into_iter().chain(losses).collect(),
+            consequences: left_out.into_iter().chain(losses).chain(stalls).collect(),
+            stalled: stalled.iter().map(|definition| definition.id).collect(),
             code: format!("{:08x}", xxh3_64(subject.as_bytes()) >> 32),
         })
+    }
+
+    fn check_one_history(&self, group: GroupId) -> Result<()> {
+        let side = |has_diverged| {
+            let copies = self.copies(group).filter(|(_, copy)| copy.has_diverged == has_diverged);
+            copies.map(|(node, _)| self.0[&node].ordinal).join(",")
+        };
+        match [true, false].map(side) {
+            [one, other] if !one.is_empty() && !other.is_empty() => Err(error!(
+                Invalid,
+                "node {one} keeps changes to {group} that node {other} lacks; give --without {other} to keep them, or --without {one} to give them up"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether an earlier recovery has restored every majority, but has not finished.
+    fn was_interrupted(&self, catalog: &Catalog) -> bool {
+        let mut copies = self.0.values().flat_map(|holdings| holdings.copies.values());
+        let has_taken_over =
+            self.best(GroupId::Catalog).is_some_and(|(_, copy)| copy.standing.is_alone());
+        has_taken_over && catalog.topology.placements[&GroupId::Catalog].voters.len() > 1
+            || copies.any(|copy| copy.catalog_version > catalog.version())
     }
 
     fn loss(&self, catalog: &Catalog, group: GroupId) -> String {

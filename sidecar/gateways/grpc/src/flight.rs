@@ -245,12 +245,12 @@ impl Upload {
                 return Err(error!(Invalid, "the descriptor must be the path [database, table]"));
             }
         };
-        let Some(batch) = self.decode(data.data_header, data.data_body.clone())? else {
+        let Some(batch) = self.decode(data.data_header, data.data_body)? else {
             return Ok(None);
         };
         if let Some((user, key)) = self.key.take() {
-            // With the first rows in the id, a key that is used again for other rows loses none.
-            let digest = xxh3_128(&data.data_body).to_be_bytes();
+            // A call that starts with other rows is no retry. The message alone would leave out dictionaries.
+            let digest = xxh3_128(&ipc::encode(&batch)?).to_be_bytes();
             self.writer =
                 writer_named(&[user.as_bytes(), stream.to_string().as_bytes(), &key, &digest]);
         }

@@ -74,7 +74,13 @@ impl Draft {
 
     /// Goes on without nodes that are lost for good, and may have had a later catalog than this one.
     /// The ids that it may have given out are skipped, since the regions may hold rows under them.
-    pub fn recover_without(&mut self, lost: &BTreeSet<NodeId>) {
+    pub fn recover_without(&mut self, lost: &BTreeSet<NodeId>, stalled: &[Id]) {
+        for id in stalled {
+            if let Some(running) = self.definitions.get(*id) {
+                self.put(Definition { is_stopped: true, ..(**running).clone() });
+                self.give_up_input(*id);
+            }
+        }
         self.catalog.header.last_id += u64::from(u32::MAX);
         self.topology_mut().leave_out(lost);
     }

@@ -13,7 +13,7 @@ use std::{
 use futures::future::join_all;
 use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId, Task};
-use runnel_error::{Result, error, log_failure};
+use runnel_error::{Error, Result, error, log_failure};
 use runnel_model::{PartitionId, StreamName};
 use runnel_region::RegionState;
 use runnel_storage::RetentionClass;
@@ -36,11 +36,7 @@ impl Partitions {
         let deadline = self.env.now() + MAX_WAIT;
         while let Some(bytes) = self.excess_backlog(stream) {
             if self.env.now() >= deadline {
-                return Err(error!(
-                    Unavailable,
-                    "the pipelines that read {stream} are behind, with {} MiB held for them; write more slowly",
-                    bytes >> 20
-                ));
+                return Err(refusal(catalog, stream, bytes));
             }
             sleep(REFRESH_INTERVAL / 5).await;
         }
@@ -138,6 +134,21 @@ impl Partitions {
     async fn recent_states(&self) -> Vec<Arc<RegionState>> {
         join_all((0..self.regions.count()).map(|region| self.regions.recent_state(region))).await
     }
+}
+
+fn refusal(catalog: &Catalog, stream: &StreamName, held_bytes: u64) -> Error {
+    let waiting = catalog.definitions.iter().filter(|definition| {
+        definition.binding.is_none() && with_ancestors(catalog, &definition.name).contains(stream)
+    });
+    let advice = match waiting.map(|definition| &definition.name).join(", ") {
+        waiting if waiting.is_empty() => "write more slowly".to_owned(),
+        waiting => format!("{waiting} cannot start, so define what it waits for, or delete it"),
+    };
+    error!(
+        Unavailable,
+        "the pipelines that read {stream} are behind, with {} MiB held for them; {advice}",
+        held_bytes >> 20
+    )
 }
 
 /// The stored bytes that each partition holds for the slowest of `tasks`.

@@ -90,7 +90,7 @@ impl Reporter {
                     |member| member.is_connected().into(),
                 ),
                 ("runnel_raft_term", "The Raft term, which rises with each election.", |member| {
-                    member.term() as f64
+                    member.elections() as f64
                 }),
                 (
                     "runnel_raft_applied_entries_total",

@@ -36,7 +36,12 @@ pub struct DroppedOutput {
 }
 
 impl Definition {
-    /// Whether rows that it had not read were given up while it was paused.
+    /// Whether its rows change partition on their way through it.
+    pub fn repartitions(&self) -> bool {
+        self.binding.as_ref().is_some_and(|binding| binding.outputs.len() > 1)
+    }
+
+    /// Whether rows that it had not read were given up while it was paused, or lost in a recovery.
     pub fn has_lost_input(&self) -> bool {
         self.binding.as_ref().is_some_and(|binding| binding.has_lost_input)
     }
@@ -47,7 +52,7 @@ impl Definition {
             false => Ok(()),
             true => Err(error!(
                 IncompatibleChange,
-                "{} cannot resume: while it was paused, more of its input waited than the disks had room for; give spec.rebuild a new value to compute it again",
+                "{} cannot resume: some of its input is gone, since more waited for it than the disks had room for, or since the cluster was recovered; give spec.rebuild a new value to compute it again",
                 self.name
             )),
         }
