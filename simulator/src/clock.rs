@@ -58,7 +58,8 @@ impl Platform for Simulated {
     }
 
     fn unix_nanos(&self) -> i64 {
-        START_UNIX_NANOS + elapsed().as_nanos() as i64 + self.wall_clock.0.load(Relaxed)
+        // Like a real clock, it never shows the same time twice.
+        START_UNIX_NANOS + elapsed().as_nanos() as i64 + self.wall_clock.0.fetch_add(1, Relaxed)
     }
 
     fn fill_random(&self, bytes: &mut [u8]) {

@@ -40,13 +40,14 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A seed that takes this long in real time has a task that spins while its clock stands still.
-const SPIN_TIMEOUT: Duration = Duration::from_mins(5);
+/// A tick that takes this long in real time has a task that spins.
+const SPIN_TIMEOUT: Duration = Duration::from_secs(20);
 /// The futures of an unoptimised build are large.
 const STACK_BYTES: usize = 64 << 20;
 
@@ -114,8 +115,11 @@ fn run_all(arguments: &Arguments) -> Result<ExitCode> {
         workers.into_iter().try_for_each(|worker| worker.join().expect("a worker does not panic"))
     })?;
     let failed = failed.into_inner();
-    anyhow::ensure!(failed.is_empty(), "these seeds failed: {failed:?}");
-    Ok(ExitCode::SUCCESS)
+    if failed.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    eprintln!("these seeds failed: {}", failed.iter().join(","));
+    Ok(ExitCode::FAILURE)
 }
 
 fn passes_in_own_process(seed: u64, trace: bool) -> Result<bool> {
@@ -145,8 +149,13 @@ fn simulate(seed: u64, folder: PathBuf, trace: bool) -> Result<ExitCode> {
         trace::install();
     }
     thread::spawn(move || {
-        thread::sleep(SPIN_TIMEOUT);
-        fail("a task spins");
+        loop {
+            let before = clock::elapsed();
+            thread::sleep(SPIN_TIMEOUT);
+            if clock::elapsed() == before {
+                fail("a task spins");
+            }
+        }
     });
     // A new thread has drawn no keys for its hash maps yet.
     let simulation = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {

@@ -41,13 +41,10 @@ pub(crate) fn run(seed: u64, folder: PathBuf) -> String {
     let mut faults = Faults::new(&mut world.random, client.clone());
     found(&mut world, &client, 0, None);
     let defined = client.clone();
-    let groups = finish(&mut world, "define everything", async move {
-        schema::define(&defined).await;
-        join_all(
-            ["live", "live", "sampled", "hasty", "replayed"]
-                .map(|topic| Consumer::join(defined.clone(), topic, topic)),
-        )
-        .await
+    let (tables, groups) = finish(&mut world, "define everything", async move {
+        let tables = schema::define(&defined).await;
+        let join = |topic| Consumer::join(defined.clone(), topic, topic);
+        (tables, join_all(["live", "live", "sampled", "hasty", "replayed"].map(join)).await)
     });
     world.wanted.insert(FORWARDER);
     let applications = Applications::start(&world, &client, groups);
@@ -74,16 +71,18 @@ pub(crate) fn run(seed: u64, folder: PathBuf) -> String {
         &all,
     );
     let expected = all.clone();
+    let defined = tables.clone();
     expect(&mut world, &client, move |client| {
         let rows = expected.clone();
+        let tables = defined.clone();
         async move {
-            tables::match_the_model(&client, &rows).await?;
+            tables::match_the_model(&client, &tables, &rows).await?;
             tables::edited_matches_the_model(&client, &rows, modulus).await?;
             replicas::agree(&client, nodes).await
         }
     });
     expect_space_back(&mut world, &client, nodes);
-    restore(&mut world, backup, &before_backup, &rows);
+    restore(&mut world, backup, &before_backup, &rows, tables);
     format!("{} rows on {nodes} nodes", all.len())
 }
 
@@ -205,7 +204,13 @@ fn found(world: &mut World, client: &Client, host: usize, backup: Option<Vec<u8>
 }
 
 /// A backup has all that was acknowledged before it, and its tables agree with its rows.
-fn restore(world: &mut World, backup: Vec<u8>, promised: &BTreeSet<i64>, ledger: &RowLedger) {
+fn restore(
+    world: &mut World,
+    backup: Vec<u8>,
+    promised: &BTreeSet<i64>,
+    ledger: &RowLedger,
+    tables: Vec<&'static str>,
+) {
     world.wanted.clear();
     (0..=FORWARDER).for_each(|host| world.kill(host));
     let client = Client::new(world.network.clone(), RESTORED..RESTORED + 1, world.random.random());
@@ -216,8 +221,9 @@ fn restore(world: &mut World, backup: Vec<u8>, promised: &BTreeSet<i64>, ledger:
     ledger.check_scan(&rows, promised);
     expect(world, &client, move |client| {
         let rows = rows.iter().copied().collect();
+        let tables = tables.clone();
         async move {
-            tables::match_the_model(&client, &rows)
+            tables::match_the_model(&client, &tables, &rows)
                 .await
                 .map_err(|fault| format!("in a backup, {fault}"))
         }

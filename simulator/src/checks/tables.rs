@@ -16,7 +16,11 @@ use crate::{
 type Totals = Vec<(i64, i64)>;
 
 /// Compares the tables that statements have defined with what `rows` should give.
-pub(crate) async fn match_the_model(client: &Client, rows: &BTreeSet<i64>) -> Verdict {
+pub(crate) async fn match_the_model(
+    client: &Client,
+    tables: &[&str],
+    rows: &BTreeSet<i64>,
+) -> Verdict {
     let all = || rows.iter().copied();
     let latest = all().into_grouping_map_by(|n| device_of(*n)).max().into_values();
     let in_windows = all().flat_map(|n| [n / 10 - 1, n / 10].map(|hop| ((n % 3, hop), n)));
@@ -26,7 +30,9 @@ pub(crate) async fn match_the_model(client: &Client, rows: &BTreeSet<i64>) -> Ve
         ("paired", totals(all().map(|n| ((), n)))),
         ("windows", totals(in_windows)),
     ] {
-        compare(client, table, expected).await?;
+        if tables.contains(&table) {
+            compare(client, table, expected).await?;
+        }
     }
     Ok(())
 }

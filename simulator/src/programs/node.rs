@@ -19,7 +19,7 @@ use crate::{
     network::{Network, Server},
 };
 
-pub(crate) const REGIONS: u16 = 4;
+pub(crate) const REGIONS: u16 = 3;
 const SCRUB_INTERVAL: Duration = Duration::from_secs(4);
 /// The longest that the second copy of a message takes.
 const LONGEST_ECHO: Duration = Duration::from_secs(8);

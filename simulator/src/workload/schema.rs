@@ -21,19 +21,32 @@ pub(crate) const BRIEF_BYTES: i64 = 4_000;
 
 /// Rows change region once on their way to `by_digit`, and twice on their way to `overall`. The
 /// writers' times are far apart, so most rows are late, and must correct their windows.
-const DEFINITIONS: &str = "
-    by_digit := rows -> (aggregate count(*) as c, sum(n) as s by n % 10 as k)
-    latest := rows -> (store table by device)
-    overall := latest -> (aggregate count(*) as c, sum(n) as s)
-    paired := (join rows with rows by n = n within 0ms) -> (aggregate count(*) as c, sum(l_n) as s)
-    windows := rows -> (aggregate count(*) as c, sum(n) as s by n % 3 as k size 20ms hop 10ms window_cols true);
+const DEFINITIONS: [(&str, &str); 4] = [
+    ("by_digit", "by_digit := rows -> (aggregate count(*) as c, sum(n) as s by n % 10 as k)"),
+    (
+        "overall",
+        "latest := rows -> (store table by device); overall := latest -> (aggregate count(*) as c, sum(n) as s)",
+    ),
+    (
+        "paired",
+        "paired := (join rows with rows by n = n within 0ms) -> (aggregate count(*) as c, sum(l_n) as s)",
+    ),
+    (
+        "windows",
+        "windows := rows -> (aggregate count(*) as c, sum(n) as s by n % 3 as k size 20ms hop 10ms window_cols true)",
+    ),
+];
+const TOPICS: &str = "
     CREATE TOPIC live WITH ('mode' = 'incremental', 'table' = 'rows');
     CREATE TOPIC replayed WITH ('mode' = 'live', 'table' = 'rows');
     CREATE TOPIC sampled WITH ('mode' = 'live', 'table' = 'rows', 'processor' = 'changing-value-sampling-processor');
     CREATE TOPIC hasty WITH ('mode' = 'live', 'table' = 'brief', 'retention.bytes' = '4000');
     CREATE TOPIC past WITH ('mode' = 'snapshot', 'table' = 'rows');";
 
-pub(crate) async fn define(client: &Client) {
+/// Each seed draws its own number of partitions, and some of the definitions. Returns their tables.
+pub(crate) async fn define(client: &Client) -> Vec<&'static str> {
+    let partitions = client.pick(1..5) as u32;
+    let stream = |table| StreamDeclaration { partitions, ..stream(table) };
     let rows = StreamDeclaration { watermark_idle_timeout: "1ms".into(), ..stream("rows") };
     let brief = StreamDeclaration { retention_bytes: Some(BRIEF_BYTES), ..stream("brief") };
     for stream in [rows, brief] {
@@ -42,7 +55,12 @@ pub(crate) async fn define(client: &Client) {
             None
         );
     }
-    client.sql(DEFINITIONS).await;
+    let drawn = DEFINITIONS.into_iter().filter(|_| client.pick(0..3) == 0);
+    let (tables, statements): (_, Vec<_>) = drawn.unzip();
+    for statement in statements.into_iter().chain([TOPICS]) {
+        client.sql(statement).await;
+    }
+    tables
 }
 
 fn stream(table: &str) -> StreamDeclaration {
@@ -54,7 +72,7 @@ fn stream(table: &str) -> StreamDeclaration {
     StreamDeclaration {
         database: "default".into(),
         table: table.into(),
-        partitions: 4,
+
         columns: vec![column("device", "string", "tag"), column("n", "int64", "")],
         ..StreamDeclaration::default()
     }

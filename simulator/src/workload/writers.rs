@@ -35,6 +35,7 @@ pub(crate) async fn write(
     stop: CancellationToken,
 ) {
     let writer = client.new_id();
+    let longest_pause = Duration::from_secs(client.pick(2..14));
     let mut sequence = 0;
     let mut next = first_row_of(number);
     while !stop.is_cancelled() {
@@ -58,7 +59,7 @@ pub(crate) async fn write(
         send(&client, route, writes).await;
         tracing::debug!(rows = ?first..next, "a write is acknowledged");
         ledger.note_acknowledged(first..next, route != Route::Buffer);
-        client.idle(Duration::from_secs(3)).await;
+        stop.run_until_cancelled(client.idle(longest_pause)).await;
     }
 }
 

@@ -49,10 +49,11 @@ impl Backoff {
         self.waits.spawn(async move {
             sleep(delay).await;
             for region in target_regions {
-                // The router paces this loop: each call retries for some seconds before it fails.
                 while let Err(error) = regions.current_end(region).await
                     && error.reason == Reason::Unavailable
-                {}
+                {
+                    sleep(delay).await;
+                }
             }
             key
         });

@@ -62,7 +62,11 @@ impl RegionState {
     /// Whether the payload's batch is still in its partition, and so must stay in the store.
     pub fn holds(&self, payload: &PayloadKey) -> bool {
         let arrival = Arrival { entry: payload.entry, slot: payload.slot };
-        self.find_log(payload.partition).is_some_and(|log| Some(arrival) > log.trimmed)
+        // An entry that was never committed leaves a payload too, which no later trim may come to pass.
+        let has_batches = |log: &Log| log.start < log.end || log.bytes > 0;
+        self.find_log(payload.partition)
+            .filter(has_batches)
+            .is_some_and(|log| Some(arrival) > log.trimmed)
     }
 
     /// Every reader and partition that has progress or a committed offset.
