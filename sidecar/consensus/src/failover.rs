@@ -49,7 +49,7 @@ pub(crate) fn spawn(member: &Arc<Member>) {
                 address: address.unwrap_or_default(),
             };
             tokio::select! {
-                _ = metrics.wait_until(|metrics| metrics.vote != vote) => {}
+                changed = metrics.wait_until(|metrics| metrics.vote != vote) => if changed.is_err() { return },
                 _ = watch.run() => sleep(timing.heartbeat).await,
             }
         }

@@ -87,7 +87,8 @@ impl runnel_cluster::Network for PeerNetwork {
     }
 
     async fn call(&self, address: &str, request: RpcRequest) -> Result<Bytes> {
-        let name = address.parse().expect("an address is a host's number");
+        let name =
+            address.parse().map_err(|_| error!(Unavailable, "there is no host {address:?}"))?;
         let to = *self.connections.lock().entry(name).or_insert_with(|| self.look_up(name));
         history::record(&[self.host as u8, to as u8]);
         history::record(&request.body);

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use runnel_catalog::NodeId;
 use runnel_error::{Result, error};
 use runnel_proto::Reason;
 use runnel_storage::{Folder, Store};
@@ -82,17 +83,29 @@ pub(crate) async fn recover<N, F: Future<Output = Result<N>>>(
 /// groups that this node led need an election before they can tell.
 async fn may_rebuild(settings: &ClusterSettings, peers: &Peers, membership: Membership) -> bool {
     let deadline = settings.env().now() + settings.timing.peer_timeout() * 3;
-    let mut obstacle = error!(Unavailable, "no other node answers");
-    while !settings.seeds.is_empty() && settings.env().now() < deadline {
-        let answers = peers.discover(None).await.into_iter();
-        for (address, _) in answers.filter(|(_, answer)| matches!(answer, Ok(PeerState::Member))) {
-            match peers.call(&address, &CheckRebuild { node: membership.node }).await {
-                Ok(()) => return true,
-                Err(error) => obstacle = error,
+    let obstacle = loop {
+        match check_rebuild(peers, membership.node).await {
+            Ok(()) => return true,
+            Err(obstacle) if settings.seeds.is_empty() || settings.env().now() >= deadline => {
+                break obstacle;
             }
+            Err(_) => sleep(settings.timing.heartbeat).await,
         }
-        sleep(settings.timing.heartbeat).await;
-    }
+    };
     tracing::warn!(%obstacle, "the damaged data folder cannot be rebuilt from other nodes");
     false
+}
+
+/// Succeeds if any peer says that the cluster can do without the node's data. The peers are found by
+/// the seeds, since the node's own catalog may be an old copy that names none of them.
+pub(crate) async fn check_rebuild(peers: &Peers, node: NodeId) -> Result<()> {
+    let mut obstacle = error!(Unavailable, "no other node answers");
+    let answers = peers.discover(None).await.into_iter();
+    for (address, _) in answers.filter(|(_, answer)| matches!(answer, Ok(PeerState::Member))) {
+        match peers.call(&address, &CheckRebuild { node }).await {
+            Ok(()) => return Ok(()),
+            Err(error) => obstacle = error,
+        }
+    }
+    Err(obstacle)
 }

@@ -7,9 +7,9 @@ use runnel_error::{Result, error};
 use tokio::time::sleep;
 
 use crate::{
-    bootstrap::identity::Identity,
+    bootstrap::{identity::Identity, recovery::check_rebuild},
     handles::Handles,
-    membership::{health::Health, scale::UpdateMember, survey::CheckRebuild},
+    membership::{health::Health, scale::UpdateMember},
     peers::Peers,
 };
 
@@ -82,10 +82,7 @@ impl Watchdog {
     /// A damaged node exits only if the cluster can do without it. Its next start empties the folder.
     async fn check_not_damaged(&self) -> Result<()> {
         let Some(damage) = self.handles.store.folder().damage() else { return Ok(()) };
-        // A fenced node gets no more of the catalog, so the leader is asked.
-        let router = &self.handles.router;
-        let check = CheckRebuild { node: router.local_node() };
-        if router.call_leader_once(GroupId::Catalog, &check).await.is_err() {
+        if check_rebuild(&self.peers, self.handles.router.local_node()).await.is_err() {
             return Ok(());
         }
         self.health.leave().await;
