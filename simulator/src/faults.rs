@@ -8,8 +8,10 @@ use rand::{
     rngs::SmallRng,
     seq::{IndexedRandom, IteratorRandom},
 };
+use runnel_error::error;
 use runnel_forwarder::Acknowledge;
 use runnel_gateway_grpc::Services;
+use runnel_node::Node;
 use runnel_proto::ClusterFigures;
 
 use crate::{
@@ -231,15 +233,11 @@ impl Faults {
         }
         let deadline = clock::elapsed() + HEALING_LIMIT;
         loop {
-            let survey = async |services: Services| {
-                // This makes sure that the node's catalog is current.
-                services.consumer_groups.activities(None).await?;
-                Ok(services.surveyor.cluster_figures().await)
-            };
-            let client = self.client.clone();
-            let survey = world.spawn(async move { client.call(survey).await.unwrap() });
+            let survey = world.spawn(survey(self.client.clone()));
             let figures = world.finish("have a catalog again", HEALING_LIMIT, survey);
             let needed = figures.nodes_needed as usize;
+            // A request to scale may have arrived long after it was given up.
+            world.wanted.extend(0..needed);
             let is_unsettled = world.hosts[..needed]
                 .iter()
                 .any(|host| host.is_stopping() || host.volume.is_rotten());
@@ -257,6 +255,22 @@ impl Faults {
                 figures.problem
             );
             world.run_for(Duration::from_millis(500));
+        }
+    }
+}
+
+/// The figures of a node whose catalog is current.
+async fn survey(client: Client) -> ClusterFigures {
+    let survey = async |node: Node| {
+        let cluster =
+            node.cluster().ok_or_else(|| error!(Unavailable, "a node is in no cluster"))?;
+        cluster.handles.catalog.current().await?;
+        Ok(cluster.surveyor.cluster_figures().await)
+    };
+    loop {
+        match client.call_node(0, survey).await {
+            Ok(figures) => return figures,
+            Err(_) => client.idle(Duration::from_millis(200)).await,
         }
     }
 }

@@ -75,11 +75,15 @@ impl Upstream for Cluster {
         &self,
         requests: UnboundedReceiverStream<WriteRequest>,
     ) -> Result<Acknowledgements, Status> {
-        let cluster = self.clone();
-        let calls = requests
-            .ready_chunks(BATCHES_PER_CALL)
-            .then(move |requests| cluster.clone().send(requests));
-        Ok(calls.flat_map(stream::iter).boxed())
+        let chunks = requests.ready_chunks(BATCHES_PER_CALL);
+        // Like a real call, it ends at its first failure, so that no batch overtakes a lost one.
+        let responses = stream::unfold(Some((self.clone(), chunks)), async |call| {
+            let (cluster, mut chunks) = call?;
+            let responses = cluster.send(chunks.next().await?).await;
+            let rest = responses.iter().all(Result::is_ok).then_some((cluster, chunks));
+            Some((stream::iter(responses), rest))
+        });
+        Ok(responses.flatten().boxed())
     }
 
     fn failure(&self, _: Instant, status: &Status) -> Error {
@@ -92,7 +96,7 @@ impl Upstream for Cluster {
 }
 
 impl Cluster {
-    async fn send(self, requests: Vec<WriteRequest>) -> Vec<Result<WriteResponse, Status>> {
+    async fn send(&self, requests: Vec<WriteRequest>) -> Vec<Result<WriteResponse, Status>> {
         let writes: Vec<_> = requests.iter().map(decode).collect();
         let write = async |server: Server| match server.into_node().api().services.get() {
             Ok(services) => write_all(&services.ingest, writes).await,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use runnel_catalog::GroupId;
 use runnel_error::{Reason, Result, blocking, log_failure};
 use runnel_storage::BadPayload;
@@ -63,6 +64,13 @@ impl Maintenance {
             return Ok(());
         }
         let mut is_needed = replica.state().holds(&bad.key);
+        let local = replica.clone();
+        let key = bad.key;
+        let is_unused = move || Ok(key.entry < local.first_entry()? && !local.has_batch(&key)?);
+        // No peer need have these rows, and every scrub would find them again.
+        if is_needed && blocking(&self.env, is_unused).await? && replica.state().holds(&key) {
+            return Ok(self.store.mend(bad, Bytes::new()).await?);
+        }
         let copies = self.catalog.local().topology.replicas(GroupId::Region(replica.index));
         for peer in copies.iter().filter(|copy| copy.id != replica.id()) {
             match self.regions.payload_on(peer.node, replica.index, bad.key).await {

@@ -8,7 +8,7 @@ use runnel_model::{PartitionId, time};
 use runnel_storage::{PayloadKey, codec};
 
 use crate::{
-    batch::Batch,
+    batch::{Arrival, Batch},
     keys,
     log::Log,
     page::{Chunk, PAGE_BYTES, PAGE_RECORDS, RowShape, chunks},
@@ -96,9 +96,19 @@ impl RegionReplica {
             Some(payload) => Ok(payload),
             None if !self.is_running() => Err(error!(Unavailable, "the replica has been given up")),
             // `Store::payload` reads again, and records the missing rows as damage.
-            None if self.state().holds(key) => Ok(self.store.payload(namespace, key)?),
+            None if self.has_batch(key)? => Ok(self.store.payload(namespace, key)?),
             None => Err(removed()),
         }
+    }
+
+    /// Whether the payload is that of a batch. One that was a repeat, or was never committed, is not,
+    /// though it keeps its space for as long as the batches around it.
+    pub fn has_batch(&self, key: &PayloadKey) -> Result<bool> {
+        let log = self.state().log(key.partition);
+        let arrival = Arrival { entry: key.entry, slot: key.slot };
+        let batch =
+            self.search(key.partition, log.start..log.end, |batch| batch.arrival >= arrival)?;
+        Ok(batch.is_some_and(|batch| batch.arrival == arrival))
     }
 
     /// A page of the keys of a partition's records, starting after `cursor`.
