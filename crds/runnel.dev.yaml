@@ -1336,7 +1336,8 @@ spec:
               ifNoPrivileges:
                 description: |-
                   What a poll does about a stream that its user may not read: skip (the default) skips the rows
-                  and counts them in skippedRows. report fails the poll and leaves the group's progress as it is.
+                  and counts them in skippedRows; after a grant, those that the stream still keeps are delivered.
+                  report fails the poll and leaves the group's progress as it is.
                 enum:
                 - skip
                 - report

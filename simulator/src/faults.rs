@@ -77,8 +77,6 @@ pub(crate) struct Faults {
     client: Client,
     /// A copy of each of the first nodes' volumes, with the time at which it was taken.
     copies: BTreeMap<usize, (Duration, VolumeCopy)>,
-    /// Whether a volume has been harmed since the cluster was last whole.
-    has_harmed_volume: bool,
 }
 
 impl Faults {
@@ -86,7 +84,7 @@ impl Faults {
         let count = random.random_range(2..=Fault::ALL.len());
         let kinds = Fault::ALL.into_iter().choose_multiple(random, count);
         let mix = kinds.into_iter().map(|kind| (kind, random.random_range(1..8))).collect();
-        Self { mix, client, copies: BTreeMap::new(), has_harmed_volume: false }
+        Self { mix, client, copies: BTreeMap::new() }
     }
 
     /// Adds one fault to those that are in force, or now and then ends those.
@@ -163,7 +161,7 @@ impl Faults {
     /// It may be refused, or meet a cluster that is down.
     pub(crate) fn scale(&mut self, world: &mut World, size: u32, copies: u32) {
         // The copies that are given up could be the only sound ones.
-        if self.has_harmed_volume {
+        if !world.tampered.is_empty() {
             self.heal(world);
         }
         world.wanted.extend(0..size as usize);
@@ -211,7 +209,6 @@ impl Faults {
             None => world.hosts[node].volume.rot(),
         }
         world.tampered.insert(node);
-        self.has_harmed_volume = true;
     }
 
     pub(crate) fn copy_volumes(&mut self, world: &World) {
@@ -246,7 +243,7 @@ impl Faults {
                     world.wanted.remove(&spare);
                     world.hosts[spare].terminate();
                 }
-                self.has_harmed_volume = false;
+                world.tampered.clear();
                 return figures;
             }
             assert!(

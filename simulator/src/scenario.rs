@@ -59,31 +59,59 @@ pub(crate) fn run(seed: u64, folder: PathBuf) -> String {
         world.run_for(calm);
     }
     faults.heal(&mut world);
-    let Results { rows, modulus, backup, before_backup } = applications.finish(&mut world, &client);
+    let results = applications.finish(&mut world, &client);
+    let nodes = faults.heal(&mut world).nodes_needed as usize;
+    check_everything(&mut world, &client, &results, &tables, nodes);
+    expect_space_back(&mut world, &client, nodes);
 
     // All that was acknowledged must be on the disks, and not only in memory.
     (0..=FORWARDER).for_each(|host| world.kill(host));
-    let nodes = faults.heal(&mut world).nodes_needed as usize;
-    let all = rows.acknowledged();
+    faults.heal(&mut world);
+    check_everything(&mut world, &client, &results, &tables, nodes);
+
+    let Results { rows, backup, before_backup, .. } = results;
+    restore(&mut world, backup, &before_backup, &rows, tables);
+    format!("{} rows on {nodes} nodes", rows.acknowledged().len())
+}
+
+fn check_everything(
+    world: &mut World,
+    client: &Client,
+    results: &Results,
+    tables: &[&'static str],
+    nodes: usize,
+) {
+    let all = results.rows.acknowledged();
     let scanned = client.clone();
-    rows.check_scan(
-        &finish(&mut world, "scan the stream", async move { writers::scan(&scanned).await }),
-        &all,
-    );
-    let expected = all.clone();
-    let defined = tables.clone();
-    expect(&mut world, &client, move |client| {
-        let rows = expected.clone();
-        let tables = defined.clone();
+    let scan = finish(world, "scan the stream", async move { writers::scan(&scanned).await });
+    results.rows.check_scan(&scan, &all);
+    expect_groups_done(world, client, &results.groups, &results.rows);
+    let modulus = results.modulus;
+    expect(world, client, |client| {
+        let rows = all.clone();
+        let tables = tables.to_vec();
         async move {
             tables::match_the_model(&client, &tables, &rows).await?;
             tables::edited_matches_the_model(&client, &rows, modulus).await?;
             replicas::agree(&client, nodes).await
         }
     });
-    expect_space_back(&mut world, &client, nodes);
-    restore(&mut world, backup, &before_backup, &rows, tables);
-    format!("{} rows on {nodes} nodes", all.len())
+}
+
+fn expect_groups_done(
+    world: &mut World,
+    client: &Client,
+    groups: &[(&'static str, GroupLedger)],
+    rows: &RowLedger,
+) {
+    for (topic, ledger) in groups {
+        expect(world, client, |client| {
+            let topic = *topic;
+            let ledger = ledger.clone();
+            let rows = rows.acknowledged();
+            async move { ledger.has_everything(&client, topic, &rows).await }
+        });
+    }
 }
 
 /// The tasks that use the cluster during the faults.
@@ -101,6 +129,7 @@ struct Applications {
 /// What the applications leave to be checked.
 struct Results {
     rows: RowLedger,
+    groups: Vec<(&'static str, GroupLedger)>,
     /// That of the last version of the Pipeline that is edited.
     modulus: i64,
     backup: Vec<u8>,
@@ -167,20 +196,19 @@ impl Applications {
             .for_each(|task| world.finish("finish a write or a read", SERVICE_LIMIT, task));
         let pipeline = world.finish("edit a pipeline", SERVICE_LIMIT, self.editor);
         let (backup, before_backup) = world.finish("take a backup", SERVICE_LIMIT, self.backup);
-        for (topic, ledger) in self.groups {
-            let rows = self.rows.acknowledged();
-            expect(world, client, move |client| {
-                let ledger = ledger.clone();
-                let rows = rows.clone();
-                async move { ledger.has_everything(&client, topic, &rows).await }
-            });
-        }
+        expect_groups_done(world, client, &self.groups, &self.rows);
         self.stop_consuming.cancel();
         self.consumers
             .into_iter()
             .for_each(|task| world.finish("finish a poll", SERVICE_LIMIT, task));
         finish(world, "resume a pipeline", pipeline.resume(client.clone()));
-        Results { rows: self.rows, modulus: pipeline.modulus, backup, before_backup }
+        Results {
+            rows: self.rows,
+            groups: self.groups,
+            modulus: pipeline.modulus,
+            backup,
+            before_backup,
+        }
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct World {
     pub(crate) wanted: BTreeSet<usize>,
     /// Those of them that have no power for now.
     pub(crate) powered_off: BTreeSet<usize>,
-    /// The hosts whose data has been tampered with, and that may therefore give it up.
+    /// The hosts whose data has been tampered with since the cluster was last whole. They may give it up.
     pub(crate) tampered: BTreeSet<usize>,
     pub(crate) acknowledge: Acknowledge,
     timing: Timing,
@@ -112,7 +112,7 @@ impl World {
         tracing::info!(host, ?outcome, "a process has exited");
         if let Err(error) = &outcome {
             let has_reason = self.hosts[host].volume.is_broken()
-                || error.reason == Reason::Stale
+                || error.reason == Reason::Stale && error.message.contains("it will join anew")
                 || self.tampered.contains(&host)
                 || host == FORWARDER && self.hosts[host].is_stopping();
             assert!(has_reason, "the process on host {host} has failed: {error}");

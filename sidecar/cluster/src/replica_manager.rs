@@ -7,11 +7,15 @@ use runnel_consensus::{Host, ReplicaId};
 use runnel_error::{Result, blocking};
 use runnel_region::RegionReplica;
 use runnel_storage::Space;
+use tokio::time::sleep;
 
 use crate::{
     bootstrap::identity::Identity, leader_loop::LeaderLoop, peers::Peers,
     region_client::ReadHistory, replicas::Replicas, router::Router,
 };
+
+/// How long the other regions may have to wait for one leader's history.
+const HISTORY_HEARTBEATS: u32 = 4;
 
 pub(crate) struct ReplicaManager {
     pub(crate) node: NodeId,
@@ -27,16 +31,19 @@ impl ReplicaManager {
         loop {
             let topology = catalogs.borrow_and_update().topology.clone();
             self.peers.learn_addresses(&topology);
+            let mut must_retry = false;
             for region in 0..self.replicas.region_count() {
-                self.check_dispensable(&leader_loop.handles.router, &topology, region).await?;
-                if let Some(opened) = self.follow_placement(&topology, region).await? {
+                if self.must_keep(&leader_loop.handles.router, &topology, region).await? {
+                    must_retry = true;
+                } else if let Some(opened) = self.follow_placement(&topology, region).await? {
                     leader_loop.spawn(GroupId::Region(region), opened.member());
                 }
             }
             self.delete_removed_replicas().await?;
             let changed = catalogs.wait_for(|catalog| !Arc::ptr_eq(&catalog.topology, &topology));
-            if changed.await.is_err() {
-                return Ok(());
+            tokio::select! {
+                changed = changed => if changed.is_err() { return Ok(()) },
+                () = sleep(self.host.timing.heartbeat), if must_retry => {}
             }
         }
     }
@@ -64,27 +71,23 @@ impl ReplicaManager {
         Ok(Some(replica))
     }
 
-    /// Fails if a replica that is to be given up has committed entries that its leader lacks. The node
-    /// then stays out, and keeps its folder.
-    async fn check_dispensable(
-        &self,
-        router: &Router,
-        topology: &Topology,
-        region: usize,
-    ) -> Result<()> {
+    /// Whether a replica that is to be given up has yet to be compared with its leader. Fails if it has
+    /// committed entries that the leader lacks. The node then stays out, and keeps its folder.
+    async fn must_keep(&self, router: &Router, topology: &Topology, region: usize) -> Result<bool> {
         let is_removed =
             |replica: &RegionReplica| topology.is_removed_from(replica.id(), self.node);
-        let Some(replica) = self.replicas.region(region).filter(is_removed) else { return Ok(()) };
-        // Without a leader there is nothing to compare with, and waiting would hold up the other regions.
-        if let Ok(history) =
-            router.call_leader(GroupId::Region(region), ReadHistory { region }).await
-        {
-            let _ = replica.check_history(&history);
+        let Some(replica) = self.replicas.region(region).filter(is_removed) else {
+            return Ok(false);
+        };
+        let Ok(history) =
+            router.call_region_within(HISTORY_HEARTBEATS, region, &ReadHistory { region }).await
+        else {
+            return Ok(true);
+        };
+        if replica.check_history(&history).is_err() {
+            Identity::leave_out(self.host.store.env(), self.host.store.folder())?;
         }
-        match replica.divergence() {
-            Some(_) => Identity::leave_out(self.host.store.env(), self.host.store.folder()),
-            None => Ok(()),
-        }
+        Ok(false)
     }
 
     /// Deletes the records of replicas that are no longer this node's, including any that a crash

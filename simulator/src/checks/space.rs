@@ -1,5 +1,7 @@
 //! The space of rows that are deleted, expired or read comes back.
 
+use std::collections::BTreeSet;
+
 use runnel_catalog::Catalog;
 use runnel_storage::RetentionClass;
 
@@ -11,8 +13,14 @@ const STORED_PER_KEPT_BYTE: usize = 4;
 /// Call it once every reader has finished.
 pub(crate) fn has_come_back(host: usize, volume: &Volume, catalog: &Catalog) -> Verdict {
     let mut expiring_bytes = 0;
-    for (key, bytes) in volume.payloads() {
+    let topology = &catalog.topology;
+    let placed = topology.placements.keys().flat_map(|group| topology.replicas(*group));
+    let placed: BTreeSet<_> = placed.map(|replica| replica.id.namespace()).collect();
+    for (namespace, key, bytes) in volume.payloads() {
         match key.class {
+            _ if !placed.contains(&namespace) => {
+                return Err(format!("host {host} keeps {key:?} of a replica that it has given up"));
+            }
             _ if catalog.streams.get(key.partition.stream).is_none() => {
                 return Err(format!("host {host} keeps {key:?} of a deleted stream"));
             }

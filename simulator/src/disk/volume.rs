@@ -7,7 +7,7 @@ use std::{
 };
 
 use rand::Rng;
-use runnel_storage::{OpenEngine, PayloadKey};
+use runnel_storage::{Namespace, OpenEngine, PayloadKey};
 
 use crate::disk::{
     engine::{Disk, ROOMY_BYTES},
@@ -72,9 +72,16 @@ impl Volume {
         state.rotten.iter().any(|id| state.visible.payloads.contains_key(id))
     }
 
-    /// Each payload, with its size.
-    pub(crate) fn payloads(&self) -> Vec<(PayloadKey, usize)> {
-        self.disk.0.lock().visible.payloads.values().map(|(key, rows)| (*key, rows.len())).collect()
+    /// Each payload, with its replica and its size.
+    pub(crate) fn payloads(&self) -> Vec<(Namespace, PayloadKey, usize)> {
+        self.disk
+            .0
+            .lock()
+            .visible
+            .payloads
+            .iter()
+            .map(|(id, (key, rows))| (id.0, *key, rows.len()))
+            .collect()
     }
 
     pub(crate) fn copy(&self) -> VolumeCopy {

@@ -52,7 +52,7 @@ impl Definition {
             false => Ok(()),
             true => Err(error!(
                 IncompatibleChange,
-                "{} cannot resume: some of its input is gone, since more waited for it than the disks had room for, or since the cluster was recovered; give spec.rebuild a new value to compute it again",
+                "{} cannot resume: some of its input is gone, since more waited than the disks had room for, or the cluster was recovered; give its Pipeline's spec.rebuild a new value to compute it again, or delete it",
                 self.name
             )),
         }
