@@ -105,13 +105,16 @@ def test_a_paused_pipeline_gives_up_more_input_than_there_is_room_for_and_says_s
         definition = "kept := passed -> (store stream)"
         apply_pipeline(runnel, definition, "paused: true")
         leave_free(small_disk, 560)
-        await_value(
-            lambda: (
-                runnel("bench", "--stream=rows", "--rows=300000")
-                and "cannot resume" in failure(apply_pipeline, runnel, definition, "paused: true")
-            ),
-            True,
-        )
+
+        def has_given_up():
+            runnel("bench", "--stream=rows", "--rows=300000")
+            try:
+                apply_pipeline(runnel, definition, "paused: true")
+            except Failed as refusal:
+                return "cannot resume" in str(refusal)
+            return False
+
+        await_value(has_given_up, True)
         await_value(lambda: runnel("sql", "show(passed)")[0]["HeldBytes"], 0)
         apply_pipeline(runnel, definition, "rebuild: again, discardHistory: true")
 
