@@ -145,8 +145,54 @@ impl Cluster {
         let topology = self.handles.catalog.local().topology.clone();
         self.replica_manager.peers.learn_addresses(&topology);
         for region in 0..self.handles.regions.count() {
-            self.replica_manager.follow_placement(&topology, region).await?;
+            self.replica_manager.reopen(&topology, region).await?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use runnel_catalog::{GroupId, Topology};
+    use runnel_consensus::Timing;
+    use runnel_storage::Options;
+
+    use super::*;
+    use crate::{
+        bootstrap::data_folder::DataFolder, network::GrpcNetwork, settings::FixedSettings,
+    };
+
+    #[tokio::test]
+    async fn a_replica_that_was_taken_away_but_not_yet_compared_outlasts_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        let settings = ClusterSettings {
+            fixed: FixedSettings { regions: Some(1), precision: None },
+            ordinal: 0,
+            address: String::new(),
+            seeds: Vec::new(),
+            timing: Timing::default(),
+            network: Arc::new(GrpcNetwork::default()),
+            storage: Options::default(),
+        };
+        let data = DataFolder::open(folder.path(), settings.clone()).unwrap();
+        let (store, membership) = data.found(async { Ok(None) }).await.unwrap();
+        let cluster = Cluster::open(&settings, store.clone(), membership).await.unwrap();
+        let Handles { router, catalog, replicas, .. } = &cluster.handles;
+        let replica = replicas.region(0).unwrap().id();
+
+        // The cluster is not started, so nothing follows the new placement.
+        let mut handlers = Handlers::default();
+        replicas.register(&mut handlers);
+        catalog.register(&mut handlers);
+        let handlers = Arc::new(handlers);
+        router.serve_locally(&handlers);
+        let take_away = |topology: &mut Topology| topology.placements.remove(&GroupId::Region(0));
+        catalog.change_topology(take_away).await.unwrap();
+        cluster.shut_down().await.unwrap();
+
+        let restarted = Cluster::open(&settings, store, membership).await.unwrap();
+        let Handles { catalog, replicas, .. } = &restarted.handles;
+        assert!(catalog.local().topology.is_removed_from(replica, membership.node));
+        assert_eq!(replicas.region(0).map(|open| open.id()), Some(replica));
     }
 }

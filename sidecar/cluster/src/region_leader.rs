@@ -5,7 +5,7 @@ use std::{fmt::Display, ops::Deref};
 use runnel_consensus::{Encoded, Leadership, Proposal};
 use runnel_error::{Result, error, log_failure};
 use runnel_region::{Command, RegionReplica, VersionedCommand};
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 
 use crate::replicas::{Replicas, no_replica};
 
@@ -40,8 +40,13 @@ impl RegionLeader {
     }
 
     /// Stops the region's pipelines from stepping, and so its tables from changing, while the guard lives.
-    pub async fn hold_steps(&self) -> Result<OwnedMutexGuard<()>> {
-        Ok(self.leadership.unless_ended(self.step_lock().clone().lock_owned()).await?)
+    pub async fn hold_steps(&self) -> Result<OwnedRwLockWriteGuard<()>> {
+        Ok(self.leadership.unless_ended(self.step_lock().clone().write_owned()).await?)
+    }
+
+    /// Lets pipelines step while the guard lives. It waits for whoever [holds them](Self::hold_steps).
+    pub async fn allow_steps(&self) -> Result<OwnedRwLockReadGuard<()>> {
+        Ok(self.leadership.unless_ended(self.step_lock().clone().read_owned()).await?)
     }
 
     /// Logs the failure of background `work`, with the region.

@@ -6,7 +6,7 @@ use runnel_catalog::{GroupId, NodeId, Topology};
 use runnel_consensus::{Host, ReplicaId};
 use runnel_error::{Result, blocking};
 use runnel_region::RegionReplica;
-use runnel_storage::Space;
+use runnel_storage::{Changes, Durability, Namespace, Space};
 use tokio::time::sleep;
 
 use crate::{
@@ -16,6 +16,8 @@ use crate::{
 
 /// How long the other regions may have to wait for one leader's history.
 const HISTORY_HEARTBEATS: u32 = 4;
+/// The prefix of the node's records of which replica it has open, followed by the region.
+const OPEN_REPLICAS: &[u8] = b"open";
 
 pub(crate) struct ReplicaManager {
     pub(crate) node: NodeId,
@@ -48,27 +50,55 @@ impl ReplicaManager {
         }
     }
 
+    /// Opens the region's replica when the node starts. One that was taken from the node is opened
+    /// too if it had not been given up yet, since it must first be compared with its leader.
+    pub(crate) async fn reopen(&self, topology: &Topology, region: usize) -> Result<()> {
+        let records = self.host.store.records(Namespace::STORE, Space::Log);
+        let read = move || Ok(records.read(&open_replica_key(region))?);
+        match blocking(self.host.store.env(), read).await? {
+            Some(id) if topology.is_removed_from(id, self.node) => {
+                self.open(region, id).await.map(drop)
+            }
+            _ => self.follow_placement(topology, region).await.map(drop),
+        }
+    }
+
     /// Opens or closes the region's replica as its placement says. Returns one that it has opened.
-    pub(crate) async fn follow_placement(
+    async fn follow_placement(
         &self,
         topology: &Topology,
         region: usize,
     ) -> Result<Option<RegionReplica>> {
         let group = GroupId::Region(region);
-
         let placement = topology.placements.get(&group);
         let wanted = placement.and_then(|placement| placement.replica_on(self.node));
         if self.replicas.region(region).map(|replica| replica.id()) == wanted {
             return Ok(None);
         }
+        // From here on the old replica's rows may be reclaimed, so no restart may open it again.
+        self.record_open_replica(region, wanted).await?;
         if let Some(old) = self.replicas.replace_region(region, None) {
             tracing::info!(%group, replica = %old.id(), "giving up a replica");
             old.shut_down().await?;
         }
         let Some(id) = wanted else { return Ok(None) };
+        self.open(region, id).await.map(Some)
+    }
+
+    async fn open(&self, region: usize, id: ReplicaId) -> Result<RegionReplica> {
         let replica = RegionReplica::open(&self.host, region, id).await?;
         self.replicas.replace_region(region, Some(replica.clone()));
-        Ok(Some(replica))
+        Ok(replica)
+    }
+
+    /// It needs no sync, because the store keeps no later write without this one.
+    async fn record_open_replica(&self, region: usize, id: Option<ReplicaId>) -> Result<()> {
+        let mut changes = Changes::new(Namespace::STORE, Space::Log);
+        match id {
+            Some(id) => changes.write(open_replica_key(region), &id)?,
+            None => changes.remove(open_replica_key(region)),
+        }
+        Ok(self.host.store.write(changes, Durability::Visible).await?)
     }
 
     /// Whether a replica that is to be given up has yet to be compared with its leader. Fails if it has
@@ -106,4 +136,8 @@ impl ReplicaManager {
         }
         Ok(())
     }
+}
+
+fn open_replica_key(region: usize) -> Vec<u8> {
+    [OPEN_REPLICAS, &(region as u16).to_be_bytes()].concat()
 }
