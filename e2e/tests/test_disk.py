@@ -65,9 +65,10 @@ def apply_pipeline(runnel, definition, more=""):
     runnel("apply", "--filename=-", stdin=f"{head}spec: {{definition: '{definition}', {more}}}\n")
 
 
-def leave_free(disk, free_megabytes):
-    """Fills the disk with a file."""
-    run("fallocate", f"--length={shutil.disk_usage(disk).free - (free_megabytes << 20)}", str(disk / "filler"))
+def leave_room_for_rows(disk, room_megabytes):
+    """Fills the disk with a file, but for that much beyond the node's reserve and the most that its journals take."""
+    free_bytes = (256 + 300 + room_megabytes) << 20
+    run("fallocate", f"--length={shutil.disk_usage(disk).free - free_bytes}", str(disk / "filler"))
 
 
 def post(node, table):
@@ -88,7 +89,7 @@ def test_a_slow_pipeline_slows_its_writers_and_the_disk_does_not_fill(small_disk
         declare_stream(runnel, "rows", "partitions: 1, retention: {bytes: 1000000}")
         runnel("bench", "--stream=rows", "--rows=1000")
         apply_pipeline(runnel, "w := rows -> (aggregate count(voltage) by device size = 100s hop = 1s)")
-        leave_free(small_disk, 420)
+        leave_room_for_rows(small_disk, 150)
         with running(*runnel.prefix, "bench", "--stream=rows", "--rows=100000000") as writer:
             await_value(lambda: runnel("sql", "show(rows)")[0]["HeldBytes"] > 30_000_000, True)
             await_value(lambda: "are behind" in post(node, "rows"), True)
@@ -104,7 +105,7 @@ def test_a_paused_pipeline_gives_up_more_input_than_there_is_room_for_and_says_s
         runnel("sql", "passed := rows -> (filter by voltage >= -1000)")
         definition = "kept := passed -> (store stream)"
         apply_pipeline(runnel, definition, "paused: true")
-        leave_free(small_disk, 560)
+        leave_room_for_rows(small_disk, 200)
 
         def has_given_up():
             runnel("bench", "--stream=rows", "--rows=300000")
