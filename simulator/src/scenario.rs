@@ -21,7 +21,7 @@ use crate::{
         client::Client,
         consumers::{self, Consumer},
         schema,
-        writers::{self, Route},
+        writers::{self, Pace, Route},
     },
     world::World,
 };
@@ -148,6 +148,7 @@ impl Applications {
                 client.clone(),
                 number,
                 route,
+                Pace::draw(client),
                 rows.clone(),
                 stop_writing.clone(),
             ))
@@ -157,6 +158,10 @@ impl Applications {
         writers.extend([
             world.spawn(writers::read(client.clone(), rows.clone(), stop_writing.clone())),
             world.spawn(writers::write_and_delete(client.clone(), stop_writing.clone())),
+            world.spawn(administration::create_and_drop_topics(
+                client.clone(),
+                stop_writing.clone(),
+            )),
             world.spawn(consumers::read_snapshots(
                 client.clone(),
                 rows.clone(),

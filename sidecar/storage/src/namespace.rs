@@ -39,7 +39,8 @@ impl Namespace {
         [&self.prefix()[..], &[side], suffix].concat()
     }
 
-    pub(crate) fn of_key(key: &[u8]) -> Option<Self> {
+    /// The namespace of a whole key.
+    pub fn of_key(key: &[u8]) -> Option<Self> {
         key.first_chunk().map(|prefix| Self(u32::from_be_bytes(*prefix)))
     }
 }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use runnel_catalog::GroupId;
-use runnel_error::{Result, error};
+use runnel_error::{Reason, Result, error};
 use runnel_node::Node;
 use runnel_storage::codec;
 use xxhash_rust::xxh3::Xxh3;
@@ -15,7 +15,14 @@ type Digest = (u64, u64);
 pub(crate) async fn agree(client: &Client, nodes: usize) -> Verdict {
     let mut all = Vec::new();
     for host in 0..nodes {
-        all.extend(client.call_node(host, digests).await.map_err(|error| error.message)?);
+        match client.call_node(host, digests).await {
+            Ok(digests) => all.extend(digests),
+            // A peer's copy would mend it, and so hide that it was lost.
+            Err(error) if error.reason == Reason::Damaged => {
+                panic!("host {host} has lost a batch: {error}")
+            }
+            Err(error) => return Err(error.message),
+        }
     }
     for (group, digests) in all.into_iter().into_group_map() {
         if !digests.iter().map(|(entries, _)| entries).all_equal() {

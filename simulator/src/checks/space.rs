@@ -16,6 +16,9 @@ pub(crate) fn has_come_back(host: usize, volume: &Volume, catalog: &Catalog) -> 
     let topology = &catalog.topology;
     let placed = topology.placements.keys().flat_map(|group| topology.replicas(*group));
     let placed: BTreeSet<_> = placed.map(|replica| replica.id.namespace()).collect();
+    if let Some(namespace) = volume.replicas_with_records().difference(&placed).next() {
+        return Err(format!("host {host} keeps records of {namespace:?}, which it has given up"));
+    }
     for (namespace, key, bytes) in volume.payloads() {
         match key.class {
             _ if !placed.contains(&namespace) => {

@@ -125,7 +125,7 @@ async fn observe(seed: u64, folder: &Path, volume: Option<&Volume>) -> Vec<Recor
 
 #[tokio::test]
 async fn the_model_and_fjall_give_the_same_answers() {
-    for seed in 0..4 {
+    for seed in 0..12 {
         let folder = tempfile::tempdir().unwrap();
         let volume = Volume::new(folder.path().join("model"), seed);
         let of_model = observe(seed, volume.path(), Some(&volume)).await;

@@ -1,13 +1,14 @@
 //! A host's data folder: a few real files, and a model of the database beside them.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use rand::Rng;
-use runnel_storage::{Namespace, OpenEngine, PayloadKey};
+use runnel_storage::{Namespace, OpenEngine, PayloadKey, Space};
 
 use crate::disk::{
     engine::{Disk, ROOMY_BYTES},
@@ -70,6 +71,14 @@ impl Volume {
     pub(crate) fn is_rotten(&self) -> bool {
         let state = self.disk.0.lock();
         state.rotten.iter().any(|id| state.visible.payloads.contains_key(id))
+    }
+
+    pub(crate) fn replicas_with_records(&self) -> BTreeSet<Namespace> {
+        let image = &self.disk.0.lock().visible;
+        let keys = Space::ALL.into_iter().flat_map(|space| image.records(space).keys());
+        keys.filter_map(|key| Namespace::of_key(key))
+            .filter(|namespace| *namespace != Namespace::STORE)
+            .collect()
     }
 
     /// Each payload, with its replica and its size.

@@ -99,7 +99,7 @@ impl Cluster {
     async fn send(&self, requests: Vec<WriteRequest>) -> Vec<Result<WriteResponse, Status>> {
         let writes: Vec<_> = requests.iter().map(decode).collect();
         let write = async |server: Server| match server.into_node().api().services.get() {
-            Ok(services) => write_all(&services.ingest, writes).await,
+            Ok(services) => write_all(&services.ingest, writes, Duration::ZERO).await,
             Err(error) => (0, Err(error)),
         };
         let called = self.network.call(FORWARDER, self.node.load(Relaxed) % NODES, write).await;

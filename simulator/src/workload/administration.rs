@@ -1,4 +1,4 @@
-//! What a cluster's owners do: edit and rebuild a pipeline, and take a backup.
+//! What a cluster's owners do: edit and rebuild a pipeline, make and drop topics, and take a backup.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -6,11 +6,21 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use runnel_gateway_grpc::Services;
 use runnel_proto::{PipelineDeclaration, declare_request::Declaration};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::sleep};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::{checks::rows::RowLedger, workload::client::Client};
+use crate::{
+    checks::rows::RowLedger,
+    workload::{
+        client::Client,
+        writers::{self, Pace, Route},
+    },
+};
+
+/// The number of the writer that is busy while the backup is taken.
+const BURST_WRITER: i64 = 3;
+const BURST_TIME: Duration = Duration::from_millis(700);
 
 /// The Pipeline `edited`, which counts and sums the rows by `n % modulus`.
 #[derive(Clone, Copy)]
@@ -73,9 +83,41 @@ impl EditedPipeline {
     }
 }
 
-/// Returns a backup, and the rows that were acknowledged before it began.
+/// Each statement fails if it is run twice, as a retry could make it.
+pub(crate) async fn create_and_drop_topics(client: Client, stop: CancellationToken) {
+    while !stop.is_cancelled() {
+        for statement in ["CREATE TOPIC passing WITH ('table' = 'nothing')", "DROP TOPIC passing"] {
+            client.sql(statement).await;
+            stop.run_until_cancelled(client.idle(Duration::from_secs(4))).await;
+        }
+    }
+}
+
+/// Returns a backup, and the rows that were acknowledged before it began. It begins in a burst of
+/// writes, so that rows are on their way between regions.
 pub(crate) async fn back_up(client: Client, ledger: RowLedger) -> (Vec<u8>, BTreeSet<i64>) {
     client.idle(Duration::from_secs(30)).await;
+    let stop = CancellationToken::new();
+    let burst = writers::write(
+        client.clone(),
+        BURST_WRITER,
+        Route::Cluster,
+        Pace::BURST,
+        ledger.clone(),
+        stop.clone(),
+    );
+    let end_burst = async {
+        sleep(BURST_TIME).await;
+        stop.cancel();
+    };
+    let backup = async {
+        client.idle(BURST_TIME).await;
+        back_up_now(&client, &ledger).await
+    };
+    tokio::join!(backup, burst, end_burst).0
+}
+
+async fn back_up_now(client: &Client, ledger: &RowLedger) -> (Vec<u8>, BTreeSet<i64>) {
     let promised = ledger.promised();
     let back_up = async |services: Services| {
         let (sender, chunks) = mpsc::channel(1);

@@ -128,18 +128,22 @@ pub(crate) fn may_pass(reason: Reason) -> bool {
     matches!(reason, Reason::Unavailable | Reason::DiskFull)
 }
 
-/// Sends batches in one call, without waiting in between. Returns how many were acknowledged, and why
-/// the next was not.
+/// Sends batches in one call, `gap` apart, without waiting for their acknowledgements in between.
+/// Returns how many were acknowledged, and why the next was not.
 pub(crate) async fn write_all(
     destination: &impl Destination,
     writes: Vec<Write>,
+    gap: Duration,
 ) -> (usize, Result<()>) {
     let mut session = destination.session(Caller::trusted());
-    let arrived = destination.env().now();
+
     let mut submitted = Vec::new();
     let mut refusal = Ok(());
     for write in writes {
-        match session.submit(write, arrived).await {
+        if !submitted.is_empty() && !gap.is_zero() {
+            sleep(gap).await;
+        }
+        match session.submit(write, destination.env().now()).await {
             Ok(write) => submitted.push(write.durable),
             Err(error) => {
                 refusal = Err(error);

@@ -26,16 +26,38 @@ pub(crate) enum Route {
     Buffer,
 }
 
+/// The longest that a writer waits.
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    between_calls: Duration,
+    /// A batch can overtake another only if it is sent after that one has failed.
+    within_a_call: Duration,
+}
+
+impl Pace {
+    pub(crate) const BURST: Self =
+        Self { between_calls: Duration::from_millis(60), within_a_call: Duration::ZERO };
+
+    pub(crate) fn draw(client: &Client) -> Self {
+        let is_trickling = client.pick(0..3) == 0;
+        Self {
+            between_calls: Duration::from_secs(client.pick(2..14)),
+            within_a_call: Duration::from_secs(if is_trickling { 5 } else { 0 }),
+        }
+    }
+}
+
 /// Writes rising numbers to `rows` and to `brief`, and ends with all of them acknowledged.
 pub(crate) async fn write(
     client: Client,
     number: i64,
     route: Route,
+    pace: Pace,
     ledger: RowLedger,
     stop: CancellationToken,
 ) {
     let writer = client.new_id();
-    let longest_pause = Duration::from_secs(client.pick(2..14));
+
     let mut sequence = 0;
     let mut next = first_row_of(number);
     while !stop.is_cancelled() {
@@ -56,18 +78,20 @@ pub(crate) async fn write(
             }
         }
         ledger.note_sent(first..next);
-        send(&client, route, writes).await;
+        send(&client, route, pace, writes).await;
         tracing::debug!(rows = ?first..next, "a write is acknowledged");
         ledger.note_acknowledged(first..next, route != Route::Buffer);
-        stop.run_until_cancelled(client.idle(longest_pause)).await;
+        stop.run_until_cancelled(client.idle(pace.between_calls)).await;
     }
 }
 
 /// Sends the batches that have no acknowledgement, until all have one.
-async fn send(client: &Client, route: Route, mut writes: Vec<Write>) {
+async fn send(client: &Client, route: Route, pace: Pace, mut writes: Vec<Write>) {
     while !writes.is_empty() {
-        let (stored, outcome) =
-            send_once(client, route, writes.clone()).await.unwrap_or_else(|error| (0, Err(error)));
+        let gap = pace.within_a_call * client.pick(0..100) as u32 / 100;
+        let (stored, outcome) = send_once(client, route, gap, writes.clone())
+            .await
+            .unwrap_or_else(|error| (0, Err(error)));
         writes.drain(..stored);
         if let Err(error) = outcome {
             // A forwarder passes the failure of its own disk on.
@@ -83,18 +107,21 @@ async fn send(client: &Client, route: Route, mut writes: Vec<Write>) {
 async fn send_once(
     client: &Client,
     route: Route,
+    gap: Duration,
     writes: Vec<Write>,
 ) -> Result<(usize, Result<()>)> {
     if route == Route::Cluster {
         return client
-            .call_once(async |services: Services| Ok(write_all(&services.ingest, writes).await))
+            .call_once(move |services: Services| async move {
+                Ok(write_all(&services.ingest, writes, gap).await)
+            })
             .await;
     }
-    let forward = async |server: Server| {
+    let forward = move |server: Server| async move {
         let Server::Forwarder(forwarder) = server else {
             panic!("a node is called as the forwarder")
         };
-        write_all(&forwarder, writes).await
+        write_all(&forwarder, writes, gap).await
     };
     client.network.call(CLIENTS, FORWARDER, forward).await
 }
@@ -122,7 +149,7 @@ pub(crate) async fn write_and_delete(client: Client, stop: CancellationToken) {
             batch: batch_of(0..50),
             encoded: None,
         };
-        send(&client, Route::Cluster, vec![write]).await;
+        send(&client, Route::Cluster, Pace::BURST, vec![write]).await;
         client.sql("delete(scrap)").await;
         stop.run_until_cancelled(client.idle(Duration::from_secs(30))).await;
     }
