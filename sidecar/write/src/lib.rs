@@ -9,6 +9,7 @@ mod budget;
 mod destination;
 mod metrics;
 mod producer_expiry;
+mod writer_pool;
 
 pub use budget::WriteBudget;
 pub use destination::{
@@ -16,3 +17,4 @@ pub use destination::{
 };
 pub use metrics::{process_metrics, seconds_since};
 pub use producer_expiry::ProducerExpiry;
+pub use writer_pool::{LentWriter, WriterPool};

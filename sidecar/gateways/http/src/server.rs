@@ -20,7 +20,7 @@ use runnel_listener::{Guard, Port, ResourceLimits, accept, failed, server};
 use runnel_query::Queries;
 use runnel_status::Reporter;
 use runnel_telemetry::Page;
-use runnel_write::Destination;
+use runnel_write::{Destination, WriterPool};
 use tokio::net::TcpListener;
 
 use crate::{guard::guard_http, problem::Problem, sql, write};
@@ -63,8 +63,9 @@ pub async fn serve_node(
     let metrics = async |State(services): Node, Extension(caller): Extension<Caller>| {
         exposition(services.get()?.reporter.metrics(&caller).await?)
     };
-    let write = async |State(services): Node, request| {
-        write::handle(&services.get()?.ingest, request).await
+    let writers = WriterPool::default();
+    let write = async move |State(services): Node, request| {
+        write::handle(&services.get()?.ingest, &writers, request).await
     };
     let sql = async |State(services): Node, request| {
         sql::on_node(services.get().map(|services| services.queries), request).await
@@ -83,8 +84,9 @@ pub async fn serve_forwarder(
     listener: TcpListener,
     limits: Arc<ResourceLimits>,
 ) -> Result<()> {
-    let write = async |State(forwarder): State<Forwarder>, request| {
-        write::handle(&forwarder, request).await
+    let writers = WriterPool::default();
+    let write = async move |State(forwarder): State<Forwarder>, request| {
+        write::handle(&forwarder, &writers, request).await
     };
     let routes = Router::new()
         .route("/readyz", get("ok\n"))

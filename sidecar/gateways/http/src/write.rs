@@ -13,12 +13,12 @@ use axum::{
 };
 use itertools::Itertools;
 use runnel_catalog::Caller;
-use runnel_env::Env;
+
 use runnel_error::{Result, error};
 use runnel_listener::keep_until;
 use runnel_model::{InputSettings, Invalid, StreamName};
 use runnel_text::read::{Format, Options, Rules, Whole, whole};
-use runnel_write::{Destination, Session, Submitted, Write, writer_named};
+use runnel_write::{Destination, Session, Submitted, Write, WriterPool, writer_named};
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
@@ -83,6 +83,7 @@ fn parse_list<T: FromStr<Err = Invalid>>(parameter: &str, text: Option<String>) 
 /// Writes the body as one batch, so a body that is refused writes nothing.
 pub(crate) async fn handle(
     destination: &impl Destination,
+    writers: &WriterPool,
     request: Request,
 ) -> Result<Response, Problem> {
     let (mut parts, body) = request.into_parts();
@@ -114,11 +115,22 @@ pub(crate) async fn handle(
     let rows = batch.num_rows();
     let mut set_aside = 0;
     if rows > 0 {
-        let writer = writer(destination.env(), &parts, &caller, &stream, digest);
-        let write = Write { stream, writer, sequence: 1, batch, encoded: None };
+        let env = destination.env();
+        let mut lent = None;
+        let (writer, sequence) = match keyed_writer(&parts, &caller, &stream, digest) {
+            Some(writer) => (writer, 1),
+            None => {
+                let lent = lent.insert(writers.lend(env));
+                (lent.id, lent.sequence)
+            }
+        };
+        let write = Write { stream, writer, sequence, batch, encoded: None };
         let Submitted { set_aside_rows, durable } =
-            destination.session(caller).submit(write, destination.env().now()).await?;
+            destination.session(caller).submit(write, env.now()).await?;
         keep_until(received, keep_until(unpacked, durable)).await?;
+        if let Some(lent) = lent {
+            writers.take_back(lent);
+        }
         set_aside = set_aside_rows;
     }
     let mut answer = json!({ "rows": rows - set_aside, "notes": notes });
@@ -159,25 +171,21 @@ fn format(parts: &Parts) -> Result<Format, Problem> {
     Err(Problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, refusal))
 }
 
-/// The writer's id for a request. With an `Idempotency-Key`, a retry gets the same id, and so is
+/// The writer's id for a request with an `Idempotency-Key`. A retry gets the same id, and so is
 /// recognised as a repeat. The body's digest is part of the id, so that a key which is reused by
 /// mistake loses no rows.
-fn writer(
-    env: &Env,
+fn keyed_writer(
     parts: &Parts,
     caller: &Caller,
     stream: &StreamName,
     body_digest: Option<u128>,
-) -> Uuid {
-    let Some((key, body_digest)) = parts.headers.get(IDEMPOTENCY_KEY).zip(body_digest) else {
-        return env.new_uuid();
-    };
-    writer_named(&[
+) -> Option<Uuid> {
+    Some(writer_named(&[
         caller.user.as_bytes(),
         stream.to_string().as_bytes(),
-        key.as_bytes(),
-        &body_digest.to_be_bytes(),
-    ])
+        parts.headers.get(IDEMPOTENCY_KEY)?.as_bytes(),
+        &body_digest?.to_be_bytes(),
+    ]))
 }
 
 /// Hashes the decompressed text. The gzip bytes would differ between retries, as they hold a time.

@@ -1,0 +1,65 @@
+//! Lends writers' ids to requests that bring none.
+//!
+//! Such a request needs an id even so, because the node itself sends a batch again when a leader
+//! changes. A partition remembers each id for days, so a new one for each request would take more
+//! space than a small write's rows.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use parking_lot::Mutex;
+use runnel_env::Env;
+use uuid::Uuid;
+
+/// In a stream without a key, the id chooses the partition. So many ids take turns, and each is
+/// replaced after so many requests, which spreads the rows over the partitions.
+const MIN_WRITERS: usize = 64;
+const REQUESTS_PER_WRITER: u64 = 256;
+
+/// The writers that no request is using. Clones share them.
+#[derive(Clone, Default)]
+pub struct WriterPool(Arc<Mutex<VecDeque<LentWriter>>>);
+
+/// The writer and the sequence of one batch.
+pub struct LentWriter {
+    pub id: Uuid,
+    pub sequence: u64,
+}
+
+impl WriterPool {
+    pub fn lend(&self, env: &Env) -> LentWriter {
+        let mut idle = self.0.lock();
+        let reused = if idle.len() >= MIN_WRITERS { idle.pop_front() } else { None };
+        reused.unwrap_or_else(|| LentWriter { id: env.new_uuid(), sequence: 1 })
+    }
+
+    /// Call it only once the batch is durable. One that was still on its way could be overtaken by
+    /// the writer's next, and would then be dropped as a repeat.
+    pub fn take_back(&self, LentWriter { id, sequence }: LentWriter) {
+        if sequence < REQUESTS_PER_WRITER {
+            self.0.lock().push_back(LentWriter { id, sequence: sequence + 1 });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn many_requests_share_few_ids_and_none_that_is_in_use() {
+        let env = Env::system();
+        let pool = WriterPool::default();
+        let unfinished = pool.lend(&env);
+        let mut sequences = HashMap::new();
+        for _ in 0..MIN_WRITERS as u64 * (REQUESTS_PER_WRITER + 1) {
+            let writer = pool.lend(&env);
+            let last = sequences.insert(writer.id, writer.sequence).unwrap_or(0);
+            assert_eq!(writer.sequence, last + 1);
+            pool.take_back(writer);
+        }
+        assert_eq!(sequences.len(), 2 * MIN_WRITERS);
+        assert!(!sequences.contains_key(&unfinished.id));
+    }
+}
