@@ -1,7 +1,7 @@
 //! Sets aside the tasks whose last step failed.
 //!
-//! A region's tasks step in rounds, and a round ends with its slowest step. A task that tried to
-//! reach an unavailable region in every round would hold up all the others.
+//! A region takes only a few steps at once. Tasks that kept trying to reach an unavailable region
+//! would take all those places, and hold up the others.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -14,7 +14,7 @@ use runnel_proto::Reason;
 use tokio::{task::JoinSet, time::sleep};
 
 /// Identifies a task by its stage and its input partition.
-type TaskKey = (Id, PartitionId);
+pub(crate) type TaskKey = (Id, PartitionId);
 
 /// The tasks of one region that must wait before their next step.
 pub(crate) struct Backoff {
@@ -66,6 +66,6 @@ impl Backoff {
     }
 }
 
-fn key_of(task: &Task) -> TaskKey {
+pub(crate) fn key_of(task: &Task) -> TaskKey {
     (task.input.reader, task.input.partition)
 }

@@ -1,5 +1,7 @@
 //! Reads how far tasks have come, from any node.
 
+use std::{sync::Arc, time::Duration};
+
 use futures::future::{select_all, try_join_all};
 use itertools::Itertools;
 use runnel_catalog::{Cursor, GroupId, Task};
@@ -9,10 +11,17 @@ use runnel_error::{Result, error};
 use runnel_model::PartitionId;
 use runnel_region::{Clock, RegionState};
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 /// On a busy node the regions change all the time. This bounds how often a waiter wakes up.
 const MAX_WAKEUPS_PER_HEARTBEAT: u32 = 25;
+/// Every waiter wakes for every change. So with many tasks they pause for longer, this long for each
+/// task, which keeps their share of a core the same.
+const PAUSE_PER_TASK: Duration = Duration::from_micros(100);
+const MAX_PAUSE_HEARTBEATS: u32 = 4;
 
 /// How far one task has come in its input partition.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -84,21 +93,23 @@ impl ProgressReader {
         Ok(indexed.sorted_by_key(|(index, _)| *index).map(|(_, progress)| progress).collect())
     }
 
-    /// Ends a moment after any region on this node has changed since the call. It also ends after a
-    /// heartbeat, since regions on other nodes change unseen.
-    pub(crate) fn next_change(&self) -> impl Future<Output = ()> + use<> {
-        let watches = self.replicas.regions().map(|replica| replica.watch()).collect_vec();
-        let heartbeat = self.timing.heartbeat;
-        async move {
-            sleep(heartbeat / MAX_WAKEUPS_PER_HEARTBEAT).await;
-            let changes = watches
-                .into_iter()
-                .map(|mut states| Box::pin(async move { states.changed().await }))
-                .collect_vec();
-            if !changes.is_empty() {
-                let _ = timeout(heartbeat, select_all(changes)).await;
-            }
+    /// Starts to watch the regions on this node.
+    pub(crate) fn watch(&self) -> RegionChanges {
+        let timing = self.timing;
+        let tasks = self.replicas.catalog().state().tasks().len() as u32;
+        RegionChanges {
+            states: self.replicas.regions().map(|replica| replica.watch()).collect(),
+            pause: (PAUSE_PER_TASK * tasks).clamp(
+                timing.heartbeat / MAX_WAKEUPS_PER_HEARTBEAT,
+                timing.heartbeats(MAX_PAUSE_HEARTBEATS),
+            ),
+            heartbeat: timing.heartbeat,
         }
+    }
+
+    /// Whether [`Self::watch`] sees every change of the task's progress.
+    pub(crate) fn can_watch(&self, task: &Task) -> bool {
+        self.regions.following_replica(task.input.region).is_some()
     }
 
     async fn read_region(
@@ -112,6 +123,26 @@ impl ProgressReader {
             _ => self.router.call_leader_once(GroupId::Region(region), &request).await?,
         };
         progress.ok_or_else(|| error!(Unavailable, "a stage has not started"))
+    }
+}
+
+/// A watch on the regions that a node has replicas of.
+pub(crate) struct RegionChanges {
+    states: Vec<watch::Receiver<Arc<RegionState>>>,
+    pause: Duration,
+    heartbeat: Duration,
+}
+
+impl RegionChanges {
+    /// Ends a moment after any of the regions has changed since the watch began. Regions on other
+    /// nodes change unseen, so it also ends after a heartbeat, or after `quiet` if that is longer.
+    pub(crate) async fn next(mut self, quiet: Duration) {
+        sleep(self.pause).await;
+        let changes = self.states.iter_mut().map(|states| Box::pin(states.changed())).collect_vec();
+        if !changes.is_empty() {
+            let longest = quiet.saturating_sub(self.pause).max(self.heartbeat);
+            let _ = timeout(longest, select_all(changes)).await;
+        }
     }
 }
 

@@ -1,18 +1,23 @@
 //! Takes steps in all the tasks of one region, for as long as this node leads it.
+//!
+//! A *round* starts one step in each task that is due. It does not wait for them to end, so slow
+//! steps hold up other tasks only if they take all the places.
 
-use std::iter;
+use std::{collections::HashSet, iter, panic, sync::Arc};
 
-use futures::{StreamExt, future::try_join_all, stream};
+use futures::future::try_join_all;
+use itertools::Itertools;
 use runnel_catalog::Task;
 use runnel_cluster::RegionLeader;
 use runnel_env::Purpose;
 use runnel_error::{Result, blocking, log_failure};
 use runnel_storage::Fullness;
+use tokio::task::{JoinError, JoinSet};
 
 use crate::{
-    backoff::Backoff,
+    backoff::{Backoff, TaskKey, key_of},
     service::Pipelines,
-    step::{DueTask, PreparedStep, StepContext},
+    step::{DueTask, DueTasks, PreparedStep, StepContext},
 };
 
 /// The steps that one region works on at once.
@@ -23,27 +28,36 @@ const MAX_SMALL_STEP_RECORDS: usize = 1_024;
 /// The memory that a step reserves: its pages of input, and the output at which it stops.
 const STEP_BYTES: usize = 24 << 20;
 
-impl Pipelines {
-    /// Runs the region's tasks and their watermark coordinators, until the future is dropped.
-    pub async fn lead(&self, leader: &RegionLeader) {
-        tokio::join!(self.run_steps(leader), self.run_watermark_coordinators(leader));
+/// The steps of one region. Dropping it cancels those that are under way.
+pub(crate) struct Runner<'a> {
+    pipelines: &'a Pipelines,
+    leader: &'a RegionLeader,
+    pub(crate) backoff: Backoff,
+    steps: JoinSet<(Task, Result<()>)>,
+    /// The tasks of those steps.
+    stepping: HashSet<TaskKey>,
+}
+
+impl<'a> Runner<'a> {
+    pub(crate) fn new(pipelines: &'a Pipelines, leader: &'a RegionLeader) -> Self {
+        let backoff = Backoff::new(pipelines.regions.clone(), pipelines.timing.heartbeat);
+        Self { pipelines, leader, backoff, steps: JoinSet::new(), stepping: HashSet::new() }
     }
 
-    async fn run_steps(&self, leader: &RegionLeader) {
-        let mut states = leader.watch();
-        let mut catalogs = self.catalog.watch();
-        let mut backoff = Backoff::new(self.regions.clone(), self.timing.heartbeat);
+    async fn run(mut self) {
+        let mut states = self.leader.watch();
+        let mut catalogs = self.pipelines.catalog.watch();
         loop {
             states.mark_unchanged();
             catalogs.mark_unchanged();
-            if let Err(error) = self.run_round(leader, &mut backoff).await {
-                tracing::debug!(region = leader.index, %error, "pipelines must wait");
-                tokio::time::sleep(self.timing.heartbeat).await;
+            if let Err(error) = self.start_round().await {
+                tracing::debug!(region = self.leader.index, %error, "pipelines must wait");
+                tokio::time::sleep(self.pipelines.timing.heartbeat).await;
                 continue;
             }
-            // A committed step changes the state, so a task with more to do gets another round at once.
             tokio::select! {
-                Some(()) = backoff.release_one() => {}
+                Some(ended) = self.steps.join_next() => self.note_end(ended),
+                Some(()) = self.backoff.release_one() => {}
                 Ok(()) = states.changed() => {}
                 Ok(()) = catalogs.changed() => {}
                 else => return,
@@ -51,40 +65,74 @@ impl Pipelines {
         }
     }
 
-    /// Takes one step in each task that is due. A task whose step fails goes into `backoff`.
-    pub(crate) async fn run_round(
-        &self,
-        leader: &RegionLeader,
-        backoff: &mut Backoff,
-    ) -> Result<()> {
-        let _step_lock = leader.hold_steps().await?;
-        let state = leader.state();
-        let catalog = self.catalog.at_least(state.catalog_version).await?;
-        let runnable = catalog.tasks().iter().filter(|task| {
-            task.input.region == leader.index
-                && !task.definition.is_stopped
-                && !task.definition.awaits_upgrade()
-                && !backoff.contains(task)
-        });
-        let steps: Vec<_> = runnable
-            .filter_map(|task| DueTask::of(task, &state, &catalog))
-            .map(|due| self.try_step(leader, due))
-            .collect();
-        if !steps.is_empty() {
-            self.catalog.check_space(iter::once(leader.index), Fullness::ForPipelines).await?;
+    /// Starts one step in each task that is due, and has none under way.
+    pub(crate) async fn start_round(&mut self) -> Result<()> {
+        // The lock comes before the state, since whoever held the steps may have added a reader.
+        let step_lock = Arc::new(self.leader.allow_steps().await?);
+        // So do the ends of steps, or a task could be found due by a state that lacks its last step.
+        while let Some(ended) = self.steps.try_join_next() {
+            self.note_end(ended);
         }
-        let failed: Vec<_> = stream::iter(steps).buffer_unordered(CONCURRENT_STEPS).collect().await;
-        failed.into_iter().flatten().for_each(|task| backoff.add(&catalog, &task));
+        let state = self.leader.state();
+        let catalog = self.pipelines.catalog.at_least(state.catalog_version).await?;
+        let runnable = catalog.tasks().iter().filter(|task| self.may_step(task));
+        let due_tasks = {
+            let due = DueTasks::new(&state, &catalog);
+            runnable.filter_map(|task| due.check(task)).collect_vec()
+        };
+        if !due_tasks.is_empty() {
+            let region = iter::once(self.leader.index);
+            self.pipelines.catalog.check_space(region, Fullness::ForPipelines).await?;
+        }
+        for due in due_tasks {
+            self.wait_for_fewer_steps_than(CONCURRENT_STEPS).await;
+            self.stepping.insert(key_of(&due.task));
+            let pipelines = self.pipelines.clone();
+            let leader = self.leader.clone();
+            let step_lock = step_lock.clone();
+            self.steps.spawn(async move {
+                let _step_lock = step_lock;
+                (due.task.clone(), pipelines.step(&leader, due).await)
+            });
+        }
         Ok(())
     }
 
-    /// Takes a step. If that fails, logs the failure and returns the task.
-    async fn try_step(&self, leader: &RegionLeader, due: DueTask) -> Option<Task> {
-        let task = due.task.clone();
-        let outcome = self.step(leader, due).await;
-        let has_failed = outcome.is_err();
+    pub(crate) async fn wait_for_fewer_steps_than(&mut self, count: usize) {
+        while self.steps.len() >= count
+            && let Some(ended) = self.steps.join_next().await
+        {
+            self.note_end(ended);
+        }
+    }
+
+    fn may_step(&self, task: &Task) -> bool {
+        task.input.region == self.leader.index
+            && !task.definition.is_stopped
+            && !task.definition.awaits_upgrade()
+            && !self.stepping.contains(&key_of(task))
+            && !self.backoff.contains(task)
+    }
+
+    fn note_end(&mut self, ended: Result<(Task, Result<()>), JoinError>) {
+        let (task, outcome) = match ended.map_err(JoinError::try_into_panic) {
+            Ok(ended) => ended,
+            Err(Ok(cause)) => panic::resume_unwind(cause),
+            // The runtime is shutting down.
+            Err(Err(_cancelled)) => return,
+        };
+        self.stepping.remove(&key_of(&task));
+        if outcome.is_err() {
+            self.backoff.add(&self.pipelines.catalog.local(), &task);
+        }
         log_failure(format_args!("take a step of {}", task.definition.name), outcome);
-        has_failed.then_some(task)
+    }
+}
+
+impl Pipelines {
+    /// Runs the region's tasks and their watermark coordinators, until the future is dropped.
+    pub async fn lead(&self, leader: &RegionLeader) {
+        tokio::join!(Runner::new(self, leader).run(), self.run_watermark_coordinators(leader));
     }
 
     #[tracing::instrument(level = "debug", skip_all, fields(
@@ -93,7 +141,7 @@ impl Pipelines {
         region = leader.index,
     ))]
     pub(crate) async fn step(&self, leader: &RegionLeader, due: DueTask) -> Result<()> {
-        let permit = self.step_permits.acquire().await;
+        let permit = self.step_permits.acquire(due.task.output.id).await;
         let memory = self.env.memory().reserve(Purpose::Step, STEP_BYTES).await?;
         let context = StepContext {
             env: self.env.clone(),

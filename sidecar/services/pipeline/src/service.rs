@@ -5,9 +5,11 @@ use std::sync::Arc;
 use runnel_cluster::{CatalogClient, Handlers, Handles, RegionClient};
 use runnel_consensus::Timing;
 use runnel_env::Env;
-use tokio::sync::Semaphore;
 
-use crate::progress::{ProgressReader, ReadTaskProgress};
+use crate::{
+    permits::StepPermits,
+    progress::{ProgressReader, ReadTaskProgress},
+};
 
 /// Runs pipelines on the regions that this node leads. Cheap to clone.
 #[derive(Clone)]
@@ -17,9 +19,8 @@ pub struct Pipelines {
     pub(crate) catalog: CatalogClient,
     pub(crate) regions: RegionClient,
     pub(crate) progress: ProgressReader,
-    /// Bounds the CPU and memory of steps over all regions. A step holds a permit while it is
-    /// computed, and a large one until it is committed.
-    pub(crate) step_permits: Arc<Semaphore>,
+    /// A step holds a permit while it is computed, and a large one until it is committed.
+    pub(crate) step_permits: Arc<StepPermits>,
 }
 
 impl Pipelines {
@@ -33,7 +34,7 @@ impl Pipelines {
             catalog,
             regions,
             progress: ProgressReader::new(handles),
-            step_permits: Arc::new(Semaphore::new(cores.clamp(2, 8))),
+            step_permits: Arc::new(StepPermits::new(cores.clamp(2, 8))),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Decides whether a task is due, and computes its next step. The computing blocks its thread.
 
-use std::{ops::Range, slice, sync::Arc, time::Duration};
+use std::{cell::OnceCell, collections::HashSet, ops::Range, slice, sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use runnel_catalog::{Catalog, Stream, Task};
@@ -60,9 +60,22 @@ pub(crate) struct PreparedStep {
     pub(crate) changed_records: usize,
 }
 
-impl DueTask {
+/// Finds the tasks that are due in one state of a region.
+pub(crate) struct DueTasks<'a> {
+    state: &'a RegionState,
+    catalog: &'a Catalog,
+    /// The partitions in which any reader has progress.
+    read_partitions: OnceCell<HashSet<PartitionId>>,
+}
+
+impl<'a> DueTasks<'a> {
+    pub(crate) fn new(state: &'a RegionState, catalog: &'a Catalog) -> Self {
+        Self { state, catalog, read_partitions: OnceCell::new() }
+    }
+
     /// Returns `None` if the task has no start marker yet, or nothing to do.
-    pub(crate) fn of(task: &Task, state: &RegionState, catalog: &Catalog) -> Option<Self> {
+    pub(crate) fn check(&self, task: &Task) -> Option<DueTask> {
+        let state = self.state;
         let input = &task.input;
         let progress = state.progress(input)?;
         let clock = state.clock(task.output_partition());
@@ -82,15 +95,25 @@ impl DueTask {
             pending.end = pending.end.min(clock.released).max(pending.start);
         }
         let must_close = clock.closed < clock.horizon && !reads_copy;
-        (!pending.is_empty() || must_close).then(|| Self {
+        (!pending.is_empty() || must_close).then(|| DueTask {
             task: task.clone(),
             progress,
             clock,
             pending,
-            discards_changes: task.output.is_table() && !output_has_reader(task, state, catalog),
+            discards_changes: task.output.is_table() && !self.has_reader(task.output_partition()),
         })
     }
 
+    /// A reader that an edit has removed from the catalog still counts while the region has its
+    /// progress. If it comes back in that time it resumes from there, and must find no change missing.
+    fn has_reader(&self, output: PartitionId) -> bool {
+        let collect = || self.state.readers().map(|(_, partition)| partition).collect();
+        self.catalog.has_readers(output)
+            || self.read_partitions.get_or_init(collect).contains(&output)
+    }
+}
+
+impl DueTask {
     /// Reads the input and runs the stage on it. Nothing changes until the result is committed.
     pub(crate) fn prepare(&self, context: &StepContext) -> Result<PreparedStep> {
         let StepContext { env, leader, catalog } = context;
@@ -354,11 +377,4 @@ impl DueTask {
             Some(policy) => policy.horizon(input.stream.watermark.watermark_at(greatest_time)),
         }
     }
-}
-
-/// A reader that an edit has removed from the catalog still counts while the region has its progress.
-/// If it comes back in that time it resumes from there, and must find no change missing.
-fn output_has_reader(task: &Task, state: &RegionState, catalog: &Catalog) -> bool {
-    let output = task.output_partition();
-    state.readers().any(|(_, partition)| partition == output) || catalog.has_readers(output)
 }

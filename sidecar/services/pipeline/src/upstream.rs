@@ -4,7 +4,10 @@
 //! the rows that it made of it are in the next stage's input. Waiting for each stage in turn therefore
 //! does the work of a barrier, with nothing sent between the stages.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use itertools::izip;
 use runnel_catalog::{Catalog, Task};
@@ -111,7 +114,7 @@ impl<'a> Upstream<'a> {
         Ok(())
     }
 
-    fn tasks(&self) -> impl Iterator<Item = &'a Task> {
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = &'a Task> {
         self.stages.iter().copied().flatten()
     }
 }
@@ -137,10 +140,10 @@ async fn wait_until_read(
         return Ok(());
     }
     loop {
-        let change = reader.next_change();
+        let changes = reader.watch();
         if has_read(&reader.read(tasks, Freshness::Local).await?) {
             return Ok(());
         }
-        change.await;
+        changes.next(Duration::ZERO).await;
     }
 }

@@ -3,7 +3,7 @@
 //! A stage's coordinator runs on the leader of the region that holds the stage's first input
 //! partition. It needs the progress of every task upstream, so one unavailable region stops it.
 
-use std::{collections::HashSet, convert::Infallible};
+use std::{collections::HashSet, convert::Infallible, time::Duration};
 
 use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
 use itertools::Itertools;
@@ -11,13 +11,15 @@ use runnel_catalog::{Catalog, Task};
 use runnel_cluster::RegionLeader;
 use runnel_error::{Result, log_failure};
 use runnel_language::WatermarkPolicy;
-use runnel_model::Id;
+use runnel_model::{Id, time};
 use runnel_region::{Clock, Command};
 
 use crate::{progress::Freshness, service::Pipelines, upstream::Upstream};
 
 /// After a restart or a failover, devices get up to this long to reconnect before they count as silent.
 const RECONNECT_NANOS: i64 = 60_000_000_000;
+/// How far a coordinator looks ahead, to find a time for which it can sleep.
+const QUIET_TIMES: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(2)];
 
 impl Pipelines {
     /// Runs the coordinators that belong on this region's leader, as the catalog adds and removes them.
@@ -92,7 +94,11 @@ impl<'a> WatermarkCoordinator<'a> {
     async fn coordinate(&mut self, tasks: &[Task], upstream: &Upstream<'_>) -> Infallible {
         let Task { stage, definition, .. } = &tasks[0];
         loop {
-            let change = self.pipelines.progress.next_change();
+            let changes = self.pipelines.progress.watch();
+            if let Some(quiet) = self.quiet_time(&tasks[0], upstream).await {
+                changes.next(quiet).await;
+                continue;
+            }
             let outcome = match stage.timing() {
                 Some(policy @ WatermarkPolicy::Silence(duration_nanos)) => {
                     self.follow_wall_clock(tasks, policy, duration_nanos, upstream).await
@@ -104,8 +110,38 @@ impl<'a> WatermarkCoordinator<'a> {
                 self.observed_since_nanos = self.pipelines.env.unix_nanos();
             }
             log_failure(format_args!("move the clocks of {}", definition.name), outcome);
-            change.await;
+            changes.next(Duration::ZERO).await;
         }
+    }
+
+    /// A time for which the horizon will stay where it is, unless a region on this node changes.
+    ///
+    /// A stage that drops late rows gets none. It must notice every outage of a source, whose writers
+    /// may be waiting with rows.
+    async fn quiet_time(
+        &self,
+        Task { stage, .. }: &Task,
+        upstream: &Upstream<'_>,
+    ) -> Option<Duration> {
+        let Pipelines { env, progress, .. } = self.pipelines;
+        let policy =
+            stage.timing().filter(|policy| !matches!(policy, WatermarkPolicy::Silence(_)))?;
+        if stage.drops_late_rows() || !upstream.tasks().all(|task| progress.can_watch(task)) {
+            return None;
+        }
+        for quiet in QUIET_TIMES {
+            let then_nanos = env.unix_nanos() + time::nanos(quiet);
+            let watermark = upstream.watermark(
+                progress,
+                Freshness::Local,
+                self.observed_since_nanos,
+                then_nanos,
+            );
+            if policy.horizon(watermark.await.ok()?) <= self.horizon {
+                return Some(quiet);
+            }
+        }
+        None
     }
 
     /// For windows and joins of streams: commits a new horizon if the watermark has moved far enough.

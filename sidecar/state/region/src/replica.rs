@@ -6,7 +6,7 @@ use std::{ops::Deref, sync::Arc};
 use runnel_consensus::{Host, Member, Replica, ReplicaId};
 use runnel_error::Result;
 use runnel_storage::Store;
-use tokio::sync::Mutex;
+use tokio::sync::RwLock;
 
 use crate::state::RegionState;
 
@@ -17,7 +17,7 @@ pub struct RegionReplica {
     pub index: usize,
     replica: Replica<RegionState>,
     pub(crate) store: Store,
-    step_lock: Arc<Mutex<()>>,
+    step_lock: Arc<RwLock<()>>,
 }
 
 impl RegionReplica {
@@ -27,9 +27,9 @@ impl RegionReplica {
         Ok(Self { index, replica, store: host.store.clone(), step_lock: Arc::default() })
     }
 
-    /// The lock that a pipeline holds during each step. While it is held, no step changes the
+    /// The lock that pipelines' steps share. While it is held for writing, no step changes the
     /// region's tables.
-    pub fn step_lock(&self) -> &Arc<Mutex<()>> {
+    pub fn step_lock(&self) -> &Arc<RwLock<()>> {
         &self.step_lock
     }
 

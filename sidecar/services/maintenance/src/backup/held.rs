@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use runnel_catalog::GroupId;
 use runnel_consensus::{Export, Leadership, Timing};
 use runnel_env::Instant;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::OwnedRwLockWriteGuard;
 use uuid::Uuid;
 
 /// How long a backup that has died can keep a region's pipelines paused.
@@ -25,7 +25,7 @@ pub(crate) struct HeldSnapshot {
     /// The term in which the backup began here.
     pub(crate) leadership: Leadership,
     /// Keeps the region's pipelines paused.
-    pub(crate) pipeline_pause: Option<OwnedMutexGuard<()>>,
+    pub(crate) pipeline_pause: Option<OwnedRwLockWriteGuard<()>>,
     /// The snapshot, once it has been taken.
     pub(crate) export: Option<Export>,
     pub(crate) pages_read: u64,

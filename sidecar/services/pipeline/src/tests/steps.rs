@@ -1,7 +1,8 @@
 //! When a task is due, and what one step does. The tests take each step by hand.
 
-use std::{slice, sync::Mutex, time::Duration};
+use std::{iter, slice, sync::Mutex, time::Duration};
 
+use futures::FutureExt;
 use runnel_catalog::Task;
 use runnel_cluster::RegionLeader;
 use runnel_env::{Env, Instant, Platform};
@@ -10,9 +11,9 @@ use tokio::time::timeout;
 
 use super::node::{Node, TIMEOUT, numbers, rows, source, tens};
 use crate::{
-    backoff::Backoff,
     progress::Freshness,
-    step::{DueTask, PreparedStep, StepContext},
+    runner::Runner,
+    step::{DueTask, DueTasks, PreparedStep, StepContext},
     upstream::Upstream,
 };
 
@@ -41,7 +42,7 @@ impl Node {
 
     async fn due(&self, task: &Task) -> Option<DueTask> {
         let state = self.leader_of(task).await.state();
-        DueTask::of(task, &state, &self.cluster.handles.catalog.local())
+        DueTasks::new(&state, &self.cluster.handles.catalog.local()).check(task)
     }
 
     /// Computes the next step, and commits nothing.
@@ -314,17 +315,43 @@ async fn a_task_in_backoff_is_left_out_of_rounds_until_it_is_released() {
     let failing = &node.tasks("failing")[0];
     let healthy = &node.tasks("healthy")[0];
     let leader = node.leader_of(failing).await;
-    let mut backoff = Backoff::new(handles.regions.clone(), Duration::from_millis(1));
-    assert_eq!(backoff.release_one().await, None);
+    let mut runner = Runner::new(&node.pipelines, &leader);
+    assert_eq!(runner.backoff.release_one().await, None);
 
-    backoff.add(&handles.catalog.local(), failing);
-    node.pipelines.run_round(&leader, &mut backoff).await.unwrap();
+    runner.backoff.add(&handles.catalog.local(), failing);
+    run_round(&mut runner).await;
     assert_eq!([node.position(failing).await, node.position(healthy).await], [0, 10]);
 
-    assert_eq!(timeout(TIMEOUT, backoff.release_one()).await.unwrap(), Some(()));
+    assert_eq!(timeout(TIMEOUT, runner.backoff.release_one()).await.unwrap(), Some(()));
     // One step claims the rows, and the next sends them.
     for _ in 0..2 {
-        node.pipelines.run_round(&leader, &mut backoff).await.unwrap();
+        run_round(&mut runner).await;
     }
     assert_eq!(node.position(failing).await, 10);
+}
+
+#[tokio::test]
+async fn a_step_that_does_not_end_holds_up_no_other_task() {
+    let node = idle_node("slow := rows -> (store stream) quick := rows -> (store stream)").await;
+    let slow = &node.tasks("slow")[0];
+    let quick = &node.tasks("quick")[0];
+    let acquire = || node.pipelines.step_permits.acquire(slow.output.id).now_or_never();
+    let permits_of_slow: Vec<_> = iter::from_fn(acquire).collect();
+    let leader = node.leader_of(slow).await;
+    let mut runner = Runner::new(&node.pipelines, &leader);
+    for written in [10, 20] {
+        node.write(tens(1)).await;
+        runner.start_round().await.unwrap();
+        timeout(TIMEOUT, runner.wait_for_fewer_steps_than(2)).await.unwrap();
+        assert_eq!([node.position(slow).await, node.position(quick).await], [0, written]);
+    }
+
+    drop(permits_of_slow);
+    runner.wait_for_fewer_steps_than(1).await;
+    assert_eq!(node.position(slow).await, 10);
+}
+
+async fn run_round(runner: &mut Runner<'_>) {
+    runner.start_round().await.unwrap();
+    runner.wait_for_fewer_steps_than(1).await;
 }
