@@ -15,7 +15,21 @@ from pathlib import Path
 from harness.commands import ROOT, run
 from harness.kubernetes import Namespace, installed_operator
 
-from . import chart, corrections, failover, files, node, overload, pauses, peers, resources, retention, sidecar, table
+from . import (
+    chart,
+    corrections,
+    failover,
+    files,
+    growth,
+    node,
+    overload,
+    pauses,
+    peers,
+    resources,
+    retention,
+    sidecar,
+    table,
+)
 from .load import Figures, Settings
 
 Benchmarks = dict[str, Callable[[Settings], Figures]]
@@ -40,6 +54,10 @@ LONG: Benchmarks = {
     "pauses": pauses.measure,
     "elections": pauses.elections,
     "overload": overload.measure,
+    "last-second": growth.last_second,
+    "small-writes": growth.small_writes,
+    "many-pipelines": growth.many_pipelines,
+    "heavy-neighbour": growth.heavy_neighbour,
 }
 ON_KUBERNETES: Benchmarks = {
     "operator": resources.operator,
