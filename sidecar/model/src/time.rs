@@ -169,9 +169,17 @@ pub fn nanos(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
+/// Every time that there is.
+pub const ALL: RangeInclusive<i64> = i64::MIN..=i64::MAX;
+
 /// Whether two ranges of time share an instant.
 pub fn overlap(one: &RangeInclusive<i64>, other: &RangeInclusive<i64>) -> bool {
     one.start() <= other.end() && other.start() <= one.end()
+}
+
+/// The times that are in both ranges.
+pub fn intersection(one: &RangeInclusive<i64>, other: &RangeInclusive<i64>) -> RangeInclusive<i64> {
+    *one.start().max(other.start())..=*one.end().min(other.end())
 }
 
 /// Formats a time as RFC 3339 in UTC, with only as many fractional digits as it needs.

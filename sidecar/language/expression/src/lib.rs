@@ -16,6 +16,7 @@ mod evaluate;
 mod frame;
 mod function;
 mod scope;
+mod times;
 mod typed;
 mod value;
 

@@ -141,7 +141,7 @@ impl TypedExpr {
         }
     }
 
-    fn children(&self) -> Vec<&Self> {
+    pub(crate) fn children(&self) -> Vec<&Self> {
         match &self.node {
             Node::Column(_) | Node::Offset | Node::Now | Node::Constant(_) => Vec::new(),
             Node::Chain(first, links) => {

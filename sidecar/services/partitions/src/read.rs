@@ -1,6 +1,6 @@
 //! The RPCs that read a partition by position, on its region's leader.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::{Result, error};
@@ -41,20 +41,23 @@ pub struct ReadBatches {
     pub region: usize,
     pub partition: PartitionId,
     pub positions: Range<u64>,
+    /// Batches that have none of these event times may be left out, but not from between two others.
+    pub times: RangeInclusive<i64>,
 }
 
 impl Rpc for ReadBatches {
     const NAME: &str = "ReadBatches";
-    type Response = Vec<Batch>;
+    /// The batches, and the position from which to read on.
+    type Response = (Vec<Batch>, u64);
 }
 
 impl Handler<ReadBatches> for Partitions {
     #[tracing::instrument(level = "debug", skip_all, fields(region = request.region))]
-    async fn handle(&self, request: ReadBatches) -> Result<Vec<Batch>> {
-        let ReadBatches { region, partition, positions } = request;
-        self.regions
-            .read_as_leader(region, move |replica| replica.batches(partition, &positions))
-            .await
+    async fn handle(&self, request: ReadBatches) -> Result<(Vec<Batch>, u64)> {
+        let ReadBatches { region, partition, positions, times } = request;
+        let read =
+            move |replica: &RegionReplica| replica.batches_during(partition, &positions, &times);
+        self.regions.read_as_leader(region, read).await
     }
 }
 

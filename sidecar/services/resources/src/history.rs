@@ -12,7 +12,7 @@ use itertools::Itertools;
 use runnel_catalog::{Catalog, Definition, DroppedOutput, GroupId, Origin, Stream, Task};
 use runnel_error::{Error, Result, error};
 use runnel_language::{KeyRange, Rows, StreamKind, written_nanos};
-use runnel_model::{PartitionId, StreamName};
+use runnel_model::{PartitionId, StreamName, time};
 use runnel_partitions::{ReadBatches, ReadLogs, ReadTable};
 use runnel_region::{Batch, Log, PageLimits, Progress, RowShape};
 
@@ -313,8 +313,9 @@ impl Check<'_> {
         log: Log,
     ) -> Result<Vec<Batch>> {
         let region = self.catalog.region_of(stream, partition.index);
-        let request = ReadBatches { region, partition, positions: log.first_readable()..log.end };
-        self.service.router.call_leader(GroupId::Region(region), request).await
+        let positions = log.first_readable()..log.end;
+        let request = ReadBatches { region, partition, positions, times: time::ALL };
+        Ok(self.service.router.call_leader(GroupId::Region(region), request).await?.0)
     }
 }
 

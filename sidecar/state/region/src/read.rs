@@ -63,6 +63,39 @@ impl RegionReplica {
         Ok(page)
     }
 
+    /// Like [`Self::batches`], but the page begins and ends with a batch that may have event times among
+    /// `times`, or is empty. Also returns the position at which the next page starts.
+    pub fn batches_during(
+        &self,
+        partition: PartitionId,
+        positions: &Range<u64>,
+        times: &RangeInclusive<i64>,
+    ) -> Result<(Vec<Batch>, u64)> {
+        let start = self.skip_before(partition, positions, *times.start())?;
+        let start = self.skip_outside_times(partition, start, times)?;
+        let mut page = self.batches(partition, &(start..positions.end))?;
+        let end = page.last().map_or(start, |last| last.positions().end).min(positions.end);
+        let is_outside = |batch: &Batch| !time::overlap(&batch.summary.times, times);
+        while page.pop_if(|batch| is_outside(batch)).is_some() {}
+        Ok((page.into_iter().skip_while(is_outside).collect(), end))
+    }
+
+    /// Moves past the first batches at `positions`, as long as no event time has reached `nanos`.
+    fn skip_before(
+        &self,
+        partition: PartitionId,
+        positions: &Range<u64>,
+        nanos: i64,
+    ) -> Result<u64> {
+        let has_reached = |batch: &Batch| batch.greatest_time_so_far >= nanos;
+        // Every page of a scan but the first needs no search.
+        if positions.is_empty() || has_reached(&self.batch_at(partition, positions.start)?) {
+            return Ok(positions.start);
+        }
+        let first = self.search(partition, positions.clone(), has_reached)?;
+        Ok(first.map_or(positions.end, |first| first.start))
+    }
+
     /// A page of the rows at `positions`.
     pub fn page(
         &self,

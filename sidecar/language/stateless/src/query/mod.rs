@@ -3,7 +3,7 @@
 mod range;
 mod sort;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc};
 
 use arrow::{
     array::{ArrayRef, RecordBatch},
@@ -11,7 +11,10 @@ use arrow::{
 };
 pub use range::KeyRange;
 use runnel_expression::Scope;
-use runnel_model::{Invalid, OFFSET, time::Precision};
+use runnel_model::{
+    Invalid, OFFSET,
+    time::{self, Precision},
+};
 use runnel_rows::{Layout, Rows};
 use runnel_syntax::{Diagnostic, Located, Operator, Query};
 use sort::Sort;
@@ -33,6 +36,8 @@ pub struct QueryPlan {
     pub keys: KeyRange,
     /// The partition to read, if only one can hold those keys.
     pub partition: Option<u16>,
+    /// The event times outside which no row can reach the result.
+    pub times: RangeInclusive<i64>,
     /// The schema of the result.
     pub schema: SchemaRef,
     steps: Vec<Step>,
@@ -62,7 +67,10 @@ impl QueryPlan {
         let mut scope = Scope::new(source.query_schema(), source.has_offsets, precision);
         let mut steps = Vec::new();
         let mut shows_offsets = source.has_offsets;
+        let mut times = time::ALL;
+        let mut has_only_filtered = true;
         for Located { at, value: operator } in &query.operators {
+            has_only_filtered &= matches!(operator, Operator::Filter(_));
             let transform = match operator {
                 Operator::Filter(condition) => Transform::filter(&scope, condition)?,
                 Operator::Project(items) => {
@@ -86,6 +94,9 @@ impl QueryPlan {
                     ));
                 }
             };
+            if has_only_filtered && let Transform::Filter(condition) = &transform {
+                times = time::intersection(&times, &condition.possible_times(now_nanos));
+            }
             if !matches!(steps.last(), Some(Step::Transform(_))) {
                 steps.push(Step::Transform(Transforms::none(&scope.schema)));
             }
@@ -101,6 +112,7 @@ impl QueryPlan {
         Ok(Self {
             keys,
             partition,
+            times,
             schema,
             steps,
             waiting,

@@ -65,7 +65,8 @@ impl Queries {
         let scan = if source.is_table() {
             Scan::Table(TableScan::new(&catalog, &source, &plan))
         } else {
-            Scan::Stream(StreamScan::new(&self.router, &catalog, &source).await?.into())
+            let scan = StreamScan::new(&self.router, &catalog, &source, plan.times.clone());
+            Scan::Stream(scan.await?.into())
         };
         let running = RunningQuery {
             queries: self.clone(),

@@ -2,8 +2,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    mem,
-    ops::Range,
+    ops::{Range, RangeInclusive},
 };
 
 use bytes::Bytes;
@@ -27,6 +26,8 @@ const SMALL_FETCH_BYTES: u64 = 2 << 20;
 /// The partitions that a query has still to read, in order.
 pub(super) struct StreamScan {
     partitions: VecDeque<PartitionScan>,
+    /// Batches that have none of these event times need not be read.
+    times: RangeInclusive<i64>,
     fetched: Fetched,
 }
 
@@ -50,7 +51,12 @@ struct PartitionScan {
 }
 
 impl StreamScan {
-    pub(super) async fn new(router: &Router, catalog: &Catalog, source: &Stream) -> Result<Self> {
+    pub(super) async fn new(
+        router: &Router,
+        catalog: &Catalog,
+        source: &Stream,
+        times: RangeInclusive<i64>,
+    ) -> Result<Self> {
         let region_of = |partition: &PartitionId| catalog.region_of(source, partition.index);
         let by_region = source.partitions().into_group_map_by(region_of).into_iter();
         let reads = by_region.sorted_by_key(|(region, _)| *region).map(|(region, partitions)| {
@@ -61,7 +67,7 @@ impl StreamScan {
             let positions = logs.get(&partition).map_or(0..0, |log| log.first_readable()..log.end);
             PartitionScan { region: region_of(&partition), partition, positions, has_begun: false }
         });
-        Ok(Self { partitions: scans.collect(), fetched: Fetched::default() })
+        Ok(Self { partitions: scans.collect(), times, fetched: Fetched::default() })
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -80,7 +86,7 @@ impl StreamScan {
                 self.partitions.pop_front();
                 continue;
             }
-            match scan.fetch(queries).await {
+            match scan.fetch(queries, self.times.clone()).await {
                 Err(error) if error.reason == Reason::NotFound => {
                     scan.skip_expired(&queries.router).await?
                 }
@@ -128,10 +134,14 @@ error!(NotFound, "rows expired before the query had read them; read faster, or r
     }
 
     /// The leader lists the batches. Their rows come from this node's replica if it has them.
-    async fn fetch(&mut self, Queries { env, router, regions, .. }: &Queries) -> Result<Fetched> {
+    async fn fetch(
+        &mut self,
+        Queries { env, router, regions, .. }: &Queries,
+        times: RangeInclusive<i64>,
+    ) -> Result<Fetched> {
         let Self { region, partition, .. } = *self;
-        let request = ReadBatches { region, partition, positions: self.positions.clone() };
-        let batches = router.call_leader(GroupId::Region(region), request).await?;
+        let request = ReadBatches { region, partition, positions: self.positions.clone(), times };
+        let (batches, next) = router.call_leader(GroupId::Region(region), request).await?;
         let bytes: u64 = batches.iter().map(|batch| batch.summary.bytes).sum();
         let _memory = match bytes {
             ..=SMALL_FETCH_BYTES => Reservation::default(),
@@ -139,10 +149,10 @@ error!(NotFound, "rows expired before the query had read them; read faster, or r
         };
         let keys = batches.iter().map(|batch| batch.payload_key(partition)).collect();
         let payloads = regions.payloads(region, keys).await?;
-        let end =
-            batches.last().map_or(u64::MAX, |last| last.positions().end).min(self.positions.end);
-        let positions = mem::replace(&mut self.positions.start, end)..end;
-        self.has_begun = true;
+        let start = batches.first().map_or(next, |first| first.start.max(self.positions.start));
+        let positions = start..batches.last().map_or(next, |last| last.positions().end.min(next));
+        self.positions.start = next;
+        self.has_begun |= !batches.is_empty();
         Ok(Fetched {
             batches: batches.into_iter().zip(payloads).collect(),
             decoded: None,

@@ -7,6 +7,7 @@ use proptest::{prelude::*, strategy::ValueTree, test_runner::TestRunner};
 use runnel_catalog::Caller;
 use runnel_proto::Reason;
 use runnel_region::Command;
+use runnel_testing::numbers;
 
 use super::node::Node;
 use crate::tests::node::assert_fails;
@@ -37,6 +38,48 @@ async fn table_scans_are_in_key_order_across_partitions_and_ranges_agree_with_th
     assert_eq!(node.numbers("(get 'd6' from t)").await.len(), 2_142);
     let long_key = "z".repeat(30_000);
     assert!(node.numbers(&format!("(scan '{long_key}' to end from t)")).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_filter_on_the_time_gives_the_same_rows_as_one_that_lets_no_batch_be_skipped() {
+    let node = Node::with_stream(1).await;
+    for batch in 0..300 {
+        // Now and then a device's clock is far behind, or far ahead.
+        let stray = [(140, 5), (290, 9_000)].into_iter().filter(|(at, _)| *at == batch);
+        let rows = (batch * 10..batch * 10 + 10).chain(stray.map(|(_, n)| n));
+        node.cluster.write("db.rows", &numbers(rows)).await;
+    }
+    let time = prop_oneof![0..12_i64, 0..3_000_i64, 8_999..9_002_i64];
+    let operator = prop::sample::select(&["<", "<=", "=", "!=", ">=", ">"]);
+    let comparison = (time, operator, any::<bool>()).prop_map(|(time, operator, is_flipped)| {
+        if is_flipped { format!("{time} {operator} X") } else { format!("X {operator} {time}") }
+    });
+    let conditions = comparison.prop_recursive(2, 4, 2, |side| {
+        (side.clone(), prop::sample::select(&["&&", "&&", "||", "="]), side)
+            .prop_map(|(left, operator, right)| format!("({left}) {operator} ({right})"))
+    });
+    let mut runner = TestRunner::deterministic();
+    for _ in 0..40 {
+        let condition = conditions.new_tree(&mut runner).unwrap().current();
+        let [by_time, by_number] = ["event_time", "n"].map(|column| {
+            format!("(scan all from rows) -> (filter by {})", condition.replace('X', column))
+        });
+        assert_eq!(node.numbers(&by_time).await, node.numbers(&by_number).await, "{condition}");
+    }
+}
+
+#[tokio::test]
+async fn a_filter_on_the_time_skips_batches_unless_something_else_comes_first() {
+    let node = Node::with_stream(1).await;
+    for rows in [0..10, 10..20, 20..30] {
+        node.cluster.write("db.rows", &numbers(rows)).await;
+    }
+    // Reading the first or the last batch would divide by zero.
+    let failing = "(scan all from rows) -> (filter by 1 / ((n - 5) * (n - 25)) < 9)";
+    let middle = "(filter by event_time > 9 && event_time < to_timestamp(4 * 5))";
+    assert_eq!(node.numbers(&format!("{failing} -> {middle}")).await, (10..20).collect_vec());
+    let limited = format!("(scan all from rows) -> (limit 12) -> {middle}");
+    assert_eq!(node.numbers(&limited).await, [10, 11]);
 }
 
 #[tokio::test]
