@@ -86,7 +86,7 @@ impl Store {
 
     /// Queues `changes` behind every earlier write, and returns at once.
     ///
-    /// `done` runs on the writer thread, so it must not block or own a clone of the store. If the
+    /// `done` runs on a thread of the store, so it must not block or own a clone of the store. If the
     /// store stops first, `done` is called with an error or is dropped.
     pub fn submit(
         &self,

@@ -56,10 +56,10 @@ impl CommitCounter {
         self.commits.clone()
     }
 
-    /// Counts one more commit. Call it only after the journal's sync: the file is then never ahead
+    /// Raises the count. Call it only after the journal's sync: the file is then never ahead
     /// of an undamaged journal, and needs no sync of its own.
-    pub(crate) fn increment(&mut self) -> io::Result<()> {
-        self.commits.fetch_add(1, Ordering::Release);
-        self.file.write_all_at(&self.commits().to_be_bytes(), 0)
+    pub(crate) fn advance_to(&mut self, commits: u64) -> io::Result<()> {
+        self.commits.store(commits, Ordering::Release);
+        self.file.write_all_at(&commits.to_be_bytes(), 0)
     }
 }

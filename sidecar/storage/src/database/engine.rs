@@ -1,12 +1,11 @@
-//! Opens the database, starts its writer thread, and serves the store from it.
+//! Opens the database, starts its threads, and serves the store from it.
 
 use std::{
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
-        mpsc,
     },
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
 };
 
 use bytes::Bytes;
@@ -27,6 +26,7 @@ use crate::{
         keyspaces::Keyspaces,
         memtables::Memtables,
         parts::Parts,
+        syncer::Syncer,
         writer::{Request, Writer},
     },
     engine::{Callback, Engine, KeyBounds, Liveness, RecordIter, ScrubPosition},
@@ -39,7 +39,7 @@ use crate::{
 
 pub(crate) struct FjallEngine {
     parts: Parts,
-    writer: Mutex<Option<JoinHandle<()>>>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
     written_bytes: watch::Receiver<u64>,
     synced_commits: Arc<AtomicU64>,
     ballast_bytes: u64,
@@ -77,24 +77,24 @@ impl FjallEngine {
 
         let (written_bytes_sender, written_bytes) = watch::channel(0);
         let synced_commits = commit_counter.shared();
-        let writer = Writer {
-            keyspaces: keyspaces.clone(),
-            folder: folder.clone(),
+        let syncer = Syncer {
             journal,
-            memtables,
             commit_counter,
-            awaiting_sync: Vec::new(),
-            written_bytes: written_bytes_sender,
+            has_failed: false,
             sync_seconds,
             disk: options.disk.clone(),
             env: options.env.clone(),
         };
-        let (requests, queue) = mpsc::channel();
-        let writer =
-            thread::Builder::new().name("writer".into()).spawn(move || writer.run(&queue))?;
+        let (requests, threads) = Writer::start(
+            keyspaces.clone(),
+            folder.clone(),
+            memtables,
+            syncer,
+            written_bytes_sender,
+        )?;
         Ok(Self {
             parts: Parts { requests, keyspaces, folder, reserve_bytes: options.reserve_bytes },
-            writer: Mutex::new(Some(writer)),
+            threads: Mutex::new(threads.into()),
             written_bytes,
             synced_commits,
             ballast_bytes: options.ballast_bytes,
@@ -160,7 +160,7 @@ impl Engine for FjallEngine {
     fn close(&self) {
         // Both fail only if the writer has already ended, and it has then logged why.
         let _ = self.parts.send(Request::Stop);
-        let _ = self.writer.lock().take().map(JoinHandle::join);
+        self.threads.lock().drain(..).for_each(|thread| drop(thread.join()));
     }
 }
 

@@ -12,4 +12,5 @@ mod reclaim;
 mod sample;
 mod scrub;
 mod segments;
+mod syncer;
 mod writer;

@@ -1,7 +1,7 @@
 //! The only thread that writes to the database.
 //!
 //! fjall has no group commit, so this thread provides it: it writes all queued batches, from every
-//! Raft group, and then syncs the journal once. A batch that need only be visible is acknowledged
+//! Raft group, and has the [`Syncer`] sync them once. A batch that need only be visible is acknowledged
 //! without a sync. State changes are such batches: they share the journal with the Raft log, so a
 //! crash loses only the latest of them, and those are applied again.
 //!
@@ -10,27 +10,29 @@
 
 use std::{
     iter, mem,
-    sync::{Arc, mpsc::Receiver},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, Sender},
+    },
+    thread::{self, JoinHandle},
 };
 
-use prometheus::Histogram;
-use runnel_env::Env;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
     changes::{Changes, Durability},
     database::{
-        commit_counter::{COMMITS_KEY, CommitCounter},
+        commit_counter::COMMITS_KEY,
         compaction::make_room,
-        journal::Journal,
         keyspaces::Keyspaces,
         memtables::Memtables,
+        syncer::{GroupCommit, Syncer},
     },
     engine::Callback,
     error::{Error, Result},
     folder::Folder,
     namespace::{Namespace, Space},
-    options::Disk,
     payload::RetentionClass,
 };
 
@@ -52,27 +54,62 @@ pub(crate) enum Request {
         class: RetentionClass,
         done: Callback,
     },
+    /// From the syncer, with the callbacks of the writes that it could not sync.
+    SyncFailed(Error, Vec<Callback>),
     Stop,
 }
 
 pub(crate) struct Writer {
-    pub(crate) keyspaces: Arc<Keyspaces>,
-    pub(crate) folder: Arc<Folder>,
-    pub(crate) journal: Journal,
-    pub(crate) memtables: Memtables,
-    pub(crate) commit_counter: CommitCounter,
-    /// The callbacks of the writes that the next sync completes.
-    pub(crate) awaiting_sync: Vec<Callback>,
-    pub(crate) written_bytes: watch::Sender<u64>,
-    pub(crate) sync_seconds: Histogram,
-    pub(crate) disk: Option<Arc<dyn Disk>>,
-    pub(crate) env: Env,
+    keyspaces: Arc<Keyspaces>,
+    folder: Arc<Folder>,
+    memtables: Memtables,
+    syncer: Arc<Mutex<Syncer>>,
+    /// The syncer's queue.
+    to_sync: Sender<GroupCommit>,
+    /// The number of the last group commit that was to be synced.
+    commits: u64,
+    /// The callbacks of the writes that the next such commit completes.
+    awaiting_sync: Vec<Callback>,
+    written_bytes: watch::Sender<u64>,
 }
 
 impl Writer {
+    /// Starts the threads of the writer and of its syncer. Returns the writer's queue too.
+    pub(crate) fn start(
+        keyspaces: Arc<Keyspaces>,
+        folder: Arc<Folder>,
+        memtables: Memtables,
+        syncer: Syncer,
+        written_bytes: watch::Sender<u64>,
+    ) -> Result<(Sender<Request>, [JoinHandle<()>; 2])> {
+        let (requests, queue) = mpsc::channel();
+        let (to_sync, sync_queue) = mpsc::channel();
+        let commits = syncer.commit_counter.commits();
+        let syncer = Arc::new(Mutex::new(syncer));
+        let writer = Self {
+            keyspaces,
+            folder,
+            memtables,
+            syncer: syncer.clone(),
+            to_sync,
+            commits,
+            awaiting_sync: Vec::new(),
+            written_bytes,
+        };
+        let failures = requests.clone();
+        let fail =
+            move |error, callbacks| drop(failures.send(Request::SyncFailed(error, callbacks)));
+        let named = |name: &str| thread::Builder::new().name(name.into());
+        let threads = [
+            named("syncer").spawn(move || Syncer::run(&syncer, &sync_queue, fail))?,
+            named("writer").spawn(move || writer.run(&queue))?,
+        ];
+        Ok((requests, threads))
+    }
+
     /// Runs until it is told to stop or the disk fails. After a failed write or sync, what the disk
     /// holds is unknown, so no later write may succeed.
-    pub(crate) fn run(mut self, requests: &Receiver<Request>) {
+    fn run(mut self, requests: &Receiver<Request>) {
         if let Err(error) = self.serve(requests) {
             // Damage is recorded before anything learns of the failure, and makes the node exit.
             let error = self.keyspaces.explain(error);
@@ -106,6 +143,10 @@ impl Writer {
                         self.roll_early(class)?;
                         done(Ok(()));
                     }
+                    Request::SyncFailed(error, callbacks) => {
+                        self.awaiting_sync.extend(callbacks);
+                        return Err(error);
+                    }
                     Request::Stop => return self.sync(),
                 }
                 if bytes >= GROUP_COMMIT_BYTES {
@@ -121,14 +162,14 @@ impl Writer {
     fn finish_group_commit(&mut self) -> Result<()> {
         let full_classes = self.keyspaces.segments.full_classes();
         let will_flush = !full_classes.is_empty() || self.memtables.is_over_budget();
-        if will_flush || !self.awaiting_sync.is_empty() {
-            self.sync()?;
-        }
         if will_flush {
+            self.sync()?;
             for class in full_classes {
                 self.keyspaces.segments.roll(class, &mut self.memtables)?;
             }
             self.memtables.enforce_budget()?;
+        } else if !self.awaiting_sync.is_empty() {
+            self.start_sync()?;
         }
         Ok(())
     }
@@ -175,22 +216,22 @@ impl Writer {
         Ok(batch_bytes)
     }
 
-    /// Syncs the journal, and acknowledges the writes that were waiting for that.
-    #[tracing::instrument(level = "debug", skip_all, fields(writes = self.awaiting_sync.len()))]
-    fn sync(&mut self) -> Result<()> {
+    /// Ends a group commit, whose writes the syncer is to acknowledge.
+    fn start_sync(&mut self) -> Result<()> {
+        self.commits += 1;
         let mut count = Changes::new(Namespace::STORE, Space::Log);
-        count.write(COMMITS_KEY, &(self.commit_counter.commits() + 1))?;
+        count.write(COMMITS_KEY, &self.commits)?;
         self.write(count)?;
+        let commit =
+            GroupCommit { number: self.commits, callbacks: mem::take(&mut self.awaiting_sync) };
+        self.to_sync.send(commit).map_err(|_| Error::Stopped)
+    }
 
-        let started = self.env.now();
-        let synced = self.journal.sync();
-        self.sync_seconds.observe(self.env.elapsed(started).as_secs_f64());
-        synced?;
-        self.disk.iter().try_for_each(|disk| disk.synced())?;
-
+    /// Like [`Self::start_sync`], but waits until all that has been written is durable.
+    fn sync(&mut self) -> Result<()> {
+        self.start_sync()?;
+        self.syncer.lock().sync_through(self.commits)?;
         self.memtables.mark_synced();
-        self.commit_counter.increment()?;
-        self.awaiting_sync.drain(..).for_each(|done| done(Ok(())));
         Ok(())
     }
 }
