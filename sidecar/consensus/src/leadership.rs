@@ -77,11 +77,29 @@ impl Leadership {
     /// Confirms with a majority that the term is not over, as Raft's ReadIndex does. The replica's
     /// state then includes every command that was acknowledged before the call.
     pub async fn confirm(&self) -> Result<()> {
+        if self.is_unopposed() {
+            return Ok(());
+        }
         let read = self.member.raft.ensure_linearizable(ReadPolicy::ReadIndex);
         match self.unless_ended(read).await? {
             Ok(read) if *read.committed_leader_id() == self.leader_id => Ok(()),
             _ => Err(not_leading()),
         }
+    }
+
+    /// Whether this replica is its group's only member, and has applied all that earlier terms
+    /// committed. No other can then have been elected, so there is nobody to ask.
+    fn is_unopposed(&self) -> bool {
+        let metrics = self.member.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        metrics.running_state.is_ok()
+            && metrics.state.is_leader()
+            && *metrics.vote.leader_id() == self.leader_id
+            && metrics.membership_config.nodes().count() == 1
+            && metrics.committed_membership_config.nodes().count() == 1
+            && metrics
+                .last_applied
+                .is_some_and(|last| *last.committed_leader_id() == self.leader_id)
     }
 
     /// Appends a command to the log, after all that were submitted before.

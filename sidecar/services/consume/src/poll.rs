@@ -24,6 +24,9 @@ use crate::{
     view::StreamView,
 };
 
+/// Making messages of this much is done sooner on the async thread than handed to another.
+const MAX_INLINE_BYTES: u64 = 16 << 10;
+
 /// The acquired batches of one region, with their stored bytes.
 struct Fetched {
     batches: Vec<AcquiredBatch>,
@@ -83,6 +86,7 @@ impl ConsumerGroups {
         catalog: Arc<Catalog>,
         accepts_lz4: bool,
     ) -> Result<Packed> {
+        let bytes: u64 = batches.iter().map(AcquiredBatch::bytes).sum();
         // The regions keep the coordinator's order, which it rotates so that none starves.
         let regions = batches.iter().map(|batch| batch.region).unique().collect_vec();
         let mut by_region = batches.into_iter().into_group_map_by(|batch| batch.region);
@@ -90,7 +94,8 @@ impl ConsumerGroups {
             .into_iter()
             .map(|region| self.fetch(region, by_region.remove(&region).unwrap_or_default()));
         let fetched = try_join_all(fetches).await?;
-        blocking(&self.env, move || pack_all(fetched, &catalog, accepts_lz4)).await
+        let pack = move || pack_all(fetched, &catalog, accepts_lz4);
+        if bytes <= MAX_INLINE_BYTES { pack() } else { blocking(&self.env, pack).await }
     }
 
     #[tracing::instrument(level = "debug", skip_all, fields(region = region))]
