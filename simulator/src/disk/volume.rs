@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use rand::Rng;
 use runnel_storage::{Namespace, OpenEngine, PayloadKey, Space};
 
@@ -81,15 +82,15 @@ impl Volume {
             .collect()
     }
 
-    /// Each payload, with its replica and its size.
-    pub(crate) fn payloads(&self) -> Vec<(Namespace, PayloadKey, usize)> {
+    /// Each payload, with its replica and its rows.
+    pub(crate) fn payloads(&self) -> Vec<(Namespace, PayloadKey, Bytes)> {
         self.disk
             .0
             .lock()
             .visible
             .payloads
             .iter()
-            .map(|(id, (key, rows))| (id.0, *key, rows.len()))
+            .map(|(id, (key, rows))| (id.0, *key, rows.clone()))
             .collect()
     }
 
