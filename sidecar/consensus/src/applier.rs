@@ -280,11 +280,13 @@ impl RaftStateMachine<Types> for Applier {
         let records = self.records();
         let payloads = self.machine.lock().payload_filter(last.index + 1);
         let snapshot = self.store.env().blocking(move || store.snapshot(&records, payloads));
+        let keeps_payload = self.machine.lock().payload_filter(last.index + 1).into();
         let export = Export {
             store: self.store.clone(),
             replica: self.replica,
             records: Arc::new(Mutex::new(snapshot.await.map_err(io::Error::other)?)),
             find_payload: self.machine.lock().payload_finder(),
+            keeps_payload,
             first_payload_entry: 0,
             applied_end: last.index + 1,
         };

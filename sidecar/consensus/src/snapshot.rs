@@ -9,7 +9,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytes::Bytes;
 use openraft::{BasicNode, Membership, StoredMembership, type_config::alias::SnapshotOf};
 use parking_lot::Mutex;
-use runnel_storage::{Changes, Durability, PayloadKey, RecordSnapshot, Side, Space, Store};
+use runnel_storage::{
+    Changes, Durability, PayloadFilter, PayloadKey, RecordSnapshot, Side, Space, Store,
+};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -54,6 +56,8 @@ pub struct Export {
     pub(crate) replica: ReplicaId,
     pub(crate) records: Arc<Mutex<RecordSnapshot>>,
     pub(crate) find_payload: PayloadFinder,
+    /// A record that was left behind may name a payload that the state no longer keeps.
+    pub(crate) keeps_payload: Arc<PayloadFilter>,
     /// The payloads of earlier entries are left out.
     pub(crate) first_payload_entry: u64,
     pub(crate) applied_end: u64,
@@ -86,6 +90,7 @@ impl Export {
             if !key.starts_with(keys::TERM_ENDS)
                 && let Some(payload) = (self.find_payload)(&key, &value)?
                 && payload.entry >= self.first_payload_entry
+                && (self.keeps_payload)(&payload)
             {
                 let rows = self.store.payload(self.replica.namespace(), &payload)?;
                 bytes += rows.len();

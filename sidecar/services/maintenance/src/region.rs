@@ -78,17 +78,20 @@ impl Maintenance {
         Ok(())
     }
 
-    /// Erases a partition, one page of keys in each command.
+    /// Erases a partition, one page of keys in each command. It then looks again, because a write
+    /// that was on its way may have added a record behind the cursor.
     async fn erase(&self, leader: &RegionLeader, partition: PartitionId) -> Result<()> {
         let mut cursor = None;
+        let mut is_last = false;
         loop {
             let replica = leader.clone();
             let keys = blocking(&self.env, move || replica.content_keys(partition, cursor)).await?;
-            cursor = keys.last().cloned();
-            leader.commit(Command::Erase { partition, keys, is_last: cursor.is_none() }).await?;
-            if cursor.is_none() {
+            if is_last && keys.is_empty() {
                 return Ok(());
             }
+            cursor = keys.last().cloned();
+            is_last = keys.is_empty();
+            leader.commit(Command::Erase { partition, keys, is_last }).await?;
         }
     }
 

@@ -9,6 +9,7 @@ use runnel_cluster::{Handler, Handlers};
 use runnel_error::Result;
 use runnel_model::{Id, Parameters};
 use runnel_partitions::Partitions;
+use runnel_region::Command;
 use runnel_testing::TestCluster;
 use tokio::sync::mpsc;
 use uuid::Uuid;
@@ -99,6 +100,21 @@ async fn a_deleted_stream_is_erased_and_the_others_stay() {
     fixture.service.catalog.transact(|draft| draft.delete(&name)).await.unwrap();
     fixture.clean_up().await;
     assert!(fixture.is_stored(kept) && !fixture.is_stored(other));
+}
+
+#[tokio::test]
+async fn a_batch_that_an_erase_has_left_behind_does_not_break_snapshots() {
+    let fixture = Fixture::start().await;
+    let other = fixture.stream_id("other");
+    let catalog = fixture.service.catalog.local();
+    let stream = catalog.streams.get(other).unwrap();
+    let partition = stream.partitions().next().unwrap();
+    let leader = fixture.service.regions.leader(catalog.region_of(stream, 0)).await.unwrap();
+    leader.commit(Command::Erase { partition, keys: Vec::new(), is_last: true }).await.unwrap();
+    assert!(!leader.content_keys(partition, None).unwrap().is_empty());
+
+    let page = leader.export().await.unwrap().next_page().await.unwrap().unwrap();
+    assert!(page.payloads.iter().all(|(key, _)| key.partition != partition));
 }
 
 #[tokio::test]
