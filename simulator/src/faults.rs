@@ -17,6 +17,7 @@ use runnel_proto::ClusterFigures;
 use crate::{
     clock,
     disk::VolumeCopy,
+    host::Host,
     network::{CLIENTS, FORWARDER, LinkFaults, NODES},
     workload::client::Client,
     world::World,
@@ -24,6 +25,9 @@ use crate::{
 
 /// How long a cluster may take to be whole again, once the faults have stopped.
 const HEALING_LIMIT: Duration = Duration::from_secs(90);
+/// How long rows that nobody needs may keep their space. It allows for a backup that was abandoned,
+/// whose snapshots are kept for five minutes.
+pub(crate) const SPACE_LIMIT: Duration = Duration::from_mins(6);
 /// A copy of a volume must be this old before it is put back, so that the peers have seen more.
 const MIN_COPY_AGE: Duration = Duration::from_secs(6);
 
@@ -228,17 +232,16 @@ impl Faults {
                 world.kill(host);
             }
         }
-        let deadline = clock::elapsed() + HEALING_LIMIT;
+        let started = clock::elapsed();
         loop {
             let survey = world.spawn(survey(self.client.clone()));
             let figures = world.finish("have a catalog again", HEALING_LIMIT, survey);
             let needed = figures.nodes_needed as usize;
             // A request to scale may have arrived long after it was given up.
             world.wanted.extend(0..needed);
-            let is_unsettled = world.hosts[..needed]
-                .iter()
-                .any(|host| host.is_stopping() || host.volume.is_rotten());
-            if figures.problem.is_none() && !is_unsettled {
+            let is_whole =
+                figures.problem.is_none() && !world.hosts[..needed].iter().any(Host::is_stopping);
+            if is_whole && !world.hosts[..needed].iter().any(|host| host.volume.is_rotten()) {
                 for spare in needed..NODES {
                     world.wanted.remove(&spare);
                     world.hosts[spare].terminate();
@@ -246,11 +249,14 @@ impl Faults {
                 world.tampered.clear();
                 return figures;
             }
-            assert!(
-                clock::elapsed() < deadline,
-                "the cluster does not heal: {:?}",
-                figures.problem
-            );
+            // A damaged batch that nobody needs is not mended. It goes when its space comes back.
+            let limit = if is_whole { SPACE_LIMIT } else { HEALING_LIMIT };
+            let problem = figures
+                .problem
+                .map_or("a batch stays damaged, or a node never stops".into(), |problem| {
+                    problem.message
+                });
+            assert!(clock::elapsed() - started < limit, "the cluster does not heal: {problem}");
             world.run_for(Duration::from_millis(500));
         }
     }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     checks::{Verdict, groups::GroupLedger, replicas, rows::RowLedger, space, tables},
     clock,
-    faults::Faults,
+    faults::{Faults, SPACE_LIMIT},
     network::{FORWARDER, NODES, RESTORED},
     workload::{
         administration::{self, EditedPipeline},
@@ -31,8 +31,6 @@ const LONGEST_CALM: Duration = Duration::from_secs(5);
 /// How long anything may take once the cluster is whole. It allows for rows that were delivered to
 /// no one, and whose lease must run out.
 const SERVICE_LIMIT: Duration = Duration::from_secs(100);
-/// It allows for a backup that was abandoned, whose snapshots are kept for five minutes.
-const SPACE_LIMIT: Duration = Duration::from_mins(6);
 
 /// Returns a summary. A broken promise is a panic.
 pub(crate) fn run(seed: u64, folder: PathBuf) -> String {
