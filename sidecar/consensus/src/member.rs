@@ -6,7 +6,6 @@ use parking_lot::Mutex;
 use runnel_env::Instant;
 use runnel_storage::{Records, Space};
 use tokio::sync::watch;
-use uuid::Uuid;
 
 use crate::{
     applier::{Applier, ApplyProgress},
@@ -19,7 +18,7 @@ use crate::{
     network::Network,
     replica_id::ReplicaId,
     retention::LogRetention,
-    snapshot::{Export, Import, Snapshot, SnapshotData},
+    snapshot::{Export, IncomingSnapshot, Snapshot, SnapshotData},
     timing::Timing,
     types::Types,
 };
@@ -33,8 +32,8 @@ pub struct Member {
     pub(crate) log: LogReader,
     pub(crate) progress: Arc<ApplyProgress>,
     pub(crate) heard_from_leader_at: Mutex<Option<Instant>>,
-    /// The snapshot that is being received, with the id of its transfer.
-    pub(crate) incoming_snapshot: tokio::sync::Mutex<Option<(Uuid, Import)>>,
+
+    pub(crate) incoming_snapshot: tokio::sync::Mutex<Option<IncomingSnapshot>>,
     pub(crate) retention: Mutex<LogRetention>,
     /// See [`Self::divergence`].
     pub(crate) divergence: Mutex<Option<u64>>,

@@ -57,8 +57,11 @@ pub(crate) enum SnapshotStep {
     Begin(Vote),
     /// The keys and hashes of the next page's payloads.
     Offer(Vec<(PayloadKey, u64)>),
-    Page(Page),
-    End(Vote, AppliedState),
+    /// With the number of pages before it.
+    Page(u64, Page),
+    /// With the number of all pages. A `Begin` that arrives twice starts the snapshot afresh, so the
+    /// follower must count them.
+    End(u64, Vote, AppliedState),
 }
 
 #[derive(Serialize, Deserialize)]

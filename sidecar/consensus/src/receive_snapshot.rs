@@ -9,7 +9,7 @@ use crate::{
     keys,
     member::Member,
     message::{Response, SnapshotStep},
-    snapshot::{Import, Snapshot, SnapshotData},
+    snapshot::{Import, IncomingSnapshot, Snapshot, SnapshotData},
 };
 
 impl Member {
@@ -24,7 +24,7 @@ impl Member {
         if !self.is_running() {
             return Err(unavailable("the replica has stopped"));
         }
-        match (step, incoming.as_ref().filter(|(current, _)| *current == transfer)) {
+        match (step, incoming.as_mut().filter(|current| current.transfer == transfer)) {
             (SnapshotStep::Begin(vote), _) => {
                 // Payloads have no spare side, and are written under their final keys. So the
                 // replica must already follow the sender, or an earlier leader's entries could
@@ -33,22 +33,32 @@ impl Member {
                     return Err(unavailable("the snapshot is not from this replica's leader"));
                 }
                 let spare = self.progress.active_side().other();
-                *incoming = Some((transfer, Import::into_side(store, self.id(), spare).await?));
+                // If this is cancelled, no transfer may go on with a side that is half cleared.
+                *incoming = None;
+                let import = Import::into_side(store, self.id(), spare).await?;
+                *incoming = Some(IncomingSnapshot { transfer, import, pages: 0 });
                 let is_resumed = self.set_receiving(true).await?;
                 Ok(Response::SnapshotBegun { first_missing_entry: self.applied_end(), is_resumed })
             }
-            (SnapshotStep::Offer(payloads), Some((_, import))) => {
-                import.has(payloads).await.map(Response::SnapshotHas)
+            (SnapshotStep::Page(before, _) | SnapshotStep::End(before, ..), Some(current))
+                if before > current.pages =>
+            {
+                Err(unavailable("the snapshot's first pages are missing"))
             }
-            (SnapshotStep::Page(page), Some((_, import))) => {
+            (SnapshotStep::Offer(payloads), Some(current)) => {
+                current.import.has(payloads).await.map(Response::SnapshotHas)
+            }
+            (SnapshotStep::Page(before, page), Some(current)) => {
                 // A page without rows is accepted even on a full disk, because the snapshot may
                 // bring a deletion that frees space.
                 if !page.payloads.is_empty() {
                     store.check_space_for_replication()?;
                 }
-                import.add(page).await.map(|()| Response::Done)
+                current.import.add(page).await?;
+                current.pages = current.pages.max(before + 1);
+                Ok(Response::Done)
             }
-            (SnapshotStep::End(vote, meta), Some(_)) => {
+            (SnapshotStep::End(_, vote, meta), Some(_)) => {
                 *incoming = None;
                 let received = Space::State(self.progress.active_side().other());
                 let received = store.records(self.id().namespace(), received);

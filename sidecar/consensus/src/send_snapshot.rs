@@ -42,6 +42,7 @@ impl<'a> Transfer<'a> {
         let SnapshotData::Outgoing(mut export) = snapshot else {
             return Err(unavailable("the snapshot has no contents"));
         };
+        let mut pages = 0;
         let (first_missing_entry, is_resumed) = match self.call(SnapshotStep::Begin(vote)).await? {
             Response::SnapshotBegun { first_missing_entry, is_resumed } => {
                 (first_missing_entry, is_resumed)
@@ -53,12 +54,12 @@ impl<'a> Transfer<'a> {
             if is_resumed && !page.payloads.is_empty() {
                 self.leave_out_delivered(&mut page).await?;
             }
-            match self.call_until_answered(SnapshotStep::Page(page)).await? {
-                Response::Done => {}
+            match self.call_until_answered(SnapshotStep::Page(pages, page)).await? {
+                Response::Done => pages += 1,
                 other => return Err(refusal(other)),
             }
         }
-        match self.call_until_answered(SnapshotStep::End(vote, meta)).await? {
+        match self.call_until_answered(SnapshotStep::End(pages, vote, meta)).await? {
             Response::SnapshotInstalled(response) => Ok(response),
             other => Err(refusal(other)),
         }

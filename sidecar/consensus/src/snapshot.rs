@@ -13,6 +13,7 @@ use runnel_storage::{
     Changes, Durability, PayloadFilter, PayloadKey, RecordSnapshot, Side, Space, Store,
 };
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
@@ -104,6 +105,14 @@ impl Export {
         }
         Ok((!page.records.is_empty()).then_some(page))
     }
+}
+
+/// A snapshot that a follower is receiving.
+pub(crate) struct IncomingSnapshot {
+    pub(crate) transfer: Uuid,
+    pub(crate) import: Import,
+    /// How many of its pages are stored.
+    pub(crate) pages: u64,
 }
 
 /// Writes a state to a replica's spare side. A crash before the switch to that side discards it.

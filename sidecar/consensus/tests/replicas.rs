@@ -5,7 +5,7 @@ use std::{
     mem,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -68,6 +68,9 @@ struct LocalNetwork {
     bytes: AtomicUsize,
     /// Unless it is 0, the member whose message takes `bytes` past this is disconnected.
     break_at_bytes: AtomicUsize,
+    /// Whether the next snapshot's `Begin` is to arrive a second time, just before its `End`.
+    repeats_begin: AtomicBool,
+    begin: Mutex<Option<Message>>,
 }
 
 impl Transport for LocalNetwork {
@@ -80,14 +83,28 @@ impl Transport for LocalNetwork {
         let Some(member) = self.members.lock().get(&to).cloned() else {
             return async { Err(Error::Unavailable("disconnected".into())) }.boxed();
         };
-        self.bytes.fetch_add(codec::encode(&message).unwrap().len(), Ordering::Relaxed);
+        let encoded = codec::encode(&message).unwrap();
+        let is_step = |name: &[u8]| {
+            encoded.len() < 1_000 && encoded.windows(name.len()).any(|bytes| bytes == name)
+        };
+        if is_step(b"Begin") && self.repeats_begin.swap(false, Ordering::Relaxed) {
+            *self.begin.lock() = Some(message.clone());
+        }
+        let repeated = self.begin.lock().take_if(|_| is_step(b"End"));
+        self.bytes.fetch_add(encoded.len(), Ordering::Relaxed);
         if (1..self.bytes.load(Ordering::Relaxed))
             .contains(&self.break_at_bytes.load(Ordering::Relaxed))
         {
             self.break_at_bytes.store(0, Ordering::Relaxed);
             self.members.lock().remove(&to);
         }
-        async move { member.receive(message).await }.boxed()
+        async move {
+            if let Some(begin) = repeated {
+                member.receive(begin).await?;
+            }
+            member.receive(message).await
+        }
+        .boxed()
     }
 
     fn is_leaving(&self) -> bool {
@@ -249,6 +266,20 @@ async fn a_snapshot_that_is_cut_off_by_a_restart_does_not_send_its_first_payload
     network.members.lock().insert(ReplicaId(2), (*replica).clone());
     TestReplica { replica, ..two }.assert_counted_to(100).await;
     assert!(network.bytes.load(Ordering::Relaxed) < 125 * ROWS_BYTES);
+}
+
+#[tokio::test]
+async fn a_snapshot_whose_beginning_arrives_twice_is_not_installed_empty() {
+    let network = Arc::default();
+    let one = TestReplica::new(&network, 1).await;
+    let two = TestReplica::new(&network, 2).await;
+    one.count_to(5).await;
+    one.purge_all().await;
+    network.repeats_begin.store(true, Ordering::Relaxed);
+    one.reconfigure(&[1, 2], &[1]).await;
+    two.replica.wait_applied(1).await;
+    assert!(!network.repeats_begin.load(Ordering::Relaxed) && network.begin.lock().is_none());
+    assert_eq!(two.replica.state().0, 5);
 }
 
 #[tokio::test]
