@@ -46,7 +46,8 @@ pub struct ScrubPosition {
 /// Keeps records and payloads. Its keys are whole, as [`Namespace::key`] makes them.
 ///
 /// Writes become visible, and durable, in the order of their submission and each as a whole. After
-/// one has failed, none succeeds.
+/// one has been told of a failure, none succeeds. A write that needs no sync may complete before an
+/// earlier one that does.
 pub trait Engine: Send + Sync {
     /// Queues a write, and returns at once.
     fn submit(&self, changes: Changes, durability: Durability, done: Callback) -> Result<()>;

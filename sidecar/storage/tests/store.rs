@@ -18,6 +18,7 @@ use runnel_storage::{
     RetentionClass::{self, Expiring, Lasting},
     Side, Space, Store,
 };
+use tokio::sync::oneshot;
 
 const NAMESPACE: Namespace = Namespace(1);
 const STATE: Space = Space::State(Side::Left);
@@ -311,11 +312,14 @@ async fn an_emptied_file_of_the_database_counts_as_damage() {
 struct TestDisk {
     is_broken: AtomicBool,
     syncs: AtomicU32,
+    /// No sync ends while this is locked.
+    gate: tokio::sync::Mutex<()>,
 }
 
 impl Disk for TestDisk {
     fn synced(&self) -> io::Result<()> {
         self.syncs.fetch_add(1, Ordering::Relaxed);
+        drop(self.gate.blocking_lock());
         match self.is_broken.load(Ordering::Relaxed) {
             true => Err(io::Error::other("the test broke it")),
             false => Ok(()),
@@ -343,6 +347,47 @@ async fn after_a_failed_sync_no_write_succeeds() {
         disk.is_broken.store(is_broken, Ordering::Relaxed);
         assert!(store.write(put(1, Bytes::new()), Durability::Synced).await.is_err());
     }
+}
+
+/// Submits a synced write. The result is an error if its callback is dropped.
+fn submit(store: &Store, changes: Changes) -> oneshot::Receiver<Result<(), Error>> {
+    let (done, outcome) = oneshot::channel();
+    store.submit(changes, Durability::Synced, |result| drop(done.send(result))).unwrap();
+    outcome
+}
+
+#[tokio::test]
+async fn a_write_is_told_of_a_failed_sync_though_it_has_caused_a_flush() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = Arc::<TestDisk>::default();
+    let store = open_on(&disk, folder.path());
+    disk.is_broken.store(true, Ordering::Relaxed);
+    for outcome in [1, 2].map(|key| submit(&store, put(key, rows(1)))) {
+        assert!(outcome.await.unwrap().unwrap_err().to_string().contains("the test broke it"));
+    }
+}
+
+#[tokio::test]
+async fn a_write_during_a_sync_is_visible_at_once_and_durable_only_after_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = Arc::<TestDisk>::default();
+    let options = Options { disk: Some(disk.clone()), ..Options::default() };
+    let store = Store::open(Folder::open(folder.path()).unwrap(), options).unwrap();
+    let syncs = || disk.syncs.load(Ordering::Relaxed);
+    let before = syncs();
+    let gate = disk.gate.lock().await;
+    let mut first = submit(&store, put(1, Bytes::new()));
+    while syncs() == before {
+        tokio::task::yield_now().await;
+    }
+    let second = submit(&store, put(2, Bytes::new()));
+    store.write(put(3, Bytes::new()), Durability::Visible).await.unwrap();
+    assert!(first.try_recv().is_err());
+
+    drop(gate);
+    second.await.unwrap().unwrap();
+    assert!(first.try_recv().unwrap().is_ok());
+    assert_eq!(syncs(), before + 2);
 }
 
 #[tokio::test]

@@ -80,7 +80,7 @@ impl FjallEngine {
         let syncer = Syncer {
             journal,
             commit_counter,
-            has_failed: false,
+            failure: None,
             sync_seconds,
             disk: options.disk.clone(),
             env: options.env.clone(),

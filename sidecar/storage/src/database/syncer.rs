@@ -26,7 +26,7 @@ pub(crate) struct Syncer {
     pub(crate) journal: Journal,
     pub(crate) commit_counter: CommitCounter,
     /// Linux reports a failed write-back only once, so a later sync could seem to succeed.
-    pub(crate) has_failed: bool,
+    pub(crate) failure: Option<Error>,
     pub(crate) sync_seconds: Histogram,
     pub(crate) disk: Option<Arc<dyn Disk>>,
     pub(crate) env: Env,
@@ -58,13 +58,15 @@ impl Syncer {
     /// Makes the group commit with this number durable, and all earlier ones.
     #[tracing::instrument(name = "sync", level = "debug", skip(self))]
     pub(crate) fn sync_through(&mut self, number: u64) -> Result<()> {
-        if self.has_failed {
-            return Err(Error::Disk("an earlier sync has failed".into()));
+        if self.failure.is_none() && number > self.commit_counter.commits() {
+            self.failure = self.sync(number).err();
         }
-        if number <= self.commit_counter.commits() {
-            return Ok(());
+        match &self.failure {
+            None => Ok(()),
+            Some(Error::Poisoned) => Err(Error::Poisoned),
+            Some(Error::Disk(cause)) => Err(Error::Disk(cause.clone())),
+            Some(other) => Err(Error::Disk(other.to_string())),
         }
-        self.sync(number).inspect_err(|_| self.has_failed = true)
     }
 
     fn sync(&mut self, number: u64) -> Result<()> {

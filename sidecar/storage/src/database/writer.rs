@@ -107,18 +107,25 @@ impl Writer {
         Ok((requests, threads))
     }
 
-    /// Runs until it is told to stop or the disk fails. After a failed write or sync, what the disk
-    /// holds is unknown, so no later write may succeed.
+    /// Runs until it is told to stop. After a failed write or sync, what the disk holds is unknown, so
+    /// every later write fails too.
     fn run(mut self, requests: &Receiver<Request>) {
-        if let Err(error) = self.serve(requests) {
-            // Damage is recorded before anything learns of the failure, and makes the node exit.
-            let error = self.keyspaces.explain(error);
-            if let Error::Damaged(cause) = &error {
-                self.folder.note_damage(cause);
-            }
-            tracing::error!(%error, "the store has stopped");
-            for done in self.awaiting_sync.drain(..) {
-                done(Err(Error::Disk(error.to_string())));
+        let served = self.serve(requests);
+        let has_stopped = served.is_ok();
+        let Err(error) = served.and_then(|()| self.sync()) else { return };
+        // Damage is recorded before anything learns of the failure, and makes the node exit.
+        let error = self.keyspaces.explain(error);
+        if let Error::Damaged(cause) = &error {
+            self.folder.note_damage(cause);
+        }
+        tracing::error!(%error, "the store has stopped");
+        let fail = |done: Callback| done(Err(Error::Disk(error.to_string())));
+        self.awaiting_sync.drain(..).for_each(fail);
+        while !has_stopped && let Ok(request) = requests.recv() {
+            match request {
+                Request::Write { done, .. } | Request::Roll { done, .. } => fail(done),
+                Request::SyncFailed(_, callbacks) => callbacks.into_iter().for_each(fail),
+                Request::Stop => return,
             }
         }
     }
@@ -147,7 +154,7 @@ impl Writer {
                         self.awaiting_sync.extend(callbacks);
                         return Err(error);
                     }
-                    Request::Stop => return self.sync(),
+                    Request::Stop => return Ok(()),
                 }
                 if bytes >= GROUP_COMMIT_BYTES {
                     break;
