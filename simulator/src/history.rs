@@ -1,4 +1,5 @@
-//! A hash of everything that has happened: each message, and each answer that a client got.
+//! A hash of everything that has happened: each message between nodes, the outcome of each call
+//! to a node, and the rows that clients read.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

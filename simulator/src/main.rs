@@ -98,11 +98,14 @@ fn run_all(arguments: &Arguments) -> Result<ExitCode> {
             || arguments.fail_fast && !failed.lock().is_empty();
         seeds.lock().next().filter(|_| !is_over)
     };
+    // Only an unoptimised build checks openraft's invariants, so a replay must be of the same kind.
+    let is_release = env::current_exe()?.parent().is_none_or(|folder| !folder.ends_with("debug"));
+    let profile = if is_release { "--release " } else { "" };
     let work = || -> Result<()> {
         while let Some(seed) = next_seed() {
             if !passes_in_own_process(seed, arguments.trace)? {
                 println!(
-                    "  replay: cargo run --release -p runnel-simulator -- --seeds {seed} --trace"
+                    "  replay: cargo run {profile}-p runnel-simulator -- --seeds {seed} --trace"
                 );
                 failed.lock().push(seed);
             }

@@ -1,6 +1,6 @@
 //! The storage engine of a simulated process.
 
-use std::{collections::BTreeSet, fmt, fs, mem, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt, fs, iter, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -37,12 +37,24 @@ pub(super) struct DiskState {
 
 impl DiskState {
     fn sync(&mut self) -> Result<()> {
-        if self.is_broken {
-            return Err(Error::Disk("the sync has failed".into()));
-        }
+        let image = self.begin_sync();
+        self.end_sync(image)
+    }
+
+    /// Returns what the sync is to make durable.
+    fn begin_sync(&mut self) -> Image {
         self.visible.commits += 1;
-        self.synced = self.visible.clone();
-        self.unsynced.clear();
+        self.visible.clone()
+    }
+
+    fn end_sync(&mut self, image: Image) -> Result<()> {
+        if self.is_broken {
+            return Err(failed_sync());
+        }
+        if image.commits > self.synced.commits {
+            self.unsynced.retain(|later| later.commits >= image.commits);
+            self.synced = image;
+        }
         Ok(())
     }
 
@@ -74,16 +86,15 @@ impl Disk {
         })))
     }
 
-    /// Like the real writer thread, this commits all that is queued and then syncs once.
+    /// Like the real writer thread, this goes on committing while earlier writes are synced.
     async fn write(
         self,
         mut queue: mpsc::UnboundedReceiver<Write>,
         written_bytes: watch::Sender<u64>,
     ) {
-        let mut writes = Vec::new();
-        while queue.recv_many(&mut writes, usize::MAX).await > 0 {
-            let mut awaiting_sync = Vec::new();
-            for (changes, durability, done) in mem::take(&mut writes) {
+        let (to_sync, mut sync_queue) = mpsc::unbounded_channel();
+        let commit_all = async {
+            while let Some((changes, durability, done)) = queue.recv().await {
                 let bytes = self.commit(changes) as u64;
                 written_bytes.send_if_modified(|total| {
                     *total += bytes;
@@ -91,20 +102,37 @@ impl Disk {
                 });
                 match durability {
                     Durability::Visible => done(Ok(())),
-                    Durability::Synced => awaiting_sync.push(done),
+                    Durability::Synced => drop(to_sync.send(done)),
                 }
             }
-            if awaiting_sync.is_empty() {
-                continue;
-            }
-            sleep(self.sync_time()).await;
-            if self.0.lock().sync().is_err() {
-                return awaiting_sync
-                    .into_iter()
-                    .for_each(|done| done(Err(Error::Disk("the sync has failed".into()))));
-            }
-            awaiting_sync.into_iter().for_each(|done| done(Ok(())));
+        };
+        let failed = tokio::select! {
+            biased;
+            () = commit_all => return,
+            failed = self.sync_until_failure(&mut sync_queue) => failed,
+        };
+        let waiting = iter::from_fn(|| sync_queue.try_recv().ok());
+        failed.into_iter().chain(waiting).for_each(|done| done(Err(failed_sync())));
+        while let Some((_, _, done)) = queue.recv().await {
+            done(Err(failed_sync()));
         }
+    }
+
+    /// Syncs once for all the writes that are waiting. Returns the callbacks of the sync that failed.
+    async fn sync_until_failure(
+        &self,
+        queue: &mut mpsc::UnboundedReceiver<Callback>,
+    ) -> Vec<Callback> {
+        let mut callbacks = Vec::new();
+        while queue.recv_many(&mut callbacks, usize::MAX).await > 0 {
+            let image = self.0.lock().begin_sync();
+            sleep(self.sync_time()).await;
+            if self.0.lock().end_sync(image).is_err() {
+                break;
+            }
+            callbacks.drain(..).for_each(|done| done(Ok(())));
+        }
+        callbacks
     }
 
     fn commit(&self, changes: Changes) -> usize {
@@ -123,6 +151,10 @@ impl Disk {
         let longest_millis = if random.random_ratio(1, 20) { 300 } else { 15 };
         Duration::from_millis(random.random_range(1..longest_millis))
     }
+}
+
+fn failed_sync() -> Error {
+    Error::Disk("the sync has failed".into())
 }
 
 impl fmt::Debug for Disk {

@@ -20,7 +20,7 @@ pub(super) struct Image {
     log: OrdMap<Bytes, Bytes>,
     state: OrdMap<Bytes, Bytes>,
     pub(super) payloads: OrdMap<PayloadId, (PayloadKey, Bytes)>,
-    /// How many syncs there have been.
+    /// How many syncs have begun.
     pub(super) commits: u64,
 }
 

@@ -97,7 +97,10 @@ impl runnel_cluster::Network for PeerNetwork {
 
         let serve = async |server: Server| server.into_node().peer_server().serve(request).await;
         let failure = match self.network.call(self.host, to, serve).await {
-            Ok(Ok(response)) => return Ok(response),
+            Ok(Ok(response)) => {
+                history::record(&response);
+                return Ok(response);
+            }
             Ok(Err(status)) => match Reason::of(&status) {
                 Some(reason) => return Err(Error { reason, message: status.message().into() }),
                 None => error!(Unavailable, "cannot reach {address}: {}", status.message()),

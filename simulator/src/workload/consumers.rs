@@ -174,6 +174,7 @@ pub(crate) async fn read_snapshots(client: Client, ledger: RowLedger, stop: Canc
         let mut delivered = Vec::new();
         loop {
             let (rows, response) = consumer.poll().await;
+            GroupLedger::check_delivery(&rows, &delivered.iter().copied().collect());
             delivered.extend(rows);
             consumer.commit().await.expect("a commit succeeds");
             if response.ended {

@@ -11,7 +11,7 @@ use arrow::{
 use runnel_model::Column;
 use runnel_proto::{StreamDeclaration, declare_request::Declaration};
 
-use crate::workload::client::Client;
+use crate::{history, workload::client::Client};
 
 /// Each writer's numbers start at a multiple of this.
 const WRITER_SPAN: i64 = 1_000_000;
@@ -97,11 +97,8 @@ pub(crate) fn batch_of(rows: impl IntoIterator<Item = i64>) -> RecordBatch {
     RecordBatch::try_new(Arc::new(Schema::new(fields.to_vec())), columns).unwrap()
 }
 
-/// The values of an integer column.
+/// The values of an integer column that a client has read. They become part of the history.
 pub(crate) fn column(batches: &[RecordBatch], name: &str) -> Vec<i64> {
-    batches
-        .iter()
-        .flat_map(|batch| batch[name].as_primitive::<Int64Type>().values())
-        .copied()
-        .collect()
+    let values = batches.iter().map(|batch| batch[name].as_primitive::<Int64Type>().values());
+    values.inspect(|values| history::record(values.inner())).flatten().copied().collect()
 }
