@@ -233,6 +233,7 @@ impl Faults {
             }
         }
         let started = clock::elapsed();
+        let mut last_whole = started;
         loop {
             let survey = world.spawn(survey(self.client.clone()));
             let figures = world.finish("have a catalog again", HEALING_LIMIT, survey);
@@ -249,14 +250,15 @@ impl Faults {
                 world.tampered.clear();
                 return figures;
             }
-            // A damaged batch that nobody needs is not mended. It goes when its space comes back.
-            let limit = if is_whole { SPACE_LIMIT } else { HEALING_LIMIT };
-            let problem = figures
-                .problem
-                .map_or("a batch stays damaged, or a node never stops".into(), |problem| {
-                    problem.message
-                });
-            assert!(clock::elapsed() - started < limit, "the cluster does not heal: {problem}");
+            let now = clock::elapsed();
+            last_whole = if is_whole { now } else { last_whole };
+            assert!(
+                now - last_whole < HEALING_LIMIT,
+                "the cluster does not heal: {:?}",
+                figures.problem
+            );
+            // A damaged batch that nobody needs is not mended, and each scrub reports it for a moment.
+            assert!(now - started < SPACE_LIMIT, "a batch stays damaged");
             world.run_for(Duration::from_millis(500));
         }
     }
