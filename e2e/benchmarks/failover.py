@@ -1,17 +1,16 @@
 """Three nodes on Kubernetes: their idle cost, and the pause in writes under each fault."""
 
 import json
-import os
 import random
 import secrets
 import signal
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from harness import faults
 from harness.commands import WAIT_SECONDS, Runnel, await_value, running
 from harness.kubernetes import Namespace
+from harness.usage import cpu_seconds
 
 from .load import Figures, Settings
 
@@ -21,16 +20,14 @@ IDLE_SECONDS = 60
 WATCH_SECONDS = 6
 
 
-def cpu_seconds(namespace: Namespace) -> list[float]:
-    """What all the threads of each node have used."""
-    stats = (Path(f"/proc/{faults.pid_of(namespace, pod)}/stat").read_text().split() for pod in PODS)
-    return [(int(stat[13]) + int(stat[14])) / os.sysconf("SC_CLK_TCK") for stat in stats]
+def cpu_seconds_of_nodes(namespace: Namespace) -> list[float]:
+    return [cpu_seconds(faults.pid_of(namespace, pod)) for pod in PODS]
 
 
 def idle_percent(namespace: Namespace) -> float:
-    before, started = cpu_seconds(namespace), time.monotonic()
+    before, started = cpu_seconds_of_nodes(namespace), time.monotonic()
     time.sleep(IDLE_SECONDS)
-    after, elapsed = cpu_seconds(namespace), time.monotonic() - started
+    after, elapsed = cpu_seconds_of_nodes(namespace), time.monotonic() - started
     return max(100 * (new - old) / elapsed for old, new in zip(before, after, strict=True))
 
 

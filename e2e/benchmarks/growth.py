@@ -1,7 +1,6 @@
 """Whether costs grow with the work alone: not with small writes, with old rows, or with what is declared."""
 
 import json
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -9,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from http.client import HTTPConnection
-from pathlib import Path
 
 from harness.commands import free_addresses, serving
 from harness.nodes import declare_stream
-from harness.usage import megabytes
+from harness.usage import cpu_seconds, megabytes
 
 from .load import Figures, Server, Settings
 
@@ -66,11 +64,6 @@ def seconds(work: Callable[[], object]) -> float:
 def scan_seconds(connection: Connection, query: str, rows: int) -> float:
     assert len(connection.sql(query)) == rows
     return statistics.median(seconds(lambda: connection.sql(query)) for _ in range(9))
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def last_second(settings: Settings) -> Figures:

@@ -1,4 +1,4 @@
-"""The disk that a folder takes, and the memory that a process does."""
+"""The disk that a folder takes, and the memory and CPU time that a process does."""
 
 import os
 import threading
@@ -23,6 +23,11 @@ def resident_megabytes(pid: int, field: str = "VmRSS") -> float:
 
 def peak_megabytes(pid: int) -> float:
     return resident_megabytes(pid, "VmHWM")
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager
