@@ -32,7 +32,6 @@ pub struct Member {
     pub(crate) log: LogReader,
     pub(crate) progress: Arc<ApplyProgress>,
     pub(crate) heard_from_leader_at: Mutex<Option<Instant>>,
-
     pub(crate) incoming_snapshot: tokio::sync::Mutex<Option<IncomingSnapshot>>,
     pub(crate) retention: Mutex<LogRetention>,
     /// See [`Self::divergence`].

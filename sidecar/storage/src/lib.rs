@@ -2,7 +2,7 @@
 //! replicas, in one [fjall] database.
 //!
 //! ```text
-//! Changes ──► writer thread ──► journal (one sync for each group commit)
+//! Changes ──► writer thread ──► journal ──► syncer thread (one sync for all waiting group commits)
 //!                 │
 //!                 ├─► log       each replica's Raft entries, without their payloads
 //!                 ├─► state     the records of each replica's state machine

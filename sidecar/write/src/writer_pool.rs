@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 use runnel_env::Env;
 use uuid::Uuid;
 
-/// In a stream without a key, the id chooses the partition. So many ids take turns, and each is
-/// replaced after so many requests, which spreads the rows over the partitions.
+/// In a stream without a key, the id chooses the partition. To spread its rows, at least this many
+/// ids take turns.
 const MIN_WRITERS: usize = 64;
+/// An id is replaced after this many requests, so that the spread evens out over time.
 const REQUESTS_PER_WRITER: u64 = 256;
 
 /// The writers that no request is using. Clones share them.

@@ -136,7 +136,6 @@ pub(crate) async fn write_all(
     gap: Duration,
 ) -> (usize, Result<()>) {
     let mut session = destination.session(Caller::trusted());
-
     let mut submitted = Vec::new();
     let mut refusal = Ok(());
     for write in writes {

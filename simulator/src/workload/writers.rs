@@ -57,7 +57,6 @@ pub(crate) async fn write(
     stop: CancellationToken,
 ) {
     let writer = client.new_id();
-
     let mut sequence = 0;
     let mut next = first_row_of(number);
     while !stop.is_cancelled() {

@@ -13,7 +13,6 @@ use axum::{
 };
 use itertools::Itertools;
 use runnel_catalog::Caller;
-
 use runnel_error::{Result, error};
 use runnel_listener::keep_until;
 use runnel_model::{InputSettings, Invalid, StreamName};

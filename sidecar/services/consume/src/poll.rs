@@ -24,7 +24,7 @@ use crate::{
     view::StreamView,
 };
 
-/// Making messages of this much is done sooner on the async thread than handed to another.
+/// Up to this size, packing a response takes less time than handing it to a blocking thread.
 const MAX_INLINE_BYTES: u64 = 16 << 10;
 
 /// The acquired batches of one region, with their stored bytes.

@@ -1,7 +1,7 @@
 //! Sets aside the tasks whose last step failed.
 //!
 //! A region takes only a few steps at once. Tasks that kept trying to reach an unavailable region
-//! would take all those places, and hold up the others.
+//! would be the only ones to step, and hold up the others.
 
 use std::{collections::HashSet, time::Duration};
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use runnel_model::Id;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 
-/// One stage may take all the permits but one, so that a light step never waits for one heavy stage.
+/// One stage may take all the permits but one, which leaves a permit for the other stages.
 pub(crate) struct StepPermits {
     per_stage: usize,
     all: Arc<Semaphore>,

@@ -1,7 +1,7 @@
 //! Takes steps in all the tasks of one region, for as long as this node leads it.
 //!
 //! A *round* starts one step in each task that is due. It does not wait for them to end, so slow
-//! steps hold up other tasks only if they take all the places.
+//! steps hold up other tasks only if they take all of the region's [`CONCURRENT_STEPS`].
 
 use std::{collections::HashSet, iter, panic, sync::Arc};
 
@@ -69,7 +69,7 @@ impl<'a> Runner<'a> {
     pub(crate) async fn start_round(&mut self) -> Result<()> {
         // The lock comes before the state, since whoever held the steps may have added a reader.
         let step_lock = Arc::new(self.leader.allow_steps().await?);
-        // So do the ends of steps, or a task could be found due by a state that lacks its last step.
+        // Ended steps are collected before the state is read too, so that it has each task's last step.
         while let Some(ended) = self.steps.try_join_next() {
             self.note_end(ended);
         }

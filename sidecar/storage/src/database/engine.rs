@@ -158,7 +158,7 @@ impl Engine for FjallEngine {
     }
 
     fn close(&self) {
-        // Both fail only if the writer has already ended, and it has then logged why.
+        // These fail only if the store is closed already, or a thread has panicked.
         let _ = self.parts.send(Request::Stop);
         self.threads.lock().drain(..).for_each(|thread| drop(thread.join()));
     }
