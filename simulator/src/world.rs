@@ -45,6 +45,7 @@ impl World {
         hosts[CLIENTS].start(CancellationToken::new(), future::pending());
         // With no log kept, every follower that falls behind needs a snapshot.
         let log_retention = Duration::from_secs(if random.random() { 0 } else { 6 });
+        let settle_time = Duration::from_millis(random.random_range(100..4_000));
         Self {
             hosts,
             network: Network::new(random.random()),
@@ -52,7 +53,7 @@ impl World {
             powered_off: BTreeSet::new(),
             tampered: BTreeSet::new(),
             acknowledge: if random.random() { Acknowledge::Local } else { Acknowledge::Cluster },
-            timing: Timing { log_retention, ..Timing::default() },
+            timing: Timing { log_retention, settle_time, ..Timing::default() },
             random,
         }
     }

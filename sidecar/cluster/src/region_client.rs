@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::FutureExt;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use runnel_catalog::{GroupId, NodeId};
 use runnel_consensus::{History, Leadership, Outcome, Proposal};
 use runnel_env::Env;
 use runnel_error::{Result, blocking, error};
-use runnel_region::{Command, RegionReplica, RegionState};
+use runnel_region::{Command, RegionReplica, RegionState, StoredRows};
 use runnel_storage::PayloadKey;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
@@ -161,12 +162,14 @@ impl RegionClient {
     }
 
     /// Reads batches of rows. A committed batch is the same everywhere, so the local replica is tried first.
-    pub async fn payloads(&self, region: usize, keys: Vec<PayloadKey>) -> Result<Vec<Bytes>> {
-        let request = ReadPayloads { region, keys };
-        match self.handle(request.clone()).await {
-            Ok(payloads) => Ok(payloads),
-            Err(_) => self.0.router.call_leader(GroupId::Region(region), request).await,
-        }
+    pub async fn payloads(&self, region: usize, keys: Vec<PayloadKey>) -> Result<Vec<StoredRows>> {
+        // The batches of one block have one key.
+        let request = ReadPayloads { region, keys: keys.iter().copied().dedup().collect() };
+        let payloads = match self.handle(request.clone()).await {
+            Ok(payloads) => payloads,
+            Err(_) => self.0.router.call_leader(GroupId::Region(region), request).await?,
+        };
+        Ok(StoredRows::for_keys(&keys, payloads))
     }
 
     /// Reads one batch of rows from the replica on `node`.

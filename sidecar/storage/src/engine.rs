@@ -70,6 +70,9 @@ pub trait Engine: Send + Sync {
         bad: &BadPayloads,
     ) -> Result<usize>;
 
+    /// Gives back the space that overwritten and removed records take. It is slow, and holds up writes.
+    fn tidy(&self) -> Result<()>;
+
     /// Reads a page, from the start if no position is given. Returns its size in bytes, and the
     /// position of the next page if there is one.
     fn scrub(

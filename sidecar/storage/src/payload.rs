@@ -17,16 +17,36 @@ pub enum RetentionClass {
     /// Kept until every reader has read it: table changes, outputs that are not stored,
     /// repartitioned rows and samples.
     Transient,
+    /// Like `Lasting`, for the blocks into which its payloads are repacked.
+    LastingBlocks,
+    /// Like `Expiring`, for the blocks into which its payloads are repacked.
+    ExpiringBlocks,
 }
 
 impl RetentionClass {
-    pub(crate) const ALL: [Self; 3] = [Self::Lasting, Self::Expiring, Self::Transient];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Lasting, Self::Expiring, Self::Transient, Self::LastingBlocks, Self::ExpiringBlocks];
+
+    /// The class into which payloads of this one are repacked, if they are.
+    pub fn of_blocks(self) -> Option<Self> {
+        match self {
+            Self::Lasting => Some(Self::LastingBlocks),
+            Self::Expiring => Some(Self::ExpiringBlocks),
+            Self::Transient | Self::LastingBlocks | Self::ExpiringBlocks => None,
+        }
+    }
+
+    pub fn is_of_blocks(self) -> bool {
+        matches!(self, Self::LastingBlocks | Self::ExpiringBlocks)
+    }
 
     pub(crate) fn keyspace_prefix(self) -> &'static str {
         match self {
             Self::Lasting => "lasting-",
             Self::Expiring => "expiring-",
             Self::Transient => "transient-",
+            Self::LastingBlocks => "lasting-blocks-",
+            Self::ExpiringBlocks => "expiring-blocks-",
         }
     }
 }

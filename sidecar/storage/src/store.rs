@@ -220,6 +220,13 @@ impl Store {
         self.folder().record_damage(self.0.engine.reclaim(&liveness, &self.0.bad_payloads))
     }
 
+    /// Gives back the space of old records and of the journal, which further writes would otherwise do
+    /// in time. It writes 64 MB, so call it only once the store has fallen quiet. Blocks.
+    #[tracing::instrument(level = "debug", skip_all)]
+    pub fn tidy(&self) -> Result<()> {
+        self.folder().record_damage(self.0.engine.tidy())
+    }
+
     /// Describes the damage that has been found and not mended, if there is any.
     pub fn damage(&self) -> Option<String> {
         let bad_payload = || Some(self.0.bad_payloads.list.borrow().first()?.cause.clone());

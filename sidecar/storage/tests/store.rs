@@ -2,7 +2,7 @@
 
 use std::{
     fs, io,
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -431,5 +431,31 @@ async fn a_missing_manifest_counts_as_damage() {
         append(&open(folder.path()).unwrap(), 0, rows(0)).await;
         fs::remove_file(folder.path().join("fjall").join(file)).unwrap();
         assert!(matches!(open(folder.path()), Err(Error::Damaged(_))), "{file}");
+    }
+}
+
+#[tokio::test]
+async fn tidying_frees_the_journal_and_overwritten_records_and_loses_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = with_payloads(folder.path(), Lasting, 2).await;
+    for round in 0..=255 {
+        let mut changes = Changes::new(NAMESPACE, STATE);
+        changes.put("key", vec![round; 40_000]);
+        store.write(changes, Durability::Visible).await.unwrap();
+    }
+    store.tidy().unwrap();
+    drop(store);
+    assert!(bytes_on_disk(&folder.path().join("fjall")) < 1_000_000);
+
+    let store = open(folder.path()).unwrap();
+    assert_eq!(stored(&store, Lasting), [0, 1]);
+    assert_eq!(store.records(NAMESPACE, STATE).get(b"key").unwrap().unwrap(), vec![255; 40_000]);
+}
+
+/// Counts blocks, since a journal's file is sparse.
+fn bytes_on_disk(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.map(|entry| bytes_on_disk(&entry.unwrap().path())).sum(),
+        Err(_) => path.metadata().unwrap().blocks() * 512,
     }
 }

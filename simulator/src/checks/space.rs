@@ -32,8 +32,10 @@ pub(crate) fn has_come_back(host: usize, volume: &Volume, catalog: &Catalog) -> 
             RetentionClass::Transient => {
                 return Err(format!("host {host} keeps {key:?}, which has been read"));
             }
-            RetentionClass::Expiring => drop(distinct_expiring.insert(rows)),
-            RetentionClass::Lasting => {}
+            RetentionClass::Expiring | RetentionClass::ExpiringBlocks => {
+                distinct_expiring.insert(rows);
+            }
+            RetentionClass::Lasting | RetentionClass::LastingBlocks => {}
         }
     }
     let expiring_bytes: usize = distinct_expiring.iter().map(Bytes::len).sum();

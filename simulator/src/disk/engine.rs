@@ -239,6 +239,11 @@ impl Engine for ModelEngine {
         state.sync().map(|()| 1)
     }
 
+    /// It has no files of its own.
+    fn tidy(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn scrub(
         &self,
         _: Option<ScrubPosition>,

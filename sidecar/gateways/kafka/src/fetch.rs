@@ -21,7 +21,7 @@ use runnel_listener::{Purpose, Reservation};
 use runnel_model::{PartitionId, kafka};
 use runnel_partitions::{LocateBatches, OffsetToLocate, WaitForAppend};
 use runnel_proto::Reason;
-use runnel_region::{Batch, Log};
+use runnel_region::{Batch, Log, StoredRows};
 use tokio::time::timeout;
 
 use crate::{
@@ -204,7 +204,7 @@ impl Call<'_> {
         }
         let keys = batches.iter().map(|batch| batch.payload_key(source.partition)).collect();
         match self.services.regions.payloads(source.region, keys).await {
-            // Retention has removed the batches meanwhile. The client's next fetch will be told so.
+            // The batches have been removed or repacked meanwhile. The client's next fetch finds out which.
             Err(error) if error.reason == Reason::NotFound => Ok(Bytes::new()),
             Err(error) => Err(error),
             Ok(payloads) => {
@@ -220,7 +220,7 @@ impl Call<'_> {
 fn encode(
     stream: &Stream,
     batches: &[Batch],
-    payloads: Vec<Bytes>,
+    payloads: Vec<StoredRows>,
     offset: u64,
     limit_bytes: usize,
 ) -> Result<Bytes> {
@@ -234,7 +234,7 @@ fn encode(
     let mut fetched = Fetched::new(limit_bytes);
     let slice_rows = SLICE_CELLS.div_ceil(schema.columns().len());
     for (batch, payload) in batches.iter().zip(payloads) {
-        let rows = batch.decode(payload)?.batch;
+        let rows = batch.decode(&payload)?.batch;
         let offsets = batch.offsets();
         let first =
             offsets.values().partition_point(|row_offset| row_offset.cast_unsigned() < offset);

@@ -1,13 +1,13 @@
 //! `ListOffsets`: a partition's first or last offset, or the offset at a time.
 
 use futures::{StreamExt, stream};
-use itertools::Itertools;
+
 use kafka_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse,
     list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse},
 };
 use runnel_catalog::GroupId;
-use runnel_error::{Result, blocking};
+use runnel_error::{Reason, Result, blocking};
 use runnel_kafka::NANOS_PER_MILLI;
 use runnel_partitions::{LocateTime, ReadLogs};
 
@@ -78,24 +78,32 @@ impl Call<'_> {
             EARLIEST => return Ok((log.kept.offset.cast_signed(), NONE)),
             _ => {}
         }
-        let Some(batch) =
-            services.router.call_leader(group, LocateTime { region, partition, nanos }).await?
-        else {
-            return Ok((NONE, NONE));
-        };
-        let payload = services
-            .regions
-            .payloads(region, vec![batch.payload_key(partition)])
-            .await?
-            .pop()
-            .unwrap_or_default();
-        blocking(&self.services.env, move || {
-            let rows = batch.decode(payload)?;
-            let found = rows.times().iter().find_position(|time| **time >= nanos);
-            Ok(found.map_or((NONE, NONE), |(row, time)| {
-                (batch.offsets().value(row), time.div_euclid(NANOS_PER_MILLI))
-            }))
-        })
-        .await
+        let mut position = log.first_readable();
+        loop {
+            let locate = LocateTime { region, partition, position, nanos };
+            let Some(batch) = services.router.call_leader(group, locate).await? else {
+                return Ok((NONE, NONE));
+            };
+            let payload =
+                match services.regions.payloads(region, vec![batch.payload_key(partition)]).await {
+                    // It has been removed or repacked since it was located.
+                    Err(error) if error.reason == Reason::NotFound => continue,
+                    payloads => payloads?.pop().unwrap_or_default(),
+                };
+            // A block may begin with rows that have expired, and they may be its only late ones.
+            let expired_rows = position.saturating_sub(batch.start) as usize;
+            position = batch.positions().end;
+            let find = move || {
+                let rows = batch.decode(&payload)?;
+                let offsets = batch.offsets();
+                let mut kept =
+                    offsets.values().iter().copied().zip(rows.times()).skip(expired_rows);
+                let found = kept.find(|(_, time)| **time >= nanos);
+                Ok(found.map(|(offset, time)| (offset, time.div_euclid(NANOS_PER_MILLI))))
+            };
+            if let Some(found) = blocking(&services.env, find).await? {
+                return Ok(found);
+            }
+        }
     }
 }

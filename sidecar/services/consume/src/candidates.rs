@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    iter,
     ops::{Range, RangeInclusive},
     time::Duration,
 };
@@ -13,7 +14,7 @@ use runnel_catalog::{Cursor, Epoch};
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::{Result, error};
 use runnel_model::{Format, PartitionId, time};
-use runnel_region::{Commit, PAGE_CELLS, RegionReplica, RegionState};
+use runnel_region::{Batch, Commit, PAGE_CELLS, RegionReplica, RegionState};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -236,7 +237,13 @@ impl ListCandidates {
             self.fetches.iter().filter(|fetch| fetch.sampled_into.is_none() && !fetch.is_forbidden)
         {
             let free = fetch.unleased(&state.pending(fetch.cursor)).collect();
-            let mut rows = FreeRows { replica, fetch, times: &self.times, free };
+            let mut rows = FreeRows {
+                replica,
+                fetch,
+                times: &self.times,
+                free,
+                rest_of_block: Box::new(iter::empty()),
+            };
             heads.extend(rows.next_part()?.map(|part| (part.batch.arrival, (part, rows))));
         }
         while !budget.is_spent()
@@ -273,6 +280,8 @@ struct FreeRows<'a> {
     fetch: &'a FetchRequest,
     times: &'a RangeInclusive<i64>,
     free: VecDeque<Range<u64>>,
+    /// The batches after the last one that was taken from a block.
+    rest_of_block: Box<dyn Iterator<Item = Batch>>,
 }
 
 impl FreeRows<'_> {
@@ -281,7 +290,7 @@ impl FreeRows<'_> {
     /// may overlap those times, and will be committed without being read.
     fn next_part(&mut self) -> Result<Option<Part>> {
         let Some(start) = self.free.front().map(|run| run.start) else { return Ok(None) };
-        let batch = self.replica.batch_at(self.fetch.cursor.partition, start)?;
+        let (batch, block_bytes) = self.batch_at(start)?;
         let missing = self.fetch.columns.saturating_sub(batch.summary.columns) as u64;
         let is_shown = time::overlap(&batch.summary.times, self.times);
         let end = match is_shown {
@@ -299,9 +308,29 @@ impl FreeRows<'_> {
                 self.free.push_front(end..run.end);
             }
         }
-        let bytes =
-            batch.summary.bytes + missing * (NULL_COLUMN_BYTES + (end - start) * NULL_BYTES);
+        let bytes = batch.summary.bytes
+            + block_bytes
+            + missing * (NULL_COLUMN_BYTES + (end - start) * NULL_BYTES);
         Ok(Some(Part { bytes: if is_shown { bytes } else { 0 }, batch, runs }))
+    }
+
+    /// The batch that holds `position`. If it is the first to be taken from a block, also returns the
+    /// block's stored size, since the poll has to read all of it.
+    fn batch_at(&mut self, position: u64) -> Result<(Batch, u64)> {
+        if let Some(batch) = self.rest_of_block.find(|batch| batch.positions().end > position) {
+            return Ok((batch, 0));
+        }
+        let stored = self.replica.stored_at(self.fetch.cursor.partition, position)?;
+        if !stored.is_repacked() {
+            return Ok((stored, 0));
+        }
+        let block_bytes = stored.summary.stored_bytes;
+        self.rest_of_block = Box::new(stored.written_from(position));
+        let batch = self.rest_of_block.next();
+        Ok((
+            batch.ok_or_else(|| error!(Damaged, "a block lists fewer rows than it has"))?,
+            block_bytes,
+        ))
     }
 
     /// Adds to `parts` until they fill a file, and returns whether they do.

@@ -2,7 +2,6 @@
 
 use std::{iter, mem, ops::Range};
 
-use bytes::Bytes;
 use itertools::Itertools;
 use rangemap::RangeSet;
 use runnel_catalog::{Stream, Topic};
@@ -10,7 +9,7 @@ use runnel_error::Result;
 use runnel_language::Rows;
 use runnel_model::{Format, ipc, time::Precision};
 use runnel_proto::{Message, message::Body};
-use runnel_region::Commit;
+use runnel_region::{Commit, StoredRows};
 use runnel_tsfile::{Placement, Table};
 
 use crate::{
@@ -54,7 +53,7 @@ pub(crate) struct Packer<'a> {
 
 impl Packer<'_> {
     /// Adds the messages to `packed`. `payloads` has one entry for each part to read.
-    pub(crate) fn pack(&self, payloads: Vec<Bytes>, packed: &mut Packed) -> Result<()> {
+    pub(crate) fn pack(&self, payloads: Vec<StoredRows>, packed: &mut Packed) -> Result<()> {
         if packed.overhead_bytes >= MAX_OVERHEAD_BYTES_PER_POLL {
             packed.unused.push(self.acquired.commit_as_passed());
             return Ok(());
@@ -68,8 +67,8 @@ impl Packer<'_> {
         {
             let commit = Commit { delivered: part.runs.clone(), ..self.acquired.empty_commit() };
             let body = match self.accepts_lz4 && part.batch.summary.is_compressed() {
-                true => Body::Lz4Rows(payload.clone()),
-                false => Body::Rows(part.batch.unpack(payload.clone())?),
+                true => Body::Lz4Rows(payload.bytes.clone()),
+                false => Body::Rows(part.batch.unpack(payload.bytes.clone())?),
             };
             packed.messages.push(self.message(body, part.batch.offsets().values(), &commit)?);
             return Ok(());
@@ -77,7 +76,7 @@ impl Packer<'_> {
 
         let parts = iter::zip(self.acquired.parts_to_read(), payloads);
         let shown: Vec<FilteredRows> = parts
-            .map(|(part, payload)| self.view.read(&part.batch, &part.runs, payload, schema))
+            .map(|(part, payload)| self.view.read(&part.batch, &part.runs, &payload, schema))
             .try_collect()?;
         let rows = Rows::concat(schema, shown.iter().map(|part| &part.rows))?;
         let failed = shown.iter().flat_map(|part| &part.failed).map(FailedRow::run).collect_vec();

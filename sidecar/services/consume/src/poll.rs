@@ -3,14 +3,13 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId};
 use runnel_env::{Purpose, Reservation};
 use runnel_error::{Result, blocking};
 use runnel_proto::{Gap, PollResponse, Reason};
-use runnel_region::{Commit, count_rows};
+use runnel_region::{Commit, StoredRows, count_rows};
 
 use crate::{
     acquire::Acquire,
@@ -30,8 +29,8 @@ const MAX_INLINE_BYTES: u64 = 16 << 10;
 /// The acquired batches of one region, with their stored bytes.
 struct Fetched {
     batches: Vec<AcquiredBatch>,
-    /// One for each part to read, in order. `None` if retention has removed any of them.
-    payloads: Option<Vec<Bytes>>,
+    /// One for each part to read, in order. `None` if any has been removed or repacked since.
+    payloads: Option<Vec<StoredRows>>,
 }
 
 impl ConsumerGroups {
@@ -87,6 +86,9 @@ impl ConsumerGroups {
         accepts_lz4: bool,
     ) -> Result<Packed> {
         let bytes: u64 = batches.iter().map(AcquiredBatch::bytes).sum();
+        let has_blocks =
+            batches.iter().flat_map(|batch| &batch.parts).any(|part| part.batch.is_repacked());
+        let is_quick = bytes <= MAX_INLINE_BYTES && !has_blocks;
         // The regions keep the coordinator's order, which it rotates so that none starves.
         let regions = batches.iter().map(|batch| batch.region).unique().collect_vec();
         let mut by_region = batches.into_iter().into_group_map_by(|batch| batch.region);
@@ -95,7 +97,7 @@ impl ConsumerGroups {
             .map(|region| self.fetch(region, by_region.remove(&region).unwrap_or_default()));
         let fetched = try_join_all(fetches).await?;
         let pack = move || pack_all(fetched, &catalog, accepts_lz4);
-        if bytes <= MAX_INLINE_BYTES { pack() } else { blocking(&self.env, pack).await }
+        if is_quick { pack() } else { blocking(&self.env, pack).await }
     }
 
     #[tracing::instrument(level = "debug", skip_all, fields(region = region))]

@@ -166,12 +166,12 @@ impl Step {
         let settings = &self.topic.settings;
         let page = RowShape::of(sampler.schema).limit(pending);
         let mut parts = Vec::new();
+        let mut payloads = self.leader.payloads(step.input);
         for batch in self.leader.batches(step.input, &page)? {
             let run = page.start.max(batch.start)..page.end.min(batch.positions().end);
             step.positions = page.start..run.end;
             if time::overlap(&batch.summary.times, settings.times()) {
-                let payload = self.leader.payload(&batch.payload_key(step.input))?;
-                let filtered = view.read(&batch, &[run], payload, sampler.schema)?;
+                let filtered = view.read(&batch, &[run], &payloads.of(&batch)?, sampler.schema)?;
                 parts.push(filtered.rows);
                 failed.extend(filtered.failed);
             }

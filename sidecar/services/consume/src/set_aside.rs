@@ -125,14 +125,14 @@ impl Page {
         let page = RowShape::of(&view.schema).limit(&page);
         let mut sorted = Sorted::default();
         let mut end = page.start;
+        let mut payloads = self.leader.payloads(rows.partition);
         for batch in self.leader.batches(rows.partition, &page)? {
             end = page.end.min(batch.positions().end);
             let runs = within(&pending, &(batch.start..end));
             if runs.is_empty() {
                 continue;
             }
-            let payload = self.leader.payload(&batch.payload_key(rows.partition))?;
-            let filtered = view.read(&batch, &runs, payload, &view.shown)?;
+            let filtered = view.read(&batch, &runs, &payloads.of(&batch)?, &view.shown)?;
             if matches!(cause, Cause::Rejected { .. })
                 && count_rows(&filtered.runs) < count_rows(&runs)
             {

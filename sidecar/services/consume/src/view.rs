@@ -7,12 +7,12 @@ use arrow::{
     compute::and,
     datatypes::TimestampNanosecondType,
 };
-use bytes::Bytes;
+
 use runnel_catalog::{Catalog, Stream, Topic};
 use runnel_error::Result;
 use runnel_language::{RowFilter, Rows, Selection};
 use runnel_model::{Invalid, Schema, TopicSettings};
-use runnel_region::Batch;
+use runnel_region::{Batch, StoredRows};
 
 /// One stream, as seen through one topic.
 pub(crate) struct StreamView<'a> {
@@ -62,6 +62,7 @@ impl<'a> StreamView<'a> {
     /// Whether the topic shows all of a stored batch as it is, so that it need not be decoded.
     pub(crate) fn shows_as_stored(&self, batch: &Batch) -> bool {
         self.filter.is_none()
+            && !batch.is_repacked()
             && self.settings.shows_whole(&batch.summary.times)
             && batch.summary.has_columns_of(&self.schema)
             && self.shown.columns().len() == self.schema.columns().len()
@@ -72,7 +73,7 @@ impl<'a> StreamView<'a> {
         &self,
         batch: &Batch,
         runs: &[Range<u64>],
-        payload: Bytes,
+        payload: &StoredRows,
         columns: &Schema,
     ) -> Result<FilteredRows> {
         let stored = batch.decode(payload)?;

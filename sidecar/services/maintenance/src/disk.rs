@@ -6,11 +6,12 @@ use futures::future::join_all;
 use itertools::Itertools;
 use runnel_consensus::ReplicaId;
 use runnel_error::{Result, blocking, log_failure};
+use runnel_model::time;
 use runnel_region::{RegionReplica, RegionState};
 use runnel_storage::{DiskSpace, Liveness, Namespace, PayloadKey};
 use tokio::{sync::watch, time::timeout};
 
-use crate::service::Maintenance;
+use crate::{quiet::Quiet, service::Maintenance};
 
 /// The pause between two rounds of cleanup.
 const INTERVAL_HEARTBEATS: u32 = 4;
@@ -23,6 +24,7 @@ impl Maintenance {
     /// until it stops.
     pub async fn reclaim_disk(self) {
         let mut written_bytes = self.store.written_bytes();
+        let mut quiet = Quiet::new(self.env.now());
         self.pause_cleanup(&mut written_bytes).await;
         loop {
             self.snapshots.drop_abandoned(self.timing, self.env.now());
@@ -40,6 +42,15 @@ impl Maintenance {
                 Ok(segments @ 1..) => tracing::debug!(segments, "gave back disk space"),
                 outcome => {
                     log_failure("give disk space back", outcome.map(drop));
+                    let total_bytes = *written_bytes.borrow();
+                    if quiet.is_time_to_tidy(total_bytes, self.env.now(), self.timing) {
+                        let store = self.store.clone();
+                        log_failure(
+                            "tidy the store",
+                            blocking(&self.env, move || Ok(store.tidy()?)).await,
+                        );
+                        quiet.note_tidied(*written_bytes.borrow());
+                    }
                     self.pause_cleanup(&mut written_bytes).await;
                 }
             }
@@ -88,14 +99,30 @@ impl Maintenance {
                 (replica.first_entry()?..replica.log_end(), replica.state()),
             );
         }
+        // A batch that is about to be repacked is not worth copying, unless space is short.
+        let has_room = self.store.check_space().is_ok();
+        let repacked_since = self.env.unix_nanos() - time::nanos(self.timing.settle_time);
+        let is_about_to_die = |state: &RegionState, key: &PayloadKey| {
+            let repacking = state.repacking(key.partition);
+            let is_moving =
+                (repacked_since..=self.env.unix_nanos()).contains(&repacking.moved_nanos);
+            has_room
+                && is_moving
+                && key.class.of_blocks().is_some()
+                && !repacking.has_passed(key.into())
+        };
+        // A replica that is behind on repacking still needs the batches, so only a trim counts here.
         let is_dead_ahead = |namespace, key: &PayloadKey| {
-            ahead.get(&namespace).is_some_and(|(end, state)| key.entry < *end && !state.holds(key))
+            ahead
+                .get(&namespace)
+                .is_some_and(|(end, state)| key.entry < *end && !state.has_rows_of(key))
         };
         let liveness = |namespace: Namespace, key: &PayloadKey| match replicas.get(&namespace) {
             Some((log, _)) if !log.contains(&key.entry) && is_dead_ahead(namespace, key) => {
                 Liveness::Dead
             }
             Some((log, _)) if key.entry >= log.start => Liveness::Pinned,
+            Some((_, state)) if state.holds(key) && is_about_to_die(state, key) => Liveness::Pinned,
             Some((_, state)) if state.holds(key) => Liveness::Live,
             // The replica is not open, but the catalog has not taken it from this node either.
             None if !topology.is_removed_from(ReplicaId(namespace.0), self.router.local_node()) => {

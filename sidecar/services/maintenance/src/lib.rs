@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! region ──► on each region's leader: retention, and the records of what the catalog has dropped
+//! repack ──► on each region's leader: moves settled batches into large, compressed blocks
 //! disk   ──► on every node: purges the Raft logs, and reclaims the space of dead rows
 //! scrub  ──► on every node: looks for damage, and mends bad batches from peers
 //! backup ──► a consistent snapshot of every group, as one file
@@ -13,7 +14,9 @@
 
 mod backup;
 mod disk;
+mod quiet;
 mod region;
+mod repack;
 mod rpcs;
 mod scrub;
 mod service;

@@ -17,7 +17,11 @@ use crate::service::Maintenance;
 impl Maintenance {
     /// Cleans up the region for as long as this future is polled.
     pub async fn lead(&self, leader: &RegionLeader) {
-        tokio::join!(self.run_cleanup(leader), self.partitions.expire_table_rows(leader));
+        tokio::join!(
+            self.run_cleanup(leader),
+            self.run_repacking(leader),
+            self.partitions.expire_table_rows(leader)
+        );
     }
 
     async fn run_cleanup(&self, leader: &RegionLeader) {

@@ -7,6 +7,7 @@ use runnel_consensus::Timing;
 use runnel_env::Env;
 use runnel_partitions::Partitions;
 use runnel_storage::Store;
+use tokio::sync::Mutex;
 
 use crate::backup::held::HeldSnapshots;
 
@@ -22,6 +23,8 @@ pub struct Maintenance {
     pub(crate) store: Store,
     pub(crate) partitions: Partitions,
     pub(crate) snapshots: Arc<HeldSnapshots>,
+    /// The node makes one block at a time.
+    pub(crate) repacking_turn: Arc<Mutex<()>>,
 }
 
 impl Maintenance {
@@ -38,6 +41,7 @@ impl Maintenance {
             store,
             partitions,
             snapshots: Arc::default(),
+            repacking_turn: Arc::default(),
         }
     }
 }

@@ -61,7 +61,7 @@ fn locate(
         if (log.kept.offset..log.end_offset).contains(&offset) && total_bytes < total_limit_bytes {
             let position = replica.position_of(partition, offset);
             let found =
-                match position.and_then(|start| replica.batches(partition, &(start..log.end))) {
+                match position.and_then(|start| replica.stored(partition, &(start..log.end))) {
                     // Retention has just removed the rows. The client's next fetch is told so.
                     Err(error) if error.reason == Reason::NotFound => Vec::new(),
                     found => found?,
@@ -77,11 +77,12 @@ fn locate(
     Ok(located)
 }
 
-/// Finds a partition's first batch that has an event time of `nanos` or later.
+/// Finds a partition's first batch or block from `position` on that has an event time of `nanos` or later.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LocateTime {
     pub region: usize,
     pub partition: PartitionId,
+    pub position: u64,
     pub nanos: i64,
 }
 
@@ -93,9 +94,11 @@ impl Rpc for LocateTime {
 impl Handler<LocateTime> for Partitions {
     #[tracing::instrument(level = "debug", skip_all, fields(region = request.region))]
     async fn handle(&self, request: LocateTime) -> Result<Option<Batch>> {
-        let LocateTime { region, partition, nanos } = request;
+        let LocateTime { region, partition, position, nanos } = request;
         self.regions
-            .read_as_leader(region, move |replica| replica.first_reaching(partition, nanos))
+            .read_as_leader(region, move |replica| {
+                replica.first_reaching(partition, position, nanos)
+            })
             .await
     }
 }

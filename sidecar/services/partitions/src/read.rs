@@ -35,7 +35,7 @@ impl Handler<ReadLogs> for Partitions {
     }
 }
 
-/// Reads the records of the first batches at these positions, without their payloads.
+/// Reads the records of the first batches and blocks at these positions, without their payloads.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ReadBatches {
     pub region: usize,
@@ -56,7 +56,7 @@ impl Handler<ReadBatches> for Partitions {
     async fn handle(&self, request: ReadBatches) -> Result<(Vec<Batch>, u64)> {
         let ReadBatches { region, partition, positions, times } = request;
         let read =
-            move |replica: &RegionReplica| replica.batches_during(partition, &positions, &times);
+            move |replica: &RegionReplica| replica.stored_during(partition, &positions, &times);
         self.regions.read_as_leader(region, read).await
     }
 }

@@ -187,7 +187,7 @@ impl Check<'_> {
             return Ok(None);
         }
         let horizon = match self.first_batches(stream, task.input.partition, log).await?.first() {
-            Some(oldest) => times_of(oldest),
+            Some(oldest) => times_of(oldest, log),
             None => Horizon {
                 written_nanos: log.last_arrival_nanos.saturating_add(1),
                 event_nanos: progress.greatest_time.unwrap_or(i64::MAX).saturating_add(1),
@@ -264,7 +264,7 @@ impl Check<'_> {
             let log = self.log(stream, partition).await?;
             contents.rows += log.end - log.first_readable();
             let batches = self.first_batches(stream, partition, log).await?;
-            batches.iter().for_each(|batch| contents.include(times_of(batch)));
+            batches.iter().for_each(|batch| contents.include(times_of(batch, log)));
         }
         Ok(contents)
     }
@@ -328,6 +328,10 @@ impl Contents {
     }
 }
 
-fn times_of(batch: &Batch) -> Horizon {
-    Horizon { written_nanos: batch.arrival_nanos, event_nanos: *batch.summary.times.start() }
+/// A block may begin with rows that have expired, so its event time errs on the early side.
+fn times_of(batch: &Batch, log: Log) -> Horizon {
+    Horizon {
+        written_nanos: batch.arrival_nanos.max(log.kept.arrival_nanos),
+        event_nanos: *batch.summary.times.start(),
+    }
 }

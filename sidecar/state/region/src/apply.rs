@@ -1,5 +1,7 @@
 //! What each command does to a region.
 
+mod batches;
+
 use std::{cmp, sync::Arc};
 
 use bytes::Bytes;
@@ -9,7 +11,8 @@ use runnel_model::{Id, PartitionId};
 use runnel_storage::{PayloadKey, Records, Result, codec};
 
 use crate::{
-    batch::{Arrival, Batch},
+    arrival::Arrival,
+    batch::Batch,
     boundary::Boundary,
     clock::Clock,
     command::{
@@ -21,6 +24,7 @@ use crate::{
     log::Log,
     producer::KafkaSequence,
     progress::Progress,
+    repacking::Repacking,
     replay::{ReplayCheckpoint, StepStart},
     state::{ProducerState, RegionState},
 };
@@ -32,6 +36,9 @@ impl StateMachine for RegionState {
         Ok(Self {
             catalog_version: records.read(keys::CATALOG_VERSION)?.unwrap_or(0),
             logs: records.values::<(PartitionId, Log)>(keys::LOGS).collect::<Result<_>>()?,
+            repackings: records
+                .values::<(PartitionId, Arc<Repacking>)>(keys::REPACKINGS)
+                .collect::<Result<_>>()?,
             clocks: records.values::<(PartitionId, Clock)>(keys::CLOCKS).collect::<Result<_>>()?,
             kafka_progress: records
                 .values::<((Id, PartitionId), Arc<KafkaProgress>)>(keys::KAFKA_PROGRESS)
@@ -72,6 +79,7 @@ impl StateMachine for RegionState {
             Command::Reject { now_nanos, rejection } => {
                 return update.reject(*rejection, now_nanos);
             }
+            Command::Repack { now_nanos, repack } => return update.repack(*repack, now_nanos),
             Command::CountFailures(failures) => {
                 failures.iter().try_for_each(|failed| update.count_failures(failed))?
             }
@@ -98,6 +106,9 @@ impl StateMachine for RegionState {
                 together.into_iter().try_for_each(|commits| update.commit(commits, now_nanos))?;
             }
             Command::Trim { partition, ends } => update.trim(partition, &ends)?,
+            Command::TrimBlock { partition, block_end, end } => {
+                update.trim_block(partition, block_end, end)?
+            }
             Command::Erase { partition, keys, is_last } => {
                 update.erase(partition, &keys, is_last)?
             }
@@ -167,6 +178,7 @@ impl Update<'_, '_> {
                 arrival,
                 arrival_nanos,
                 summary,
+                block: None,
             };
             log.push(&batch);
             self.context.changes.write(keys::batch(partition, log.end), &batch)?;
@@ -384,41 +396,6 @@ impl Update<'_, '_> {
             }
         }
         Ok(())
-    }
-
-    fn trim(&mut self, partition: PartitionId, ends: &[u64]) -> Result<()> {
-        let Some(mut log) = self.state.find_log(partition) else { return Ok(()) };
-        for key in ends.iter().map(|end| keys::batch(partition, *end)) {
-            if let Some(batch) = self.context.read::<Batch>(&key)?
-                && batch.start == log.start
-                // An append that raced with an erase can leave a batch that the log does not have.
-                && batch.positions().end <= log.end
-            {
-                log.trim(&batch);
-                self.context.changes.remove(key);
-                let span = keys::span(partition, log.start);
-                if self.context.get(&span)?.is_some() {
-                    self.context.changes.remove(span);
-                }
-            }
-        }
-        self.put_log(partition, log)
-    }
-
-    fn erase(&mut self, partition: PartitionId, keys: &[Bytes], is_last: bool) -> Result<()> {
-        let contents = keys::contents(partition);
-        keys.iter().for_each(|key| self.context.changes.remove([&contents[..], key].concat()));
-        if is_last {
-            self.state.logs.remove(&partition);
-            self.state.clocks.remove(&partition);
-            self.context.changes.remove(keys::clock(partition));
-            self.context.changes.remove(keys::log(partition));
-            return Ok(());
-        }
-        // A reader that comes late must report the missing batches as removed, and not as damage.
-        let mut log = self.state.log(partition);
-        log.start = log.end;
-        self.put_log(partition, log)
     }
 
     fn progress(&self, reader: Id, partition: PartitionId) -> Progress {

@@ -1,7 +1,10 @@
 //! The record that indexes one stored batch of rows. The rows themselves are a payload in the
 //! store, which the Raft entry and this record share.
 
-use std::ops::{Range, RangeInclusive};
+use std::{
+    iter,
+    ops::{Range, RangeInclusive},
+};
 
 use arrow::{
     array::{AsArray, Int64Array},
@@ -9,24 +12,24 @@ use arrow::{
     datatypes::TimestampNanosecondType,
 };
 use bytes::Bytes;
+use itertools::Either;
 use runnel_error::{Error, Result, error};
 use runnel_language::{Changes, Rows};
 use runnel_model::{ColumnType, Invalid, PartitionId, Schema, ipc};
 use runnel_storage::{PayloadKey, RetentionClass};
 use serde::{Deserialize, Serialize};
 
-use crate::boundary::Boundary;
+use crate::{
+    arrival::Arrival,
+    block::{BatchList, Block, Listed},
+    boundary::Boundary,
+    payload::StoredRows,
+};
 
-/// Where a batch is in its region's Raft log. This orders batches across partitions.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Arrival {
-    /// The index of the Raft entry.
-    pub entry: u64,
-    /// The index among the entry's payloads.
-    pub slot: u32,
-}
-
-/// A partition's record of one stored batch.
+/// A partition's record of one batch, or of one block.
+///
+/// A batch that is taken out of a block has that block's event times, which include its own, and that
+/// block's `arrival`, so that a reader finishes the block before it turns to another.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Batch {
     /// The position of its first row.
@@ -42,6 +45,8 @@ pub struct Batch {
     pub arrival: Arrival,
     pub arrival_nanos: i64,
     pub summary: Summary,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) block: Option<Block>,
 }
 
 /// What can be known of a batch without decoding it.
@@ -50,8 +55,9 @@ pub struct Summary {
     rows: u64,
     /// The size before compression, so that limits and lags do not depend on compression.
     pub bytes: u64,
-    /// The payload's length. It is less than `bytes` exactly if the payload is compressed.
-    pub(crate) stored_bytes: u64,
+    /// The payload's length. Outside a block, it is less than `bytes` exactly if the payload is
+    /// compressed.
+    pub stored_bytes: u64,
     /// The number of columns, which are stored in the stream's order. It is 0 if any are hidden.
     pub columns: usize,
     /// The least and the greatest event time.
@@ -82,11 +88,18 @@ impl Batch {
 
     /// The key of its rows in the store.
     pub fn payload_key(&self, partition: PartitionId) -> PayloadKey {
-        let Arrival { entry, slot } = self.arrival;
+        let of_block = |block: &Block| Arrival { entry: block.entry, slot: 0 };
+        let Arrival { entry, slot } = self.block.as_ref().map_or(self.arrival, of_block);
         PayloadKey { class: self.class, entry, slot, partition }
     }
 
-    /// Turns its payload into an Arrow IPC stream, by decompressing it if need be.
+    /// Whether its rows are those of a block, or some of them.
+    pub fn is_repacked(&self) -> bool {
+        self.block.is_some()
+    }
+
+    /// Turns its payload into an Arrow IPC stream, by decompressing it if need be. It must not
+    /// [be repacked](Self::is_repacked).
     pub fn unpack(&self, payload: Bytes) -> Result<Bytes> {
         match self.summary.is_compressed() {
             true => ipc::decompress(&payload).map_err(damaged),
@@ -95,8 +108,13 @@ impl Batch {
     }
 
     /// Decodes its payload, and gives each row its offset.
-    pub fn decode(&self, payload: Bytes) -> Result<Rows> {
-        let batch = ipc::decode_stored(self.unpack(payload)?).map_err(damaged)?;
+    pub fn decode(&self, payload: &StoredRows) -> Result<Rows> {
+        let batch = match &self.block {
+            None => ipc::decode_stored(self.unpack(payload.bytes.clone())?).map_err(damaged)?,
+            Some(block) => payload
+                .block()?
+                .slice((self.start - block.start) as usize, self.summary.rows as usize),
+        };
         Ok(Rows { batch, offsets: Some(self.offsets()) })
     }
 
@@ -127,8 +145,79 @@ impl Batch {
     }
 }
 
+impl Batch {
+    /// The record of a block of `batches`, from `first` to `last`. Its entry is not known yet.
+    pub(crate) fn block_of(
+        first: &Self,
+        last: &Self,
+        batches: &[Self],
+        rows: &Rows,
+        payload: &Bytes,
+        class: RetentionClass,
+    ) -> Self {
+        let list = |Self { summary, arrival_nanos, .. }: &Self| Listed {
+            rows: summary.rows,
+            bytes: summary.bytes,
+            arrival_nanos: *arrival_nanos,
+        };
+        let block = Block {
+            entry: 0,
+            start: first.start,
+            last_arrival: last.arrival,
+            batches: batches.iter().map(list).collect(),
+        };
+        Self {
+            greatest_time_so_far: last.greatest_time_so_far,
+            class,
+            summary: Summary {
+                bytes: last.end_bytes() - first.bytes_before,
+                ..Summary::of(rows, payload, payload)
+            },
+            block: Some(block),
+            ..*first
+        }
+    }
+
+    /// The batches in this record as they were written, from the one that holds `position`.
+    pub fn written_from(self, position: u64) -> impl Iterator<Item = Self> + Send {
+        let Some(block) = self.block.clone() else { return Either::Left(iter::once(self)) };
+        let offsets = self.summary.inherits_offsets().then(|| self.offsets());
+        let placed = block.placed().skip_while(move |(positions, ..)| positions.end <= position);
+        Either::Right(placed.map(move |(Range { start, .. }, bytes_before, listed)| {
+            let Listed { rows, bytes, arrival_nanos } = listed;
+            let index = (start - self.start) as usize;
+            let offset_before = match &offsets {
+                _ if index == 0 => self.offset_before,
+                Some(offsets) => offsets.value(index - 1).cast_unsigned() + 1,
+                None => start,
+            };
+            let offset_steps =
+                offsets.as_ref().map(|offsets| steps(&offsets.values()[index..][..rows as usize]));
+            let times = self.summary.times.clone();
+            Self {
+                start,
+                bytes_before: self.bytes_before + bytes_before,
+                offset_before,
+                arrival_nanos,
+                summary: Summary { rows, bytes, times, offset_steps, ..self.summary },
+                block: Some(Block { batches: BatchList::default(), ..block }),
+                ..self
+            }
+        }))
+    }
+
+    /// The uncompressed size of this batch and all earlier ones.
+    pub(crate) fn end_bytes(&self) -> u64 {
+        self.bytes_before + self.summary.bytes
+    }
+}
+
 impl Summary {
-    /// Whether the payload is an LZ4 block.
+    pub(crate) fn inherits_offsets(&self) -> bool {
+        self.offset_steps.is_some()
+    }
+
+    /// Whether the payload of a batch that is not repacked is compressed with LZ4.
     pub fn is_compressed(&self) -> bool {
         self.stored_bytes < self.bytes
     }
@@ -144,15 +233,7 @@ impl Summary {
     /// Summarises `rows`, given their IPC encoding and the payload that is stored for them.
     pub(crate) fn of(rows: &Rows, encoded: &Bytes, stored: &Bytes) -> Self {
         let times = rows.batch.column(0).as_primitive::<TimestampNanosecondType>();
-        let offset_steps = rows.offsets.as_ref().map(|offsets| {
-            let previous = [0].iter().chain(offsets.values());
-            offsets
-                .values()
-                .iter()
-                .zip(previous)
-                .map(|(offset, previous)| offset - previous)
-                .collect()
-        });
+        let offset_steps = rows.offsets.as_ref().map(|offsets| steps(offsets.values()));
         let columns = rows.batch.columns().iter();
         let kinds = columns.filter_map(|values| ColumnType::from_arrow(values.data_type()));
         Self {
@@ -167,6 +248,13 @@ impl Summary {
             offset_steps,
         }
     }
+}
+
+/// Each offset's difference from the one before.
+fn steps(offsets: &[i64]) -> Vec<i64> {
+    iter::zip(offsets, [0].iter().chain(offsets))
+        .map(|(offset, previous)| offset - previous)
+        .collect()
 }
 
 /// Gives each type a rank that every [widening](ColumnType::widens_to) raises, and sums the ranks. So

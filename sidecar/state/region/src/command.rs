@@ -3,7 +3,7 @@
 //! They are stored with their fields by position and their variants by name, so neither may change
 //! without a migration.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use runnel_catalog::Epoch;
@@ -14,8 +14,13 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    batch::Summary, boundary::Boundary, clock::Clock, kafka_progress::CommittedOffset,
-    producer::KafkaSequence, sampling::Sampling,
+    arrival::Arrival,
+    batch::{Batch, Summary},
+    boundary::Boundary,
+    clock::Clock,
+    kafka_progress::CommittedOffset,
+    producer::KafkaSequence,
+    sampling::Sampling,
 };
 
 /// What a region's Raft log holds: a command, and the catalog version that it was based on.
@@ -53,7 +58,7 @@ pub enum Command {
     CommitOffsets(Vec<(Id, PartitionId, CommittedOffset)>),
     /// Hides the rows before these boundaries from queries and from new readers.
     Expire(Vec<(PartitionId, Boundary)>),
-    /// Removes a partition's first batches, which end at these positions.
+    /// Removes a partition's first batches and blocks, which end at these positions.
     Trim { partition: PartitionId, ends: Vec<u64> },
     /// Removes one page of the records of a partition that is no longer in the catalog. With
     /// `is_last`, it removes the partition itself.
@@ -68,6 +73,31 @@ pub enum Command {
     Reject { now_nanos: i64, rejection: Box<Rejection> },
     /// Records how often rows were delivered without being committed. No count ever falls.
     CountFailures(Vec<FailedDeliveries>),
+    /// Moves a partition's repacking past its next batches. It is stale if they are not the next.
+    Repack { now_nanos: i64, repack: Box<Repack> },
+    /// Removes the batches before `end` from a partition's first block, which ends at `block_end`.
+    /// Their rows keep their space until the whole block is trimmed.
+    TrimBlock { partition: PartitionId, block_end: u64, end: u64 },
+}
+
+/// Consecutive batches of a partition, and what becomes of them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Repack {
+    pub(crate) partition: PartitionId,
+    pub(crate) positions: Range<u64>,
+    pub(crate) arrivals: RangeInclusive<Arrival>,
+    /// `None` if they are left as they were written.
+    pub(crate) block: Option<NewBlock>,
+}
+
+/// A block, whose rows are its proposal's only payload.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct NewBlock {
+    pub(crate) record: Batch,
+    /// The size of the payloads that it replaces.
+    pub(crate) replaced_bytes: u64,
+    /// The positions at which the spans end that it replaces.
+    pub(crate) span_ends: Vec<u64>,
 }
 
 /// The batches that one command adds to one partition.

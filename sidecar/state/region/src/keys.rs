@@ -3,11 +3,13 @@
 //! ```text
 //! c                        RegionState::catalog_version
 //! l partition              Log
+//! e partition              Repacking
 //! k partition              Clock
 //! r reader partition       Progress
 //! b reader partition       KafkaProgress
 //! w partition client       ProducerState, until the retry window has passed
 //! p partition b end        Batch, under the position after its last row
+//! p partition e entry      nothing: it marks the block that this Raft entry carried as stored
 //! p partition s key        the state of the stage that writes the partition
 //! p partition t key        a table's row, or a processor's state for a device
 //! p partition w source     ProducerState of a stage that sends rows here
@@ -21,6 +23,7 @@ use crate::command::Writer;
 
 pub(crate) const KAFKA_PROGRESS: &[u8] = b"b";
 pub(crate) const CATALOG_VERSION: &[u8] = b"c";
+pub(crate) const REPACKINGS: &[u8] = b"e";
 pub(crate) const CLOCKS: &[u8] = b"k";
 pub(crate) const LOGS: &[u8] = b"l";
 pub(crate) const PROGRESS: &[u8] = b"r";
@@ -28,6 +31,10 @@ pub(crate) const CLIENT_PRODUCERS: &[u8] = b"w";
 
 pub(crate) fn log(partition: PartitionId) -> Vec<u8> {
     [LOGS, &partition.to_bytes()].concat()
+}
+
+pub(crate) fn repacking(partition: PartitionId) -> Vec<u8> {
+    [REPACKINGS, &partition.to_bytes()].concat()
 }
 
 pub(crate) fn clock(partition: PartitionId) -> Vec<u8> {
@@ -53,6 +60,10 @@ pub(crate) fn batches(partition: PartitionId) -> Vec<u8> {
 
 pub(crate) fn batch(partition: PartitionId, end: u64) -> Vec<u8> {
     [&batches(partition)[..], &end.to_be_bytes()].concat()
+}
+
+pub(crate) fn block_entry(partition: PartitionId, entry: u64) -> Vec<u8> {
+    [&contents(partition)[..], b"e", &entry.to_be_bytes()].concat()
 }
 
 pub(crate) fn spans(partition: PartitionId) -> Vec<u8> {

@@ -25,6 +25,7 @@
 //!   started.
 //! - A *processor* downsamples a topic for one subscription. Its *samples* are the rows that it
 //!   keeps, and a *device* is one combination of tag values.
+//! - A *block* holds the rows of consecutive batches, which have been *repacked* into it.
 //! - A command is *stale* if the state that it was based on has changed. It then has no effect.
 //!
 //! To add a command, give it a variant in `command.rs`. The compiler then asks for its arm in
@@ -36,7 +37,9 @@
 
 mod append;
 mod apply;
+mod arrival;
 mod batch;
+mod block;
 mod boundary;
 mod clock;
 mod command;
@@ -45,9 +48,12 @@ mod keys;
 mod log;
 mod offsets;
 mod page;
+mod payload;
 mod producer;
 mod progress;
 mod read;
+mod repack;
+mod repacking;
 mod replay;
 mod replica;
 mod sampling;
@@ -58,6 +64,7 @@ mod table;
 mod tests;
 
 pub use append::{AppendBuilder, RoutedRows};
+pub use arrival::Arrival;
 pub use batch::Batch;
 pub use boundary::Boundary;
 pub use clock::Clock;
@@ -68,8 +75,12 @@ pub use command::{
 pub use kafka_progress::{CommittedOffset, KafkaProgress};
 pub use log::Log;
 pub use page::{Chunk, PAGE_CELLS, RowShape, chunks};
+pub use payload::StoredRows;
 pub use producer::KafkaSequence;
 pub use progress::{Progress, count_rows};
+pub use read::Payloads;
+pub use repack::FULL_BLOCK_BYTES;
+pub use repacking::Repacking;
 pub use replica::RegionReplica;
 pub use sampling::Sampling;
 pub use state::RegionState;

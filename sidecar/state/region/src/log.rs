@@ -10,11 +10,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    batch::{Arrival, Batch},
-    boundary::Boundary,
-    span::Span,
-};
+use crate::{arrival::Arrival, batch::Batch, boundary::Boundary, span::Span};
 
 /// What is kept in memory of one partition's batches.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -95,14 +91,18 @@ impl Log {
         self.end_bytes += batch.summary.bytes;
     }
 
-    /// Removes `batch`, which must be the first.
+    /// Removes a batch or a block, which must be the first.
     pub(crate) fn trim(&mut self, batch: &Batch) {
-        assert_eq!(batch.start, self.start, "only the first batch can be trimmed");
-        self.start = batch.positions().end;
-        self.trimmed = Some(batch.arrival);
-        // A batch that was left over from an erase was never added to these.
-        self.bytes = self.bytes.saturating_sub(batch.summary.bytes);
+        self.trim_rows(batch);
+        self.trimmed = Some(batch.block.as_ref().map_or(batch.arrival, |block| block.last_arrival));
+        // A batch that was left over from an erase was never added to this.
         self.stored_bytes = self.stored_bytes.saturating_sub(batch.summary.stored_bytes);
+    }
+
+    /// Removes the rows up to the end of `batch`, but not the payload that holds them.
+    pub(crate) fn trim_rows(&mut self, batch: &Batch) {
+        self.start = batch.positions().end;
+        self.bytes = self.bytes.min(self.end_bytes.saturating_sub(batch.end_bytes()));
     }
 
     /// Panics unless this is a possible successor of `earlier`. The conditions hold whatever a

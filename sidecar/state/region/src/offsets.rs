@@ -38,15 +38,20 @@ impl RegionReplica {
         }))
     }
 
-    /// The first readable batch with a row whose time is at or after `nanos`.
-    pub fn first_reaching(&self, partition: PartitionId, nanos: i64) -> Result<Option<Batch>> {
+    /// The first batch or block from `position` on with a row whose time is at or after `nanos`.
+    pub fn first_reaching(
+        &self,
+        partition: PartitionId,
+        position: u64,
+        nanos: i64,
+    ) -> Result<Option<Batch>> {
         let log = self.state().log(partition);
-        let first = self.search(partition, log.first_readable()..log.end, |batch| {
-            batch.greatest_time_so_far >= nanos
-        })?;
+        let positions = position.max(log.first_readable())..log.end;
+        let first =
+            self.search(partition, positions, |batch| batch.greatest_time_so_far >= nanos)?;
         // `greatest_time_so_far` includes expired rows. If one of those has a time at or after
         // `nanos`, the search stops too early, so the batches from there on are checked in turn.
-        let batches = first.into_iter().flat_map(|first| self.batches_from(partition, first.start));
+        let batches = first.into_iter().flat_map(|first| self.stored_from(partition, first.start));
         batches.filter_ok(|batch| *batch.summary.times.end() >= nanos).next().transpose()
     }
 }

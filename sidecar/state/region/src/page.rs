@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
-use bytes::Bytes;
+
 use runnel_error::Result;
 use runnel_language::{CHUNK_ROWS, Rows, watermark_time};
 use runnel_model::Schema;
 
-use crate::batch::Batch;
+use crate::{batch::Batch, payload::StoredRows};
 
 /// A page ends once it has this many uncompressed bytes.
 pub(crate) const PAGE_BYTES: u64 = 1 << 20;
@@ -46,7 +46,7 @@ impl<'a> RowShape<'a> {
 }
 
 /// Part of a stored batch. Where chunks end depends on that batch alone, so rows that are read
-/// again come in the same chunks.
+/// again come in the same chunks, even after they have been repacked.
 pub struct Chunk {
     /// The position after its last row.
     pub end: u64,
@@ -61,9 +61,15 @@ pub struct Chunk {
 }
 
 impl Batch {
-    fn watermark_time(&self, rows: &Rows) -> Option<i64> {
+    /// The least event time among its `rows`, and the time that they move the watermark to.
+    fn times_of(&self, rows: &Rows) -> (i64, Option<i64>) {
         let of_row = |time: &i64| watermark_time(*time, self.arrival_nanos);
-        of_row(self.summary.times.end()).or_else(|| rows.times().iter().filter_map(of_row).max())
+        let of_all_rows = || rows.times().iter().filter_map(of_row).max();
+        let times = &self.summary.times;
+        match self.is_repacked() {
+            true => (rows.times().iter().copied().fold(i64::MAX, i64::min), of_all_rows()),
+            false => (*times.start(), of_row(times.end()).or_else(of_all_rows)),
+        }
     }
 
     /// The first position at or after `position` where a chunk of this batch ends.
@@ -78,20 +84,19 @@ impl Batch {
 /// the last of them.
 pub fn chunks(
     batches: &[Batch],
-    payloads: Vec<Bytes>,
+    payloads: Vec<StoredRows>,
     positions: &Range<u64>,
     schema: &Schema,
 ) -> Result<Vec<Chunk>> {
     let mut chunks = Vec::new();
     let mut next = positions.start;
     for (batch, payload) in batches.iter().zip(payloads) {
-        let stored = batch.decode(payload)?;
+        let stored = batch.decode(&payload)?;
+        let (least_time, reaches) = batch.times_of(&stored);
         while next < positions.end.min(batch.positions().end) {
             let end = batch.chunk_end(next + 1);
             let rows = batch.part(&stored, &(next..end), schema)?;
-            let least_time = *batch.summary.times.start();
-            let reaches =
-                (end == batch.positions().end).then(|| batch.watermark_time(&stored)).flatten();
+            let reaches = reaches.filter(|_| end == batch.positions().end);
             let stored = stored.batch.slice((next - batch.start) as usize, rows.count());
             let arrival_nanos = batch.arrival_nanos;
             chunks.push(Chunk { end, rows, stored, arrival_nanos, least_time, reaches });

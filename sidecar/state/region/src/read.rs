@@ -1,26 +1,58 @@
 //! Reads a region's batches from the store. Every method blocks.
+//!
+//! A *batch* is as it was written, even if it is now in a block. What is *stored* is a whole block, or
+//! a batch that is in none.
 
 use std::ops::{Bound, Range, RangeInclusive};
 
 use bytes::Bytes;
+use itertools::Itertools;
 use runnel_error::{Error, Result, error};
 use runnel_model::{PartitionId, time};
 use runnel_storage::{PayloadKey, codec};
 
 use crate::{
-    batch::{Arrival, Batch},
+    arrival::Arrival,
+    batch::Batch,
+    command::Command,
     keys,
     log::Log,
     page::{Chunk, PAGE_BYTES, PAGE_RECORDS, RowShape, chunks},
+    payload::StoredRows,
+    repacking::Repacking,
     replica::RegionReplica,
     span::Span,
     state::ProducerState,
 };
 
+/// Reads the payloads of a partition's batches. Those that follow each other in a block share one.
+pub struct Payloads<'a> {
+    replica: &'a RegionReplica,
+    partition: PartitionId,
+    last: Option<(PayloadKey, StoredRows)>,
+}
+
+impl Payloads<'_> {
+    pub fn of(&mut self, batch: &Batch) -> Result<StoredRows> {
+        let key = batch.payload_key(self.partition);
+        let payload = match self.last.take() {
+            Some((last, payload)) if last == key => payload,
+            _ => self.replica.payload(&key)?.into(),
+        };
+        Ok(self.last.insert((key, payload)).1.clone())
+    }
+}
+
 impl RegionReplica {
     /// The batch that holds `position`.
     pub fn batch_at(&self, partition: PartitionId, position: u64) -> Result<Batch> {
-        let first = self.batches_from(partition, position).next().transpose()?;
+        let batch = self.stored_at(partition, position)?.written_from(position).next();
+        batch.ok_or_else(|| self.missing(partition, position))
+    }
+
+    /// The stored batch or block that holds `position`.
+    pub fn stored_at(&self, partition: PartitionId, position: u64) -> Result<Batch> {
+        let first = self.stored_from(partition, position).next().transpose()?;
         first
             .filter(|batch| batch.start <= position)
             .ok_or_else(|| self.missing(partition, position))
@@ -49,11 +81,33 @@ impl RegionReplica {
 
     /// A page of the batches that hold `positions`.
     pub fn batches(&self, partition: PartitionId, positions: &Range<u64>) -> Result<Vec<Batch>> {
+        let stored = self.stored_from(partition, positions.start);
+        let batches = stored.map_ok(|stored| stored.written_from(positions.start)).flatten_ok();
+        self.take_page(partition, batches, positions, PAGE_BYTES)
+    }
+
+    /// A page of the stored batches and blocks that hold `positions`.
+    pub fn stored(&self, partition: PartitionId, positions: &Range<u64>) -> Result<Vec<Batch>> {
+        self.take_page(
+            partition,
+            self.stored_from(partition, positions.start),
+            positions,
+            PAGE_BYTES,
+        )
+    }
+
+    /// The first of `batches`, which must hold `positions` without a gap, until they have `full_bytes`.
+    pub(crate) fn take_page(
+        &self,
+        partition: PartitionId,
+        mut batches: impl Iterator<Item = Result<Batch>>,
+        positions: &Range<u64>,
+        full_bytes: u64,
+    ) -> Result<Vec<Batch>> {
         let mut page = Vec::new();
         let mut next = positions.start;
         let mut bytes = 0;
-        let mut batches = self.batches_from(partition, next);
-        while next < positions.end && bytes < PAGE_BYTES && page.len() < PAGE_RECORDS {
+        while next < positions.end && bytes < full_bytes && page.len() < PAGE_RECORDS {
             let batch = batches.next().transpose()?.filter(|batch| batch.start <= next);
             let batch = batch.ok_or_else(|| self.missing(partition, next))?;
             next = batch.positions().end;
@@ -63,9 +117,9 @@ impl RegionReplica {
         Ok(page)
     }
 
-    /// Like [`Self::batches`], but the page begins and ends with a batch that may have event times among
+    /// Like [`Self::stored`], but the page begins and ends with one that may have event times among
     /// `times`, or is empty. Also returns the position at which the next page starts.
-    pub fn batches_during(
+    pub fn stored_during(
         &self,
         partition: PartitionId,
         positions: &Range<u64>,
@@ -73,7 +127,7 @@ impl RegionReplica {
     ) -> Result<(Vec<Batch>, u64)> {
         let start = self.skip_before(partition, positions, *times.start())?;
         let start = self.skip_outside_times(partition, start, times)?;
-        let mut page = self.batches(partition, &(start..positions.end))?;
+        let mut page = self.stored(partition, &(start..positions.end))?;
         let end = page.last().map_or(start, |last| last.positions().end).min(positions.end);
         let is_outside = |batch: &Batch| !time::overlap(&batch.summary.times, times);
         while page.pop_if(|batch| is_outside(batch)).is_some() {}
@@ -89,7 +143,7 @@ impl RegionReplica {
     ) -> Result<u64> {
         let has_reached = |batch: &Batch| batch.greatest_time_so_far >= nanos;
         // Every page of a scan but the first needs no search.
-        if positions.is_empty() || has_reached(&self.batch_at(partition, positions.start)?) {
+        if positions.is_empty() || has_reached(&self.stored_at(partition, positions.start)?) {
             return Ok(positions.start);
         }
         let first = self.search(partition, positions.clone(), has_reached)?;
@@ -105,17 +159,36 @@ impl RegionReplica {
     ) -> Result<Vec<Chunk>> {
         let positions = shape.limit(positions);
         let batches = self.batches(partition, &positions)?;
-        let payloads = batches.iter().map(|batch| self.payload(&batch.payload_key(partition)));
-        chunks(&batches, payloads.collect::<Result<_>>()?, &positions, shape.schema)
+        let mut payloads = self.payloads(partition);
+        let payloads = batches.iter().map(|batch| payloads.of(batch)).try_collect()?;
+        chunks(&batches, payloads, &positions, shape.schema)
     }
 
-    /// The end positions of a page of the batches that lie wholly within `positions`.
-    pub fn batch_ends(&self, partition: PartitionId, positions: &Range<u64>) -> Result<Vec<u64>> {
-        let ends =
-            self.batches_from(partition, positions.start).map(|batch| Ok(batch?.positions().end));
-        ends.take_while(|end| !matches!(end, Ok(end) if *end > positions.end))
-            .take(PAGE_RECORDS)
-            .collect()
+    /// A reader of the partition's payloads.
+    pub fn payloads(&self, partition: PartitionId) -> Payloads<'_> {
+        Payloads { replica: self, partition, last: None }
+    }
+
+    /// The command that removes the next of the batches before `end`, if there are any.
+    pub fn next_trim(&self, partition: PartitionId, end: u64) -> Result<Option<Command>> {
+        let log = self.state().log(partition);
+        if log.start >= end.min(log.end) {
+            return Ok(None);
+        }
+        let first = self.stored_at(partition, log.start)?;
+        let block_end = first.positions().end;
+        if block_end > end {
+            let is_any_due = first
+                .written_from(log.start)
+                .next()
+                .is_some_and(|batch| batch.positions().end <= end);
+            return Ok(is_any_due.then_some(Command::TrimBlock { partition, block_end, end }));
+        }
+        let ends = self.stored_from(partition, log.start).map_ok(|stored| stored.positions().end);
+        let ends = ends
+            .take_while(|next| !matches!(next, Ok(next) if *next > end.min(log.end)))
+            .take(PAGE_RECORDS);
+        Ok(Some(Command::Trim { partition, ends: ends.try_collect()? }))
     }
 
     /// Reads a batch's rows. Fails until the batch's entry is applied on this replica, because
@@ -137,11 +210,14 @@ impl RegionReplica {
     /// Whether the payload is that of a batch. One that was a repeat, or was never committed, is not,
     /// though it keeps its space for as long as the batches around it.
     pub fn has_batch(&self, key: &PayloadKey) -> Result<bool> {
+        if key.class.is_of_blocks() {
+            return Ok(self.records().get(&keys::block_entry(key.partition, key.entry))?.is_some());
+        }
         let log = self.state().log(key.partition);
-        let arrival = Arrival { entry: key.entry, slot: key.slot };
+        let arrival = Arrival::from(key);
         let batch =
             self.search(key.partition, log.start..log.end, |batch| batch.arrival >= arrival)?;
-        Ok(batch.is_some_and(|batch| batch.arrival == arrival))
+        Ok(batch.is_some_and(|batch| batch.arrival == arrival && !batch.is_repacked()))
     }
 
     /// A page of the keys of a partition's records, starting after `cursor`.
@@ -164,8 +240,8 @@ impl RegionReplica {
         idle.filter_map(Result::transpose).take(PAGE_RECORDS).collect()
     }
 
-    /// The batches that end after `position`, in order.
-    pub(crate) fn batches_from(
+    /// The stored batches and blocks that end after `position`, in order.
+    pub(crate) fn stored_from(
         &self,
         partition: PartitionId,
         position: u64,
@@ -181,6 +257,9 @@ impl RegionReplica {
         // The log is read from the records, because they can be ahead of the published state.
         match self.records().read::<(PartitionId, Log)>(&keys::log(partition)) {
             Err(error) => error.into(),
+            Ok(_) if self.is_being_replaced(partition, position) => {
+                error!(Unavailable, "the rows were repacked while they were being read")
+            }
             Ok(Some((_, log))) if log.start <= position => {
                 error!(
                     Damaged,
@@ -189,6 +268,27 @@ impl RegionReplica {
             }
             _ => removed(),
         }
+    }
+
+    /// Whether a batch may have been missed because a read saw only part of its repacking's commit.
+    fn is_being_replaced(&self, partition: PartitionId, position: u64) -> bool {
+        let published_end = self.state().repacking(partition).end;
+        let stored = self.records().read::<(PartitionId, Repacking)>(&keys::repacking(partition));
+        matches!(stored, Ok(Some((_, stored))) if (published_end..stored.end).contains(&position))
+            || matches!(self.stored_from(partition, position).next(), Some(Ok(now)) if now.start <= position)
+    }
+
+    /// The positions at which spans end, after the start of `positions` and up to their end.
+    pub(crate) fn span_ends(
+        &self,
+        partition: PartitionId,
+        positions: &Range<u64>,
+    ) -> Result<Vec<u64>> {
+        let key = |position: u64| position.to_be_bytes().to_vec();
+        let spans = self
+            .records()
+            .scan(&keys::spans(partition), key(positions.start + 1)..=key(positions.end));
+        spans.map(|record| Ok(codec::decode::<Span>(&record?.1)?.end)).collect()
     }
 
     /// Moves `position` past the spans that have no event time among `times`, and returns it.

@@ -23,6 +23,13 @@ impl Default for Span {
 }
 
 impl Span {
+    /// A block is a span of its own.
+    pub(crate) fn of_block(block: &Batch) -> Self {
+        let mut span = Self::default();
+        span.push(block);
+        span
+    }
+
     /// Adds a batch. If that fills the span, returns it and starts an empty one.
     pub(crate) fn push(&mut self, batch: &Batch) -> Option<Self> {
         self.batches += 1;

@@ -9,8 +9,8 @@ use runnel_storage::PayloadKey;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    batch::Arrival, clock::Clock, kafka_progress::KafkaProgress, log::Log, producer::KafkaProducer,
-    progress::Progress, replay::ReplayCheckpoint,
+    arrival::Arrival, clock::Clock, kafka_progress::KafkaProgress, log::Log,
+    producer::KafkaProducer, progress::Progress, repacking::Repacking, replay::ReplayCheckpoint,
 };
 
 /// The state machine of a region. Cheap to clone. Batches and tables are not in memory, and are
@@ -23,6 +23,7 @@ pub struct RegionState {
     /// version: with an older one, a new stream's rows would look like those of a deleted stream.
     pub catalog_version: u64,
     pub(crate) logs: OrdMap<PartitionId, Log>,
+    pub(crate) repackings: OrdMap<PartitionId, Arc<Repacking>>,
     pub(crate) clocks: OrdMap<PartitionId, Clock>,
     pub(crate) progress: OrdMap<(Id, PartitionId), Arc<Progress>>,
     pub(crate) kafka_progress: OrdMap<(Id, PartitionId), Arc<KafkaProgress>>,
@@ -59,14 +60,29 @@ impl RegionState {
         self.clocks.get(&partition).copied().unwrap_or_default()
     }
 
-    /// Whether the payload's batch is still in its partition, and so must stay in the store.
+    /// How far the partition has been repacked.
+    pub fn repacking(&self, partition: PartitionId) -> Arc<Repacking> {
+        self.repackings.get(&partition).cloned().unwrap_or_default()
+    }
+
+    /// Whether the partition still has its rows in this payload, which must then stay in the store.
     pub fn holds(&self, payload: &PayloadKey) -> bool {
-        let arrival = Arrival { entry: payload.entry, slot: payload.slot };
+        let is_replaced = || {
+            !payload.class.is_of_blocks()
+                && self.repacking(payload.partition).has_replaced(payload.into())
+        };
+        self.has_rows_of(payload) && !is_replaced()
+    }
+
+    /// Whether the payload's rows are still in their partition, either in it or in a block.
+    pub fn has_rows_of(&self, payload: &PayloadKey) -> bool {
         // An entry that was never committed leaves a payload too, which no later trim may come to pass.
         let has_batches = |log: &Log| log.start < log.end || log.bytes > 0;
-        self.find_log(payload.partition)
-            .filter(has_batches)
-            .is_some_and(|log| Some(arrival) > log.trimmed)
+        let Some(log) = self.find_log(payload.partition).filter(has_batches) else { return false };
+        match payload.class.is_of_blocks() {
+            true => Some(payload.entry) > self.repacking(payload.partition).trimmed_block,
+            false => Some(Arrival::from(payload)) > log.trimmed,
+        }
     }
 
     /// Every reader and partition that has progress or a committed offset.

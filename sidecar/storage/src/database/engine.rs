@@ -137,6 +137,10 @@ impl Engine for FjallEngine {
         self.parts.reclaim(&liveness, bad)
     }
 
+    fn tidy(&self) -> Result<()> {
+        self.parts.tidy()
+    }
+
     fn scrub(
         &self,
         from: Option<ScrubPosition>,

@@ -13,4 +13,5 @@ mod sample;
 mod scrub;
 mod segments;
 mod syncer;
+mod tidy;
 mod writer;

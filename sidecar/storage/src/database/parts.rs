@@ -36,3 +36,10 @@ impl Parts {
         self.requests.send(request).map_err(|_| Error::Stopped)
     }
 }
+
+/// Sends a request to the writer thread, and blocks until it is done.
+pub(crate) fn wait_for_writer(send: impl FnOnce(Callback) -> Result<()>) -> Result<()> {
+    let (done, outcome) = mpsc::channel();
+    send(Box::new(move |result| drop(done.send(result))))?;
+    outcome.recv().map_err(|_| Error::Stopped)?
+}

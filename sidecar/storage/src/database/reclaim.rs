@@ -4,16 +4,17 @@
 //! payloads are copied to the active segment, and it is deleted. The thresholds below weigh wasted
 //! space against the cost of copying.
 
-use std::{
-    mem,
-    sync::{Arc, mpsc},
-};
+use std::{mem, sync::Arc};
 
 use crate::{
     changes::{Changes, Durability},
     damage::BadPayloads,
-    database::{parts::Parts, segments::Segment, writer::Request},
-    engine::{Callback, Liveness},
+    database::{
+        parts::{Parts, wait_for_writer},
+        segments::Segment,
+        writer::Request,
+    },
+    engine::Liveness,
     error::{Error, Result},
     namespace::{Namespace, Space},
     payload::{PayloadKey, RetentionClass},
@@ -22,7 +23,8 @@ use crate::{
 /// A segment of which no more than this is live is always reclaimed, since every byte that is
 /// copied frees at least fifteen.
 const MAX_LIVE_FRACTION_FOR_CHEAP_COPY: OneIn = OneIn(16);
-/// Lasting payloads die only when a stream is deleted. That is rare, so copying early costs little.
+/// Lasting payloads die when a stream is deleted, which is rare, or when they are repacked, which
+/// takes their neighbours too. So copying early costs little.
 const MIN_DEAD_FRACTION_IF_LASTING: OneIn = OneIn(8);
 /// Payloads of the other classes die all the time, so more waste is accepted to save copying.
 const MIN_DEAD_FRACTION_IF_SHORT_LIVED: OneIn = OneIn(4);
@@ -123,8 +125,12 @@ impl Parts {
             // Tolerating one segment's worth of dead bytes means that a steady stream is seldom
             // copied.
             let (min_dead_fraction, tolerated_bytes) = match class {
-                RetentionClass::Lasting => (MIN_DEAD_FRACTION_IF_LASTING, 0),
-                RetentionClass::Expiring | RetentionClass::Transient => (
+                RetentionClass::Lasting | RetentionClass::LastingBlocks => {
+                    (MIN_DEAD_FRACTION_IF_LASTING, 0)
+                }
+                RetentionClass::Expiring
+                | RetentionClass::ExpiringBlocks
+                | RetentionClass::Transient => (
                     MIN_DEAD_FRACTION_IF_SHORT_LIVED,
                     estimates.iter().map(Estimate::bytes).fold(min_full_bytes, u64::max),
                 ),
@@ -193,11 +199,4 @@ impl Parts {
 
         self.segments().delete(segment).map(|()| true)
     }
-}
-
-/// Sends a request to the writer thread, and blocks until it is done.
-fn wait_for_writer(send: impl FnOnce(Callback) -> Result<()>) -> Result<()> {
-    let (done, outcome) = mpsc::channel();
-    send(Box::new(move |result| drop(done.send(result))))?;
-    outcome.recv().map_err(|_| Error::Stopped)?
 }

@@ -54,6 +54,10 @@ pub(crate) enum Request {
         class: RetentionClass,
         done: Callback,
     },
+    /// Starts to flush every memtable.
+    Flush {
+        done: Callback,
+    },
     /// From the syncer, with the callbacks of the writes that it could not sync.
     SyncFailed(Error, Vec<Callback>),
     Stop,
@@ -123,7 +127,9 @@ impl Writer {
         self.awaiting_sync.drain(..).for_each(fail);
         while !has_stopped && let Ok(request) = requests.recv() {
             match request {
-                Request::Write { done, .. } | Request::Roll { done, .. } => fail(done),
+                Request::Write { done, .. }
+                | Request::Roll { done, .. }
+                | Request::Flush { done } => fail(done),
                 Request::SyncFailed(_, callbacks) => callbacks.into_iter().for_each(fail),
                 Request::Stop => return,
             }
@@ -148,6 +154,11 @@ impl Writer {
                     }
                     Request::Roll { class, done } => {
                         self.roll_early(class)?;
+                        done(Ok(()));
+                    }
+                    Request::Flush { done } => {
+                        self.sync()?;
+                        self.memtables.flush_all()?;
                         done(Ok(()));
                     }
                     Request::SyncFailed(error, callbacks) => {

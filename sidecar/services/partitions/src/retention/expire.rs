@@ -226,13 +226,10 @@ impl Partitions {
     async fn trim(&self, leader: &RegionLeader, partition: PartitionId, end: u64) -> Result<()> {
         loop {
             let replica = leader.clone();
-            let start = leader.state().log(partition).start;
-            let ends =
-                blocking(&self.env, move || replica.batch_ends(partition, &(start..end))).await?;
-            if ends.is_empty() {
-                return Ok(());
+            match blocking(&self.env, move || replica.next_trim(partition, end)).await? {
+                Some(trim) => leader.commit(trim).await?,
+                None => return Ok(()),
             }
-            leader.commit(Command::Trim { partition, ends }).await?;
         }
     }
 }

@@ -5,7 +5,6 @@ use std::{
     ops::{Range, RangeInclusive},
 };
 
-use bytes::Bytes;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId, Stream};
@@ -16,7 +15,7 @@ use runnel_language::Rows;
 use runnel_model::{PartitionId, Schema};
 use runnel_partitions::{ReadBatches, ReadLogs};
 use runnel_proto::Reason;
-use runnel_region::Batch;
+use runnel_region::{Batch, StoredRows};
 
 use crate::service::Queries;
 
@@ -34,7 +33,7 @@ pub(super) struct StreamScan {
 /// Batches that have been fetched, and not yet handed to the query.
 #[derive(Default)]
 struct Fetched {
-    batches: VecDeque<(Batch, Bytes)>,
+    batches: VecDeque<(Batch, StoredRows)>,
     /// The first of them, once it is decoded. A large batch makes many pages.
     decoded: Option<Rows>,
     /// The positions in them that the query is still to get.
@@ -104,7 +103,7 @@ impl StreamScan {
         while positions.start < page_end
             && let Some((batch, payload)) = batches.front()
         {
-            let stored = decoded.take().map_or_else(|| batch.decode(payload.clone()), Ok)?;
+            let stored = decoded.take().map_or_else(|| batch.decode(payload), Ok)?;
             let end = page_end.min(batch.positions().end);
             parts.push(batch.part(&stored, &(positions.start..end), schema)?);
             positions.start = end;
@@ -120,16 +119,22 @@ impl StreamScan {
 
 impl PartitionScan {
     /// Moves past the rows that have expired since the query began. A query does not hold retention
-    /// back. Fails if that would leave a hole in the result.
+    /// back. Fails if that would leave a hole in the result. If none has, the missing batches were repacked,
+    /// and the next fetch finds their block.
     async fn skip_expired(&mut self, router: &Router) -> Result<()> {
         let request = ReadLogs { region: self.region, partitions: vec![self.partition] };
         let logs = router.call_leader(GroupId::Region(self.region), request).await?;
-        let mut first_kept = logs.into_iter().map(|(_, log)| log.kept.position);
-        let first_kept =
-            first_kept.find(|position| !self.has_begun && *position > self.positions.start);
-        self.positions.start = first_kept.ok_or_else(|| {
-error!(NotFound, "rows expired before the query had read them; read faster, or raise the stream's retention")
-})?;
+        let log = logs.first().map(|(_, log)| *log).unwrap_or_default();
+        if (log.start..log.end).contains(&self.positions.start) {
+            return Ok(());
+        }
+        if self.has_begun || log.kept.position <= self.positions.start {
+            return Err(error!(
+                NotFound,
+                "rows expired before the query had read them; read faster, or raise the stream's retention"
+            ));
+        }
+        self.positions.start = log.kept.position;
         Ok(())
     }
 

@@ -180,7 +180,6 @@ async fn a_scan_fails_rather_than_leave_a_hole_where_rows_have_expired() {
     let leader = node.cluster.handles.regions.leader(catalog.region_of(stream, 0)).await.unwrap();
     let end = leader.state().log(partition).end_boundary();
     leader.commit(Command::Expire(vec![(partition, end)])).await.unwrap();
-    let ends = leader.batch_ends(partition, &(0..end.position)).unwrap();
-    leader.commit(Command::Trim { partition, ends }).await.unwrap();
+    leader.commit(leader.next_trim(partition, end.position).unwrap().unwrap()).await.unwrap();
     assert_fails(output.try_collect::<Vec<_>>().await, "rows expired");
 }

@@ -1,0 +1,114 @@
+//! Rows as they are stored: an Arrow IPC stream for a batch, and a Parquet file for a block.
+
+use std::{
+    iter,
+    sync::{Arc, OnceLock},
+};
+
+use arrow::{array::RecordBatch, compute::concat_batches};
+use bytes::Bytes;
+use itertools::Itertools;
+use parquet::{
+    arrow::{ArrowWriter, arrow_reader::ParquetRecordBatchReaderBuilder},
+    basic::{Compression, Encoding, ZstdLevel},
+    errors::ParquetError,
+    file::properties::{EnabledStatistics, WriterProperties, WriterVersion},
+    schema::types::ColumnPath,
+};
+use runnel_error::{Result, error};
+use runnel_storage::PayloadKey;
+
+/// A column whose distinct values outgrow this gains nothing from a dictionary.
+const MAX_DICTIONARY_BYTES: usize = 64 << 10;
+
+/// A payload that has been read. The batches of one block share it, so that it is decoded once.
+#[derive(Clone, Default)]
+pub struct StoredRows {
+    pub bytes: Bytes,
+    decoded_block: Arc<OnceLock<Result<RecordBatch>>>,
+}
+
+impl From<Bytes> for StoredRows {
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, decoded_block: Arc::default() }
+    }
+}
+
+impl StoredRows {
+    /// One for each of the `keys`, given one payload for each run of equal keys.
+    pub fn for_keys(keys: &[PayloadKey], payloads: Vec<Bytes>) -> Vec<Self> {
+        let runs = iter::zip(keys.iter().dedup_with_count(), payloads);
+        runs.flat_map(|((count, _), bytes)| iter::repeat_n(bytes.into(), count)).collect()
+    }
+
+    pub(crate) fn block(&self) -> Result<RecordBatch> {
+        let decode = || {
+            decode_block(self.bytes.clone())
+                .map_err(|cause| error!(Damaged, "a block cannot be decoded: {cause}"))
+        };
+        self.decoded_block.get_or_init(decode).clone()
+    }
+}
+
+/// Encodes rows as a block. Returns `None` unless they decode to exactly what they are, since the
+/// block is about to become their only copy.
+pub(crate) fn encode_block(rows: &RecordBatch) -> Option<Bytes> {
+    let block = write_parquet(rows).ok()?;
+    (decode_block(block.clone()).ok()? == *rows).then_some(block)
+}
+
+fn write_parquet(rows: &RecordBatch) -> Result<Bytes, ParquetError> {
+    let event_time = ColumnPath::from(rows.schema_ref().field(0).name().as_str());
+    let properties = WriterProperties::builder()
+        .set_writer_version(WriterVersion::PARQUET_2_0)
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_dictionary_page_size_limit(MAX_DICTIONARY_BYTES)
+        .set_column_dictionary_enabled(event_time.clone(), false)
+        .set_column_encoding(event_time, Encoding::DELTA_BINARY_PACKED)
+        // The block's record has the event times by which readers skip it.
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true)
+        .set_created_by(String::new())
+        .build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties))?;
+    writer.write(rows)?;
+    Ok(writer.into_inner()?.into())
+}
+
+fn decode_block(block: Bytes) -> Result<RecordBatch, ParquetError> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(block)?;
+    let schema = reader.schema().clone();
+    let row_count = usize::try_from(reader.metadata().file_metadata().num_rows())?;
+    let parts: Vec<_> = reader.with_batch_size(row_count).build()?.try_collect()?;
+    Ok(concat_batches(&schema, &parts)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Float64Array, TimestampNanosecondArray, new_null_array};
+    use runnel_model::{Column, ColumnType, Schema};
+
+    use super::*;
+
+    #[test]
+    fn every_type_and_every_bit_of_a_float_survives_a_block() {
+        let kinds = "double boolean int32 int64 float string blob date timestamp decimal(38,9)";
+        let columns = kinds.split(' ').zip('a'..);
+        let columns =
+            columns.map(|(kind, name)| Column::parse(&name.to_string(), kind, "").unwrap());
+        let schema = Schema::new(columns).unwrap();
+
+        let times = TimestampNanosecondArray::from(vec![i64::MAX, i64::MIN, 0, -1]);
+        let floats = [0.0, -0.0, f64::NAN, f64::from_bits(f64::NAN.to_bits() + 1)];
+        let mut columns: Vec<ArrayRef> = vec![
+            Arc::new(times.with_data_type(ColumnType::Timestamp.arrow())),
+            Arc::new(Float64Array::from_iter_values(floats)),
+        ];
+        columns.extend(schema.kinds().skip(2).map(|kind| new_null_array(&kind.arrow(), 4)));
+        let rows = RecordBatch::try_new(schema.arrow().clone(), columns).unwrap();
+
+        let stored = StoredRows::from(encode_block(&rows).unwrap());
+        assert_eq!(stored.block().unwrap(), rows);
+        assert!(StoredRows::from(stored.bytes.slice(9..)).block().is_err());
+    }
+}
