@@ -20,6 +20,7 @@ from . import (
     corrections,
     failover,
     files,
+    from_python,
     growth,
     node,
     overload,
@@ -38,6 +39,7 @@ USUAL: Benchmarks = {
     "batches": peers.batches,
     "rows": peers.rows,
     "latency": peers.latency,
+    "python": from_python.measure,
     "pipelines": node.pipelines,
     "replicas": node.replicas,
     "selection": node.selection,
@@ -56,6 +58,8 @@ LONG: Benchmarks = {
     "overload": overload.measure,
     "last-second": growth.last_second,
     "small-writes": growth.small_writes,
+    "at-rest": growth.at_rest,
+    "many-groups": growth.many_groups,
     "many-pipelines": growth.many_pipelines,
     "heavy-neighbour": growth.heavy_neighbour,
 }
@@ -115,7 +119,7 @@ def main() -> None:
     settings = Settings(arguments.folder.resolve(), round(arguments.gigabytes * 1_000) * 10_000)
 
     if {"batches", "rows", "latency"} & set(arguments.names):
-        print("Runnel and Valkey sync each write before they answer. NATS does not.")
+        print("Runnel and Valkey sync each write before they answer. NATS does so only where it says 'synced'.")
     medians: Figures = {}
     for name in (benchmark for benchmark in arguments.names if benchmark not in ON_KUBERNETES):
         medians |= measure(name, settings, arguments.turns)

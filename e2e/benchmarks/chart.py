@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
-from .load import Figures
+from .load import SYNCED_NATS, Figures
 from .peers import CONSUME, INGEST, LATENCY, SINGLY
 
 PANELS = {
@@ -18,6 +18,7 @@ BARS = {
     "Runnel": ("Runnel", RUNNEL),
     "Valkey": ("Valkey", SYNCED),
     "Valkey, sent LZ4": ("Valkey, sent LZ4", SYNCED),
+    SYNCED_NATS: (SYNCED_NATS, SYNCED),
     "NATS": ("NATS, no sync", UNSYNCED),
     "NATS, sent LZ4": ("the same, sent LZ4", UNSYNCED),
 }
@@ -25,7 +26,7 @@ BARS = {
 
 def draw(medians: Figures, path: Path) -> None:
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "runnel", "font.size": 9}
-    figure, panels = pyplot.subplots(2, 2, figsize=(9, 3.8), height_ratios=[5, 3], layout="constrained")
+    figure, panels = pyplot.subplots(2, 2, figsize=(9, 4.2), height_ratios=[6, 4], layout="constrained")
     for panel, (work, (title, unit)) in zip(panels.flat, PANELS.items(), strict=True):
         bars = {bar: medians[label] / unit for system, bar in BARS.items() if (label := f"{work}: {system}") in medians}
         (names, colours), values = zip(*bars, strict=True), list(bars.values())

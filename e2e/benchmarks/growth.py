@@ -9,11 +9,15 @@ from contextlib import closing, contextmanager
 from functools import partial
 from http.client import HTTPConnection
 
+import yaml
+from pyarrow import flight, parquet
+
 from harness.commands import free_addresses, serving
 from harness.nodes import declare_stream
-from harness.usage import cpu_seconds, megabytes
+from harness.usage import cpu_seconds, megabytes, peak_megabytes
 
-from .load import Figures, Server, Settings
+from .load import Figures, Server, Settings, fresh
+from .resources import resource
 
 HEADER = "time,device,temperature\n"
 START_MILLIS = 1_735_689_600_000
@@ -35,6 +39,10 @@ class Connection:
         answer = response.read()
         assert response.status == 200, answer
         return answer
+
+    def get(self, path: str) -> bytes:
+        self.http.request("GET", path)
+        return self.http.getresponse().read()
 
     def write(self, table: str, lines: str) -> None:
         self.post(f"/v1/write/default/{table}?tags=device", HEADER + lines, "text/csv")
@@ -107,9 +115,54 @@ def small_writes(settings: Settings, rows: int = 50_000) -> Figures:
     return {
         f"one row to a POST from {DEVICES} connections, rows/s": rate,
         "bytes on disk for such a row": small_bytes,
-        "the same over those of a row in one file": small_bytes / file_bytes,
+        "bytes on disk for a row in one file": file_bytes,
+        "the first over the second": small_bytes / file_bytes,
         "scanning them, over scanning that file's": small_scan / file_scan,
     }
+
+
+def at_rest(settings: Settings, rows: int = 10_000_000) -> Figures:
+    """The sensor rows once they are repacked, beside the same rows as one Parquet file."""
+    with fresh(settings) as server, settings.scratch() as scratch:
+        server.load("batches", rows)
+        as_written = server.rate("consume", rows, "--depth=64", "--consumers=2", "--group=early")
+        time.sleep(180)
+        stored_bytes = megabytes(server.folder / "fjall") * 1e6 / rows
+        repacked = server.rate("consume", rows, "--depth=64", "--consumers=2", "--group=late")
+        client = flight.connect(server.address.replace("http", "grpc"))
+        table = client.do_get(flight.Ticket("(scan all from readings)")).read_all()
+        assert table.num_rows == rows
+        parquet.write_table(table, scratch / "rows.parquet", compression="zstd")
+        parquet_bytes = (scratch / "rows.parquet").stat().st_size / rows
+    return {
+        "bytes on disk for a sensor row at rest": stored_bytes,
+        "the same in Parquet with zstd": parquet_bytes,
+        "the first over the second": stored_bytes / parquet_bytes,
+        "consuming them as written, rows/s": as_written,
+        "consuming them at rest, rows/s": repacked,
+    }
+
+
+def many_groups(settings: Settings, groups: int = 2_000) -> Figures:
+    """Every group is behind in every partition that has rows."""
+    with node(settings) as (server, connect):
+        declare_stream(server.runnel, "readings", "partitions: 1024")
+        connect().write("readings", "".join(f"{START_MILLIS},d{device},1.5\n" for device in range(10_000)))
+        resources = [resource("Topic", "all", mode="live", table="readings")]
+        resources += [resource("ConsumerGroup", f"g{number}", topics=["all"]) for number in range(groups)]
+        applying = seconds(lambda: server.runnel("apply", "--filename=-", stdin=yaml.safe_dump_all(resources)))
+        time.sleep(75)
+        before = cpu_seconds(server.pid)
+        time.sleep(30)
+        idle = (cpu_seconds(server.pid) - before) / 30
+        assert connect().get("/metrics").count(b"\nrunnel_subscription_lag_rows{") == groups
+        scrape = statistics.median(seconds(lambda: connect().get("/metrics")) for _ in range(3))
+        return {
+            "runnel apply of 2,000 groups on 1,024 partitions, s": applying,
+            "the node's peak MB": peak_megabytes(server.pid),
+            "when idle, % of a core": idle * 100,
+            "/metrics, s": scrape,
+        }
 
 
 def many_pipelines(settings: Settings) -> Figures:

@@ -15,6 +15,7 @@ from harness.commands import Runnel, await_value, free_addresses, running, servi
 Figures = dict[str, float]
 
 ROW_BYTES = 100
+SYNCED_NATS = "NATS, synced"
 LIVE_TOPIC = "CREATE TOPIC {0} WITH ('mode' = 'live', 'table' = '{0}')"
 
 
@@ -43,7 +44,8 @@ class Server:
         return Runnel.at(self.address)
 
     def load(self, work: str, rows: int, *flags: str) -> Figures:
-        command = [f"{os.environ['RUNNEL']}-load", self.system.lower(), self.address, work, str(rows), *flags]
+        protocol = self.system.partition(",")[0].lower()
+        command = [f"{os.environ['RUNNEL']}-load", protocol, self.address, work, str(rows), *flags]
         figures: Figures = json.loads(check_output(command))
         return figures
 
@@ -65,9 +67,12 @@ def peer_in(folder: Path, system: str) -> Iterator[Server]:
     host, port = address.split(":")
     # Rewriting its log would only slow Valkey down.
     durable = ["--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0", "--save", ""]
+    nats = ["nats-server", "--addr", host, "--port", port, "-js", "-sd", str(folder), "--log", f"{folder}/log"]
+    (folder / "synced.conf").write_text("jetstream { sync_interval: always }\n")
     command = {
         "Valkey": ["valkey-server", "--bind", host, "--port", port, "--dir", str(folder), *durable],
-        "NATS": ["nats-server", "--addr", host, "--port", port, "-js", "-sd", str(folder), "--log", f"{folder}/log"],
+        "NATS": nats,
+        SYNCED_NATS: [*nats, "--config", f"{folder}/synced.conf"],
     }
 
     def is_listening() -> bool:

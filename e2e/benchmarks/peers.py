@@ -8,14 +8,16 @@ from functools import cache
 from harness.commands import run, serving
 from harness.usage import megabytes
 
-from .load import ROW_BYTES, Figures, Server, Settings, fresh
+from .load import ROW_BYTES, SYNCED_NATS, Figures, Server, Settings, fresh
 
-SYSTEMS = ["Runnel", "Valkey", "NATS"]
+SYSTEMS = ["Runnel", "Valkey", SYNCED_NATS, "NATS"]
 SENT_LZ4 = {"Valkey, sent LZ4": "Valkey", "NATS, sent LZ4": "NATS"}
 INGEST, CONSUME = "batches of 1,000, rows/s written", "batches of 1,000, rows/s consumed and committed"
 SINGLY, LATENCY = "one row a call, rows/s written", "10,000 rows/s, write to consumer, p99 ms"
 ROWS_PER_SYNC = 10_000
 TRIALS, TRIAL_ROWS = 2, {"batches": 3_000_000, "rows": 200_000}
+# NATS syncs single rows one by one, so it gets this many times fewer.
+FEWER_ROWS = {(SYNCED_NATS, "rows"): 50}
 DEPTHS = {"batches": [4, 16, 64], "rows": [100, 1_000, 10_000]}
 
 
@@ -23,9 +25,11 @@ DEPTHS = {"batches": [4, 16, 64], "rows": [100, 1_000, 10_000]}
 def best_writing(settings: Settings, system: str, work: str, *flags: str) -> list[str]:
     """The flag of the pipelining that does best in short trials. Runnel's client has no such setting."""
 
+    rows = TRIAL_ROWS[work] // FEWER_ROWS.get((system, work), 1)
+
     def trial(depth: str) -> float:
         with fresh(settings, system) as server:
-            return max(server.rate(work, TRIAL_ROWS[work], depth, *flags) for _ in range(TRIALS))
+            return max(server.rate(work, rows, depth, *flags) for _ in range(TRIALS))
 
     if system == "Runnel":
         return []
@@ -113,7 +117,8 @@ def rows(settings: Settings) -> Figures:
         writing = best_writing(settings, system, "rows")
         with fresh(settings, system) as server:
             # Each then runs for some seconds.
-            return server.rate("rows", settings.rows // (4 if system == "Runnel" else 40), *writing)
+            fewer = (4 if system == "Runnel" else 40) * FEWER_ROWS.get((system, "rows"), 1)
+            return server.rate("rows", settings.rows // fewer, *writing)
 
     return compared(SINGLY, {system: rate(system) for system in SYSTEMS})
 
@@ -123,6 +128,7 @@ def latency(settings: Settings) -> Figures:
         with fresh(settings, system) as server:
             return server.load("latency", 100_000, f"--depth={16 if system == 'Runnel' else 1_000}")
 
-    found = {system: percentiles(system) for system in SYSTEMS}
-    medians = {f"the same, median ms: {system}": figures["p50_ms"] for system, figures in found.items()}
+    # With a sync for each row, NATS cannot take rows at this rate.
+    found = {system: percentiles(system) for system in SYSTEMS if system != SYNCED_NATS}
+    medians = compared("the same, median ms", {system: figures["p50_ms"] for system, figures in found.items()})
     return compared(LATENCY, {system: figures["p99_ms"] for system, figures in found.items()}) | medians

@@ -16,12 +16,13 @@ from .node import bare_rate
 OTHER_STREAMS = 100
 
 
+def resource(kind: str, name: str, **spec: object) -> object:
+    head = {"apiVersion": "runnel.dev/v1alpha1", "kind": kind, "metadata": {"name": name}}
+    return head | {"spec": {"cluster": "plant", **spec}}
+
+
 def manifests(topics: int, groups: int) -> str:
     """One topic in ten has a regex for its table, and the others a plain name."""
-
-    def resource(kind: str, name: str, **spec: object) -> object:
-        head = {"apiVersion": "runnel.dev/v1alpha1", "kind": kind, "metadata": {"name": name}}
-        return head | {"spec": {"cluster": "plant", **spec}}
 
     def table(n: int) -> str:
         return f"other{n // 10 % OTHER_STREAMS}" + ("" if n % 10 else f"(_{n}.*)?")

@@ -12,19 +12,13 @@ pub struct Timing {
     pub heartbeat: Duration,
     /// How long applied entries stay in the log, for a follower that is offline.
     pub log_retention: Duration,
-    /// How long a batch stays as it was written, before it is repacked. Until then it is cheapest to read.
-    pub settle_time: Duration,
 }
 
 impl Default for Timing {
     /// Heartbeats are most of an idle node's work, so they are as slow as a failover within three
     /// seconds allows. A follower stands for election after 2.1 to 2.4 s without one.
     fn default() -> Self {
-        Self {
-            heartbeat: Duration::from_millis(500),
-            log_retention: Duration::from_mins(1),
-            settle_time: Duration::from_secs(45),
-        }
+        Self { heartbeat: Duration::from_millis(500), log_retention: Duration::from_mins(1) }
     }
 }
 

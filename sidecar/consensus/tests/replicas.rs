@@ -24,11 +24,8 @@ use runnel_storage::{Folder, Options, PayloadKey, Records, Result, RetentionClas
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-const TIMING: Timing = Timing {
-    heartbeat: Duration::from_millis(100),
-    log_retention: Duration::ZERO,
-    settle_time: Duration::MAX,
-};
+const TIMING: Timing =
+    Timing { heartbeat: Duration::from_millis(100), log_retention: Duration::ZERO };
 const ROWS_BYTES: usize = 100_000;
 
 /// A state machine that accepts only the next number, and keeps the payload that came with it.
