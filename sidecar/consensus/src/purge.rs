@@ -12,11 +12,18 @@ use std::time::Duration;
 
 use openraft::{LogIdOptionExt, async_runtime::WatchReceiver};
 
+use tokio::time::timeout;
+
 use crate::{
     error::{Result, unavailable},
     member::Member,
     retention::Checkpoint,
 };
+
+/// The group takes no command during a purge, so a long one is made in short steps.
+const ENTRIES_PER_STEP: u64 = 64;
+/// After this long, the rest is left to openraft as one step.
+const STEP_TIMEOUT: Duration = Duration::from_millis(100);
 
 impl Member {
     /// The index of the first entry that has not been purged. The payloads of that entry and of all
@@ -25,7 +32,7 @@ impl Member {
         Ok(self.log.last_purged()?.next_index())
     }
 
-    /// Starts to purge the entries that no follower is likely to need. Call it every few
+    /// Purges the entries that no follower is likely to need. Call it every few
     /// heartbeats, because entries are dated by these calls.
     #[tracing::instrument(level = "debug", skip_all, fields(replica = %self.id()))]
     pub async fn purge_log(&self) -> Result<()> {
@@ -53,8 +60,15 @@ impl Member {
         if metrics.snapshot < metrics.last_applied {
             self.raft.trigger().snapshot().await.map_err(unavailable)?;
         }
-        if end > metrics.purged.next_index() {
-            self.raft.trigger().purge_log(end - 1).await.map_err(unavailable)?;
+        for step_start in (metrics.purged.next_index()..end).step_by(ENTRIES_PER_STEP as usize) {
+            let step_end = end.min(step_start + ENTRIES_PER_STEP);
+            self.raft.trigger().purge_log(step_end - 1).await.map_err(unavailable)?;
+            let mut metrics = self.raft.metrics();
+            let purged = metrics.wait_until(|metrics| metrics.purged.next_index() >= step_end);
+            // openraft puts a purge off while it is sending the entries to a follower.
+            if step_end < end && timeout(STEP_TIMEOUT, purged).await.is_err() {
+                return self.raft.trigger().purge_log(end - 1).await.map_err(unavailable);
+            }
         }
         Ok(())
     }
