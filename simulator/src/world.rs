@@ -7,6 +7,7 @@ use rand::{Rng, SeedableRng, rngs::SmallRng};
 use runnel_consensus::Timing;
 use runnel_error::{Reason, Result};
 use runnel_forwarder::Acknowledge;
+use runnel_node::{RepackPolicy, Settings};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -33,6 +34,7 @@ pub(crate) struct World {
     pub(crate) tampered: BTreeSet<usize>,
     pub(crate) acknowledge: Acknowledge,
     timing: Timing,
+    repacking: RepackPolicy,
 }
 
 impl World {
@@ -53,7 +55,8 @@ impl World {
             powered_off: BTreeSet::new(),
             tampered: BTreeSet::new(),
             acknowledge: if random.random() { Acknowledge::Local } else { Acknowledge::Cluster },
-            timing: Timing { log_retention, settle_time, ..Timing::default() },
+            timing: Timing { log_retention, ..Timing::default() },
+            repacking: RepackPolicy { settle_time, min_bytes: random.random_range(1..4_000) },
             random,
         }
     }
@@ -151,6 +154,7 @@ impl World {
             0..self.wanted.range(..NODES).count()
         };
         let settings = node::settings(index, peers, env, &host.volume, &network, self.timing);
+        let settings = Settings { repacking: self.repacking, ..settings };
 
         host.start(stop.clone(), node::run(index, settings, network, stop));
     }

@@ -44,7 +44,7 @@ impl Services {
         let ingest = Ingest::new(&handles, partitions.clone(), authorizer.clone());
         let consumer_groups = ConsumerGroups::new(&handles, partitions.clone(), authorizer.clone());
         let pipelines = Pipelines::new(&handles);
-        let maintenance = Maintenance::new(&handles, partitions.clone());
+        let maintenance = Maintenance::new(&handles, partitions.clone(), settings.repacking);
         let reporter = Reporter::new(
             &handles,
             consumer_groups.clone(),

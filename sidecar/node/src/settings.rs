@@ -5,6 +5,7 @@ use runnel_cluster::{ClusterSettings, FixedSettings, GrpcNetwork};
 use runnel_consensus::Timing;
 use runnel_env::Env;
 use runnel_gateway_kafka::Broker;
+use runnel_maintenance::RepackPolicy;
 use runnel_storage::Options;
 
 /// How a storage node is to run.
@@ -19,6 +20,7 @@ pub struct Settings {
     pub broker: Option<Broker>,
     /// The pause between two passes of the search for damage.
     pub scrub_interval: Duration,
+    pub repacking: RepackPolicy,
 }
 
 impl Settings {
@@ -40,6 +42,7 @@ impl Settings {
             is_managed: false,
             broker: None,
             scrub_interval: Duration::from_hours(24),
+            repacking: RepackPolicy::default(),
         }
     }
 }

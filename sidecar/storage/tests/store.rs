@@ -440,7 +440,7 @@ async fn tidying_frees_the_journal_and_overwritten_records_and_loses_nothing() {
     let store = with_payloads(folder.path(), Lasting, 2).await;
     for round in 0..=255 {
         let mut changes = Changes::new(NAMESPACE, STATE);
-        changes.put("key", vec![round; 40_000]);
+        changes.put("key", vec![round; 40_000].into());
         store.write(changes, Durability::Visible).await.unwrap();
     }
     store.tidy().unwrap();

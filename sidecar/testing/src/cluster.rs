@@ -88,6 +88,26 @@ impl TestCluster {
         }
     }
 
+    /// Repacks every batch of the stored streams, whether or not it has settled.
+    pub async fn repack(&self) {
+        let Handles { env, catalog, regions, .. } = &self.handles;
+        for stream in catalog.local().streams.iter() {
+            let Some(class) = stream.retention_class().of_blocks() else { continue };
+            for partition in stream.partitions() {
+                let leader = regions
+                    .leader(catalog.local().region_of(stream, partition.index))
+                    .await
+                    .unwrap();
+                while let batches = leader.next_to_repack(partition).unwrap()
+                    && let Some(repack) =
+                        leader.repack(partition, &batches, class, env.unix_nanos()).unwrap()
+                {
+                    leader.commit(repack).await.unwrap();
+                }
+            }
+        }
+    }
+
     /// Declares or edits the stream `rows`, with the columns of [`numbers`](crate::numbers).
     pub async fn declare_rows(&self, partitions: u32, retention: Retention) {
         let owner = Self::owner("Stream", "rows");

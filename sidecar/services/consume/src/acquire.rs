@@ -206,9 +206,10 @@ impl Coordinator {
         // Nothing wakes the poll when a region is back, a TsFile is old enough to close, or an
         // awaited member has timed out. In those cases it runs another round on a timer.
         let must_retry = round.failure.is_some() || round.acquired.more_soon;
+        let waker = self.state.waker_of(&poll.member.group);
         loop {
             // Created before the checks, so that a release after them is not missed.
-            let rows_released = self.state.rows_released.notified();
+            let rows_released = waker.notified();
             self.state.members.lock().check_poll(&poll.member, poll.call, self.now())?;
             if self.have_leases_changed(round) {
                 return Ok(());
@@ -285,8 +286,7 @@ fn candidate_requests(
         }
     };
     let assignments = round.catalog.assignments(subscription);
-    let fetches =
-        assignments.iter().map(|assignment| (assignment.region, fetch_request(assignment)));
+    let fetches = assignments.map(|assignment| (assignment.region, fetch_request(&assignment)));
     let by_region = fetches.into_group_map().into_iter().sorted_by_key(|(region, _)| *region);
     by_region
         .map(|(region, fetches)| ListCandidates {
@@ -318,8 +318,8 @@ fn check_readable(catalog: &Catalog, subscribed: &SubscribedTopic, rights: &Righ
     match subscribed.topic.settings.if_no_privileges() {
         IfNoPrivileges::Skip => Ok(()),
         IfNoPrivileges::Report => catalog
-            .assignments(&subscribed.subscription)
+            .readings(&subscribed.subscription)
             .iter()
-            .try_for_each(|assignment| rights.require(Privilege::Select, &assignment.stream.name)),
+            .try_for_each(|reading| rights.require(Privilege::Select, &reading.stream.name)),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use itertools::Itertools;
 use runnel_catalog::Epoch;
 use runnel_model::{Id, PartitionId};
@@ -34,6 +35,8 @@ pub(crate) struct Part {
     /// The rows' estimated size, with nulls for the columns that were added after the batch was
     /// written. It is 0 if the topic is sure to filter out all the rows, and then they are not read.
     pub(crate) bytes: u64,
+    /// The batch's payload, if the region has read it already.
+    pub(crate) payload: Option<Bytes>,
 }
 
 impl AcquiredBatch {
@@ -44,11 +47,12 @@ impl AcquiredBatch {
             return vec![self];
         }
         let mut pieces = Vec::<Self>::new();
-        for Part { batch, runs, bytes } in &self.parts {
+        for Part { batch, runs, bytes, payload } in &self.parts {
             let counts = runs.iter().flat_map(|run| failures.of(self.partition, run));
             let by_count = counts.map(|(run, count)| (count, run)).into_group_map();
             for (count, runs) in by_count.into_iter().sorted_by_key(|(_, runs)| runs[0].start) {
-                let part = Part { batch: batch.clone(), runs, bytes: *bytes };
+                let part =
+                    Part { batch: batch.clone(), runs, bytes: *bytes, payload: payload.clone() };
                 match pieces.iter_mut().find(|piece| piece.failures == count) {
                     Some(piece) => piece.parts.push(part),
                     None => pieces.push(Self { parts: vec![part], failures: count, ..self }),

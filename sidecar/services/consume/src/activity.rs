@@ -40,7 +40,7 @@ impl Activity {
 }
 
 /// The `Activity` of several subscriptions.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Activities {
     /// Leaves out the subscriptions that have no activity.
     by_subscription: HashMap<Id, Activity>,

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use rangemap::RangeSet;
 use runnel_catalog::{Cursor, Epoch};
 use runnel_cluster::{Handler, Rpc};
-use runnel_error::{Result, error};
+use runnel_error::{Result, blocking, error};
 use runnel_model::{Format, PartitionId, time};
 use runnel_region::{Batch, Commit, PAGE_CELLS, RegionReplica, RegionState};
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,9 @@ pub(crate) const MAX_OPEN_FILE_AGE: Duration = Duration::from_secs(3);
 /// each row, plus `NULL_COLUMN_BYTES` for the column.
 const NULL_BYTES: u64 = 8;
 const NULL_COLUMN_BYTES: u64 = 100;
+/// A partition's newest batch is sent along with its record up to this size. That spares a consumer
+/// that keeps up a second read.
+const MAX_ATTACHED_BYTES: u64 = 8 << 10;
 /// How often a replica on which a poll waits checks that it still keeps up with its leader.
 const LAG_CHECK_HEARTBEATS: u32 = 2;
 
@@ -137,18 +140,29 @@ impl Rpc for ListCandidates {
 impl Handler<ListCandidates> for ConsumerGroups {
     #[tracing::instrument(level = "debug", skip_all, fields(region = request.region))]
     async fn handle(&self, request: ListCandidates) -> Result<Candidates> {
-        let env = self.env.clone();
-        self.regions
-            .read_as_leader(request.region, move |replica| request.read(replica, env.unix_nanos()))
-            .await
+        let leader = self.regions.leader(request.region).await?;
+        // In this order, the state is at least as new as `applied_end`.
+        let applied_end = leader.applied_end();
+        let state = leader.state();
+        let now_nanos = self.env.unix_nanos();
+        let mut candidates = request.without_batches(&state, applied_end);
+        // A woken poll asks every region, and most have nothing to read from the store.
+        if !request.fetches.iter().any(|fetch| fetch.has_free_rows(&state)) {
+            return Ok(candidates);
+        }
+        blocking(&self.env, move || {
+            let added = request.add_batches(&leader, &state, now_nanos, &mut candidates);
+            // On a follower, a snapshot could replace the records while they are being read.
+            leader.leadership.check()?;
+            added.map(|()| candidates)
+        })
+        .await
     }
 }
 
 impl ListCandidates {
-    fn read(&self, replica: &RegionReplica, now_nanos: i64) -> Result<Candidates> {
-        // In this order, the state is at least as new as `applied_end`.
-        let applied_end = replica.applied_end();
-        let state = replica.state();
+    /// All that follows from the state alone.
+    fn without_batches(&self, state: &RegionState, applied_end: u64) -> Candidates {
         let holds_rows_back = |fetch: &FetchRequest| {
             state
                 .progress(fetch.cursor)
@@ -165,7 +179,7 @@ impl ListCandidates {
         let pending = |fetch: &FetchRequest| {
             let progress = state
                 .progress(fetch.cursor)
-                .filter(|_| !holds_rows_back(fetch) && fetch.regained(&state).is_empty())?;
+                .filter(|_| !holds_rows_back(fetch) && fetch.regained(state).is_empty())?;
             Some(progress.pending(state.log(fetch.cursor.partition)))
         };
         let mut candidates = Candidates {
@@ -183,10 +197,10 @@ impl ListCandidates {
                 candidates.failures.push((fetch.cursor.partition, counts));
             }
             match fetch.is_forbidden {
-                true => candidates.skips.extend(self.skip(fetch, &state)),
-                false => candidates.gaps.extend(self.gap(fetch, &state)),
+                true => candidates.skips.extend(self.skip(fetch, state)),
+                false => candidates.gaps.extend(self.gap(fetch, state)),
             }
-            let regained = fetch.regained(&state);
+            let regained = fetch.regained(state);
             if !regained.is_empty() {
                 let Cursor { reader, partition, .. } = fetch.cursor;
                 candidates
@@ -194,8 +208,7 @@ impl ListCandidates {
                     .push(Commit { regained, ..Commit::empty(reader, partition, self.epoch) });
             }
         }
-        self.add_batches(replica, &state, now_nanos, &mut candidates)?;
-        Ok(candidates)
+        candidates
     }
 
     fn gap(&self, fetch: &FetchRequest, state: &RegionState) -> Option<Commit> {
@@ -311,7 +324,12 @@ impl FreeRows<'_> {
         let bytes = batch.summary.bytes
             + block_bytes
             + missing * (NULL_COLUMN_BYTES + (end - start) * NULL_BYTES);
-        Ok(Some(Part { bytes: if is_shown { bytes } else { 0 }, batch, runs }))
+        let is_at_hand =
+            is_shown && self.free.is_empty() && bytes <= MAX_ATTACHED_BYTES && !batch.is_repacked();
+        // If this read fails, the poll's node tries its own replica.
+        let read = || self.replica.payload(&batch.payload_key(self.fetch.cursor.partition)).ok();
+        let payload = is_at_hand.then(read).flatten();
+        Ok(Some(Part { bytes: if is_shown { bytes } else { 0 }, batch, runs, payload }))
     }
 
     /// The batch that holds `position`. If it is the first to be taken from a block, also returns the

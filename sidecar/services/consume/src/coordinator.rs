@@ -59,6 +59,7 @@ impl ConsumerGroups {
         let state = self.latest_state.lock().clone();
         state.members.lock().remove_timed_out(self.env.now());
         state.kafka_groups.lock().tick(self.env.now());
+        state.forget_unused_wakers();
         // The catalog is read under the lock. An earlier copy could lack a new subscription that
         // has leases already.
         let mut subscriptions = state.subscriptions.lock();

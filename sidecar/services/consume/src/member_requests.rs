@@ -105,7 +105,7 @@ impl Handler<CoordinateMember> for ConsumerGroups {
             MemberRequest::Reject(rejections) => coordinator.reject(&member, rejections).await,
             MemberRequest::Leave => coordinator.leave(&member).await,
         };
-        coordinator.state.rows_released.notify_waiters();
+        coordinator.state.wake_polls_of(&member.group);
         outcome
     }
 }

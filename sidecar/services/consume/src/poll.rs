@@ -1,5 +1,5 @@
 //! A poll, on the node that its consumer is connected to. The coordinator leases the rows and this
-//! node reads them, so that they do not pass through the coordinator.
+//! node reads them, so that they do not pass through the coordinator unless they are few.
 
 use std::sync::Arc;
 
@@ -102,6 +102,12 @@ impl ConsumerGroups {
 
     #[tracing::instrument(level = "debug", skip_all, fields(region = region))]
     async fn fetch(&self, region: usize, batches: Vec<AcquiredBatch>) -> Result<Fetched> {
+        let parts = batches.iter().flat_map(AcquiredBatch::parts_to_read);
+        if let attached @ Some(_) =
+            parts.map(|part| part.payload.clone().map(StoredRows::from)).collect()
+        {
+            return Ok(Fetched { batches, payloads: attached });
+        }
         let keys = batches.iter().flat_map(AcquiredBatch::payload_keys).collect();
         let payloads = match self.regions.payloads(region, keys).await {
             Err(error) if error.reason == Reason::NotFound => None,

@@ -27,8 +27,9 @@ impl Coordinator {
         let catalog = self.service.catalog.local();
         catalog.topology.require(Feature::REJECTION)?;
         // After a failover, leases come from the members' own receipts, so a lease proves no right.
-        let assignments = catalog.assignments_of_reader(rows.reader);
-        let assignment = assignments.iter().find(|read| read.partition == rows.partition);
+        let assignment = catalog
+            .assignments_of_reader(rows.reader)
+            .find(|read| read.partition == rows.partition);
         let assignment = assignment
             .ok_or_else(|| error!(Stale, "the message's topic no longer covers its stream"))?;
         member.rights(&catalog)?.require(Privilege::Select, &assignment.stream.name)?;

@@ -69,7 +69,7 @@ impl Handler<Sample> for ConsumerGroups {
                 input_end: log.end,
             })
         };
-        let steps = catalog.assignments_of_reader(subscription).into_iter().filter_map(due_step);
+        let steps = catalog.assignments_of_reader(subscription).filter_map(due_step);
         // A table's copy and its changes have the same output. The copy is listed first, and must be
         // finished before the changes are begun.
         let steps = steps.unique_by(|step| step.samples).collect_vec();

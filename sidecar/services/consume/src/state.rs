@@ -1,6 +1,9 @@
 //! What the coordinator keeps in memory during one Raft term.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
 
 use parking_lot::Mutex;
 use runnel_catalog::{Catalog, Subscription};
@@ -19,8 +22,8 @@ pub(crate) struct CoordinatorState {
     pub(crate) members: Mutex<Members>,
     pub(crate) kafka_groups: Mutex<KafkaGroups>,
     pub(crate) subscriptions: Mutex<HashMap<Id, Arc<SubscriptionState>>>,
-    /// Wakes the waiting polls after a request that may have released rows.
-    pub(crate) rows_released: Notify,
+    /// For each group with a waiting poll: wakes its polls after a request that may have released rows.
+    waiting: Mutex<HashMap<Label, Weak<Notify>>>,
 }
 
 /// The coordinator's state for one subscription.
@@ -44,6 +47,26 @@ impl CoordinatorState {
             kafka_groups: KafkaGroups::awaiting(kafka_groups, now).into(),
             ..Self::default()
         }
+    }
+
+    /// What a waiting poll of the group is woken by, for as long as it keeps this.
+    pub(crate) fn waker_of(&self, group: &Label) -> Arc<Notify> {
+        let mut waiting = self.waiting.lock();
+        waiting.get(group).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let waker = Arc::default();
+            waiting.insert(group.clone(), Arc::downgrade(&waker));
+            waker
+        })
+    }
+
+    pub(crate) fn wake_polls_of(&self, group: &Label) {
+        if let Some(waker) = self.waiting.lock().get(group).and_then(Weak::upgrade) {
+            waker.notify_waiters();
+        }
+    }
+
+    pub(crate) fn forget_unused_wakers(&self) {
+        self.waiting.lock().retain(|_, waker| waker.strong_count() > 0);
     }
 
     pub(crate) fn subscription(&self, id: Id) -> Arc<SubscriptionState> {

@@ -41,7 +41,7 @@ impl ConsumerGroups {
             if join.resume && before.subscriptions.get(subscription.id).is_some() {
                 continue;
             }
-            self.partitions.start_readers(&self.catalog.local().assignments(subscription)).await?;
+            self.partitions.start_readers(self.catalog.local().assignments(subscription)).await?;
         }
         self.coordinate(member, MemberRequest::Join(join)).await
     }

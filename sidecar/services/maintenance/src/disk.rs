@@ -24,7 +24,7 @@ impl Maintenance {
     /// until it stops.
     pub async fn reclaim_disk(self) {
         let mut written_bytes = self.store.written_bytes();
-        let mut quiet = Quiet::new(self.env.now());
+        let mut quiet = Quiet::new(self.env.now(), self.repacking.settle_time);
         self.pause_cleanup(&mut written_bytes).await;
         loop {
             self.snapshots.drop_abandoned(self.timing, self.env.now());
@@ -43,7 +43,7 @@ impl Maintenance {
                 outcome => {
                     log_failure("give disk space back", outcome.map(drop));
                     let total_bytes = *written_bytes.borrow();
-                    if quiet.is_time_to_tidy(total_bytes, self.env.now(), self.timing) {
+                    if quiet.is_time_to_tidy(total_bytes, self.env.now()) {
                         let store = self.store.clone();
                         log_failure(
                             "tidy the store",
@@ -101,7 +101,7 @@ impl Maintenance {
         }
         // A batch that is about to be repacked is not worth copying, unless space is short.
         let has_room = self.store.check_space().is_ok();
-        let repacked_since = self.env.unix_nanos() - time::nanos(self.timing.settle_time);
+        let repacked_since = self.env.unix_nanos() - time::nanos(self.repacking.settle_time);
         let is_about_to_die = |state: &RegionState, key: &PayloadKey| {
             let repacking = state.repacking(key.partition);
             let is_moving =

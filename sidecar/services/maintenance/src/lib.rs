@@ -14,6 +14,7 @@
 
 mod backup;
 mod disk;
+mod policy;
 mod quiet;
 mod region;
 mod repack;
@@ -24,4 +25,5 @@ mod service;
 mod tests;
 
 pub use backup::file::BackupReader;
+pub use policy::RepackPolicy;
 pub use service::Maintenance;

@@ -8,11 +8,19 @@ use runnel_catalog::Catalog;
 use runnel_cluster::RegionLeader;
 use runnel_error::{Result, blocking};
 use runnel_model::{Id, PartitionId};
-use runnel_partitions::Readers;
+
 use runnel_region::{Command, RegionState};
 use runnel_write::ProducerExpiry;
 
 use crate::service::Maintenance;
+
+/// Tells a region's readers from those of another moment. There can be millions, so they are gone
+/// through only when this changes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Readers {
+    catalog_version: u64,
+    count: usize,
+}
 
 impl Maintenance {
     /// Cleans up the region for as long as this future is polled.
@@ -27,8 +35,12 @@ impl Maintenance {
     async fn run_cleanup(&self, leader: &RegionLeader) {
         let mut written_bytes = self.store.written_bytes();
         let mut expiry = ProducerExpiry::default();
+        let mut checked = None;
         loop {
-            leader.log_failure("remove what is not needed", self.clean_up(leader).await);
+            leader.log_failure(
+                "remove what is not needed",
+                self.clean_up(leader, &mut checked).await,
+            );
             if let Some(before_nanos) = expiry.cutoff_if_due(&self.env) {
                 leader.log_failure(
                     "forget old writers",
@@ -40,8 +52,13 @@ impl Maintenance {
     }
 
     /// One round: applies retention, and removes what belongs to dropped streams and readers.
+    /// `checked` tells which readers an earlier round found in order.
     #[tracing::instrument(level = "debug", skip_all, fields(region = leader.index))]
-    pub(crate) async fn clean_up(&self, leader: &RegionLeader) -> Result<()> {
+    pub(crate) async fn clean_up(
+        &self,
+        leader: &RegionLeader,
+        checked: &mut Option<Readers>,
+    ) -> Result<()> {
         let partitions = leader.state().logs().map(|(partition, _)| partition).collect_vec();
         leader.log_failure("expire rows", self.partitions.expire(leader, &partitions).await);
 
@@ -49,13 +66,20 @@ impl Maintenance {
         // catalog, a new stream's rows would look like those of a deleted one.
         let state = leader.state();
         let catalog = self.catalog.at_least(state.catalog_version).await?;
-        let assignments = catalog.assignments_in(leader.index);
-        // This commits the start markers that a crash or a cancelled call left out. It can fail on
-        // a full disk, which must not stop the steps below that free space.
-        leader.log_failure("start readers", self.partitions.start(leader, assignments).await);
-        let readers = assignments.iter().into_group_map_by(|assignment| assignment.partition);
-        self.forget_readers(leader, &state, &catalog, &readers).await?;
-        self.partitions.trim_all(leader, &state, &catalog, &readers).await?;
+        let readers =
+            Some(Readers { catalog_version: catalog.version(), count: state.reader_count() });
+        if readers != *checked {
+            // This commits the start markers that a crash or a cancelled call left out. It can fail on
+            // a full disk, which must not stop the steps below that free space.
+            let started = self.partitions.start(leader, catalog.assignments_in(leader.index)).await;
+            let gone = gone_readers(&state, &catalog);
+            *checked = readers.filter(|_| started.is_ok() && gone.is_empty());
+            leader.log_failure("start readers", started);
+            if !gone.is_empty() {
+                leader.commit(Command::ForgetReaders(gone)).await?;
+            }
+        }
+        self.partitions.trim_all(leader, &state, &catalog).await?;
         self.erase_unknown(leader, &state, &catalog).await
     }
 
@@ -99,35 +123,6 @@ impl Maintenance {
         }
     }
 
-    /// Removes the progress of readers that no longer exist, and on streams that no longer do.
-    ///
-    /// It also removes a subscription's progress on a table that an edit has taken out of the
-    /// topic. The table does not keep its changes for that subscription, so if a later edit brings
-    /// it back, the subscription must start again from the table's current rows.
-    async fn forget_readers(
-        &self,
-        leader: &RegionLeader,
-        state: &RegionState,
-        catalog: &Catalog,
-        readers: &Readers<'_>,
-    ) -> Result<()> {
-        let is_gone = |&(reader, partition): &(Id, PartitionId)| {
-            let Some(stream) = catalog.streams.get(partition.stream) else { return true };
-            if catalog.subscriptions.get(reader).is_none() {
-                return catalog.streams.get(reader).is_none()
-                    && catalog.kafka_subscriptions.get(reader).is_none();
-            }
-            let mut assignments = readers.get(&partition).into_iter().flatten();
-            stream.is_table()
-                && !catalog.holds_samples(partition)
-                && !assignments.any(|assignment| assignment.reader == reader)
-        };
-        match state.readers().filter(is_gone).collect_vec() {
-            gone if gone.is_empty() => Ok(()),
-            gone => leader.commit(Command::ForgetReaders(gone)).await,
-        }
-    }
-
     /// Removes the state of every writer that was last seen before `before_nanos`.
     pub(crate) async fn expire_producers(
         &self,
@@ -144,4 +139,23 @@ impl Maintenance {
             leader.commit(Command::ForgetProducers { before_nanos, keys }).await?;
         }
     }
+}
+
+/// The progress of readers that no longer exist, and on streams that no longer do.
+///
+/// It includes a subscription's progress on a table that an edit has taken out of the topic. The table
+/// does not keep its changes for that subscription, so if a later edit brings it back, the
+/// subscription must start again from the table's current rows.
+fn gone_readers(state: &RegionState, catalog: &Catalog) -> Vec<(Id, PartitionId)> {
+    let is_gone = |&(reader, partition): &(Id, PartitionId)| {
+        let Some(stream) = catalog.streams.get(partition.stream) else { return true };
+        let Some(subscription) = catalog.subscriptions.get(reader) else {
+            return catalog.streams.get(reader).is_none()
+                && catalog.kafka_subscriptions.get(reader).is_none();
+        };
+        stream.is_table()
+            && !catalog.holds_samples(partition)
+            && !catalog.readings(subscription).iter().any(|reading| reading.has(partition))
+    };
+    state.readers().filter(is_gone).collect()
 }

@@ -16,8 +16,6 @@ use tokio::time::sleep;
 
 use crate::service::Maintenance;
 
-/// With less than this, a block's own framing would be most of it.
-const MIN_BLOCK_BYTES: u64 = 32 << 10;
 /// A partition that is written slowly and steadily gets a block that is not full after this long.
 const MAX_WAIT_SETTLE_TIMES: u32 = 80;
 /// Rows that expire sooner than this are not worth writing again.
@@ -34,7 +32,7 @@ impl Maintenance {
     pub(crate) async fn run_repacking(&self, leader: &RegionLeader) {
         loop {
             if !self.repack_round(leader).await {
-                sleep(self.timing.settle_time / ROUNDS_PER_SETTLE_TIME).await;
+                sleep(self.repacking.settle_time / ROUNDS_PER_SETTLE_TIME).await;
             }
         }
     }
@@ -49,7 +47,7 @@ impl Maintenance {
         }
         let state = leader.state();
         let has_enough = |(partition, log): &(PartitionId, Log)| {
-            state.repacking(*partition).pending_bytes(*log) >= MIN_BLOCK_BYTES
+            state.repacking(*partition).pending_bytes(*log) >= self.repacking.min_bytes
         };
         let mut has_repacked = false;
         for (partition, _) in state.logs().filter(has_enough).collect_vec() {
@@ -68,7 +66,7 @@ impl Maintenance {
     fn class_of_blocks(&self, catalog: &Catalog, partition: PartitionId) -> Option<RetentionClass> {
         let stream =
             catalog.streams.get(partition.stream).filter(|_| partition.copy_for.is_none())?;
-        let shortest = self.timing.settle_time * MIN_RETENTION_SETTLE_TIMES;
+        let shortest = self.repacking.settle_time * MIN_RETENTION_SETTLE_TIMES;
         let is_brief = stream.retention.ms.is_some_and(|ms| Duration::from_millis(ms) < shortest);
         stream.retention_class().of_blocks().filter(|_| !is_brief)
     }
@@ -80,7 +78,8 @@ impl Maintenance {
         partition: PartitionId,
         class: RetentionClass,
     ) -> Result<bool> {
-        let settling = Settling { now_nanos: self.env.unix_nanos(), time: self.timing.settle_time };
+        let settling =
+            Settling { now_nanos: self.env.unix_nanos(), time: self.repacking.settle_time };
         let replica = leader.clone();
         let batches =
             blocking(&self.env, move || settling.due_batches(&replica, partition)).await?;

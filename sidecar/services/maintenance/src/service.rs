@@ -9,7 +9,7 @@ use runnel_partitions::Partitions;
 use runnel_storage::Store;
 use tokio::sync::Mutex;
 
-use crate::backup::held::HeldSnapshots;
+use crate::{backup::held::HeldSnapshots, policy::RepackPolicy};
 
 /// Cleans up and takes backups. Cheap to clone.
 #[derive(Clone)]
@@ -23,13 +23,14 @@ pub struct Maintenance {
     pub(crate) store: Store,
     pub(crate) partitions: Partitions,
     pub(crate) snapshots: Arc<HeldSnapshots>,
+    pub(crate) repacking: RepackPolicy,
     /// The node makes one block at a time.
     pub(crate) repacking_turn: Arc<Mutex<()>>,
 }
 
 impl Maintenance {
     /// Creates the service. Its cleanup runs only in [`Self::lead`] and [`Self::reclaim_disk`].
-    pub fn new(handles: &Handles, partitions: Partitions) -> Self {
+    pub fn new(handles: &Handles, partitions: Partitions, repacking: RepackPolicy) -> Self {
         let Handles { env, timing, router, catalog, regions, replicas, store } = handles.clone();
         Self {
             env,
@@ -41,6 +42,7 @@ impl Maintenance {
             store,
             partitions,
             snapshots: Arc::default(),
+            repacking,
             repacking_turn: Arc::default(),
         }
     }

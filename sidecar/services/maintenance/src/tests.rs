@@ -7,10 +7,10 @@ use futures::TryStreamExt;
 use runnel_catalog::GroupId;
 use runnel_cluster::{Handler, Handlers};
 use runnel_error::Result;
-use runnel_model::{Id, Parameters};
+use runnel_model::{Id, Parameters, Retention};
 use runnel_partitions::Partitions;
 use runnel_region::Command;
-use runnel_testing::TestCluster;
+use runnel_testing::{ManualClock, TestCluster, tens};
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
@@ -20,20 +20,25 @@ use crate::{
         held::{IDLE_TIMEOUT_HEARTBEATS, PAUSE_TIMEOUT_HEARTBEATS},
         snapshot::{BackupStep, SnapshotReply, SnapshotStep},
     },
+    policy::RepackPolicy,
     service::Maintenance,
 };
 
 struct Fixture {
     service: Maintenance,
     cluster: TestCluster,
+    clock: ManualClock,
 }
 
 impl Fixture {
     /// A cluster with rows in the streams `kept` and `other`. No cleanup runs by itself.
     async fn start() -> Self {
         let mut cluster = TestCluster::open().await;
+        let clock = ManualClock::stopped();
+        cluster.handles.env = clock.env();
         let partitions = Partitions::new(&cluster.handles);
-        let service = Maintenance::new(&cluster.handles, partitions.clone());
+        let service =
+            Maintenance::new(&cluster.handles, partitions.clone(), RepackPolicy::default());
         let mut handlers = Handlers::default();
         partitions.register(&mut handlers);
         service.register(&mut handlers);
@@ -41,13 +46,13 @@ impl Fixture {
         for stream in ["kept", "other"] {
             cluster.write(stream, &record_batch!(("n", Int64, [1, 2])).unwrap()).await;
         }
-        Self { service, cluster }
+        Self { service, cluster, clock }
     }
 
     async fn clean_up(&self) {
         for region in 0..self.service.regions.count() {
             let leader = self.service.regions.leader(region).await.unwrap();
-            self.service.clean_up(&leader).await.unwrap();
+            self.service.clean_up(&leader, &mut None).await.unwrap();
         }
     }
 
@@ -137,7 +142,7 @@ async fn a_subscription_that_was_left_unstarted_is_started_and_a_dropped_one_is_
 
 #[tokio::test]
 async fn only_the_writers_that_were_last_seen_before_the_cutoff_are_forgotten() {
-    let Fixture { service, cluster: _cluster } = Fixture::start().await;
+    let Fixture { service, cluster: _cluster, .. } = Fixture::start().await;
     let remaining_after = async |cutoff_nanos| {
         let mut remaining = 0;
         for region in 0..service.regions.count() {
@@ -207,4 +212,32 @@ async fn a_backup_has_every_group_and_one_whose_client_has_gone_leaves_no_pause(
     for group in restore.applied_ends.keys() {
         assert!(pages.iter().any(|(of_page, _)| of_page == group), "{group}");
     }
+}
+
+#[tokio::test]
+async fn small_batches_become_one_block_once_they_have_settled_and_their_payloads_die() {
+    let Fixture { service, cluster, clock } = Fixture::start().await;
+    cluster.declare_rows(1, Retention::UNLIMITED).await;
+    for batch in tens(60) {
+        cluster.write("rows", &batch).await;
+    }
+    let catalog = service.catalog.local();
+    let stream = catalog.stream(&"rows".parse().unwrap()).unwrap();
+    let partition = stream.partitions().next().unwrap();
+    let leader = service.regions.leader(catalog.region_of(stream, 0)).await.unwrap();
+    let as_written = leader.stored_at(partition, 0).unwrap().payload_key(partition);
+    assert!(!service.repack_round(&leader).await);
+
+    clock.advance(service.repacking.settle_time);
+    assert!(service.repack_round(&leader).await);
+    assert!(!service.repack_round(&leader).await);
+    let block = leader.stored_at(partition, 0).unwrap();
+    assert_eq!(block.positions(), 0..600);
+    assert!(
+        leader.state().holds(&block.payload_key(partition)) && !leader.state().holds(&as_written)
+    );
+
+    let page = leader.export().await.unwrap().next_page().await.unwrap().unwrap();
+    let keys = page.payloads.iter().map(|(key, _)| *key).filter(|key| key.partition == partition);
+    assert_eq!(Vec::from_iter(keys), [block.payload_key(partition)]);
 }

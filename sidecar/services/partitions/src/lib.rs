@@ -25,5 +25,5 @@ mod type_change;
 
 pub use offsets::{LocateBatches, LocateTime, OffsetToLocate, WaitForAppend};
 pub use read::{ReadArrivals, ReadBatches, ReadLogs, ReadTable};
-pub use retention::{expire::Readers, quotas::kept_from};
+pub use retention::quotas::kept_from;
 pub use service::Partitions;

@@ -24,15 +24,21 @@ use crate::service::Partitions;
 impl Partitions {
     /// Returns once each of the assignments has its marker, on whichever node leads its region.
     #[tracing::instrument(level = "debug", skip_all)]
-    pub async fn start_readers(&self, assignments: &[Assignment]) -> Result<()> {
+    pub async fn start_readers(
+        &self,
+        assignments: impl IntoIterator<Item = Assignment>,
+    ) -> Result<()> {
         let catalog_version = self.catalog.local().version();
         // A marker that this node's replica has is committed, so its leader need not be asked.
-        let may_need_marker = |assignment: &&Assignment| {
-            let replica = self.regions.following_replica(assignment.region);
-            needs_marker(&replica.map(|replica| replica.state()).unwrap_or_default(), assignment)
-        };
+        let state_of =
+            |region| self.regions.following_replica(region).map(|replica| replica.state());
+        let states = (0..self.regions.count())
+            .map(|region| state_of(region).unwrap_or_default())
+            .collect_vec();
+        let may_need_marker =
+            |assignment: &Assignment| needs_marker(&states[assignment.region], assignment);
         let by_region = assignments
-            .iter()
+            .into_iter()
             .filter(may_need_marker)
             .map(|assignment| (assignment.region, assignment.reader))
             .unique()
@@ -50,8 +56,11 @@ impl Partitions {
     pub async fn start_subscriptions(&self, topic: &Label) -> Result<()> {
         let catalog = self.catalog.local();
         let Some(topic) = catalog.find_topic(topic) else { return Ok(()) };
-        let subscriptions = catalog.subscriptions.of_topic(topic.id);
-        self.start_readers(&catalog.assignments_of_all(subscriptions)).await
+        let readers = catalog
+            .subscriptions
+            .of_topic(topic.id)
+            .map(|subscription| catalog.assignments(subscription));
+        self.start_readers(readers.collect_vec().into_iter().flatten()).await
     }
 
     /// Starts the definitions that `is_selected` accepts. Also starts all whose output is newer than
@@ -65,7 +74,7 @@ impl Partitions {
         let is_new = |task: &Task| before.streams.get(task.output.id).is_none();
         let tasks =
             catalog.tasks().iter().filter(|task| is_new(task) || is_selected(&task.definition));
-        self.start_readers(&tasks.map(|task| task.input.clone()).collect_vec()).await
+        self.start_readers(tasks.map(|task| task.input.clone()).collect_vec()).await
     }
 }
 
@@ -90,16 +99,24 @@ impl Handler<StartReaders> for Partitions {
         let catalog = self.catalog.at_least(catalog_version).await?;
         let assignments = readers.iter().flat_map(|reader| catalog.assignments_of_reader(*reader));
         let in_region = assignments.filter(|assignment| assignment.region == region).collect_vec();
-        self.start(&leader, &in_region).await
+        self.start(&leader, in_region).await
     }
 }
 
 impl Partitions {
     /// Commits the missing markers of these assignments, which must all be in `leader`'s region.
     #[tracing::instrument(level = "debug", skip_all, fields(region = leader.index))]
-    pub async fn start(&self, leader: &RegionLeader, assignments: &[Assignment]) -> Result<()> {
+    pub async fn start(
+        &self,
+        leader: &RegionLeader,
+        assignments: impl IntoIterator<Item = Assignment>,
+    ) -> Result<()> {
         let state = leader.state();
-        if !assignments.iter().any(|assignment| needs_marker(&state, assignment)) {
+        let assignments = assignments
+            .into_iter()
+            .filter(|assignment| needs_marker(&state, assignment))
+            .collect_vec();
+        if assignments.is_empty() {
             return Ok(());
         }
         // Pipelines are paused, so that a table's copy ends exactly where the marker in its changes is.

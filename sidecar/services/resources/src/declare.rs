@@ -75,9 +75,11 @@ impl DeclaredResources {
         }
 
         let catalog = self.catalog.local();
-        self.partitions
-            .start_readers(&catalog.assignments_of_all(catalog.subscriptions_of(owner)))
-            .await?;
+        let readers: Vec<_> = catalog
+            .subscriptions_of(owner)
+            .map(|subscription| catalog.assignments(subscription))
+            .collect();
+        self.partitions.start_readers(readers.into_iter().flatten()).await?;
         self.partitions
             .start_definitions(&before, |definition| definition.owner.as_ref() == Some(owner))
             .await?;

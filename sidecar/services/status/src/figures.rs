@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::iproduct;
 use runnel_catalog::{Definition, KafkaSubscription, Origin, Stream, Subscription, Topic};
 use runnel_kafka::topic_name;
 use runnel_language::syntax::create_topic_statement;
@@ -168,9 +169,14 @@ impl View {
 
         let is_snapshot = topic.settings.mode() == Mode::Snapshot;
         let mut has_started = true;
-        for assignment in self.catalog.assignments(subscription).iter() {
-            let state = &self.regions[assignment.region];
-            let Some(progress) = state.progress(assignment) else {
+        let readings = self.catalog.readings(subscription);
+        let cursors = iproduct!(self.regions.iter().enumerate(), readings.iter()).flat_map(
+            |((region, state), reading)| {
+                reading.cursors_in(region).map(move |cursor| (state, cursor))
+            },
+        );
+        for (state, cursor) in cursors {
+            let Some(progress) = state.progress(cursor) else {
                 has_started = false;
                 continue;
             };
@@ -179,9 +185,9 @@ impl View {
             let held_rows = if is_snapshot { progress.sampling.held_rows } else { 0 };
             // Rows that retention removed while a consumer had them can still be committed, so they
             // are lag and not yet lost.
-            let log = state.log(assignment.partition);
+            let log = state.log(cursor.partition);
             let gaps = progress.gaps(log);
-            let removed_in_flight = activity.in_flight_among(assignment.partition, &gaps);
+            let removed_in_flight = activity.in_flight_among(cursor.partition, &gaps);
             figures.lag_rows += progress.lag_rows(log) + held_rows + removed_in_flight;
             figures.lost_rows += count_rows(&gaps) - removed_in_flight;
         }

@@ -1,6 +1,6 @@
 //! Gathers the state of the whole cluster, from which figures are computed.
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
 use futures::future::{join_all, try_join_all};
 use runnel_catalog::{Catalog, Owner};
@@ -18,6 +18,15 @@ pub struct View {
     pub catalog: Arc<Catalog>,
     /// Each subscription's consumers and in-flight rows, which only their coordinator knows.
     pub(crate) activities: Activities,
+}
+
+impl View {
+    /// Whether all figures are sure to be the same in both.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.catalog.version() == other.catalog.version()
+            && self.activities == other.activities
+            && iter::zip(&self.regions, &other.regions).all(|(one, other)| Arc::ptr_eq(one, other))
+    }
 }
 
 impl Reporter {

@@ -24,14 +24,6 @@ pub struct Assignment {
     pub sampled_into: Option<PartitionId>,
 }
 
-impl Assignment {
-    /// The same assignment, on the reader's own copy of a table's partition. The rows are copied at
-    /// the marker, because the store's snapshots do not survive a restart.
-    pub(crate) fn of_copy(self) -> Self {
-        Self { partition: self.partition.copy_for(self.reader), ..self }
-    }
-}
-
 /// The part of an [`Assignment`] that a region needs in order to find the reader's progress.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Cursor {

@@ -95,7 +95,7 @@ impl Catalog {
 
     /// The index of the region that holds one of a stream's partitions.
     pub fn region_of(&self, stream: &Stream, partition: u16) -> usize {
-        usize::from((stream.first_region + partition) % self.cluster().regions)
+        stream.region_of(partition, self.cluster().regions)
     }
 
     /// The feature version that a page of the catalog's stored state names, if it is on this page.

@@ -21,12 +21,14 @@ impl Catalog {
     }
 
     /// The existing streams that waiting definitions will read once they start.
-    pub fn awaited_streams(&self) -> HashSet<Id> {
-        let waiting = self.definitions.iter().filter(|definition| definition.binding.is_none());
-        waiting
-            .flat_map(|definition| &definition.parents)
-            .filter_map(|name| Some(self.streams.find(name)?.id))
-            .collect()
+    pub fn awaited_streams(&self) -> &HashSet<Id> {
+        self.derived.awaited_streams.get_or_init(|| {
+            let waiting = self.definitions.iter().filter(|definition| definition.binding.is_none());
+            waiting
+                .flat_map(|definition| &definition.parents)
+                .filter_map(|name| Some(self.streams.find(name)?.id))
+                .collect()
+        })
     }
 
     /// The definition's parents that do not exist.

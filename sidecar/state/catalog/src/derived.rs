@@ -14,6 +14,7 @@ use runnel_model::{Id, PartitionId};
 use crate::{
     assignment::Assignment,
     kinds::{Indexes, Record},
+    reading::Reading,
     records::Stream,
     task::Task,
 };
@@ -24,9 +25,12 @@ pub(crate) struct Derived {
     pub(crate) streams_by_topic: Arc<ListCache<Arc<Stream>>>,
     /// Each topic's filter as it applies to each stream, in the order of the streams' ids.
     pub(crate) filters_by_topic: Arc<ListCache<StreamFilter>>,
-    pub(crate) assignments_by_subscription: Arc<ListCache<Assignment>>,
-    pub(crate) assignments_by_region: Arc<OnceLock<HashMap<usize, Vec<Assignment>>>>,
-    pub(crate) read_partitions: Arc<OnceLock<HashSet<PartitionId>>>,
+    pub(crate) readings_by_subscription: Arc<ListCache<Reading>>,
+    /// The readings of all subscriptions.
+    pub(crate) readings_by_stream: Arc<OnceLock<HashMap<Id, Vec<Reading>>>>,
+    /// The inputs of all stages.
+    pub(crate) stages_by_partition: Arc<OnceLock<HashMap<PartitionId, Vec<Assignment>>>>,
+    pub(crate) awaited_streams: Arc<OnceLock<HashSet<Id>>>,
 }
 
 /// A stream, and a filter on it or the reason why the filter does not fit.
@@ -55,13 +59,18 @@ impl Derived {
             || before.definitions.get(id).is_some();
         let changes_subscription = matches!(record, Some(Record::Subscription(_)))
             || before.subscriptions.get(id).is_some();
-        let Self { tasks, streams_by_topic, filters_by_topic, .. } = self.clone();
         if changes_streams {
             *self = Self::default();
-        } else if before.topics.get(id).is_some() {
-            *self = Self { tasks, ..Self::default() };
-        } else if changes_subscription {
-            *self = Self { tasks, streams_by_topic, filters_by_topic, ..Self::default() };
+            return;
+        }
+        let changes_topic = before.topics.get(id).is_some();
+        if changes_topic {
+            self.streams_by_topic = Arc::default();
+            self.filters_by_topic = Arc::default();
+        }
+        if changes_topic || changes_subscription {
+            self.readings_by_subscription = Arc::default();
+            self.readings_by_stream = Arc::default();
         }
     }
 }

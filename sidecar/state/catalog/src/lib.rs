@@ -31,6 +31,7 @@ mod lineage;
 mod password;
 mod planning;
 mod readers;
+mod reading;
 mod records;
 mod rights;
 mod rules;
@@ -46,6 +47,7 @@ pub use catalog::Catalog;
 pub use draft::Draft;
 pub use feature::{Feature, FeatureVersion};
 pub use password::{Fingerprint, PasswordHash};
+pub use reading::Reading;
 pub use records::{
     ClusterInfo, Definition, Delivery, Epoch, KafkaSubscription, Origin, Owner, Registration,
     Stream, Subscription, Topic,

@@ -10,6 +10,7 @@ use runnel_model::Id;
 use crate::{
     assignment::{Assignment, Extent},
     catalog::Catalog,
+    reading::Reading,
     records::{Binding, Definition, Origin, Start, Stream},
     task::Task,
 };
@@ -95,16 +96,16 @@ impl Catalog {
     }
 
     fn assignments_from(&self, reader: Id, stream: &Arc<Stream>, start: Start) -> Vec<Assignment> {
-        let assignments = |extent| self.partitions(reader, stream, extent);
-        match (start, &stream.layout.kind) {
-            (Start::FirstRow, _) => assignments(Extent::Whole).collect(),
-            (Start::OldestKept, StreamKind::Stored) => assignments(Extent::Kept).collect(),
-            (Start::OldestKept, StreamKind::Table { .. }) => assignments(Extent::Past)
-                .map(Assignment::of_copy)
-                .chain(assignments(Extent::Future))
-                .collect(),
-            (Start::Arrival(nanos), _) => assignments(Extent::Since(nanos)).collect(),
-            _ => assignments(Extent::Future).collect(),
-        }
+        let rows = |extent| self.reading(reader, stream, extent);
+        let readings = match (start, &stream.layout.kind) {
+            (Start::FirstRow, _) => vec![rows(Extent::Whole)],
+            (Start::OldestKept, StreamKind::Stored) => vec![rows(Extent::Kept)],
+            (Start::OldestKept, StreamKind::Table { .. }) => {
+                vec![rows(Extent::Past).of_copy(), rows(Extent::Future)]
+            }
+            (Start::Arrival(nanos), _) => vec![rows(Extent::Since(nanos))],
+            _ => vec![rows(Extent::Future)],
+        };
+        readings.into_iter().flat_map(Reading::assignments).collect()
     }
 }

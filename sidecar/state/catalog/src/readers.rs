@@ -8,59 +8,77 @@ use runnel_model::{Id, Mode, PartitionId};
 use crate::{
     assignment::{Assignment, Extent},
     catalog::Catalog,
+    reading::Reading,
     records::{Stream, Subscription, Topic},
 };
 
 impl Catalog {
-    /// The partitions that a subscription reads, including those of its table copies and its
-    /// samples.
-    pub fn assignments(&self, subscription: &Subscription) -> Arc<[Assignment]> {
+    /// The streams that a subscription reads, including its table copies and its samples.
+    pub fn readings(&self, subscription: &Subscription) -> Arc<[Reading]> {
         let compute = || {
             let topic = self.topics.get(subscription.topic).into_iter();
-            topic.flat_map(|topic| self.assignments_of(subscription, topic)).collect()
+            topic.flat_map(|topic| self.readings_of(subscription, topic)).collect()
         };
-        self.derived.assignments_by_subscription.get_or_compute(subscription.id, compute)
+        self.derived.readings_by_subscription.get_or_compute(subscription.id, compute)
     }
 
-    /// The assignments of several subscriptions together.
-    pub fn assignments_of_all<'a>(
+    /// The partitions of those streams.
+    pub fn assignments(
         &self,
-        subscriptions: impl Iterator<Item = &'a Arc<Subscription>>,
-    ) -> Vec<Assignment> {
-        subscriptions.flat_map(|subscription| self.assignments(subscription).to_vec()).collect()
+        subscription: &Subscription,
+    ) -> impl Iterator<Item = Assignment> + use<> {
+        let readings = self.readings(subscription);
+        (0..readings.len()).flat_map(move |index| readings[index].clone().assignments())
     }
 
     /// The assignments of every subscription and stage that lie in the region.
-    pub fn assignments_in(&self, region: usize) -> &[Assignment] {
-        let by_region = self.derived.assignments_by_region.get_or_init(|| {
-            let subscribed = self.assignments_of_all(self.subscriptions.iter()).into_iter();
-            let staged = self.tasks().iter().map(|task| task.input.clone());
-            subscribed.chain(staged).into_group_map_by(|assignment| assignment.region)
+    pub fn assignments_in(&self, region: usize) -> impl Iterator<Item = Assignment> {
+        let subscribed =
+            self.subscriptions.iter().flat_map(|subscription| self.readings(subscription).to_vec());
+        let subscribed = subscribed.flat_map(move |reading| {
+            reading.indexes_in(region).map(move |index| reading.assignment(index))
         });
-        by_region.get(&region).map_or(&[], Vec::as_slice)
+        let staged = self.tasks().iter().map(|task| &task.input);
+        subscribed.chain(staged.filter(move |input| input.region == region).cloned())
+    }
+
+    /// The assignments of every subscription and stage that reads the partition.
+    pub fn readers_of(&self, partition: PartitionId) -> impl Iterator<Item = Assignment> {
+        let by_stream = self.derived.readings_by_stream.get_or_init(|| {
+            let all = self
+                .subscriptions
+                .iter()
+                .flat_map(|subscription| self.readings(subscription).to_vec());
+            all.into_group_map_by(|reading| reading.stream.id)
+        });
+        let stages = self.derived.stages_by_partition.get_or_init(|| {
+            self.tasks()
+                .iter()
+                .map(|task| task.input.clone())
+                .into_group_map_by(|input| input.partition)
+        });
+        let readings = by_stream.get(&partition.stream).into_iter().flatten();
+        readings
+            .filter(move |reading| reading.copy_for == partition.copy_for)
+            .map(move |reading| reading.assignment(partition.index))
+            .chain(stages.get(&partition).into_iter().flatten().cloned())
     }
 
     /// Whether a subscription or a stage reads the partition. A definition that is still waiting
     /// for another parent counts too.
     pub fn has_readers(&self, partition: PartitionId) -> bool {
-        let all = self.derived.read_partitions.get_or_init(|| {
-            let assignments =
-                (0..self.cluster().regions).flat_map(|region| self.assignments_in(region.into()));
-            let awaited = self.awaited_streams().into_iter().filter_map(|id| self.streams.get(id));
-            assignments
-                .map(|assignment| assignment.partition)
-                .chain(awaited.flat_map(|stream| stream.partitions()))
-                .collect()
-        });
-        all.contains(&partition)
+        self.readers_of(partition).next().is_some()
+            || partition.copy_for.is_none() && self.awaited_streams().contains(&partition.stream)
     }
 
     /// The assignments of a subscription, or of the stage that writes the stream with this id.
-    pub fn assignments_of_reader(&self, reader: Id) -> Vec<Assignment> {
-        match self.subscriptions.get(reader) {
-            Some(subscription) => self.assignments(subscription).to_vec(),
-            None => self.stage(reader).iter().map(|task| task.input.clone()).collect(),
-        }
+    pub fn assignments_of_reader(&self, reader: Id) -> impl Iterator<Item = Assignment> {
+        let subscribed = self
+            .subscriptions
+            .get(reader)
+            .into_iter()
+            .flat_map(|subscription| self.assignments(subscription));
+        subscribed.chain(self.stage(reader).iter().map(|task| task.input.clone()))
     }
 
     /// The topic of the subscription with this id.
@@ -68,74 +86,59 @@ impl Catalog {
         self.topics.get(self.subscriptions.get(subscription)?.topic)
     }
 
-    fn assignments_of(&self, subscription: &Subscription, topic: &Topic) -> Vec<Assignment> {
+    fn readings_of(&self, subscription: &Subscription, topic: &Topic) -> Vec<Reading> {
         let streams = self.streams_covered_by(topic);
-        let mut assignments = streams
+        let inputs = streams
             .iter()
-            .flat_map(|stream| self.stream_assignments(subscription, topic, stream))
+            .flat_map(|stream| self.stream_readings(subscription, topic, stream))
             .collect_vec();
-        let Some(samples) = subscription.samples else { return assignments };
-        for assignment in &mut assignments {
-            assignment.sampled_into = Some(assignment.partition.copy_for(samples));
-        }
-        let outputs =
-            assignments.iter().unique_by(|input| input.sampled_into).map(|input| Assignment {
-                partition: input.partition.copy_for(samples),
-                extent: Extent::Whole,
-                seek: None,
-                sampled_into: None,
-                ..input.clone()
-            });
-        let outputs = outputs.collect_vec();
-        [assignments, outputs].concat()
+        let sampled = inputs.iter().filter(|_| subscription.samples.is_some());
+        let outputs = sampled.unique_by(|input| input.stream.id).map(|input| Reading {
+            copy_for: subscription.samples,
+            ..self.reading(subscription.id, &input.stream, Extent::Whole)
+        });
+        inputs.iter().cloned().chain(outputs).collect()
     }
 
     /// What a subscription reads of one stream. A table's copy comes before its changes.
-    fn stream_assignments(
+    fn stream_readings(
         &self,
         subscription: &Subscription,
         topic: &Topic,
         stream: &Arc<Stream>,
-    ) -> Vec<Assignment> {
+    ) -> Vec<Reading> {
         let seek = subscription.seek.filter(|seek| stream.id < seek.id);
-        let rows = |extent| {
-            self.partitions(subscription.id, stream, extent)
-                .map(move |assignment| Assignment { seek, ..assignment })
+        let rows = |extent| Reading {
+            seek,
+            samples: subscription.samples,
+            ..self.reading(subscription.id, stream, extent)
         };
-        let copy = || rows(Extent::Past).map(Assignment::of_copy);
+        let copy = || rows(Extent::Past).of_copy();
         let is_older = stream.id < subscription.id;
         // An edit of the topic may have brought the stream in after its first rows were removed.
         let may_have_begun = is_older || stream.id < topic.edited;
         match topic.settings.mode() {
             Mode::Snapshot if !is_older => Vec::new(),
-            Mode::Snapshot if stream.is_table() => copy().collect(),
-            Mode::Snapshot => rows(Extent::Past).collect(),
-            Mode::Incremental if is_older => rows(Extent::Future).collect(),
+            Mode::Snapshot if stream.is_table() => vec![copy()],
+            Mode::Snapshot => vec![rows(Extent::Past)],
+            Mode::Incremental if is_older => vec![rows(Extent::Future)],
             Mode::Live if stream.is_table() && (may_have_begun || seek.is_some()) => {
-                copy().chain(rows(Extent::Future)).collect()
+                vec![copy(), rows(Extent::Future)]
             }
-            Mode::Incremental | Mode::Live if may_have_begun => rows(Extent::Kept).collect(),
-            Mode::Incremental | Mode::Live => rows(Extent::Whole).collect(),
+            Mode::Incremental | Mode::Live if may_have_begun => vec![rows(Extent::Kept)],
+            Mode::Incremental | Mode::Live => vec![rows(Extent::Whole)],
         }
     }
 
-    pub(crate) fn partitions(
-        &self,
-        reader: Id,
-        stream: &Arc<Stream>,
-        extent: Extent,
-    ) -> impl Iterator<Item = Assignment> {
-        stream.partitions().map(move |partition| {
-            let region = self.region_of(stream, partition.index);
-            Assignment {
-                reader,
-                partition,
-                stream: stream.clone(),
-                region,
-                extent,
-                seek: None,
-                sampled_into: None,
-            }
-        })
+    pub(crate) fn reading(&self, reader: Id, stream: &Arc<Stream>, extent: Extent) -> Reading {
+        Reading {
+            reader,
+            stream: stream.clone(),
+            copy_for: None,
+            extent,
+            seek: None,
+            samples: None,
+            regions: self.cluster().regions,
+        }
     }
 }

@@ -110,6 +110,11 @@ impl Stream {
         self.retention.oldest_nanos(now_nanos).max(self.expired_before_nanos)
     }
 
+    /// The index of the region that holds a partition, in a cluster of so many `regions`.
+    pub(crate) fn region_of(&self, partition: u16, regions: u16) -> usize {
+        usize::from((self.first_region + partition) % regions)
+    }
+
     /// The class of segment that its rows are stored in, so that rows which die together lie
     /// together.
     pub fn retention_class(&self) -> RetentionClass {

@@ -33,7 +33,7 @@ impl StateMachine for RegionState {
     type Command = VersionedCommand;
 
     fn load(records: &Records) -> Result<Self> {
-        Ok(Self {
+        let mut state = Self {
             catalog_version: records.read(keys::CATALOG_VERSION)?.unwrap_or(0),
             logs: records.values::<(PartitionId, Log)>(keys::LOGS).collect::<Result<_>>()?,
             repackings: records
@@ -43,10 +43,13 @@ impl StateMachine for RegionState {
             kafka_progress: records
                 .values::<((Id, PartitionId), Arc<KafkaProgress>)>(keys::KAFKA_PROGRESS)
                 .collect::<Result<_>>()?,
-            progress: records
-                .values::<((Id, PartitionId), Arc<Progress>)>(keys::PROGRESS)
-                .collect::<Result<_>>()?,
-        })
+            ..Self::default()
+        };
+        for stored in records.values(keys::PROGRESS) {
+            let (key, progress) = stored?;
+            state.share_progress(key, progress);
+        }
+        Ok(state)
     }
 
     fn payload_of(key: &[u8], value: &[u8]) -> Result<Option<PayloadKey>> {
@@ -413,7 +416,7 @@ impl Update<'_, '_> {
             progress.assert_follows(earlier);
         }
         self.context.changes.write(keys::progress(reader, partition), &(key, &progress))?;
-        self.state.progress.insert(key, Arc::new(progress));
+        self.state.share_progress(key, progress);
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// How far one reader has come in one partition.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     /// The finished positions. Adjacent ranges merge, so the size grows with the number of holes
     /// and not with the number of rows.
@@ -128,7 +128,7 @@ impl Progress {
 
     /// The positions of `log` that are still to be read, in order.
     pub fn pending(&self, log: Log) -> Vec<Range<u64>> {
-        self.unfinished(&(log.start..self.end.unwrap_or(log.end)))
+        self.unfinished(&self.readable(log))
     }
 
     /// How many of the rows that a stage has read lie before `position`.
@@ -139,12 +139,12 @@ impl Progress {
 
     /// The first position that is still to be read, or the end of `log` if there is none.
     pub fn first_pending(&self, log: Log) -> u64 {
-        self.pending(log).first().map_or(log.end, |run| run.start)
+        self.done.gaps(&self.readable(log)).next().map_or(log.end, |run| run.start)
     }
 
     /// The number of rows that are still to be read.
     pub fn lag_rows(&self, log: Log) -> u64 {
-        count_rows(&self.pending(log))
+        self.done.gaps(&self.readable(log)).map(|run| run.end - run.start).sum()
     }
 
     /// Finishes the commit's positions. Each row is counted once, however often it is committed.
@@ -241,6 +241,11 @@ impl Progress {
             self.sampling.number >= earlier.sampling.number,
             "a processor's step number went back"
         );
+    }
+
+    /// The positions of `log` that the reader gets, whether or not it has finished them.
+    fn readable(&self, log: Log) -> Range<u64> {
+        log.start..self.end.unwrap_or(log.end).max(log.start)
     }
 
     fn unfinished(&self, positions: &Range<u64>) -> Vec<Range<u64>> {

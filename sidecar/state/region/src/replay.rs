@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// Maps a sample to the input position to replay from. That position may be too low, but is never
 /// too high.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ReplayCheckpoint {
     /// The partition that holds the samples.
     pub(crate) samples: PartitionId,
@@ -20,7 +20,7 @@ pub(crate) struct ReplayCheckpoint {
 }
 
 /// The positions in the input and in the samples at which a step began.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StepStart {
     pub(crate) input: u64,
     pub(crate) sample: u64,

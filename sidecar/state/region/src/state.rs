@@ -1,6 +1,9 @@
 //! The part of a region that is kept in memory, and questions about its readers.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, LazyLock},
+};
 
 use imbl::OrdMap;
 use runnel_catalog::{Cursor, Extent};
@@ -12,6 +15,9 @@ use crate::{
     arrival::Arrival, clock::Clock, kafka_progress::KafkaProgress, log::Log,
     producer::KafkaProducer, progress::Progress, repacking::Repacking, replay::ReplayCheckpoint,
 };
+
+/// The progress of a reader that has read nothing, and needs no marker.
+static UNREAD: LazyLock<Arc<Progress>> = LazyLock::new(Arc::default);
 
 /// The state machine of a region. Cheap to clone. Batches and tables are not in memory, and are
 /// read through a [`crate::RegionReplica`].
@@ -90,6 +96,11 @@ impl RegionState {
         self.progress.keys().chain(self.kafka_progress.keys()).copied()
     }
 
+    /// The number of [`Self::readers`].
+    pub fn reader_count(&self) -> usize {
+        self.progress.len() + self.kafka_progress.len()
+    }
+
     /// A Kafka subscription's progress. `None` until its group commits in the partition.
     pub fn kafka_progress(&self, reader: Id, partition: PartitionId) -> Option<&KafkaProgress> {
         self.kafka_progress.get(&(reader, partition)).map(Arc::as_ref)
@@ -111,13 +122,32 @@ impl RegionState {
     pub fn progress(&self, cursor: impl Into<Cursor>) -> Option<Arc<Progress>> {
         let Cursor { reader, partition, extent, epoch } = cursor.into();
         let progress = self.find_progress(reader, partition);
-        let progress = progress.or_else(|| (extent == Extent::Whole).then(Arc::default));
+        let progress = progress.or_else(|| (extent == Extent::Whole).then(|| UNREAD.clone()));
         progress.filter(|progress| progress.epoch >= epoch)
     }
 
     /// A reader's stored progress, in whatever epoch.
     pub fn find_progress(&self, reader: Id, partition: PartitionId) -> Option<Arc<Progress>> {
         self.progress.get(&(reader, partition)).cloned()
+    }
+
+    /// Sets a reader's progress. Readers that have not moved since their markers can number millions, so
+    /// it shares the memory of an equal progress: in the reader's previous partition, or of the previous
+    /// reader in this one.
+    pub(crate) fn share_progress(&mut self, key: (Id, PartitionId), progress: Progress) {
+        let (reader, partition) = key;
+        let before = |key| self.progress.range(..key).next_back();
+        let of_previous_reader = || {
+            let ((previous, _), _) = before((reader, PartitionId::new(Id(0), 0)))?;
+            self.progress.get(&(*previous, partition))
+        };
+        let is_equal = |other: &&Arc<Progress>| ***other == progress;
+        let equal = before(key)
+            .map(|(_, other)| other)
+            .filter(is_equal)
+            .or_else(|| of_previous_reader().filter(is_equal));
+        let shared = equal.cloned().unwrap_or_else(|| Arc::new(progress));
+        self.progress.insert(key, shared);
     }
 
     /// The first position that a reader may still need. Before its marker, it may need any.

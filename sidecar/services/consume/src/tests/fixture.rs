@@ -139,9 +139,8 @@ impl Fixture {
             let ids = leader.state().logs().map(|(partition, _)| partition).collect_vec();
             partitions.expire(&leader, &ids).await.unwrap();
             let catalog = catalog.local();
-            let assignments = catalog.assignments_in(region).iter();
-            let readers = assignments.into_group_map_by(|assignment| assignment.partition);
-            partitions.trim_all(&leader, &leader.state(), &catalog, &readers).await.unwrap();
+
+            partitions.trim_all(&leader, &leader.state(), &catalog).await.unwrap();
         }
     }
 
@@ -205,9 +204,9 @@ impl Fixture {
                 counts.lost += progress.settled_lost_rows;
             }
         }
-        for assignment in catalog.local().assignments(&subscription).iter() {
+        for assignment in catalog.local().assignments(&subscription) {
             let state = regions.current_state(assignment.region).await.unwrap();
-            let progress = state.progress(assignment).unwrap();
+            let progress = state.progress(&assignment).unwrap();
             let log = state.log(assignment.partition);
             counts.lag += progress.lag_rows(log);
             counts.lost += count_rows(&progress.gaps(log));

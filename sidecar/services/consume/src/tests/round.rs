@@ -31,7 +31,7 @@ impl Scene {
         fixture.consumer("g", "snapshot").await;
         let catalog = fixture.service.catalog.local();
         let subscription = fixture.subscription("g");
-        let assignment = catalog.assignments(&subscription)[0].clone();
+        let assignment = catalog.assignments(&subscription).next().unwrap();
         let mut round = Round::new(catalog, Rights::Root, u64::MAX);
         round.acquired.has_ended = true;
         let fetch = FetchRequest {

@@ -1,9 +1,9 @@
 //! Expires rows by their stream's limits, and trims those that no reader holds.
 
-use std::{collections::HashMap, ops::Range, time::Duration};
+use std::{ops::Range, time::Duration};
 
 use itertools::Itertools;
-use runnel_catalog::{Assignment, Catalog, Origin};
+use runnel_catalog::{Assignment, Catalog, Extent, Origin};
 use runnel_cluster::RegionLeader;
 use runnel_error::{Result, blocking};
 use runnel_model::{Mode, PartitionId, Retention};
@@ -18,9 +18,6 @@ use crate::{
 /// How long skipped rows that no stream keeps wait for a grant, and how many of them.
 const SKIPPED_ROWS_AGE: Duration = Duration::from_hours(1);
 const SKIPPED_BYTES_PER_PARTITION: u64 = 16 << 20;
-
-/// The assignments that read each partition of a region.
-pub type Readers<'a> = HashMap<PartitionId, Vec<&'a Assignment>>;
 
 /// How a limit in bytes treats the batch that lies partly within it.
 #[derive(Clone, Copy)]
@@ -47,18 +44,17 @@ impl Partitions {
         if catalog.version() != local.version() {
             ends = self.due_to_expire(leader, &catalog, partitions).await?;
         }
-        self.record_readers(leader, &catalog).await?;
+        self.record_readers(leader, &catalog, &ends).await?;
         leader.commit(Command::Expire(ends)).await
     }
 
-    /// Removes the rows of the region that have expired, and that none of the `readers` holds.
+    /// Removes the rows of the region that have expired, and that no reader holds.
     #[tracing::instrument(level = "debug", skip_all, fields(region = leader.index))]
     pub async fn trim_all(
         &self,
         leader: &RegionLeader,
         state: &RegionState,
         catalog: &Catalog,
-        readers: &Readers<'_>,
     ) -> Result<()> {
         let mut quotas = Quotas::new(&self.regions, catalog);
         let awaited = catalog.awaited_streams();
@@ -67,7 +63,7 @@ impl Partitions {
             let Some(stream) = catalog.streams.get(partition.stream) else { continue };
             // An edit has taken the stream out of the topic, and another may bring it back. The
             // processor would not produce these samples a second time.
-            if catalog.holds_samples(partition) && !readers.contains_key(&partition) {
+            if catalog.holds_samples(partition) && !catalog.has_readers(partition) {
                 continue;
             }
             // A definition that waits for another parent has no marker here yet, but needs the rows.
@@ -79,9 +75,12 @@ impl Partitions {
             }
             let kept = kept_from(stream, partition, log);
             let mut end = kept.position;
-            for assignment in readers.get(&partition).into_iter().flatten() {
+            let mut readers = catalog.readers_of(partition);
+            while end > log.start
+                && let Some(assignment) = &readers.next()
+            {
                 end = self.hold_skipped(leader, state, assignment, end).await?;
-                let needed = state.first_needed(*assignment)..end;
+                let needed = state.first_needed(assignment)..end;
                 if needed.is_empty() {
                     continue;
                 }
@@ -98,9 +97,7 @@ impl Partitions {
             }
             ends.extend((end > log.start).then_some((partition, end)));
         }
-        if !ends.is_empty() {
-            self.record_readers(leader, catalog).await?;
-        }
+        self.record_readers(leader, catalog, &ends).await?;
         for (partition, end) in ends {
             self.trim(leader, partition, end).await?;
         }
@@ -200,16 +197,24 @@ impl Partitions {
         .await
     }
 
-    /// Stores a progress record for each reader that has none. A reader that needs no marker has no
+    /// Stores a progress record for each reader of these partitions that has none.
+    /// A reader that needs no marker has no
     /// record until it reads. It must have one before any row is removed, or an edit of its topic
     /// would start it afresh, and hide the rows that it has missed.
-    async fn record_readers(&self, leader: &RegionLeader, catalog: &Catalog) -> Result<()> {
+    async fn record_readers<T: Sync>(
+        &self,
+        leader: &RegionLeader,
+        catalog: &Catalog,
+        ends: &[(PartitionId, T)],
+    ) -> Result<()> {
         let state = leader.state();
-        let unrecorded = catalog.assignments_in(leader.index).iter().filter(|assignment| {
-            state.progress(*assignment).is_some()
+        let readers = ends.iter().flat_map(|(partition, _)| catalog.readers_of(*partition));
+        let unrecorded = readers.filter(|assignment| {
+            assignment.extent == Extent::Whole
+                && assignment.seek.is_none()
                 && state.find_progress(assignment.reader, assignment.partition).is_none()
         });
-        let marker = |&Assignment { reader, partition, .. }| Marker {
+        let marker = |Assignment { reader, partition, .. }| Marker {
             reader,
             partition,
             epoch: None,

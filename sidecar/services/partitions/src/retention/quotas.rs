@@ -4,7 +4,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use runnel_catalog::{Assignment, Catalog, Stream};
+use runnel_catalog::{Assignment, Catalog, Reading, Stream};
 use runnel_cluster::RegionClient;
 use runnel_model::{Id, PartitionId};
 use runnel_region::{Boundary, Log, RegionState};
@@ -52,15 +52,15 @@ impl<'a> Quotas<'a> {
         let Some(subscription) = self.catalog.subscriptions.get(assignment.reader) else {
             return limit;
         };
-        let assignments = self.catalog.assignments(subscription);
-        let limit = limit
-            .filter(|limit| held_bytes(state, assignment) >= limit / assignments.len() as u64)?;
+        let readings = self.catalog.readings(subscription);
+        let count: u64 = readings.iter().map(Reading::partition_count).sum();
+        let limit = limit.filter(|limit| held_bytes(state, assignment) >= limit / count)?;
         if !self.computed.contains_key(&assignment.reader) {
             let mut sizes = Vec::new();
-            for assignment in
-                assignments.iter().filter(|assignment| assignment.partition.copy_for.is_none())
-            {
-                sizes.push(held_bytes(&*self.state(assignment.region).await, assignment));
+            for reading in readings.iter().filter(|reading| reading.is_direct()) {
+                for assignment in reading.clone().assignments() {
+                    sizes.push(held_bytes(&*self.state(assignment.region).await, &assignment));
+                }
             }
             self.computed.insert(assignment.reader, quota(limit, sizes));
         }

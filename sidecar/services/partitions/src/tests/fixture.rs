@@ -67,7 +67,7 @@ impl Fixture {
     pub(super) fn assignment(&self, name: &str) -> Assignment {
         let name = name.parse().unwrap();
         let catalog = self.service.catalog.local();
-        catalog.assignments(catalog.subscription(&name, &name).unwrap().1)[0].clone()
+        catalog.assignments(catalog.subscription(&name, &name).unwrap().1).next().unwrap()
     }
 
     /// The positions that the group has yet to read in the first partition, which must be one run.
@@ -83,9 +83,8 @@ impl Fixture {
             let partitions = leader.state().logs().map(|(partition, _)| partition).collect_vec();
             self.service.expire(&leader, &partitions).await.unwrap();
             let catalog = self.service.catalog.local();
-            let assignments = catalog.assignments_in(region).iter();
-            let readers = assignments.into_group_map_by(|assignment| assignment.partition);
-            self.service.trim_all(&leader, &leader.state(), &catalog, &readers).await.unwrap();
+
+            self.service.trim_all(&leader, &leader.state(), &catalog).await.unwrap();
         }
     }
 }

@@ -117,3 +117,29 @@ async fn no_reader_holds_rows_of_rejected_past_its_age() {
     fixture.apply_retention().await;
     assert_eq!(leader.state().log(assignment.partition).start, 1);
 }
+
+#[tokio::test]
+async fn rows_in_a_block_expire_and_are_trimmed_batch_by_batch() {
+    let fixture = Fixture::with_stream(1).await;
+    fixture.cluster.declare_rows(1, Retention::of_age(Some(Duration::from_mins(210)))).await;
+    for _ in 0..4 {
+        fixture.clock.advance(Duration::from_hours(1));
+        fixture.write(0, 2).await;
+    }
+    let written = fixture.log(0).await;
+    fixture.cluster.repack().await;
+    let repacked = fixture.log(0).await;
+    assert!(repacked.stored_bytes < written.stored_bytes / 2 && repacked.bytes == written.bytes);
+
+    let (partition, leader) = fixture.partition(0).await;
+    let block = leader.stored_at(partition, 0).unwrap().payload_key(partition);
+    for hours in 1..=4 {
+        fixture.clock.advance(Duration::from_hours(1));
+        fixture.apply_retention().await;
+        let log = fixture.log(0).await;
+        assert_eq!((log.start, log.kept.position), (20 * hours, 20 * hours));
+        assert_eq!(log.bytes, written.bytes / 4 * (4 - hours));
+        assert_eq!(leader.state().holds(&block), hours < 4);
+    }
+    assert_eq!(fixture.log(0).await.stored_bytes, 0);
+}

@@ -31,7 +31,7 @@ async fn a_page_that_a_cancelled_copy_left_in_flight_is_not_part_of_the_next_cop
         .await
         .unwrap();
     let subscription = catalog.transact(|draft| draft.subscribe(&label, &label)).await.unwrap();
-    let assignments = catalog.local().assignments(&subscription);
+    let assignments = catalog.local().assignments(&subscription).collect::<Vec<_>>();
     let assignment = &assignments[0];
     let leader = regions.leader(assignment.region).await.unwrap();
 
@@ -40,7 +40,7 @@ async fn a_page_that_a_cancelled_copy_left_in_flight_is_not_part_of_the_next_cop
     page.add(assignment.partition, assignment.stream.retention_class(), None, &rows.into(), None)
         .unwrap();
     assert!(futures::poll!(Box::pin(leader.commit(page.into_proposal(0)))).is_pending());
-    partitions.start(&leader, &assignments).await.unwrap();
+    partitions.start(&leader, assignments.clone()).await.unwrap();
 
     assert_eq!(leader.state().log(assignment.partition).end, 1);
     assert_eq!(leader.state().pending(assignment), []);

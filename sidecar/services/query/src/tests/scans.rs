@@ -1,6 +1,9 @@
 //! Queries of streams and tables.
 
-use arrow::array::{RecordBatch, record_batch};
+use arrow::{
+    array::{RecordBatch, record_batch},
+    compute::concat_batches,
+};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use proptest::{prelude::*, strategy::ValueTree, test_runner::TestRunner};
@@ -182,4 +185,25 @@ async fn a_scan_fails_rather_than_leave_a_hole_where_rows_have_expired() {
     leader.commit(Command::Expire(vec![(partition, end)])).await.unwrap();
     leader.commit(leader.next_trim(partition, end.position).unwrap().unwrap()).await.unwrap();
     assert_fails(output.try_collect::<Vec<_>>().await, "rows expired");
+}
+
+#[tokio::test]
+async fn a_scan_gets_the_same_rows_before_during_and_after_repacking() {
+    let node = Node::with_stream(2).await;
+    for batch in 0..40 {
+        node.write(batch * 5_000..(batch + 1) * 5_000).await;
+    }
+    node.cluster
+        .write("db.rows", &record_batch!(("n", Int64, [-1]), ("added", Utf8, ["a"])).unwrap())
+        .await;
+    let scan = async || node.open(&Caller::trusted(), "(scan all from rows)").await;
+    let whole = |parts: Vec<RecordBatch>| concat_batches(parts[0].schema_ref(), &parts).unwrap();
+    let before = whole(scan().await.try_collect().await.unwrap());
+
+    let mut during = scan().await;
+    let mut parts = vec![during.next().await.unwrap().unwrap()];
+    node.cluster.repack().await;
+    parts.extend(during.try_collect::<Vec<_>>().await.unwrap());
+    assert_eq!(whole(parts), before);
+    assert_eq!(whole(scan().await.try_collect().await.unwrap()), before);
 }

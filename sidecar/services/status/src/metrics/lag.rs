@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 
 use futures::future::join_all;
+use indexmap::IndexSet;
+use itertools::Itertools;
 use runnel_catalog::Catalog;
 use runnel_model::{Id, PartitionId};
 use runnel_partitions::ReadArrivals;
@@ -48,20 +50,25 @@ impl Reporter {
 
     /// Arrival times are in the store and not in the view, so they are read from the region's leader.
     async fn lags_in(&self, region: usize, view: &View) -> Vec<(Id, f64)> {
-        let (readers, positions): (Vec<_>, Vec<_>) =
-            readers_behind(&view.catalog, region, &view.regions[region]).unzip();
-        if readers.is_empty() {
+        // Readers that wait for the same row share one read.
+        let mut positions = IndexSet::new();
+        let behind = readers_behind(&view.catalog, region, &view.regions[region]);
+        let behind = behind
+            .map(|(reader, position)| (reader, positions.insert_full(position).0))
+            .collect_vec();
+        if behind.is_empty() {
             return Vec::new();
         }
-        let request = ReadArrivals { region, positions };
+        let request = ReadArrivals { region, positions: positions.into_iter().collect() };
         let call = self.router.call_region_within(ARRIVALS_TIMEOUT_HEARTBEATS, region, &request);
-        let Ok(arrivals) = call.await else {
-            return readers.into_iter().map(|reader| (reader, f64::NAN)).collect();
+        let age = |nanos: Option<i64>| nanos.map_or(0.0, |nanos| seconds_since(&self.env, nanos));
+        let ages = call.await.unwrap_or_default().into_iter().map(age).collect_vec();
+        let by_reader = behind.chunk_by(|(one, _), (next, _)| one == next);
+        let longest = |waits: &[(Id, usize)]| {
+            let ages = waits.iter().map(|(_, index)| ages.get(*index).copied().unwrap_or(f64::NAN));
+            (waits[0].0, ages.fold(0.0, longer))
         };
-        let ages = arrivals
-            .into_iter()
-            .map(|nanos| nanos.map_or(0.0, |nanos| seconds_since(&self.env, nanos)));
-        readers.into_iter().zip(ages).collect()
+        by_reader.map(longest).collect()
     }
 }
 
@@ -71,9 +78,9 @@ fn readers_behind(
     region: usize,
     state: &RegionState,
 ) -> impl Iterator<Item = (Id, (PartitionId, u64))> {
-    let assigned = catalog.assignments_in(region).iter().filter_map(|assignment| {
+    let assigned = catalog.assignments_in(region).filter_map(|assignment| {
         let partition = assignment.partition;
-        let position = state.progress(assignment)?.first_pending(state.log(partition));
+        let position = state.progress(&assignment)?.first_pending(state.log(partition));
         Some((assignment.reader, (partition, position)))
     });
     // A partition of another region has an empty log in this state, so the last filter drops it.

@@ -13,9 +13,7 @@ pub(super) fn add_subscriptions(view: &View, visible: &Catalog, lags: &Lags, pag
     for topic in visible.topics() {
         for subscription in visible.subscriptions.of_topic(topic.id) {
             let figures = view.subscription_figures(subscription, topic);
-            let assignments = view.catalog.assignments(subscription);
-            let lag_seconds =
-                lags.longest_of(assignments.iter().map(|assignment| assignment.reader));
+            let lag_seconds = lags.longest_of([subscription.id]);
             let labels = [figures.topic.clone(), figures.group.clone(), String::new()];
             rows.push((labels, (figures, lag_seconds)));
         }

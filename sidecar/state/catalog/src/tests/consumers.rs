@@ -44,7 +44,7 @@ fn the_mode_decides_which_rows_of_older_and_newer_streams_are_read() {
     }
     let extents = |catalog: &TestCatalog, mode| -> Vec<Extent> {
         let assignments = catalog.assignments(&subscription(catalog, mode, mode));
-        assignments.iter().map(|assignment| assignment.extent).collect()
+        assignments.map(|assignment| assignment.extent).collect()
     };
     assert_eq!(
         modes.map(|mode| extents(&catalog, mode)),

@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::support::{
-    INPUT, OUTPUT, READER, SAMPLES, TestRegion, append, commit, count_failures, reject, rows,
-    sample, sequenced, start, step,
+    INPUT, OUTPUT, READER, SAMPLES, TestRegion, append, commit, count_failures, reject, repack,
+    rows, sample, sequenced, start, step,
 };
 use crate::{
     boundary::Boundary,
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The kinds of command that [`command`] makes.
-const KINDS: u8 = 18;
+const KINDS: u8 = 21;
 
 /// Makes a command from two small numbers. It is often stale or out of range, as a late one is.
 fn command(region: &TestRegion, (kind, first, second): (u8, u64, u64)) -> Command {
@@ -66,6 +66,8 @@ fn command(region: &TestRegion, (kind, first, second): (u8, u64, u64)) -> Comman
         13 => Command::ForgetReaders(vec![(READER, partition)]),
         14 => Command::ForgetProducers { before_nanos, keys: region.keys(keys::CLIENT_PRODUCERS) },
         15 => reject(epoch, first..second),
+        17 | 18 => repack(region, partition, first as usize + 1, second % 3 > 0),
+        19 => Command::TrimBlock { partition, block_end: first + second, end: first },
         16 => count_failures(epoch, first..second, first as u32 % 3),
         _ => Command::DeleteExpiredRows { partition, keys: region.table_keys(), before_nanos },
     }

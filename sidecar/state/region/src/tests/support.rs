@@ -19,11 +19,11 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use crate::{
-    batch::Summary,
+    batch::{Batch, Summary},
     clock::Clock,
     command::{
-        Append, Command, Commit, Effects, FailedDeliveries, Marker, ProducerSequence, Reads,
-        Rejection, SampleStep, Step, VersionedCommand, Writer,
+        Append, Command, Commit, Effects, FailedDeliveries, Marker, NewBlock, ProducerSequence,
+        Reads, Rejection, Repack, SampleStep, Step, VersionedCommand, Writer,
     },
     keys,
     sampling::Sampling,
@@ -134,10 +134,8 @@ impl TestRegion {
 
 /// One batch of `count` rows, from no particular producer.
 pub(super) fn rows(partition: PartitionId, count: u64) -> Append {
-    let times = TimestampNanosecondArray::from_iter_values(0..count.cast_signed());
-    let batch = RecordBatch::try_from_iter([("time", Arc::new(times) as ArrayRef)]).unwrap();
     let encoded = Bytes::from_static(&[0; BATCH_BYTES as usize]);
-    let batches = vec![(0, Summary::of(&batch.into(), &encoded, &encoded))];
+    let batches = vec![(0, Summary::of(&times(count).into(), &encoded, &encoded))];
     Append { partition, class: RetentionClass::Lasting, producer: None, batches }
 }
 
@@ -214,4 +212,42 @@ pub(super) fn count_failures(epoch: Epoch, positions: Range<u64>, count: u32) ->
         epoch,
         counts,
     }])
+}
+
+/// Passes up to `count` of the partition's next batches, with a block or without one.
+pub(super) fn repack(
+    region: &TestRegion,
+    partition: PartitionId,
+    count: usize,
+    has_block: bool,
+) -> Command {
+    let start = region.repacking(partition).next(region.log(partition));
+    let stored =
+        region.records().scan(&keys::batches(partition), (start + 1).to_be_bytes().to_vec()..);
+    let batches: Vec<Batch> =
+        stored.take(count).map(|record| codec::decode(&record.unwrap().1).unwrap()).collect();
+    let (Some(first), Some(last)) = (batches.first(), batches.last()) else {
+        return Command::Start(Vec::new());
+    };
+    let positions = first.start..last.positions().end;
+    let rows = times(positions.end.saturating_sub(positions.start)).into();
+    let block = has_block.then(|| NewBlock {
+        record: Batch::block_of(
+            first,
+            last,
+            &batches,
+            &rows,
+            &"block".into(),
+            RetentionClass::LastingBlocks,
+        ),
+        replaced_bytes: BATCH_BYTES * batches.len() as u64,
+        span_ends: Vec::new(),
+    });
+    let repack = Repack { partition, positions, arrivals: first.arrival..=last.arrival, block };
+    Command::Repack { now_nanos: 50, repack: Box::new(repack) }
+}
+
+fn times(count: u64) -> RecordBatch {
+    let times = TimestampNanosecondArray::from_iter_values(0..count.cast_signed());
+    RecordBatch::try_from_iter([("time", Arc::new(times) as ArrayRef)]).unwrap()
 }
