@@ -22,8 +22,8 @@ use crate::{
 
 /// The group takes no command during a purge, so a long one is made in short steps.
 const ENTRIES_PER_STEP: u64 = 64;
-/// After this long, the rest is left to openraft as one step.
-const STEP_TIMEOUT: Duration = Duration::from_millis(100);
+/// After this long, the rest is one step, so that purging keeps up with any rate of writes.
+const STEPPING_TIME: Duration = Duration::from_millis(200);
 
 impl Member {
     /// The index of the first entry that has not been purged. The payloads of that entry and of all
@@ -60,13 +60,14 @@ impl Member {
         if metrics.snapshot < metrics.last_applied {
             self.raft.trigger().snapshot().await.map_err(unavailable)?;
         }
+        let started = host.env().now();
         for step_start in (metrics.purged.next_index()..end).step_by(ENTRIES_PER_STEP as usize) {
             let step_end = end.min(step_start + ENTRIES_PER_STEP);
             self.raft.trigger().purge_log(step_end - 1).await.map_err(unavailable)?;
             let mut metrics = self.raft.metrics();
             let purged = metrics.wait_until(|metrics| metrics.purged.next_index() >= step_end);
-            // openraft puts a purge off while it is sending the entries to a follower.
-            if step_end < end && timeout(STEP_TIMEOUT, purged).await.is_err() {
+            let time_left = STEPPING_TIME.saturating_sub(host.env().elapsed(started));
+            if step_end < end && timeout(time_left, purged).await.is_err() {
                 return self.raft.trigger().purge_log(end - 1).await.map_err(unavailable);
             }
         }

@@ -8,7 +8,7 @@ use crate::{
 
 /// How long a payload is expected to live. Each class has its own segments, so that the payloads in
 /// a segment tend to die together, and little has to be copied before it is deleted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum RetentionClass {
     /// Kept until its stream is deleted: the rows of a stream without retention limits.
     Lasting,
@@ -52,7 +52,7 @@ impl RetentionClass {
 }
 
 /// The address of a payload in its namespace. It is the same on every replica of a group.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PayloadKey {
     /// The class whose segments hold the payload.
     pub class: RetentionClass,

@@ -440,7 +440,7 @@ async fn tidying_frees_the_journal_and_overwritten_records_and_loses_nothing() {
     let store = with_payloads(folder.path(), Lasting, 2).await;
     for round in 0..=255 {
         let mut changes = Changes::new(NAMESPACE, STATE);
-        changes.put("key", vec![round; 40_000].into());
+        changes.put("key", vec![round; 160_000].into());
         store.write(changes, Durability::Visible).await.unwrap();
     }
     store.tidy().unwrap();
@@ -449,7 +449,7 @@ async fn tidying_frees_the_journal_and_overwritten_records_and_loses_nothing() {
 
     let store = open(folder.path()).unwrap();
     assert_eq!(stored(&store, Lasting), [0, 1]);
-    assert_eq!(store.records(NAMESPACE, STATE).get(b"key").unwrap().unwrap(), vec![255; 40_000]);
+    assert_eq!(store.records(NAMESPACE, STATE).get(b"key").unwrap().unwrap(), vec![255; 160_000]);
 }
 
 /// Counts blocks, since a journal's file is sparse.

@@ -2,8 +2,8 @@
 //! committed nor leased, or waits until there are some.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
-    iter,
+    collections::{BTreeMap, HashSet, VecDeque},
+    iter::Peekable,
     ops::{Range, RangeInclusive},
     time::Duration,
 };
@@ -242,6 +242,9 @@ impl ListCandidates {
         // The next part of each partition, by its arrival.
         let mut heads = BTreeMap::new();
         let mut budget = self.budget;
+        // A poll reads the whole of each block that it takes a batch from, so those have a budget too.
+        let mut blocks = HashSet::new();
+        let mut block_bytes = 0;
         // Regained rows come first, so nothing is delivered until the next round has them.
         if self.fetches.iter().any(|fetch| !fetch.regained(state).is_empty()) {
             return Ok(());
@@ -250,19 +253,20 @@ impl ListCandidates {
             self.fetches.iter().filter(|fetch| fetch.sampled_into.is_none() && !fetch.is_forbidden)
         {
             let free = fetch.unleased(&state.pending(fetch.cursor)).collect();
-            let mut rows = FreeRows {
-                replica,
-                fetch,
-                times: &self.times,
-                free,
-                rest_of_block: Box::new(iter::empty()),
-            };
+            let mut rows =
+                FreeRows { replica, fetch, times: &self.times, free, rest_of_block: None };
             heads.extend(rows.next_part()?.map(|part| (part.batch.arrival, (part, rows))));
         }
         while !budget.is_spent()
             && let Some((_, (part, mut rows))) = heads.pop_first()
         {
             let Cursor { reader, partition, .. } = rows.fetch.cursor;
+            if part.batch.is_repacked() && blocks.insert(part.batch.payload_key(partition)) {
+                if block_bytes >= self.budget.bytes {
+                    break;
+                }
+                block_bytes += part.batch.summary.stored_bytes;
+            }
             let mut parts = vec![part];
             if self.format == Format::TsFile {
                 let is_full = rows.fill_file(&mut parts)?;
@@ -293,8 +297,8 @@ struct FreeRows<'a> {
     fetch: &'a FetchRequest,
     times: &'a RangeInclusive<i64>,
     free: VecDeque<Range<u64>>,
-    /// The batches after the last one that was taken from a block.
-    rest_of_block: Box<dyn Iterator<Item = Batch>>,
+    /// The last batch that was read, and those after it in its block.
+    rest_of_block: Option<Peekable<Box<dyn Iterator<Item = Batch>>>>,
 }
 
 impl FreeRows<'_> {
@@ -303,7 +307,7 @@ impl FreeRows<'_> {
     /// may overlap those times, and will be committed without being read.
     fn next_part(&mut self) -> Result<Option<Part>> {
         let Some(start) = self.free.front().map(|run| run.start) else { return Ok(None) };
-        let (batch, block_bytes) = self.batch_at(start)?;
+        let batch = self.batch_at(start)?;
         let missing = self.fetch.columns.saturating_sub(batch.summary.columns) as u64;
         let is_shown = time::overlap(&batch.summary.times, self.times);
         let end = match is_shown {
@@ -321,9 +325,8 @@ impl FreeRows<'_> {
                 self.free.push_front(end..run.end);
             }
         }
-        let bytes = batch.summary.bytes
-            + block_bytes
-            + missing * (NULL_COLUMN_BYTES + (end - start) * NULL_BYTES);
+        let bytes =
+            batch.summary.bytes + missing * (NULL_COLUMN_BYTES + (end - start) * NULL_BYTES);
         let is_at_hand =
             is_shown && self.free.is_empty() && bytes <= MAX_ATTACHED_BYTES && !batch.is_repacked();
         // If this read fails, the poll's node tries its own replica.
@@ -332,23 +335,18 @@ impl FreeRows<'_> {
         Ok(Some(Part { bytes: if is_shown { bytes } else { 0 }, batch, runs, payload }))
     }
 
-    /// The batch that holds `position`. If it is the first to be taken from a block, also returns the
-    /// block's stored size, since the poll has to read all of it.
-    fn batch_at(&mut self, position: u64) -> Result<(Batch, u64)> {
-        if let Some(batch) = self.rest_of_block.find(|batch| batch.positions().end > position) {
-            return Ok((batch, 0));
+    /// The batch that holds `position`, which must never fall.
+    fn batch_at(&mut self, position: u64) -> Result<Batch> {
+        if let Some(rest) = &mut self.rest_of_block {
+            while rest.next_if(|batch| batch.positions().end <= position).is_some() {}
+            if let Some(batch) = rest.peek() {
+                return Ok(batch.clone());
+            }
         }
         let stored = self.replica.stored_at(self.fetch.cursor.partition, position)?;
-        if !stored.is_repacked() {
-            return Ok((stored, 0));
-        }
-        let block_bytes = stored.summary.stored_bytes;
-        self.rest_of_block = Box::new(stored.written_from(position));
-        let batch = self.rest_of_block.next();
-        Ok((
-            batch.ok_or_else(|| error!(Damaged, "a block lists fewer rows than it has"))?,
-            block_bytes,
-        ))
+        let batches: Box<dyn Iterator<Item = Batch>> = Box::new(stored.written_from(position));
+        let first = self.rest_of_block.insert(batches.peekable()).peek().cloned();
+        first.ok_or_else(|| error!(Damaged, "a block lists fewer rows than it has"))
     }
 
     /// Adds to `parts` until they fill a file, and returns whether they do.

@@ -57,7 +57,9 @@ impl ConsumerGroups {
 
             let has_batches = !batches.is_empty();
             // The rows are in memory twice while the response is encoded.
-            let bytes = 2 * batches.iter().map(AcquiredBatch::bytes).sum::<u64>() as usize;
+            let bytes =
+                2 * batches.iter().map(AcquiredBatch::bytes).sum::<u64>() + block_bytes(&batches);
+            let bytes = bytes as usize;
             let memory = self.env.memory().reserve(Purpose::Reply, bytes).await?;
             let Packed { messages, passed, unused, failed, .. } =
                 self.read_messages(batches, catalog.clone(), accepts_lz4).await?;
@@ -115,6 +117,16 @@ impl ConsumerGroups {
         };
         Ok(Fetched { batches, payloads })
     }
+}
+
+/// The stored size of the blocks that the batches are in.
+fn block_bytes(batches: &[AcquiredBatch]) -> u64 {
+    let parts = batches.iter().flat_map(|acquired| {
+        acquired.parts_to_read().map(|part| (acquired.partition, &part.batch))
+    });
+    let repacked = parts.filter(|(_, batch)| batch.is_repacked());
+    let blocks = repacked.unique_by(|(partition, batch)| batch.payload_key(*partition));
+    blocks.map(|(_, batch)| batch.summary.stored_bytes).sum()
 }
 
 fn pack_all(fetched: Vec<Fetched>, catalog: &Catalog, accepts_lz4: bool) -> Result<Packed> {

@@ -136,7 +136,7 @@ impl Node {
                 continue;
             }
             let shape = RowShape::of(&stream.layout.schema);
-            for chunk in leader.page(partition, &positions, shape).unwrap() {
+            for chunk in leader.payloads(partition).page(&positions, shape).unwrap() {
                 let cells = Cells::of(&chunk.rows.batch).unwrap();
                 for (index, offset) in chunk.rows.offsets.unwrap().iter().enumerate() {
                     let mut row: Value = serde_json::from_str(&cells.json_object(index)).unwrap();

@@ -1,8 +1,8 @@
 //! Decides when a leader repacks settled batches into blocks.
 //!
-//! Each row is repacked once at most, so the extra writing is less than the first write was.
+//! Each row is repacked once at most, which bounds the extra writing.
 
-use std::time::Duration;
+use std::{iter, time::Duration};
 
 use itertools::Itertools;
 use runnel_catalog::{Catalog, Feature};
@@ -11,7 +11,7 @@ use runnel_env::Purpose;
 use runnel_error::{Reason, Result, blocking};
 use runnel_model::PartitionId;
 use runnel_region::{Batch, FULL_BLOCK_BYTES, Log, RegionReplica};
-use runnel_storage::RetentionClass;
+use runnel_storage::{Fullness, RetentionClass};
 use tokio::time::sleep;
 
 use crate::service::Maintenance;
@@ -40,9 +40,7 @@ impl Maintenance {
     /// Makes one block in each partition where one is due. Returns whether there was any.
     pub(crate) async fn repack_round(&self, leader: &RegionLeader) -> bool {
         let catalog = self.catalog.local();
-        if catalog.topology.require(Feature::REPACKING).is_err()
-            || self.store.check_space().is_err()
-        {
+        if catalog.topology.require(Feature::REPACKING).is_err() {
             return false;
         }
         let state = leader.state();
@@ -78,6 +76,7 @@ impl Maintenance {
         partition: PartitionId,
         class: RetentionClass,
     ) -> Result<bool> {
+        let started = self.env.now();
         let settling =
             Settling { now_nanos: self.env.unix_nanos(), time: self.repacking.settle_time };
         let replica = leader.clone();
@@ -86,7 +85,12 @@ impl Maintenance {
         if batches.is_empty() {
             return Ok(false);
         }
+        let listed = self.env.elapsed(started);
         let _turn = self.repacking_turn.lock().await;
+        // A block takes space before it frees any.
+        if self.catalog.check_space(iter::once(leader.index), Fullness::ForWrites).await.is_err() {
+            return Ok(false);
+        }
         let bytes = COPIES_IN_MEMORY * batches.iter().map(|batch| batch.summary.bytes).sum::<u64>();
         let memory = self.env.memory().reserve(Purpose::Step, bytes as usize).await?;
         let started = self.env.now();
@@ -95,7 +99,7 @@ impl Maintenance {
         let repack =
             blocking(&self.env, move || replica.repack(partition, &batches, class, now_nanos))
                 .await?;
-        let worked = self.env.elapsed(started);
+        let worked = listed + self.env.elapsed(started);
         if let Some(repack) = repack {
             leader.commit(repack).await?;
         }

@@ -122,7 +122,8 @@ impl CheckValues {
         if positions.is_empty() {
             return Ok(Checked::UpTo { position: log.end, log_end: log.end });
         }
-        let chunks = replica.page(self.partition, &positions, RowShape::of(&self.stored))?;
+        let chunks =
+            replica.payloads(self.partition).page(&positions, RowShape::of(&self.stored))?;
         for chunk in &chunks {
             let values = chunk.rows.batch.column(1);
             let fault = |start, count| {

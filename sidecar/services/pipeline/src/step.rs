@@ -13,8 +13,8 @@ use runnel_language::{
 };
 use runnel_model::PartitionId;
 use runnel_region::{
-    AppendBuilder, Chunk, Clock, Command, Effects, ProducerSequence, Progress, RecordRange,
-    RegionState, RoutedRows, RowShape, Step, Writer,
+    AppendBuilder, Chunk, Clock, Command, Effects, Payloads, ProducerSequence, Progress,
+    RecordRange, RegionState, RoutedRows, RowShape, Step, Writer,
 };
 
 use crate::{claim::Claim, rejected::set_aside};
@@ -182,6 +182,7 @@ impl DueTask {
     fn read_page(
         &self,
         leader: &RegionLeader,
+        payloads: &mut Payloads<'_>,
         Range { start, mut end }: Range<u64>,
     ) -> Result<Vec<Chunk>> {
         let Task { input, stage, .. } = &self.task;
@@ -190,7 +191,7 @@ impl DueTask {
         }
         let shape =
             RowShape { schema: &input.stream.layout.schema, added_cells: stage.cells_per_row() };
-        leader.page(input.partition, &(start..end), shape)
+        payloads.page(&(start..end), shape)
     }
 
     /// Runs a stage whose output is repartitioned, and adds its rows to `exchanged`.
@@ -228,7 +229,7 @@ impl DueTask {
         // to stay in order.
         let sender = PartitionId::new(source.stream, source.index).to_bytes();
         let stage = earlier_stage.as_ref().unwrap_or(&task.stage);
-        let page = self.read_page(leader, readable)?;
+        let page = self.read_page(leader, &mut leader.payloads(source), readable)?;
         // A step that only claims has unread rows, so none of its state may expire.
         let reached_nanos = page.first().map_or(i64::MIN, |chunk| chunk.arrival_nanos);
         let mut run = Run::new(stage, RunContext { reached_nanos, ..run_context })?;
@@ -263,7 +264,8 @@ impl DueTask {
         step: &mut Step,
     ) -> Result<(RunOutput, Clock)> {
         let started = env.now();
-        let mut page = self.read_page(leader, self.pending.clone())?;
+        let mut payloads = leader.payloads(self.task.input.partition);
+        let mut page = self.read_page(leader, &mut payloads, self.pending.clone())?;
         let reached_nanos = page.first().map_or(run_context.now_nanos, |chunk| chunk.arrival_nanos);
         let mut run = Run::new(&self.task.stage, RunContext { reached_nanos, ..run_context })?;
         while self.process_page(&mut run, &page, step)?
@@ -277,7 +279,7 @@ impl DueTask {
             for _ in 0..if keys_repeat { PAGES_IF_KEYS_REPEAT } else { 1 } {
                 let start = page.last().map_or(step.positions.end, |chunk| chunk.end);
                 if start < self.pending.end {
-                    page.extend(self.read_page(leader, start..self.pending.end)?);
+                    page.extend(self.read_page(leader, &mut payloads, start..self.pending.end)?);
                 }
             }
         }

@@ -158,6 +158,7 @@ impl Batch {
         let list = |Self { summary, arrival_nanos, .. }: &Self| Listed {
             rows: summary.rows,
             bytes: summary.bytes,
+            columns: summary.columns,
             arrival_nanos: *arrival_nanos,
         };
         let block = Block {
@@ -184,7 +185,7 @@ impl Batch {
         let offsets = self.summary.inherits_offsets().then(|| self.offsets());
         let placed = block.placed().skip_while(move |(positions, ..)| positions.end <= position);
         Either::Right(placed.map(move |(Range { start, .. }, bytes_before, listed)| {
-            let Listed { rows, bytes, arrival_nanos } = listed;
+            let Listed { rows, bytes, columns, arrival_nanos } = listed;
             let index = (start - self.start) as usize;
             let offset_before = match &offsets {
                 _ if index == 0 => self.offset_before,
@@ -199,7 +200,7 @@ impl Batch {
                 bytes_before: self.bytes_before + bytes_before,
                 offset_before,
                 arrival_nanos,
-                summary: Summary { rows, bytes, times, offset_steps, ..self.summary },
+                summary: Summary { rows, bytes, columns, times, offset_steps, ..self.summary },
                 block: Some(Block { batches: BatchList::default(), ..block }),
                 ..self
             }

@@ -29,19 +29,20 @@ pub(crate) struct Block {
 pub(crate) struct Listed {
     pub(crate) rows: u64,
     pub(crate) bytes: u64,
+    pub(crate) columns: usize,
     pub(crate) arrival_nanos: i64,
 }
 
-/// Each field is a varint of its difference from the batch before, so a batch takes about six bytes.
+/// Each field is a varint of its difference from the batch before, so a batch takes about seven bytes.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct BatchList(Bytes);
 
 impl FromIterator<Listed> for BatchList {
     fn from_iter<I: IntoIterator<Item = Listed>>(batches: I) -> Self {
         let mut encoded = Vec::new();
-        let mut previous = [0; 3];
-        for Listed { rows, bytes, arrival_nanos } in batches {
-            let fields = [rows.cast_signed(), bytes.cast_signed(), arrival_nanos];
+        let mut previous = [0; 4];
+        for Listed { rows, bytes, columns, arrival_nanos } in batches {
+            let fields = [rows.cast_signed(), bytes.cast_signed(), columns as i64, arrival_nanos];
             for (field, previous) in iter::zip(fields, previous) {
                 encoded.extend(field.wrapping_sub(previous).encode_var_vec());
             }
@@ -54,15 +55,20 @@ impl FromIterator<Listed> for BatchList {
 impl BatchList {
     pub(crate) fn iter(&self) -> impl Iterator<Item = Listed> + use<> {
         let mut encoded = self.0.clone();
-        let mut fields = [0_i64; 3];
+        let mut fields = [0_i64; 4];
         iter::from_fn(move || {
             for field in &mut fields {
                 let (difference, length) = i64::decode_var(&encoded)?;
                 *field = field.wrapping_add(difference);
                 encoded.advance(length);
             }
-            let [rows, bytes, arrival_nanos] = fields;
-            Some(Listed { rows: rows.cast_unsigned(), bytes: bytes.cast_unsigned(), arrival_nanos })
+            let [rows, bytes, columns, arrival_nanos] = fields;
+            Some(Listed {
+                rows: rows.cast_unsigned(),
+                bytes: bytes.cast_unsigned(),
+                columns: columns as usize,
+                arrival_nanos,
+            })
         })
     }
 }
@@ -87,9 +93,8 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_list_gives_back_its_batches(fields in vec(any::<(u64, u64, i64)>(), 0..9)) {
-            let listed = fields.iter().map(|&(rows, bytes, arrival_nanos)| {
-                Listed { rows, bytes, arrival_nanos }
+        fn a_list_gives_back_its_batches(fields in vec(any::<(u64, u64, usize, i64)>(), 0..9)) {
+            let listed = fields.iter().map(|&(rows, bytes, columns, arrival_nanos)| { Listed { rows, bytes, columns, arrival_nanos }
             });
             prop_assert!(BatchList::from_iter(listed.clone()).iter().eq(listed));
         }

@@ -43,6 +43,7 @@ mod block;
 mod boundary;
 mod clock;
 mod command;
+mod joining;
 mod kafka_progress;
 mod keys;
 mod log;

@@ -2,7 +2,6 @@
 //!
 //! Offsets rise with positions, but a pipeline's filter leaves gaps in them.
 
-use itertools::Itertools;
 use runnel_error::Result;
 use runnel_model::PartitionId;
 
@@ -51,7 +50,15 @@ impl RegionReplica {
             self.search(partition, positions, |batch| batch.greatest_time_so_far >= nanos)?;
         // `greatest_time_so_far` includes expired rows. If one of those has a time at or after
         // `nanos`, the search stops too early, so the batches from there on are checked in turn.
-        let batches = first.into_iter().flat_map(|first| self.stored_from(partition, first.start));
-        batches.filter_ok(|batch| *batch.summary.times.end() >= nanos).next().transpose()
+        let mut next = first.map_or(log.end, |first| first.start);
+        while next < log.end {
+            for stored in self.stored(partition, &(next..log.end))? {
+                if *stored.summary.times.end() >= nanos {
+                    return Ok(Some(stored));
+                }
+                next = stored.positions().end;
+            }
+        }
+        Ok(None)
     }
 }

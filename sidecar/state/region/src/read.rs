@@ -41,6 +41,14 @@ impl Payloads<'_> {
         };
         Ok(self.last.insert((key, payload)).1.clone())
     }
+
+    /// A page of the rows at `positions`.
+    pub fn page(&mut self, positions: &Range<u64>, shape: RowShape<'_>) -> Result<Vec<Chunk>> {
+        let positions = shape.limit(positions);
+        let batches = self.replica.batches(self.partition, &positions)?;
+        let payloads = batches.iter().map(|batch| self.of(batch)).try_collect()?;
+        chunks(&batches, payloads, &positions, shape.schema)
+    }
 }
 
 impl RegionReplica {
@@ -108,7 +116,10 @@ impl RegionReplica {
         let mut next = positions.start;
         let mut bytes = 0;
         while next < positions.end && bytes < full_bytes && page.len() < PAGE_RECORDS {
-            let batch = batches.next().transpose()?.filter(|batch| batch.start <= next);
+            // A block that has replaced the batches so far would repeat their rows.
+            let follows =
+                |batch: &Batch| batch.start == next || page.is_empty() && batch.start < next;
+            let batch = batches.next().transpose()?.filter(follows);
             let batch = batch.ok_or_else(|| self.missing(partition, next))?;
             next = batch.positions().end;
             bytes += batch.summary.bytes;
@@ -148,20 +159,6 @@ impl RegionReplica {
         }
         let first = self.search(partition, positions.clone(), has_reached)?;
         Ok(first.map_or(positions.end, |first| first.start))
-    }
-
-    /// A page of the rows at `positions`.
-    pub fn page(
-        &self,
-        partition: PartitionId,
-        positions: &Range<u64>,
-        shape: RowShape<'_>,
-    ) -> Result<Vec<Chunk>> {
-        let positions = shape.limit(positions);
-        let batches = self.batches(partition, &positions)?;
-        let mut payloads = self.payloads(partition);
-        let payloads = batches.iter().map(|batch| payloads.of(batch)).try_collect()?;
-        chunks(&batches, payloads, &positions, shape.schema)
     }
 
     /// A reader of the partition's payloads.

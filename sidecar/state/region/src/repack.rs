@@ -1,8 +1,7 @@
 //! Makes a partition's next block. Every method blocks.
 
-use arrow::compute::concat_batches;
 use bytes::Bytes;
-use itertools::Itertools;
+
 use runnel_consensus::{Payload, Proposal};
 use runnel_error::Result;
 use runnel_language::Rows;
@@ -12,6 +11,7 @@ use runnel_storage::RetentionClass;
 use crate::{
     batch::Batch,
     command::{Command, NewBlock, Repack},
+    joining::Joining,
     payload::encode_block,
     replica::RegionReplica,
 };
@@ -30,7 +30,7 @@ impl RegionReplica {
         self.take_page(partition, stored, &positions, FULL_BLOCK_BYTES)
     }
 
-    /// The command that repacks the first of `batches`, up to where their columns change.
+    /// The command that repacks the first of `batches`, up to where a column changes its type.
     pub fn repack(
         &self,
         partition: PartitionId,
@@ -69,32 +69,22 @@ impl RegionReplica {
         }))
     }
 
-    /// The rows of the first batches, for as long as they have the same columns. They have offsets
+    /// The rows of the first batches, for as long as they can be joined. They have offsets
     /// only if those are inherited. It is `None` without any batch.
     fn read_alike(&self, partition: PartitionId, batches: &[Batch]) -> Result<Option<Rows>> {
         let Some(first) = batches.first() else { return Ok(None) };
         let has_offsets = first.summary.inherits_offsets();
         let mut payloads = self.payloads(partition);
-        let mut parts = Vec::<Rows>::new();
+        let mut joining = Joining::default();
+        let mut offsets = Vec::<i64>::new();
         for batch in
             batches.iter().take_while(|batch| batch.summary.inherits_offsets() == has_offsets)
         {
-            let rows = batch.decode(&payloads.of(batch)?)?;
-            if parts
-                .first()
-                .is_some_and(|first| first.batch.schema_ref() != rows.batch.schema_ref())
-            {
+            if !joining.try_add(batch.decode(&payloads.of(batch)?)?.batch) {
                 break;
             }
-            parts.push(rows);
+            offsets.extend(batch.offsets().values());
         }
-        let batch =
-            concat_batches(parts[0].batch.schema_ref(), parts.iter().map(|part| &part.batch))?;
-        let offsets =
-            parts.iter().flat_map(|part| &part.offsets).flat_map(|offsets| offsets.values());
-        Ok(Some(Rows {
-            batch,
-            offsets: has_offsets.then(|| offsets.copied().collect_vec().into()),
-        }))
+        Ok(Some(Rows { batch: joining.finish()?, offsets: has_offsets.then(|| offsets.into()) }))
     }
 }

@@ -25,12 +25,7 @@ pub(crate) struct Journal {
 impl Journal {
     /// Opens the newest journal file of the database in `folder`.
     pub(crate) fn open(database: Database, folder: &Path) -> Result<Self> {
-        let mut number = 0;
-        for entry in fs::read_dir(folder)? {
-            let name = entry?.file_name();
-            let found = name.to_str().and_then(|name| name.strip_suffix(".jnl")?.parse().ok());
-            number = number.max(found.unwrap_or(0));
-        }
+        let number = newest_number(folder)?;
         let file = open_file(folder, number)?;
         Ok(Self { database, folder: folder.into(), number, file })
     }
@@ -54,4 +49,15 @@ impl Journal {
 
 fn open_file(folder: &Path, number: u64) -> io::Result<File> {
     File::open(folder.join(format!("{number}.jnl")))
+}
+
+/// The number of the newest journal file of the database in `folder`.
+pub(crate) fn newest_number(folder: &Path) -> Result<u64> {
+    let mut number = 0;
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name();
+        let found = name.to_str().and_then(|name| name.strip_suffix(".jnl")?.parse().ok());
+        number = number.max(found.unwrap_or(0));
+    }
+    Ok(number)
 }

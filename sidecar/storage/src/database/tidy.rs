@@ -11,6 +11,7 @@ use fjall::PersistMode;
 use crate::{
     changes::{Changes, Durability},
     database::{
+        journal,
         parts::{Parts, wait_for_writer},
         writer::Request,
     },
@@ -24,6 +25,8 @@ const MAX_COMPACTED_BYTES: u64 = 64 << 20;
 const FULL_JOURNAL_BYTES: usize = 64_000_000;
 /// Writes that come meanwhile wait for one piece of filler at most.
 const FILLER_BYTES: usize = 1_000_000;
+/// These stay within the memtables' budget, so no flush starts a journal while filler is being written.
+const PIECES_PER_FLUSH: usize = 8;
 /// The key of the filler, in the store's own namespace.
 const FILLER_KEY: &[u8] = b"filler";
 
@@ -34,8 +37,7 @@ impl Parts {
             return Ok(());
         }
         self.flush()?;
-        self.fill_journal()?;
-        self.flush()?;
+        self.start_next_journal()?;
         for keyspace in [&self.keyspaces.log, &self.keyspaces.state] {
             if keyspace.disk_space() <= MAX_COMPACTED_BYTES {
                 keyspace.major_compact()?;
@@ -56,10 +58,24 @@ impl Parts {
         Ok(())
     }
 
+    /// Fills the journal until fjall starts another, and no further.
+    fn start_next_journal(&self) -> Result<()> {
+        let newest = || journal::newest_number(&self.folder.database_path());
+        let full = newest()?;
+        for _ in 0..FULL_JOURNAL_BYTES.div_ceil(FILLER_BYTES * PIECES_PER_FLUSH) {
+            self.write_filler()?;
+            self.flush()?;
+            if newest()? > full {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Each piece is removed before the next is written, so that none reaches a table.
-    fn fill_journal(&self) -> Result<()> {
+    fn write_filler(&self) -> Result<()> {
         let filler = Bytes::from(vec![0; FILLER_BYTES]);
-        for _ in 0..FULL_JOURNAL_BYTES.div_ceil(FILLER_BYTES) {
+        for _ in 0..PIECES_PER_FLUSH {
             let mut piece = Changes::new(Namespace::STORE, Space::Log);
             piece.put(FILLER_KEY, filler.clone());
             self.submit(piece, Durability::Visible, Box::new(drop))?;

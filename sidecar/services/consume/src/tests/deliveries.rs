@@ -122,24 +122,3 @@ async fn only_the_holder_rejects_rows_and_each_is_set_aside_once() {
     assert_eq!(reject(&holder, &message, &[]).await.unwrap_err().reason, Reason::Stale);
     assert_eq!(count_rejected(&fixture).await, 3);
 }
-
-#[tokio::test]
-async fn repacking_changes_neither_messages_nor_the_receipts_that_are_out() {
-    let fixture = Fixture::with_batches(6).await;
-    let as_written = fixture.consumer("before", "t").await.drain().await;
-    let mut halfway = fixture.consumer_with("halfway", "t", one_message).await;
-    let held = halfway.poll().await;
-    halfway.commit_first(&held[0], 3).await.unwrap();
-    let held = halfway.poll().await;
-
-    fixture.cluster.repack().await;
-    let repacked = fixture.consumer("after", "t").await.drain().await;
-    let contents = |messages: &[Message]| {
-        Vec::from_iter(messages.iter().map(|message| (rows_of(message), offsets_of(message))))
-    };
-    assert_eq!(contents(&repacked), contents(&as_written));
-
-    halfway.commit(&held).await.unwrap();
-    assert_eq!(numbers_in(&halfway.drain().await), Vec::from_iter(10..60));
-    assert_eq!(fixture.row_counts("halfway").await.committed, 60);
-}

@@ -12,6 +12,7 @@ mod members;
 mod model;
 mod processors;
 mod receipts;
+mod repacking;
 mod retention;
 mod round;
 mod seeks;

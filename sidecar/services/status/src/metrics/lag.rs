@@ -52,10 +52,14 @@ impl Reporter {
     async fn lags_in(&self, region: usize, view: &View) -> Vec<(Id, f64)> {
         // Readers that wait for the same row share one read.
         let mut positions = IndexSet::new();
-        let behind = readers_behind(&view.catalog, region, &view.regions[region]);
-        let behind = behind
-            .map(|(reader, position)| (reader, positions.insert_full(position).0))
-            .collect_vec();
+        let mut behind = Vec::<(Id, Vec<u32>)>::new();
+        for (reader, position) in readers_behind(&view.catalog, region, &view.regions[region]) {
+            let index = positions.insert_full(position).0 as u32;
+            match behind.last_mut().filter(|(last, _)| *last == reader) {
+                Some((_, indexes)) => indexes.push(index),
+                None => behind.push((reader, vec![index])),
+            }
+        }
         if behind.is_empty() {
             return Vec::new();
         }
@@ -63,12 +67,9 @@ impl Reporter {
         let call = self.router.call_region_within(ARRIVALS_TIMEOUT_HEARTBEATS, region, &request);
         let age = |nanos: Option<i64>| nanos.map_or(0.0, |nanos| seconds_since(&self.env, nanos));
         let ages = call.await.unwrap_or_default().into_iter().map(age).collect_vec();
-        let by_reader = behind.chunk_by(|(one, _), (next, _)| one == next);
-        let longest = |waits: &[(Id, usize)]| {
-            let ages = waits.iter().map(|(_, index)| ages.get(*index).copied().unwrap_or(f64::NAN));
-            (waits[0].0, ages.fold(0.0, longer))
-        };
-        by_reader.map(longest).collect()
+        let age_at = |index: u32| ages.get(index as usize).copied().unwrap_or(f64::NAN);
+        let longest = |indexes: Vec<u32>| indexes.into_iter().map(age_at).fold(0.0, longer);
+        behind.into_iter().map(|(reader, indexes)| (reader, longest(indexes))).collect()
     }
 }
 
