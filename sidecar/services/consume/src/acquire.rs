@@ -8,6 +8,7 @@ use itertools::Itertools;
 use runnel_catalog::{Assignment, Catalog, GroupId, Rights};
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::Result;
+use runnel_leases::Leases;
 use runnel_model::{IfNoPrivileges, Label, Mode, Privilege};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -15,7 +16,6 @@ use tokio::time::{sleep, timeout};
 use crate::{
     candidates::{FetchRequest, ListCandidates, WaitForRows},
     coordinator::Coordinator,
-    leases::Leases,
     request::{MAX_OVERTIME, MemberId, Poll},
     round::{Acquired, Round, SubscribedTopic},
     service::ConsumerGroups,

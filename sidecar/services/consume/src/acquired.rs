@@ -5,12 +5,11 @@ use std::ops::Range;
 use bytes::Bytes;
 use itertools::Itertools;
 use runnel_catalog::Epoch;
+use runnel_leases::Failures;
 use runnel_model::{Id, PartitionId};
 use runnel_region::{Batch, Commit};
 use runnel_storage::PayloadKey;
 use serde::{Deserialize, Serialize};
-
-use crate::failures::Failures;
 
 /// Leased rows of one partition. They are from one stored batch if the topic delivers records, and
 /// may be from several if it delivers files.

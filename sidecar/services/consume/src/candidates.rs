@@ -13,13 +13,13 @@ use rangemap::RangeSet;
 use runnel_catalog::{Cursor, Epoch};
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::{Result, blocking, error};
+use runnel_leases::Counts;
 use runnel_model::{Format, PartitionId, time};
 use runnel_region::{Batch, Commit, PAGE_CELLS, RegionReplica, RegionState};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     acquired::{AcquiredBatch, Part},
-    failures::Counts,
     service::ConsumerGroups,
 };
 

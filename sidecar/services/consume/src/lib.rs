@@ -29,10 +29,10 @@
 //! Kafka groups have the same coordinator, but no leases: their members divide the partitions among
 //! themselves, and commit offsets.
 //!
-//! `members`, `leases`, `failures`, `round` and `kafka_groups` do no I/O and read no clock: their
+//! `members`, `round` and `kafka_groups` do no I/O and read no clock: their
 //! callers pass in the time.
 //!
-//! This crate uses `partitions`, `auth`, `cluster`, the state machines in `state/`, `language` and
+//! This crate uses `leases`, `partitions`, `auth`, `cluster`, the state machines in `state/`, `language` and
 //! the formats.
 
 mod acquire;
@@ -40,11 +40,9 @@ mod acquired;
 mod activity;
 mod candidates;
 mod coordinator;
-mod failures;
 mod kafka_coordinator;
 mod kafka_groups;
 mod kafka_offsets;
-mod leases;
 mod member_requests;
 mod members;
 mod message;

@@ -10,6 +10,7 @@ use runnel_catalog::{GroupId, Registration};
 use runnel_cluster::{Handler, Rpc};
 use runnel_env::Instant;
 use runnel_error::{Result, error, spawned};
+use runnel_leases::{Lease, UNNUMBERED_POLL};
 use runnel_model::{Format, Id};
 use runnel_proto::Reason;
 use runnel_region::{Command, Commit};
@@ -17,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     coordinator::Coordinator,
-    leases::{Lease, UNNUMBERED_POLL},
     receipt,
     request::{MemberId, Rejection},
     service::ConsumerGroups,

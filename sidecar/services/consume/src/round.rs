@@ -6,6 +6,7 @@ use std::{iter, num::NonZeroU32, sync::Arc};
 use runnel_catalog::{Catalog, Rights, Subscription, Topic};
 use runnel_env::Instant;
 use runnel_error::{Error, Result};
+use runnel_leases::{Lease, Leases};
 use runnel_proto::Reason;
 use runnel_region::Commit;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use crate::{
     acquired::AcquiredBatch,
     candidates::{Budget, Candidates, ListCandidates, WaitForRows},
-    leases::{Lease, Leases},
     request::Poll,
     sampling::Sample,
     set_aside::{Cause, SetAside},

@@ -8,10 +8,11 @@ use std::{
 use parking_lot::Mutex;
 use runnel_catalog::{Catalog, Subscription};
 use runnel_env::Instant;
+use runnel_leases::Leases;
 use runnel_model::{Id, Label};
 use tokio::sync::Notify;
 
-use crate::{kafka_groups::KafkaGroups, leases::Leases, members::Members};
+use crate::{kafka_groups::KafkaGroups, members::Members};
 
 /// The members and leases of all groups. Each term starts with a new one, because another node may
 /// have coordinated in between.

@@ -4,15 +4,12 @@ use std::{num::NonZeroU32, time::Duration};
 
 use runnel_catalog::Delivery;
 use runnel_error::Result;
+use runnel_leases::{MAX_BACKOFF, backoff};
 use runnel_proto::{Message, Reason};
 use runnel_testing::numbers;
 
 use super::{fixture::*, values::*};
-use crate::{
-    failures::{MAX_BACKOFF, backoff},
-    member_requests::MemberRequest,
-    request::Rejection,
-};
+use crate::{member_requests::MemberRequest, request::Rejection};
 
 async fn with_limit(batches: i64, limit: u32) -> Fixture {
     let fixture = Fixture::with_batches(batches).await;

@@ -3,12 +3,12 @@
 use std::{pin::pin, time::Duration};
 
 use runnel_catalog::Delivery;
+use runnel_leases::{MAX_BACKOFF, backoff};
 use runnel_proto::Reason;
 use runnel_testing::{numbers, tens};
 
 use super::{fixture::*, values::*};
 use crate::{
-    failures::{MAX_BACKOFF, backoff},
     member_requests::MemberRequest,
     request::{Poll, PollCall},
 };

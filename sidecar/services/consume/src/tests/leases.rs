@@ -3,15 +3,12 @@
 use std::{ops::Range, time::Duration};
 
 use runnel_env::Instant;
+use runnel_leases::{FIRST_BACKOFF, Lease, Leases, UNNUMBERED_POLL};
 use runnel_model::{Id, PartitionId};
 use runnel_region::Commit;
 use uuid::Uuid;
 
 use super::values::*;
-use crate::{
-    failures::FIRST_BACKOFF,
-    leases::{Lease, Leases, UNNUMBERED_POLL},
-};
 
 const ONE: Uuid = Uuid::from_u128(1);
 const OTHER: Uuid = Uuid::from_u128(2);

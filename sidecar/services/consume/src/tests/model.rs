@@ -8,12 +8,11 @@ use proptest::prelude::*;
 use rangemap::RangeSet;
 use runnel_catalog::Epoch;
 use runnel_env::Instant;
+use runnel_leases::{Lease, Leases, MAX_BACKOFF, UNNUMBERED_POLL};
 use runnel_model::Id;
 
 use super::values::*;
 use crate::{
-    failures::MAX_BACKOFF,
-    leases::{Lease, Leases, UNNUMBERED_POLL},
     members::{MAX_REJOIN_WAIT, Members},
     request::MemberId,
 };

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use runnel_leases::FIRST_BACKOFF;
 use runnel_testing::numbers;
 
 use super::fixture::*;
-use crate::failures::FIRST_BACKOFF;
 
 const SWINGING_DOOR: (&str, &str) = ("processor", "sdt-sampling-processor");
 const DEVIATION: (&str, &str) = ("processor.sdt.compression-deviation", "0.5");

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use runnel_catalog::{Rights, Subscription};
 use runnel_cluster::Handler;
 use runnel_error::{Result, error};
+use runnel_leases::Leases;
 use runnel_model::{Format, Id};
 use runnel_proto::Reason;
 
 use super::{fixture::Fixture, values::*};
 use crate::{
     candidates::{Candidates, FetchRequest, ListCandidates},
-    leases::Leases,
     round::Round,
 };
 

@@ -14,21 +14,21 @@ use rangemap::RangeMap;
 use runnel_model::PartitionId;
 
 /// The wait after a message's first failure. Each further failure doubles it.
-pub(crate) const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-pub(crate) const MAX_BACKOFF: Duration = Duration::from_secs(30);
+pub const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+pub const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 /// Runs of rows, each with its number of failures.
-pub(crate) type Counts = Vec<(Range<u64>, u32)>;
+pub type Counts = Vec<(Range<u64>, u32)>;
 
 /// The wait after a message has failed this many times.
-pub(crate) fn backoff(failures: u32) -> Duration {
+pub fn backoff(failures: u32) -> Duration {
     let factor = 2_u32.saturating_pow(failures.saturating_sub(1));
     FIRST_BACKOFF.saturating_mul(factor).min(MAX_BACKOFF)
 }
 
 /// The failures of one subscription's uncommitted rows, in one epoch.
 #[derive(Default)]
-pub(crate) struct Failures {
+pub struct Failures {
     by_partition: HashMap<PartitionId, RangeMap<u64, u32>>,
     /// The partitions whose stored counts are included. The others have only this term's.
     loaded: HashSet<PartitionId>,
@@ -36,23 +36,23 @@ pub(crate) struct Failures {
 }
 
 impl Failures {
-    pub(crate) fn is_loaded(&self, partition: PartitionId) -> bool {
+    pub fn is_loaded(&self, partition: PartitionId) -> bool {
         self.loaded.contains(&partition)
     }
 
-    pub(crate) fn has_any(&self, partition: PartitionId) -> bool {
+    pub fn has_any(&self, partition: PartitionId) -> bool {
         self.by_partition.contains_key(&partition)
     }
 
     /// Adds the counts that earlier coordinators have stored, unless that has been done.
-    pub(crate) fn load(&mut self, partition: PartitionId, stored: Counts) {
+    pub fn load(&mut self, partition: PartitionId, stored: Counts) {
         if self.loaded.insert(partition) {
             stored.into_iter().for_each(|(run, count)| drop(self.add(partition, &run, count)));
         }
     }
 
     /// Divides `run` by its rows' counts, in order. A row that has never failed has 0.
-    pub(crate) fn of(&self, partition: PartitionId, run: &Range<u64>) -> Counts {
+    pub fn of(&self, partition: PartitionId, run: &Range<u64>) -> Counts {
         let Some(counts) = self.by_partition.get(&partition) else { return vec![(run.clone(), 0)] };
         let failed = counts
             .overlapping(run)
@@ -62,16 +62,12 @@ impl Failures {
     }
 
     /// Counts one failure of these rows, and returns their new counts.
-    pub(crate) fn record(&mut self, partition: PartitionId, run: &Range<u64>) -> Counts {
+    pub fn record(&mut self, partition: PartitionId, run: &Range<u64>) -> Counts {
         self.unsaved.insert(partition);
         self.add(partition, run, 1)
     }
 
-    pub(crate) fn forget(
-        &mut self,
-        partition: PartitionId,
-        runs: impl Iterator<Item = Range<u64>>,
-    ) {
+    pub fn forget(&mut self, partition: PartitionId, runs: impl Iterator<Item = Range<u64>>) {
         let Some(counts) = self.by_partition.get_mut(&partition) else { return };
         runs.for_each(|run| counts.remove(run));
         if counts.is_empty() {
@@ -81,7 +77,7 @@ impl Failures {
 
     /// The counts of each partition that has changed since the last call. A partition waits until
     /// it is loaded, or its failures would be added to themselves then.
-    pub(crate) fn take_unsaved(&mut self) -> Vec<(PartitionId, Counts)> {
+    pub fn take_unsaved(&mut self) -> Vec<(PartitionId, Counts)> {
         let ready = self.unsaved.extract_if(|partition| self.loaded.contains(partition));
         let with_counts = |partition| {
             Some((partition, self.by_partition.get(&partition)?.clone().into_iter().collect()))

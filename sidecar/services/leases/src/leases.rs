@@ -17,11 +17,11 @@ use crate::failures::{FIRST_BACKOFF, Failures, backoff};
 
 /// The value of `Poll::number` for a poll that its consumer did not number. A retry of such a poll
 /// cannot be told from a new one.
-pub(crate) const UNNUMBERED_POLL: u64 = 0;
+pub const UNNUMBERED_POLL: u64 = 0;
 
 /// Keeps a run of rows from being delivered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Lease {
+pub struct Lease {
     state: LeaseState,
     until: Instant,
 }
@@ -39,7 +39,7 @@ enum LeaseState {
 
 impl Lease {
     /// A lease to the member with this instance id.
-    pub(crate) fn held(instance: Uuid, poll: u64, is_gap: bool, until: Instant) -> Self {
+    pub fn held(instance: Uuid, poll: u64, is_gap: bool, until: Instant) -> Self {
         Self { state: LeaseState::Held { instance, poll, is_gap }, until }
     }
 
@@ -68,32 +68,32 @@ impl Lease {
 
 /// The leases of one subscription, in its latest epoch.
 #[derive(Default)]
-pub(crate) struct Leases {
+pub struct Leases {
     epoch: Epoch,
     by_partition: HashMap<PartitionId, RangeMap<u64, Lease>>,
     /// Delivering a row before this position counts as a redelivery.
     delivered_end: HashMap<PartitionId, u64>,
     redelivered_rows: u64,
     version: u64,
-    pub(crate) failures: Failures,
+    pub failures: Failures,
 }
 
 impl Leases {
     /// Rises whenever a lease ends or is nacked, which may give a waiting poll something.
-    pub(crate) fn version(&self) -> u64 {
+    pub fn version(&self) -> u64 {
         self.version
     }
 
-    pub(crate) fn epoch(&self) -> Epoch {
+    pub fn epoch(&self) -> Epoch {
         self.epoch
     }
 
-    pub(crate) fn redelivered_rows(&self) -> u64 {
+    pub fn redelivered_rows(&self) -> u64 {
         self.redelivered_rows
     }
 
     /// Ends the leases of earlier epochs. Returns false if a later epoch has begun already.
-    pub(crate) fn enter_epoch(&mut self, epoch: Epoch) -> bool {
+    pub fn enter_epoch(&mut self, epoch: Epoch) -> bool {
         if epoch > self.epoch {
             *self = Self {
                 epoch,
@@ -107,7 +107,7 @@ impl Leases {
 
     /// Ends each lease that has run out, or whose holder is not among `live_members`. Either is a
     /// failure. The first is most likely the consumer's and not the rows', so it has no backoff.
-    pub(crate) fn expire(&mut self, live_members: &[Uuid], now: Instant) {
+    pub fn expire(&mut self, live_members: &[Uuid], now: Instant) {
         let has_failed = |lease: &Lease| {
             lease
                 .holder()
@@ -133,7 +133,7 @@ impl Leases {
     }
 
     /// Ends the leases that `member` got from its poll of this number.
-    pub(crate) fn release_poll(&mut self, member: Uuid, number: u64) {
+    pub fn release_poll(&mut self, member: Uuid, number: u64) {
         self.release_where(|lease| match lease.state {
             LeaseState::Held { instance, poll, .. } => {
                 instance == member && poll == number && number != UNNUMBERED_POLL
@@ -153,7 +153,7 @@ impl Leases {
 
     /// Records that newer rows have had their chance, so nacked rows now wait only for their
     /// backoff. Returns whether the backoff has already ended for any of them.
-    pub(crate) fn stop_yielding(&mut self, now: Instant) -> bool {
+    pub fn stop_yielding(&mut self, now: Instant) -> bool {
         let is_yielding = |lease: &Lease| {
             matches!(lease.state, LeaseState::BackingOff { has_yielded: false, .. })
         };
@@ -171,17 +171,12 @@ impl Leases {
     }
 
     /// The positions that may not be delivered now.
-    pub(crate) fn leased(&self, partition: PartitionId) -> RangeSet<u64> {
+    pub fn leased(&self, partition: PartitionId) -> RangeSet<u64> {
         self.of(partition).map(|(run, _)| run.clone()).collect()
     }
 
     /// Leases rows to a poll. Returns whether any of them are delivered for the first time.
-    pub(crate) fn deliver(
-        &mut self,
-        partition: PartitionId,
-        run: Range<u64>,
-        lease: Lease,
-    ) -> bool {
+    pub fn deliver(&mut self, partition: PartitionId, run: Range<u64>, lease: Lease) -> bool {
         let delivered_end = self.delivered_end.get(&partition).copied().unwrap_or(0);
         self.redelivered_rows += run.end.min(delivered_end).saturating_sub(run.start);
         self.insert(partition, run.clone(), lease);
@@ -189,14 +184,14 @@ impl Leases {
     }
 
     /// Leases the rows that a receipt names, without counting them as redelivered.
-    pub(crate) fn grant(&mut self, rows: &Commit, lease: Lease) {
+    pub fn grant(&mut self, rows: &Commit, lease: Lease) {
         if self.enter_epoch(rows.epoch) {
             rows.runs().for_each(|run| self.insert(rows.partition, run, lease));
         }
     }
 
     /// Ends every lease on rows that have been committed, whoever holds them.
-    pub(crate) fn release_committed(&mut self, commit: &Commit) {
+    pub fn release_committed(&mut self, commit: &Commit) {
         if commit.epoch != self.epoch {
             return;
         }
@@ -208,14 +203,14 @@ impl Leases {
     }
 
     /// Frees those of the rows that `holder` still holds, without counting a failure.
-    pub(crate) fn release(&mut self, rows: &Commit, holder: Uuid) {
+    pub fn release(&mut self, rows: &Commit, holder: Uuid) {
         for run in self.held_among(rows, holder) {
             self.remove(rows.partition, run);
         }
     }
 
     /// Counts a failure of those of the rows that `holder` still holds, and makes them back off.
-    pub(crate) fn nack(&mut self, rows: &Commit, holder: Uuid, now: Instant) {
+    pub fn nack(&mut self, rows: &Commit, holder: Uuid, now: Instant) {
         for run in self.held_among(rows, holder) {
             if rows.delivered.is_empty() {
                 // The notice of a gap has no count, and cannot be set aside.
@@ -260,7 +255,7 @@ impl Leases {
     }
 
     /// Frees rows that were leased but never sent, so that their next delivery counts as the first.
-    pub(crate) fn release_unsent(&mut self, rows: &Commit, holder: Uuid) {
+    pub fn release_unsent(&mut self, rows: &Commit, holder: Uuid) {
         self.release(rows, holder);
         if let Some(delivered_end) = self.delivered_end.get_mut(&rows.partition) {
             for run in rows.runs().collect::<RangeSet<_>>().into_iter().rev() {
@@ -274,7 +269,7 @@ impl Leases {
     /// Whether an ordered group must keep `member` from the partition, because some of its rows are
     /// with another member or backing off. The subscription's copy of a table's rows and the
     /// table's later changes count as one partition, since they must be read in order.
-    pub(crate) fn is_held_by_another(
+    pub fn is_held_by_another(
         &self,
         partition: PartitionId,
         subscription: Id,
@@ -287,36 +282,31 @@ impl Leases {
     }
 
     /// Whether `member` holds every row of `runs`.
-    pub(crate) fn holds_all(
-        &self,
-        partition: PartitionId,
-        runs: &[Range<u64>],
-        member: Uuid,
-    ) -> bool {
+    pub fn holds_all(&self, partition: PartitionId, runs: &[Range<u64>], member: Uuid) -> bool {
         let held = self.rows_with(partition, member);
         runs.iter().all(|run| held.gaps(run).next().is_none())
     }
 
     /// The rows of the partition that `member` has.
-    pub(crate) fn rows_with(&self, partition: PartitionId, member: Uuid) -> RangeSet<u64> {
+    pub fn rows_with(&self, partition: PartitionId, member: Uuid) -> RangeSet<u64> {
         let held = self.of(partition).filter(|(_, lease)| lease.is_with(member));
         held.map(|(run, _)| run.clone()).collect()
     }
 
     /// Whether any rows are backing off that `member` was not the last to get.
-    pub(crate) fn has_backoff_from_another(&self, member: Uuid) -> bool {
+    pub fn has_backoff_from_another(&self, member: Uuid) -> bool {
         self.by_partition.values().flat_map(RangeMap::iter).any(|(_, lease)| {
             matches!(lease.state, LeaseState::BackingOff { last_holder, .. } if last_holder != member)
         })
     }
 
     /// The number of leased runs.
-    pub(crate) fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.by_partition.values().map(RangeMap::len).sum()
     }
 
     /// The rows that members hold, without gaps and nacked rows.
-    pub(crate) fn in_flight(&self) -> HashMap<PartitionId, RangeSet<u64>> {
+    pub fn in_flight(&self) -> HashMap<PartitionId, RangeSet<u64>> {
         let of_partitions = self.by_partition.iter().filter_map(|(partition, leases)| {
             let held =
                 leases.iter().filter(|(_, lease)| lease.holder().is_some() && !lease.is_gap());
