@@ -95,6 +95,9 @@ pub struct StorageClusterSpec {
     /// The listener for Kafka clients.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kafka: Option<Kafka>,
+    /// The listener for PostgreSQL clients.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub postgres: Option<Postgres>,
     /// Other namespaces whose resources may attach to this cluster. These namespaces are trusted with all its
     /// data. A User must always be in the cluster's own namespace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -126,6 +129,11 @@ impl StorageClusterSpec {
     /// Whether the nodes listen for Kafka clients.
     pub fn serves_kafka(&self) -> bool {
         self.kafka.as_ref().is_some_and(|kafka| kafka.enabled)
+    }
+
+    /// Whether the nodes listen for PostgreSQL clients.
+    pub fn serves_postgres(&self) -> bool {
+        self.postgres.as_ref().is_some_and(|postgres| postgres.enabled)
     }
 }
 
@@ -199,6 +207,15 @@ pub struct Tls {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Kafka {
     /// If true, the nodes serve `topic`, `kafka in` and `kafka out` streams on port 9092, with SASL/PLAIN over TLS.
+    /// A change restarts the nodes one at a time.
+    #[serde(default)]
+    pub enabled: bool,
+}
+
+/// The listener for PostgreSQL clients.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Postgres {
+    /// If true, the nodes run queries for psql, Grafana and PostgreSQL drivers on port 5432, with a password over TLS.
     /// A change restarts the nodes one at a time.
     #[serde(default)]
     pub enabled: bool,

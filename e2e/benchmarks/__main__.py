@@ -18,6 +18,7 @@ from harness.kubernetes import Namespace, installed_operator
 from . import (
     chart,
     corrections,
+    dashboard,
     failover,
     files,
     from_python,
@@ -51,6 +52,7 @@ LONG: Benchmarks = {
     "files": files.measure,
     "corrections": corrections.rates,
     "windows": corrections.memory,
+    "dashboard": dashboard.measure,
     "table": table.measure,
     "retention": retention.measure,
     "pauses": pauses.measure,

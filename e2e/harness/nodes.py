@@ -16,21 +16,22 @@ class Node:
     grpc: str
     http: str
     kafka: str
+    postgres: str
 
 
 @contextmanager
 def listening(data: Path, *flags: str) -> Iterator[Node]:
-    http, kafka = free_addresses(2)
-    with serving(data, "--http", http, "--kafka", kafka, *flags) as (address, _):
-        yield Node(Runnel.at(address), address.removeprefix("http://"), f"http://{http}", kafka)
+    http, kafka, postgres = free_addresses(3)
+    with serving(data, "--http", http, "--kafka", kafka, "--postgres", postgres, *flags) as (address, _):
+        yield Node(Runnel.at(address), address.removeprefix("http://"), f"http://{http}", kafka, postgres)
 
 
 class Nodes:
     """Nodes on loopback, each of which can be killed and started again."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
-        addresses = free_addresses(3 * len(folders))
-        self.peers, self.brokers, self.https = addresses[::3], addresses[1::3], addresses[2::3]
+        addresses = free_addresses(4 * len(folders))
+        self.peers, self.brokers, self.https, self.postgreses = (addresses[first::4] for first in range(4))
         self.folders = folders
         self.running: dict[int, tuple[str, ExitStack]] = {}
         self.pids: dict[int, int] = {}
@@ -38,13 +39,18 @@ class Nodes:
     def start(self, ordinal: int) -> None:
         flags = ["--join", ",".join(self.peers), "--peer-listen", self.peers[ordinal], f"--ordinal={ordinal}"]
         stack = ExitStack()
-        flags += "--kafka", self.brokers[ordinal], "--http", self.https[ordinal]
+        flags += "--kafka", self.brokers[ordinal], "--http", self.https[ordinal], "--postgres", self.postgreses[ordinal]
         address, process = stack.enter_context(serving(self.folders[ordinal], *flags))
         self.pids[ordinal] = process.pid
         self.running[ordinal] = address, stack
 
     def kill(self, ordinal: int) -> None:
         self.running.pop(ordinal)[1].close()
+
+    def node(self, ordinal: int) -> Node:
+        address = self.running[ordinal][0]
+        others = f"http://{self.https[ordinal]}", self.brokers[ordinal], self.postgreses[ordinal]
+        return Node(Runnel.at(address), address.removeprefix("http://"), *others)
 
     @property
     def address(self) -> str:

@@ -226,9 +226,7 @@ def test_a_tables_key_and_a_sort(capped):
 
     for _ in range(2):
         capped.runnel("write", "sorted", stdin=text_of(33 * MIB, 33))
-    query = "(scan all from sorted) -> (filter by offset < {}) -> (sort by offset desc) -> (project len(text))"
-    assert capped.sql(query.format(62)) == ""
-    assert "64 MiB" in capped.sql(query.format(66))
+    assert capped.sql("(scan all from sorted) -> (sort by offset desc) -> (project len(text))") == ""
 
 
 def test_connections(capped):

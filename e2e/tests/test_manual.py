@@ -20,7 +20,7 @@ def transcript(page):
             yield command, "\n".join(output)
 
 
-@pytest.mark.parametrize("name", ["language", "late-rows", "recipes", "rejected", "resources", "subscriptions"])
+@pytest.mark.parametrize("name", ["language", "late-rows", "recipes", "rejected", "resources", "sql", "subscriptions"])
 def test_a_pages_commands_print_what_it_says(node, tmp_path, name):
     page = (ROOT / f"docs/{name}.md").read_text().replace("127.0.0.1:9092", node.kafka)
     for file, manifest in re.findall(r"^```yaml\n# (\S+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):

@@ -109,6 +109,17 @@ spec:
                   type: string
                 description: Labels that a Kubernetes node must have to run a storage node.
                 type: object
+              postgres:
+                description: The listener for PostgreSQL clients.
+                nullable: true
+                properties:
+                  enabled:
+                    default: false
+                    description: |-
+                      If true, the nodes run queries for psql, Grafana and PostgreSQL drivers on port 5432, with a password over TLS.
+                      A change restarts the nodes one at a time.
+                    type: boolean
+                type: object
               priorityClassName:
                 description: The priority class of the storage nodes' pods.
                 nullable: true

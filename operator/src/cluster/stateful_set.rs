@@ -6,7 +6,7 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
 use runnel_crds::StorageCluster;
-use runnel_proto::{GRPC_PORT, KAFKA_PORT, PEER_PORT};
+use runnel_proto::{GRPC_PORT, KAFKA_PORT, PEER_PORT, POSTGRES_PORT};
 use runnel_telemetry::LogFormat;
 use serde_json::{Result, Value, from_value, json};
 
@@ -178,6 +178,9 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
         args.push(format!("--kafka=0.0.0.0:{KAFKA_PORT}").into());
         args.push(format!("--kafka-advertise={broker}:{KAFKA_PORT}").into());
     }
+    if let Some(args) = container["args"].as_array_mut().filter(|_| spec.serves_postgres()) {
+        args.push(format!("--postgres=0.0.0.0:{POSTGRES_PORT}").into());
+    }
     container
 }
 
@@ -239,6 +242,7 @@ mod tests {
             "tolerations": [{ "key": "storage-only" }],
             "priorityClassName": "high",
             "kafka": { "enabled": true },
+            "postgres": { "enabled": true },
         }));
         for value in [
             "31",
@@ -254,6 +258,7 @@ mod tests {
             "high",
             "kafka",
             "--kafka=0.0.0.0:9092",
+            "--postgres=0.0.0.0:5432",
         ] {
             assert!(nodes.to_string().contains(&format!("{value:?}")), "{value}");
         }

@@ -1,9 +1,12 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::{
+    runtime::Handle,
     sync::{Semaphore, oneshot},
     time::Instant,
 };
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::{
@@ -102,17 +105,31 @@ impl Env {
     }
 
     /// Like [`Self::blocking`], for work that clients can ask for in any amount. It waits until a
-    /// core is free, so that it cannot crowd out writes and heartbeats.
+    /// core is free, and gives way to writes and heartbeats.
     pub async fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Interrupted> {
         let core = self.cores.clone().acquire_owned().await;
-        self.blocking(move || {
+        let span = tracing::Span::current();
+        let work = move || {
             let _core = core;
-            work()
-        })
-        .await
+            span.in_scope(work)
+        };
+        match self.platform.background() {
+            Some(runtime) => runtime.spawn_blocking(work).await.map_err(|_| Interrupted),
+            None => self.blocking(work).await,
+        }
+    }
+
+    /// Runs a future that computes for long between its waits, on threads that give way to writes and
+    /// heartbeats. So do the tasks that it spawns. Dropping the result cancels it.
+    pub async fn in_background<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, Interrupted> {
+        let runtime = self.platform.background().unwrap_or_else(Handle::current);
+        AbortOnDropHandle::new(runtime.spawn(work.in_current_span())).await.map_err(|_| Interrupted)
     }
 }
 

@@ -51,8 +51,8 @@ pub enum Purpose {
     Reply,
     /// The page of rows that a query is working on.
     Query,
-    /// The rows that a query's sort holds.
-    Sort,
+    /// What a query's sorts, joins and aggregates hold.
+    Operators,
     /// A step of a pipeline.
     Step,
 }
@@ -65,11 +65,11 @@ impl Purpose {
         Self::Large,
         Self::Reply,
         Self::Query,
-        Self::Sort,
+        Self::Operators,
         Self::Step,
     ];
 
-    /// The most that it may take. `Large` and `Sort` have no memory of their own, so they must fit
+    /// The most that it may take. `Large` and `Operators` have no memory of their own, so they must fit
     /// beside all the requests and queries that may be waiting for them.
     fn share_of(self, budget_bytes: usize) -> usize {
         let eighth = budget_bytes / 8;
@@ -77,17 +77,17 @@ impl Purpose {
             Self::Request | Self::Unpacked | Self::Converted => eighth.min(WRITE_STAGE_BYTES),
             Self::Large => (5 * eighth).min(LARGE_REQUEST_BYTES),
             Self::Reply | Self::Query | Self::Step => 2 * eighth,
-            Self::Sort => 3 * eighth,
+            Self::Operators => 3 * eighth,
         }
     }
 
     fn has_own_memory(self) -> bool {
-        !matches!(self, Self::Large | Self::Sort)
+        !matches!(self, Self::Large | Self::Operators)
     }
 
     /// Whether it may be waiting for a client that has stopped reading.
     fn waits_for_readers(self) -> bool {
-        matches!(self, Self::Large | Self::Reply | Self::Query | Self::Sort)
+        matches!(self, Self::Large | Self::Reply | Self::Query | Self::Operators)
     }
 }
 
@@ -157,6 +157,17 @@ impl Memory {
             }
         };
         Ok(Reservation { _permits: permits, purpose: Some(purpose) })
+    }
+
+    /// Reserves `bytes` if they are free now.
+    pub fn try_reserve(&self, purpose: Purpose, bytes: usize) -> Option<Reservation> {
+        let permits = unconstrained(self.take(purpose, bytes)).now_or_never()?;
+        Some(Reservation { _permits: permits, purpose: Some(purpose) })
+    }
+
+    /// The most that a purpose may take.
+    pub fn share_bytes(&self, purpose: Purpose) -> usize {
+        purpose.share_of(self.budget_bytes())
     }
 
     /// Whether some work is waiting for the memory that stalled readers may be holding.
@@ -256,7 +267,7 @@ mod tests {
     #[tokio::test]
     async fn purposes_share_one_budget_and_a_write_goes_on_when_it_is_spent() {
         let memory = Memory::within(512 << 20);
-        let _held = [Purpose::Sort, Purpose::Query, Purpose::Reply, Purpose::Request]
+        let _held = [Purpose::Operators, Purpose::Query, Purpose::Reply, Purpose::Request]
             .map(|purpose| at_once(&memory, purpose, usize::MAX).unwrap());
         assert_eq!(memory.reserved_bytes(), memory.budget_bytes());
         assert!(at_once(&memory, Purpose::Large, 9 * MIB).is_none());

@@ -1,6 +1,6 @@
 use std::thread;
 
-use tokio::time::Instant;
+use tokio::{runtime::Handle, time::Instant};
 
 /// The source of everything in a node that could differ between two runs.
 pub trait Platform: Send + Sync + 'static {
@@ -15,6 +15,11 @@ pub trait Platform: Send + Sync + 'static {
     /// How many threads can run at once.
     fn cores(&self) -> usize {
         thread::available_parallelism().map_or(2, usize::from)
+    }
+
+    /// A runtime whose threads give way to all others. Without one, its work runs like any other.
+    fn background(&self) -> Option<Handle> {
+        None
     }
 
     /// Runs `work`, which may block its thread, now or later.

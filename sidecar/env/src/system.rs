@@ -1,8 +1,38 @@
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
 use rand::RngCore;
-use tokio::time::Instant;
+use tokio::{
+    runtime::{Builder, Handle, Runtime},
+    time::Instant,
+};
 
 use crate::platform::Platform;
+
+/// Where threads compete for a core, one in the background gets a third as much as another.
+const BACKGROUND_NICENESS: i32 = 5;
+/// Planning a query recurses deeply. Only the part of a stack that is used takes memory.
+const BACKGROUND_STACK_BYTES: usize = 16 << 20;
+
+/// It is started on first use, so a process that runs no query has none of its threads.
+static BACKGROUND: LazyLock<Option<Runtime>> = LazyLock::new(|| {
+    let give_way = || {
+        // Only Linux gives each thread a priority of its own. This fails if it is lower already.
+        if cfg!(target_os = "linux") {
+            let _ = rustix::process::setpriority_process(None, BACKGROUND_NICENESS);
+        }
+    };
+    let mut builder = Builder::new_multi_thread();
+    builder
+        .thread_name("background")
+        .thread_stack_size(BACKGROUND_STACK_BYTES)
+        .on_thread_start(give_way);
+    builder
+        .enable_time()
+        .build()
+        .inspect_err(|error| tracing::error!(%error, "cannot start the background threads"))
+        .ok()
+});
 
 /// The operating system's clocks and randomness, and tokio's blocking pool.
 pub(crate) struct System;
@@ -19,6 +49,10 @@ impl Platform for System {
     fn fill_random(&self, bytes: &mut [u8]) {
         // Salts come from here too, and this generator is cryptographically secure.
         rand::rng().fill_bytes(bytes);
+    }
+
+    fn background(&self) -> Option<Handle> {
+        BACKGROUND.as_ref().map(|runtime| runtime.handle().clone())
     }
 
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {

@@ -49,8 +49,30 @@ pub const COMPILED_PATTERN_BYTES: usize = 1 << 20;
 pub const WINDOWS_PER_ROW: i64 = 1_000;
 /// The size of all the joined or aggregated rows that one input row may produce.
 pub const ROW_EFFECT_BYTES: usize = 32 << 20;
-/// The size of the rows that a query sorts.
-pub const SORT_BYTES: usize = 64 << 20;
+/// How long a `SELECT` may work. Time spent waiting for its client does not count.
+pub const QUERY_TIME: Duration = Duration::from_mins(10);
+/// The words, values and symbols of one `SELECT`.
+pub const SQL_TOKENS: usize = 50_000;
+/// Those of them that are keywords or operators. Each can make the syntax tree one level deeper.
+pub const SQL_OPERATORS: usize = 2_000;
+/// The depth of an expression in SQL, where each operator of a chain is a level.
+pub const SQL_DEPTH: usize = 256;
+/// The tables and subqueries of one `SELECT`. Those in a `WITH` count each time that it is used.
+pub const SQL_RELATIONS: usize = 128;
+/// The terms of an expression in SQL, once the columns of subqueries are replaced with what computes them.
+pub const SQL_TERMS: usize = 100_000;
+/// The keys in all the `CUBE`s of one `SELECT`.
+pub const SQL_CUBE_KEYS: usize = 12;
+/// The parameters of a prepared statement.
+pub const SQL_PARAMETERS: usize = 10_000;
+/// The text that one expression in SQL may compute for a batch of rows.
+pub const SQL_TEXT_BYTES: usize = 64 << 20;
+/// The prepared statements of one PostgreSQL connection.
+pub const PREPARED_STATEMENTS: usize = 1_000;
+/// Their size, with that of the values which are bound to them.
+pub const PREPARED_BYTES: usize = 4 << 20;
+/// The portals of one PostgreSQL connection, each of which is a query that may be under way.
+pub const PORTALS: usize = 8;
 /// The longest duration, which is about a hundred years.
 pub const DURATION: Duration = Duration::from_hours(36_500 * 24);
 /// The partitions of a stream.

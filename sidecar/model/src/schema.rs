@@ -174,6 +174,11 @@ impl Schema {
     /// Gives a stored batch exactly the columns of this schema. Columns that it lacks are filled
     /// with nulls, and those that were stored in a narrower type are converted.
     pub fn align(&self, batch: &RecordBatch) -> Result<RecordBatch, Invalid> {
+        Ok(RecordBatch::try_new(self.arrow.clone(), self.aligned_columns(batch)?)?)
+    }
+
+    /// The columns of [`Self::align`]. Here even `event_time` may be missing.
+    pub fn aligned_columns(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>, Invalid> {
         let mut found = vec![None; self.columns.len()];
         for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             if let Some(position) = self.position(field.name()) {
@@ -186,7 +191,7 @@ impl Schema {
                 false => new_null_array(field.data_type(), batch.num_rows()),
             })
         });
-        Ok(RecordBatch::try_new(self.arrow.clone(), columns.collect())?)
+        Ok(columns.collect())
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{
     FutureExt,
-    future::{OptionFuture, try_join3},
+    future::{OptionFuture, try_join4},
 };
 use runnel_auth::Authenticator;
 use runnel_error::Result;
@@ -23,6 +23,7 @@ pub struct Listeners {
     pub http: TcpListener,
     /// Kafka clients are told the address in [`Settings::broker`].
     pub kafka: Option<TcpListener>,
+    pub postgres: Option<TcpListener>,
     /// For the other nodes and the operator, if there may be any.
     pub peers: Option<TcpListener>,
 }
@@ -55,6 +56,10 @@ pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = 
             limits.clone(),
         )
     });
+    let postgres = listeners.postgres.map(|listener| {
+        let services = node.joined(|services| services.postgres.clone());
+        runnel_gateway_postgres::serve(services, listener, authenticator.clone(), limits.clone())
+    });
     let kafka = listeners.kafka.map(|listener| {
         let services = node.joined(|services| services.kafka.clone());
         runnel_gateway_kafka::serve(services, listener, authenticator, limits.clone())
@@ -75,7 +80,7 @@ pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = 
     };
     let outcome = tokio::select! {
         served = grpc => served,
-        served = try_join3(http, if_listening(peers), if_listening(kafka)) => served.map(drop),
+        served = try_join4(http, if_listening(peers), if_listening(kafka), if_listening(postgres)) => served.map(drop),
         () = leave => Ok(()),
         failure = node.run() => Err(failure),
     };

@@ -8,6 +8,7 @@ use runnel_cluster::{Cluster, Handlers, LeaderWork, Membership};
 use runnel_consume::ConsumerGroups;
 use runnel_error::Result;
 use runnel_gateway_kafka::Brokers;
+use runnel_gateway_postgres::Cancellations;
 use runnel_ingest::Ingest;
 use runnel_maintenance::Maintenance;
 use runnel_partitions::Partitions;
@@ -27,6 +28,7 @@ pub(crate) struct Services {
     pub(crate) grpc: runnel_gateway_grpc::Services,
     pub(crate) http: runnel_gateway_http::Services,
     pub(crate) kafka: runnel_gateway_kafka::Services,
+    pub(crate) postgres: runnel_gateway_postgres::Services,
 }
 
 impl Services {
@@ -59,6 +61,7 @@ impl Services {
             reporter.clone(),
             authorizer.clone(),
         );
+        let queries = queries.spilling_to(settings.spill_folder.clone());
         let resources = DeclaredResources::new(
             &handles,
             partitions.clone(),
@@ -70,12 +73,15 @@ impl Services {
         let brokers =
             Brokers::new(&handles, membership.ordinal, settings.broker.clone(), stopping.clone());
 
+        let cancellations = Cancellations::new(&handles, membership.ordinal);
+
         let mut handlers = Handlers::default();
         partitions.register(&mut handlers);
         consumer_groups.register(&mut handlers);
         pipelines.register(&mut handlers);
         maintenance.register(&mut handlers);
         brokers.register(&mut handlers);
+        cancellations.register(&mut handlers);
         let handlers = cluster.start(handlers, leader_work(pipelines, maintenance.clone()));
         cluster.shutdown.spawn(maintenance.clone().reclaim_disk());
         cluster.shutdown.spawn(maintenance.clone().scrub(settings.scrub_interval));
@@ -89,6 +95,11 @@ impl Services {
             brokers,
             stopping.clone(),
         );
+        let postgres = runnel_gateway_postgres::Services {
+            queries: queries.clone(),
+            cancellations,
+            stopping: stopping.clone(),
+        };
         let http = runnel_gateway_http::Services {
             ingest: ingest.clone(),
             queries: queries.clone(),
@@ -108,7 +119,7 @@ impl Services {
             recoverer: cluster.recoverer.clone(),
             stopping,
         };
-        Ok(Self { cluster, handlers, grpc, http, kafka })
+        Ok(Self { cluster, handlers, grpc, http, kafka, postgres })
     }
 }
 

@@ -21,6 +21,8 @@ pub struct Settings {
     /// The pause between two passes of the search for damage.
     pub scrub_interval: Duration,
     pub repacking: RepackPolicy,
+    /// Where queries keep what does not fit in memory. It is emptied at each start.
+    pub spill_folder: Option<PathBuf>,
 }
 
 impl Settings {
@@ -43,6 +45,7 @@ impl Settings {
             broker: None,
             scrub_interval: Duration::from_hours(24),
             repacking: RepackPolicy::default(),
+            spill_folder: None,
         }
     }
 }

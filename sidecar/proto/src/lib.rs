@@ -32,3 +32,5 @@ pub const HTTP_PORT: u16 = 7421;
 pub const PEER_PORT: u16 = 7422;
 /// The usual port for Kafka clients.
 pub const KAFKA_PORT: u16 = 9092;
+/// The usual port for PostgreSQL clients.
+pub const POSTGRES_PORT: u16 = 5432;

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use arrow_flight::{FlightDescriptor, Ticket, encode::FlightDataEncoderBuilder};
+use arrow_flight::{
+    Action, FlightDescriptor, Ticket,
+    encode::FlightDataEncoderBuilder,
+    sql::{ActionCreatePreparedStatementRequest, CommandStatementQuery, ProstMessageExt},
+};
 use futures::{StreamExt, stream};
 use prost::Message;
 use prost_types::FileDescriptorSet;
@@ -184,19 +188,33 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
             ..case(&format!("{FLIGHT}/DoPut"), Granted, Ok, ())
         },
     ];
+    let select = "SELECT count(*) FROM db.rows".to_owned();
+    let command = CommandStatementQuery { query: select.clone(), transaction_id: None }
+        .as_any()
+        .encode_to_vec();
+    for method in ["GetFlightInfo", "GetSchema"] {
+        cases.push(case(
+            &format!("{FLIGHT}/{method}"),
+            Granted,
+            Ok,
+            FlightDescriptor::new_cmd(command.clone()),
+        ));
+    }
+    let prepare = ActionCreatePreparedStatementRequest { query: select, transaction_id: None }
+        .as_any()
+        .encode_to_vec();
+    cases.push(case(
+        &format!("{FLIGHT}/DoAction"),
+        Granted,
+        Ok,
+        Action::new("CreatePreparedStatement", prepare),
+    ));
+    cases.push(case(&format!("{FLIGHT}/ListActions"), Ungranted, Ok, ()));
     // Only a forwarder has it.
     for method in ["Inspect", "ListSetAside", "Resend", "Discard"] {
         cases.push(case(&format!("runnel.v1.Buffer/{method}"), System, Unimplemented, ()));
     }
-    for method in [
-        "ListFlights",
-        "GetFlightInfo",
-        "PollFlightInfo",
-        "GetSchema",
-        "DoExchange",
-        "DoAction",
-        "ListActions",
-    ] {
+    for method in ["ListFlights", "PollFlightInfo", "DoExchange"] {
         cases.push(case(&format!("{FLIGHT}/{method}"), Ungranted, Unimplemented, ()));
     }
     cases
@@ -323,7 +341,7 @@ async fn no_rpc_of_a_consumer_works_in_another_users_group() {
 /// statement does not compile until it is listed here.
 fn least_for(statement: &Statement) -> Who {
     match statement {
-        Statement::Query(_) => Who::Granted,
+        Statement::Query(_) | Statement::Select(_) => Who::Granted,
         Statement::Define(_)
         | Statement::Delete(_)
         | Statement::CreateTopic { .. }
@@ -352,6 +370,7 @@ async fn every_statement_admits_exactly_those_it_is_for_on_both_protocols() {
     let fixture = fixture(&[]).await;
     let statements = [
         "(scan all from db.rows)",
+        "SELECT 1 WHERE EXISTS (SELECT * FROM db.rows)",
         "db.copy := db.rows -> (store stream)",
         "delete(db.copy)",
         "CREATE TOPIC made",

@@ -1,14 +1,8 @@
 //! Arrow Flight: `DoPut` writes to the path `[database, table]`, and `DoGet` runs its ticket.
+//! Flight SQL's commands come in the same calls.
 
-use std::collections::HashMap;
-
-use arrow::{
-    array::RecordBatch,
-    buffer::Buffer,
-    ipc::{reader::StreamDecoder, root_as_message},
-};
 use arrow_flight::{
-    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo,
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
     encode::FlightDataEncoderBuilder, error::FlightError, flight_service_server::FlightService,
 };
@@ -17,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use runnel_catalog::Caller;
 use runnel_error::{Result, error};
 use runnel_listener::Reservation;
-use runnel_model::{BadRows, StreamName, ipc, limits};
+use runnel_model::{BadRows, StreamName, ipc};
 use runnel_query::Script;
 use runnel_text::read::{Options, Retimer, Rules};
 use runnel_write::{Destination, Write, writer_named};
@@ -26,10 +20,10 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{
-    call::{
-        Acknowledgement, CallResult, ResponseStream, Writes, into_caller_and_message, response_in,
-    },
-    messages::into_caller_and_writes,
+    call::{Acknowledgement, CallResult, ResponseStream, Writes, response_in},
+    flight_messages::MessageDecoder,
+    flight_sql::{self, CLOSE_PREPARED, CREATE_PREPARED, Call, encode_schema},
+    messages::{into_caller_and_writes, peek},
     put_replies,
     services::Services,
 };
@@ -48,23 +42,40 @@ impl FlightService for Services {
 
     async fn do_put(
         &self,
-        request: Request<Streaming<FlightData>>,
+        mut request: Request<Streaming<FlightData>>,
     ) -> CallResult<Self::DoPutStream> {
-        put(self.ingest.clone(), request, |caller, writes| self.acknowledge(caller, writes))
+        let first = peek::<FlightData>(&mut request).await;
+        let Some(command) =
+            first.and_then(|first| flight_sql::command(&first.flight_descriptor?.cmd))
+        else {
+            return put(self.ingest.clone(), request, |caller, writes| {
+                self.acknowledge(caller, writes)
+            });
+        };
+        let database = flight_sql::database(&request);
+        let (caller, messages) = into_caller_and_writes(request)?;
+        let result =
+            Call { queries: &self.queries, caller, database }.put(command, messages).await?;
+        Ok(Response::new(stream::iter([Ok(result)]).boxed()))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> CallResult<Self::DoGetStream> {
-        let (caller, Ticket { ticket }) = into_caller_and_message(request)?;
-        let text = String::from_utf8(ticket.into());
-        let script = Script::parse(
-            text.map_err(|_| error!(Invalid, "the ticket is not UTF-8"))?,
-            String::new(),
-        )?;
-        if script.statements.len() != 1 {
-            return Err(error!(Invalid, "a ticket holds exactly one statement").into());
-        }
-        let memory = self.queries.admit(&script).await?;
-        let batches = self.queries.execute(&caller, &script, 0).await?;
+        let (call, Ticket { ticket }) = Call::of(&self.queries, request)?;
+        let (memory, batches) = match flight_sql::command(&ticket) {
+            Some(command) => call.run(command).await?,
+            None => {
+                let text = String::from_utf8(ticket.into())
+                    .map_err(|_| error!(Invalid, "the ticket is not UTF-8"))?;
+                let script = Script::parse(text, call.database)?;
+                if script.statements.len() != 1 {
+                    return Err(error!(Invalid, "a ticket holds exactly one statement").into());
+                }
+                (
+                    self.queries.admit(&script).await?,
+                    self.queries.execute(&call.caller, &script, 0).await?,
+                )
+            }
+        };
         let batches = batches.map_err(|error| FlightError::Tonic(Box::new(error.into())));
         Ok(response_in(
             memory,
@@ -83,16 +94,22 @@ impl FlightService for Services {
         Err(unsupported())
     }
 
-    async fn get_flight_info(&self, _: Request<FlightDescriptor>) -> CallResult<FlightInfo> {
-        Err(unsupported())
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> CallResult<FlightInfo> {
+        let (call, descriptor) = Call::of(&self.queries, request)?;
+        let schema =
+            call.schema(flight_sql::command(&descriptor.cmd).ok_or_else(unsupported)?).await?;
+        let endpoint = FlightEndpoint::new().with_ticket(Ticket::new(descriptor.cmd.clone()));
+        let info = FlightInfo::new().with_endpoint(endpoint).with_descriptor(descriptor);
+        Ok(Response::new(FlightInfo { schema: encode_schema(&schema)?, ..info }))
     }
 
     async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> CallResult<PollInfo> {
         Err(unsupported())
     }
 
-    async fn get_schema(&self, _: Request<FlightDescriptor>) -> CallResult<SchemaResult> {
-        Err(unsupported())
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> CallResult<SchemaResult> {
+        let schema = self.get_flight_info(request).await?.into_inner().schema;
+        Ok(Response::new(SchemaResult { schema }))
     }
 
     async fn do_exchange(
@@ -102,12 +119,16 @@ impl FlightService for Services {
         Err(unsupported())
     }
 
-    async fn do_action(&self, _: Request<Action>) -> CallResult<Self::DoActionStream> {
-        Err(unsupported())
+    async fn do_action(&self, request: Request<Action>) -> CallResult<Self::DoActionStream> {
+        let (call, action) = Call::of(&self.queries, request)?;
+        let result = call.act(action).await?.map(|body| Ok(arrow_flight::Result { body }));
+        Ok(Response::new(stream::iter(result).boxed()))
     }
 
     async fn list_actions(&self, _: Request<Empty>) -> CallResult<Self::ListActionsStream> {
-        Err(unsupported())
+        let action =
+            |name: &str| Ok(ActionType { r#type: name.into(), description: "Flight SQL".into() });
+        Ok(Response::new(stream::iter([CREATE_PREPARED, CLOSE_PREPARED].map(action)).boxed()))
     }
 }
 
@@ -213,7 +234,9 @@ impl<D: Destination> TimeColumnFinder<D> {
 }
 
 fn unsupported() -> Status {
-    Status::unimplemented("Runnel's Flight service has Handshake, DoPut and DoGet only")
+    Status::unimplemented(
+        "Runnel's Flight service has Handshake, DoPut, DoGet and the calls of Flight SQL only",
+    )
 }
 
 /// One `DoPut` call. It is a new writer, unless it repeats an earlier call under the same key.
@@ -224,9 +247,7 @@ struct Upload {
     key: Option<(String, Vec<u8>)>,
     stream: Option<StreamName>,
     batches: u64,
-    decoder: StreamDecoder,
-    /// The size of each dictionary that the decoder holds, by its id.
-    dictionary_bytes: HashMap<i64, usize>,
+    decoder: MessageDecoder,
 }
 
 impl Upload {
@@ -245,7 +266,7 @@ impl Upload {
                 return Err(error!(Invalid, "the descriptor must be the path [database, table]"));
             }
         };
-        let Some(batch) = self.decode(data.data_header, data.data_body)? else {
+        let Some(batch) = self.decoder.decode(data.data_header, data.data_body)? else {
             return Ok(None);
         };
         if let Some((user, key)) = self.key.take() {
@@ -259,42 +280,5 @@ impl Upload {
             Write { stream, writer: self.writer, sequence: self.batches, batch, encoded: None };
         // A copy, since the original would keep the whole message in memory.
         Ok(Some((write, PutResult { app_metadata: Bytes::copy_from_slice(&data.app_metadata) })))
-    }
-
-    /// Fails if this message takes the call's dictionaries over their limit.
-    fn count_dictionary(&mut self, header: &[u8], body_bytes: usize) -> Result<()> {
-        // A header that cannot be read has been refused already.
-        let Ok(message) = root_as_message(header) else { return Ok(()) };
-        let Some(dictionary) = message.header_as_dictionary_batch() else { return Ok(()) };
-        let bytes = self.dictionary_bytes.entry(dictionary.id()).or_default();
-        *bytes = header.len() + body_bytes + if dictionary.isDelta() { *bytes } else { 0 };
-        if self.dictionary_bytes.values().sum::<usize>() > limits::DICTIONARY_BYTES {
-            let limit = limits::size(limits::DICTIONARY_BYTES);
-            return Err(error!(
-                Invalid,
-                "the dictionaries are over the limit of {limit} a call; send their values plain"
-            ));
-        }
-        Ok(())
-    }
-
-    /// Decodes one message. Flight sends IPC messages without their length prefix, so it is put
-    /// back.
-    fn decode(&mut self, header: Bytes, body: Bytes) -> Result<Option<RecordBatch>> {
-        if header.is_empty() {
-            return Ok(None);
-        }
-        ipc::check_uncompressed(&header)?;
-        ipc::check_body_length(&header, &body)?;
-        self.count_dictionary(&header, body.len())?;
-        let length = Bytes::from_iter((header.len() as u32).to_le_bytes());
-        let decoder = &mut self.decoder;
-        Ok(ipc::guarded(|| {
-            let parts = [length, header, body].into_iter();
-            let batch = parts
-                .map(|part| decoder.decode(&mut Buffer::from(part)))
-                .try_fold(None, |found, next| next.map(|next| found.or(next)))?;
-            decoder.finish().map(|()| batch)
-        })?)
     }
 }

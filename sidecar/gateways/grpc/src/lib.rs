@@ -12,6 +12,8 @@ mod call;
 mod cluster;
 mod consumers;
 mod flight;
+mod flight_messages;
+mod flight_sql;
 mod forwarder;
 mod guard;
 mod messages;

@@ -54,6 +54,19 @@ pub(crate) fn limit_memory(request: Request, connection: Arc<ConnectionState>) -
     Request::from_parts(parts, Body::from_stream(framed.try_flatten()))
 }
 
+/// The first message of a write call, which stays in the call. `None` if there is none to be read.
+pub(crate) async fn peek<T: prost::Message + Default>(
+    request: &mut tonic::Request<Streaming<T>>,
+) -> Option<T> {
+    let WriteMessages(shared) = request.extensions().get().cloned()?;
+    let messages = shared.lock().take()?;
+    let mut messages = messages.fuse();
+    let first = messages.next().await;
+    let decoded = first.as_ref().and_then(|first| T::decode(first.as_ref().ok()?.0.clone()).ok());
+    *shared.lock() = Some(stream::iter(first).chain(messages).boxed());
+    decoded
+}
+
 /// Splits a write call into its caller and its messages, each with its reservation.
 pub(crate) fn into_caller_and_writes<T: prost::Message + Default + 'static>(
     mut request: tonic::Request<Streaming<T>>,

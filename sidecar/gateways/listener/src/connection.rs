@@ -41,10 +41,15 @@ const QUOTA_BYTES: usize = 64 << 10;
 const QUOTA_PAUSE: Duration = Duration::from_millis(5);
 
 /// Who a port is for.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Port {
     /// Clients, who log in. The first of the ALPN protocols that a client offers is chosen.
     Clients { alpn: &'static [&'static str] },
+    /// Like `Clients`, in a protocol that agrees on TLS in plain text. `negotiate` is told whether the node has it.
+    Negotiating {
+        alpn: &'static [&'static str],
+        negotiate: fn(&mut TcpStream, bool) -> BoxFuture<'_, io::Result<()>>,
+    },
     /// Other nodes and the operator, who show a certificate.
     Peers,
 }
@@ -108,30 +113,36 @@ pub fn accept(
 
 impl Connection {
     async fn open(
-        socket: TcpStream,
+        mut socket: TcpStream,
         slot: ConnectionSlot,
         port: Port,
         security: &Security,
     ) -> io::Result<Self> {
         let source = socket.peer_addr()?.ip().to_canonical();
         let local = socket.local_addr()?;
-        let wants_tls = port != Port::Peers && security.has_tls();
+        let is_for_peers = matches!(port, Port::Peers);
+        let wants_tls = !is_for_peers && security.has_tls();
+        if let Port::Negotiating { negotiate, .. } = port {
+            negotiate(&mut socket, wants_tls).await?;
+        }
         let socket = match port {
             Port::Peers if security.has_peer_tls() => {
                 Either::Right(security.accept_peer(socket).await?.into())
             }
-            Port::Clients { alpn } if wants_tls && speaks_tls(&socket).await? => {
+            Port::Clients { alpn } | Port::Negotiating { alpn, .. }
+                if wants_tls && speaks_tls(&socket).await? =>
+            {
                 Either::Right(security.accept_client(socket, alpn).await?.into())
             }
             _ => Either::Left(socket),
         };
-        if port == Port::Peers {
+        if is_for_peers {
             slot.exempt_from_eviction();
         }
         let evicted = Some(slot.evicted.clone().cancelled_owned().boxed());
         let lacks_tls = wants_tls && matches!(socket, Either::Left(_));
         let state = ConnectionState::new(slot, source, local, lacks_tls);
-        let needs_login = port != Port::Peers && !security.is_open();
+        let needs_login = !is_for_peers && !security.is_open();
         Ok(Self {
             socket,
             state: state.into(),

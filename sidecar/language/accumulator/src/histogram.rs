@@ -24,6 +24,15 @@ impl Histogram {
         }
     }
 
+    pub(crate) fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(bucket, count)| *self.0.entry(bucket).or_default() += count);
+    }
+
+    /// About the memory that it takes. A tree's nodes are half full at worst.
+    pub(crate) fn bytes(&self) -> usize {
+        2 * self.0.len() * size_of::<(i32, i64)>()
+    }
+
     /// The least value that has at least `fraction` of the values at or below it.
     pub(crate) fn percentile(&self, fraction: f64) -> Option<f64> {
         // A fraction like 0.07 is a little too large as a double, which must not add a rank.

@@ -50,6 +50,16 @@ impl Series {
         Self { kind, last: None, total: ExactSum::default(), duration_nanos: 0 }
     }
 
+    /// The series of `readings`, which must be in order. It has no entries, so none can be added.
+    pub(crate) fn of(kind: SeriesKind, readings: &[Reading]) -> Self {
+        let mut series = Self::new(kind);
+        for reading in readings {
+            series.add_pair(series.last, *reading, 1);
+            series.last = Some(*reading);
+        }
+        series
+    }
+
     pub(crate) fn admits_value(value: f64) -> bool {
         value.abs() <= MAX_MAGNITUDE
     }

@@ -23,6 +23,7 @@
 //! | `runnel-accumulator` | The aggregate functions. Add one there. |
 //! | `runnel-expression` | Type-checks and evaluates expressions. Add a scalar function there. |
 //! | `runnel-stateless` | Filters and projections, and what is made of them alone: queries, and topics' filters |
+//! | `runnel-sql` | Plans `SELECT`s, and runs all queries, on DataFusion. This crate does not use it. |
 //! | `runnel-sampler` | The processors that downsample a topic |
 
 mod aggregate;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{ArrayRef, AsArray, Datum, Float64Array, new_empty_array},
+    array::{ArrayRef, AsArray, Datum, Float64Array, make_array, new_empty_array},
     compute::{
-        and_kleene, is_not_null,
+        and_kleene, cast, is_not_null,
         kernels::{cmp, numeric},
         or_kleene,
     },
@@ -73,6 +73,17 @@ pub(crate) fn result_type(
     ColumnType::from_arrow(arrow).ok_or_else(|| invalid!("the result, {arrow}, cannot be stored"))
 }
 
+/// Applies an arithmetic operator to numbers. Overflow and division by zero are errors.
+pub fn calculate(
+    operator: BinaryOperator,
+    left: &dyn Datum,
+    right: &dyn Datum,
+) -> Result<ArrayRef, ArrowError> {
+    let [left, right] = [left.get(), right.get()]
+        .map(|(array, is_constant)| Value { array: make_array(array.to_data()), is_constant });
+    Ok(combine(operator, &left, &right)?.array)
+}
+
 /// Applies the operator to operands that have already been cast.
 pub(crate) fn combine(
     operator: BinaryOperator,
@@ -92,8 +103,9 @@ pub(crate) fn combine(
     };
     // Arrow's kernels return infinity or NaN for a float that is divided by zero, but the language
     // fails the row.
-    if matches!(operator, Divide | Remainder) && *right.array.data_type() == DataType::Float64 {
-        let divisor = right.with(unsigned_zero(&right.array)).repeated(rows)?;
+    if matches!(operator, Divide | Remainder) && right.array.data_type().is_floating() {
+        let divisor =
+            right.with(unsigned_zero(&cast(&right.array, &DataType::Float64)?)).repeated(rows)?;
         let is_zero = cmp::eq(&divisor, &Float64Array::new_scalar(0.0))?;
         if and_kleene(&is_zero, &is_not_null(&left.repeated(rows)?)?)?.true_count() > 0 {
             return Err(ArrowError::DivideByZero);

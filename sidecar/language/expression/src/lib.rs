@@ -15,13 +15,16 @@ mod branches;
 mod evaluate;
 mod frame;
 mod function;
+mod growth;
 mod scope;
 mod times;
 mod typed;
 mod value;
 
+pub use binary::calculate;
 pub use evaluate::evaluate_all;
 pub use frame::Frame;
 pub use function::pattern;
+pub use growth::most_text_bytes;
 pub use scope::Scope;
 pub use typed::TypedExpr;

@@ -13,7 +13,7 @@ mod transform;
 
 pub use budget::{CHUNK_ROWS, RUN_BYTES};
 pub use projection::{Projection, check_condition, column_for, copies};
-pub use query::{KeyRange, QueryPlan};
+pub use query::{KeyRange, QueryPlan, Step};
 pub use refusal::{Refusal, Rejected};
 pub use row_filter::{FilterText, RowFilter, Selection};
 pub use transform::{Transform, Transformed, Transforms};

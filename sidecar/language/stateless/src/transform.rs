@@ -64,6 +64,11 @@ impl Transforms {
         self.steps.push(transform);
     }
 
+    /// The columns of the output.
+    pub fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }

@@ -4,7 +4,7 @@ use runnel_model::limits;
 use winnow::{
     Parser,
     ascii::digit1,
-    combinator::{alt, not, opt, terminated},
+    combinator::{alt, not, opt, peek, terminated},
     stream::Location,
     token::one_of,
 };
@@ -39,6 +39,9 @@ const PRECEDENCE: [&[(&str, BinaryOperator)]; 5] = [
     &[("*", Multiply), ("/", Divide), ("%", Remainder)],
 ];
 
+/// As in SQL, `not` applies to a whole comparison.
+const NOT_LEVEL: usize = 2;
+
 pub(crate) fn expression(input: &mut Input<'_>) -> Parsed<Expr> {
     chain(input, 0, 0)
 }
@@ -47,6 +50,11 @@ pub(crate) fn expression(input: &mut Input<'_>) -> Parsed<Expr> {
 /// far, which is limited so that no statement can overflow the stack.
 fn chain(input: &mut Input<'_>, level: usize, depth: usize) -> Parsed<Expr> {
     let Some(operators) = PRECEDENCE.get(level) else { return operand(input, depth) };
+    let at = input.current_token_start();
+    if level == NOT_LEVEL && opt(not_operator).parse_next(input)?.is_some() {
+        check_depth(at, depth)?;
+        return Ok(Located { at, value: Term::Not(Box::new(chain(input, level, depth + 1)?)) });
+    }
     let first = chain(input, level + 1, depth)?;
     let mut rest = Vec::new();
     while let Some(operator) = operator(input, operators)? {
@@ -56,6 +64,20 @@ fn chain(input: &mut Input<'_>, level: usize, depth: usize) -> Parsed<Expr> {
         return Ok(first);
     }
     Ok(Located { at: first.at, value: Term::Chain(Box::new(first), rest) })
+}
+
+/// The word `not`, unless what follows shows that it is the name of a column.
+fn not_operator(input: &mut Input<'_>) -> Parsed<()> {
+    let after_column = alt(["and", "or", "as", "asc", "desc", "by", "for", "within"].map(keyword));
+    let operand = alt((one_of((is_word, ['(', '`', '"', '\''])).void(), ('!', not('=')).void()));
+    (keyword("not"), not(after_column), peek(operand)).void().parse_next(input)
+}
+
+fn check_depth(at: usize, depth: usize) -> Parsed<()> {
+    match depth > limits::NESTING {
+        true => fail(at, format_args!("this is nested past the limit of {}", limits::NESTING)),
+        false => Ok(()),
+    }
 }
 
 fn operator(
@@ -77,9 +99,7 @@ fn operator(
 
 fn operand(input: &mut Input<'_>, depth: usize) -> Parsed<Expr> {
     let at = input.current_token_start();
-    if depth > limits::NESTING {
-        return fail(at, format_args!("this is nested past the limit of {}", limits::NESTING));
-    }
+    check_depth(at, depth)?;
     let value = if let Some(literal) = literal(input)? {
         Term::Literal(literal)
     } else if accept(input, "!")? {

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! parse ─┬─► sql
+//!        ├─► select, whose text `runnel-sql` parses
 //!        └─► stream ─► head, operator ─► expression ─► token
 //! ```
 //!
@@ -18,12 +19,13 @@ mod head;
 mod operator;
 mod option;
 mod parse;
+mod select;
 mod sql;
 mod stream;
 mod token;
 mod tree;
 
 pub use diagnostic::{Diagnostic, Locate};
-pub use parse::{is_terminated, parse, parse_definitions, parse_expression};
+pub use parse::{is_terminated, parse, parse_definitions, parse_expression, split};
 pub use sql::create_topic_statement;
 pub use tree::*;

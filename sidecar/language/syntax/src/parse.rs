@@ -3,13 +3,14 @@
 use runnel_model::limits;
 use winnow::{
     Parser,
-    combinator::{alt, eof, opt, terminated},
+    combinator::{alt, eof, opt, separated, terminated},
     error::ErrMode,
 };
 
 use crate::{
     diagnostic::Diagnostic,
     expression::expression,
+    select::{comment, select, until_semicolon},
     sql, stream,
     token::{Input, OPEN_QUOTE, Parsed, expect, space, symbol},
     tree::{Definition, Expr, Statement},
@@ -17,7 +18,21 @@ use crate::{
 
 /// Parses a sequence of statements. A `;` between them is optional.
 pub fn parse(text: &str) -> Result<Vec<Statement>, Diagnostic> {
-    parse_all(text, "a statement", alt((stream::statement, sql::statement)))
+    parse_all(
+        text,
+        "a statement",
+        alt((
+            stream::definition.map(Statement::Define),
+            select.map(Statement::Select),
+            stream::statement,
+            sql::statement,
+        )),
+    )
+}
+
+/// Splits a text at each `;` by the rules of SQL. `None` if a quote is never closed.
+pub fn split(text: &str) -> Option<Vec<&str>> {
+    separated(1.., until_semicolon, ';').parse(Input::new(text)).ok()
 }
 
 /// Whether `text` ends with a `;` that is not inside quotes, so that a prompt can stop reading.
@@ -53,7 +68,7 @@ fn parse_all<'a, T>(
         let mut items = Vec::new();
         (opt('\u{feff}'), space).parse_next(input)?;
         while !input.is_empty() {
-            if opt(symbol(";")).parse_next(input)?.is_none() {
+            if opt(alt((symbol(";"), (comment, space).void()))).parse_next(input)?.is_none() {
                 items.push(item.parse_next(input)?);
             }
         }

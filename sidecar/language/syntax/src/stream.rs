@@ -18,11 +18,11 @@ use crate::{
     tree::{Definition, Expr, Keys, Listing, Query, Statement},
 };
 
+/// Any statement but a definition.
 pub(crate) fn statement(input: &mut Input<'_>) -> Parsed<Statement> {
     let open = || expect("\"(\"", symbol("("));
     let name = || expect("a stream's name", stream_ref);
     alt((
-        definition.map(Statement::Define),
         query.map(Statement::Query),
         delimited((keyword("delete"), open()), name(), close_paren).map(Statement::Delete),
         delimited((keyword("list"), open()), opt(located(string)), close_paren)

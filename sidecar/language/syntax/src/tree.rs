@@ -19,10 +19,25 @@ pub enum Statement {
     Define(Definition),
     Delete(StreamRef),
     Query(Query),
-    CreateTopic { name: Label, if_not_exists: bool, parameters: Parameters },
-    AlterTopic { name: Label, parameters: Parameters },
-    DropTopic { name: Label, if_exists: bool },
-    DropSubscription { id: String, if_exists: bool },
+    /// The text of a `SELECT`, or of another statement of standard SQL, which `runnel-sql` parses.
+    Select(String),
+    CreateTopic {
+        name: Label,
+        if_not_exists: bool,
+        parameters: Parameters,
+    },
+    AlterTopic {
+        name: Label,
+        parameters: Parameters,
+    },
+    DropTopic {
+        name: Label,
+        if_exists: bool,
+    },
+    DropSubscription {
+        id: String,
+        if_exists: bool,
+    },
     Show(Listing),
 }
 

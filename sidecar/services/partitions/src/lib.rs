@@ -4,6 +4,7 @@
 //! ```text
 //! start ──► a marker in the region's log fixes where a reader begins
 //! read, offsets ──► RPCs that find batches for queries and Kafka fetches
+//! select ──► decodes the rows and the columns that a query asks for
 //! type_change ──► checks that the stored values fit a column's new type
 //! retention ──► expires rows, and trims them once no reader holds them
 //! ```
@@ -17,6 +18,7 @@ mod offsets;
 mod read;
 mod retention;
 mod rpcs;
+mod select;
 mod service;
 mod start;
 #[cfg(test)]
@@ -26,4 +28,5 @@ mod type_change;
 pub use offsets::{LocateBatches, LocateTime, OffsetToLocate, WaitForAppend};
 pub use read::{ReadArrivals, ReadBatches, ReadLogs, ReadTable};
 pub use retention::quotas::kept_from;
+pub use select::{IpcBatch, SelectRows, Selection};
 pub use service::Partitions;

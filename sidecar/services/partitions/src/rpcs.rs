@@ -5,6 +5,7 @@ use runnel_cluster::Handlers;
 use crate::{
     offsets::{LocateBatches, LocateTime, WaitForAppend},
     read::{ReadArrivals, ReadBatches, ReadLogs, ReadTable},
+    select::SelectRows,
     service::Partitions,
     start::StartReaders,
     type_change::CheckValues,
@@ -21,6 +22,7 @@ impl Partitions {
         handlers.register::<ReadBatches>(self);
         handlers.register::<ReadLogs>(self);
         handlers.register::<ReadTable>(self);
+        handlers.register::<SelectRows>(self);
         handlers.register::<StartReaders>(self);
     }
 }

@@ -27,7 +27,11 @@ const QUERY_BYTES: usize = 8 << 20;
 impl Queries {
     /// Waits for the memory that the script's queries need. Keep it until their output has been sent.
     pub async fn admit(&self, script: &Script) -> Result<Reservation> {
-        match script.statements.iter().any(|statement| matches!(statement, Statement::Query(_))) {
+        match script
+            .statements
+            .iter()
+            .any(|statement| matches!(statement, Statement::Query(_) | Statement::Select(_)))
+        {
             true => Ok(self.env.memory().reserve(Purpose::Query, QUERY_BYTES).await?),
             false => Ok(Reservation::default()),
         }
@@ -59,13 +63,14 @@ impl Queries {
     #[tracing::instrument(level = "debug", skip_all, fields(user = %caller.user, index = index))]
     pub async fn execute(&self, caller: &Caller, script: &Script, index: usize) -> Result<Output> {
         let statement = &script.statements[index];
-        if !matches!(statement, Statement::Query(_) | Statement::Show(_)) {
+        if !script.gives_rows(index) {
             self.authorizer.rights(caller, &*self.catalog.current().await?)?.require_system()?;
         }
         let request_id = script.request_id.unwrap_or_else(|| self.env.new_uuid());
         let id = Uuid::from_u128(request_id.as_u128().wrapping_add(index as u128));
         match statement {
             Statement::Query(query) => return self.query(caller, script, query).await,
+            Statement::Select(_) => return self.select(caller, script, index).await,
             Statement::Show(listing) => return self.show(caller, script, listing).await,
             // This definition was made together with the one before it.
             Statement::Define(_)

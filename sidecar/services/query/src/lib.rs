@@ -3,7 +3,7 @@
 //! ```text
 //! Script ──► execute ──► a change to the catalog
 //!                   ──► listing, from a view of the cluster
-//!                   ──► scan, a page at a time from the regions
+//!                   ──► plan ──► run ──► scan, a page at a time from the regions
 //! ```
 //!
 //! This crate uses `status`, `consume`, `partitions`, `auth`, `cluster`, the state machines and the
@@ -11,13 +11,19 @@
 
 mod columns;
 mod execute;
+mod failure;
 mod listing;
+mod memory;
+mod plan;
+mod run;
 mod scan;
 mod script;
 mod service;
 mod stream_listing;
+mod tables;
 #[cfg(test)]
 mod tests;
 
-pub use script::Script;
+pub use plan::Description;
+pub use script::{Output, Script};
 pub use service::Queries;

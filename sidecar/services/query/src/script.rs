@@ -1,20 +1,24 @@
 //! The parsed statements of one call.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use arrow::array::RecordBatch;
+use arrow::{
+    array::{ArrayRef, RecordBatch},
+    datatypes::DataType,
+};
 use futures::stream::BoxStream;
 use runnel_catalog::{Catalog, Stream};
-use runnel_error::{Error, Result};
+use runnel_error::{Error, Result, error};
 use runnel_language::{
     Diagnostic,
     syntax::{self, Statement},
 };
 use runnel_model::StreamName;
+use runnel_sql::{Select, Session};
 use uuid::Uuid;
 
 /// A statement's result. A query or a listing gives at least one batch, and a change gives none.
-pub(crate) type Output = BoxStream<'static, Result<RecordBatch>>;
+pub type Output = BoxStream<'static, Result<RecordBatch>>;
 
 /// The statements of one call.
 pub struct Script {
@@ -25,13 +29,66 @@ pub struct Script {
     pub(crate) database: String,
     /// The same in each attempt at the call, if its client retries.
     pub request_id: Option<Uuid>,
+    /// The values of a `SELECT`'s parameters, each as an array of one.
+    pub parameters: Vec<ArrayRef>,
+    pub(crate) session: Session,
+    /// The syntax tree of each `SELECT`, by its index among the statements.
+    pub(crate) selects: HashMap<usize, Arc<Select>>,
 }
 
 impl Script {
     /// Parses all the statements, so that a syntax error in any of them keeps all from running.
     pub fn parse(source: String, database: String) -> Result<Self> {
         let statements = syntax::parse(&source).map_err(|diagnostic| diagnostic.render(&source))?;
-        Ok(Self { statements, source, database, request_id: None })
+        let mut selects = HashMap::new();
+        for (index, statement) in statements.iter().enumerate() {
+            if let Statement::Select(text) = statement {
+                selects.insert(index, Select::parse(text)?.into());
+            }
+        }
+        let session = Session::in_database(&database);
+        Ok(Self {
+            statements,
+            source,
+            database,
+            request_id: None,
+            parameters: Vec::new(),
+            session,
+            selects,
+        })
+    }
+
+    /// Like [`Self::parse`], with the settings of a connection.
+    pub fn parse_in(source: String, session: &Session) -> Result<Self> {
+        Ok(Self { session: session.clone(), ..Self::parse(source, session.database().into())? })
+    }
+
+    /// Whether the statement at `index` gives rows. If not, it makes a change.
+    pub fn gives_rows(&self, index: usize) -> bool {
+        matches!(
+            self.statements.get(index),
+            Some(Statement::Query(_) | Statement::Select(_) | Statement::Show(_))
+        )
+    }
+
+    /// How many parameters its statements have.
+    pub fn parameter_count(&self) -> usize {
+        self.selects.values().map(|select| select.parameter_count).max().unwrap_or(0)
+    }
+
+    /// The type of each of its `parameters`, unless that is a null without one.
+    pub fn parameter_types(&self) -> Vec<Option<DataType>> {
+        self.parameters
+            .iter()
+            .map(|value| Some(value.data_type().clone()).filter(|kind| !kind.is_null()))
+            .collect()
+    }
+
+    pub(crate) fn select(&self, index: usize) -> Result<Arc<Select>> {
+        self.selects
+            .get(&index)
+            .cloned()
+            .ok_or_else(|| error!(Internal, "the statement is no SELECT"))
     }
 
     /// Turns a diagnostic into an error that gives its line and column.

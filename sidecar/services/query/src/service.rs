@@ -1,11 +1,15 @@
 //! The service's handles.
 
+use std::{path::PathBuf, sync::Arc};
+
 use runnel_auth::Authorizer;
 use runnel_cluster::{CatalogClient, Handles, RegionClient, Router};
 use runnel_consume::ConsumerGroups;
 use runnel_env::Env;
 use runnel_partitions::Partitions;
 use runnel_status::Reporter;
+
+use crate::memory::Workspace;
 
 /// Runs statements and queries. Cheap to clone.
 #[derive(Clone)]
@@ -18,6 +22,7 @@ pub struct Queries {
     pub(crate) consumer_groups: ConsumerGroups,
     pub(crate) reporter: Reporter,
     pub(crate) authorizer: Authorizer,
+    pub(crate) workspace: Arc<Workspace>,
 }
 
 impl Queries {
@@ -30,7 +35,22 @@ impl Queries {
         authorizer: Authorizer,
     ) -> Self {
         let Handles { env, router, catalog, regions, .. } = handles.clone();
-        Self { env, router, catalog, regions, partitions, consumer_groups, reporter, authorizer }
+        Self {
+            env,
+            router,
+            catalog,
+            regions,
+            partitions,
+            consumer_groups,
+            reporter,
+            authorizer,
+            workspace: Arc::default(),
+        }
+    }
+
+    /// Lets queries keep in `folder` what does not fit in memory. All that is in it is deleted.
+    pub fn spilling_to(self, folder: Option<PathBuf>) -> Self {
+        Self { workspace: Workspace::spilling_to(folder).into(), ..self }
     }
 
     pub fn env(&self) -> &Env {

@@ -7,12 +7,12 @@ use std::{
 };
 
 use arrow::{
-    array::{AsArray, Int64Array},
+    array::{AsArray, Int64Array, RecordBatch},
     compute::{max, min},
     datatypes::TimestampNanosecondType,
 };
 use bytes::Bytes;
-use itertools::Either;
+use itertools::{Either, Itertools};
 use runnel_error::{Error, Result, error};
 use runnel_language::{Changes, Rows};
 use runnel_model::{ColumnType, Invalid, PartitionId, Schema, ipc};
@@ -116,6 +116,20 @@ impl Batch {
                 .slice((self.start - block.start) as usize, self.summary.rows as usize),
         };
         Ok(Rows { batch, offsets: Some(self.offsets()) })
+    }
+
+    /// Decodes the columns that `is_wanted` accepts. It must be a whole block, or a batch that is in none.
+    pub fn decode_columns(
+        &self,
+        payload: &StoredRows,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<RecordBatch> {
+        if self.is_repacked() {
+            return payload.columns_of_block(is_wanted);
+        }
+        let batch = ipc::decode_stored(self.unpack(payload.bytes.clone())?).map_err(damaged)?;
+        let wanted = batch.schema_ref().fields().iter().positions(|field| is_wanted(field.name()));
+        Ok(batch.project(&wanted.collect_vec())?)
     }
 
     /// Those of the `decoded` rows that are at `positions`, with exactly the columns of `schema`.

@@ -40,6 +40,11 @@ pub struct Log {
 }
 
 impl Log {
+    /// The mean size of the rows that were ever appended, or 0 if there were none.
+    pub fn mean_row_bytes(&self) -> u64 {
+        self.end_bytes / self.end.max(1)
+    }
+
     /// The boundary after the last batch.
     pub fn end_boundary(&self) -> Boundary {
         Boundary {

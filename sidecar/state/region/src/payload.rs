@@ -9,7 +9,7 @@ use arrow::{array::RecordBatch, compute::concat_batches};
 use bytes::Bytes;
 use itertools::Itertools;
 use parquet::{
-    arrow::{ArrowWriter, arrow_reader::ParquetRecordBatchReaderBuilder},
+    arrow::{ArrowWriter, ProjectionMask, arrow_reader::ParquetRecordBatchReaderBuilder},
     basic::{Compression, Encoding, ZstdLevel},
     errors::ParquetError,
     file::properties::{EnabledStatistics, WriterProperties, WriterVersion},
@@ -42,11 +42,12 @@ impl StoredRows {
     }
 
     pub(crate) fn block(&self) -> Result<RecordBatch> {
-        let decode = || {
-            decode_block(self.bytes.clone())
-                .map_err(|cause| error!(Damaged, "a block cannot be decoded: {cause}"))
-        };
-        self.decoded_block.get_or_init(decode).clone()
+        self.decoded_block.get_or_init(|| self.columns_of_block(|_| true)).clone()
+    }
+
+    pub(crate) fn columns_of_block(&self, is_wanted: impl Fn(&str) -> bool) -> Result<RecordBatch> {
+        decode_block(self.bytes.clone(), is_wanted)
+            .map_err(|cause| error!(Damaged, "a block cannot be decoded: {cause}"))
     }
 }
 
@@ -54,7 +55,7 @@ impl StoredRows {
 /// block is about to become their only copy.
 pub(crate) fn encode_block(rows: &RecordBatch) -> Option<Bytes> {
     let block = write_parquet(rows).ok()?;
-    (decode_block(block.clone()).ok()? == *rows).then_some(block)
+    (decode_block(block.clone(), |_| true).ok()? == *rows).then_some(block)
 }
 
 fn write_parquet(rows: &RecordBatch) -> Result<Bytes, ParquetError> {
@@ -75,11 +76,18 @@ fn write_parquet(rows: &RecordBatch) -> Result<Bytes, ParquetError> {
     Ok(writer.into_inner()?.into())
 }
 
-fn decode_block(block: Bytes) -> Result<RecordBatch, ParquetError> {
+fn decode_block(
+    block: Bytes,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<RecordBatch, ParquetError> {
     let reader = ParquetRecordBatchReaderBuilder::try_new(block)?;
-    let schema = reader.schema().clone();
+    let wanted =
+        reader.schema().fields().iter().positions(|field| is_wanted(field.name())).collect_vec();
+    let schema = Arc::new(reader.schema().project(&wanted)?);
+    let mask = ProjectionMask::roots(reader.parquet_schema(), wanted);
     let row_count = usize::try_from(reader.metadata().file_metadata().num_rows())?;
-    let parts: Vec<_> = reader.with_batch_size(row_count).build()?.try_collect()?;
+    let parts: Vec<_> =
+        reader.with_projection(mask).with_batch_size(row_count).build()?.try_collect()?;
     Ok(concat_batches(&schema, &parts)?)
 }
 

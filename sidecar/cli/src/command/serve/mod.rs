@@ -48,6 +48,9 @@ pub(crate) struct Serve {
     /// The address that Kafka clients are told to use for this node [default: --kafka]
     #[arg(long, value_name = "HOST:PORT", requires = "kafka", value_parser = peer_address)]
     kafka_advertise: Option<String>,
+    /// Where PostgreSQL clients connect, such as psql and Grafana [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "forward_to")]
+    postgres: Option<String>,
     /// The number of regions, which is fixed when the cluster is founded [default: 8]
     #[arg(long, value_name = "N")]
     regions: Option<u16>,
@@ -95,9 +98,12 @@ impl Serve {
         let http = resolve_beside(grpc, self.http.as_deref(), 1).await?;
         let peers = resolve_beside(grpc, self.peer_listen.as_deref(), 2).await?;
         let kafka = OptionFuture::from(self.kafka.as_deref().map(resolve)).await.transpose()?;
+        let postgres =
+            OptionFuture::from(self.postgres.as_deref().map(resolve)).await.transpose()?;
         [grpc, http]
             .into_iter()
             .chain(kafka)
+            .chain(postgres)
             .try_for_each(|address| self.access.check_client_port(address))?;
         let peers = match self.join.is_empty() {
             true => None,
@@ -136,6 +142,12 @@ impl Serve {
             let kafka = OptionFuture::from(kafka.map(|address| bind(address, "--kafka")))
                 .await
                 .transpose()?;
+            let postgres = OptionFuture::from(postgres.map(|address| bind(address, "--postgres")))
+                .await
+                .transpose()?;
+            if let Some(listener) = &postgres {
+                tracing::info!(postgres = %listener.local_addr()?, "listening for PostgreSQL clients");
+            }
             let mut settings = self.settings(env, security, peers.as_ref())?;
             settings.broker = kafka
                 .as_ref()
@@ -143,7 +155,8 @@ impl Serve {
                 .transpose()?;
             let node = Node::open(settings).await?;
             let (grpc, http) = self.listen(grpc, http).await?;
-            runnel_node::serve(node, Listeners { grpc, http, kafka, peers }, stop).await?;
+            runnel_node::serve(node, Listeners { grpc, http, kafka, postgres, peers }, stop)
+                .await?;
         }
         tracing::info!("stopped");
         Ok(())
@@ -194,6 +207,7 @@ impl Serve {
         settings.cluster.ordinal = self.ordinal;
         settings.cluster.seeds.clone_from(&self.join);
         settings.is_managed = self.access.managed;
+        settings.spill_folder = Some(self.data.join("spill"));
         if let Some(address) = &self.peer_advertise {
             settings.cluster.address.clone_from(address);
         } else if let Some(address) = peers.map(TcpListener::local_addr).transpose()? {

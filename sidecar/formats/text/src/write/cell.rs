@@ -2,7 +2,7 @@
 
 use arrow::{
     array::{ArrayRef, AsArray},
-    datatypes::{DataType, Float32Type, Float64Type, TimestampNanosecondType},
+    datatypes::{DataType, Float32Type, Float64Type, TimeUnit, TimestampNanosecondType},
     util::display::{ArrayFormatter, FormatOptions},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -45,7 +45,7 @@ pub(super) fn cells(column: &ArrayRef) -> Result<Vec<Cell>, Invalid> {
         DataType::Binary => {
             each(column.as_binary::<i32>(), |bytes| Cell::Text(BASE64_STANDARD.encode(bytes)))
         }
-        DataType::Timestamp(..) => {
+        DataType::Timestamp(TimeUnit::Nanosecond, Some(_)) => {
             each(column.as_primitive::<TimestampNanosecondType>(), |nanos| {
                 Cell::Formatted(time::format(nanos).to_string())
             })

@@ -81,18 +81,3 @@ fn sorts_are_stable_put_nulls_first_and_mix_with_the_other_operators() {
         );
     }
 }
-
-#[test]
-fn a_sort_has_a_budget_which_a_limit_keeps_it_within() {
-    let big = "x".repeat(1 << 20);
-    let pipeline = (0..65).fold(TestPipeline::new("t := src -> (store stream)"), |pipeline, n| {
-        pipeline.feed(&[(1, &big, None, Some(n))])
-    });
-    assert!(pipeline.query("(scan all from t) -> (sort by n)").unwrap_err().0.contains("64 MiB"));
-    assert_eq!(
-        pipeline
-            .query("(scan all from t) -> (sort by n desc) -> (project n) -> (limit 2)")
-            .unwrap(),
-        ["1,64", "1,63"]
-    );
-}

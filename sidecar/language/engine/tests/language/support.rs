@@ -6,6 +6,8 @@ use arrow::{
     util::display::{ArrayFormatter, FormatOptions},
 };
 use bytes::Bytes;
+use datafusion::physical_plan::collect;
+use futures::{StreamExt, stream};
 use runnel_language::{
     Change, Changes, KeyRange, Layout, Parent, Plan, Precedent, QueryPlan, Record, Records, Rows,
     Run, RunContext, SkippedRows, Source, Stage, StreamKind, Table,
@@ -354,7 +356,7 @@ impl TestPipeline {
         let statements = syntax::parse(text).map_err(|error| error.render(text))?;
         let [Statement::Query(query)] = &statements[..] else { panic!("{text}") };
         let layout = self.layout();
-        let mut plan = QueryPlan::new(query, layout, Precision::Milliseconds, 0)
+        let plan = QueryPlan::new(query, layout, Precision::Milliseconds, 0)
             .map_err(|error| error.render(text))?;
         let is_asked = |key: &Bytes| match &plan.keys {
             KeyRange::One(only) => key == only,
@@ -369,18 +371,27 @@ impl TestPipeline {
             .filter(|(key, _)| is_asked(key))
             .map(|(_, value)| value.clone())
             .collect();
-        let mut pages = match layout.kind {
-            StreamKind::Table { .. } => vec![layout.decode_rows(&values)?.into()].into_iter(),
-            _ => self.shown_log().into_iter(),
+        let pages = match layout.kind {
+            StreamKind::Table { .. } => vec![layout.decode_rows(&values)?.into()],
+            _ => self.shown_log(),
         };
-        let mut result = Vec::new();
-        while !plan.has_ended() {
-            if plan.wants_input() {
-                plan.give(pages.next(), pages.len() == 0);
-            }
-            result.extend(plan.take()?);
-        }
-        Ok(result)
+        let schema =
+            runnel_sql::with_offsets(&layout.query_schema(), layout.kind == StreamKind::Stored);
+        let page = |Rows { batch, offsets }: Rows| {
+            let offsets = offsets.map(|offsets| Arc::new(offsets) as _);
+            RecordBatch::try_new(
+                schema.clone(),
+                batch.columns().iter().cloned().chain(offsets).collect(),
+            )
+            .unwrap()
+        };
+        let pages: Vec<_> = pages.into_iter().map(page).collect();
+        let source =
+            runnel_sql::leaf(schema, [move |_| stream::iter(pages.clone()).map(Ok).boxed()])
+                .unwrap();
+        let rows = collect(runnel_sql::compile(plan, source).unwrap(), Arc::default());
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(rows).map_err(|cause| Invalid(cause.find_root().message().into()))
     }
 
     pub(crate) fn query(&self, text: &str) -> Result<Vec<String>, Invalid> {

@@ -1,4 +1,4 @@
-//! The table of built-in functions.
+//! The table of built-in functions. A name that is not in it is looked up in [`library`].
 //!
 //! To add one, write a function that checks a [`Call`] and returns the expression that computes it,
 //! give it a line in [`FUNCTIONS`], and describe it in `docs/functions.md`.
@@ -10,6 +10,7 @@ mod convert;
 mod json;
 mod json_path;
 mod kafka;
+mod library;
 mod number;
 mod text;
 
@@ -17,6 +18,7 @@ use std::ops::RangeInclusive;
 
 use arrow::compute::DatePart;
 use call::{Call, Checked};
+use itertools::Itertools;
 use runnel_model::{ColumnType, Name, Schema, did_you_mean, time::Precision};
 use runnel_syntax::{Diagnostic, Expr};
 pub use text::pattern;
@@ -38,14 +40,14 @@ const FUNCTIONS: &[Function] = &[
     ("is_nan", 1..=1, number::is_nan),
     ("len", 1..=1, text::len),
     ("concat", 1..=MANY, text::concat),
-    ("starts_with", 2..=2, |call| text::test(call, arrow::compute::starts_with)),
-    ("ends_with", 2..=2, |call| text::test(call, arrow::compute::ends_with)),
+    ("starts_with", 2..=2, |call| library::of_strings("starts_with", call)),
+    ("ends_with", 2..=2, |call| library::of_strings("ends_with", call)),
     ("matches", 2..=2, text::matches),
-    ("trim", 1..=2, |call| text::trim(call, |text, cut| text.trim_matches(cut))),
-    ("ltrim", 1..=2, |call| text::trim(call, |text, cut| text.trim_start_matches(cut))),
-    ("rtrim", 1..=2, |call| text::trim(call, |text, cut| text.trim_end_matches(cut))),
-    ("to_lower", 1..=1, |call| text::change_case(call, str::to_lowercase)),
-    ("to_upper", 1..=1, |call| text::change_case(call, str::to_uppercase)),
+    ("trim", 1..=2, |call| text::trim(call, "btrim", str::trim)),
+    ("ltrim", 1..=2, |call| text::trim(call, "ltrim", str::trim_start)),
+    ("rtrim", 1..=2, |call| text::trim(call, "rtrim", str::trim_end)),
+    ("to_lower", 1..=1, |call| library::of_strings("lower", call)),
+    ("to_upper", 1..=1, |call| library::of_strings("upper", call)),
     ("replace", 3..=3, text::replace),
     ("sub_str", 2..=3, text::sub_str),
     ("abs", 1..=1, number::abs),
@@ -69,6 +71,7 @@ const FUNCTIONS: &[Function] = &[
     ("minute", 1..=1, |call| calendar::part(call, DatePart::Minute)),
     ("second", 1..=1, |call| calendar::part(call, DatePart::Second)),
     ("millis", 1..=1, |call| calendar::part(call, DatePart::Millisecond)),
+    ("date_trunc", 2..=3, library::date_trunc),
     ("now", 0..=0, calendar::now),
     ("json_int", 2..=2, json::int),
     ("json_float", 2..=2, json::float),
@@ -94,7 +97,15 @@ fn check_call(scope: &Scope, at: usize, name: &Name, arguments: &[Expr]) -> Chec
                 alert, and not inside another lag";
             return Err(Diagnostic::new(at, message));
         }
-        let hint = did_you_mean(name, FUNCTIONS.iter().map(|(known, ..)| known));
+        if library::names().any(|known| *known == **name) {
+            return library::call(
+                name,
+                arguments.iter().map(|argument| scope.check(argument)).try_collect()?,
+                at,
+            );
+        }
+        let hint =
+            did_you_mean(name, FUNCTIONS.iter().map(|(known, ..)| *known).chain(library::names()));
         return Err(Diagnostic::new(at, format_args!("there is no function {name:?}{hint}")));
     };
     if counts.contains(&arguments.len()) {

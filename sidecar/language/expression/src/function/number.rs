@@ -3,31 +3,25 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{AsArray, BooleanArray},
-    buffer::BooleanBuffer,
-    compute::kernels::{cmp, numeric, zip::zip},
+    array::AsArray,
     datatypes::{DECIMAL128_MAX_PRECISION, Decimal128Type, Float64Type},
 };
-use runnel_model::{ColumnType, nan_flags};
+use runnel_model::ColumnType;
 
-use super::call::{Call, Checked};
+use super::{
+    call::{Call, Checked},
+    library,
+};
 use crate::typed::TypedExpr;
 
 pub(super) fn abs(call: &Call<'_>) -> Checked {
     let number = call.number(0)?;
     let kind = if number.kind.is_integer() { ColumnType::Int64 } else { number.kind };
-    Ok(number.cast(kind).map(kind, |values| {
-        let negated = numeric::neg(values)?;
-        Ok(zip(&cmp::lt(values, &negated)?, &negated, values)?)
-    }))
+    library::call("abs", vec![number.cast(kind)], call.arguments[0].at)
 }
 
 pub(super) fn is_nan(call: &Call<'_>) -> Checked {
-    Ok(call.number(0)?.map(ColumnType::Boolean, |values| {
-        let never =
-            || BooleanArray::new(BooleanBuffer::new_unset(values.len()), values.logical_nulls());
-        Ok(Arc::new(nan_flags(values).unwrap_or_else(never)))
-    }))
+    library::call("isnan", vec![call.number(0)?.cast(ColumnType::Double)], call.arguments[0].at)
 }
 
 /// Rounds to a number of decimal places. Halves round away from zero.

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{ArrayRef, AsArray, BooleanArray, Datum, Int64Array, StringArray, StringBuilder},
+    array::{ArrayRef, AsArray, BooleanArray, Int64Array, StringArray, StringBuilder},
     compute::kernels::{concat_elements::concat_elements_utf8_many, length::length},
     datatypes::Int64Type,
-    error::ArrowError,
 };
 use itertools::izip;
 use regex::{Regex, RegexBuilder};
 use runnel_model::{ColumnType, Invalid, invalid, limits};
 
-use super::call::{Call, Checked};
+use super::{
+    call::{Call, Checked},
+    library,
+};
 use crate::typed::TypedExpr;
 
 pub(super) fn strings(values: &ArrayRef) -> &StringArray {
@@ -27,26 +29,14 @@ pub(super) fn len(call: &Call<'_>) -> Checked {
             .map(ColumnType::Int32, |blobs| Ok(length(blobs)?))
             .cast(ColumnType::Int64));
     }
-    Ok(argument.map(ColumnType::Int64, |texts| {
-        Ok(Arc::new(Int64Array::from_unary(strings(texts), |text| text.chars().count() as i64)))
-    }))
+    Ok(library::call("character_length", vec![argument], call.arguments[0].at)?
+        .cast(ColumnType::Int64))
 }
 
 pub(super) fn concat(call: &Call<'_>) -> Checked {
     Ok(TypedExpr::call(ColumnType::String, call.arguments_as(ColumnType::String)?, |parts, _| {
         Ok(Arc::new(concat_elements_utf8_many(&parts.iter().map(strings).collect::<Vec<_>>())?))
     }))
-}
-
-pub(super) fn test(
-    call: &Call<'_>,
-    kernel: fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>,
-) -> Checked {
-    Ok(TypedExpr::call(
-        ColumnType::Boolean,
-        call.arguments_as(ColumnType::String)?,
-        move |arguments, _| Ok(Arc::new(kernel(&arguments[0], &arguments[1])?)),
-    ))
 }
 
 /// Compiles a regular expression from a user, with a limit on its compiled size.
@@ -74,32 +64,14 @@ pub(super) fn matches(call: &Call<'_>) -> Checked {
     }))
 }
 
-type Trimmer = for<'a> fn(&'a str, &dyn Fn(char) -> bool) -> &'a str;
-
-/// Trims white space, or the characters of the second argument if there is one.
-pub(super) fn trim(call: &Call<'_>, trimmer: Trimmer) -> Checked {
-    Ok(TypedExpr::call(
-        ColumnType::String,
-        call.arguments_as(ColumnType::String)?,
-        move |arguments, _| {
-            let texts = strings(&arguments[0]).iter();
-            let trimmed: StringArray = match arguments.get(1) {
-                None => texts.map(|text| Some(trimmer(text?, &char::is_whitespace))).collect(),
-                Some(cuts) => texts
-                    .zip(strings(cuts))
-                    .map(|(text, cut)| {
-                        text.zip(cut).map(|(text, cut)| trimmer(text, &|c| cut.contains(c)))
-                    })
-                    .collect(),
-            };
-            Ok(Arc::new(trimmed))
-        },
-    ))
-}
-
-pub(super) fn change_case(call: &Call<'_>, change: fn(&str) -> String) -> Checked {
+/// Trims white space with `trimmer`, since DataFusion trims only spaces. With a second argument, it
+/// trims those characters with DataFusion's function `name`.
+pub(super) fn trim(call: &Call<'_>, name: &str, trimmer: fn(&str) -> &str) -> Checked {
+    if call.arguments.len() > 1 {
+        return library::of_strings(name, call);
+    }
     Ok(call.argument_as(0, ColumnType::String)?.map(ColumnType::String, move |texts| {
-        Ok(Arc::new(strings(texts).iter().map(|text| text.map(change)).collect::<StringArray>()))
+        Ok(Arc::new(strings(texts).iter().map(|text| text.map(trimmer)).collect::<StringArray>()))
     }))
 }
 

@@ -8,7 +8,7 @@ use std::ops::Bound;
 use arrow::array::{ArrayRef, RecordBatch};
 use bytes::Bytes;
 use runnel_expression::{Frame, Scope};
-use runnel_model::{Column, Name, Schema, convert, limits, time::Precision};
+use runnel_model::{Column, Invalid, Name, Schema, convert, limits, time::Precision};
 use runnel_rows::{Layout, Rows, StreamKind, row_format, timestamps};
 use runnel_syntax::{Diagnostic, Expr, Keys, Locate, Query};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,12 @@ pub enum KeyRange {
 
 impl KeyRange {
     pub const ALL: Self = Self::Between(Bytes::new(), None);
+
+    /// The keys from those that begin with the values `first`, to those that begin with `last`. Each
+    /// array holds one value of a column of the key.
+    pub fn spanning(first: &[ArrayRef], last: &[ArrayRef]) -> Result<Self, Invalid> {
+        Ok(Self::Between(bound(first, &[])?, Some(bound(last, &[AFTER_ANY])?)))
+    }
 
     /// Returns the rest of the range after `key`, from which the next page is read.
     pub fn after(&self, key: &[u8]) -> Option<Self> {
@@ -64,17 +70,17 @@ pub(super) fn select(
         }
     };
     let values = |exprs: &[Expr]| values(exprs, key, &source.schema, precision, now_nanos);
-    let bytes = |exprs: &[Expr], suffix: &[u8]| encoded(&values(exprs)?, suffix, at);
+    let bytes = |exprs: &[Expr], suffix: &[u8]| bound(&values(exprs)?, suffix).at(at);
     let (start, end) = match &query.keys {
         Keys::Range(start, end) => (start.as_ref(), end.as_ref()),
         Keys::All => (Bound::Unbounded, Bound::Unbounded),
         Keys::Prefix(exprs) => {
             let values = values(exprs)?;
             let keys = match values.len() == key.len() {
-                true => KeyRange::One(encoded(&values, &[], at)?),
+                true => KeyRange::One(bound(&values, &[]).at(at)?),
                 false => KeyRange::Between(
-                    encoded(&values, &[], at)?,
-                    Some(encoded(&values, &[AFTER_ANY], at)?),
+                    bound(&values, &[]).at(at)?,
+                    Some(bound(&values, &[AFTER_ANY]).at(at)?),
                 ),
             };
             return Ok((keys, partition_of(source, key, values)));
@@ -95,9 +101,13 @@ pub(super) fn select(
 
 /// Encodes a bound. It is cut to one byte more than the longest stored key, because the store
 /// panics on a very long key, and the bytes cut off cannot change a comparison.
-fn encoded(values: &[ArrayRef], suffix: &[u8], at: usize) -> Result<Bytes, Diagnostic> {
-    let mut bytes =
-        [&row_format::encode_keys(values, 1).at(at)?.into_shared()[0][..], suffix].concat();
+fn bound(values: &[ArrayRef], suffix: &[u8]) -> Result<Bytes, Invalid> {
+    let key = if values.is_empty() {
+        Bytes::new()
+    } else {
+        row_format::encode_keys(values, 1)?.into_shared().remove(0)
+    };
+    let mut bytes = [&key[..], suffix].concat();
     bytes.truncate(limits::TABLE_KEY_BYTES + 1);
     Ok(bytes.into())
 }

@@ -1,5 +1,8 @@
-//! Runs queries. They read a page at a time, so that a result of any size takes bounded memory.
+//! Reads streams and tables for queries, a page at a time, so that any scan takes bounded memory.
 
-mod run;
+mod pushdown;
+mod source;
 mod stream;
 mod table;
+
+pub(crate) use source::Source;

@@ -1,18 +1,29 @@
 //! Reads a table's rows, and merges its partitions into the order of their keys.
 
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId, Stream};
 use runnel_cluster::Router;
 use runnel_error::Result;
-use runnel_language::{KeyRange, Layout, QueryPlan, Record, Rows};
+use runnel_language::{KeyRange, Record};
 use runnel_model::PartitionId;
 use runnel_partitions::ReadTable;
 use runnel_region::PageLimits;
 
-/// The partitions that can hold the keys that a query asks for.
-pub(super) struct TableScan(Vec<PartitionScan>);
+use crate::service::Queries;
 
+/// The partitions that can hold the keys that a query asks for.
+#[derive(Clone)]
+pub(super) struct TableScan {
+    table: Arc<Stream>,
+    partitions: Vec<PartitionScan>,
+    limits: PageLimits,
+}
+
+#[derive(Clone)]
 struct PartitionScan {
     region: usize,
     partition: PartitionId,
@@ -23,54 +34,58 @@ struct PartitionScan {
 }
 
 impl TableScan {
-    pub(super) fn new(catalog: &Catalog, table: &Stream, plan: &QueryPlan) -> Self {
-        let partitions = table
-            .partitions()
-            .filter(|partition| plan.partition.is_none_or(|only| only == partition.index));
-        let scans = partitions.map(|partition| PartitionScan {
+    /// Each of the `partitions` is read in pages within `limits`.
+    pub(super) fn new(
+        catalog: &Catalog,
+        table: &Arc<Stream>,
+        partitions: &[PartitionId],
+        keys: &KeyRange,
+        limits: PageLimits,
+    ) -> Self {
+        let scans = partitions.iter().map(|&partition| PartitionScan {
             region: catalog.region_of(table, partition.index),
             partition,
             buffer: Vec::new(),
-            remaining: Some(plan.keys.clone()),
+            remaining: Some(keys.clone()),
         });
-        Self(scans.collect())
+        Self { table: table.clone(), partitions: scans.collect(), limits }
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.0.iter().all(|scan| scan.buffer.is_empty() && scan.remaining.is_none())
+        self.partitions.iter().all(|scan| scan.buffer.is_empty() && scan.remaining.is_none())
     }
 
-    /// Fetches more of each partition's rows, without those last written before `oldest_nanos`.
+    /// Fetches more of each partition's rows.
     pub(super) async fn fetch(
         &mut self,
-        router: &Router,
-        region_count: usize,
-        limits: PageLimits,
-        oldest_nanos: i64,
+        Queries { env, router, regions, .. }: &Queries,
     ) -> Result<()> {
+        let oldest_nanos = self.table.oldest_row_nanos(env.unix_nanos());
         // Consecutive partitions lie in different regions, so each region gets one read at a time.
-        for scans in self.0.chunks_mut(region_count) {
-            let refills = scans.iter_mut().map(|scan| scan.refill(router, limits, oldest_nanos));
-            try_join_all(refills).await?;
+        for scans in self.partitions.chunks_mut(regions.count()) {
+            try_join_all(
+                scans.iter_mut().map(|scan| scan.refill(router, self.limits, oldest_nanos)),
+            )
+            .await?;
         }
-
         Ok(())
     }
 
-    /// Decodes the next rows in key order. Blocks.
-    pub(super) fn decode(&mut self, layout: &Layout) -> Result<Rows> {
+    /// Decodes the next rows in key order.
+    pub(super) fn decode(&mut self) -> Result<RecordBatch> {
         // A row must wait while some partition may still have a smaller key.
-        let next_keys = self.0.iter().filter_map(|scan| match scan.remaining.as_ref()? {
-            KeyRange::One(key) | KeyRange::Between(key, _) => Some(key.clone()),
-        });
+        let next_keys =
+            self.partitions.iter().filter_map(|scan| match scan.remaining.as_ref()? {
+                KeyRange::One(key) | KeyRange::Between(key, _) => Some(key.clone()),
+            });
         let bound = next_keys.min();
-        let ready = self.0.iter_mut().map(|PartitionScan { buffer, .. }| {
+        let ready = self.partitions.iter_mut().map(|PartitionScan { buffer, .. }| {
             let count =
                 buffer.partition_point(|(key, _)| bound.as_ref().is_none_or(|bound| key < bound));
             buffer.drain(..count).collect_vec()
         });
         let merged = ready.kmerge_by(|one: &Record, other: &Record| one.0 < other.0);
-        Ok(layout.decode_rows(&merged.map(|(_, value)| value).collect_vec())?.into())
+        Ok(self.table.layout.decode_rows(&merged.map(|(_, value)| value).collect_vec())?)
     }
 }
 

@@ -1,0 +1,221 @@
+//! Plans both kinds of query.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::{execution::TaskContext, physical_plan::execute_stream, prelude::SessionConfig};
+use futures::{StreamExt, TryStreamExt, stream};
+use runnel_catalog::{Caller, Stream};
+use runnel_error::{Error, Result};
+use runnel_language::{
+    Diagnostic, KeyRange, QueryPlan,
+    syntax::{Query, Statement},
+};
+use runnel_model::limits;
+use runnel_proto::Reason;
+use runnel_region::RowShape;
+use runnel_sql::{Parallelism, Planned};
+use tokio::time::timeout;
+
+use crate::{
+    failure::from_engine,
+    run::{Running, out_of_time},
+    script::{Output, Script},
+    service::Queries,
+    tables::GrantedTables,
+};
+
+/// A query works on no more cores than this, since each holds a page.
+const MAX_CORES: usize = 8;
+/// The size of the batches that operators make.
+const BATCH_BYTES: u64 = 2 << 20;
+const MAX_BATCH_ROWS: usize = 8_192;
+
+/// What a statement takes and gives.
+#[derive(Debug, Clone, Default)]
+pub struct Description {
+    pub parameters: Vec<DataType>,
+    /// `None` for a statement that gives no rows.
+    pub columns: Option<SchemaRef>,
+}
+
+impl Queries {
+    /// Describes the script's first statement, without making any change. `declared` has the types of
+    /// the parameters, as far as they are known.
+    pub async fn describe(
+        &self,
+        caller: &Caller,
+        script: &Script,
+        declared: Vec<Option<DataType>>,
+    ) -> Result<Description> {
+        let columns = match script.statements.first() {
+            Some(Statement::Select(_)) => {
+                let (planned, _) = self.plan_select(caller, script, 0, declared).await?;
+                let describe = move || {
+                    Ok(Description {
+                        columns: Some(planned.schema().map_err(from_engine)?),
+                        parameters: planned.parameter_types,
+                    })
+                };
+                return self.env.compute(describe).await?;
+            }
+            Some(Statement::Query(query)) => {
+                let (plan, _) =
+                    self.check_query(&self.granted_tables(caller).await?, script, query)?;
+                Some(runnel_sql::result_schema(&plan))
+            }
+            Some(Statement::Show(_)) => {
+                self.execute(caller, script, 0).await?.try_next().await?.map(|rows| rows.schema())
+            }
+            _ => None,
+        };
+        Ok(Description { parameters: Vec::new(), columns })
+    }
+
+    /// Checks and plans a `scan` or a `get`. Its rows are read only as the output is polled.
+    pub(crate) async fn query(
+        &self,
+        caller: &Caller,
+        script: &Script,
+        query: &Query,
+    ) -> Result<Output> {
+        let tables = self.granted_tables(caller).await?;
+        let (query, source) = self.check_query(&tables, script, query)?;
+        let is_one_row = matches!(query.keys, KeyRange::One(_));
+        let batch_rows = self.batch_rows(&tables, query.cells_per_row());
+        let rows = tables.source(&source, None).in_order(&query).await?;
+        let plan = runnel_sql::compile(query, rows).map_err(from_engine)?;
+        let schema = plan.schema();
+        let config = runnel_sql::config(Parallelism { partitions: 1, batch_rows });
+        let context = self.task_context(config)?;
+        let batches =
+            stream::once(async move { execute_stream(plan, context) }).try_flatten().boxed();
+        let mut running = Running::new(self, caller, &tables, schema, batches);
+        running.is_light = is_one_row;
+        Ok(running.output())
+    }
+
+    /// Like [`Self::query`], for the `SELECT` at `index`.
+    pub(crate) async fn select(
+        &self,
+        caller: &Caller,
+        script: &Script,
+        index: usize,
+    ) -> Result<Output> {
+        let time_limit = script
+            .session
+            .statement_timeout()
+            .unwrap_or(limits::QUERY_TIME)
+            .min(limits::QUERY_TIME);
+        let presence = Arc::new(());
+        let prepare = async {
+            let (planned, tables) =
+                self.plan_select(caller, script, index, script.parameter_types()).await?;
+            let parallelism = Parallelism {
+                partitions: self.env.cores().min(MAX_CORES),
+                batch_rows: self.batch_rows(&tables, 0),
+            };
+            let parameters = script.parameters.clone();
+            let owner = Arc::downgrade(&presence);
+            let bound = self
+                .env
+                .in_background(async move { planned.bind(&parameters, parallelism, owner).await })
+                .await?;
+            Ok::<_, Error>((bound.map_err(from_engine)?, tables))
+        };
+        let ((plan, output, config), tables) =
+            timeout(time_limit, prepare).await.map_err(|_| out_of_time(time_limit))??;
+        let schema = output.schema.clone();
+        let context = self.task_context(config)?;
+        let batches = stream::once(async move { execute_stream(plan, context) }).try_flatten();
+        let mut running = Running::new(
+            self,
+            caller,
+            &tables,
+            schema,
+            batches.map(move |batch| output.show(&batch?)).boxed(),
+        );
+        running.time_limit = Some(time_limit);
+        running.presence = presence;
+        Ok(running.output())
+    }
+
+    fn check_query(
+        &self,
+        tables: &GrantedTables,
+        script: &Script,
+        query: &Query,
+    ) -> Result<(QueryPlan, Arc<Stream>)> {
+        let source =
+            tables.find(&script.resolve(&query.source)?).map_err(|refusal| {
+                match refusal.reason {
+                    Reason::NotFound => Error {
+                        message: Diagnostic::new(query.source.at, &refusal)
+                            .render(&script.source)
+                            .0,
+                        ..refusal
+                    },
+                    _ => refusal,
+                }
+            })?;
+        let plan = QueryPlan::new(
+            query,
+            &source.layout,
+            tables.catalog().cluster().precision,
+            self.env.unix_nanos(),
+        );
+        Ok((script.locate(plan)?, source))
+    }
+
+    async fn plan_select(
+        &self,
+        caller: &Caller,
+        script: &Script,
+        index: usize,
+        declared: Vec<Option<DataType>>,
+    ) -> Result<(Planned, GrantedTables)> {
+        let tables = self.granted_tables(caller).await?;
+        let select = script.select(index)?;
+        let session = script.session.clone();
+        let user = caller.user.clone();
+        let runtime = self.workspace.runtime(&self.env)?;
+        let plan = async move {
+            Ok((
+                select.plan(&tables, &session, &user, &declared, runtime).map_err(from_engine)?,
+                tables,
+            ))
+        };
+        self.env.in_background(plan).await?
+    }
+
+    fn task_context(&self, config: SessionConfig) -> Result<Arc<TaskContext>> {
+        let runtime = self.workspace.runtime(&self.env)?;
+        Ok(TaskContext::new(
+            None,
+            String::new(),
+            config,
+            [].into(),
+            [].into(),
+            [].into(),
+            [].into(),
+            runtime,
+        )
+        .into())
+    }
+
+    /// As many rows as make [`BATCH_BYTES`] in the widest of the tables that are read.
+    fn batch_rows(&self, tables: &GrantedTables, added_cells: usize) -> usize {
+        let fitting = |stream: &Arc<Stream>| {
+            let row_bytes = stream.partitions().filter_map(|partition| {
+                let replica = self
+                    .regions
+                    .following_replica(tables.catalog().region_of(stream, partition.index))?;
+                Some(replica.state().log(partition).mean_row_bytes())
+            });
+            let by_cells =
+                RowShape { schema: &stream.layout.schema, added_cells }.rows_per_page() / 4;
+            by_cells.min((BATCH_BYTES / row_bytes.max().unwrap_or(0).max(1)) as usize)
+        };
+        tables.opened.lock().iter().map(fitting).fold(MAX_BATCH_ROWS, usize::min).max(1)
+    }
+}
