@@ -266,10 +266,16 @@ def test_a_file_of_two_gigabytes_loads_in_constant_memory(capped, tmp_path):
         assert file.tell() > 2e9
     # A command starts as a copy of its parent, which must therefore be smaller than this process.
     measure = "import os, sys; print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
-    peak_kibibytes = run(sys.executable, "-c", measure, *capped.runnel.prefix, "write", "large", file.name)
+
+    def peak_bytes(table_name, path):
+        return int(run(sys.executable, "-c", measure, *capped.runnel.prefix, "write", table_name, str(path))) * KIB
+
+    # Most of what a small file takes is the pages of an unoptimised program.
+    (tmp_path / "small.csv").write_text("text,site,temp\n" + line)
+    growth = peak_bytes("large", file.name) - peak_bytes("small", tmp_path / "small.csv")
     os.remove(file.name)
     assert capped.rows("large") == 500_000
-    assert int(peak_kibibytes) * KIB < 100e6
+    assert growth < 60e6
     capped.runnel("sql", "delete(large)")
 
 
