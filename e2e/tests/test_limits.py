@@ -279,7 +279,11 @@ def test_a_file_of_two_gigabytes_loads_in_constant_memory(capped, tmp_path):
     capped.runnel("sql", "delete(large)")
 
 
-def test_streams(capped):
+def test_streams(capped, capped_namespace):
+    # So many streams take 390 MB, which leaves too little for the caches that the other tests have filled.
+    capped_namespace.restart_nodes()
+    capped_namespace.await_ready("pod/plant-0")
+    await_value(lambda: failure(capped.runnel, "sql", "list()"), "")
     missing = 100_000 - sum(not row["Stream"].endswith("._rejected") for row in capped.runnel("sql", "list()"))
     for first in range(0, missing, 5_000):
         names = range(first, min(first + 5_000, missing))
