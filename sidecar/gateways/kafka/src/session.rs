@@ -8,8 +8,10 @@ use runnel_auth::Authenticator;
 use runnel_cluster::Joined;
 use runnel_error::{Result, error};
 use runnel_kafka::request::Request;
-use runnel_listener::{Connection, ConnectionState, Port, Reservation, ResourceLimits, accept};
-use tokio::{io::AsyncWrite, net::TcpListener, task::JoinSet};
+use runnel_listener::{
+    Connection, ConnectionState, Port, Reservation, ResourceLimits, accept, serve_each,
+};
+use tokio::{io::AsyncWrite, net::TcpListener};
 use tracing::Instrument;
 
 use crate::{
@@ -31,16 +33,14 @@ pub async fn serve(
     limits: Arc<ResourceLimits>,
 ) -> Result<()> {
     let security = authenticator.security().clone();
-    let mut connections = pin!(accept(listener, Port::Clients { alpn: &[] }, security, limits));
-    let mut sessions = JoinSet::new();
-    while let Some(Ok(connection)) = connections.next().await {
-        while sessions.try_join_next().is_some() {}
+    let connections = accept(listener, Port::Clients { alpn: &[] }, security, limits);
+    serve_each(connections, |connection| {
         let span = tracing::debug_span!("kafka", source = %connection.state.source);
-        let session = serve_connection(services.clone(), authenticator.clone(), connection);
-        let session =
-            session.inspect_err(|error| tracing::debug!(%error, "closed a Kafka connection"));
-        sessions.spawn(session.instrument(span));
-    }
+        serve_connection(services.clone(), authenticator.clone(), connection)
+            .inspect_err(|error| tracing::debug!(%error, "closed a Kafka connection"))
+            .instrument(span)
+    })
+    .await;
     Ok(())
 }
 

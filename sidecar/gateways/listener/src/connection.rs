@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IoSlice},
-    pin::Pin,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -16,6 +16,7 @@ use runnel_auth::Security;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
+    task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_rustls::server::TlsStream;
@@ -109,6 +110,21 @@ pub fn accept(
         .map(open)
         .buffer_unordered(usize::MAX)
         .filter(|opened| future::ready(opened.is_ok()))
+}
+
+/// Serves each of the `connections` on a task of its own. Dropping the result ends them all.
+pub async fn serve_each<F>(
+    connections: impl Stream<Item = io::Result<Connection>>,
+    serve: impl Fn(Connection) -> F,
+) where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let mut connections = pin!(connections);
+    let mut tasks = JoinSet::new();
+    while let Some(Ok(connection)) = connections.next().await {
+        while tasks.try_join_next().is_some() {}
+        tasks.spawn(serve(connection));
+    }
 }
 
 impl Connection {

@@ -41,7 +41,7 @@ mod receive;
 mod spool;
 mod state;
 
-pub use connection::{Connection, Port, accept};
+pub use connection::{Connection, Port, accept, serve_each};
 pub use http::{
     guard::{Audience, Guard},
     response::ResponseMemory,

@@ -1,13 +1,13 @@
 //! Accepts connections.
 
-use std::{pin::pin, sync::Arc};
+use std::sync::Arc;
 
-use futures::{StreamExt, TryFutureExt};
+use futures::TryFutureExt;
 use runnel_auth::Authenticator;
 use runnel_cluster::Joined;
 use runnel_error::{Result, error};
-use runnel_listener::{Connection, Port, ResourceLimits, accept};
-use tokio::{net::TcpListener, task::JoinSet};
+use runnel_listener::{Connection, Port, ResourceLimits, accept, serve_each};
+use tokio::net::TcpListener;
 use tracing::Instrument;
 
 use crate::{
@@ -26,16 +26,14 @@ pub async fn serve(
     limits: Arc<ResourceLimits>,
 ) -> Result<()> {
     let port = Port::Negotiating { alpn: &["postgresql"], negotiate: startup::negotiate_tls };
-    let mut connections = pin!(accept(listener, port, authenticator.security().clone(), limits));
-    let mut conversations = JoinSet::new();
-    while let Some(Ok(connection)) = connections.next().await {
-        while conversations.try_join_next().is_some() {}
+    let connections = accept(listener, port, authenticator.security().clone(), limits);
+    serve_each(connections, |connection| {
         let span = tracing::debug_span!("postgres", source = %connection.state.source);
-        let conversation = serve_connection(services.clone(), authenticator.clone(), connection);
-        let conversation = conversation
-            .inspect_err(|error| tracing::debug!(%error, "closed a PostgreSQL connection"));
-        conversations.spawn(conversation.instrument(span));
-    }
+        serve_connection(services.clone(), authenticator.clone(), connection)
+            .inspect_err(|error| tracing::debug!(%error, "closed a PostgreSQL connection"))
+            .instrument(span)
+    })
+    .await;
     Ok(())
 }
 

@@ -3,18 +3,22 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::{execution::TaskContext, physical_plan::execute_stream, prelude::SessionConfig};
+use datafusion::{
+    execution::TaskContext,
+    physical_plan::{ExecutionPlan, execute_stream},
+    prelude::SessionConfig,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 use runnel_catalog::{Caller, Stream};
 use runnel_error::{Error, Result};
 use runnel_language::{
-    Diagnostic, KeyRange, QueryPlan,
+    KeyRange, QueryPlan,
     syntax::{Query, Statement},
 };
 use runnel_model::limits;
 use runnel_proto::Reason;
 use runnel_region::RowShape;
-use runnel_sql::{Parallelism, Planned};
+use runnel_sql::{Batches, Parallelism, Planned};
 use tokio::time::timeout;
 
 use crate::{
@@ -87,9 +91,7 @@ impl Queries {
         let plan = runnel_sql::compile(query, rows).map_err(from_engine)?;
         let schema = plan.schema();
         let config = runnel_sql::config(Parallelism { partitions: 1, batch_rows });
-        let context = self.task_context(config)?;
-        let batches =
-            stream::once(async move { execute_stream(plan, context) }).try_flatten().boxed();
+        let batches = self.batches_of(plan, config)?;
         let mut running = Running::new(self, caller, &tables, schema, batches);
         running.is_light = is_one_row;
         Ok(running.output())
@@ -126,8 +128,7 @@ impl Queries {
         let ((plan, output, config), tables) =
             timeout(time_limit, prepare).await.map_err(|_| out_of_time(time_limit))??;
         let schema = output.schema.clone();
-        let context = self.task_context(config)?;
-        let batches = stream::once(async move { execute_stream(plan, context) }).try_flatten();
+        let batches = self.batches_of(plan, config)?;
         let mut running = Running::new(
             self,
             caller,
@@ -149,12 +150,7 @@ impl Queries {
         let source =
             tables.find(&script.resolve(&query.source)?).map_err(|refusal| {
                 match refusal.reason {
-                    Reason::NotFound => Error {
-                        message: Diagnostic::new(query.source.at, &refusal)
-                            .render(&script.source)
-                            .0,
-                        ..refusal
-                    },
+                    Reason::NotFound => script.point_at(&query.source, refusal),
                     _ => refusal,
                 }
             })?;
@@ -188,9 +184,10 @@ impl Queries {
         self.env.in_background(plan).await?
     }
 
-    fn task_context(&self, config: SessionConfig) -> Result<Arc<TaskContext>> {
+    /// The plan starts when its batches are first polled, so that its tasks run where they are polled.
+    fn batches_of(&self, plan: Arc<dyn ExecutionPlan>, config: SessionConfig) -> Result<Batches> {
         let runtime = self.workspace.runtime(&self.env)?;
-        Ok(TaskContext::new(
+        let context = TaskContext::new(
             None,
             String::new(),
             config,
@@ -199,8 +196,8 @@ impl Queries {
             [].into(),
             [].into(),
             runtime,
-        )
-        .into())
+        );
+        Ok(stream::once(async move { execute_stream(plan, context.into()) }).try_flatten().boxed())
     }
 
     /// As many rows as make [`BATCH_BYTES`] in the widest of the tables that are read.

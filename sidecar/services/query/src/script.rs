@@ -102,10 +102,12 @@ impl Script {
         catalog: &'a Catalog,
         name: &syntax::StreamRef,
     ) -> Result<&'a Arc<Stream>> {
-        catalog.stream(&self.resolve(name)?).map_err(|missing| Error {
-            message: Diagnostic::new(name.at, &missing).render(&self.source).0,
-            ..missing
-        })
+        catalog.stream(&self.resolve(name)?).map_err(|missing| self.point_at(name, missing))
+    }
+
+    /// Adds the name's line and column to an error about it.
+    pub(crate) fn point_at(&self, name: &syntax::StreamRef, error: Error) -> Error {
+        Error { message: Diagnostic::new(name.at, &error).render(&self.source).0, ..error }
     }
 
     /// Completes a name with the script's database.
