@@ -7,9 +7,10 @@ use std::{
 };
 
 use arrow::{
-    array::{ArrayRef, AsArray, RecordBatch, StringArray, make_array, new_empty_array},
-    compute::kernels::{concat_elements::concat_elements_dyn, numeric},
-    datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef},
+    array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, make_array, new_empty_array},
+    compute::kernels::{arity::try_binary, concat_elements::concat_elements_dyn, numeric},
+    datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, Int64Type},
+    error::ArrowError,
 };
 use datafusion::{
     common::{DataFusionError, Result, ScalarValue, exec_datafusion_err, exec_err},
@@ -152,6 +153,25 @@ pub(crate) fn checked(name: &'static str, operator: BinaryOperator) -> ScalarUDF
         datum::apply(&call.args[0], &call.args[1], |left, right| calculate(operator, left, right))
     };
     Function::new(name, 2, returns, compute).keeping_nulls().into()
+}
+
+/// A shift of bits that fails where `shift` gives nothing, or the result does not fit its type.
+pub(crate) fn checked_shift(name: &'static str, shift: fn(i64, u32) -> Option<i64>) -> ScalarUDF {
+    let shift_one = move |value, bits: i64| {
+        let shifted = bits.try_into().ok().and_then(|bits| shift(value, bits));
+        shifted.ok_or_else(|| ArrowError::ArithmeticOverflow(format!("{value} shifted by {bits}")))
+    };
+    let compute = move |call: &ScalarFunctionArgs| {
+        let operand =
+            |index: usize| cast(&call.args[index].to_array(call.number_rows)?, &DataType::Int64);
+        let shifted: Int64Array = try_binary(
+            operand(0)?.as_primitive::<Int64Type>(),
+            operand(1)?.as_primitive::<Int64Type>(),
+            shift_one,
+        )?;
+        Ok(cast(&(Arc::new(shifted) as ArrayRef), call.return_type())?.into())
+    };
+    Function::new(name, 2, |types| Ok(types[0].clone()), compute).keeping_nulls().into()
 }
 
 pub(crate) fn checked_negation() -> ScalarUDF {

@@ -25,7 +25,7 @@ use runnel_model::limits;
 use runnel_syntax::BinaryOperator;
 
 use crate::{
-    functions::{checked, checked_negation, concatenation, nan_as_null},
+    functions::{checked, checked_negation, checked_shift, concatenation, nan_as_null},
     growth::bounded,
 };
 
@@ -94,6 +94,9 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 && is_number(right)? =>
         {
             return Ok(checked(name, operator).call(vec![mem::take(left), mem::take(right)]));
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if let Some(shift) = shift(*op) => {
+            return Ok(shift.call(vec![mem::take(left), mem::take(right)]));
         }
         Expr::Negative(operand) if is_number(operand)? => {
             return Ok(checked_negation().call(vec![mem::take(operand)]));
@@ -207,6 +210,16 @@ fn arithmetic(operator: Operator) -> Option<(&'static str, BinaryOperator)> {
         Operator::Modulo => ("remainder", BinaryOperator::Remainder),
         _ => return None,
     })
+}
+
+fn shift(operator: Operator) -> Option<ScalarUDF> {
+    let keeping_all_bits =
+        |value: i64, bits| value.checked_shl(bits).filter(|shifted| shifted >> bits == value);
+    match operator {
+        Operator::BitwiseShiftLeft => Some(checked_shift("shift_left", keeping_all_bits)),
+        Operator::BitwiseShiftRight => Some(checked_shift("shift_right", i64::checked_shr)),
+        _ => None,
+    }
 }
 
 /// A literal in a result is copied for every row.

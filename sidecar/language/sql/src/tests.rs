@@ -117,10 +117,14 @@ fn an_overflow_is_an_error_but_not_on_the_way_to_a_sum_that_fits() {
         "sum(n) OVER (ORDER BY time)",
         "CAST(n AS INT)",
         "avg(time - time)",
+        "1 << 64",
+        "n << 1",
+        "n >> 64",
         "2147483647::int + 1::int",
     ] {
         assert!(run(&format!("SELECT {overflowing} FROM t")).is_err(), "{overflowing}");
     }
+    assert_eq!(rows("SELECT n << 2, n >> 1, n << null FROM t WHERE n < 0"), ["-8,-1,"]);
     assert_eq!(rows("SELECT sum(n) FROM t"), [(i64::MAX - 1).to_string()]);
 }
 
@@ -169,6 +173,12 @@ fn the_keys_of_a_grouping_set_can_be_computed() {
         rows("SELECT n % 2, count(*) FROM t GROUP BY ROLLUP (n % 2) ORDER BY 1"),
         ["0,2", "1,2", ",4"]
     );
+}
+
+#[test]
+fn an_aggregate_over_an_empty_catalog_gives_one_null() {
+    assert_eq!(rows("SELECT max(oid) FROM pg_index"), [""]);
+    assert!(rows("SELECT max(oid) FROM pg_index GROUP BY indrelid").is_empty());
 }
 
 #[test]

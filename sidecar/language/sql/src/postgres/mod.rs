@@ -12,7 +12,10 @@ use sqlparser::ast::{
 };
 
 use self::functions::Facts;
-use crate::{ast, functions::quote_ident, session::Session, tables::Tables, views};
+use crate::{
+    ast, context::AGGREGATE_FUNCTIONS, functions::quote_ident, session::Session, tables::Tables,
+    views,
+};
 
 pub(crate) fn rewrite(
     statement: &mut Statement,
@@ -42,6 +45,7 @@ impl VisitorMut for Rewriter<'_> {
     /// Runnel has none of those things, so the answer is empty whatever is computed from them.
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
         if finds_nothing(select) {
+            let has_one_row = is_total(select);
             for (index, item) in select.projection.iter_mut().enumerate() {
                 let alias = match item {
                     SelectItem::ExprWithAlias { alias, .. }
@@ -56,7 +60,7 @@ impl VisitorMut for Rewriter<'_> {
                 *item = SelectItem::ExprWithAlias { expr: ast::null(), alias };
             }
             select.from.clear();
-            select.selection = Some(Expr::value(Value::Boolean(false)));
+            select.selection = Some(Expr::value(Value::Boolean(has_one_row)));
             select.group_by = GroupByExpr::Expressions(Vec::new(), Vec::new());
             select.having = None;
         }
@@ -126,6 +130,23 @@ fn finds_nothing(select: &Select) -> bool {
     });
     let counts = |item: &SelectItem| item.to_string().contains("count(");
     needs_a_row && !select.projection.iter().any(counts)
+}
+
+/// Whether it selects only aggregates over all its rows, and so gives a row even if there are none.
+fn is_total(select: &Select) -> bool {
+    let is_aggregate = |item: &SelectItem| match item {
+        SelectItem::UnnamedExpr(Expr::Function(call))
+        | SelectItem::ExprWithAlias { expr: Expr::Function(call), .. } => {
+            call.over.is_none()
+                && AGGREGATE_FUNCTIONS
+                    .iter()
+                    .any(|known| Some(known.name()) == ast::builtin_name(&call.name))
+        }
+        _ => false,
+    };
+    let has_keys =
+        !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
+    !has_keys && select.having.is_none() && select.projection.iter().all(is_aggregate)
 }
 
 /// Whether the query splits `search_path` into its schemas, as Grafana's do.
