@@ -1,6 +1,7 @@
 """psql, psycopg, JDBC, ADBC and Grafana's queries, and the limits and grants that hold for them."""
 
 import threading
+from dataclasses import replace
 import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -15,9 +16,11 @@ from pyarrow import parquet
 from harness.commands import ROOT, Runnel, await_value, failure, run, running
 from harness.doors import by_flight, flight_sql, postgres
 from harness.nodes import listening, scaled
+from harness.relay import relayed
 from harness.usage import cpu_seconds
 
 READINGS = str(ROOT / "docs/quickstart/readings.csv")
+HUGE_WINDOW = "SELECT median(value) OVER (ROWS BETWEEN 100000 PRECEDING AND UNBOUNDED FOLLOWING) FROM range(200000)"
 HUGE_JOIN = "SELECT count(*) FROM generate_series(1, 1000000) a, generate_series(1, 1000000) b"
 ENDLESS = "SELECT max(value % 7) FROM generate_series(1, 1000000000000)"
 
@@ -214,7 +217,16 @@ def test_a_query_stops_when_it_is_cancelled_or_its_client_leaves(tmp_path):
             canceller.join()
             await_value(is_busy, False)
 
-        for query in [ENDLESS, HUGE_JOIN, f"{HUGE_JOIN} WHERE a.value + b.value < 0"]:
+        # A Service may send the request to cancel to any node.
+        with relayed(nodes.postgreses[1], nodes.postgreses[2]) as address:
+            connection = postgres(replace(nodes.node(1), postgres=address))
+            connection.pgconn.send_query_params(ENDLESS.encode(), None)
+            await_value(is_busy, True)
+            connection.cancel()
+            await_value(is_busy, False)
+            connection.close()
+
+        for query in [ENDLESS, HUGE_JOIN, f"{HUGE_JOIN} WHERE a.value + b.value < 0", HUGE_WINDOW]:
             connection = postgres(nodes.node(1))
             connection.pgconn.send_query_params(query.encode(), None)
             await_value(is_busy, True)

@@ -192,11 +192,16 @@ pub(crate) fn concatenation() -> ScalarUDF {
 
 /// Passes its argument through, and fails once the query's `owner` is gone.
 pub(crate) fn while_wanted(owner: Weak<()>) -> ScalarUDF {
-    let compute = move |call: &ScalarFunctionArgs| match owner.strong_count() {
-        0 => exec_err!("the query was stopped"),
-        _ => Ok(call.args[0].clone()),
-    };
+    let compute =
+        move |call: &ScalarFunctionArgs| check_wanted(&owner).map(|()| call.args[0].clone());
     Function::new("while_wanted", 1, |types| Ok(types[0].clone()), compute).keeping_nulls().into()
+}
+
+pub(crate) fn check_wanted(owner: &Weak<()>) -> Result<()> {
+    match owner.strong_count() {
+        0 => exec_err!("the query was stopped"),
+        _ => Ok(()),
+    }
 }
 
 /// A type in which no number of rows can overflow a sum. Only integers become `Decimal128`, which is

@@ -36,7 +36,7 @@ mod views;
 
 pub use output::Output;
 pub use parse::Select;
-pub use plan::{Parallelism, Planned, config};
+pub use plan::{Parallelism, Planned, config, task_context};
 pub use postgres::types::PostgresType;
 pub use session::Session;
 pub use stream_query::{Batches, compile, leaf, result_schema, with_offsets};

@@ -7,6 +7,7 @@ use std::{
     ops::ControlFlow,
 };
 
+use itertools::Itertools;
 use runnel_model::EVENT_TIME;
 use sqlparser::{
     ast::{
@@ -26,7 +27,10 @@ pub(crate) type ShownNames = HashMap<String, String>;
 
 pub(crate) fn rewrite(statement: &mut Statement) -> ShownNames {
     let shown = match statement {
-        Statement::Query(query) => name_results(&mut query.body),
+        Statement::Query(query) => {
+            resolve_function_names(query);
+            name_results(&mut query.body)
+        }
         _ => ShownNames::new(),
     };
     let _ = statement.visit(&mut LowerCase);
@@ -36,6 +40,34 @@ pub(crate) fn rewrite(statement: &mut Statement) -> ShownNames {
 /// Replaces `time` wherever it stands for `event_time`.
 pub(crate) fn resolve_time(statement: &mut Statement) {
     let _ = statement.visit(&mut TimeColumn::default());
+}
+
+/// In PostgreSQL a call's result has its function's name, so `ORDER BY count` sorts by `count(*)`.
+fn resolve_function_names(query: &mut Query) {
+    let SetExpr::Select(select) = &*query.body else { return };
+    let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind)
+    else {
+        return;
+    };
+    let name_of = |item: &SelectItem| match item {
+        SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
+        SelectItem::UnnamedExpr(Expr::Function(call)) => {
+            ast::builtin_name(&call.name).map(Into::into)
+        }
+        SelectItem::UnnamedExpr(expr) => column_of(expr).map(|(_, column)| column.value.clone()),
+        _ => None,
+    };
+    for key in keys {
+        let Expr::Identifier(wanted) = &key.expr else { continue };
+        let is_named = |item: &&SelectItem| {
+            name_of(item).is_some_and(|name| name.eq_ignore_ascii_case(&wanted.value))
+        };
+        if let Ok(SelectItem::UnnamedExpr(call @ Expr::Function(_))) =
+            select.projection.iter().filter(is_named).exactly_one()
+        {
+            key.expr = call.clone();
+        }
+    }
 }
 
 /// DataFusion would name an expression after its plan, and refuses two columns of one name.

@@ -8,7 +8,10 @@ use arrow::{
 };
 use datafusion::{
     common::{Result, ScalarValue, config::ConfigNonZeroUsize, plan_err},
-    execution::{SessionState, SessionStateBuilder, SessionStateDefaults, runtime_env::RuntimeEnv},
+    execution::{
+        SessionState, SessionStateBuilder, SessionStateDefaults, TaskContext,
+        runtime_env::RuntimeEnv,
+    },
     logical_expr::LogicalPlan,
     physical_plan::ExecutionPlan,
     prelude::SessionConfig,
@@ -48,6 +51,20 @@ pub fn config(Parallelism { partitions, batch_rows }: Parallelism) -> SessionCon
     config
         .with_sort_spill_reservation_bytes(SORT_MERGE_BYTES)
         .with_create_default_catalog_and_schema(false)
+}
+
+/// What a plan runs in. Its functions are resolved already, so this has none.
+pub fn task_context(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> TaskContext {
+    TaskContext::new(
+        None,
+        String::new(),
+        config,
+        [].into(),
+        [].into(),
+        [].into(),
+        [].into(),
+        runtime,
+    )
 }
 
 /// A statement whose names are resolved, and whose parameters have types.
@@ -117,14 +134,15 @@ impl Planned {
         Ok(Output::new(analyzed.schema().as_arrow(), &self.names).schema)
     }
 
-    /// Optimizes the plan for the `parameters`, each of which is an array of one value. A join
-    /// fails once `owner` is gone.
+    /// Optimizes the plan for the `parameters`, each of which is an array of one value. A join or a
+    /// window fails once `owner` is gone. `adapt` may fit the optimized plan to its tables.
     pub async fn bind(
         mut self,
         parameters: &[ArrayRef],
         parallelism: Parallelism,
         owner: Weak<()>,
-    ) -> Result<(Arc<dyn ExecutionPlan>, Output, SessionConfig)> {
+        adapt: fn(LogicalPlan) -> Result<LogicalPlan>,
+    ) -> Result<(Arc<dyn ExecutionPlan>, Output, TaskContext)> {
         if parameters.len() != self.parameter_types.len() {
             return plan_err!(
                 "the statement has {} parameters, and was given {}",
@@ -139,11 +157,15 @@ impl Planned {
             parameters.iter().map(|value| ScalarValue::try_from_array(value, 0)).try_collect()?;
         let plan =
             if values.is_empty() { self.plan } else { self.plan.with_param_values(values)? };
-        let plan = stopping::check_in_joins(self.state.optimize(&plan)?, &owner)?;
+        let plan = stopping::add_checks(adapt(self.state.optimize(&plan)?)?, &owner)?;
         let plan = self.state.query_planner().create_physical_plan(&plan, &self.state).await?;
         let plan = stopping::yield_after_joins(plan)?;
         let output = Output::new(&plan.schema(), &self.names);
-        Ok((plan, output, self.state.config().clone()))
+        Ok((
+            plan,
+            output,
+            task_context(self.state.config().clone(), self.state.runtime_env().clone()),
+        ))
     }
 }
 

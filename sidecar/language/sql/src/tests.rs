@@ -55,7 +55,7 @@ fn run(text: &str) -> Result<Vec<String>> {
         let described = planned.schema()?;
         let owner = Arc::new(());
         let (plan, output, _) = planned
-            .bind(&[], Parallelism { partitions: 2, batch_rows: 2 }, Arc::downgrade(&owner))
+            .bind(&[], Parallelism { partitions: 2, batch_rows: 2 }, Arc::downgrade(&owner), Ok)
             .await?;
         assert_eq!(described, output.schema, "{text}");
         let mut lines = vec![described.fields().iter().map(|field| field.name()).join(",")];
@@ -176,9 +176,20 @@ fn the_keys_of_a_grouping_set_can_be_computed() {
 }
 
 #[test]
-fn an_aggregate_over_an_empty_catalog_gives_one_null() {
+fn an_aggregate_over_an_empty_catalog_gives_one_row() {
+    assert_eq!(rows("SELECT count(*), coalesce(max(oid), 7) FROM pg_index"), ["0,7"]);
+    assert_eq!(rows("SELECT (SELECT count(*) FROM pg_index) + 1"), ["1"]);
+    assert!(rows("SELECT count(*) FROM pg_index HAVING count(*) > 0").is_empty());
     assert_eq!(rows("SELECT max(oid) FROM pg_index"), [""]);
     assert!(rows("SELECT max(oid) FROM pg_index GROUP BY indrelid").is_empty());
+}
+
+#[test]
+fn a_result_can_be_sorted_by_the_name_of_its_function() {
+    assert_eq!(
+        rows("SELECT n > -1, count(*) FROM t GROUP BY 1 ORDER BY count DESC"),
+        ["true,3", "false,1"]
+    );
 }
 
 #[test]

@@ -28,5 +28,5 @@ mod type_change;
 pub use offsets::{LocateBatches, LocateTime, OffsetToLocate, WaitForAppend};
 pub use read::{ReadArrivals, ReadBatches, ReadLogs, ReadTable};
 pub use retention::quotas::kept_from;
-pub use select::{IpcBatch, SelectRows, Selection};
+pub use select::{IpcBatch, SelectRows, SelectTableRows, Selection};
 pub use service::Partitions;

@@ -5,7 +5,7 @@ use runnel_cluster::Handlers;
 use crate::{
     offsets::{LocateBatches, LocateTime, WaitForAppend},
     read::{ReadArrivals, ReadBatches, ReadLogs, ReadTable},
-    select::SelectRows,
+    select::{SelectRows, SelectTableRows},
     service::Partitions,
     start::StartReaders,
     type_change::CheckValues,
@@ -23,6 +23,7 @@ impl Partitions {
         handlers.register::<ReadLogs>(self);
         handlers.register::<ReadTable>(self);
         handlers.register::<SelectRows>(self);
+        handlers.register::<SelectTableRows>(self);
         handlers.register::<StartReaders>(self);
     }
 }

@@ -15,20 +15,26 @@ use arrow::{
 };
 use bytes::Bytes;
 use itertools::Itertools;
-use runnel_catalog::GroupId;
+use runnel_catalog::{GroupId, Stream};
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::Result;
+use runnel_language::KeyRange;
 use runnel_model::{EVENT_TIME, OFFSET, PartitionId, ipc, strict_cast, time};
-use runnel_region::{Batch, StoredRows};
+use runnel_region::{Batch, StoredRows, TablePage, Wanted};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use crate::service::Partitions;
+use crate::{read::ReadTable, service::Partitions};
+
+/// Operators are slow on the many tiny batches that small writes leave, so those with fewer rows are joined.
+const SMALL_PART_ROWS: usize = 2_048;
 
 /// The rows and the columns that a query needs. It may be given other rows too.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Selection {
     /// Their names, among which `offset` may be.
     pub columns: HashSet<String>,
+    /// Those of them that may come as dictionaries.
+    pub dictionaries: HashSet<String>,
     pub times: RangeInclusive<i64>,
     /// Each has one of the `columns`, with the values that a row may have in it.
     pub values: Vec<IpcBatch>,
@@ -65,6 +71,35 @@ impl Handler<SelectRows> for Partitions {
     }
 }
 
+/// Reads the first page of a table's rows.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SelectTableRows {
+    pub read: ReadTable,
+    pub table: Arc<Stream>,
+    pub selection: Arc<Selection>,
+}
+
+impl Rpc for SelectTableRows {
+    const NAME: &str = "SelectTableRows";
+    /// The rows, and the keys that come after the page.
+    type Response = (IpcBatch, Option<KeyRange>);
+}
+
+impl Handler<SelectTableRows> for Partitions {
+    async fn handle(&self, request: SelectTableRows) -> Result<(IpcBatch, Option<KeyRange>)> {
+        let SelectTableRows { read, table, selection } = request;
+        let page: TablePage = self.handle(read).await?;
+        let decode = move || {
+            let rows = table.layout.decode_rows(&page.values())?;
+            let fields = rows.schema_ref().fields().iter();
+            let wanted = fields.positions(|field| selection.columns.contains(field.name()));
+            let rows = selection.filter(rows.project(&wanted.collect_vec())?, &time::ALL)?;
+            Ok((IpcBatch(rows), page.rest))
+        };
+        self.env.compute(decode).await?
+    }
+}
+
 impl Partitions {
     /// Serves the request here if this node has a replica of the region, and otherwise on its leader.
     pub async fn select_rows(&self, request: SelectRows) -> Result<Vec<IpcBatch>> {
@@ -89,17 +124,24 @@ impl SelectRows {
                 parts.extend((count > 0).then(|| part.slice(0, count)));
             }
         }
-        // Operators are slow on the many tiny batches that small writes leave.
-        let alike = parts.chunk_by(|one, next| one.schema_ref() == next.schema_ref());
+        let is_small = |part: &RecordBatch| part.num_rows() < SMALL_PART_ROWS;
+        let alike = parts.chunk_by(|one, next| {
+            is_small(one) && is_small(next) && one.schema_ref() == next.schema_ref()
+        });
         Ok(alike
             .map(|parts| concat_batches(parts[0].schema_ref(), parts).map(IpcBatch))
             .try_collect()?)
     }
 
     fn decode_one(&self, batch: &Batch, payload: &StoredRows) -> Result<RecordBatch> {
-        let wanted = &self.selection.columns;
-        let mut rows = batch.decode_columns(payload, |name| wanted.contains(name))?;
-        if wanted.contains(OFFSET) {
+        let Selection { columns, dictionaries, .. } = &*self.selection;
+        let wanted = |name: &str| match name {
+            _ if dictionaries.contains(name) => Wanted::MayBeDictionary,
+            _ if columns.contains(name) => Wanted::Plain,
+            _ => Wanted::No,
+        };
+        let mut rows = batch.decode_columns(payload, wanted)?;
+        if columns.contains(OFFSET) {
             let fields = rows.schema_ref().fields().iter().cloned().chain([Field::new(
                 OFFSET,
                 DataType::Int64,

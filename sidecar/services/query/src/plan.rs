@@ -1,12 +1,11 @@
 //! Plans both kinds of query.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::{
     execution::TaskContext,
     physical_plan::{ExecutionPlan, execute_stream},
-    prelude::SessionConfig,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use runnel_catalog::{Caller, Stream};
@@ -24,6 +23,7 @@ use tokio::time::timeout;
 use crate::{
     failure::from_engine,
     run::{Running, out_of_time},
+    scan::group_by_dictionaries,
     script::{Output, Script},
     service::Queries,
     tables::GrantedTables,
@@ -34,6 +34,9 @@ const MAX_CORES: usize = 8;
 /// The size of the batches that operators make.
 const BATCH_BYTES: u64 = 2 << 20;
 const MAX_BATCH_ROWS: usize = 8_192;
+
+/// A `get` needs no memory or disk of its own, and setting those up would take longer than it does.
+static ONE_ROW_CONTEXT: LazyLock<Arc<TaskContext>> = LazyLock::new(Arc::default);
 
 /// What a statement takes and gives.
 #[derive(Debug, Clone, Default)]
@@ -86,13 +89,18 @@ impl Queries {
         let tables = self.granted_tables(caller).await?;
         let (query, source) = self.check_query(&tables, script, query)?;
         let is_one_row = matches!(query.keys, KeyRange::One(_));
-        let batch_rows = self.batch_rows(&tables, query.cells_per_row());
+        let context = match is_one_row {
+            true => ONE_ROW_CONTEXT.clone(),
+            false => {
+                let batch_rows = self.batch_rows(&tables, query.cells_per_row());
+                let config = runnel_sql::config(Parallelism { partitions: 1, batch_rows });
+                runnel_sql::task_context(config, self.workspace.runtime(&self.env)?).into()
+            }
+        };
         let rows = tables.source(&source, None).in_order(&query).await?;
         let plan = runnel_sql::compile(query, rows).map_err(from_engine)?;
         let schema = plan.schema();
-        let config = runnel_sql::config(Parallelism { partitions: 1, batch_rows });
-        let batches = self.batches_of(plan, config)?;
-        let mut running = Running::new(self, caller, &tables, schema, batches);
+        let mut running = Running::new(self, caller, &tables, schema, batches_of(plan, context));
         running.is_light = is_one_row;
         Ok(running.output())
     }
@@ -121,14 +129,16 @@ impl Queries {
             let owner = Arc::downgrade(&presence);
             let bound = self
                 .env
-                .in_background(async move { planned.bind(&parameters, parallelism, owner).await })
+                .in_background(async move {
+                    planned.bind(&parameters, parallelism, owner, group_by_dictionaries).await
+                })
                 .await?;
             Ok::<_, Error>((bound.map_err(from_engine)?, tables))
         };
-        let ((plan, output, config), tables) =
+        let ((plan, output, context), tables) =
             timeout(time_limit, prepare).await.map_err(|_| out_of_time(time_limit))??;
         let schema = output.schema.clone();
-        let batches = self.batches_of(plan, config)?;
+        let batches = batches_of(plan, context.into());
         let mut running = Running::new(
             self,
             caller,
@@ -184,22 +194,6 @@ impl Queries {
         self.env.in_background(plan).await?
     }
 
-    /// The plan starts when its batches are first polled, so that its tasks run where they are polled.
-    fn batches_of(&self, plan: Arc<dyn ExecutionPlan>, config: SessionConfig) -> Result<Batches> {
-        let runtime = self.workspace.runtime(&self.env)?;
-        let context = TaskContext::new(
-            None,
-            String::new(),
-            config,
-            [].into(),
-            [].into(),
-            [].into(),
-            [].into(),
-            runtime,
-        );
-        Ok(stream::once(async move { execute_stream(plan, context.into()) }).try_flatten().boxed())
-    }
-
     /// As many rows as make [`BATCH_BYTES`] in the widest of the tables that are read.
     fn batch_rows(&self, tables: &GrantedTables, added_cells: usize) -> usize {
         let fitting = |stream: &Arc<Stream>| {
@@ -215,4 +209,9 @@ impl Queries {
         };
         tables.opened.lock().iter().map(fitting).fold(MAX_BATCH_ROWS, usize::min).max(1)
     }
+}
+
+/// The plan starts when its batches are first polled, so that its tasks run where they are polled.
+fn batches_of(plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>) -> Batches {
+    stream::once(async move { execute_stream(plan, context) }).try_flatten().boxed()
 }

@@ -23,7 +23,7 @@ use crate::{
     arrival::Arrival,
     block::{BatchList, Block, Listed},
     boundary::Boundary,
-    payload::StoredRows,
+    payload::{StoredRows, Wanted},
 };
 
 /// A partition's record of one batch, or of one block.
@@ -118,18 +118,22 @@ impl Batch {
         Ok(Rows { batch, offsets: Some(self.offsets()) })
     }
 
-    /// Decodes the columns that `is_wanted` accepts. It must be a whole block, or a batch that is in none.
+    /// Decodes the columns that are `wanted`. It must be a whole block, or a batch that is in none.
     pub fn decode_columns(
         &self,
         payload: &StoredRows,
-        is_wanted: impl Fn(&str) -> bool,
+        wanted: impl Fn(&str) -> Wanted,
     ) -> Result<RecordBatch> {
         if self.is_repacked() {
-            return payload.columns_of_block(is_wanted);
+            return payload.columns_of_block(wanted);
         }
         let batch = ipc::decode_stored(self.unpack(payload.bytes.clone())?).map_err(damaged)?;
-        let wanted = batch.schema_ref().fields().iter().positions(|field| is_wanted(field.name()));
-        Ok(batch.project(&wanted.collect_vec())?)
+        let columns = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .positions(|field| wanted(field.name()) != Wanted::No);
+        Ok(batch.project(&columns.collect_vec())?)
     }
 
     /// Those of the `decoded` rows that are at `positions`, with exactly the columns of `schema`.

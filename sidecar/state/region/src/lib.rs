@@ -76,7 +76,7 @@ pub use command::{
 pub use kafka_progress::{CommittedOffset, KafkaProgress};
 pub use log::Log;
 pub use page::{Chunk, PAGE_CELLS, RowShape, chunks};
-pub use payload::StoredRows;
+pub use payload::{StoredRows, Wanted};
 pub use producer::KafkaSequence;
 pub use progress::{Progress, count_rows};
 pub use read::Payloads;

@@ -5,11 +5,18 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use arrow::{array::RecordBatch, compute::concat_batches};
+use arrow::{
+    array::RecordBatch,
+    compute::concat_batches,
+    datatypes::{DataType, FieldRef, Schema},
+};
 use bytes::Bytes;
 use itertools::Itertools;
 use parquet::{
-    arrow::{ArrowWriter, ProjectionMask, arrow_reader::ParquetRecordBatchReaderBuilder},
+    arrow::{
+        ArrowWriter, ProjectionMask,
+        arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder},
+    },
     basic::{Compression, Encoding, ZstdLevel},
     errors::ParquetError,
     file::properties::{EnabledStatistics, WriterProperties, WriterVersion},
@@ -20,6 +27,15 @@ use runnel_storage::PayloadKey;
 
 /// A column whose distinct values outgrow this gains nothing from a dictionary.
 const MAX_DICTIONARY_BYTES: usize = 64 << 10;
+
+/// How a reader wants one of the stored columns.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wanted {
+    No,
+    Plain,
+    /// Its strings may stay in the dictionary in which a block has them.
+    MayBeDictionary,
+}
 
 /// A payload that has been read. The batches of one block share it, so that it is decoded once.
 #[derive(Clone, Default)]
@@ -42,11 +58,11 @@ impl StoredRows {
     }
 
     pub(crate) fn block(&self) -> Result<RecordBatch> {
-        self.decoded_block.get_or_init(|| self.columns_of_block(|_| true)).clone()
+        self.decoded_block.get_or_init(|| self.columns_of_block(|_| Wanted::Plain)).clone()
     }
 
-    pub(crate) fn columns_of_block(&self, is_wanted: impl Fn(&str) -> bool) -> Result<RecordBatch> {
-        decode_block(self.bytes.clone(), is_wanted)
+    pub(crate) fn columns_of_block(&self, wanted: impl Fn(&str) -> Wanted) -> Result<RecordBatch> {
+        decode_block(self.bytes.clone(), wanted)
             .map_err(|cause| error!(Damaged, "a block cannot be decoded: {cause}"))
     }
 }
@@ -55,7 +71,7 @@ impl StoredRows {
 /// block is about to become their only copy.
 pub(crate) fn encode_block(rows: &RecordBatch) -> Option<Bytes> {
     let block = write_parquet(rows).ok()?;
-    (decode_block(block.clone(), |_| true).ok()? == *rows).then_some(block)
+    (decode_block(block.clone(), |_| Wanted::Plain).ok()? == *rows).then_some(block)
 }
 
 fn write_parquet(rows: &RecordBatch) -> Result<Bytes, ParquetError> {
@@ -78,13 +94,31 @@ fn write_parquet(rows: &RecordBatch) -> Result<Bytes, ParquetError> {
 
 fn decode_block(
     block: Bytes,
-    is_wanted: impl Fn(&str) -> bool,
+    wanted: impl Fn(&str) -> Wanted,
 ) -> Result<RecordBatch, ParquetError> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(block)?;
-    let wanted =
-        reader.schema().fields().iter().positions(|field| is_wanted(field.name())).collect_vec();
-    let schema = Arc::new(reader.schema().project(&wanted)?);
-    let mask = ProjectionMask::roots(reader.parquet_schema(), wanted);
+    let mut metadata = ArrowReaderMetadata::load(&block, ArrowReaderOptions::new())?;
+    let as_wanted = |field: &FieldRef| match (wanted(field.name()), field.data_type()) {
+        (Wanted::MayBeDictionary, DataType::Utf8) => field
+            .as_ref()
+            .clone()
+            .with_data_type(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()))
+            .into(),
+        _ => field.clone(),
+    };
+    let fields = metadata.schema().fields().iter().map(as_wanted).collect_vec();
+    if fields[..] != metadata.schema().fields()[..] {
+        let options = ArrowReaderOptions::new().with_schema(Schema::new(fields).into());
+        metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?;
+    }
+    let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(block, metadata);
+    let columns = reader
+        .schema()
+        .fields()
+        .iter()
+        .positions(|field| wanted(field.name()) != Wanted::No)
+        .collect_vec();
+    let schema = Arc::new(reader.schema().project(&columns)?);
+    let mask = ProjectionMask::roots(reader.parquet_schema(), columns);
     let row_count = usize::try_from(reader.metadata().file_metadata().num_rows())?;
     let parts: Vec<_> =
         reader.with_projection(mask).with_batch_size(row_count).build()?.try_collect()?;
@@ -117,6 +151,8 @@ mod tests {
 
         let stored = StoredRows::from(encode_block(&rows).unwrap());
         assert_eq!(stored.block().unwrap(), rows);
+        let encoded = stored.columns_of_block(|_| Wanted::MayBeDictionary).unwrap();
+        assert!(matches!(encoded["f"].data_type(), DataType::Dictionary(..)));
         assert!(StoredRows::from(stored.bytes.slice(9..)).block().is_err());
     }
 }

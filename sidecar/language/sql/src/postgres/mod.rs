@@ -45,8 +45,10 @@ impl VisitorMut for Rewriter<'_> {
     /// Runnel has none of those things, so the answer is empty whatever is computed from them.
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
         if finds_nothing(select) {
-            let has_one_row = is_total(select);
-            for (index, item) in select.projection.iter_mut().enumerate() {
+            let is_total = settle_aggregates(select);
+            let having = select.having.take().filter(|_| is_total);
+            let has_one_row = having.unwrap_or(Expr::value(Value::Boolean(is_total)));
+            for (index, item) in select.projection.iter_mut().enumerate().filter(|_| !is_total) {
                 let alias = match item {
                     SelectItem::ExprWithAlias { alias, .. }
                     | SelectItem::UnnamedExpr(Expr::Identifier(alias)) => alias.clone(),
@@ -60,9 +62,8 @@ impl VisitorMut for Rewriter<'_> {
                 *item = SelectItem::ExprWithAlias { expr: ast::null(), alias };
             }
             select.from.clear();
-            select.selection = Some(Expr::value(Value::Boolean(has_one_row)));
+            select.selection = Some(has_one_row);
             select.group_by = GroupByExpr::Expressions(Vec::new(), Vec::new());
-            select.having = None;
         }
         ControlFlow::Continue(())
     }
@@ -73,7 +74,7 @@ impl VisitorMut for Rewriter<'_> {
                 let list = vec![ast::literal(quote_ident(self.0.session.database()))];
                 *expr = Expr::InList { expr: name.clone(), list, negated: *negated };
             }
-            Expr::Subquery(query) if matches!(&*query.body, SetExpr::Select(select) if finds_nothing(select)) => {
+            Expr::Subquery(query) if matches!(&*query.body, SetExpr::Select(select) if finds_nothing(select) && !settle_aggregates(&mut select.clone())) => {
                 *expr = ast::null()
             }
             _ if let Some(folded) = fold_parse_ident(expr) => *expr = folded,
@@ -118,7 +119,7 @@ impl VisitorMut for Rewriter<'_> {
 /// Whether the `SELECT` gives a row for each row of a catalog that is always empty.
 fn finds_nothing(select: &Select) -> bool {
     let is_empty = |factor: &TableFactor| matches!(factor, TableFactor::Table { name, .. } if ast::builtin_name(name).is_some_and(views::is_always_empty));
-    let needs_a_row = select.from.iter().any(|joined| {
+    select.from.iter().any(|joined| {
         use sqlparser::ast::JoinOperator::{FullOuter, Inner, Join, Right, RightOuter};
         let keeps_others = joined
             .joins
@@ -127,26 +128,51 @@ fn finds_nothing(select: &Select) -> bool {
         let inner =
             joined.joins.iter().filter(|join| matches!(join.join_operator, Join(_) | Inner(_)));
         !keeps_others && inner.map(|join| &join.relation).chain([&joined.relation]).any(is_empty)
-    });
-    let counts = |item: &SelectItem| item.to_string().contains("count(");
-    needs_a_row && !select.projection.iter().any(counts)
+    })
 }
 
-/// Whether it selects only aggregates over all its rows, and so gives a row even if there are none.
-fn is_total(select: &Select) -> bool {
-    let is_aggregate = |item: &SelectItem| match item {
-        SelectItem::UnnamedExpr(Expr::Function(call))
-        | SelectItem::ExprWithAlias { expr: Expr::Function(call), .. } => {
-            call.over.is_none()
-                && AGGREGATE_FUNCTIONS
-                    .iter()
-                    .any(|known| Some(known.name()) == ast::builtin_name(&call.name))
+/// Replaces the aggregates of a `SELECT` with their results for no rows. Returns whether it has any, and no
+/// `GROUP BY`, and so gives a row all the same.
+fn settle_aggregates(select: &mut Select) -> bool {
+    let mut settler = AggregateSettler::default();
+    let _ = select.projection.visit(&mut settler);
+    let _ = select.having.visit(&mut settler);
+    settler.has_found
+        && matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
+}
+
+#[derive(Default)]
+struct AggregateSettler {
+    /// The aggregates of a subquery are its own.
+    subquery_depth: usize,
+    has_found: bool,
+}
+
+impl VisitorMut for AggregateSettler {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.subquery_depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.subquery_depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let Expr::Function(call) = expr
+            && self.subquery_depth == 0
+            && call.over.is_none()
+            && let Some(name) = ast::builtin_name(&call.name)
+            && AGGREGATE_FUNCTIONS.iter().any(|known| known.name() == name)
+        {
+            *expr = if name == "count" { ast::number(0) } else { ast::null() };
+            self.has_found = true;
         }
-        _ => false,
-    };
-    let has_keys =
-        !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
-    !has_keys && select.having.is_none() && select.projection.iter().all(is_aggregate)
+        ControlFlow::Continue(())
+    }
 }
 
 /// Whether the query splits `search_path` into its schemas, as Grafana's do.

@@ -2,11 +2,7 @@
 
 use std::{collections::HashSet, fmt, sync::Arc};
 
-use arrow::{
-    array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array},
-    compute::{cast, take_record_batch},
-    datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef},
-};
+use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::{
     catalog::{Session, TableProvider},
@@ -15,15 +11,16 @@ use datafusion::{
     physical_plan::ExecutionPlan,
 };
 use futures::{
-    StreamExt, TryStreamExt,
+    FutureExt, StreamExt, TryStreamExt,
+    future::BoxFuture,
     stream::{self, BoxStream},
 };
 use itertools::Itertools;
-use runnel_catalog::{Catalog, Stream};
+use runnel_catalog::{Catalog, GroupId, Stream};
 use runnel_error::{Result, error};
 use runnel_language::{KeyRange, QueryPlan, StreamKind};
-use runnel_model::{OFFSET, PartitionId, Schema, ipc};
-use runnel_partitions::Selection;
+use runnel_model::{Category, PartitionId};
+use runnel_partitions::{IpcBatch, ReadTable, SelectTableRows, Selection};
 use runnel_region::{PageLimits, RowShape};
 use runnel_sql::{TableOptions, leaf, with_offsets};
 use tokio::runtime::Handle;
@@ -32,6 +29,7 @@ use tracing::Instrument;
 
 use super::{
     pushdown::Bounds,
+    shaper::{PAGE_DIVISOR, Shaper},
     stream::{Page, PartitionScan},
     table::TableScan,
 };
@@ -40,12 +38,8 @@ use crate::{
     service::Queries,
 };
 
-/// A query's pages are this much smaller than a pipeline's, since a slow client keeps one in memory.
-const PAGE_DIVISOR: usize = 8;
-/// The most that an operator is given at once, unless one row is larger.
-const PIECE_BYTES: usize = 3 << 20;
-
 type Plan = Arc<dyn ExecutionPlan>;
+type PendingPage = BoxFuture<'static, Result<Option<(Page, Scan)>>>;
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -62,7 +56,46 @@ pub(crate) struct Source {
 #[derive(Clone)]
 enum Scan {
     Stream(PartitionScan, Arc<Selection>),
-    Table(TableScan),
+    /// One partition of a table.
+    Table(Option<SelectTableRows>),
+    /// Partitions of a table, in the order of their keys.
+    Merged(TableScan),
+}
+
+impl Scan {
+    /// The next page, and the scan that goes on after it. `None` at the end.
+    async fn advance(mut self, queries: Queries) -> Result<Option<(Page, Self)>> {
+        let of_rows = |rows| Page { parts: vec![rows], ..Page::default() };
+        let page = match &mut self {
+            Self::Stream(scan, selection) if !scan.has_ended() => {
+                scan.next_page(&queries, selection.clone()).await?
+            }
+            Self::Table(next) => {
+                let Some(request) = next.take() else { return Ok(None) };
+                let region = GroupId::Region(request.read.region);
+                let (IpcBatch(rows), rest) =
+                    queries.router.call_leader(region, request.clone()).await?;
+                *next = rest.map(|keys| SelectTableRows {
+                    read: ReadTable { keys, ..request.read },
+                    ..request
+                });
+                of_rows(rows)
+            }
+            Self::Merged(scan) if !scan.has_ended() => of_rows(scan.next_rows(&queries).await?),
+            _ => return Ok(None),
+        };
+        Ok(Some((page, self)))
+    }
+}
+
+/// When a scan reads its next page.
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    /// When the plan asks for it, and on the task that asks, which must be in the foreground.
+    Inline,
+    OnDemand,
+    /// While the plan is working on the page before.
+    Ahead,
 }
 
 impl Source {
@@ -108,14 +141,18 @@ impl Source {
         let shape =
             RowShape { schema: &self.stream.layout.schema, added_cells: query.cells_per_row() };
         let scans = if self.stream.is_table() {
-            vec![self.table_scan(
+            let limits = PageLimits::of(shape, PAGE_DIVISOR * partitions.len());
+            vec![Scan::Merged(TableScan::new(
+                &self.catalog,
+                &self.stream,
                 &partitions,
                 &query.keys,
-                PageLimits::of(shape, PAGE_DIVISOR * partitions.len()),
-            )]
+                limits,
+            ))]
         } else {
             let selection = Arc::new(Selection {
                 columns: names(&self.schema).collect(),
+                dictionaries: HashSet::new(),
                 times: query.times.clone(),
                 values: Vec::new(),
                 limit: None,
@@ -129,7 +166,9 @@ impl Source {
             .await?;
             scans.into_iter().map(|scan| Scan::Stream(scan, selection.clone())).collect()
         };
-        self.leaf(self.schema.clone(), vec![scans], shape.added_cells).map_err(from_engine)
+        let pace =
+            if matches!(query.keys, KeyRange::One(_)) { Pace::Inline } else { Pace::OnDemand };
+        self.leaf(self.schema.clone(), vec![scans], shape.added_cells, pace).map_err(from_engine)
     }
 
     /// The scans of a `SELECT`, which may run in any order, and on this many `cores`.
@@ -141,6 +180,17 @@ impl Source {
         cores: usize,
     ) -> Result<Vec<Scan>> {
         let partitions = bounds.partitions(&self.stream);
+        let dictionaries = schema
+            .fields()
+            .iter()
+            .filter(|field| matches!(field.data_type(), DataType::Dictionary(..)));
+        let selection = Arc::new(Selection {
+            columns: names(schema).collect(),
+            dictionaries: dictionaries.map(|field| field.name().clone()).collect(),
+            times: bounds.times(),
+            values: bounds.short_lists(),
+            limit,
+        });
         match &self.stream.layout.kind {
             StreamKind::Table { key } => {
                 let keys = bounds.keys(key)?;
@@ -149,18 +199,20 @@ impl Source {
                     PAGE_DIVISOR,
                 );
                 limits.rows = limits.rows.min(limit.unwrap_or(usize::MAX)).max(1);
-                Ok(partitions
-                    .into_iter()
-                    .map(|partition| self.table_scan(&[partition], &keys, limits))
-                    .collect())
+                let oldest_nanos = self.stream.oldest_row_nanos(self.queries.env.unix_nanos());
+                let scan = |partition: PartitionId| {
+                    let region = self.catalog.region_of(&self.stream, partition.index);
+                    let read =
+                        ReadTable { region, partition, keys: keys.clone(), oldest_nanos, limits };
+                    Scan::Table(Some(SelectTableRows {
+                        read,
+                        table: self.stream.clone(),
+                        selection: selection.clone(),
+                    }))
+                };
+                Ok(partitions.into_iter().map(scan).collect())
             }
             _ => {
-                let selection = Arc::new(Selection {
-                    columns: names(schema).collect(),
-                    times: bounds.times(),
-                    values: bounds.short_lists(),
-                    limit,
-                });
                 let Self { queries, catalog, stream, .. } = self.clone();
                 let scans = self
                     .in_foreground(async move {
@@ -175,8 +227,26 @@ impl Source {
         }
     }
 
-    fn table_scan(&self, partitions: &[PartitionId], keys: &KeyRange, limits: PageLimits) -> Scan {
-        Scan::Table(TableScan::new(&self.catalog, &self.stream, partitions, keys, limits))
+    /// The same rows, in which the tags and attributes among `columns` are dictionaries.
+    pub(super) fn with_dictionaries(&self, columns: &HashSet<&str>) -> Self {
+        let stored = &self.stream.layout.schema;
+        let has_few_values = |name: &str| {
+            stored.column(name).is_some_and(|column| column.category != Category::Field)
+        };
+        let encode = |field: &Arc<Field>| match columns.contains(&**field.name())
+            && has_few_values(field.name())
+        {
+            true => Field::new_dictionary(
+                field.name(),
+                DataType::Int32,
+                DataType::Utf8,
+                field.is_nullable(),
+            )
+            .into(),
+            false => field.clone(),
+        };
+        let schema = ArrowSchema::new(self.schema.fields().iter().map(encode).collect_vec());
+        Self { schema: schema.into(), ..self.clone() }
     }
 
     /// A plan with the columns of `schema`, each of whose partitions runs a list of scans.
@@ -185,6 +255,7 @@ impl Source {
         schema: SchemaRef,
         lists: Vec<Vec<Scan>>,
         added_cells: usize,
+        pace: Pace,
     ) -> PlanResult<Plan> {
         let shaper = Arc::new(Shaper::new(&self.stream, schema.clone(), added_cells));
         let starts = lists.into_iter().map(|scans| {
@@ -193,8 +264,8 @@ impl Source {
             move |_| {
                 let source = source.clone();
                 let shaper = shaper.clone();
-                let pages =
-                    stream::iter(scans.clone()).flat_map(move |scan| source.clone().pages(scan));
+                let pages = stream::iter(scans.clone())
+                    .flat_map(move |scan| source.clone().pages(scan, pace));
                 pages
                     .map_ok(move |page| shaper.clone().batches(page))
                     .try_flatten()
@@ -205,39 +276,32 @@ impl Source {
         leaf(schema, starts)
     }
 
-    fn pages(self, scan: Scan) -> BoxStream<'static, Result<Page>> {
-        let next = async |(source, scan): (Self, Scan)| {
-            let queries = source.queries.clone();
-            let (page, scan) = match scan {
-                Scan::Stream(mut scan, selection) if !scan.has_ended() => {
-                    source
-                        .in_foreground(async move {
-                            Ok((
-                                scan.next_page(&queries, selection.clone()).await?,
-                                Scan::Stream(scan, selection),
-                            ))
-                        })
-                        .await?
-                }
-                Scan::Table(mut scan) if !scan.has_ended() => {
-                    let mut scan = source
-                        .in_foreground(async move { scan.fetch(&queries).await.map(|()| scan) })
-                        .await?;
-                    (Page { parts: vec![scan.decode()?], ..Page::default() }, Scan::Table(scan))
-                }
-                _ => return Ok(None),
-            };
-            Ok(Some((page, (source, scan))))
+    fn pages(self, scan: Scan, pace: Pace) -> BoxStream<'static, Result<Page>> {
+        let next = move |(pending, source): (PendingPage, Self)| async move {
+            Ok(pending.await?.map(|(page, scan)| (page, (source.read(scan, pace), source))))
         };
-        stream::try_unfold((self, scan), next).boxed()
+        stream::try_unfold((self.read(scan, pace), self), next).boxed()
     }
 
-    async fn in_foreground<T: Send + 'static>(
+    fn read(&self, scan: Scan, pace: Pace) -> PendingPage {
+        let work = scan.advance(self.queries.clone());
+        match pace {
+            Pace::Inline => work.boxed(),
+            Pace::OnDemand => {
+                let source = self.clone();
+                async move { source.in_foreground(work).await }.boxed()
+            }
+            Pace::Ahead => self.in_foreground(work).boxed(),
+        }
+    }
+
+    /// Starts `work` at once. Dropping the result cancels it.
+    fn in_foreground<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
+        work: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
         let task = AbortOnDropHandle::new(self.foreground.spawn(work.in_current_span()));
-        task.await.map_err(|cause| error!(Unavailable, "{cause}"))?
+        async { task.await.map_err(|cause| error!(Unavailable, "{cause}"))? }
     }
 }
 
@@ -276,7 +340,7 @@ impl TableProvider for Source {
         for (scan, list) in scans.into_iter().zip((0..lists.len()).cycle()) {
             lists[list].push(scan);
         }
-        self.leaf(schema, lists, 0)
+        self.leaf(schema, lists, 0, if limit.is_some() { Pace::OnDemand } else { Pace::Ahead })
     }
 }
 
@@ -288,74 +352,4 @@ impl fmt::Debug for Source {
 
 fn names(schema: &ArrowSchema) -> impl Iterator<Item = String> {
     schema.fields().iter().map(|field| field.name().clone())
-}
-
-/// Gives stored rows the columns of a plan's leaf.
-struct Shaper {
-    /// The stream's columns that the leaf has.
-    stored: Schema,
-    leaf: SchemaRef,
-    /// The columns that a row lacks are filled in for this many rows at a time.
-    max_rows: usize,
-}
-
-impl Shaper {
-    fn new(stream: &Stream, leaf: SchemaRef, added_cells: usize) -> Self {
-        let wanted: HashSet<_> = names(&leaf).collect();
-        let stored = stream.layout.query_schema().select(|column| wanted.contains(&*column.name));
-        let max_rows =
-            RowShape { schema: &stored, added_cells }.rows_per_page().div_ceil(PAGE_DIVISOR);
-        Self { stored, leaf, max_rows }
-    }
-
-    fn batches(
-        self: Arc<Self>,
-        Page { parts, memory }: Page,
-    ) -> BoxStream<'static, Result<RecordBatch>> {
-        let max_rows = self.max_rows;
-        let pieces = parts.into_iter().flat_map(move |part| pieces(part, max_rows));
-        let shape = move |rows: Result<RecordBatch>| {
-            let _held = &memory;
-            self.shape(&rows?)
-        };
-        stream::iter(pieces.map(shape)).boxed()
-    }
-
-    fn shape(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let aligned = self.stored.aligned_columns(rows)?;
-        let column = |field: &Arc<Field>| -> Result<ArrayRef> {
-            let values = match self.stored.position(field.name()) {
-                Some(position) => &aligned[position],
-                None => rows
-                    .column_by_name(OFFSET)
-                    .ok_or_else(|| error!(Internal, "the rows have no offsets"))?,
-            };
-            // At most the time zone differs.
-            Ok(cast(values, field.data_type())?)
-        };
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-        Ok(RecordBatch::try_new_with_options(
-            self.leaf.clone(),
-            self.leaf.fields().iter().map(column).try_collect()?,
-            &options,
-        )?)
-    }
-}
-
-/// Cuts rows into pieces of at most `max_rows`, and about [`PIECE_BYTES`].
-fn pieces(rows: RecordBatch, max_rows: usize) -> impl Iterator<Item = Result<RecordBatch>> {
-    let count = rows.num_rows();
-    let piece_count = ipc::data_bytes(&rows).div_ceil(PIECE_BYTES).max(1);
-    let step = count.div_ceil(piece_count).clamp(1, max_rows);
-    (0..count).step_by(step).map(move |start| {
-        let end = count.min(start + step);
-        match piece_count {
-            1 => Ok(rows.slice(start, end - start)),
-            // A copy, because a sort would be charged for all the rows with each slice of them.
-            _ => Ok(take_record_batch(
-                &rows,
-                &UInt64Array::from_iter_values(start as u64..end as u64),
-            )?),
-        }
-    })
 }

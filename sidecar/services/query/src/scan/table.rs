@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use bytes::Bytes;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId, Stream};
@@ -55,11 +56,11 @@ impl TableScan {
         self.partitions.iter().all(|scan| scan.buffer.is_empty() && scan.remaining.is_none())
     }
 
-    /// Fetches more of each partition's rows.
-    pub(super) async fn fetch(
+    /// The next rows in key order.
+    pub(super) async fn next_rows(
         &mut self,
         Queries { env, router, regions, .. }: &Queries,
-    ) -> Result<()> {
+    ) -> Result<RecordBatch> {
         let oldest_nanos = self.table.oldest_row_nanos(env.unix_nanos());
         // Consecutive partitions lie in different regions, so each region gets one read at a time.
         for scans in self.partitions.chunks_mut(regions.count()) {
@@ -68,11 +69,14 @@ impl TableScan {
             )
             .await?;
         }
-        Ok(())
+        let values = self.take_ready();
+        let is_one_row = values.len() <= 1;
+        let table = self.table.clone();
+        let decode = move || Ok(table.layout.decode_rows(&values)?);
+        if is_one_row { decode() } else { env.compute(decode).await? }
     }
 
-    /// Decodes the next rows in key order.
-    pub(super) fn decode(&mut self) -> Result<RecordBatch> {
+    fn take_ready(&mut self) -> Vec<Bytes> {
         // A row must wait while some partition may still have a smaller key.
         let next_keys =
             self.partitions.iter().filter_map(|scan| match scan.remaining.as_ref()? {
@@ -85,7 +89,7 @@ impl TableScan {
             buffer.drain(..count).collect_vec()
         });
         let merged = ready.kmerge_by(|one: &Record, other: &Record| one.0 < other.0);
-        Ok(self.table.layout.decode_rows(&merged.map(|(_, value)| value).collect_vec())?)
+        merged.map(|(_, value)| value).collect()
     }
 }
 
