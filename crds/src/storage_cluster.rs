@@ -98,6 +98,9 @@ pub struct StorageClusterSpec {
     /// The listener for PostgreSQL clients.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub postgres: Option<Postgres>,
+    /// The listener for devices that publish with MQTT.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mqtt: Option<Mqtt>,
     /// Other namespaces whose resources may attach to this cluster. These namespaces are trusted with all its
     /// data. A User must always be in the cluster's own namespace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -134,6 +137,11 @@ impl StorageClusterSpec {
     /// Whether the nodes listen for PostgreSQL clients.
     pub fn serves_postgres(&self) -> bool {
         self.postgres.as_ref().is_some_and(|postgres| postgres.enabled)
+    }
+
+    /// Whether the nodes listen for MQTT clients.
+    pub fn serves_mqtt(&self) -> bool {
+        self.mqtt.as_ref().is_some_and(|mqtt| mqtt.enabled)
     }
 }
 
@@ -206,7 +214,7 @@ pub struct Tls {
 /// The listener for Kafka clients.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Kafka {
-    /// If true, the nodes serve `topic`, `kafka in` and `kafka out` streams on port 9092, with SASL/PLAIN over TLS.
+    /// If true, the nodes serve streams as Kafka topics on port 9092, with SASL/PLAIN over TLS.
     /// A change restarts the nodes one at a time.
     #[serde(default)]
     pub enabled: bool,
@@ -216,6 +224,15 @@ pub struct Kafka {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Postgres {
     /// If true, the nodes run queries for psql, Grafana and PostgreSQL drivers on port 5432, with a password over TLS.
+    /// A change restarts the nodes one at a time.
+    #[serde(default)]
+    pub enabled: bool,
+}
+
+/// The listener for devices that publish with MQTT.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Mqtt {
+    /// If true, the nodes take messages of MQTT 3.1.1 and 5 on port 8883, with a password over TLS.
     /// A change restarts the nodes one at a time.
     #[serde(default)]
     pub enabled: bool,

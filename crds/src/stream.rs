@@ -67,7 +67,7 @@ pub struct StreamSpec {
     /// How the stream's watermark advances. The watermark closes the windows and joins that read this stream.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watermark: Option<Watermark>,
-    /// How to parse the files and HTTP bodies that are written to this stream. A write's own flags or
+    /// How to parse the files, HTTP bodies and messages that are written to this stream. A write's own flags or
     /// parameters override these settings, and anything left unset is inferred from the input. An edit
     /// applies only to later writes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -132,6 +132,11 @@ pub struct Input {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^(refuse|set-aside)$"))]
     pub bad_rows: Option<String>,
+    /// The MQTT topics whose messages go to this stream, like plant/{site}/{device}/telemetry. A level in braces matches any
+    /// level, and becomes a tag. A + matches any level, and is not kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = limits::NAME_BYTES))]
+    pub mqtt_topic: Option<String>,
 }
 
 impl From<Input> for proto::InputSettings {
@@ -145,6 +150,7 @@ impl From<Input> for proto::InputSettings {
             records: input.records.unwrap_or_default(),
             drop: input.drop,
             bad_rows: input.bad_rows.unwrap_or_default(),
+            mqtt_topic: input.mqtt_topic.unwrap_or_default(),
         }
     }
 }

@@ -5,7 +5,8 @@ import os
 import time
 from functools import cache
 
-from harness.commands import run, serving
+from harness.commands import serving
+from harness.tls import secured
 from harness.usage import megabytes
 
 from .load import ROW_BYTES, SYNCED_NATS, Figures, Server, Settings, fresh
@@ -61,16 +62,9 @@ def plain_file(settings: Settings) -> float:
 
 
 def with_tls(settings: Settings) -> float:
-    with settings.scratch() as folder:
-        certificate, key, password = (str(folder / name) for name in ("ca.crt", "tls.key", "password"))
-        extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-        run("openssl", "req", "-x509", "-nodes", "-subj", "/CN=node", *extensions, "-out", certificate, "-keyout", key)
-        (folder / "password").write_text(os.urandom(16).hex())
-        flags = ["--tls-cert", certificate, "--tls-key", key, "--root-password-file", password]
-        with serving(folder / "data", *flags) as (address, _):
-            (folder / "address").write_text(address)
-            (folder / "username").write_text("root")
-            return Server("Runnel", address).rate("batches", settings.rows, f"--credentials={folder}")
+    with settings.scratch() as folder, serving(folder / "data", *secured(folder)) as (address, _):
+        (folder / "address").write_text(address)
+        return Server("Runnel", address).rate("batches", settings.rows, f"--credentials={folder}")
 
 
 def compared(work: str, values: dict[str, float]) -> Figures:

@@ -17,21 +17,25 @@ class Node:
     http: str
     kafka: str
     postgres: str
+    mqtt: str
 
 
 @contextmanager
 def listening(data: Path, *flags: str) -> Iterator[Node]:
-    http, kafka, postgres = free_addresses(3)
-    with serving(data, "--http", http, "--kafka", kafka, "--postgres", postgres, *flags) as (address, _):
-        yield Node(Runnel.at(address), address.removeprefix("http://"), f"http://{http}", kafka, postgres)
+    http, kafka, postgres, mqtt = free_addresses(4)
+    ports = "--http", http, "--kafka", kafka, "--postgres", postgres, "--mqtt", mqtt
+    with serving(data, *ports, *flags) as (address, _):
+        yield Node(Runnel.at(address), address.removeprefix("http://"), f"http://{http}", kafka, postgres, mqtt)
 
 
 class Nodes:
     """Nodes on loopback, each of which can be killed and started again."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
-        addresses = free_addresses(4 * len(folders))
-        self.peers, self.brokers, self.https, self.postgreses = (addresses[first::4] for first in range(4))
+        addresses = free_addresses(6 * len(folders))
+        self.peers, self.brokers, self.https, self.postgreses, self.mqtts, self.grpcs = (
+            addresses[first::6] for first in range(6)
+        )
         self.folders = folders
         self.running: dict[int, tuple[str, ExitStack]] = {}
         self.pids: dict[int, int] = {}
@@ -40,6 +44,7 @@ class Nodes:
         flags = ["--join", ",".join(self.peers), "--peer-listen", self.peers[ordinal], f"--ordinal={ordinal}"]
         stack = ExitStack()
         flags += "--kafka", self.brokers[ordinal], "--http", self.https[ordinal], "--postgres", self.postgreses[ordinal]
+        flags += "--mqtt", self.mqtts[ordinal], "--listen", self.grpcs[ordinal]
         address, process = stack.enter_context(serving(self.folders[ordinal], *flags))
         self.pids[ordinal] = process.pid
         self.running[ordinal] = address, stack
@@ -47,9 +52,13 @@ class Nodes:
     def kill(self, ordinal: int) -> None:
         self.running.pop(ordinal)[1].close()
 
+    def restart(self, ordinal: int) -> None:
+        self.kill(ordinal)
+        self.start(ordinal)
+
     def node(self, ordinal: int) -> Node:
         address = self.running[ordinal][0]
-        others = f"http://{self.https[ordinal]}", self.brokers[ordinal], self.postgreses[ordinal]
+        others = f"http://{self.https[ordinal]}", self.brokers[ordinal], self.postgreses[ordinal], self.mqtts[ordinal]
         return Node(Runnel.at(address), address.removeprefix("http://"), *others)
 
     @property

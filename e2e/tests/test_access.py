@@ -7,9 +7,10 @@ import subprocess
 import pytest
 from pyarrow import flight
 
-from harness.commands import WAIT_SECONDS, await_value, failure, first_line, run
+from harness.commands import WAIT_SECONDS, await_value, failure, first_line
 from harness.kubernetes import OPERATOR_PODS, TIMEOUT
 from harness.load import under_load
+from harness.tls import self_signed
 
 READER = [{"privileges": ["SELECT"], "database": "default", "table": "rows"}]
 
@@ -169,15 +170,7 @@ def test_a_supplied_password_and_certificate_are_awaited_followed_and_kept_if_th
     assert "Secret public" in plant.await_problem("storagecluster/plant", "Reconciling", "WaitingForSecret")
 
     certificate, key = tmp_path / "tls.crt", tmp_path / "tls.key"
-    subject = [
-        "-subj",
-        "/CN=data",
-        "-addext",
-        "subjectAltName=DNS:data.example",
-        "-addext",
-        "basicConstraints=CA:FALSE",
-    ]
-    run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-out", certificate, "-keyout", key)
+    self_signed(certificate, key, "DNS:data.example")
     plant.kubectl("create", "secret", "tls", "public", f"--cert={certificate}", f"--key={key}")
     plant.kubectl("create", "secret", "generic", "mine", "--from-literal=password=first sesame")
     plant.await_ready("user/ada", "storagecluster/plant")

@@ -139,10 +139,10 @@ def test_one_name_has_both_halves_with_other_partitions_and_the_rest_is_refused(
     assert [report.error() for report in reports] == [None] * 60
     assert sorted(int(record.value) for record in client.consume("both", "g", 60)) == list(range(60))
 
-    assert sorted(AdminClient(client.configured()).list_topics(timeout=WAIT_SECONDS).topics) == ["both", "out"]
+    assert sorted(AdminClient(client.configured()).list_topics(timeout=WAIT_SECONDS).topics) == ["both", "out", "plain"]
     assert client.send("out", [{"value": "x"}])[0].error().code() == KafkaError.TOPIC_EXCEPTION
     with pytest.raises(Failed, match="Unknown topic"):
-        Kcat(node.kafka)("-C", "-t", "plain", "-e")
+        Kcat(node.kafka)("-C", "-t", "missing", "-e")
     with pytest.raises(KafkaException, match="TRANSACTIONAL_ID_AUTHORIZATION_FAILED|UNSUPPORTED_FEATURE"):
         Producer(client.configured(transactional_id="t")).init_transactions(WAIT_SECONDS)
 

@@ -20,9 +20,12 @@ def transcript(page):
             yield command, "\n".join(output)
 
 
-@pytest.mark.parametrize("name", ["language", "late-rows", "recipes", "rejected", "resources", "sql", "subscriptions"])
+@pytest.mark.parametrize(
+    "name", ["devices", "language", "late-rows", "recipes", "rejected", "resources", "sql", "subscriptions"]
+)
 def test_a_pages_commands_print_what_it_says(node, tmp_path, name):
     page = (ROOT / f"docs/{name}.md").read_text().replace("127.0.0.1:9092", node.kafka)
+    page = page.replace("-p 1883", f"-p {node.mqtt.split(':')[1]}").replace("http://127.0.0.1:7421", node.http)
     for file, manifest in re.findall(r"^```yaml\n# (\S+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
         (tmp_path / file).write_text(manifest)
     (tmp_path / "docs").symlink_to(ROOT / "docs")

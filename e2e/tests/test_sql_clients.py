@@ -1,8 +1,8 @@
 """psql, psycopg, JDBC, ADBC and Grafana's queries, and the limits and grants that hold for them."""
 
 import threading
-from dataclasses import replace
 import time
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -17,6 +17,7 @@ from harness.commands import ROOT, Runnel, await_value, failure, run, running
 from harness.doors import by_flight, flight_sql, postgres
 from harness.nodes import listening, scaled
 from harness.relay import relayed
+from harness.tls import secured
 from harness.usage import cpu_seconds
 
 READINGS = str(ROOT / "docs/quickstart/readings.csv")
@@ -241,12 +242,8 @@ def test_a_query_stops_when_it_is_cancelled_or_its_client_leaves(tmp_path):
 
 
 def test_the_new_doors_want_tls_a_password_and_grants(tmp_path):
-    certificate, key, password = (str(tmp_path / name) for name in ("ca.crt", "tls.key", "password"))
-    extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    run("openssl", "req", "-x509", "-nodes", "-subj", "/CN=node", *extensions, "-out", certificate, "-keyout", key)
-    (tmp_path / "password").write_text("the root's password")
-    (tmp_path / "username").write_text("root")
-    flags = ["--tls-cert", certificate, "--tls-key", key, "--root-password-file", password]
+    flags = secured(tmp_path, "the root's password")
+    certificate = str(tmp_path / "ca.crt")
     with listening(tmp_path / "data", *flags) as node:
         (tmp_path / "address").write_text(node.grpc)
         root = Runnel.at(node.grpc, f"--credentials={tmp_path}")

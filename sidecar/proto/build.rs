@@ -13,6 +13,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     builder()
         .btree_map(".")
         .enum_attribute(".runnel.v1.Reason", "#[non_exhaustive]")
+        .type_attribute(
+            ".runnel.v1.DeclareRequest.declaration",
+            "#[allow(clippy::large_enum_variant)]",
+        )
         .skip_debug([".runnel.v1.UserDeclaration"])
         .compile_fds(descriptors)?;
 

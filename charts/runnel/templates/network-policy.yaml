@@ -8,7 +8,7 @@ spec:
     matchLabels: {runnel.dev/cluster: {{ quote $cluster }}}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: grpc, protocol: TCP}, {port: http, protocol: TCP}, {port: kafka, protocol: TCP}, {port: postgres, protocol: TCP}]
+    - ports: [{port: grpc, protocol: TCP}, {port: http, protocol: TCP}, {port: kafka, protocol: TCP}, {port: postgres, protocol: TCP}, {port: mqtt, protocol: TCP}]
       from:
         - podSelector: {}
         {{- with (.Values.cluster).allowedNamespaces }}

@@ -1,4 +1,4 @@
-//! The load generator of `e2e/benchmark`. It runs one workload against Runnel, Valkey or NATS, and
+//! The load generator of `e2e/benchmark`. It runs one workload against Runnel, Valkey, NATS or an MQTT server, and
 //! prints what it measured as JSON. It may use `runnel-client` and `runnel-model`.
 //!
 //! ```text
@@ -11,6 +11,7 @@
 //! does.
 
 mod byte_broker;
+mod mqtt;
 mod nats;
 mod readings;
 mod runnel;
@@ -41,6 +42,8 @@ enum SystemKind {
     Runnel,
     Valkey,
     Nats,
+    /// It only publishes, whatever the work.
+    Mqtt,
 }
 
 #[tokio::main]
@@ -50,6 +53,7 @@ async fn main() -> Result<()> {
         SystemKind::Runnel => workload.run(Runnel(target)).await,
         SystemKind::Valkey => workload.run(Valkey(target)).await,
         SystemKind::Nats => workload.run(Nats(target)).await,
+        SystemKind::Mqtt => mqtt::publish(&target, workload.rows).await,
     };
     println!("{}", figures?);
     Ok(())

@@ -24,7 +24,7 @@ const WARM_UP_ROWS: usize = 1_000 * ROWS_PER_MILLISECOND;
 #[derive(Args)]
 pub(crate) struct Workload {
     load: Load,
-    rows: usize,
+    pub(crate) rows: usize,
     /// Write random values, which do not compress, instead of sensor readings
     #[arg(long)]
     noise: bool,

@@ -3,7 +3,7 @@
 use k8s_openapi::api::{core::v1::Service, policy::v1::PodDisruptionBudget};
 use kube::{Resource, ResourceExt};
 use runnel_crds::StorageCluster;
-use runnel_proto::{GRPC_PORT, HTTP_PORT, KAFKA_PORT, PEER_PORT, POSTGRES_PORT};
+use runnel_proto::{GRPC_PORT, HTTP_PORT, KAFKA_PORT, MQTT_PORT, PEER_PORT, POSTGRES_PORT};
 use serde_json::{Result, Value, from_value, json};
 
 use crate::names::{CLUSTER_LABEL, ClusterName};
@@ -63,10 +63,12 @@ pub(super) fn disruption_budget(cluster: &StorageCluster) -> Result<PodDisruptio
 pub(super) fn ports(cluster: &StorageCluster) -> impl Iterator<Item = (&'static str, u16)> {
     let kafka = cluster.spec.serves_kafka().then_some(("kafka", KAFKA_PORT));
     let postgres = cluster.spec.serves_postgres().then_some(("postgres", POSTGRES_PORT));
+    let mqtt = cluster.spec.serves_mqtt().then_some(("mqtt", MQTT_PORT));
     [("grpc", GRPC_PORT), ("http", HTTP_PORT), ("peers", PEER_PORT)]
         .into_iter()
         .chain(kafka)
         .chain(postgres)
+        .chain(mqtt)
 }
 
 fn service_ports(cluster: &StorageCluster) -> Vec<Value> {

@@ -6,7 +6,7 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
 use runnel_crds::StorageCluster;
-use runnel_proto::{GRPC_PORT, KAFKA_PORT, PEER_PORT, POSTGRES_PORT};
+use runnel_proto::{GRPC_PORT, KAFKA_PORT, MQTT_PORT, PEER_PORT, POSTGRES_PORT};
 use runnel_telemetry::LogFormat;
 use serde_json::{Result, Value, from_value, json};
 
@@ -181,6 +181,9 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
     if let Some(args) = container["args"].as_array_mut().filter(|_| spec.serves_postgres()) {
         args.push(format!("--postgres=0.0.0.0:{POSTGRES_PORT}").into());
     }
+    if let Some(args) = container["args"].as_array_mut().filter(|_| spec.serves_mqtt()) {
+        args.push(format!("--mqtt=0.0.0.0:{MQTT_PORT}").into());
+    }
     container
 }
 
@@ -243,6 +246,7 @@ mod tests {
             "priorityClassName": "high",
             "kafka": { "enabled": true },
             "postgres": { "enabled": true },
+            "mqtt": { "enabled": true },
         }));
         for value in [
             "31",
@@ -259,6 +263,7 @@ mod tests {
             "kafka",
             "--kafka=0.0.0.0:9092",
             "--postgres=0.0.0.0:5432",
+            "--mqtt=0.0.0.0:8883",
         ] {
             assert!(nodes.to_string().contains(&format!("{value:?}")), "{value}");
         }

@@ -22,6 +22,7 @@ const VOLUME: &str = "runnel.dev/volume";
 const ACKNOWLEDGE: &str = "runnel.dev/acknowledge";
 const BUFFER_SIZE: &str = "runnel.dev/buffer-size";
 const METRICS_PORT: &str = "runnel.dev/metrics-port";
+const MQTT_PORT: &str = "runnel.dev/mqtt-port";
 
 const CONTAINER: &str = "runnel";
 const BUFFER_VOLUME: &str = "runnel-buffer";
@@ -110,6 +111,7 @@ struct SidecarOptions<'a> {
     acknowledge: &'a str,
     buffer_bytes: Option<u64>,
     metrics_port: Option<u16>,
+    mqtt_port: Option<u16>,
 }
 
 impl<'a> SidecarOptions<'a> {
@@ -144,12 +146,12 @@ impl<'a> SidecarOptions<'a> {
                 )
             })
         };
-        let port = |text: &str| {
+        let port = |key: &str, text: &str| {
             let port = text.parse().ok().filter(|port| {
                 *port >= FIRST_UNPRIVILEGED_PORT && ![GRPC_PORT, HTTP_PORT].contains(port)
             });
             port.with_context(|| {
-                format!("{METRICS_PORT} {text:?} must be a port from {FIRST_UNPRIVILEGED_PORT}, other than {GRPC_PORT} and {HTTP_PORT}")
+                format!("{key} {text:?} must be a port from {FIRST_UNPRIVILEGED_PORT}, other than {GRPC_PORT} and {HTTP_PORT}")
             })
         };
         Ok(Self {
@@ -157,7 +159,10 @@ impl<'a> SidecarOptions<'a> {
             volume,
             acknowledge,
             buffer_bytes: annotation(BUFFER_SIZE).map(size).transpose()?,
-            metrics_port: annotation(METRICS_PORT).map(port).transpose()?,
+            metrics_port: annotation(METRICS_PORT)
+                .map(|text| port(METRICS_PORT, text))
+                .transpose()?,
+            mqtt_port: annotation(MQTT_PORT).map(|text| port(MQTT_PORT, text)).transpose()?,
         })
     }
 }
@@ -190,6 +195,7 @@ fn container(
     ];
     args.extend(options.buffer_bytes.map(|bytes| json!(format!("--buffer-size={bytes}"))));
     args.extend(options.metrics_port.map(|port| json!(format!("--metrics=0.0.0.0:{port}"))));
+    args.extend(options.mqtt_port.map(|port| json!(format!("--mqtt=127.0.0.1:{port}"))));
     args.extend(
         cluster.into_iter().flat_map(|cluster| {
             [json!("--timestamp-precision"), json!(cluster.timestamp_precision)]

@@ -4,7 +4,8 @@ use std::{
 };
 
 use futures::Stream;
-use runnel_proto::{Reason, WriteRequest, WriteResponse};
+use runnel_model::MqttRoute;
+use runnel_proto::{ListMqttRoutesRequest, Reason, WriteRequest, WriteResponse};
 use tonic::{
     Status, Streaming,
     body::Body,
@@ -35,6 +36,14 @@ impl Relay {
 
     pub async fn describe(&self, stream: &str) -> Result<Description> {
         self.0.describe(stream).await
+    }
+
+    pub async fn mqtt_routes(&self) -> Result<Vec<MqttRoute>> {
+        let connection = &self.0.connection;
+        let list =
+            || async { connection.streams().list_mqtt_routes(ListMqttRoutesRequest {}).await };
+        let routes = connection.retrying(list).await?.routes;
+        Ok(routes.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?)
     }
 
     pub async fn execute(

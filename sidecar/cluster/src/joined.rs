@@ -20,3 +20,16 @@ impl<T> Joined<T> {
         self.0().ok_or_else(|| error!(Unavailable, "this node has not joined a cluster yet"))
     }
 }
+
+impl<T: Clone + Send + Sync + 'static> Joined<T> {
+    /// For a forwarder, which has nothing to join.
+    pub fn always(value: T) -> Self {
+        Self::new(move || Some(value.clone()))
+    }
+
+    /// A part of it.
+    pub fn map<U>(&self, part: impl Fn(T) -> U + Send + Sync + 'static) -> Joined<U> {
+        let whole = self.0.clone();
+        Joined::new(move || whole().map(&part))
+    }
+}

@@ -125,7 +125,8 @@ impl Buffer {
         };
         self.check_capacity(submitted, size.bytes)?;
         let now_nanos = self.store.env().unix_nanos();
-        let producer = ProducerState { sequence, seen_nanos: now_nanos };
+        let seen_nanos = runnel_model::request_writer::recorded_nanos(writer.as_bytes(), now_nanos);
+        let producer = ProducerState { sequence, seen_nanos };
         let buffered_as = submitted.state.next_sequence;
         let entry = Entry {
             sequence: buffered_as,

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use runnel_catalog::Caller;
 use runnel_env::{Env, Instant};
 use runnel_error::{Result, error, holding};
-use runnel_model::{BadRows, Incoming, StreamName, bad_rows, ipc, limits};
+use runnel_model::{BadRows, Incoming, MqttRoute, StreamName, bad_rows, ipc, limits};
 use runnel_proto::WriteRequest;
 use runnel_write::{Destination, Session, StreamDescription, Submitted, Write};
 use tokio::time::timeout;
@@ -36,6 +36,10 @@ impl Destination for Forwarder {
             precision: self.schemas.precision(),
             may_be_outdated: true,
         })
+    }
+
+    async fn mqtt_route(&self, _: &Caller, topic: &str) -> Result<Option<MqttRoute>> {
+        self.mqtt_routes.find(topic).await
     }
 
     fn session(&self, caller: Caller) -> impl Session + use<> {

@@ -16,7 +16,9 @@ use runnel_proto::{BufferFigures, Selection, SetAsideBatch, Tally};
 use runnel_storage::{Folder, OpenEngine, Options, Store};
 use runnel_write::WriteBudget;
 
-use crate::{buffer::Buffer, schemas::Schemas, sender::Sender, upstream::Upstream};
+use crate::{
+    buffer::Buffer, mqtt_routes::RouteCache, schemas::Schemas, sender::Sender, upstream::Upstream,
+};
 
 /// Who must have a batch before the application is told that it is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,6 +53,7 @@ pub struct Forwarder {
     pub(crate) settings: Arc<ForwardSettings>,
     pub(crate) buffer: Arc<Buffer>,
     pub(crate) schemas: Arc<Schemas>,
+    pub(crate) mqtt_routes: Arc<RouteCache>,
     pub(crate) sender: Arc<Sender>,
     relay: Relay,
     pub(crate) upstream: Arc<dyn Upstream>,
@@ -96,6 +99,7 @@ impl Forwarder {
         blocking(&env, move || {
             let buffer = Arc::new(Buffer::open(store.clone(), settings.buffer_bytes)?);
             Ok(Self {
+                mqtt_routes: RouteCache::open(store.clone(), upstream.clone())?.into(),
                 schemas: Schemas::open(store, upstream.clone(), settings.precision)?.into(),
                 sender: Sender::new(buffer.clone(), upstream.clone(), writer).into(),
                 upstream,
@@ -106,6 +110,11 @@ impl Forwarder {
             })
         })
         .await
+    }
+
+    /// Starts to learn where MQTT topics go, ahead of the first message.
+    pub fn prefetch_mqtt_routes(&self) {
+        self.mqtt_routes.clone().prefetch();
     }
 
     /// The data folder.

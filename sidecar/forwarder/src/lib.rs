@@ -26,6 +26,7 @@ mod destination;
 mod direct;
 mod forwarder;
 mod metrics;
+mod mqtt_routes;
 mod producers;
 mod records;
 mod run;

@@ -23,6 +23,8 @@ pub(crate) const SET_ASIDE: &[u8] = b"a";
 pub(crate) const PRODUCERS: &[u8] = b"m";
 /// The prefix of each stream's last known schema, followed by the stream's name.
 pub(crate) const SCHEMAS: &[u8] = b"s";
+/// The routes of MQTT topics, as the cluster last listed them.
+pub(crate) const MQTT_ROUTES: &[u8] = b"q";
 
 pub(crate) fn changes() -> Changes {
     Changes::new(NAMESPACE, Space::Log)

@@ -4,6 +4,7 @@ use futures::{StreamExt, stream::BoxStream};
 use runnel_client::{Description, Relay};
 use runnel_env::Instant;
 use runnel_error::{Error, Result};
+use runnel_model::MqttRoute;
 use runnel_proto::{WriteRequest, WriteResponse};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
@@ -15,6 +16,8 @@ pub type Acknowledgements = BoxStream<'static, Result<WriteResponse, Status>>;
 #[tonic::async_trait]
 pub trait Upstream: Send + Sync {
     async fn describe(&self, stream: &str) -> Result<Description>;
+
+    async fn mqtt_routes(&self) -> Result<Vec<MqttRoute>>;
 
     async fn write(
         &self,
@@ -29,6 +32,10 @@ pub trait Upstream: Send + Sync {
 impl Upstream for Relay {
     async fn describe(&self, stream: &str) -> Result<Description> {
         Ok(Relay::describe(self, stream).await?)
+    }
+
+    async fn mqtt_routes(&self) -> Result<Vec<MqttRoute>> {
+        Ok(Relay::mqtt_routes(self).await?)
     }
 
     async fn write(
@@ -69,6 +76,10 @@ mod tests {
     impl Upstream for FlakyCluster {
         async fn describe(&self, _: &str) -> Result<Description> {
             Err(error!(Unavailable, "it does not say"))
+        }
+
+        async fn mqtt_routes(&self) -> Result<Vec<MqttRoute>> {
+            Ok(Vec::new())
         }
 
         async fn write(

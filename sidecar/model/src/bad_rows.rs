@@ -147,6 +147,10 @@ impl MarkedBatch {
         &self.batch
     }
 
+    pub fn first_bad(&self) -> Option<&BadRow> {
+        self.bad.values().next()
+    }
+
     pub fn bad_count(&self) -> usize {
         self.bad.len()
     }
@@ -160,7 +164,7 @@ impl MarkedBatch {
             return Err(invalid!(
                 "the bad rows are over the limit of {} a batch; send fewer rows at once. The first is this: {}",
                 limits::size(limits::BAD_ROWS_BYTES),
-                self.bad.values().next().map_or("", |first| &first.error)
+                self.first_bad().map_or("", |first| &first.error)
             ));
         }
         Ok(())

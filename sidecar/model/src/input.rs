@@ -15,6 +15,7 @@ use crate::{
     invalid,
     invalid::{Invalid, choose},
     limits,
+    mqtt::MqttTopic,
     name::Name,
     time::Unit,
 };
@@ -33,6 +34,9 @@ pub struct InputSettings {
     pub drop: Vec<Name>,
     #[serde(default)]
     pub bad_rows: Option<BadRows>,
+    /// The topics of the MQTT messages that the stream takes.
+    #[serde(default)]
+    pub mqtt_topic: Option<MqttTopic>,
 }
 
 impl InputSettings {
@@ -54,6 +58,7 @@ impl InputSettings {
             records: self.records.or(defaults.records),
             drop: list(self.drop, defaults.drop),
             bad_rows: self.bad_rows.or(defaults.bad_rows),
+            mqtt_topic: self.mqtt_topic.or(defaults.mqtt_topic),
         }
     }
 

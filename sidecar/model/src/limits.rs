@@ -97,8 +97,18 @@ pub const BAD_ROWS_BYTES: usize = 32 << 20;
 pub const REGIONS: u16 = 64;
 /// The nodes in a cluster.
 pub const NODES: u16 = 100;
-/// The client connections to one node or forwarder, over all its ports.
+/// The client connections to one node or forwarder, over all its ports but MQTT's.
 pub const CONNECTIONS: usize = 2_048;
+/// The MQTT connections to one node or forwarder. They are far smaller, and are counted separately.
+pub const MQTT_CONNECTIONS: usize = 20_000;
+/// The size of an MQTT packet.
+pub const MQTT_PACKET_BYTES: usize = 1 << 20;
+/// The levels of a Stream's `mqttTopic`.
+pub const MQTT_TOPIC_LEVELS: usize = 32;
+/// The measurements in one request of line protocol.
+pub const MEASUREMENTS: usize = 1_000;
+/// The buckets of one histogram.
+pub const HISTOGRAM_BUCKETS: usize = 10_000;
 /// The size of the Arrow dictionaries of one Flight call. They stay in memory until the call ends.
 pub const DICTIONARY_BYTES: usize = 16 << 20;
 /// The topics, partitions or groups that one Kafka request may name.
@@ -128,6 +138,9 @@ pub const RETRY_WINDOW: Duration = Duration::from_hours(7 * 24);
 /// [`RETRY_WINDOW`], in case the writer's clock and the node's disagree.
 pub const PRODUCER_STATE_RETENTION: Duration =
     RETRY_WINDOW.saturating_add(Duration::from_hours(24));
+
+/// How long a request that has no writer of its own is recognised by its content.
+pub const REQUEST_RETRY_WINDOW: Duration = Duration::from_hours(1);
 
 /// The smallest buffer that a forwarder may be given.
 pub const SMALLEST_BUFFER_BYTES: u64 = 1 << 20;

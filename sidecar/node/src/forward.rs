@@ -1,6 +1,7 @@
 //! A forwarder's ports, from its start to its stop.
 
-use futures::future::try_join3;
+use futures::future::try_join4;
+use runnel_cluster::Joined;
 use runnel_error::Result;
 use runnel_forwarder::Forwarder;
 use runnel_listener::ResourceLimits;
@@ -13,6 +14,7 @@ pub struct ForwarderListeners {
     /// For gRPC and Flight.
     pub grpc: TcpListener,
     pub http: TcpListener,
+    pub mqtt: Option<TcpListener>,
     /// For `/metrics` alone, with no TLS and no login.
     pub metrics: Option<TcpListener>,
 }
@@ -27,10 +29,20 @@ pub async fn serve_forwarder(
     let metrics = listeners.metrics.map(|listener| {
         runnel_gateway_http::serve_forwarder_metrics(&forwarder, listener, limits.clone())
     });
-    let served = try_join3(
+    let mqtt = listeners.mqtt.map(|listener| {
+        forwarder.prefetch_mqtt_routes();
+        runnel_gateway_mqtt::serve(
+            Joined::always(forwarder.clone()),
+            listener,
+            forwarder.authenticator(),
+            limits.clone(),
+        )
+    });
+    let served = try_join4(
         runnel_gateway_grpc::serve_forwarder(&forwarder, listeners.grpc, limits.clone()),
         runnel_gateway_http::serve_forwarder(&forwarder, listeners.http, limits),
         if_listening(metrics),
+        if_listening(mqtt),
     );
     tokio::select! {
         served = served => served.map(drop),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{
     FutureExt,
-    future::{OptionFuture, try_join4},
+    future::{OptionFuture, try_join5},
 };
 use runnel_auth::Authenticator;
 use runnel_error::Result;
@@ -24,6 +24,7 @@ pub struct Listeners {
     /// Kafka clients are told the address in [`Settings::broker`].
     pub kafka: Option<TcpListener>,
     pub postgres: Option<TcpListener>,
+    pub mqtt: Option<TcpListener>,
     /// For the other nodes and the operator, if there may be any.
     pub peers: Option<TcpListener>,
 }
@@ -60,6 +61,10 @@ pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = 
         let services = node.joined(|services| services.postgres.clone());
         runnel_gateway_postgres::serve(services, listener, authenticator.clone(), limits.clone())
     });
+    let mqtt = listeners.mqtt.map(|listener| {
+        let ingest = node.joined(|services| services.http.ingest.clone());
+        runnel_gateway_mqtt::serve(ingest, listener, authenticator.clone(), limits.clone())
+    });
     let kafka = listeners.kafka.map(|listener| {
         let services = node.joined(|services| services.kafka.clone());
         runnel_gateway_kafka::serve(services, listener, authenticator, limits.clone())
@@ -80,7 +85,7 @@ pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = 
     };
     let outcome = tokio::select! {
         served = grpc => served,
-        served = try_join4(http, if_listening(peers), if_listening(kafka), if_listening(postgres)) => served.map(drop),
+        served = try_join5(http, if_listening(peers), if_listening(kafka), if_listening(postgres), if_listening(mqtt)) => served.map(drop),
         () = leave => Ok(()),
         failure = node.run() => Err(failure),
     };

@@ -91,6 +91,7 @@ impl Services {
         let kafka = runnel_gateway_kafka::Services::new(
             &handles,
             ingest.clone(),
+            partitions.clone(),
             authorizer.clone(),
             brokers,
             stopping.clone(),

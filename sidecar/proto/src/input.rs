@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use runnel_model::{self as model, Invalid, invalid};
 
-use crate::v1::InputSettings;
+use crate::v1::{InputSettings, MqttRoute};
 
 impl From<model::InputSettings> for InputSettings {
     fn from(settings: model::InputSettings) -> Self {
@@ -17,6 +17,7 @@ impl From<model::InputSettings> for InputSettings {
             records: text(settings.records),
             drop: settings.drop.iter().map(ToString::to_string).collect(),
             bad_rows: text(settings.bad_rows),
+            mqtt_topic: text(settings.mqtt_topic),
         }
     }
 }
@@ -36,9 +37,24 @@ impl TryFrom<InputSettings> for model::InputSettings {
             records: parse_if_set("records", &input.records)?,
             drop: drop.collect::<Result<_, _>>()?,
             bad_rows: parse_if_set("badRows", &input.bad_rows)?,
+            mqtt_topic: parse_if_set("mqttTopic", &input.mqtt_topic)?,
         };
         settings.check().map_err(|cause| invalid!("input: {cause}"))?;
         Ok(settings)
+    }
+}
+
+impl From<model::MqttRoute> for MqttRoute {
+    fn from(route: model::MqttRoute) -> Self {
+        Self { stream: route.stream.to_string(), topic: route.topic.to_string() }
+    }
+}
+
+impl TryFrom<MqttRoute> for model::MqttRoute {
+    type Error = Invalid;
+
+    fn try_from(route: MqttRoute) -> Result<Self, Invalid> {
+        Ok(Self { stream: route.stream.parse()?, topic: route.topic.parse()? })
     }
 }
 

@@ -34,3 +34,5 @@ pub const PEER_PORT: u16 = 7422;
 pub const KAFKA_PORT: u16 = 9092;
 /// The usual port for PostgreSQL clients.
 pub const POSTGRES_PORT: u16 = 5432;
+/// The usual port for MQTT over TLS.
+pub const MQTT_PORT: u16 = 8883;

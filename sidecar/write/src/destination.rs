@@ -7,7 +7,7 @@ use ring::digest::{Context, SHA256};
 use runnel_catalog::Caller;
 use runnel_env::{Env, Instant};
 use runnel_error::{Error, Result};
-use runnel_model::{InputSettings, Schema, StreamName, time::Precision};
+use runnel_model::{InputSettings, MqttRoute, Schema, StreamName, request_writer, time::Precision};
 use runnel_proto::DescribeResponse;
 use runnel_text::read::Target;
 use uuid::Uuid;
@@ -43,6 +43,12 @@ pub fn writer_named(parts: &[&[u8]]) -> Uuid {
     Uuid::from_bytes(digest.finish().as_ref().first_chunk().copied().unwrap_or_default())
 }
 
+/// Like [`writer_named`], for a writer of one batch whose `parts` include a digest of its rows. A retry is
+/// recognised for [`limits::REQUEST_RETRY_WINDOW`](runnel_model::limits::REQUEST_RETRY_WINDOW).
+pub fn writer_of_request(parts: &[&[u8]]) -> Uuid {
+    Uuid::from_bytes(request_writer::id(writer_named(parts).into_bytes()))
+}
+
 /// What a writer may know of a stream before it writes.
 pub struct StreamDescription {
     /// `None` if there is no such stream yet.
@@ -75,6 +81,13 @@ pub trait Destination: Clone + Send + Sync + 'static {
         caller: &Caller,
         stream: &StreamName,
     ) -> impl Future<Output = Result<StreamDescription>> + Send;
+
+    /// The stream whose `mqttTopic` matches `topic`, among those that the caller may write to.
+    fn mqtt_route(
+        &self,
+        caller: &Caller,
+        topic: &str,
+    ) -> impl Future<Output = Result<Option<MqttRoute>>> + Send;
 
     /// Starts a sequence of writes by `caller`.
     fn session(&self, caller: Caller) -> impl Session + use<Self>;

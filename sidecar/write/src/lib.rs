@@ -5,16 +5,19 @@
 //!
 //! This crate uses `catalog`, for the caller, and the pure crates.
 
+mod agents;
 mod budget;
 mod destination;
 mod metrics;
 mod producer_expiry;
 mod writer_pool;
 
+pub use agents::{AgentRequest, Rejected};
 pub use budget::WriteBudget;
 pub use destination::{
     Destination, Session, StreamDescription, Submitted, Write, columns, writer_named,
+    writer_of_request,
 };
 pub use metrics::{process_metrics, seconds_since};
 pub use producer_expiry::ProducerExpiry;
-pub use writer_pool::{LentWriter, WriterPool};
+pub use writer_pool::WriterPool;

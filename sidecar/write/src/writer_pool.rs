@@ -6,9 +6,16 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use arrow::array::RecordBatch;
+use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
+use runnel_catalog::Caller;
 use runnel_env::Env;
+use runnel_error::Result;
+use runnel_model::StreamName;
 use uuid::Uuid;
+
+use crate::destination::{Destination, Session, Submitted, Write};
 
 /// In a stream without a key, the id chooses the partition. To spread its rows, at least this many
 /// ids take turns.
@@ -21,13 +28,34 @@ const REQUESTS_PER_WRITER: u64 = 256;
 pub struct WriterPool(Arc<Mutex<VecDeque<LentWriter>>>);
 
 /// The writer and the sequence of one batch.
-pub struct LentWriter {
-    pub id: Uuid,
-    pub sequence: u64,
+struct LentWriter {
+    id: Uuid,
+    sequence: u64,
 }
 
 impl WriterPool {
-    pub fn lend(&self, env: &Env) -> LentWriter {
+    /// Submits a batch as the only one of `writer`, or else under an id from the pool.
+    pub async fn submit(
+        &self,
+        destination: &impl Destination,
+        caller: &Caller,
+        stream: StreamName,
+        batch: RecordBatch,
+        writer: Option<Uuid>,
+    ) -> Result<Submitted> {
+        let env = destination.env();
+        let lent = writer.map_or_else(|| self.lend(env), |id| LentWriter { id, sequence: 1 });
+        let write =
+            Write { stream, writer: lent.id, sequence: lent.sequence, batch, encoded: None };
+        let mut submitted = destination.session(caller.clone()).submit(write, env.now()).await?;
+        if writer.is_none() {
+            let pool = self.clone();
+            submitted.durable = submitted.durable.map_ok(move |()| pool.take_back(lent)).boxed();
+        }
+        Ok(submitted)
+    }
+
+    fn lend(&self, env: &Env) -> LentWriter {
         let mut idle = self.0.lock();
         let reused = if idle.len() >= MIN_WRITERS { idle.pop_front() } else { None };
         reused.unwrap_or_else(|| LentWriter { id: env.new_uuid(), sequence: 1 })
@@ -35,7 +63,7 @@ impl WriterPool {
 
     /// Call it only once the batch is durable. One that was still on its way could be overtaken by
     /// the writer's next, and would then be dropped as a repeat.
-    pub fn take_back(&self, LentWriter { id, sequence }: LentWriter) {
+    fn take_back(&self, LentWriter { id, sequence }: LentWriter) {
         if sequence < REQUESTS_PER_WRITER {
             self.0.lock().push_back(LentWriter { id, sequence: sequence + 1 });
         }

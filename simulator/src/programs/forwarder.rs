@@ -71,6 +71,10 @@ impl Upstream for Cluster {
         Err(error!(Unavailable, "the simulated cluster describes no stream"))
     }
 
+    async fn mqtt_routes(&self) -> Result<Vec<runnel_model::MqttRoute>> {
+        Ok(Vec::new())
+    }
+
     async fn write(
         &self,
         requests: UnboundedReceiverStream<WriteRequest>,

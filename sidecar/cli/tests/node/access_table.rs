@@ -112,6 +112,7 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
         ),
         case("runnel.v1.Streams/Describe", Granted, Ok, DescribeRequest { stream: stream() }),
         case("runnel.v1.Streams/Execute", Granted, Ok, execute(query)),
+        case("runnel.v1.Streams/ListMqttRoutes", Ungranted, Ok, ()),
         case(
             "runnel.v1.Consumers/Join",
             Ungranted,
@@ -435,13 +436,17 @@ async fn the_http_routes_admit_exactly_those_they_are_for() {
     for (path, body, least) in [
         ("/v1/write/db/rows", "n\n1\n", Who::Granted),
         ("/v1/write/db/new", "n\n1\n", Who::System),
+        ("/write?db=db", "rows n=1i", Who::Granted),
+        ("/api/v2/write?bucket=db", "new n=1i", Who::System),
+        ("/api/v3/write_lp?db=db", "rows n=1i\nnew n=1i", Who::System),
         ("/v1/sql", "SHOW STREAMS", Who::Ungranted),
         ("/v1/sql", "(scan all from db.rows)", Who::Granted),
         ("/v1/sql", "CREATE TOPIC made", Who::System),
     ] {
         for who in Who::CLIENTS {
             let expected = match who.expects(least, Code::Ok) {
-                Code::Ok => 200,
+                Code::Ok if path.starts_with("/v1") => 200,
+                Code::Ok => 204,
                 Code::Unauthenticated => 401,
                 _ => 403,
             };

@@ -13,6 +13,7 @@ const EVERY_FIELD: &str = "input: {timeColumn: 'Date,Clock', timeFormat: '%d.%m.
 
 fn every_setting() -> InputSettings {
     InputSettings {
+        mqtt_topic: None,
         time_column: Some("date,clock".parse().unwrap()),
         time_format: Some("%d.%m.%Y %H:%M".parse().unwrap()),
         time_zone: Some("Europe/Berlin".parse().unwrap()),

@@ -1,4 +1,4 @@
-//! Decompresses a record batch, up to a size limit.
+//! Compresses the records of a batch, and decompresses them up to a size limit.
 
 use std::io::{self, Read};
 
@@ -8,6 +8,20 @@ use kafka_protocol::records::Compression;
 /// Starts the Snappy framing of Java clients. Two version numbers follow, and then blocks, each
 /// after its length. Other clients send a single block with no framing.
 const SNAPPY_MAGIC: &[u8] = b"\x82SNAPPY\0";
+
+/// Fewer bytes than this fit in one packet anyway.
+const MIN_COMPRESSED_BYTES: usize = 1 << 10;
+
+/// Compresses records with gzip, the one codec that every client can read without a further library.
+/// Returns `None` if that would save less than an eighth.
+pub(crate) fn compress(records: &[u8]) -> Option<Vec<u8>> {
+    let records = Some(records).filter(|records| records.len() >= MIN_COMPRESSED_BYTES)?;
+    let mut compressed = Vec::new();
+    flate2::bufread::GzEncoder::new(records, flate2::Compression::fast())
+        .read_to_end(&mut compressed)
+        .ok()?;
+    (compressed.len() <= records.len() - records.len() / 8).then_some(compressed)
+}
 
 /// Returns `None` if the decompressed records would be over `limit_bytes`.
 pub(crate) fn decompress(

@@ -5,10 +5,14 @@ use arrow::{
     datatypes::TimestampNanosecondType,
 };
 use bytes::{BufMut, Bytes};
+use kafka_protocol::records::Compression;
 use runnel_model::{Category, DELETED, Invalid, Name, kafka as wire};
 use runnel_text::write::Cells;
 
-use crate::batch::{BATCH_HEADER_BYTES, NANOS_PER_MILLI};
+use crate::{
+    batch::{BATCH_HEADER_BYTES, NANOS_PER_MILLI},
+    compression::compress,
+};
 
 /// A record batch that is being filled for a fetch. The first record is accepted whatever its size,
 /// because a consumer could otherwise never get past a large one.
@@ -155,16 +159,21 @@ impl Fetched {
         true
     }
 
-    /// Writes the header, and returns the batch. The result is empty if no record was added.
+    /// Compresses the records, writes the header, and returns the batch. The result is empty if no record was added.
     pub fn finish(mut self) -> Bytes {
         const CHECKSUM: std::ops::Range<usize> = 17..21;
         let Some(header_fields) = self.header_fields else { return Bytes::new() };
+        let mut codec = Compression::None;
+        if let Some(compressed) = compress(&self.batch[BATCH_HEADER_BYTES..]) {
+            self.batch.splice(BATCH_HEADER_BYTES.., compressed);
+            codec = Compression::Gzip;
+        }
         let length = self.batch.len() as i32 - 12;
         let mut header = &mut self.batch[..];
         let no_leader_epoch = -1;
         let format = 2;
         let checksum = 0;
-        let attributes = 0;
+        let attributes = codec as i16;
         header.put_i64(header_fields.first_offset);
         header.put_i32(length);
         header.put_i32(no_leader_epoch);

@@ -177,7 +177,8 @@ mod tests {
             let offsets: Vec<_> = (0..records.len() as i64).map(|index| 7 + index * index).collect();
             let mut batch = fetch(&rows, &offsets);
             prop_assert_eq!(Produced::open(&batch).unwrap().rows(usize::MAX).unwrap(), Some(rows));
-            let decoded = RecordBatchDecoder::decode(&mut batch).unwrap().records;
+            let unzip = |records: &mut Bytes, codec| Ok(decompress(records, codec, 1 << 20).unwrap().unwrap());
+            let decoded = RecordBatchDecoder::decode_with_custom_compression(&mut batch, Some(unzip)).unwrap().records;
             prop_assert_eq!(decoded.iter().map(|record| record.offset).collect::<Vec<_>>(), offsets);
             let seen = decoded.iter().map(|record| (record.timestamp, record.value.as_deref().map(Vec::from), !record.headers.is_empty()));
             prop_assert_eq!(seen.collect::<Vec<_>>(), records);

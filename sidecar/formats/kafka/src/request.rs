@@ -40,11 +40,14 @@ const fn api(key: ApiKey, versions: RangeInclusive<i16>, parts: &'static [Part])
 const FETCHED_PARTITION: &[Part] = &[Fixed(16), Since(5, &[Fixed(8)]), Since(9, &[Fixed(4)])];
 const COMMITTED_PARTITION: &[Part] = &[Fixed(12), Since(6, &[Fixed(4)]), Text];
 const NAMED_PARTITIONS: Part = List(&[Text, List(&[Fixed(4)])]);
-const MEMBER: &[Part] = &[Text, Fixed(4), Text];
+/// The id of a static member.
+const INSTANCE: &[Part] = &[Text];
+/// A name and a value for each.
+const CONFIGS: Part = List(&[Text, Text]);
 
 /// The supported requests. Each range of versions ends before the first version that needs a
-/// feature which Runnel lacks, such as static membership.
-pub static SERVED: [Api; 18] = [
+/// feature which Runnel lacks, or that has tagged fields.
+pub static SERVED: [Api; 23] = [
     api(ApiKey::Produce, 3..=8, &[Text, Fixed(6), List(&[Text, List(&[Fixed(4), Blob])])]),
     api(
         ApiKey::Fetch,
@@ -68,20 +71,35 @@ pub static SERVED: [Api; 18] = [
     api(ApiKey::Metadata, 0..=7, &[List(&[Text]), Since(4, &[Fixed(1)])]),
     api(
         ApiKey::OffsetCommit,
-        2..=6,
-        &[Text, Fixed(4), Text, Before(5, &[Fixed(8)]), List(&[Text, List(COMMITTED_PARTITION)])],
+        2..=7,
+        &[
+            Text,
+            Fixed(4),
+            Text,
+            Since(7, INSTANCE),
+            Before(5, &[Fixed(8)]),
+            List(&[Text, List(COMMITTED_PARTITION)]),
+        ],
     ),
     api(ApiKey::OffsetFetch, 1..=5, &[Text, NAMED_PARTITIONS]),
     api(ApiKey::FindCoordinator, 0..=2, &[Text, Since(1, &[Fixed(1)])]),
     api(
         ApiKey::JoinGroup,
-        0..=4,
-        &[Text, Fixed(4), Since(1, &[Fixed(4)]), Text, Text, List(&[Text, Blob])],
+        0..=5,
+        &[
+            Text,
+            Fixed(4),
+            Since(1, &[Fixed(4)]),
+            Text,
+            Since(5, INSTANCE),
+            Text,
+            List(&[Text, Blob]),
+        ],
     ),
-    api(ApiKey::Heartbeat, 0..=2, MEMBER),
-    api(ApiKey::LeaveGroup, 0..=2, &[Text, Text]),
-    api(ApiKey::SyncGroup, 0..=2, &[Text, Fixed(4), Text, List(&[Text, Blob])]),
-    api(ApiKey::DescribeGroups, 0..=2, &[List(&[Text])]),
+    api(ApiKey::Heartbeat, 0..=3, &[Text, Fixed(4), Text, Since(3, INSTANCE)]),
+    api(ApiKey::LeaveGroup, 0..=3, &[Text, Before(3, &[Text]), Since(3, &[List(&[Text, Text])])]),
+    api(ApiKey::SyncGroup, 0..=3, &[Text, Fixed(4), Text, Since(3, INSTANCE), List(&[Text, Blob])]),
+    api(ApiKey::DescribeGroups, 0..=4, &[List(&[Text]), Since(3, &[Fixed(1)])]),
     api(ApiKey::ListGroups, 0..=2, &[]),
     api(ApiKey::SaslHandshake, 0..=1, &[Text]),
     // Only version 3 has a body. It holds no list, so there is nothing to check.
@@ -89,6 +107,23 @@ pub static SERVED: [Api; 18] = [
     api(ApiKey::InitProducerId, 0..=1, &[Text, Fixed(4)]),
     api(ApiKey::SaslAuthenticate, 0..=1, &[Blob]),
     api(ApiKey::DeleteGroups, 0..=1, &[List(&[Text])]),
+    api(
+        ApiKey::CreateTopics,
+        2..=4,
+        &[List(&[Text, Fixed(6), List(&[Fixed(4), List(&[Fixed(4)])]), CONFIGS]), Fixed(5)],
+    ),
+    api(ApiKey::DeleteTopics, 1..=3, &[List(&[Text]), Fixed(4)]),
+    api(
+        ApiKey::DescribeConfigs,
+        1..=3,
+        &[List(&[Fixed(1), Text, List(&[Text])]), Fixed(1), Since(3, &[Fixed(1)])],
+    ),
+    api(ApiKey::AlterConfigs, 0..=1, &[List(&[Fixed(1), Text, CONFIGS]), Fixed(1)]),
+    api(
+        ApiKey::IncrementalAlterConfigs,
+        0..=0,
+        &[List(&[Fixed(1), Text, List(&[Text, Fixed(1), Text])]), Fixed(1)],
+    ),
 ];
 
 /// A request whose structure has been checked, so that it is safe to decode.
@@ -248,7 +283,9 @@ mod tests {
             JoinGroup: JoinGroupRequest, Heartbeat: HeartbeatRequest, LeaveGroup: LeaveGroupRequest,
             SyncGroup: SyncGroupRequest, DescribeGroups: DescribeGroupsRequest, SaslHandshake: SaslHandshakeRequest,
             InitProducerId: InitProducerIdRequest, SaslAuthenticate: SaslAuthenticateRequest,
-            DeleteGroups: DeleteGroupsRequest
+            DeleteGroups: DeleteGroupsRequest, CreateTopics: CreateTopicsRequest, DeleteTopics: DeleteTopicsRequest,
+            DescribeConfigs: DescribeConfigsRequest, AlterConfigs: AlterConfigsRequest,
+            IncrementalAlterConfigs: IncrementalAlterConfigsRequest
         );
         decoded.ok().map(|()| body.len())
     }

@@ -60,6 +60,19 @@ impl<'a> Source<'a> {
         Ok(source)
     }
 
+    /// A small input that is in memory already, and is UTF-8.
+    pub fn of_message(bytes: &[u8]) -> Self {
+        Self {
+            input: Box::new(io::empty()),
+            is_live: false,
+            buffer: bytes.into(),
+            consumed: 0,
+            is_complete: true,
+            ends_lines_with_return: false,
+            may_unread_bytes: bytes.len(),
+        }
+    }
+
     /// The bytes buffered so far. They are the start of the input as long as none has been
     /// consumed.
     pub fn head(&self) -> &[u8] {

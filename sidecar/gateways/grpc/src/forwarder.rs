@@ -30,6 +30,7 @@ use crate::{
     flight,
     guard::guard_grpc,
     messages::{DO_PUT, WRITE, into_caller_and_writes},
+    otlp,
     standard::{GRPC_PORT, standard_services},
     streams,
 };
@@ -50,6 +51,7 @@ pub async fn serve_forwarder(
         .add_service(BufferServer::new(BufferApi(forwarder.clone())))
         .into_axum_router()
         .merge(own)
+        .merge(otlp::routes(forwarder.clone()))
         .fallback_service(post(proxy).with_state(forwarder.clone()))
         .layer(middleware::from_fn_with_state(
             Guard { authenticator: forwarder.authenticator(), is_managed: false },

@@ -22,6 +22,8 @@ fn audience_of(path: &str) -> Audience {
             "runnel.v1.Streams"
             | "runnel.v1.Consumers"
             | "arrow.flight.protocol.FlightService"
+            | "opentelemetry.proto.collector.logs.v1.LogsService"
+            | "opentelemetry.proto.collector.metrics.v1.MetricsService"
             | "grpc.reflection.v1.ServerReflection"
             | "grpc.reflection.v1alpha.ServerReflection",
             _,

@@ -17,6 +17,7 @@ mod flight_sql;
 mod forwarder;
 mod guard;
 mod messages;
+mod otlp;
 mod put_replies;
 mod resources;
 mod server;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use runnel_catalog::Caller;
 use runnel_error::{Result, error};
 use runnel_listener::{ConnectionState, Reservation, broken};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio_util::io::StreamReader;
 use tonic::{Status, Streaming};
 
@@ -20,6 +20,9 @@ use crate::call::{ResponseStream, into_caller_and_message};
 
 pub(crate) const WRITE: &str = "/runnel.v1.Streams/Write";
 pub(crate) const DO_PUT: &str = "/arrow.flight.protocol.FlightService/DoPut";
+pub(crate) const EXPORT_LOGS: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
+pub(crate) const EXPORT_METRICS: &str =
+    "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
 
 type Messages = ResponseStream<(Bytes, Reservation)>;
 
@@ -28,20 +31,48 @@ type Messages = ResponseStream<(Bytes, Reservation)>;
 #[derive(Clone)]
 struct WriteMessages(Arc<Mutex<Option<Messages>>>);
 
-/// Makes each of the request's messages wait for its reservation before it is read.
+/// One message as it was sent.
+pub(crate) struct Frame {
+    pub(crate) is_compressed: bool,
+    pub(crate) message: Bytes,
+    pub(crate) reservation: Reservation,
+}
+
+pub(crate) fn reader(body: Body) -> impl AsyncBufRead + Unpin {
+    StreamReader::new(body.into_data_stream().map_err(io::Error::other))
+}
+
+pub(crate) async fn next_frame(
+    input: &mut (impl AsyncBufRead + Unpin),
+    connection: &ConnectionState,
+) -> Result<Option<Frame>> {
+    if input.fill_buf().await.map_err(broken)?.is_empty() {
+        return Ok(None);
+    }
+    let is_compressed = input.read_u8().await.map_err(broken)? != 0;
+    let length = input.read_u32().await.map_err(broken)?;
+    let (message, reservation) = connection.receive(input, length as usize).await?;
+    Ok(Some(Frame { is_compressed, message, reservation }))
+}
+
+/// Makes each of the request's messages wait for its reservation before it is read. OTLP's
+/// calls read their own, which may be compressed.
 pub(crate) fn limit_memory(request: Request, connection: Arc<ConnectionState>) -> Request {
+    if [EXPORT_LOGS, EXPORT_METRICS].contains(&request.uri().path()) {
+        return request;
+    }
     let (mut parts, body) = request.into_parts();
-    let input = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let messages = stream::try_unfold((input, connection), async |(mut input, connection)| {
-        if input.fill_buf().await.map_err(broken)?.is_empty() {
-            return Ok(None);
-        }
-        if input.read_u8().await.map_err(broken)? != 0 {
-            return Err(error!(Invalid, "compressed gRPC messages are not supported"));
-        }
-        let length = input.read_u32().await.map_err(broken)?;
-        Ok(Some((connection.receive(&mut input, length as usize).await?, (input, connection))))
-    });
+    let messages =
+        stream::try_unfold((reader(body), connection), async |(mut input, connection)| {
+            match next_frame(&mut input, &connection).await? {
+                Some(Frame { is_compressed: true, .. }) => {
+                    Err(error!(Invalid, "compressed gRPC messages are not supported"))
+                }
+                frame => {
+                    Ok(frame.map(|frame| ((frame.message, frame.reservation), (input, connection))))
+                }
+            }
+        });
     let messages = messages.map_err(Status::from).boxed();
     if [WRITE, DO_PUT].contains(&parts.uri.path()) {
         parts.extensions.insert(WriteMessages(Arc::new(Mutex::new(Some(messages)))));

@@ -6,7 +6,7 @@ use std::{
 };
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use axum::{Extension, Router, extract::Request, middleware};
+use axum::{Extension, Router, body::Body, extract::Request, middleware};
 use runnel_auth::Security;
 use runnel_catalog::Caller;
 use runnel_cluster::{Joined, MESSAGE_BYTES, PeerServer};
@@ -32,6 +32,7 @@ use crate::{
     call::CallResult,
     cluster::NodeApi,
     guard::guard_grpc,
+    otlp,
     services::Services,
     standard::{GRPC_PORT, standard_services},
 };
@@ -82,10 +83,14 @@ pub async fn serve_peers(
 
 fn client_routes(services: Services) -> Routes {
     let limit = limits::REQUEST_BYTES;
-    Routes::new(StreamsServer::new(services.clone()).max_decoding_message_size(limit))
-        .add_service(ConsumersServer::new(services.clone()).max_decoding_message_size(limit))
-        .add_service(ResourcesServer::new(services.clone()))
-        .add_service(FlightServiceServer::new(services).max_decoding_message_size(limit))
+    Routes::from(
+        otlp::routes(services.ingest.clone())
+            .fallback(async || Status::unimplemented("").into_http::<Body>()),
+    )
+    .add_service(StreamsServer::new(services.clone()).max_decoding_message_size(limit))
+    .add_service(ConsumersServer::new(services.clone()).max_decoding_message_size(limit))
+    .add_service(ResourcesServer::new(services.clone()))
+    .add_service(FlightServiceServer::new(services).max_decoding_message_size(limit))
 }
 
 /// Adds the routes that exist only once the node is in a cluster. They are built at the first call

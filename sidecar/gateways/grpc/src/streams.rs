@@ -7,8 +7,8 @@ use runnel_error::{Error, Result, error};
 use runnel_listener::Reservation;
 use runnel_model::{ipc, limits};
 use runnel_proto::{
-    DescribeRequest, DescribeResponse, ExecuteRequest, ExecuteResponse, WriteRequest,
-    WriteResponse, streams_server::Streams,
+    DescribeRequest, DescribeResponse, ExecuteRequest, ExecuteResponse, ListMqttRoutesRequest,
+    ListMqttRoutesResponse, WriteRequest, WriteResponse, streams_server::Streams,
 };
 use runnel_query::Script;
 use runnel_write::{Destination, Write};
@@ -41,6 +41,15 @@ impl Streams for Services {
         Ok(Response::new(
             self.ingest.describe(&caller, &stream.parse().map_err(Error::from)?).await?.into(),
         ))
+    }
+
+    async fn list_mqtt_routes(
+        &self,
+        request: Request<ListMqttRoutesRequest>,
+    ) -> CallResult<ListMqttRoutesResponse> {
+        let (caller, _) = into_caller_and_message(request)?;
+        let routes = self.ingest.mqtt_routes(&caller).await?.into_iter().map(Into::into).collect();
+        Ok(Response::new(ListMqttRoutesResponse { routes }))
     }
 
     async fn execute(&self, request: Request<ExecuteRequest>) -> CallResult<Self::ExecuteStream> {

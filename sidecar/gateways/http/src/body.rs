@@ -16,7 +16,8 @@ use futures::TryStreamExt;
 use runnel_catalog::Caller;
 use runnel_error::{Result, error};
 use runnel_listener::{
-    ConnectionState, LARGE_BYTES, Reservation, STALL_TIMEOUT, UNMETERED_BYTES, broken, stalled,
+    ConnectionState, LARGE_BYTES, Reservation, STALL_TIMEOUT, UNMETERED_BYTES, broken, gunzip,
+    stalled,
 };
 use runnel_model::limits;
 use runnel_text::read::GZIP_MAGIC;
@@ -73,32 +74,15 @@ impl RawBody {
                 return Err(Problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, refusal));
             }
         };
-        // A body of unknown length gets a larger reservation each time that it outgrows the last.
-        let sizes = match body.size_hint().exact() {
-            Some(length) if length > limits::REQUEST_BYTES as u64 => {
-                return Err(Problem::too_large());
-            }
-            Some(length) => vec![length as usize],
-            None => vec![
-                UNMETERED_BYTES,
-                LARGE_BYTES / 64,
-                LARGE_BYTES / 8,
-                LARGE_BYTES,
-                limits::REQUEST_BYTES,
-            ],
-        };
-        let mut input = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-        let mut bytes = Vec::new();
-        for size in sizes {
-            let reservation = connection.read_up_to(&mut input, &mut bytes, size).await?;
-            let rest = timeout(STALL_TIMEOUT, input.fill_buf()).await.map_err(|_| stalled())?;
-            if rest.map_err(broken)?.is_empty() {
-                // A file that is compressed already is often sent without a Content-Encoding.
-                let is_gzip = is_gzip || bytes.starts_with(GZIP_MAGIC);
-                return Ok((Self { bytes: bytes.into(), is_gzip }, reservation));
-            }
-        }
-        Err(Problem::too_large())
+        let (bytes, reservation) = receive(body, connection).await?;
+        // A file that is compressed already is often sent without a Content-Encoding.
+        let is_gzip = is_gzip || bytes.starts_with(GZIP_MAGIC);
+        Ok((Self { bytes, is_gzip }, reservation))
+    }
+
+    /// The decompressed body, or `None` if it is over `limit_bytes`.
+    pub(crate) fn unpacked(&self, limit_bytes: usize) -> Result<Option<Bytes>> {
+        if self.is_gzip { gunzip(&self.bytes, limit_bytes) } else { Ok(Some(self.bytes.clone())) }
     }
 
     /// Reads the decompressed body. The reader ends one byte past `limit_bytes`, so if its
@@ -115,6 +99,37 @@ impl RawBody {
     pub(crate) fn likely_bytes(&self) -> usize {
         self.bytes.len() * if self.is_gzip { 16 } else { 2 }
     }
+}
+
+/// Reads the whole body as it was sent, once there is memory for it.
+pub(crate) async fn receive(
+    body: Body,
+    connection: &ConnectionState,
+) -> Result<(Bytes, Reservation), Problem> {
+    // A body of unknown length gets a larger reservation each time that it outgrows the last.
+    let sizes = match body.size_hint().exact() {
+        Some(length) if length > limits::REQUEST_BYTES as u64 => {
+            return Err(Problem::too_large());
+        }
+        Some(length) => vec![length as usize],
+        None => vec![
+            UNMETERED_BYTES,
+            LARGE_BYTES / 64,
+            LARGE_BYTES / 8,
+            LARGE_BYTES,
+            limits::REQUEST_BYTES,
+        ],
+    };
+    let mut input = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+    let mut bytes = Vec::new();
+    for size in sizes {
+        let reservation = connection.read_up_to(&mut input, &mut bytes, size).await?;
+        let rest = timeout(STALL_TIMEOUT, input.fill_buf()).await.map_err(|_| stalled())?;
+        if rest.map_err(broken)?.is_empty() {
+            return Ok((bytes.into(), reservation));
+        }
+    }
+    Err(Problem::too_large())
 }
 
 /// Adds "bad gzip" to the decoder's errors, some of which do not say what was being read.

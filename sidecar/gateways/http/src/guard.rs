@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use axum::{
     extract::{Extension, Request, State},
+    http::header::AUTHORIZATION,
     middleware::Next,
     response::Response,
 };
 use runnel_listener::{Audience, ConnectionState, Guard};
 use tracing::Instrument;
 
-use crate::problem::Problem;
+use crate::{
+    agents::{PING, login_in_query},
+    problem::Problem,
+};
 
 /// Refuses the request, or adds its `Caller` to its extensions.
 pub(crate) async fn guard_http(
@@ -20,9 +24,12 @@ pub(crate) async fn guard_http(
     next: Next,
 ) -> Result<Response, Problem> {
     let audience = match request.uri().path() {
-        "/healthz" | "/readyz" => Audience::Anyone,
+        "/healthz" | "/readyz" | PING => Audience::Anyone,
         _ => Audience::Users,
     };
+    if let Some(login) = login_in_query(request.uri()) {
+        request.headers_mut().entry(AUTHORIZATION).or_insert(login);
+    }
     let caller = guard.admit(&connection, audience, request.headers()).await?;
     if let Some(caller) = caller {
         request.extensions_mut().insert(caller);

@@ -1,10 +1,11 @@
-//! The HTTP gateway: writes of CSV and JSON, statements, probes and metrics.
+//! The HTTP gateway: writes of CSV, JSON and agents' protocols, statements, probes and metrics.
 //!
-//! A node and a forwarder have the same routes. Errors are JSON, with the status code of their
-//! reason.
+//! A node and a forwarder have the same routes. Errors have the status code of their reason, and are
+//! JSON, except where an agent's protocol says otherwise.
 //!
 //! This crate uses `listener`, `text`, the services and the forwarder.
 
+mod agents;
 mod body;
 mod guard;
 mod problem;

@@ -21,6 +21,23 @@ impl Problem {
     pub(crate) fn too_large() -> Self {
         Self(StatusCode::PAYLOAD_TOO_LARGE, too_large())
     }
+
+    /// The response, for a protocol that has its own form of error.
+    pub(crate) fn with_body(
+        &self,
+        content_type: &'static str,
+        body: impl IntoResponse,
+    ) -> Response {
+        let mut response = (self.0, [(CONTENT_TYPE, content_type)], body).into_response();
+        response.headers_mut().extend(match self.0 {
+            StatusCode::UNAUTHORIZED => {
+                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"runnel\"")))
+            }
+            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, HeaderValue::from(1))),
+            _ => None,
+        });
+        response
+    }
 }
 
 impl From<Error> for Problem {
@@ -53,16 +70,6 @@ pub(crate) fn json_line(Error { reason, message }: &Error) -> String {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Self(status, error) = self;
-        let mut response =
-            (status, [(CONTENT_TYPE, "application/json")], json_line(&error)).into_response();
-        response.headers_mut().extend(match error.reason {
-            Reason::Unauthenticated => {
-                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"runnel\"")))
-            }
-            Reason::Unavailable => Some((RETRY_AFTER, HeaderValue::from(1))),
-            _ => None,
-        });
-        response
+        self.with_body("application/json", json_line(&self.1))
     }
 }

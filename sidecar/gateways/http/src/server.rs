@@ -23,7 +23,7 @@ use runnel_telemetry::Page;
 use runnel_write::{Destination, WriterPool};
 use tokio::net::TcpListener;
 
-use crate::{guard::guard_http, problem::Problem, sql, write};
+use crate::{agents, guard::guard_http, problem::Problem, sql, write};
 
 const WRITE: &str = "/v1/write/{database}/{table}";
 const SQL: &str = "/v1/sql";
@@ -75,7 +75,8 @@ pub async fn serve_node(
         .route("/metrics", get(metrics))
         .route(WRITE, post(write))
         .route(SQL, post(sql));
-    serve(guard, routes.with_state(services), listener, limits).await
+    let agents = agents::routes(services.map(|services| services.ingest));
+    serve(guard, routes.with_state(services).merge(agents), listener, limits).await
 }
 
 /// Serves a forwarder's HTTP port. A forwarder is ready whether or not its cluster is.
@@ -93,6 +94,7 @@ pub async fn serve_forwarder(
         .route(WRITE, post(write))
         .route(SQL, post(sql::on_forwarder))
         .with_state(forwarder.clone())
+        .merge(agents::routes(Joined::always(forwarder.clone())))
         .merge(forwarder_metrics(forwarder));
     let guard = Guard { authenticator: forwarder.authenticator(), is_managed: false };
     serve(guard, routes, listener, limits).await
@@ -126,11 +128,11 @@ async fn serve(
     let security = guard.authenticator.security().clone();
     let wrong_method = Problem(
         StatusCode::METHOD_NOT_ALLOWED,
-        error!(Invalid, "the routes under /v1 take POST, and the others GET"),
+        error!(Invalid, "the routes for writes and statements take POST, and the others GET"),
     );
     let no_route = Problem::from(error!(
         NotFound,
-        "the routes are {WRITE}, {SQL}, /healthz, /readyz and /metrics"
+        "the routes are {WRITE}, {SQL}, /healthz, /readyz and /metrics, and those of line protocol, OTLP and remote write"
     ));
     let routes = routes
         .route("/healthz", get("ok\n"))

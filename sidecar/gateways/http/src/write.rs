@@ -17,7 +17,7 @@ use runnel_error::{Result, error};
 use runnel_listener::keep_until;
 use runnel_model::{InputSettings, Invalid, StreamName};
 use runnel_text::read::{Format, Options, Rules, Whole, whole};
-use runnel_write::{Destination, Session, Submitted, Write, WriterPool, writer_named};
+use runnel_write::{Destination, Submitted, WriterPool, writer_named};
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
@@ -58,6 +58,7 @@ impl Parameters {
             records: parse_one("records", self.records)?,
             drop: parse_list("drop", self.drop)?,
             bad_rows: parse_one("bad-rows", self.bad_rows)?,
+            mqtt_topic: None,
         };
         let header_line = self.header_line.map(NonZeroU64::get);
         Ok(Options { settings, tags: parse_list("tags", self.tags)?, header_line })
@@ -114,22 +115,10 @@ pub(crate) async fn handle(
     let rows = batch.num_rows();
     let mut set_aside = 0;
     if rows > 0 {
-        let env = destination.env();
-        let mut lent = None;
-        let (writer, sequence) = match keyed_writer(&parts, &caller, &stream, digest) {
-            Some(writer) => (writer, 1),
-            None => {
-                let lent = lent.insert(writers.lend(env));
-                (lent.id, lent.sequence)
-            }
-        };
-        let write = Write { stream, writer, sequence, batch, encoded: None };
+        let writer = keyed_writer(&parts, &caller, &stream, digest);
         let Submitted { set_aside_rows, durable } =
-            destination.session(caller).submit(write, env.now()).await?;
+            writers.submit(destination, &caller, stream, batch, writer).await?;
         keep_until(received, keep_until(unpacked, durable)).await?;
-        if let Some(lent) = lent {
-            writers.take_back(lent);
-        }
         set_aside = set_aside_rows;
     }
     let mut answer = json!({ "rows": rows - set_aside, "notes": notes });

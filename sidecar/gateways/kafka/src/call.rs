@@ -8,6 +8,7 @@ use runnel_env::Env;
 use runnel_error::Result;
 use runnel_ingest::Ingest;
 use runnel_listener::ConnectionState;
+use runnel_partitions::Partitions;
 use tokio_util::sync::CancellationToken;
 
 use crate::{brokers::Brokers, topics::Topics};
@@ -22,6 +23,7 @@ pub struct Services {
     pub(crate) regions: RegionClient,
     pub(crate) replicas: Replicas,
     pub(crate) ingest: Ingest,
+    pub(crate) partitions: Partitions,
     pub(crate) authorizer: Authorizer,
     pub(crate) brokers: Brokers,
     /// Cancelled when the node stops.
@@ -33,6 +35,7 @@ impl Services {
     pub fn new(
         handles: &Handles,
         ingest: Ingest,
+        partitions: Partitions,
         authorizer: Authorizer,
         brokers: Brokers,
         stopping: CancellationToken,
@@ -46,6 +49,7 @@ impl Services {
             regions,
             replicas,
             ingest,
+            partitions,
             authorizer,
             brokers,
             stopping,

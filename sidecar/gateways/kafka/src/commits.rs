@@ -16,14 +16,14 @@ use kafka_protocol::{
 };
 use runnel_catalog::GroupId;
 use runnel_consume::{CommitOffsets, KafkaGroupRequest};
-use runnel_kafka::{group::Outcome, topic_name};
+use runnel_kafka::group::Outcome;
 use runnel_model::{Label, limits};
 
 use crate::{
     call::Call,
     codes::{self, code},
     frames::text,
-    groups::group_name,
+    groups::{Identity, group_name},
     offsets::NONE,
     topics::{TopicPartition, Topics},
 };
@@ -53,8 +53,9 @@ impl Call<'_> {
     async fn commit(self, request: &OffsetCommitRequest) -> Outcome<Topics> {
         let group = group_name(&request.group_id)?;
         let generation = request.generation_id_or_member_epoch;
-        self.coordinate(&group, &request.member_id, KafkaGroupRequest::CheckCommit { generation })
-            .await?;
+        let member =
+            Identity { id: &request.member_id, instance: request.group_instance_id.as_deref() };
+        self.coordinate(&group, member, KafkaGroupRequest::CheckCommit { generation }).await?;
         let topics = self.topics().await.map_err(codes::of_group)?;
         let mut accepted = Vec::new();
         for topic in &request.topics {
@@ -175,7 +176,7 @@ fn subscribed_partitions(topics: &Topics, group: &Label) -> Vec<OffsetFetchReque
     let whole_topics = streams.map(|stream| {
         let indexes = (0..stream.layout.partitioning.count.into()).collect();
         OffsetFetchRequestTopic::default()
-            .with_name(text(topic_name(&stream.name)).into())
+            .with_name(text(stream.kafka_name()).into())
             .with_partition_indexes(indexes)
     });
     whole_topics.collect()

@@ -70,11 +70,10 @@ impl Call<'_> {
                     let source = topics.partition_to_read(&topic.topic, requested.partition)?;
                     let found = located.remove(&source.partition);
                     let (log, batches) = found.unwrap_or(Err(ResponseError::InvalidRequest))?;
-                    let offset = to_locate(source.partition, requested).offset;
-                    let records = match is_within(offset, log) {
-                        false => Err(ResponseError::OffsetOutOfRange),
-                        true if limit_bytes == 0 && !is_empty => Ok(Bytes::new()),
-                        true => self
+                    let records = match to_locate(&source, requested).within(log) {
+                        None => Err(ResponseError::OffsetOutOfRange),
+                        Some(_) if limit_bytes == 0 && !is_empty => Ok(Bytes::new()),
+                        Some(offset) => self
                             .records(source, batches, offset, limit_bytes)
                             .await
                             .map_err(codes::of_partition),
@@ -115,9 +114,7 @@ impl Call<'_> {
         for topic in &request.topics {
             for requested in &topic.partitions {
                 match topics.partition_to_read(&topic.topic, requested.partition) {
-                    Ok(source) => {
-                        offsets.push((source.region, to_locate(source.partition, requested)))
-                    }
+                    Ok(source) => offsets.push((source.region, to_locate(&source, requested))),
                     Err(_) => wait = Duration::ZERO,
                 }
             }
@@ -266,21 +263,18 @@ fn partition_data(read: Outcome<(Log, Outcome<Bytes>)>) -> PartitionData {
 }
 
 /// A negative offset wraps to one that no partition reaches, and so is out of range.
-fn to_locate(partition: PartitionId, requested: &FetchPartition) -> OffsetToLocate {
+fn to_locate(source: &TopicPartition, requested: &FetchPartition) -> OffsetToLocate {
     OffsetToLocate {
-        partition,
+        partition: source.partition,
+        skips_expired: source.stream.kafka.is_compacted,
         offset: requested.fetch_offset.cast_unsigned(),
         limit_bytes: at_least_zero(requested.partition_max_bytes) as u64,
     }
 }
 
-fn is_within(offset: u64, log: Log) -> bool {
-    (log.kept.offset..=log.end_offset).contains(&offset)
-}
-
 fn has_error(offsets: &Offsets, located: &Located) -> bool {
     offsets.values().flatten().any(|requested| match located.get(&requested.partition) {
-        Some(Ok((log, _))) => !is_within(requested.offset, *log),
+        Some(Ok((log, _))) => requested.within(*log).is_none(),
         _ => true,
     })
 }

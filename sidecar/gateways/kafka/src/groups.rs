@@ -14,6 +14,7 @@ use kafka_protocol::{
         delete_groups_response::DeletableGroupResult,
         describe_groups_response::{DescribedGroup, DescribedGroupMember},
         join_group_response::JoinGroupResponseMember,
+        leave_group_response::MemberResponse,
         list_groups_response::ListedGroup,
     },
 };
@@ -38,6 +39,14 @@ const SESSION_TIMEOUT_MS: RangeInclusive<i32> = 1_000..=1_800_000;
 /// with it. If its join times out and it retries, the group is then not left with a dead member.
 const MEMBER_ID_REQUIRED_VERSION: i16 = 4;
 
+/// Who a request says that it comes from.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Identity<'a> {
+    pub(crate) id: &'a str,
+    /// Set for a static member.
+    pub(crate) instance: Option<&'a str>,
+}
+
 pub(crate) fn group_name(name: &str) -> Outcome<Label> {
     name.parse().map_err(|_| ResponseError::InvalidGroupId)
 }
@@ -47,13 +56,14 @@ impl Call<'_> {
     pub(crate) async fn coordinate(
         self,
         group: &Label,
-        member: &str,
+        member: Identity<'_>,
         step: KafkaGroupRequest,
     ) -> Outcome<KafkaGroupResponse> {
         let request = CoordinateKafka {
             caller: self.caller.clone(),
             group: group.clone(),
-            member: member.into(),
+            member: member.id.into(),
+            instance: member.instance.map(Into::into),
             step,
         };
         let response = self
@@ -102,7 +112,8 @@ impl Call<'_> {
         } else {
             message.member_id.to_string()
         };
-        let joined = match is_new && request.version >= MEMBER_ID_REQUIRED_VERSION {
+        let is_static = message.group_instance_id.is_some();
+        let joined = match is_new && !is_static && request.version >= MEMBER_ID_REQUIRED_VERSION {
             true => Err(ResponseError::MemberIdRequired),
             false => self.await_generation(message, client, &member).await,
         };
@@ -110,8 +121,11 @@ impl Call<'_> {
             .with_error_code(code(&joined))
             .with_member_id(text(member));
         let Ok(Generation { number, protocol, leader, members }) = joined else { return response };
-        let describe = |(id, metadata)| {
-            JoinGroupResponseMember::default().with_member_id(text(id)).with_metadata(metadata)
+        let describe = |(id, instance, metadata): (_, Option<_>, _)| {
+            JoinGroupResponseMember::default()
+                .with_group_instance_id(instance.map(text))
+                .with_member_id(text(id))
+                .with_metadata(metadata)
         };
         response
             .with_generation_id(number)
@@ -136,6 +150,7 @@ impl Call<'_> {
         let member_metadata = MemberMetadata {
             client,
             host: self.connection.source.to_string(),
+            instance: message.group_instance_id.as_deref().map(Into::into),
             session_timeout: millis(message.session_timeout_ms),
             // Version 0 has no rebalance timeout, and uses the session timeout for it.
             rebalance_timeout: millis(
@@ -157,7 +172,16 @@ impl Call<'_> {
         self.subscribe(&topics, &group, streams.collect())
             .await
             .map_err(codes::of_group_or(ResponseError::GroupMaxSizeReached))?;
-        match self.coordinate(&group, member, KafkaGroupRequest::Join(member_metadata)).await? {
+        let instance =
+            message.group_instance_id.as_deref().filter(|_| !message.member_id.is_empty());
+        match self
+            .coordinate(
+                &group,
+                Identity { id: member, instance },
+                KafkaGroupRequest::Join(member_metadata),
+            )
+            .await?
+        {
             KafkaGroupResponse::Joined(generation) => Ok(generation),
             _ => Err(ResponseError::UnknownServerError),
         }
@@ -170,7 +194,9 @@ impl Call<'_> {
             .map(|assigned| (assigned.member_id.to_string(), detached(&assigned.assignment)))
             .collect();
         let step = KafkaGroupRequest::Sync { generation: request.generation_id, assignments };
-        match self.coordinate_named(&request.group_id, &request.member_id, step).await {
+        let member =
+            Identity { id: &request.member_id, instance: request.group_instance_id.as_deref() };
+        match self.coordinate_named(&request.group_id, member, step).await {
             Ok(KafkaGroupResponse::Assigned(assignment)) => {
                 SyncGroupResponse::default().with_assignment(assignment)
             }
@@ -180,31 +206,49 @@ impl Call<'_> {
 
     pub(crate) async fn heartbeat(self, request: HeartbeatRequest) -> HeartbeatResponse {
         let step = KafkaGroupRequest::Heartbeat { generation: request.generation_id };
-        HeartbeatResponse::default().with_error_code(code(
-            &self.coordinate_named(&request.group_id, &request.member_id, step).await,
-        ))
+        let member =
+            Identity { id: &request.member_id, instance: request.group_instance_id.as_deref() };
+        HeartbeatResponse::default()
+            .with_error_code(code(&self.coordinate_named(&request.group_id, member, step).await))
     }
 
     pub(crate) async fn leave(self, request: LeaveGroupRequest) -> LeaveGroupResponse {
-        LeaveGroupResponse::default().with_error_code(code(
-            &self
-                .coordinate_named(&request.group_id, &request.member_id, KafkaGroupRequest::Leave)
-                .await,
-        ))
+        let leave = async |member| {
+            code(&self.coordinate_named(&request.group_id, member, KafkaGroupRequest::Leave).await)
+        };
+        let mut response = LeaveGroupResponse::default();
+        // Older versions name one member, and newer ones a list.
+        if request.members.is_empty() {
+            response.error_code = leave(Identity { id: &request.member_id, instance: None }).await;
+        }
+        for member in &request.members {
+            let error_code = leave(Identity {
+                id: &member.member_id,
+                instance: member.group_instance_id.as_deref(),
+            })
+            .await;
+            let left = MemberResponse::default()
+                .with_member_id(member.member_id.clone())
+                .with_group_instance_id(member.group_instance_id.clone());
+            response.members.push(left.with_error_code(error_code));
+        }
+        response
     }
 
     pub(crate) async fn describe_groups(
         self,
         request: DescribeGroupsRequest,
     ) -> DescribeGroupsResponse {
-        let member = |DescribedMember { id, client, host, protocol_metadata, assignment }| {
-            DescribedGroupMember::default()
-                .with_member_id(text(id))
-                .with_client_id(text(client))
-                .with_client_host(text(host))
-                .with_member_metadata(protocol_metadata)
-                .with_member_assignment(assignment)
-        };
+        let member =
+            |DescribedMember { id, instance, client, host, protocol_metadata, assignment }| {
+                DescribedGroupMember::default()
+                    .with_member_id(text(id))
+                    .with_group_instance_id(instance.map(text))
+                    .with_client_id(text(client))
+                    .with_client_host(text(host))
+                    .with_member_metadata(protocol_metadata)
+                    .with_member_assignment(assignment)
+            };
         let mut response = DescribeGroupsResponse::default();
         for name in request.groups.into_iter().unique().collect_vec() {
             let described = self.describe(&name).await;
@@ -272,7 +316,8 @@ impl Call<'_> {
     }
 
     async fn describe(self, group: &str) -> Outcome<Description> {
-        match self.coordinate_named(group, "", KafkaGroupRequest::Describe).await? {
+        match self.coordinate_named(group, Identity::default(), KafkaGroupRequest::Describe).await?
+        {
             KafkaGroupResponse::Described(description) => Ok(description),
             _ => Err(ResponseError::UnknownServerError),
         }
@@ -282,7 +327,7 @@ impl Call<'_> {
     async fn coordinate_named(
         self,
         group: &str,
-        member: &str,
+        member: Identity<'_>,
         step: KafkaGroupRequest,
     ) -> Outcome<KafkaGroupResponse> {
         self.coordinate(&group_name(group)?, member, step).await

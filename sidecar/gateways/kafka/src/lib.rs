@@ -9,10 +9,12 @@
 //!
 //! This crate uses `listener`, `kafka` for the wire format, and the services.
 
+mod admin;
 mod brokers;
 mod call;
 mod codes;
 mod commits;
+mod configs;
 mod fetch;
 mod frames;
 mod groups;
@@ -22,6 +24,7 @@ mod offsets;
 mod produce;
 mod session;
 mod topics;
+mod typed;
 
 pub use brokers::{Broker, Brokers};
 pub use call::Services;

@@ -17,7 +17,6 @@ use runnel_error::Result;
 use runnel_kafka::{
     group::Outcome,
     request::{Request, SERVED},
-    topic_name,
 };
 use runnel_listener::{Purpose, Reservation};
 use runnel_model::{StreamName, limits};
@@ -75,20 +74,20 @@ impl Call<'_> {
                     .unique_by(|name| name.parse::<StreamName>().map_err(|_| name.clone()))
                     .collect_vec()
             }
-            None => topics
-                .catalog
-                .definitions
-                .iter()
-                .map(|definition| topic_name(&definition.name))
-                .filter(|name| topics.find(name, None).is_ok())
-                .collect(),
+            None => topics.listed().collect(),
         };
         let leaders = (0..self.services.regions.count())
             .map(|region| brokers.serving(&self.services.router, GroupId::Region(region)).id.into())
             .collect_vec();
         let mut partition_count = 0;
         let found = names.into_iter().map(|name| {
-            let topic = topics.find(&name, None).and_then(|topic| {
+            let topic = topics.find(&name, None).inspect_err(|code| {
+                // This response has no room for the reason.
+                if let reason = topics.explain(&name, *code) && !reason.is_empty() {
+                    tracing::warn!(client = %self.connection.source, reason, "refused a Kafka topic");
+                }
+            });
+            let topic = topic.and_then(|topic| {
                 let count = partition_count + usize::from(topic.partition_count());
                 if count > limits::KAFKA_ITEMS {
                     return Err(ResponseError::PolicyViolation);

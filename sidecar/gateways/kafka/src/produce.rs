@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -21,7 +21,7 @@ use runnel_kafka::{
     request::{Oversized, Request},
 };
 use runnel_listener::{Reservation, keep_until, too_large};
-use runnel_model::{Incoming, Invalid, PartitionId, Privilege};
+use runnel_model::{Incoming, Invalid, PartitionId, Privilege, kafka};
 use runnel_proto::Reason;
 use runnel_region::KafkaSequence;
 use runnel_write::writer_named;
@@ -31,7 +31,9 @@ use crate::{
     call::Call,
     codes,
     frames::{Response, text},
+    offsets::{NONE, read_log},
     topics::Topics,
+    typed::Source,
 };
 
 pub(crate) const NO_TRANSACTIONS: &str = "Runnel has no transactions";
@@ -65,6 +67,9 @@ impl FallbackProducer {
 enum Failure {
     /// The batch was not stored.
     Refused(ResponseError, String),
+    /// The partition does not know the producer. A Java client starts afresh only if it is told this, the
+    /// partition's first offset.
+    UnknownProducer(u64),
     /// The batch may yet be stored, and later ones must not overtake it. Closing the connection
     /// makes the client send them all again.
     InDoubt(Error),
@@ -82,9 +87,6 @@ impl From<Error> for Failure {
 impl From<ResponseError> for Failure {
     fn from(code: ResponseError) -> Self {
         let message = match code {
-            ResponseError::InvalidTopicException => {
-                "only a `topic` or a `kafka in` can be written to"
-            }
             ResponseError::TransactionalIdAuthorizationFailed => NO_TRANSACTIONS,
             _ => "",
         };
@@ -92,8 +94,8 @@ impl From<ResponseError> for Failure {
     }
 }
 
-/// A partition's batch, whose future ends once it is durable.
-type Queued = Result<BoxFuture<'static, Result<Outcome>>, Failure>;
+/// A partition's batch, whose future gives its first offset once it is durable.
+type Queued = Result<BoxFuture<'static, Result<i64, Failure>>, Failure>;
 
 fn refused_as(code: ResponseError) -> impl Fn(Invalid) -> Failure {
     move |Invalid(message)| Failure::Refused(code, message)
@@ -155,7 +157,9 @@ impl Call<'_> {
         held: &Reservation,
         fallback_producer: &mut FallbackProducer,
     ) -> Queued {
-        let (write_target, index) = topics.stream_for(topic, index, Privilege::Insert)?;
+        let (write_target, index) = topics
+            .stream_for(topic, index, Privilege::Insert)
+            .map_err(|code| Failure::Refused(code, topics.explain(topic, code)))?;
         let produced =
             Produced::open(&records).map_err(refused_as(ResponseError::InvalidRecord))?;
         if produced.is_transactional() {
@@ -170,6 +174,18 @@ impl Call<'_> {
             .await?;
         let (rows, reservation) = unpacked
             .ok_or_else(|| Failure::Refused(ResponseError::MessageTooLarge, too_large().message))?;
+        if !topics.catalog.takes_kafka_records(&write_target.name) {
+            let source = Source { producer, partition: index, records: &records };
+            let durable = self.write_rows(&write_target.name, source, &rows, held).await?;
+            // The rows go to the partitions of their tags, so they have no one offset.
+            return Ok(keep_until(reservation, durable).map_ok(|()| NONE).err_into().boxed());
+        }
+        if write_target.kafka.is_compacted && rows[kafka::COLUMNS[0]].null_count() > 0 {
+            return Err(Failure::Refused(
+                ResponseError::InvalidRecord,
+                "a compacted topic takes no record without a key".into(),
+            ));
+        }
         let incoming = Incoming::new(&rows).map_err(refused_as(ResponseError::MessageTooLarge))?;
 
         // The topic may list more partitions than the stream that is written to has. The producer
@@ -198,14 +214,26 @@ impl Call<'_> {
             .ingest
             .produce(&topics.catalog, write_target, stored_index, kafka_sequence, incoming)
             .await?;
-        if producer.is_some() {
-            return Ok(keep_until(reservation, outcome));
+        let mut outcome = keep_until(reservation, outcome);
+        if producer.is_none() {
+            *next = kafka_sequence.next_sequence();
+            outcome = outcome.map(|stored| stored.and_then(FallbackProducer::check)).boxed();
         }
-        *next = kafka_sequence.next_sequence();
-        Ok(keep_until(
-            reservation,
-            outcome.map(|stored| stored.and_then(FallbackProducer::check)).boxed(),
-        ))
+        let router = self.services.router.clone();
+        let region = topics.catalog.region_of(write_target, stored_index);
+        let partition = PartitionId::new(write_target.id, stored_index);
+        let base_offset = async move {
+            match outcome.await? {
+                Outcome::StoredAt(offset) => Ok(offset.cast_signed()),
+                Outcome::OutOfSequence => Err(Failure::UnknownProducer(
+                    read_log(&router, region, partition).await?.kept.offset,
+                )),
+                Outcome::Applied | Outcome::Stale => {
+                    Err(ResponseError::OutOfOrderSequenceNumber.into())
+                }
+            }
+        };
+        Ok(base_offset.boxed())
     }
 }
 
@@ -220,7 +248,7 @@ async fn respond(
     for (name, partitions) in topics {
         let mut response = TopicProduceResponse::default().with_name(name.into());
         for (index, queued) in partitions {
-            let stored = async { base_offset(queued?.await?) }.await;
+            let stored = async { queued?.await }.await;
             response.partition_responses.push(partition_response(index, stored, acks != 0)?);
         }
         responses.push(response);
@@ -235,23 +263,23 @@ async fn respond(
     }
 }
 
-fn base_offset(outcome: Outcome) -> Result<u64, Failure> {
-    match outcome {
-        Outcome::StoredAt(offset) => Ok(offset),
-        Outcome::OutOfSequence => Err(ResponseError::UnknownProducerId.into()),
-        Outcome::Applied | Outcome::Stale => Err(ResponseError::OutOfOrderSequenceNumber.into()),
-    }
-}
-
 /// A producer with `acks=0` gets no response, so it learns of a refusal when its connection closes.
 fn partition_response(
     index: i32,
-    stored: Result<u64, Failure>,
+    stored: Result<i64, Failure>,
     expects_response: bool,
 ) -> Result<PartitionProduceResponse> {
     let response = PartitionProduceResponse::default().with_index(index);
     match stored {
-        Ok(offset) => Ok(response.with_base_offset(offset.cast_signed())),
+        Ok(offset) => Ok(response.with_base_offset(offset)),
+        Err(Failure::UnknownProducer(log_start)) => {
+            let refused = partition_response(
+                index,
+                Err(ResponseError::UnknownProducerId.into()),
+                expects_response,
+            )?;
+            Ok(refused.with_log_start_offset(log_start.cast_signed()))
+        }
         Err(Failure::InDoubt(error)) => Err(error),
         Err(Failure::Refused(code, message)) if !expects_response => {
             Err(error!(Invalid, "{code}: {message}"))
@@ -295,6 +323,15 @@ pub(crate) fn init_producer_id(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_unknown_producer_is_told_where_the_log_starts() {
+        let response = partition_response(0, Err(Failure::UnknownProducer(7)), true).unwrap();
+        assert_eq!(
+            (response.error_code, response.log_start_offset),
+            (ResponseError::UnknownProducerId.code(), 7)
+        );
+    }
 
     #[test]
     fn a_forgotten_fallback_producer_ends_its_connection() {

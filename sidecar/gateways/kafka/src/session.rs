@@ -179,6 +179,21 @@ impl Call<'_> {
             ApiKey::DeleteGroups => {
                 Response::to(request, &self.delete_groups(request.message()?).await)
             }
+            ApiKey::CreateTopics => {
+                Response::to(request, &self.create_topics(request.message()?).await)
+            }
+            ApiKey::DeleteTopics => {
+                Response::to(request, &self.delete_topics(request.message()?).await)
+            }
+            ApiKey::DescribeConfigs => {
+                Response::to(request, &self.describe_configs(request.message()?).await?)
+            }
+            ApiKey::AlterConfigs => {
+                Response::to(request, &self.alter_configs(request.message()?).await)
+            }
+            ApiKey::IncrementalAlterConfigs => {
+                Response::to(request, &self.alter_some_configs(request.message()?).await)
+            }
             other => Err(error!(Internal, "{other:?} has no handler")),
         }
     }

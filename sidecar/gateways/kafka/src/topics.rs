@@ -39,7 +39,39 @@ impl Topics {
         ) {
             return Err(ResponseError::TopicAuthorizationFailed);
         }
-        self.catalog.kafka_topic(&name).ok_or(ResponseError::UnknownTopicOrPartition)
+        self.catalog.kafka_topic(&name).ok_or_else(|| match self.catalog.streams.find(&name) {
+            // Clients report this code, where they would wait for ever for a topic that is unknown.
+            Some(_) => ResponseError::InvalidTopicException,
+            None => ResponseError::UnknownTopicOrPartition,
+        })
+    }
+
+    /// The topics that the user may consume. A subscriber to a pattern takes all that it is shown.
+    pub(crate) fn listed(&self) -> impl Iterator<Item = String> {
+        let streams = self.catalog.streams.iter().filter(|stream| {
+            stream.is_fetchable()
+                && !stream.name.is_rejected()
+                && self.rights.has(Privilege::Select, &stream.name)
+        });
+        streams.map(|stream| stream.kafka_name())
+    }
+
+    /// Says why a topic gave this code, for the responses that have room for words.
+    pub(crate) fn explain(&self, topic: &str, code: ResponseError) -> String {
+        let stream = topic.parse().ok().and_then(|name| self.catalog.streams.find(&name));
+        match stream.filter(|_| code == ResponseError::InvalidTopicException) {
+            Some(stream) if stream.is_table() => format!(
+                "{0} is a table; consume its changes from a definition like changes := {0} -> (kafka out)",
+                stream.name
+            ),
+            Some(stream) if stream.is_fetchable() => {
+                format!("{} is computed by Runnel, and can only be consumed", stream.name)
+            }
+            Some(stream) => {
+                format!("{} is not stored; end its definition with (store stream)", stream.name)
+            }
+            None => String::new(),
+        }
     }
 
     /// The stream to write to for `Insert`, or else the one to fetch from, and the checked index.

@@ -48,7 +48,7 @@ pub use http::{
     server::{WINDOW_BYTES, failed, server},
 };
 pub use limits::ResourceLimits;
-pub use memory::{LARGE_BYTES, MemoryPools, UNMETERED_BYTES, keep_until, too_large};
+pub use memory::{LARGE_BYTES, MemoryPools, UNMETERED_BYTES, gunzip, keep_until, too_large};
 pub use receive::{STALL_BYTES, STALL_TIMEOUT, broken, stalled};
 pub use runnel_env::{Purpose, Reservation};
 pub use state::ConnectionState;

@@ -17,10 +17,12 @@ const MAX_UNAUTHENTICATED: usize = 1_024;
 
 /// The limits on connections and memory that all ports of a process share.
 pub struct ResourceLimits {
-    pub(crate) memory: MemoryPools,
+    pub memory: MemoryPools,
     pub(crate) spool: Arc<Spool>,
     /// Has a permit for each connection that may be logged in.
     authenticated: Arc<Semaphore>,
+    /// Likewise for those of MQTT.
+    devices: Arc<Semaphore>,
     unauthenticated: Mutex<Evictable>,
 }
 
@@ -40,6 +42,7 @@ impl ResourceLimits {
             spool: Spool::new(env.clone(), folder).into(),
             memory: MemoryPools { env },
             authenticated,
+            devices: Semaphore::new(limits::MQTT_CONNECTIONS).into(),
             unauthenticated: Mutex::default(),
         })
     }
@@ -72,17 +75,18 @@ impl ConnectionSlot {
 
     /// Counts the connection as logged in. Fails if too many are already.
     pub(crate) fn authenticate(&self) -> Result<()> {
+        self.take_permit(&self.resource_limits.authenticated, limits::CONNECTIONS)
+    }
+
+    pub(crate) fn authenticate_device(&self) -> Result<()> {
+        self.take_permit(&self.resource_limits.devices, limits::MQTT_CONNECTIONS)
+    }
+
+    fn take_permit(&self, permits: &Arc<Semaphore>, limit: usize) -> Result<()> {
         let mut permit = self.permit.lock();
         if permit.is_none() {
-            let full = |_| {
-                error!(
-                    Unavailable,
-                    "the node is at its limit of {} connections",
-                    limits::CONNECTIONS
-                )
-            };
-            *permit =
-                Some(self.resource_limits.authenticated.clone().try_acquire_owned().map_err(full)?);
+            let full = |_| error!(Unavailable, "the node is at its limit of {limit} connections");
+            *permit = Some(permits.clone().try_acquire_owned().map_err(full)?);
             self.exempt_from_eviction();
         }
         Ok(())

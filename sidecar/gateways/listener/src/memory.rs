@@ -3,6 +3,10 @@
 //! A request waits for its reservation before it is read, so its sender sees the wait as a full
 //! flow-control window.
 
+use std::io::Read;
+
+use bytes::Bytes;
+use flate2::bufread::MultiGzDecoder;
 use futures::future::BoxFuture;
 use runnel_env::{Env, Purpose, Reservation};
 use runnel_error::{Error, Result, blocking, error, holding};
@@ -70,6 +74,14 @@ pub fn keep_until<T: Send + 'static>(
     work: BoxFuture<'static, Result<T>>,
 ) -> BoxFuture<'static, Result<T>> {
     if reservation.purpose().is_some() { holding(reservation, work) } else { work }
+}
+
+/// Decompresses gzip. Returns `None` if the result is over `limit_bytes`.
+pub fn gunzip(compressed: &[u8], limit_bytes: usize) -> Result<Option<Bytes>> {
+    let mut bytes = Vec::new();
+    let read = MultiGzDecoder::new(compressed).take(limit_bytes as u64 + 1).read_to_end(&mut bytes);
+    read.map_err(|cause| error!(Invalid, "bad gzip: {cause}"))?;
+    Ok((bytes.len() <= limit_bytes).then(|| bytes.into()))
 }
 
 /// The error for a request over [`limits::REQUEST_BYTES`].

@@ -73,6 +73,12 @@ impl ConnectionState {
         self.admit_with_token(None, caller)
     }
 
+    /// Like [`Self::admit`], within the limit of MQTT connections.
+    pub fn admit_device(&self, caller: &Caller) -> Result<()> {
+        self.slot.authenticate_device()?;
+        self.admit(caller)
+    }
+
     pub(crate) fn admit_with_token(&self, token: Option<&[u8]>, caller: &Caller) -> Result<()> {
         self.slot.authenticate()?;
         *self.login.lock() = Some(Login { caller: caller.clone(), token: token.map(Vec::from) });

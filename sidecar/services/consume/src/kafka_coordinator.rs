@@ -55,6 +55,8 @@ pub struct CoordinateKafka {
     pub caller: Caller,
     pub group: Label,
     pub member: String,
+    /// The instance that a static member says it is. `None` in the first join of a process.
+    pub instance: Option<String>,
     pub step: KafkaGroupRequest,
 }
 
@@ -66,7 +68,7 @@ impl Rpc for CoordinateKafka {
 impl Handler<CoordinateKafka> for ConsumerGroups {
     #[tracing::instrument(level = "debug", skip_all, fields(group = %request.group))]
     async fn handle(&self, request: CoordinateKafka) -> Result<KafkaGroupResponse> {
-        let CoordinateKafka { caller, group, member, step: request } = request;
+        let CoordinateKafka { caller, group, mut member, instance, step: request } = request;
         let coordinator = self.coordinator().await?;
         let catalog = self.catalog.local();
         let rights = catalog.rights_of(&caller)?;
@@ -75,6 +77,24 @@ impl Handler<CoordinateKafka> for ConsumerGroups {
             _ => catalog.check_group_user(&group, &rights)?,
         }
         let key = GroupKey::resolve(&catalog, &group, &caller.user);
+        if instance.is_some() {
+            let mut groups = coordinator.state.kafka_groups.lock();
+            let group = groups.group(&key);
+            // An admin removes a static member by its instance alone.
+            if member.is_empty() && matches!(request, KafkaGroupRequest::Leave) {
+                match group.member_of(instance.as_deref()) {
+                    Some(id) => member.clone_from(id),
+                    None => {
+                        return Ok(KafkaGroupResponse::Refused(
+                            ResponseError::UnknownMemberId.code(),
+                        ));
+                    }
+                }
+            }
+            if let Err(fenced) = group.check_instance(&member, instance.as_deref()) {
+                return Ok(KafkaGroupResponse::Refused(fenced.code()));
+            }
+        }
         let handled = coordinator.handle_kafka(&key, &member, request);
         let outcome = coordinator.leadership.unless_ended(handled).await?;
         Ok(outcome.unwrap_or_else(|error| KafkaGroupResponse::Refused(error.code())))

@@ -30,6 +30,8 @@ type LastSequences = HashMap<(PartitionId, StreamName), u64>;
 pub(crate) struct WriteSession {
     ingest: Ingest,
     caller: Caller,
+    /// Chooses the partition in a stream without a key. By default the writer does.
+    affinity: Option<Uuid>,
     /// The lock is never contended: it only lets a blocking thread borrow the map.
     last_sequences: Arc<Mutex<LastSequences>>,
 }
@@ -76,7 +78,9 @@ impl Session for WriteSession {
         drop(write);
         let set_aside_rows = prepared.bad.as_ref().map_or(0, |(_, rows)| rows.num_rows());
         let last_sequences = self.last_sequences.clone();
-        let encode = move || encode(&catalog, prepared, now_nanos, &mut last_sequences.lock());
+        let affinity = self.affinity;
+        let encode =
+            move || encode(&catalog, prepared, affinity, now_nanos, &mut last_sequences.lock());
         let routed = ingest.compute(&admitted, encode).await?;
         Ok(Submitted {
             set_aside_rows,
@@ -86,8 +90,8 @@ impl Session for WriteSession {
 }
 
 impl WriteSession {
-    pub(crate) fn new(ingest: Ingest, caller: Caller) -> Self {
-        Self { ingest, caller, last_sequences: Arc::default() }
+    pub(crate) fn new(ingest: Ingest, caller: Caller, affinity: Option<Uuid>) -> Self {
+        Self { ingest, caller, affinity, last_sequences: Arc::default() }
     }
 
     /// Takes out the write's bad rows, waits for memory, and changes the catalog as the rows require.
@@ -160,6 +164,7 @@ impl WriteSession {
 fn encode(
     catalog: &Catalog,
     Prepared { write, good, bad }: Prepared,
+    affinity: Option<Uuid>,
     now_nanos: i64,
     last_sequences: &mut LastSequences,
 ) -> Result<RoutedRows> {
@@ -171,7 +176,14 @@ fn encode(
                 last_sequences.insert((partition, write.stream.clone()), sequence).unwrap_or(0);
             ProducerSequence { writer: Writer::Client(writer), sequence, after }
         };
-        routed.add(catalog, stream, batch, writer.as_bytes(), encoded, sequence_in)
+        routed.add(
+            catalog,
+            stream,
+            batch,
+            affinity.unwrap_or(writer).as_bytes(),
+            encoded,
+            sequence_in,
+        )
     };
     if let Some((stream, rows)) = good {
         let conformed = rows

@@ -28,7 +28,8 @@ impl Maintenance {
         tokio::join!(
             self.run_cleanup(leader),
             self.run_repacking(leader),
-            self.partitions.expire_table_rows(leader)
+            self.partitions.expire_table_rows(leader),
+            self.partitions.compact_topics(leader)
         );
     }
 

@@ -19,6 +19,17 @@ pub struct OffsetToLocate {
     pub partition: PartitionId,
     pub offset: u64,
     pub limit_bytes: u64,
+    /// Whether an offset that has expired stands for the first that has not, as in a compacted topic.
+    pub skips_expired: bool,
+}
+
+impl OffsetToLocate {
+    /// Where to read from, unless that is out of the log's range.
+    pub fn within(&self, log: Log) -> Option<u64> {
+        let offset =
+            if self.skips_expired { self.offset.max(log.kept.offset) } else { self.offset };
+        (log.kept.offset..=log.end_offset).contains(&offset).then_some(offset)
+    }
 }
 
 /// Finds the batches that a Kafka fetch should return. Both limits in bytes are soft: a partition
@@ -55,10 +66,12 @@ fn locate(
 ) -> Result<Vec<(Log, Vec<Batch>)>> {
     let mut total_bytes = 0;
     let mut located = Vec::new();
-    for &OffsetToLocate { partition, offset, limit_bytes } in fetches {
+    for fetch @ &OffsetToLocate { partition, limit_bytes, .. } in fetches {
         let log = replica.state().log(partition);
         let mut batches = Vec::new();
-        if (log.kept.offset..log.end_offset).contains(&offset) && total_bytes < total_limit_bytes {
+        if let Some(offset) = fetch.within(log).filter(|offset| *offset < log.end_offset)
+            && total_bytes < total_limit_bytes
+        {
             let position = replica.position_of(partition, offset);
             let found =
                 match position.and_then(|start| replica.stored(partition, &(start..log.end))) {

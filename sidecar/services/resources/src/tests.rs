@@ -110,6 +110,7 @@ fn every_input_setting() -> proto::InputSettings {
         records: "data.rows".into(),
         drop: vec!["RSSI".into(), "msg.raw".into()],
         bad_rows: "set-aside".into(),
+        mqtt_topic: "plant/+/meter".into(),
     }
 }
 

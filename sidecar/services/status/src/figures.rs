@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::iproduct;
 use runnel_catalog::{Definition, KafkaSubscription, Origin, Stream, Subscription, Topic};
-use runnel_kafka::topic_name;
+
 use runnel_language::syntax::create_topic_statement;
 use runnel_model::Mode;
 use runnel_partitions::kept_from;
@@ -122,7 +122,7 @@ impl View {
         let consumers = self.activities.of(subscription.id).consumers;
         let mut figures = SubscriptionFigures {
             id: subscription.label.clone(),
-            topic: topic_name(&stream.name),
+            topic: stream.kafka_name(),
             group: subscription.group.to_string(),
             state: if consumers.is_empty() { "Idle" } else { "Active" }.into(),
             consumers: consumers.iter().map(ToString::to_string).collect(),

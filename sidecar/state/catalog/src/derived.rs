@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use runnel_error::Result;
 use runnel_language::RowFilter;
-use runnel_model::{Id, PartitionId};
+use runnel_model::{Id, MqttRoutes, PartitionId};
 
 use crate::{
     assignment::Assignment,
@@ -31,6 +31,7 @@ pub(crate) struct Derived {
     /// The inputs of all stages.
     pub(crate) stages_by_partition: Arc<OnceLock<HashMap<PartitionId, Vec<Assignment>>>>,
     pub(crate) awaited_streams: Arc<OnceLock<HashSet<Id>>>,
+    pub(crate) mqtt_routes: Arc<OnceLock<MqttRoutes>>,
 }
 
 /// A stream, and a filter on it or the reason why the filter does not fit.

@@ -53,6 +53,8 @@ pub use records::{
     Stream, Subscription, Topic,
 };
 pub use rights::{Caller, Rights};
-pub use rules::{kafka::KafkaTopic, rebuild::DroppedOutput, streams::StreamSettings};
+pub use rules::{
+    kafka::KafkaTopic, kafka_admin::TopicConfig, rebuild::DroppedOutput, streams::StreamSettings,
+};
 pub use task::Task;
 pub use topology::{GroupId, Member, NodeId, PlacedReplica, Topology};

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub struct PasswordHash(Box<str>);
 
 /// A short digest of a [`PasswordHash`]. It changes whenever the user's password does.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint(u64);
 
 impl PasswordHash {

@@ -56,10 +56,21 @@ pub struct Stream {
     /// changed. A longer retention must not bring them back.
     pub(crate) expired_before_nanos: i64,
     pub watermark: WatermarkRules,
-    /// Whether it is the output of a `topic` or `kafka out`, which Kafka clients may read.
+    /// Whether it is the output of a `topic` or `kafka out`.
     pub serves_kafka: bool,
     /// The Stream resource's `spec.input`.
     pub input: InputSettings,
+    #[serde(default)]
+    pub kafka: KafkaSettings,
+}
+
+/// What Kafka's admin clients have set.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct KafkaSettings {
+    /// The name under which the topic was created, since case matters to Kafka's clients.
+    pub(crate) spelling: Option<String>,
+    /// Whether a record may expire once a later one has its key.
+    pub is_compacted: bool,
 }
 
 /// Where a stream's rows come from.

@@ -14,7 +14,7 @@ use crate::{
 
 /// An authenticated user. It carries no privileges: each request looks them up in the catalog that
 /// it is using, with [`Catalog::rights_of`].
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Caller {
     pub user: Label,
     /// The fingerprint of the password that was given, if one was needed. A change of password

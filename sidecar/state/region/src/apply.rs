@@ -7,7 +7,7 @@ use std::{cmp, sync::Arc};
 use bytes::Bytes;
 use runnel_consensus::{ApplyContext, Outcome, StateMachine};
 use runnel_language::written_nanos;
-use runnel_model::{Id, PartitionId};
+use runnel_model::{Id, PartitionId, request_writer};
 use runnel_storage::{PayloadKey, Records, Result, codec};
 
 use crate::{
@@ -158,11 +158,11 @@ impl Update<'_, '_> {
             if producer.sequence <= self.last_sequence(partition, &producer)? {
                 return Ok(());
             }
-            let stored = ProducerState {
-                sequence: producer.sequence,
-                seen_nanos: now_nanos,
-                producer: None,
+            let seen_nanos = match producer.writer {
+                Writer::Client(id) => request_writer::recorded_nanos(id.as_bytes(), now_nanos),
+                Writer::Stage { .. } => now_nanos,
             };
+            let stored = ProducerState { sequence: producer.sequence, seen_nanos, producer: None };
             self.context.changes.write(keys::producer(partition, producer.writer), &stored)?;
         }
         let mut log = self.state.log(partition);

@@ -31,7 +31,7 @@ pub struct Log {
     /// The offset that follows the last row.
     pub end_offset: u64,
     /// The greatest event time that was ever appended.
-    pub(crate) greatest_time: Option<i64>,
+    pub greatest_time: Option<i64>,
     pub last_arrival_nanos: i64,
     /// The last batch that was trimmed. Its payload and all earlier ones may be reclaimed.
     pub(crate) trimmed: Option<Arrival>,

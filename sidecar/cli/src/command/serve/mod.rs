@@ -51,6 +51,9 @@ pub(crate) struct Serve {
     /// Where PostgreSQL clients connect, such as psql and Grafana [default: nowhere]
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "forward_to")]
     postgres: Option<String>,
+    /// Where devices publish with MQTT [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT")]
+    mqtt: Option<String>,
     /// The number of regions, which is fixed when the cluster is founded [default: 8]
     #[arg(long, value_name = "N")]
     regions: Option<u16>,
@@ -97,14 +100,10 @@ impl Serve {
         self.forward.check_not_to(grpc)?;
         let http = resolve_beside(grpc, self.http.as_deref(), 1).await?;
         let peers = resolve_beside(grpc, self.peer_listen.as_deref(), 2).await?;
-        let kafka = OptionFuture::from(self.kafka.as_deref().map(resolve)).await.transpose()?;
-        let postgres =
-            OptionFuture::from(self.postgres.as_deref().map(resolve)).await.transpose()?;
-        [grpc, http]
-            .into_iter()
-            .chain(kafka)
-            .chain(postgres)
-            .try_for_each(|address| self.access.check_client_port(address))?;
+        [grpc, http].into_iter().try_for_each(|address| self.access.check_client_port(address))?;
+        let kafka = self.optional_port(self.kafka.as_deref(), "--kafka").await?;
+        let postgres = self.optional_port(self.postgres.as_deref(), "--postgres").await?;
+        let mqtt = self.optional_port(self.mqtt.as_deref(), "--mqtt").await?;
         let peers = match self.join.is_empty() {
             true => None,
             false => {
@@ -134,20 +133,11 @@ impl Serve {
             let (grpc, http) = self.listen(grpc, http).await?;
             runnel_node::serve_forwarder(
                 forwarder,
-                ForwarderListeners { grpc, http, metrics },
+                ForwarderListeners { grpc, http, mqtt, metrics },
                 stop,
             )
             .await?;
         } else {
-            let kafka = OptionFuture::from(kafka.map(|address| bind(address, "--kafka")))
-                .await
-                .transpose()?;
-            let postgres = OptionFuture::from(postgres.map(|address| bind(address, "--postgres")))
-                .await
-                .transpose()?;
-            if let Some(listener) = &postgres {
-                tracing::info!(postgres = %listener.local_addr()?, "listening for PostgreSQL clients");
-            }
             let mut settings = self.settings(env, security, peers.as_ref())?;
             settings.broker = kafka
                 .as_ref()
@@ -155,11 +145,25 @@ impl Serve {
                 .transpose()?;
             let node = Node::open(settings).await?;
             let (grpc, http) = self.listen(grpc, http).await?;
-            runnel_node::serve(node, Listeners { grpc, http, kafka, postgres, peers }, stop)
+            runnel_node::serve(node, Listeners { grpc, http, kafka, postgres, mqtt, peers }, stop)
                 .await?;
         }
         tracing::info!("stopped");
         Ok(())
+    }
+
+    /// Binds a port for clients, if its `flag` has given an address.
+    async fn optional_port(
+        &self,
+        address: Option<&str>,
+        flag: &str,
+    ) -> Result<Option<TcpListener>> {
+        let Some(address) = address else { return Ok(None) };
+        let address = resolve(address).await?;
+        self.access.check_client_port(address)?;
+        let listener = bind(address, flag).await?;
+        tracing::info!(address = %listener.local_addr()?, "listening for {flag}");
+        Ok(Some(listener))
     }
 
     async fn listen(
@@ -179,7 +183,6 @@ impl Serve {
     /// Returns the address that Kafka clients are told to use. If the node listens on all
     /// interfaces, that has the host by which its peers know it.
     fn broker(&self, bound: SocketAddr, peer_address: &str) -> Result<Broker> {
-        tracing::info!(kafka = %bound, "listening for Kafka clients");
         let host_of =
             |address: &str| Some(address.rsplit_once(':')?.0.trim_matches(['[', ']']).to_owned());
         Ok(match &self.kafka_advertise {

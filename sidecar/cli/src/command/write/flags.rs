@@ -69,6 +69,7 @@ impl InputFlags {
 
     fn options(&self) -> Options {
         let settings = InputSettings {
+            mqtt_topic: None,
             time_column: self.time_column.clone(),
             time_format: self.time_format.clone(),
             time_zone: self.time_zone.clone(),

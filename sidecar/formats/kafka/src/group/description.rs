@@ -16,6 +16,7 @@ pub struct Description {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DescribedMember {
     pub id: String,
+    pub instance: Option<String>,
     pub client: String,
     pub host: String,
     pub protocol_metadata: Bytes,

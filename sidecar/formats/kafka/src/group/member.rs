@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub struct MemberMetadata {
     pub client: String,
     pub host: String,
+    /// The `group.instance.id` of a static member, which keeps its place when it restarts.
+    pub instance: Option<String>,
     pub session_timeout: Duration,
     pub rebalance_timeout: Duration,
     pub protocol_type: String,
@@ -33,6 +35,7 @@ impl MemberMetadata {
             size_of::<(String, Bytes)>() + name.len() + metadata.len()
         };
         self.client.len()
+            + self.instance.as_ref().map_or(0, String::len)
             + self.protocol_type.len()
             + self.protocols.iter().map(protocol).sum::<usize>()
     }
@@ -58,8 +61,8 @@ pub struct Generation {
     pub number: i32,
     pub protocol: String,
     pub leader: String,
-    /// Each member's id and protocol metadata. It is empty except in the answer to the leader.
-    pub members: Vec<(String, Bytes)>,
+    /// Each member's id, instance and protocol metadata. It is empty except in the answer to the leader.
+    pub members: Vec<(String, Option<String>, Bytes)>,
 }
 
 pub(super) struct Member {

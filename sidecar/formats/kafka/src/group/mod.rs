@@ -13,7 +13,10 @@ mod member;
 #[cfg(test)]
 mod tests;
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 pub use description::{DescribedMember, Description};
@@ -80,17 +83,20 @@ impl Group {
     }
 
     /// Handles JoinGroup. The receiver gets its answer when the rebalance completes. An unknown
-    /// `id` is accepted, because a previous coordinator may have issued it.
+    /// `id` is accepted, because a previous coordinator may have issued it. It takes the place
+    /// of any other member of its instance, so check that with [`Self::check_instance`] unless `id` is new.
     pub fn join(
         &mut self,
         id: &str,
         member_metadata: MemberMetadata,
         now: Instant,
     ) -> Outcome<Receiver<Generation>> {
+        let replaced =
+            self.member_of(member_metadata.instance.as_deref()).filter(|old| *old != id).cloned();
         let others = || {
             self.members
                 .iter()
-                .filter(|(other, _)| *other != id)
+                .filter(|(other, _)| *other != id && Some(*other) != replaced.as_ref())
                 .map(|(_, member)| &member.member_metadata)
         };
         let is_common = |name: &str| others().all(|other| other.protocol_metadata(name).is_some());
@@ -100,18 +106,57 @@ impl Group {
         {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
-        self.rebalance(now);
         let (sender, receiver) = oneshot::channel();
-        let member = Member {
+        let mut member = Member {
             member_metadata,
             last_heartbeat: now,
             assignment: Bytes::new(),
             joining: Some(sender),
             syncing: None,
         };
-        self.members.insert(id.into(), member);
+        let leader = self.members.first().map(|(leader, _)| leader.clone()).unwrap_or_default();
+        let place = match replaced.and_then(|old| self.members.shift_remove_full(&old)) {
+            Some((place, _, old))
+                if self.phase == Phase::Stable && self.wants_the_same(&old, &member) =>
+            {
+                // If it was the leader, it is told its old id, so that it does not assign the partitions again.
+                let generation = Generation {
+                    number: self.generation,
+                    protocol: self.protocol.clone(),
+                    leader,
+                    members: Vec::new(),
+                };
+                member.assignment = old.assignment;
+                member.answer_join(generation, now);
+                place
+            }
+            _ => {
+                self.rebalance(now);
+                self.members.len()
+            }
+        };
+        match self.members.get_mut(id) {
+            Some(known) => *known = member,
+            None => drop(self.members.shift_insert(place, id.into(), member)),
+        }
         self.tick(now);
         Ok(receiver)
+    }
+
+    /// Fails if a newer process has joined as the same instance.
+    pub fn check_instance(&self, id: &str, instance: Option<&str>) -> Outcome<()> {
+        match self.member_of(instance) {
+            Some(current) if current != id => Err(ResponseError::FencedInstanceId),
+            _ => Ok(()),
+        }
+    }
+
+    /// The id that a static member has now.
+    pub fn member_of(&self, instance: Option<&str>) -> Option<&String> {
+        let instance = instance?;
+        self.members()
+            .find(|(_, joined)| joined.instance.as_deref() == Some(instance))
+            .map(|(id, _)| id)
     }
 
     /// Handles SyncGroup. The receiver gets the member's assignment once the leader has sent it,
@@ -210,6 +255,7 @@ impl Group {
         let describe = |(id, Member { member_metadata, assignment, .. }): (&String, &Member)| {
             DescribedMember {
                 id: id.clone(),
+                instance: member_metadata.instance.clone(),
                 client: member_metadata.client.clone(),
                 host: member_metadata.host.clone(),
                 protocol_metadata: member_metadata
@@ -235,6 +281,13 @@ impl Group {
     /// Each member's id, with what it sent when it joined.
     pub fn members(&self) -> impl Iterator<Item = (&String, &MemberMetadata)> {
         self.members.iter().map(|(id, member)| (id, &member.member_metadata))
+    }
+
+    /// Whether the assignment of a static member still suits the process that replaces it.
+    fn wants_the_same(&self, old: &Member, new: &Member) -> bool {
+        let topics = |member| subscribed_topics(member).collect::<BTreeSet<_>>();
+        new.member_metadata.protocol_metadata(&self.protocol).is_some()
+            && topics(&old.member_metadata) == topics(&new.member_metadata)
     }
 
     fn record_heartbeat(&mut self, id: &str, generation: i32, now: Instant) -> Outcome<()> {
@@ -266,7 +319,13 @@ impl Group {
         };
         let protocol_metadata = |name: &str| -> Option<Vec<_>> {
             self.members()
-                .map(|(id, joined)| Some((id.clone(), joined.protocol_metadata(name)?.clone())))
+                .map(|(id, joined)| {
+                    Some((
+                        id.clone(),
+                        joined.instance.clone(),
+                        joined.protocol_metadata(name)?.clone(),
+                    ))
+                })
                 .collect()
         };
         // `join` admits only members that share a protocol with all the others, so there is one.

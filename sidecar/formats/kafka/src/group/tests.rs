@@ -9,6 +9,7 @@ const SECOND: Duration = Duration::from_secs(1);
 fn member_metadata(protocols: &[&str]) -> MemberMetadata {
     MemberMetadata {
         client: "client".into(),
+        instance: None,
         host: "host".into(),
         session_timeout: 10 * SECOND,
         rebalance_timeout: 30 * SECOND,
@@ -123,4 +124,20 @@ proptest! {
         group.tick(now + 30 * SECOND);
         prop_assert!(joining.values_mut().all(|joined| joined.try_recv() != Ok(None)));
     }
+}
+
+#[test]
+fn a_static_member_that_restarts_keeps_its_assignment_and_fences_its_old_self() {
+    let now = Instant::now();
+    let pod = || MemberMetadata { instance: Some("pod".into()), ..member_metadata(&["range"]) };
+    let mut group = Group::new(None);
+    let _joined = group.join("old", pod(), now).unwrap();
+    group.tick(now + INITIAL_REBALANCE_DELAY);
+    drop(group.sync("old", 1, vec![("old".into(), "yours".into())], now).unwrap());
+
+    let generation = group.join("new", pod(), now).unwrap().try_recv().unwrap().unwrap();
+    assert_eq!((generation.number, &*generation.leader), (1, "old"));
+    assert_eq!(group.sync("new", 1, Vec::new(), now).unwrap().try_recv(), Ok(Some("yours".into())));
+    assert_eq!(group.check_instance("old", Some("pod")), Err(ResponseError::FencedInstanceId));
+    assert_eq!(group.member_count(), 1);
 }

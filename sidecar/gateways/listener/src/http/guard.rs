@@ -78,6 +78,8 @@ async fn identify(
     connection: &ConnectionState,
     authorization: Option<&HeaderValue>,
 ) -> Result<Caller> {
+    // Telegraf sends the scheme even if it has no token.
+    let authorization = authorization.filter(|value| value.as_bytes().trim_ascii() != b"Token");
     let token = authorization.map(HeaderValue::as_bytes);
     if let Some(caller) = connection.caller_with_token(token)
         && authenticator.recent_rights(&caller).is_ok()
@@ -93,19 +95,25 @@ async fn identify(
 }
 
 /// Parses an `Authorization` header. `Bearer` has the same content as `Basic`, for the clients that
-/// trade their password for a token first. Some clients leave out the Base64 padding.
+/// trade their password for a token first. Some clients leave out the Base64 padding. InfluxDB's clients
+/// send their token as it is, after `Token` or `Bearer`.
 fn credentials(authorization: &HeaderValue) -> Result<Credentials> {
     let decode = || {
-        let (scheme, encoded) = authorization.to_str().ok()?.split_once(' ')?;
-        ["basic", "bearer"].into_iter().find(|known| scheme.eq_ignore_ascii_case(known))?;
-        let bytes = BASE64_STANDARD_NO_PAD.decode(encoded.trim().trim_end_matches('=')).ok()?;
+        let (scheme, content) = str::from_utf8(authorization.as_bytes()).ok()?.split_once(' ')?;
+        let scheme = ["basic", "bearer", "token"]
+            .into_iter()
+            .find(|known| scheme.eq_ignore_ascii_case(known))?;
+        if scheme != "basic" && content.contains(':') {
+            return Some(content.into());
+        }
+        let bytes = BASE64_STANDARD_NO_PAD.decode(content.trim().trim_end_matches('=')).ok()?;
         String::from_utf8(bytes).ok()
     };
     match decode().as_deref().and_then(|text| text.split_once(':')) {
         Some((user, password)) => Credentials::new(user, password),
         None => Err(error!(
             Unauthenticated,
-            "the authorization must be \"Basic\" and then user:password in Base64"
+            "the authorization must be \"Basic\" and then user:password in Base64, or \"Token user:password\""
         )),
     }
 }

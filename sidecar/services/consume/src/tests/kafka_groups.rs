@@ -19,6 +19,7 @@ fn key(name: &str) -> GroupKey {
 fn metadata(bytes: usize) -> MemberMetadata {
     MemberMetadata {
         client: String::new(),
+        instance: None,
         host: String::new(),
         session_timeout: TIMEOUT,
         rebalance_timeout: TIMEOUT,

@@ -201,7 +201,7 @@ impl Partitions {
     /// A reader that needs no marker has no
     /// record until it reads. It must have one before any row is removed, or an edit of its topic
     /// would start it afresh, and hide the rows that it has missed.
-    async fn record_readers<T: Sync>(
+    pub(super) async fn record_readers<T: Sync>(
         &self,
         leader: &RegionLeader,
         catalog: &Catalog,

@@ -5,6 +5,7 @@
 //! uncounted.
 
 pub(crate) mod backlog;
+pub(crate) mod compaction;
 pub(crate) mod expire;
 pub(crate) mod quotas;
 pub(crate) mod tables;

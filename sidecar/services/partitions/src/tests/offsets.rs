@@ -13,8 +13,12 @@ use crate::offsets::{LocateBatches, OffsetToLocate};
 async fn locate(fixture: &Fixture, fetches: &[(u64, u64)], limit_bytes: u64) -> Vec<Vec<u64>> {
     let (partition, leader) = fixture.partition(0).await;
     let fetches = fetches.iter();
-    let wanted =
-        fetches.map(|&(offset, limit_bytes)| OffsetToLocate { partition, offset, limit_bytes });
+    let wanted = fetches.map(|&(offset, limit_bytes)| OffsetToLocate {
+        partition,
+        offset,
+        limit_bytes,
+        skips_expired: false,
+    });
     let request = LocateBatches { region: leader.index, wanted: wanted.collect(), limit_bytes };
     let located = fixture.service.handle(request).await.unwrap();
     located

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use itertools::Itertools;
 use runnel_error::{Result, error};
 use runnel_kafka::topic_name;
+use runnel_language::StreamKind;
 use runnel_model::{Id, Label, StreamName, limits};
 
 use crate::{
     catalog::Catalog,
     draft::Draft,
-    records::{KafkaSubscription, Stream},
+    records::{KafkaSubscription, Origin, Stream},
     rights::Caller,
 };
 
@@ -20,6 +21,18 @@ pub struct KafkaTopic<'a> {
     pub write_target: Option<&'a Arc<Stream>>,
     /// The stream that consumers fetch from.
     pub fetch_source: Option<&'a Arc<Stream>>,
+}
+
+impl Stream {
+    /// The name by which Kafka clients know it.
+    pub fn kafka_name(&self) -> String {
+        self.kafka.spelling.clone().unwrap_or_else(|| topic_name(&self.name))
+    }
+
+    /// Whether it keeps a log that Kafka clients can read.
+    pub fn is_fetchable(&self) -> bool {
+        self.layout.kind == StreamKind::Stored
+    }
 }
 
 impl KafkaTopic<'_> {
@@ -36,11 +49,16 @@ impl KafkaTopic<'_> {
 impl Catalog {
     /// The Kafka topic with this name. `None` if Kafka clients can neither write nor read it.
     pub fn kafka_topic(&self, name: &StreamName) -> Option<KafkaTopic<'_>> {
-        let write_target = self.write_target(name).filter(|_| {
-            self.definitions.find(name).is_some_and(|definition| definition.is_written_to())
-        });
-        let fetch_source = self.streams.find(name).filter(|stream| stream.serves_kafka);
+        let write_target = self
+            .write_target(name)
+            .filter(|stream| matches!(stream.origin, Origin::Written { .. }));
+        let fetch_source = self.streams.find(name).filter(|stream| stream.is_fetchable());
         write_target.or(fetch_source).map(|_| KafkaTopic { write_target, fetch_source })
+    }
+
+    /// Whether `name` keeps Kafka's records as they come, and not as typed rows.
+    pub fn takes_kafka_records(&self, name: &StreamName) -> bool {
+        self.definitions.find(name).is_some_and(|definition| definition.is_written_to())
     }
 
     /// The id under which a group's offsets in a stream are kept.
@@ -69,7 +87,7 @@ impl Draft {
             self.kafka_subscriptions.iter().map(|record| partitions_of(self, record.stream));
         let mut committed_offsets: usize = subscribed.sum();
         for &stream in streams {
-            let Some(name) = self.streams.get(stream).map(|stream| topic_name(&stream.name)) else {
+            let Some(name) = self.streams.get(stream).map(|stream| stream.kafka_name()) else {
                 continue;
             };
             if self.kafka_subscription(group, stream).is_some() {

@@ -5,6 +5,8 @@ pub(crate) mod binding;
 pub(crate) mod group_users;
 pub(crate) mod groups;
 pub(crate) mod kafka;
+pub(crate) mod kafka_admin;
+mod mqtt;
 pub(crate) mod pipelines;
 pub(crate) mod rebuild;
 mod rejected;

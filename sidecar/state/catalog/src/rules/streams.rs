@@ -14,7 +14,7 @@ use crate::{
     catalog::Catalog,
     draft::{Draft, check_not_renamed},
     feature::Feature,
-    records::{Definition, Origin, Owner, Stream},
+    records::{Definition, KafkaSettings, Origin, Owner, Stream},
 };
 
 /// The settings that each edit of a Stream resource replaces. They stay in force if the resource is
@@ -120,6 +120,9 @@ impl Draft {
             ));
         }
         *schema = with_declared_columns(name, schema, columns)?;
+        if let Some(topic) = &settings.input.mqtt_topic {
+            *schema = self.with_mqtt_tags(name, topic, schema)?;
+        }
         if schema.is_retyped() {
             self.topology.require(Feature::TYPE_CHANGE)?;
         }
@@ -221,6 +224,7 @@ impl Draft {
             watermark: WatermarkRules::default(),
             serves_kafka: false,
             input: InputSettings::default(),
+            kafka: KafkaSettings::default(),
         }
     }
 

@@ -124,7 +124,9 @@ fn a_reset_waits_for_its_topic_and_runs_once_even_if_the_group_is_declared_anew(
 fn a_kafka_subscription_and_its_groups_user_go_with_the_stream() {
     let mut catalog = TestCatalog::with_source();
     catalog.define("log := (topic partitions 3)").unwrap();
-    assert!(catalog.kafka_topic(&name("src")).is_none());
+    assert!(
+        catalog.kafka_topic(&name("src")).is_some() && !catalog.takes_kafka_records(&name("src"))
+    );
     assert_eq!(catalog.kafka_topic(&name("log")).unwrap().partition_count(), 3);
 
     let streams = [catalog.stream_id("log"); 2];

@@ -43,6 +43,7 @@ fn with(flags: &str) -> Setup {
             records,
             drop,
             bad_rows,
+            ..
         } = &mut options.settings;
         match flag {
             "time-column" => *time_column = Some(value.parse().unwrap()),
