@@ -96,7 +96,18 @@ spec:
                   enabled:
                     default: false
                     description: |-
-                      If true, the nodes serve `topic`, `kafka in` and `kafka out` streams on port 9092, with SASL/PLAIN over TLS.
+                      If true, the nodes serve streams as Kafka topics on port 9092, with SASL/PLAIN over TLS.
+                      A change restarts the nodes one at a time.
+                    type: boolean
+                type: object
+              mqtt:
+                description: The listener for devices that publish with MQTT.
+                nullable: true
+                properties:
+                  enabled:
+                    default: false
+                    description: |-
+                      If true, the nodes take messages of MQTT 3.1.1 and 5 on port 8883, with a password over TLS.
                       A change restarts the nodes one at a time.
                     type: boolean
                 type: object
@@ -692,7 +703,7 @@ spec:
                 type: string
               input:
                 description: |-
-                  How to parse the files and HTTP bodies that are written to this stream. A write's own flags or
+                  How to parse the files, HTTP bodies and messages that are written to this stream. A write's own flags or
                   parameters override these settings, and anything left unset is inferred from the input. An edit
                   applies only to later writes.
                 nullable: true
@@ -715,6 +726,14 @@ spec:
                       type: string
                     maxItems: 2000
                     type: array
+                  mqttTopic:
+                    description: |-
+                      The MQTT topics whose messages go to this stream, like plant/{site}/{device}/telemetry. A level in braces matches any
+                      level, and becomes a tag. A + matches any level, and is not kept.
+                    maxLength: 255
+                    minLength: 1
+                    nullable: true
+                    type: string
                   nullWords:
                     description: Values that stand for null, like "n/a" or "-999". Put numbers in quotes.
                     items:

@@ -98,8 +98,8 @@ def lines(settings: Settings) -> Figures:
 
             def send(share: list[bytes]) -> None:
                 connection = HTTPConnection(address)
-                for body in share:
-                    connection.request("POST", path, body, {"Content-Type": "text/csv"})
+                for request in share:
+                    connection.request("POST", path, request, {"Content-Type": "text/csv"})
                     connection.getresponse().read()
 
             declare_stream(runnel, "readings")

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import logging
 from concurrent.futures import ThreadPoolExecutor
 from subprocess import DEVNULL
 from urllib.parse import quote
@@ -11,13 +10,13 @@ import grpc
 import pytest
 from influxdb_client import InfluxDBClient, Point
 from influxdb_client.client.write_api import SYNCHRONOUS
-from opentelemetry.exporter.otlp.proto.grpc import _log_exporter as grpc_logs
+from opentelemetry.exporter.otlp.proto.grpc import log_exporter as grpc_logs
 from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as grpc_metrics
 from opentelemetry.exporter.otlp.proto.http import Compression
-from opentelemetry.exporter.otlp.proto.http import _log_exporter as http_logs
+from opentelemetry.exporter.otlp.proto.http import log_exporter as http_logs
 from opentelemetry.exporter.otlp.proto.http import metric_exporter as http_metrics
-from opentelemetry.sdk._logs import LoggerProvider, LoggingHandler
-from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
@@ -50,7 +49,7 @@ def lines(url, body, *flags):
 @pytest.mark.parametrize(
     "route", ["write?db=t&rp=autogen&consistency=any", "api/v2/write?bucket=t&org=o", "api/v3/write_lp?db=t"]
 )
-def test_what_telegraf_sends_is_stored_once_however_often_it_is_retried(node, tmp_path, route):
+def test_telegrafs_lines_are_read_and_the_same_request_is_stored_once(node, tmp_path, route):
     assert curl(f"{node.http}/ping").status == 204
     assert curl(f"{node.http}/query", "--data-urlencode", 'q=CREATE DATABASE "t"').status == 200
     (tmp_path / "body").write_bytes(gzip.compress(TELEGRAF.encode()))
@@ -64,15 +63,18 @@ def test_what_telegraf_sends_is_stored_once_however_often_it_is_retried(node, tm
 
 def test_bad_lines_are_set_aside_unless_the_request_must_be_whole(node):
     declare_stream(node.runnel, "fixed", "allowNewColumns: false")
+    node.runnel("sql", "copy := fixed -> (store stream)")
     assert lines(f"{node.http}/write?db=default&precision=s", "m n=1i 1790000000").status == 204
     body = 'm n=2i\nm n="two"\nm n=\nother x=1'
     assert lines(f"{node.http}/api/v3/write_lp?db=default&accept_partial=false", body).status == 400
     assert rows(node, "SELECT time, n FROM m") == [["2026-09-21T14:13:20Z", 1]]
 
-    assert lines(f"{node.http}/write?db=default", f"{body}\nfixed x=1").refuses(400, "partial write: 1 refused")
+    assert lines(f"{node.http}/write?db=default", f"{body}\nfixed x=1\ncopy x=1").refuses(
+        400, "partial write: 1 refused"
+    )
     assert rows(node, "SELECT n FROM m") == [[1], [2]]
     assert rows(node, "SELECT x FROM other") == [[1]]
-    assert rows(node, "SELECT count(*) FROM _rejected") == [[2]]
+    assert rows(node, "SELECT count(*) FROM _rejected") == [[3]]
     assert lines(f"{node.http}/api/v2/write?bucket=default", "nonsense").json["code"] == "invalid"
     assert lines(f"{node.http}/write?db=default&precision=fortnights", "m n=1i").refuses(400, "precision")
 
@@ -129,26 +131,28 @@ def exporters(transport, http, address):
 def logger_to(exporter):
     provider = LoggerProvider(RESOURCE, shutdown_on_exit=False)
     provider.add_log_record_processor(SimpleLogRecordProcessor(exporter))
-    logger = logging.Logger("pump")
-    logger.addHandler(LoggingHandler(logger_provider=provider))
-    return logger
+    return provider.get_logger("pump")
 
 
 @pytest.mark.parametrize("transport", ["http", "grpc"])
 def test_the_sdk_keeps_resources_and_histograms_in_three_tables_through_a_kill(tmp_path, transport):
     with started([tmp_path]) as nodes, ThreadPoolExecutor(1) as pool:
         metrics, logs = exporters(transport, nodes.node(0).http, nodes.grpcs[0])
-        provider = MeterProvider([PeriodicExportingMetricReader(metrics, float("inf"))], RESOURCE)
+        provider = MeterProvider(
+            [PeriodicExportingMetricReader(metrics, float("inf"))], RESOURCE, shutdown_on_exit=False
+        )
         meter = provider.get_meter("plant")
         for number in range(10_000):
             meter.create_counter(f"count.{number}").add(number, {f"stray.{number}": True})
         latency = meter.create_histogram("latency", "ms", explicit_bucket_boundaries_advisory=[1, 10])
         for value in [0.5, 3, 4]:
             latency.record(value)
-        provider.shutdown(WAIT_SECONDS * 1_000)
+        provider.force_flush(WAIT_SECONDS * 1_000)
 
         logger = logger_to(logs)
-        logged = [pool.submit(logger.warning, "stalled", extra={"n": n}) for n in range(100)]
+        logged = [
+            pool.submit(logger.emit, body="stalled", severity_text="WARN", attributes={"n": n}) for n in range(100)
+        ]
         logged[20].result()
         nodes.restart(0)
         logged[-1].result()
@@ -173,7 +177,7 @@ def test_a_forwarder_buffers_every_protocol_while_its_cluster_is_down(tmp_path):
             nodes.kill(0)
             assert lines(f"http://{http}/write?db=apps", TELEGRAF).status == 204
             assert post(f"http://{http}/v1/logs?db=apps", json.dumps(record), "application/json").status == 200
-            logger_to(exporters("grpc", "", address)[1]).warning("grpc")
+            logger_to(exporters("grpc", "", address)[1]).emit(body="grpc")
             nodes.start(0)
             await_value(lambda: rows(nodes.node(0), "SELECT body FROM apps.otel_logs"), [["json"], ["grpc"]])
         assert rows(nodes.node(0), "SELECT usage_idle FROM apps.cpu") == [[98.5]]

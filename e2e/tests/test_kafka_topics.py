@@ -2,12 +2,11 @@
 
 import json
 
-import kafka
 import pytest
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, OffsetSpec
 
-from harness.commands import WAIT_SECONDS, await_value
+from harness.commands import WAIT_SECONDS, Failed, await_value
 from harness.doors import by_command
 from harness.kafka import Confluent, KafkaPython, Kcat, take
 from harness.nodes import declare_stream
@@ -64,8 +63,8 @@ def test_only_what_can_be_consumed_is_listed_and_a_table_is_refused(node, admin)
     assert admin.list_topics("latest", WAIT_SECONDS).topics["latest"].error.code() == KafkaError.TOPIC_EXCEPTION
     with pytest.raises(KafkaException, match="is a table"):
         configs(admin, "latest")
-    with pytest.raises(kafka.errors.InvalidTopicError):
-        KafkaPython(node.kafka).consume("latest", "g", 1)
+    with pytest.raises(Failed, match="Invalid topic"):
+        Kcat(node.kafka)("-C", "-t", "latest", "-e")
 
 
 def test_a_topic_is_created_configured_and_deleted(node, admin):
@@ -119,12 +118,13 @@ def test_the_record_with_the_greatest_time_is_found(node, admin):
 
 
 def test_a_producer_goes_on_after_its_topic_is_made_again(node, admin):
-    producer = kafka.KafkaProducer(bootstrap_servers=node.kafka, enable_idempotence=True)
+    producer, errors = Producer(Confluent(node.kafka).configured(enable_idempotence=True)), []
     for _ in range(2):
         only(admin.create_topics([NewTopic("again")]))
-        assert producer.send("again", b"x").get(WAIT_SECONDS).offset == 0
+        producer.produce("again", "x", on_delivery=lambda error, _: errors.append(error))
+        producer.flush(WAIT_SECONDS)
         only(admin.delete_topics(["again"]))
-    producer.close()
+    assert errors == [None, None]
 
 
 def test_a_static_member_restarts_without_a_rebalance(node):
@@ -148,11 +148,10 @@ def test_a_static_member_restarts_without_a_rebalance(node):
 
 def test_fetches_are_compressed(node):
     node.runnel("sql", "packed := (topic partitions = 1)")
-    client, received = Confluent(node.kafka), [0]
+    received = [0]
+    client = Confluent(node.kafka, {"stats_cb": lambda text: received.append(json.loads(text)["rx_bytes"])})
     client.produce("packed", ["a reading " * 100] * 1_000)
-    with client.consumer(
-        "g", statistics_interval_ms=50, stats_cb=lambda text: received.append(json.loads(text)["rx_bytes"])
-    ) as consumer:
+    with client.consumer("g", statistics_interval_ms=50) as consumer:
         consumer.assign([TopicPartition("packed", 0, 0)])
         take(consumer, 1_000)
         seen = len(received)

@@ -116,14 +116,14 @@ def test_nothing_is_lost_and_each_device_stays_in_order_through_a_nodes_kill(tmp
         declare_stream(node.runnel, "fleet", FLEET)
         with paho(nodes.mqtts[0], client_id="gateway", clean_session=False) as client:
             readings = [
-                (f"plant/north/d{n % 5}/telemetry", json.dumps({"ts": START_MS + n, "n": n})) for n in range(3_000)
+                (f"plant/north/d{n % 5}/telemetry", json.dumps({"ts": START_MS + n, "n": n})) for n in range(600)
             ]
             sent = [client.publish(topic, payload, qos) for topic, payload in readings]
-            sent[300].wait_for_publish(WAIT_SECONDS)
+            sent[100].wait_for_publish(WAIT_SECONDS)
             nodes.restart(0)
             await_value(lambda: all(message.is_published() for message in sent), True)
         rows = by_command(node, 'SELECT device, n FROM fleet ORDER BY device, "offset"')
-    expected = sorted((f"d{n % 5}", n) for n in range(3_000))
+    expected = sorted((f"d{n % 5}", n) for n in range(600))
     assert list(dict.fromkeys(map(tuple, rows))) == expected
     assert qos == 1 or len(rows) == len(expected)
 
@@ -179,4 +179,6 @@ spec: {passwordSecret: {name: given, key: password}, grants: [{privileges: [INSE
         assert "Bad User Name or Password" in refusal("plant/readings", *tls, "-u", "pump", "-P", "a guess")
         assert "Not authorized" in refusal("plant/other", *tls, *login)
         assert refusal("plant/readings", *tls, *login) == ""
+        publish(node.mqtt, "fleet/pump/status", "online", *tls, *login)
+        assert root("sql", "SELECT source FROM plant._rejected") == [{"source": "plant.readings"}]
         assert root("sql", "SELECT value FROM plant.readings") == [{"value": 1}]

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use runnel_catalog::Caller;
 use runnel_env::{Env, Instant};
 use runnel_error::{Result, error, holding};
-use runnel_model::{BadRows, Incoming, MqttRoute, StreamName, bad_rows, ipc, limits};
+use runnel_model::{BadRows, Incoming, MqttTarget, StreamName, bad_rows, ipc, limits};
 use runnel_proto::WriteRequest;
 use runnel_write::{Destination, Session, StreamDescription, Submitted, Write};
 use tokio::time::timeout;
@@ -38,8 +38,9 @@ impl Destination for Forwarder {
         })
     }
 
-    async fn mqtt_route(&self, _: &Caller, topic: &str) -> Result<Option<MqttRoute>> {
-        self.mqtt_routes.find(topic).await
+    async fn mqtt_target(&self, _: &Caller, topic: &str) -> Result<MqttTarget> {
+        let target = self.mqtt_routes.target(topic).await?;
+        self.schemas.cached(target.stream()).await.map(|_| target)
     }
 
     fn session(&self, caller: Caller) -> impl Session + use<> {

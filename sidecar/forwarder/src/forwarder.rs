@@ -112,9 +112,9 @@ impl Forwarder {
         .await
     }
 
-    /// Starts to learn where MQTT topics go, ahead of the first message.
-    pub fn prefetch_mqtt_routes(&self) {
-        self.mqtt_routes.clone().prefetch();
+    /// Keeps learning where MQTT topics go. Never returns.
+    pub async fn follow_mqtt_routes(&self) {
+        self.mqtt_routes.follow(&self.schemas).await;
     }
 
     /// The data folder.

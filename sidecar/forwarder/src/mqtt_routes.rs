@@ -2,36 +2,41 @@
 
 use std::{sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use runnel_env::Instant;
-use runnel_error::{Result, error, log_failure, spawned};
-use runnel_model::{MqttRoute, MqttRoutes};
+use runnel_error::{Result, error, log_failure};
+use runnel_model::{MqttRoute, MqttRoutes, MqttTarget};
 use runnel_storage::{Durability, Space, Store};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use crate::{
     records::{MQTT_ROUTES, NAMESPACE, changes},
+    schemas::Schemas,
     upstream::Upstream,
 };
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a message without a route waits for the cluster to list a new one.
-const MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(30);
+/// At one refresh in this many, the streams' input settings are fetched even if no route has changed.
+const REFRESHES_PER_DESCRIPTION: u64 = 30;
 
 pub(crate) struct RouteCache {
     store: Store,
     upstream: Arc<dyn Upstream>,
     /// `None` until the cluster has first been reached.
-    known: Mutex<Option<Arc<MqttRoutes>>>,
-    /// Is held during a refresh.
-    last: Arc<tokio::sync::Mutex<LastRefresh>>,
+    known: watch::Sender<Option<Known>>,
 }
 
-struct LastRefresh {
-    ended: Option<Instant>,
-    has_failed: bool,
-    stored: Option<Vec<MqttRoute>>,
+struct Known {
+    listed: Vec<MqttRoute>,
+    tree: MqttRoutes,
+}
+
+impl From<Vec<MqttRoute>> for Known {
+    fn from(listed: Vec<MqttRoute>) -> Self {
+        Self { tree: listed.iter().cloned().collect(), listed }
+    }
 }
 
 impl RouteCache {
@@ -39,63 +44,60 @@ impl RouteCache {
     pub(crate) fn open(store: Store, upstream: Arc<dyn Upstream>) -> Result<Self> {
         let stored: Option<Vec<MqttRoute>> =
             store.records(NAMESPACE, Space::Log).read(MQTT_ROUTES)?;
-        let known = Mutex::new(stored.clone().map(|routes| MqttRoutes::from_iter(routes).into()));
-        let last =
-            tokio::sync::Mutex::new(LastRefresh { ended: None, has_failed: false, stored }).into();
-        Ok(Self { store, upstream, known, last })
-    }
-
-    /// Fetches the routes in the background, so that they are known even if the link fails before the first message.
-    pub(crate) fn prefetch(self: Arc<Self>) {
-        tokio::spawn(async move {
-            while self.find("").await.is_err() {
-                sleep(REFRESH_INTERVAL).await;
-            }
-        });
+        Ok(Self { store, upstream, known: watch::Sender::new(stored.map(Known::from)) })
     }
 
     /// Fails if the cluster has never been reached, since the topic might then be put in the wrong stream.
-    pub(crate) async fn find(self: &Arc<Self>, topic: &str) -> Result<Option<MqttRoute>> {
-        let find = || Some(self.known.lock().as_ref()?.find(topic, &|_| true).cloned());
-        let mut found = find();
-        if let Ok(mut last) = self.last.clone().try_lock_owned()
-            && last.ended.is_none_or(|ended| self.store.env().elapsed(ended) >= REFRESH_INTERVAL)
-        {
-            let may_answer = !last.has_failed;
-            let cache = self.clone();
-            let refreshed = spawned(async move {
-                let outcome = cache.refresh(&mut last.stored).await;
-                last.ended = Some(cache.store.env().now());
-                last.has_failed = outcome.is_err();
-                log_failure("list the routes of MQTT topics", outcome);
-                Ok(())
-            });
-            if may_answer && matches!(found, Some(None)) {
-                let _ = timeout(MESSAGE_TIMEOUT, refreshed).await;
-                found = find();
-            }
-        }
-        if found.is_none() {
-            let _ = timeout(MESSAGE_TIMEOUT, self.last.lock()).await;
-            found = find();
-        }
-        found.ok_or_else(|| {
-            error!(
+    pub(crate) async fn target(&self, topic: &str) -> Result<MqttTarget> {
+        let mut known = self.known.subscribe();
+        let known = timeout(2 * REFRESH_INTERVAL, known.wait_for(Option::is_some)).await;
+        let Ok(Ok(Some(Known { listed, tree }))) = known.as_ref().map(|known| known.as_deref())
+        else {
+            return Err(error!(
                 Unavailable,
                 "the forwarder must reach its cluster once, to learn where MQTT topics go"
-            )
+            ));
+        };
+        Ok(match (MqttTarget::of(topic, tree.find(topic, &|_| true))?, listed.first()) {
+            // The forwarder's user is known to be allowed to write there.
+            (MqttTarget::Nowhere(_), Some(route)) => MqttTarget::Nowhere(route.stream.clone()),
+            (target, _) => target,
         })
     }
 
-    async fn refresh(&self, stored: &mut Option<Vec<MqttRoute>>) -> Result<()> {
-        let listed = timeout(REFRESH_TIMEOUT, self.upstream.mqtt_routes()).await;
-        let routes = listed.map_err(|_| error!(Unavailable, "the cluster does not answer"))??;
-        if stored.as_ref() != Some(&routes) {
-            *self.known.lock() = Some(MqttRoutes::from_iter(routes.clone()).into());
+    /// Keeps the routes up to date. Never returns.
+    pub(crate) async fn follow(&self, schemas: &Arc<Schemas>) {
+        for round in 0_u64.. {
+            let outcome = timeout(REFRESH_TIMEOUT, self.upstream.mqtt_routes()).await;
+            let refreshed = async {
+                let routes =
+                    outcome.map_err(|_| error!(Unavailable, "the cluster does not answer"))??;
+                self.adopt(routes, schemas, round.is_multiple_of(REFRESHES_PER_DESCRIPTION)).await
+            };
+            log_failure("list the routes of MQTT topics", refreshed.await);
+            sleep(REFRESH_INTERVAL).await;
+        }
+    }
+
+    /// A route is used only once its stream's input settings are known, or its payloads would be misread.
+    async fn adopt(
+        &self,
+        routes: Vec<MqttRoute>,
+        schemas: &Arc<Schemas>,
+        describes_anyway: bool,
+    ) -> Result<()> {
+        let has_changed = self.known.borrow().as_ref().is_none_or(|known| known.listed != routes);
+        for route in routes.iter().filter(|_| has_changed || describes_anyway) {
+            schemas
+                .latest(&route.stream)
+                .await?
+                .ok_or_else(|| error!(Unavailable, "{} is not described yet", route.stream))?;
+        }
+        if has_changed {
             let mut changes = changes();
             changes.write(MQTT_ROUTES, &routes)?;
             self.store.write(changes, Durability::Synced).await?;
-            *stored = Some(routes);
+            self.known.send_replace(Some(routes.into()));
         }
         Ok(())
     }

@@ -130,7 +130,7 @@ impl Schemas {
 
     /// The stream's entry from memory, or else from the store. If the entry is old, this starts a
     /// refresh in the background.
-    async fn cached(self: &Arc<Self>, stream: &StreamName) -> Cached {
+    pub(crate) async fn cached(self: &Arc<Self>, stream: &StreamName) -> Cached {
         let mut found = self.recent.lock().get(stream).cloned();
         let mut stored = None;
         if found.is_none() {

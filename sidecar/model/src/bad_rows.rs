@@ -187,6 +187,28 @@ impl MarkedBatch {
         })
     }
 
+    /// Leaves out the columns that `schema` lacks, past the first `allowed` of them, and marks the rows
+    /// that have values in those.
+    pub fn mark_new_columns(&mut self, schema: &Schema, allowed: usize) -> Result<(), Invalid> {
+        let batch = self.batch.clone();
+        let fields = batch.schema_ref().fields().iter().enumerate();
+        let excess: Vec<_> = fields
+            .filter(|(_, field)| schema.position(field.name()).is_none())
+            .skip(allowed)
+            .collect();
+        for (index, field) in excess.into_iter().rev() {
+            let values = self.batch.remove_column(index);
+            for row in (0..values.len()).filter(|row| values.is_valid(*row)) {
+                let error = format!(
+                    "column {:?} is new, and the stream takes no more columns",
+                    field.name()
+                );
+                self.mark(row, || BadRow::new(&error, &JsonRow::of_batch(&batch, row).finish()))?;
+            }
+        }
+        Ok(())
+    }
+
     /// The good rows alone.
     pub fn good_rows(&self) -> Result<RecordBatch, Invalid> {
         self.taken(self.good_indexes().flatten().collect(), None)

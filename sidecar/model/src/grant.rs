@@ -69,6 +69,15 @@ impl Grant {
         })
     }
 
+    /// The stream that this grant names, with the parts of `example` in place of any `*`.
+    pub fn narrowed_to(&self, example: &StreamName) -> StreamName {
+        let database = self.database.as_ref().unwrap_or(example.database());
+        StreamName::of_checked(
+            database.clone(),
+            self.table.as_ref().unwrap_or(example.table()).clone(),
+        )
+    }
+
     /// Whether this grant allows `privilege` on `stream`. The table `*` leaves out `_rejected`,
     /// which holds rows of streams that the user may have no grant on.
     pub fn allows(&self, privilege: Privilege, stream: &StreamName) -> bool {

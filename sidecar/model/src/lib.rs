@@ -51,7 +51,7 @@ pub use incoming::Incoming;
 pub use input::{BadRows, DecimalMark, InputSettings, TimeColumn, TimeFormat, Zone};
 pub use invalid::{Invalid, did_you_mean};
 pub use json_row::JsonRow;
-pub use mqtt::{MqttRoute, MqttRoutes, MqttTopic};
+pub use mqtt::{MqttRoute, MqttRoutes, MqttTarget, MqttTopic};
 pub use name::{Label, Name, ROOT_USER, StreamName};
 pub use partitioning::Partitioning;
 pub use password::Password;

@@ -121,6 +121,45 @@ pub struct MqttRoute {
     pub topic: MqttTopic,
 }
 
+/// Where a topic's messages go.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum MqttTarget {
+    Stream(StreamName, Option<MqttTopic>),
+    /// To the `_rejected` beside this stream, which need not exist.
+    Nowhere(StreamName),
+}
+
+impl MqttTarget {
+    /// The target of `topic`, given the route that matches it.
+    pub fn of(topic: &str, route: Option<&MqttRoute>) -> Result<Self, Invalid> {
+        const UNROUTED: &str = "mqtt";
+        let (database, table) = topic.split_once('/').unwrap_or_default();
+        Ok(match (route.cloned(), StreamName::new(database, table)) {
+            (Some(MqttRoute { stream, topic }), _) => Self::Stream(stream, Some(topic)),
+            (None, Ok(stream))
+                if !table.contains('/') && !topic.contains(['+', '#']) && !stream.is_rejected() =>
+            {
+                Self::Stream(stream, None)
+            }
+            _ => Self::Nowhere(
+                StreamName::new(database, UNROUTED).or_else(|_| StreamName::new("", UNROUTED))?,
+            ),
+        })
+    }
+
+    pub fn stream(&self) -> &StreamName {
+        let (Self::Stream(stream, _) | Self::Nowhere(stream)) = self;
+        stream
+    }
+
+    pub fn pattern(&self) -> Option<&MqttTopic> {
+        match self {
+            Self::Stream(_, pattern) => pattern.as_ref(),
+            Self::Nowhere(_) => None,
+        }
+    }
+}
+
 /// Routes, as a tree of their topics' levels.
 #[derive(Default)]
 pub struct MqttRoutes {
@@ -191,6 +230,21 @@ mod tests {
         );
         assert_eq!(find("plant/north/x", ""), None);
         assert_eq!(find("plant/north/x/pump/", ""), None);
+    }
+
+    #[test]
+    fn only_a_topic_of_two_levels_names_a_stream() {
+        let target = |topic| match MqttTarget::of(topic, None).unwrap() {
+            MqttTarget::Stream(stream, _) => stream.to_string(),
+            MqttTarget::Nowhere(beside) => beside.rejected().to_string(),
+        };
+        assert_eq!(target("Plant/Readings"), "plant.readings");
+        for topic in ["plant/a/b", "plant/", "plant/+", "plant/_rejected"] {
+            assert_eq!(target(topic), "plant._rejected");
+        }
+        for topic in ["plant", "", "v1.0/readings"] {
+            assert_eq!(target(topic), "default._rejected");
+        }
     }
 
     #[test]

@@ -121,6 +121,10 @@ impl StreamName {
         Ok(Self { database: database.parse()?, table: table.parse()? })
     }
 
+    pub(crate) fn of_checked(database: Name, table: Name) -> Self {
+        Self { database, table }
+    }
+
     pub(crate) fn with_table(&self, table: Name) -> Self {
         Self { database: self.database.clone(), table }
     }

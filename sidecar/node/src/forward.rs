@@ -29,8 +29,8 @@ pub async fn serve_forwarder(
     let metrics = listeners.metrics.map(|listener| {
         runnel_gateway_http::serve_forwarder_metrics(&forwarder, listener, limits.clone())
     });
+    let has_mqtt = listeners.mqtt.is_some();
     let mqtt = listeners.mqtt.map(|listener| {
-        forwarder.prefetch_mqtt_routes();
         runnel_gateway_mqtt::serve(
             Joined::always(forwarder.clone()),
             listener,
@@ -46,6 +46,7 @@ pub async fn serve_forwarder(
     );
     tokio::select! {
         served = served => served.map(drop),
+        () = forwarder.follow_mqtt_routes(), if has_mqtt => Ok(()),
         outcome = forwarder.run(stop) => outcome,
     }
 }

@@ -16,13 +16,14 @@ use runnel_error::{Error, Reason, Result, blocking, error};
 use runnel_model::{
     BadRows, StreamName,
     bad_rows::{BadRow, MarkedBatch},
+    limits,
 };
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{
     destination::{Destination, StreamDescription, writer_of_request},
-    writer_pool::WriterPool,
+    writer_pool::{BatchId, WriterPool},
 };
 
 pub struct AgentRequest {
@@ -89,7 +90,8 @@ impl AgentRequest {
         for Part { stream, marked, writer } in parts {
             let batch = bad_rows.state_in(marked.to_batch()?);
             let row_count = batch.num_rows();
-            let submitted = writers.submit(destination, caller, stream, batch, writer).await;
+            let submitted =
+                writers.submit(destination, caller, stream, batch, writer.map(BatchId::new)).await;
             pending.push(async move {
                 let stored = async {
                     let submitted = submitted?;
@@ -116,6 +118,9 @@ impl Part {
         let batch = table.into_batch(&schema)?;
         let first_time = first_time(&batch);
         let mut marked = MarkedBatch::read(batch)?;
+        let allowed =
+            if target.refuses_new_columns { 0 } else { limits::COLUMNS - schema.columns().len() };
+        marked.mark_new_columns(&schema, allowed)?;
         // A fault of the whole batch is left for the write to report, so that the other streams get their rows.
         let _ = marked.mark_unfit(&schema, target.precision);
         broken.into_iter().try_for_each(|bad| marked.push(bad))?;

@@ -7,7 +7,9 @@ use ring::digest::{Context, SHA256};
 use runnel_catalog::Caller;
 use runnel_env::{Env, Instant};
 use runnel_error::{Error, Result};
-use runnel_model::{InputSettings, MqttRoute, Schema, StreamName, request_writer, time::Precision};
+use runnel_model::{
+    InputSettings, MqttTarget, Schema, StreamName, request_writer, time::Precision,
+};
 use runnel_proto::DescribeResponse;
 use runnel_text::read::Target;
 use uuid::Uuid;
@@ -82,12 +84,12 @@ pub trait Destination: Clone + Send + Sync + 'static {
         stream: &StreamName,
     ) -> impl Future<Output = Result<StreamDescription>> + Send;
 
-    /// The stream whose `mqttTopic` matches `topic`, among those that the caller may write to.
-    fn mqtt_route(
+    /// Where the messages of an MQTT topic go. Fails if the caller is known not to be allowed to write them.
+    fn mqtt_target(
         &self,
         caller: &Caller,
         topic: &str,
-    ) -> impl Future<Output = Result<Option<MqttRoute>>> + Send;
+    ) -> impl Future<Output = Result<MqttTarget>> + Send;
 
     /// Starts a sequence of writes by `caller`.
     fn session(&self, caller: Caller) -> impl Session + use<Self>;

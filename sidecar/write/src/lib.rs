@@ -20,4 +20,4 @@ pub use destination::{
 };
 pub use metrics::{process_metrics, seconds_since};
 pub use producer_expiry::ProducerExpiry;
-pub use writer_pool::WriterPool;
+pub use writer_pool::{BatchId, WriterPool};

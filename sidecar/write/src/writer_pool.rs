@@ -25,47 +25,55 @@ const REQUESTS_PER_WRITER: u64 = 256;
 
 /// The writers that no request is using. Clones share them.
 #[derive(Clone, Default)]
-pub struct WriterPool(Arc<Mutex<VecDeque<LentWriter>>>);
+pub struct WriterPool(Arc<Mutex<VecDeque<BatchId>>>);
 
 /// The writer and the sequence of one batch.
-struct LentWriter {
-    id: Uuid,
-    sequence: u64,
+#[derive(Clone, Copy)]
+pub struct BatchId {
+    pub writer: Uuid,
+    pub sequence: u64,
+}
+
+impl BatchId {
+    /// A writer of only this batch.
+    pub fn new(writer: Uuid) -> Self {
+        Self { writer, sequence: 1 }
+    }
 }
 
 impl WriterPool {
-    /// Submits a batch as the only one of `writer`, or else under an id from the pool.
+    /// Submits a batch under `id`, or else under one from the pool.
     pub async fn submit(
         &self,
         destination: &impl Destination,
         caller: &Caller,
         stream: StreamName,
         batch: RecordBatch,
-        writer: Option<Uuid>,
+        id: Option<BatchId>,
     ) -> Result<Submitted> {
         let env = destination.env();
-        let lent = writer.map_or_else(|| self.lend(env), |id| LentWriter { id, sequence: 1 });
+        let lent = id.unwrap_or_else(|| self.lend(env));
         let write =
-            Write { stream, writer: lent.id, sequence: lent.sequence, batch, encoded: None };
+            Write { stream, writer: lent.writer, sequence: lent.sequence, batch, encoded: None };
         let mut submitted = destination.session(caller.clone()).submit(write, env.now()).await?;
-        if writer.is_none() {
+        if id.is_none() {
             let pool = self.clone();
             submitted.durable = submitted.durable.map_ok(move |()| pool.take_back(lent)).boxed();
         }
         Ok(submitted)
     }
 
-    fn lend(&self, env: &Env) -> LentWriter {
+    fn lend(&self, env: &Env) -> BatchId {
         let mut idle = self.0.lock();
         let reused = if idle.len() >= MIN_WRITERS { idle.pop_front() } else { None };
-        reused.unwrap_or_else(|| LentWriter { id: env.new_uuid(), sequence: 1 })
+        reused.unwrap_or_else(|| BatchId::new(env.new_uuid()))
     }
 
     /// Call it only once the batch is durable. One that was still on its way could be overtaken by
     /// the writer's next, and would then be dropped as a repeat.
-    fn take_back(&self, LentWriter { id, sequence }: LentWriter) {
+    fn take_back(&self, BatchId { writer, sequence }: BatchId) {
         if sequence < REQUESTS_PER_WRITER {
-            self.0.lock().push_back(LentWriter { id, sequence: sequence + 1 });
+            self.0.lock().push_back(BatchId { writer, sequence: sequence + 1 });
         }
     }
 }
@@ -83,12 +91,12 @@ mod tests {
         let unfinished = pool.lend(&env);
         let mut sequences = HashMap::new();
         for _ in 0..MIN_WRITERS as u64 * (REQUESTS_PER_WRITER + 1) {
-            let writer = pool.lend(&env);
-            let last = sequences.insert(writer.id, writer.sequence).unwrap_or(0);
-            assert_eq!(writer.sequence, last + 1);
-            pool.take_back(writer);
+            let id = pool.lend(&env);
+            let last = sequences.insert(id.writer, id.sequence).unwrap_or(0);
+            assert_eq!(id.sequence, last + 1);
+            pool.take_back(id);
         }
         assert_eq!(sequences.len(), 2 * MIN_WRITERS);
-        assert!(!sequences.contains_key(&unfinished.id));
+        assert!(!sequences.contains_key(&unfinished.writer));
     }
 }

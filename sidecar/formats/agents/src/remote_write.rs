@@ -165,8 +165,10 @@ impl Series {
         }
         for histogram in &self.histograms {
             let buckets = buckets::to_json(histogram.buckets());
+            let count = Some(histogram.whole_count as f64 + histogram.count)
+                .filter(|_| histogram.sum.to_bits() != STALE);
             let fields = [
-                Cell::field("count", Value::Double(histogram.whole_count as f64 + histogram.count)),
+                Cell::field("count", Value::double(count)),
                 Cell::field("sum", unless_stale(histogram.sum)),
                 Cell::field("buckets", Value::text(buckets.clone().unwrap_or_default())),
             ];

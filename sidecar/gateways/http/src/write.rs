@@ -17,7 +17,7 @@ use runnel_error::{Result, error};
 use runnel_listener::keep_until;
 use runnel_model::{InputSettings, Invalid, StreamName};
 use runnel_text::read::{Format, Options, Rules, Whole, whole};
-use runnel_write::{Destination, Submitted, WriterPool, writer_named};
+use runnel_write::{BatchId, Destination, Submitted, WriterPool, writer_named};
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
@@ -115,7 +115,7 @@ pub(crate) async fn handle(
     let rows = batch.num_rows();
     let mut set_aside = 0;
     if rows > 0 {
-        let writer = keyed_writer(&parts, &caller, &stream, digest);
+        let writer = keyed_writer(&parts, &caller, &stream, digest).map(BatchId::new);
         let Submitted { set_aside_rows, durable } =
             writers.submit(destination, &caller, stream, batch, writer).await?;
         keep_until(received, keep_until(unpacked, durable)).await?;

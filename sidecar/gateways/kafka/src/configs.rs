@@ -17,11 +17,11 @@ pub(crate) struct Entry {
 
 /// The configs of a topic with this many partitions. Kafka's limit in bytes is for each, and Runnel's for all.
 pub(crate) fn describe(
-    TopicConfig { retention, is_compacted }: TopicConfig,
+    TopicConfig { retention, is_compacted, deletes }: TopicConfig,
     partitions: u16,
 ) -> [Entry; 6] {
     let policy = match is_compacted {
-        true if retention == Retention::UNLIMITED => "compact",
+        true if !deletes => "compact",
         true => "compact,delete",
         false => "delete",
     };
@@ -47,7 +47,6 @@ pub(crate) fn change<'a>(
     partitions: u16,
     changes: impl IntoIterator<Item = (&'a str, Option<&'a str>)>,
 ) -> Result<TopicConfig, Invalid> {
-    let mut deletes = !config.is_compacted || config.retention != Retention::UNLIMITED;
     for (name, value) in changes {
         match name {
             CLEANUP_POLICY => {
@@ -56,7 +55,7 @@ pub(crate) fn change<'a>(
                     return Err(invalid!("{CLEANUP_POLICY} must be compact, delete or both"));
                 }
                 config.is_compacted = policies.contains(&"compact");
-                deletes = policies.contains(&"delete");
+                config.deletes = policies.contains(&"delete");
             }
             RETENTION_MS => {
                 config.retention = config.retention.with(None::<&str>, value.or(Some("-1")))?
@@ -77,11 +76,7 @@ pub(crate) fn change<'a>(
             },
         }
     }
-    // As in Kafka, the limits do not apply to a topic that is only compacted.
-    Ok(TopicConfig {
-        retention: if deletes { config.retention } else { Retention::UNLIMITED },
-        ..config
-    })
+    Ok(config)
 }
 
 #[cfg(test)]
@@ -95,12 +90,12 @@ mod tests {
     }
 
     #[test]
-    fn retention_deletes_nothing_from_a_topic_that_is_only_compacted() {
+    fn configs_are_described_as_they_were_set() {
         let limits = [(RETENTION_MS, "5"), (RETENTION_BYTES, "7")];
         assert_eq!(changed(&limits).unwrap(), "delete 5 7");
         assert_eq!(
             changed(&[limits[0], (CLEANUP_POLICY, "compact"), limits[1]]).unwrap(),
-            "compact -1 -1"
+            "compact 5 7"
         );
         assert_eq!(
             changed(&[limits[0], (CLEANUP_POLICY, "delete, compact")]).unwrap(),

@@ -176,9 +176,18 @@ impl Call<'_> {
             .ok_or_else(|| Failure::Refused(ResponseError::MessageTooLarge, too_large().message))?;
         if !topics.catalog.takes_kafka_records(&write_target.name) {
             let source = Source { producer, partition: index, records: &records };
-            let durable = self.write_rows(&write_target.name, source, &rows, held).await?;
+            let durable = self.write_rows(&write_target.name, source, &rows, held).await.map_err(
+                |cause| match cause.reason {
+                    Reason::Invalid | Reason::PermissionDenied => cause.into(),
+                    // No sequence holds a later batch back here, and its success would make a client take this one for stored.
+                    _ => Failure::InDoubt(cause),
+                },
+            )?;
             // The rows go to the partitions of their tags, so they have no one offset.
-            return Ok(keep_until(reservation, durable).map_ok(|()| NONE).err_into().boxed());
+            return Ok(keep_until(reservation, durable)
+                .map_ok(|()| NONE)
+                .map_err(Failure::InDoubt)
+                .boxed());
         }
         if write_target.kafka.is_compacted && rows[kafka::COLUMNS[0]].null_count() > 0 {
             return Err(Failure::Refused(

@@ -5,16 +5,14 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use runnel_catalog::Caller;
 use runnel_listener::ResourceLimits;
+use runnel_model::MqttTarget;
 use runnel_write::{Destination, WriterPool};
 use tokio::{
     sync::mpsc::{self, Receiver, Sender},
     time::timeout,
 };
 
-use crate::{
-    publication::{Publication, Target},
-    store::Store,
-};
+use crate::{publication::Publication, store::Store};
 
 /// The messages that may wait for one stream, so that one which is stuck leaves memory for the others.
 const QUEUE_MESSAGES: usize = 2_048;
@@ -23,7 +21,7 @@ const WRITE_BYTES: usize = 512 << 10;
 /// A queue that has been empty for this long is dropped.
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
-type Key = (Caller, Target);
+type Key = (Caller, MqttTarget);
 
 /// Cheap to clone.
 #[derive(Clone)]

@@ -3,29 +3,32 @@
 use std::{
     num::NonZeroU16,
     pin::pin,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use futures::{FutureExt, channel::oneshot};
 use rmqtt_codec::types::{Publish, QoS};
 use runnel_auth::Authenticator;
 use runnel_catalog::Caller;
 use runnel_error::{Result, error};
 use runnel_listener::{ConnectionState, Purpose, Reservation, STALL_TIMEOUT, broken, stalled};
+use runnel_model::MqttTarget;
 use runnel_text::read::Message;
-use runnel_write::{Destination, writer_of_request};
+use runnel_write::{BatchId, Destination, writer_of_request};
 use tokio::{
     io::{AsyncBufRead, AsyncWrite, AsyncWriteExt},
     sync::mpsc::{self, Receiver, Sender},
     time::timeout,
 };
-use uuid::Uuid;
 
 use crate::{
     batcher::Batcher,
-    publication::{NO_ROUTE, Publication, Stored, Target, abandoned, is_final},
+    publication::{NO_ROUTE, Publication, Stored, abandoned, is_final},
     sessions::{ClientId, Outcome, Session},
     wire::{self, Codec, MAX_IN_FLIGHT, Reply, Request},
 };
@@ -43,6 +46,8 @@ pub(crate) struct Client<D> {
     pub(crate) session: Session,
     /// See [`Publication::has_failed`].
     pub(crate) has_failed: Arc<AtomicBool>,
+    /// When its last packet had been dealt with.
+    pub(crate) heard_nanos: AtomicI64,
 }
 
 /// A reply that is owed.
@@ -91,7 +96,9 @@ impl<D: Destination> Client<D> {
             let ready = |reply| Pending::Ready(Box::new(reply));
             let pending = match codec.decode(frame)? {
                 // An idle connection should not carry this large future.
-                Request::Publish(publish) => Box::pin(self.take(*publish, memory)).await?,
+                Request::Publish(publish) => {
+                    Box::pin(self.take(*publish, memory, codec.has_reason_codes())).await?
+                }
                 Request::Release(id) => {
                     self.session.release(id);
                     ready(Reply::Released(id))
@@ -103,17 +110,34 @@ impl<D: Destination> Client<D> {
                 }
                 Request::Disconnect { keeps_will } => return Ok(!keeps_will),
             };
+            self.heard_nanos.store(self.destination.env().unix_nanos(), Relaxed);
             owed.send(pending).await.map_err(|_| abandoned())?;
         }
     }
 
-    async fn take(&self, publish: Publish, memory: Reservation) -> Result<Pending> {
+    async fn take(
+        &self,
+        publish: Publish,
+        memory: Reservation,
+        has_reason_codes: bool,
+    ) -> Result<Pending> {
         let Publish { dup, qos, topic, packet_id, payload, .. } = publish;
+        let now_nanos = self.destination.env().unix_nanos();
+        let target = match (self.destination.mqtt_target(&self.caller, &topic).await, packet_id) {
+            (Err(cause), Some(id)) if is_final(&cause) && has_reason_codes => {
+                return Ok(Pending::Ready(
+                    Reply::Published { id, qos, refusal: Some(cause) }.into(),
+                ));
+            }
+            // No later message is read, since the device will send all of them again.
+            (target, _) => target?,
+        };
+        let message = Message { payload, tags: Vec::new(), time_nanos: now_nanos };
         let Some(id) = packet_id.filter(|_| qos == QoS::ExactlyOnce) else {
             return Ok(Pending::Storing(
                 packet_id,
                 qos,
-                self.publish(topic.into(), payload, None, memory).await?,
+                self.publish(target, topic.into(), message, None, memory).await?,
             ));
         };
         let (user, client) = &self.id;
@@ -122,40 +146,38 @@ impl<D: Destination> Client<D> {
             client.as_bytes(),
             &id.get().to_be_bytes(),
             topic.as_bytes(),
-            &payload,
+            &message.payload,
         ]);
+        // Only a copy can be a repeat. A first attempt has a sequence above any before it.
+        let batch_id = BatchId { writer, sequence: if dup { 1 } else { now_nanos.unsigned_abs() } };
         let outcome = match self.session.earlier(id, writer).filter(|_| dup) {
             Some(outcome) => outcome,
-            None => self.publish(topic.into(), payload, Some(writer), memory).await?,
+            None => self.publish(target, topic.into(), message, Some(batch_id), memory).await?,
         };
         self.session.hold(id, writer, outcome.clone());
         Ok(Pending::Storing(packet_id, qos, outcome))
     }
 
-    /// Queues a message. `memory` is what reading it has reserved, which is nothing if it is small.
+    /// Gives a message its tags, and queues it. `memory` is what reading it has reserved, which is nothing if it is small.
     pub(crate) async fn publish(
         &self,
+        target: MqttTarget,
         topic: String,
-        payload: Bytes,
-        writer: Option<Uuid>,
+        mut message: Message,
+        id: Option<BatchId>,
         mut memory: Reservation,
     ) -> Result<Outcome> {
-        let env = self.destination.env();
-        let time_nanos = env.unix_nanos();
         if memory.purpose().is_none() {
-            memory = env
-                .memory()
-                .reserve(Purpose::Request, 2 * topic.len() + payload.len() + MESSAGE_OVERHEAD_BYTES)
-                .await?;
+            let bytes = 2 * topic.len() + message.payload.len() + MESSAGE_OVERHEAD_BYTES;
+            memory = self.destination.env().memory().reserve(Purpose::Request, bytes).await?;
         }
-        let target = Target::of(&topic, self.destination.mqtt_route(&self.caller, &topic).await?)?;
-        let tags = target.pattern().map(|pattern| pattern.values_in(&topic)).unwrap_or_default();
+        message.tags =
+            target.pattern().map(|pattern| pattern.values_in(&topic)).unwrap_or_default();
         let (outcome, stored) = oneshot::channel();
-        let message = Message { payload, tags, time_nanos };
         let publication = Publication {
             topic,
             message,
-            writer,
+            id,
             has_failed: self.has_failed.clone(),
             outcome,
             _memory: memory,

@@ -1,6 +1,9 @@
 //! Accepts connections, logs their clients in, and stores the will of one that is lost.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::BytesMut;
 use futures::TryFutureExt;
@@ -12,6 +15,7 @@ use runnel_error::{Reason, Result, error};
 use runnel_listener::{
     Connection, ConnectionState, Port, Reservation, ResourceLimits, accept, serve_each, stalled,
 };
+use runnel_text::read::Message;
 use runnel_write::Destination;
 use tokio::{
     io::{AsyncWrite, BufReader},
@@ -72,7 +76,12 @@ impl<D: Destination> Gateway<D> {
         let mut input = BufReader::with_capacity(READ_BUFFER_BYTES, input);
         let first = timeout(CONNECT_TIMEOUT, wire::read_frame(&mut input, &connection)).await;
         let Some((frame, _)) = first.map_err(|_| stalled())?? else { return Ok(()) };
-        let (mut codec, connect) = Codec::open(frame)?;
+        let (mut codec, connect) = match Codec::open(frame) {
+            Ok(opened) => opened,
+            Err((cause, mut refusal)) => {
+                return flush(&mut output, &mut refusal).await.and(Err(cause));
+            }
+        };
         let (destination, caller) = match Box::pin(self.log_in(&connection, &connect)).await {
             Ok(admitted) => admitted,
             Err(cause) => {
@@ -97,6 +106,7 @@ impl<D: Destination> Gateway<D> {
             id,
             session,
             has_failed: Arc::default(),
+            heard_nanos: env.unix_nanos().into(),
         };
         let converse = async {
             send(&mut output, &mut codec, Reply::Connected { has_session, assigned_id }).await?;
@@ -151,7 +161,11 @@ async fn store_will(
         return Ok(());
     }
     client.has_failed = Arc::default();
-    client.publish(will.topic, will.payload, None, Reservation::default()).await.map(drop)
+    // The device may long be back on another node. Its will must not look newer than what it has said there.
+    let time_nanos = client.heard_nanos.load(Relaxed);
+    let target = client.destination.mqtt_target(&client.caller, &will.topic).await?;
+    let message = Message { payload: will.payload, tags: Vec::new(), time_nanos };
+    client.publish(target, will.topic, message, None, Reservation::default()).await.map(drop)
 }
 
 async fn send(

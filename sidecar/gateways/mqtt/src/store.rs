@@ -4,16 +4,16 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use arrow::{array::RecordBatch, datatypes::Schema};
 use runnel_catalog::Caller;
-use runnel_error::{Reason, Result, error};
+use runnel_error::{Reason, Result};
 use runnel_listener::{LARGE_BYTES, MemoryPools, Reservation, keep_until, too_large};
 use runnel_model::{
-    BadRows, JsonRow, MqttTopic,
+    BadRows, JsonRow, MqttTarget, MqttTopic,
     bad_rows::{BadRow, MarkedBatch},
 };
 use runnel_text::read::{self, Message, MessageRows};
 use runnel_write::{Destination, Submitted, WriterPool};
 
-use crate::publication::{NO_ROUTE, Publication, Stored, Target, abandoned};
+use crate::publication::{NO_ROUTE, Publication, Stored, abandoned};
 
 /// About how many times larger a payload is as records, and as rows.
 const GROWTH_FACTOR: usize = 8;
@@ -24,7 +24,7 @@ pub(crate) struct Store<'a, D> {
     pub(crate) memory: &'a MemoryPools,
     pub(crate) writers: &'a WriterPool,
     pub(crate) caller: &'a Caller,
-    pub(crate) target: &'a Target,
+    pub(crate) target: &'a MqttTarget,
 }
 
 impl<D: Destination> Store<'_, D> {
@@ -33,11 +33,9 @@ impl<D: Destination> Store<'_, D> {
         let mut pending = Vec::new();
         let mut rest = batch.into_iter().peekable();
         while let Some(first) = rest.next() {
-            // A message with a writer of its own is a write of its own.
+            // A message with an id of its own is a write of its own.
             let mut run = vec![first];
-            while let Some(next) =
-                rest.next_if(|next| run[0].writer.is_none() && next.writer.is_none())
-            {
+            while let Some(next) = rest.next_if(|next| run[0].id.is_none() && next.id.is_none()) {
                 run.push(next);
             }
             run.extract_if(.., |next| next.has_failed.load(Relaxed))
@@ -77,19 +75,13 @@ impl<D: Destination> Store<'_, D> {
     }
 
     fn finish(&self, run: impl IntoIterator<Item = Publication>, outcome: &Result<()>) {
-        let had_route = matches!(self.target, Target::Stream(..));
-        let outcome = match outcome {
-            Ok(()) => Ok(Stored { had_route }),
-            Err(cause) if cause.reason == Reason::PermissionDenied && !had_route => {
-                Err(error!(PermissionDenied, "{NO_ROUTE}"))
-            }
-            Err(cause) => Err(cause.clone()),
-        };
+        let had_route = matches!(self.target, MqttTarget::Stream(..));
+        let outcome = outcome.clone().map(|()| Stored { had_route });
         run.into_iter().for_each(|publication| publication.finish(outcome.clone()));
     }
 
     async fn submit(&self, run: &[Publication]) -> Result<Submitted> {
-        let Target::Stream(stream, _) = self.target else {
+        let MqttTarget::Stream(stream, _) = self.target else {
             return self.set_aside(run, NO_ROUTE).await;
         };
         let target: read::Target = self.destination.describe(self.caller, stream).await?.into();
@@ -113,12 +105,10 @@ impl<D: Destination> Store<'_, D> {
         let mut marked = MarkedBatch::read(batch)?;
         bad.iter().try_for_each(|(index, cause)| marked.push(bad_row(&run[*index], &cause.0)))?;
         // Without its own time, a new reading may be exactly like an earlier one, down to its packet's id.
-        let writer = run[0].writer.filter(|_| have_own_times && bad.is_empty());
+        let id = run[0].id.filter(|_| have_own_times && bad.is_empty());
         let batch = BadRows::SetAside.state_in(marked.to_batch()?);
-        let mut submitted = self
-            .writers
-            .submit(self.destination, self.caller, stream.clone(), batch, writer)
-            .await?;
+        let mut submitted =
+            self.writers.submit(self.destination, self.caller, stream.clone(), batch, id).await?;
         submitted.durable = keep_until(memory, submitted.durable);
         Ok(submitted)
     }

@@ -5,6 +5,7 @@ use std::{num::NonZeroU16, time::Duration};
 use bytes::{Bytes, BytesMut};
 use rmqtt_codec::{
     MqttCodec, MqttPacket,
+    error::DecodeError,
     types::{Publish, QoS},
     v3,
     v5::{self, ConnectAckReason, DisconnectReasonCode, PublishAckReason},
@@ -109,21 +110,35 @@ pub(crate) async fn read_frame(
 pub(crate) struct Codec(MqttCodec);
 
 impl Codec {
-    /// Reads a connection's first packet.
-    pub(crate) fn open(mut frame: BytesMut) -> Result<(Self, Connect)> {
-        let mut codec = Self(match VersionCodec.decode(&mut frame) {
-            Ok(Some(ProtocolVersion::MQTT3)) => MqttCodec::V3(v3::Codec::default()),
-            Ok(Some(ProtocolVersion::MQTT5)) => MqttCodec::V5(v5::Codec::default()),
-            _ => {
-                return Err(error!(
-                    Invalid,
-                    "the connection does not start as MQTT 3.1.1 or 5 does"
-                ));
+    /// Reads a connection's first packet. An error comes with the packet that tells the client, if there is one.
+    pub(crate) fn open(mut frame: BytesMut) -> Result<(Self, Connect), (Error, BytesMut)> {
+        use v3::ConnectAckReason::{IdentifierRejected, UnacceptableProtocolVersion};
+        let refuse = |cause: DecodeError| {
+            let return_code = match cause {
+                DecodeError::InvalidProtocol => Some(UnacceptableProtocolVersion),
+                DecodeError::InvalidClientId => Some(IdentifierRejected),
+                _ => None,
+            };
+            let mut refusal = BytesMut::new();
+            if let Some(return_code) = return_code {
+                let _ = v3::Codec::default().encode(
+                    v3::Packet::ConnectAck(v3::ConnectAck { return_code, session_present: false }),
+                    &mut refusal,
+                );
             }
+            (
+                error!(Invalid, "the connection does not start as MQTT 3.1.1 or 5 does: {cause}"),
+                refusal,
+            )
+        };
+        let mut codec = Self(match VersionCodec.decode(&mut frame).map_err(refuse)? {
+            Some(ProtocolVersion::MQTT5) => MqttCodec::V5(v5::Codec::default()),
+            _ => MqttCodec::V3(v3::Codec::default()),
         });
+        let packet = codec.packet(frame).map_err(refuse)?;
         let seconds = |count: u32| Duration::from_secs(count.into());
         let keep_alive = |count: u16| (count > 0).then(|| seconds(count.into()));
-        let connect = match (codec.packet(frame)?, &mut codec.0) {
+        let connect = match (packet, &mut codec.0) {
             (MqttPacket::V3(v3::Packet::Connect(connect)), _) => Connect {
                 client_id: connect.client_id.into(),
                 user: connect.username.map(Into::into),
@@ -155,7 +170,7 @@ impl Codec {
                     }),
                 }
             }
-            _ => return Err(unexpected()),
+            _ => return Err(refuse(DecodeError::UnsupportedPacketType)),
         };
         Ok((codec, connect))
     }
@@ -175,36 +190,43 @@ impl Codec {
 
     pub(crate) fn decode(&mut self, frame: BytesMut) -> Result<Request> {
         use MqttPacket::{V3, V5};
-        Ok(match self.packet(frame)? {
-            V5(v5::Packet::Publish(publish))
-                if publish.properties.as_ref().is_some_and(|all| all.topic_alias.is_some()) =>
+        Ok(
+            match self
+                .packet(frame)
+                .map_err(|cause| error!(Invalid, "the packet is malformed: {cause}"))?
             {
-                return Err(error!(Invalid, "topic aliases are not offered"));
-            }
-            V3(v3::Packet::Publish(publish)) | V5(v5::Packet::Publish(publish)) => {
-                Request::Publish(publish)
-            }
-            V3(v3::Packet::PublishRelease { packet_id }) => Request::Release(packet_id),
-            V5(v5::Packet::PublishRelease(release)) => Request::Release(release.packet_id),
-            V3(v3::Packet::Subscribe { packet_id, topic_filters }) => {
-                Request::Subscribe { id: packet_id, filters: topic_filters.len() }
-            }
-            V5(v5::Packet::Subscribe(request)) => {
-                Request::Subscribe { id: request.packet_id, filters: request.topic_filters.len() }
-            }
-            V3(v3::Packet::Unsubscribe { packet_id, topic_filters }) => {
-                Request::Unsubscribe { id: packet_id, filters: topic_filters.len() }
-            }
-            V5(v5::Packet::Unsubscribe(request)) => {
-                Request::Unsubscribe { id: request.packet_id, filters: request.topic_filters.len() }
-            }
-            V3(v3::Packet::PingRequest) | V5(v5::Packet::PingRequest) => Request::Ping,
-            V3(v3::Packet::Disconnect) => Request::Disconnect { keeps_will: false },
-            V5(v5::Packet::Disconnect(request)) => Request::Disconnect {
-                keeps_will: request.reason_code != DisconnectReasonCode::NormalDisconnection,
+                V5(v5::Packet::Publish(publish))
+                    if publish.properties.as_ref().is_some_and(|all| all.topic_alias.is_some()) =>
+                {
+                    return Err(error!(Invalid, "topic aliases are not offered"));
+                }
+                V3(v3::Packet::Publish(publish)) | V5(v5::Packet::Publish(publish)) => {
+                    Request::Publish(publish)
+                }
+                V3(v3::Packet::PublishRelease { packet_id }) => Request::Release(packet_id),
+                V5(v5::Packet::PublishRelease(release)) => Request::Release(release.packet_id),
+                V3(v3::Packet::Subscribe { packet_id, topic_filters }) => {
+                    Request::Subscribe { id: packet_id, filters: topic_filters.len() }
+                }
+                V5(v5::Packet::Subscribe(request)) => Request::Subscribe {
+                    id: request.packet_id,
+                    filters: request.topic_filters.len(),
+                },
+                V3(v3::Packet::Unsubscribe { packet_id, topic_filters }) => {
+                    Request::Unsubscribe { id: packet_id, filters: topic_filters.len() }
+                }
+                V5(v5::Packet::Unsubscribe(request)) => Request::Unsubscribe {
+                    id: request.packet_id,
+                    filters: request.topic_filters.len(),
+                },
+                V3(v3::Packet::PingRequest) | V5(v5::Packet::PingRequest) => Request::Ping,
+                V3(v3::Packet::Disconnect) => Request::Disconnect { keeps_will: false },
+                V5(v5::Packet::Disconnect(request)) => Request::Disconnect {
+                    keeps_will: request.reason_code != DisconnectReasonCode::NormalDisconnection,
+                },
+                _ => return Err(error!(Invalid, "a client cannot send this packet now")),
             },
-            _ => return Err(unexpected()),
-        })
+        )
     }
 
     pub(crate) fn encode(&mut self, reply: Reply, out: &mut BytesMut) -> Result<()> {
@@ -217,12 +239,8 @@ impl Codec {
             .map_err(|cause| error!(Invalid, "{cause}"))
     }
 
-    fn packet(&mut self, mut frame: BytesMut) -> Result<MqttPacket> {
-        match self.0.decode(&mut frame) {
-            Ok(Some((packet, _))) => Ok(packet),
-            Ok(None) => Err(error!(Invalid, "the packet is cut short")),
-            Err(cause) => Err(error!(Invalid, "the packet is malformed: {cause}")),
-        }
+    fn packet(&mut self, mut frame: BytesMut) -> Result<MqttPacket, DecodeError> {
+        Ok(self.0.decode(&mut frame)?.ok_or(DecodeError::InvalidLength)?.0)
     }
 }
 
@@ -336,8 +354,4 @@ impl Reply {
             }
         }
     }
-}
-
-fn unexpected() -> Error {
-    error!(Invalid, "a client cannot send this packet now")
 }

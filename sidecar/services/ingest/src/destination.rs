@@ -5,7 +5,7 @@ use std::time::Duration;
 use runnel_catalog::Caller;
 use runnel_env::Env;
 use runnel_error::Result;
-use runnel_model::{MqttRoute, Privilege, StreamName};
+use runnel_model::{MqttRoute, MqttTarget, Privilege, StreamName};
 use runnel_write::{Destination, Session, StreamDescription};
 use uuid::Uuid;
 
@@ -53,11 +53,11 @@ impl Destination for Ingest {
         })
     }
 
-    async fn mqtt_route(&self, caller: &Caller, topic: &str) -> Result<Option<MqttRoute>> {
+    async fn mqtt_target(&self, caller: &Caller, topic: &str) -> Result<MqttTarget> {
         let now = self.env.now();
         let catalog =
             self.catalog.current_as_of(now.checked_sub(MAX_ROUTE_AGE).unwrap_or(now)).await?;
-        Ok(catalog.mqtt_route(topic, &self.authorizer.rights(caller, &catalog)?))
+        catalog.mqtt_target(topic, &self.authorizer.rights(caller, &catalog)?)
     }
 
     fn session(&self, caller: Caller) -> impl Session + use<> {

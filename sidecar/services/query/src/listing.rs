@@ -82,7 +82,7 @@ fn subscriptions(
 ) -> Result<Vec<SubscriptionFigures>> {
     let is_kafka_topic = |name: &Label| {
         let stream = name.parse().ok().and_then(|name| visible.streams.find(&name));
-        stream.is_some_and(|stream| stream.serves_kafka)
+        stream.is_some_and(|stream| stream.is_fetchable())
     };
     let topics = match topics(visible, topic) {
         Err(_) if topic.is_some_and(is_kafka_topic) => Vec::new(),

@@ -135,7 +135,10 @@ impl View {
             figures.lag_rows += log.end - KafkaProgress::first_pending(progress, log);
             let Some(progress) = progress else { continue };
             figures.committed_rows += progress.committed_rows;
-            figures.lost_rows += progress.lost_rows(log);
+            // Compaction takes only the records that later ones have replaced.
+            if !stream.kafka.is_compacted || stream.topic_config().deletes {
+                figures.lost_rows += progress.lost_rows(log);
+            }
             figures.last_commit_nanos = figures.last_commit_nanos.max(Some(progress.last.nanos));
         }
         Some(figures)

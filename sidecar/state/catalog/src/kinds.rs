@@ -30,6 +30,7 @@ macro_rules! record_kinds {
     )*) => {
         /// A record of any kind, as it is stored and replicated.
         #[derive(Debug, Clone, Serialize, Deserialize)]
+        #[expect(clippy::large_enum_variant, reason = "a record is in this form only while it is applied")]
         pub(crate) enum Record {
             $($kind($kind),)*
         }

@@ -71,6 +71,8 @@ pub struct KafkaSettings {
     pub(crate) spelling: Option<String>,
     /// Whether a record may expire once a later one has its key.
     pub is_compacted: bool,
+    /// The limits of a topic that is only compacted, which apply again if it is told to delete.
+    pub(crate) dormant_retention: Option<Retention>,
 }
 
 /// Where a stream's rows come from.

@@ -151,7 +151,7 @@ fn add(
 }
 
 fn number(point: &NumberDataPoint) -> Point<'_> {
-    let has_ended = point.flags & DataPointFlags::NoRecordedValueMask as u32 != 0;
+    let has_ended = has_ended(point.flags);
     let no_integer = Value::Null(ColumnType::Int64);
     let (value, integer) = match point.value.filter(|_| !has_ended) {
         Some(Number::AsDouble(value)) => (Some(value), no_integer),
@@ -179,7 +179,13 @@ fn histogram(point: &HistogramDataPoint) -> Point<'_> {
         start_nanos: point.start_time_unix_nano,
         time_nanos: point.time_unix_nano,
         exemplars: &point.exemplars,
-        ..distribution(point.count, [point.sum, point.min, point.max], buckets, String::new())
+        ..distribution(
+            point.flags,
+            point.count,
+            [point.sum, point.min, point.max],
+            buckets,
+            String::new(),
+        )
     }
 }
 
@@ -198,7 +204,13 @@ fn exponential<'a>(point: &'a ExponentialHistogramDataPoint) -> Point<'a> {
         start_nanos: point.start_time_unix_nano,
         time_nanos: point.time_unix_nano,
         exemplars: &point.exemplars,
-        ..distribution(point.count, [point.sum, point.min, point.max], buckets, String::new())
+        ..distribution(
+            point.flags,
+            point.count,
+            [point.sum, point.min, point.max],
+            buckets,
+            String::new(),
+        )
     }
 }
 
@@ -210,6 +222,7 @@ fn summary(point: &SummaryDataPoint) -> Point<'_> {
         start_nanos: point.start_time_unix_nano,
         time_nanos: point.time_unix_nano,
         ..distribution(
+            point.flags,
             point.count,
             [Some(point.sum), None, None],
             Ok(String::new()),
@@ -219,13 +232,14 @@ fn summary(point: &SummaryDataPoint) -> Point<'_> {
 }
 
 fn distribution(
+    flags: u32,
     count: u64,
     [sum, min, max]: [Option<f64>; 3],
     buckets: Result<String, Invalid>,
     quantiles: String,
 ) -> Point<'static> {
     let fault = buckets.as_ref().err().cloned();
-    let values = vec![
+    let mut values = vec![
         Cell::field("count", Value::unsigned(count)),
         Cell::field("sum", Value::double(sum)),
         Cell::field("min", Value::double(min)),
@@ -233,7 +247,15 @@ fn distribution(
         Cell::field("buckets", Value::text(buckets.unwrap_or_default())),
         Cell::field("quantiles", Value::text(quantiles)),
     ];
+    if has_ended(flags) {
+        values.iter_mut().for_each(|cell| cell.value = Value::Null(cell.value.kind()));
+    }
     Point { values, fault, ..Point::default() }
+}
+
+/// Whether the point only says that its series has ended.
+fn has_ended(flags: u32) -> bool {
+    flags & DataPointFlags::NoRecordedValueMask as u32 != 0
 }
 
 fn exemplars(exemplars: &[Exemplar]) -> Value<'static> {

@@ -167,6 +167,12 @@ mod tests {
     }
 
     #[test]
+    fn a_histogram_that_has_ended_has_no_count() {
+        let points = metrics(r#"{"name": "a", "histogram": {"dataPoints": [{"flags": 1}]}}"#);
+        assert!(!points.into_lines(&Schema::default())[0].contains("count"));
+    }
+
+    #[test]
     fn a_metric_or_a_point_that_cannot_be_read_is_reported() {
         let points = metrics(
             r#"{"name": "a", "gauge": 7}, {"name": "b", "gauge": {"dataPoints": [{"asDouble": "many"}]}}"#,

@@ -15,7 +15,7 @@ use crate::service::Partitions;
 
 /// How often a leader checks whether a partition is due for a scan.
 const CHECK_INTERVAL_HEARTBEATS: u32 = 8;
-/// A scan ends once it has seen this many keys. What it has found until then still holds.
+/// A scan follows this many keys. It keeps all from the first record of any further one.
 const MAX_KEYS: usize = 200_000;
 const SCAN_BYTES: usize = 16 << 20;
 /// How long a consumer has to see a deletion. Kafka calls this `delete.retention.ms`.
@@ -87,22 +87,21 @@ fn first_needed(
     let mut payloads = replica.payloads(partition);
     let mut next = log.first_readable();
     let mut first_kept = None;
-    'scan: while next < log.end {
+    while next < log.end {
         for batch in replica.batches(partition, &(next..log.end))? {
             for (key, has_value) in keys(&batch.decode(&payloads.of(&batch)?)?.batch) {
-                match key {
+                match key
+                    .filter(|key| last_of_key.len() < MAX_KEYS || last_of_key.contains_key(key))
+                {
                     Some(key) if has_value || batch.arrival_nanos >= tombstones_from_nanos => {
                         _ = last_of_key.insert(key, batch.start)
                     }
                     Some(key) => _ = last_of_key.remove(&key),
-                    // It came by another protocol, or before the topic was compacted. Nothing replaces it.
+                    // A record without a key came by another protocol, or before the topic was compacted.
                     None => first_kept = first_kept.or(Some(batch.start)),
                 }
             }
             next = batch.positions().end;
-            if last_of_key.len() >= MAX_KEYS {
-                break 'scan;
-            }
         }
     }
     let first = last_of_key

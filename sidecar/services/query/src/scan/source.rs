@@ -17,6 +17,7 @@ use futures::{
 };
 use itertools::Itertools;
 use runnel_catalog::{Catalog, GroupId, Stream};
+use runnel_env::Purpose;
 use runnel_error::{Result, error};
 use runnel_language::{KeyRange, QueryPlan, StreamKind};
 use runnel_model::{Category, PartitionId};
@@ -30,7 +31,7 @@ use tracing::Instrument;
 use super::{
     pushdown::Bounds,
     shaper::{PAGE_DIVISOR, Shaper},
-    stream::{Page, PartitionScan},
+    stream::{Page, PartitionScan, SMALL_FETCH_BYTES},
     table::TableScan,
 };
 use crate::{
@@ -94,7 +95,7 @@ enum Pace {
     /// When the plan asks for it, and on the task that asks, which must be in the foreground.
     Inline,
     OnDemand,
-    /// While the plan is working on the page before.
+    /// While the plan is working on the page before, if there is memory for both.
     Ahead,
 }
 
@@ -277,8 +278,15 @@ impl Source {
     }
 
     fn pages(self, scan: Scan, pace: Pace) -> BoxStream<'static, Result<Page>> {
-        let next = move |(pending, source): (PendingPage, Self)| async move {
-            Ok(pending.await?.map(|(page, scan)| (page, (source.read(scan, pace), source))))
+        let spare = (pace == Pace::Ahead).then(|| {
+            self.queries.env.memory().try_reserve(Purpose::Operators, SMALL_FETCH_BYTES as usize)
+        });
+        let pace = if matches!(spare, Some(None)) { Pace::OnDemand } else { pace };
+        let next = move |(pending, source): (PendingPage, Self)| {
+            let _held = &spare;
+            async move {
+                Ok(pending.await?.map(|(page, scan)| (page, (source.read(scan, pace), source))))
+            }
         };
         stream::try_unfold((self.read(scan, pace), self), next).boxed()
     }

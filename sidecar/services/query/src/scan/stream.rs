@@ -16,7 +16,7 @@ use runnel_proto::Reason;
 use crate::service::Queries;
 
 /// Batches up to this size fit the query's own reservation.
-const SMALL_FETCH_BYTES: u64 = 3 << 20;
+pub(super) const SMALL_FETCH_BYTES: u64 = 3 << 20;
 /// A partition is shared among cores only if each gets this many rows.
 const MIN_SHARE_ROWS: u64 = 100_000;
 

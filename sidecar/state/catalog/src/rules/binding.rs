@@ -188,6 +188,11 @@ impl Draft {
         };
         if let Some(output) = outputs.last_mut() {
             output.serves_kafka = serves_kafka;
+            // A resource that adopts a topic says all there is to say of what it keeps.
+            if definition.owner.is_some() {
+                output.kafka.is_compacted = false;
+                output.kafka.dormant_retention = None;
+            }
         }
         if let Some(output) = outputs.last_mut().filter(|output| output.retention != retention) {
             output.expired_before_nanos = output.oldest_row_nanos(self.now_nanos);

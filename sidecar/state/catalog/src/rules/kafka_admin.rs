@@ -6,19 +6,32 @@ use runnel_model::{Retention, StreamName, limits};
 
 use crate::{
     draft::Draft,
-    records::{Definition, KafkaSettings, Origin, Stream},
+    records::{Definition, KafkaSettings, Stream},
 };
 
 /// What an admin client can set.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct TopicConfig {
     pub retention: Retention,
     pub is_compacted: bool,
+    /// Whether `retention` applies.
+    pub deletes: bool,
+}
+
+impl Default for TopicConfig {
+    fn default() -> Self {
+        Self { retention: Retention::UNLIMITED, is_compacted: false, deletes: true }
+    }
 }
 
 impl Stream {
     pub fn topic_config(&self) -> TopicConfig {
-        TopicConfig { retention: self.retention, is_compacted: self.kafka.is_compacted }
+        let KafkaSettings { is_compacted, dormant_retention, .. } = self.kafka;
+        TopicConfig {
+            retention: dormant_retention.unwrap_or(self.retention),
+            is_compacted,
+            deletes: dormant_retention.is_none(),
+        }
     }
 }
 
@@ -38,7 +51,7 @@ impl Draft {
         for tree in syntax::parse_definitions(&text).map_err(|fault| fault.render(&text))? {
             self.define(&tree, name.database(), &text)?;
         }
-        let kafka = KafkaSettings { spelling: Some(topic.into()), is_compacted: false };
+        let kafka = KafkaSettings { spelling: Some(topic.into()), ..KafkaSettings::default() };
         self.put(Stream { kafka, ..(**self.stream(&name)?).clone() });
         self.configure_kafka_topic(&name, config)
     }
@@ -50,16 +63,14 @@ impl Draft {
         let definition = self.definitions.find(name).cloned();
         let owner = definition.as_ref().map_or(&stream.owner, |definition| &definition.owner);
         self.check_owner(format_args!("stream {name}"), owner.as_ref(), None)?;
-        match definition {
-            Some(definition)
-                if is_plain_topic(&definition) && stream.origin != Origin::Pipeline =>
-            {
-                let text =
-                    topic_definition(name, stream.layout.partitioning.count, config.retention);
-                self.put(Definition { text, ..(*definition).clone() });
-            }
-            Some(_) => {
+        let retention = if config.deletes { config.retention } else { Retention::UNLIMITED };
+        match &definition {
+            Some(definition) if !is_plain_topic(definition) => {
                 return Err(error!(Invalid, "{name} has the retention that its definition gives"));
+            }
+            Some(definition) if retention.ms != stream.retention.ms => {
+                let text = topic_definition(name, stream.layout.partitioning.count, retention);
+                self.put(Definition { text, ..(**definition).clone() });
             }
             None if config.is_compacted => {
                 return Err(error!(
@@ -67,9 +78,10 @@ impl Draft {
                     "{name} has typed rows, and cannot be compacted; keep a table below it"
                 ));
             }
-            None => {}
+            _ => {}
         }
-        stream.retention = config.retention;
+        stream.retention = retention;
+        stream.kafka.dormant_retention = (!config.deletes).then_some(config.retention);
         stream.kafka.is_compacted = config.is_compacted;
         self.put(stream);
         self.refresh_descendants(name.clone(), None)

@@ -2,7 +2,7 @@
 
 use runnel_error::{Result, error};
 use runnel_model::{
-    Category, Column, ColumnType, MqttRoute, MqttTopic, Privilege, Schema, StreamName,
+    Category, Column, ColumnType, MqttRoute, MqttTarget, MqttTopic, Privilege, Schema, StreamName,
 };
 
 use crate::{catalog::Catalog, rights::Rights};
@@ -15,11 +15,36 @@ impl Catalog {
         })
     }
 
-    /// The route of a user's message. Streams that the user may not write to are left out, so that one
+    /// The target of a user's message. Streams that the user may not write to are left out, so that one
     /// team's pattern cannot get in the way of another's devices.
-    pub fn mqtt_route(&self, topic: &str, rights: &Rights) -> Option<MqttRoute> {
+    pub fn mqtt_target(&self, topic: &str, rights: &Rights) -> Result<MqttTarget> {
         let routes = self.derived.mqtt_routes.get_or_init(|| self.mqtt_routes().collect());
-        routes.find(topic, &|stream| rights.has(Privilege::Insert, stream)).cloned()
+        let route = routes.find(topic, &|stream| rights.has(Privilege::Insert, stream));
+        let target = match MqttTarget::of(topic, route)? {
+            MqttTarget::Nowhere(named) => MqttTarget::Nowhere(self.home_of_strays(named, rights)?),
+            target => target,
+        };
+        rights.require(Privilege::Insert, target.stream())?;
+        self.check_writable(target.stream()).map(|()| target)
+    }
+
+    /// A stream beside which the user can set aside a message without a route. A device would otherwise send that
+    /// message for ever. `named` is in the database that the topic names, which a stray topic must not create.
+    fn home_of_strays(&self, named: StreamName, rights: &Rights) -> Result<StreamName> {
+        let by_default = StreamName::new("", named.table())?;
+        let grants = match rights {
+            Rights::Of(user) => &user.grants[..],
+            Rights::Root => &[],
+        };
+        let granted = grants.iter().map(|grant| grant.narrowed_to(&by_default));
+        let existing = Some(named.clone()).filter(|named| self.rejected_beside(named).is_some());
+        let mut candidates = existing.into_iter().chain([by_default.clone()]).chain(granted);
+        let is_open = |name: &StreamName| {
+            rights.has(Privilege::Insert, name)
+                && !name.is_rejected()
+                && self.check_writable(name).is_ok()
+        };
+        Ok(candidates.find(is_open).unwrap_or(named))
     }
 
     /// Fails if another stream takes the same topics. Otherwise adds their tags to the `schema` of `stream`.
