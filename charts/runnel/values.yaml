@@ -20,6 +20,10 @@ topics: {}
   # readings: {database: nyc, table: weather, mode: live}
 consumerGroups: {}
   # dashboard: {topics: [readings], user: dashboard}
+sinks: {}
+  # warehouse: {topic: readings, credentials: dashboard-credentials, postgres: {url: "postgresql://db/metrics", table: weather, secretName: db-login}}
+sources: {}
+  # fleet: {stream: nyc.weather, credentials: fleet-credentials, mqtt: {url: "mqtts://broker", topics: ["weather/#"]}}
 users: {}
   # dashboard: {grants: [{privileges: [SELECT], database: nyc}]}
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, KubeSchema, ResourceExt};
 use runnel_model::limits;
 use runnel_proto::{self as proto, declare_request::Declaration, resource_status::Figures};
@@ -13,7 +13,7 @@ use crate::{
     attached::{Attached, ReaderRows},
     deletion_policy::DeletionPolicy,
     resource::impl_runnel_resource,
-    status::{Status, capped, capped_keeping_losses, is_zero, max_listed, signed},
+    status::{Status, capped, capped_keeping_losses, is_zero, max_listed, signed, whole_seconds},
     time_bound::TimeBound,
     validation::{CLUSTER_PATTERN, USER_PATTERN, immutable, immutable_if_set},
 };
@@ -66,7 +66,7 @@ pub struct ConsumerGroupSpec {
 }
 
 /// A one-time move of a group's position.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reset {
     /// Any name for this reset. The cluster remembers it, so set a new one to move the group again.
     #[schemars(length(min = 1, max = limits::NAME_BYTES))]
@@ -74,6 +74,12 @@ pub struct Reset {
     /// Where to move: earliest, latest, or the time at which rows arrived. Give that as a time, a date, or
     /// an integer in the cluster's timestampPrecision.
     pub to: TimeBound,
+}
+
+impl From<Reset> for proto::Reset {
+    fn from(Reset { id, to }: Reset) -> Self {
+        Self { id, to: to.to_string() }
+    }
 }
 
 /// The status of a ConsumerGroup.
@@ -130,9 +136,6 @@ pub struct GroupSubscription {
 
 impl From<proto::SubscriptionFigures> for GroupSubscription {
     fn from(subscription: proto::SubscriptionFigures) -> Self {
-        // Kubernetes stores whole seconds. A finer time would always differ from the stored one, and
-        // so cause a status write at every reconcile.
-        let last_commit_second = subscription.last_commit_nanos.map(|nanos| nanos / 1_000_000_000);
         Self {
             id: subscription.id,
             topic: subscription.topic,
@@ -146,9 +149,7 @@ impl From<proto::SubscriptionFigures> for GroupSubscription {
             lost_rows: signed(subscription.lost_rows),
             skipped_rows: signed(subscription.skipped_rows),
             rejected_rows: signed(subscription.rejected_rows),
-            last_commit_time: last_commit_second
-                .and_then(|second| Timestamp::from_second(second).ok())
-                .map(Time),
+            last_commit_time: whole_seconds(subscription.last_commit_nanos),
         }
     }
 }
@@ -167,13 +168,12 @@ impl Attached for ConsumerGroup {
     fn declaration(&self) -> Declaration {
         let ConsumerGroupSpec { name, topics, user, ordered, redeliver_after, reset, .. } =
             self.spec.clone();
-        let reset = reset.map(|Reset { id, to }| proto::Reset { id, to: to.to_string() });
         Declaration::Group(proto::GroupDeclaration {
             name: name.unwrap_or_else(|| self.name_any()),
             topics,
             ordered,
             redeliver_after: redeliver_after.unwrap_or_default(),
-            reset,
+            reset: reset.map(Into::into),
             user: user.unwrap_or_default(),
             // The node refuses 0, and so a negative limit.
             max_deliveries: self.spec.max_deliveries.map(|limit| limit.try_into().unwrap_or(0)),
@@ -201,7 +201,9 @@ impl Attached for ConsumerGroup {
     }
 
     fn figures(reported: Figures) -> Option<GroupFigures> {
-        let Figures::Group(proto::GroupFigures { subscriptions }) = reported else { return None };
+        let Figures::Group(proto::GroupFigures { subscriptions, .. }) = reported else {
+            return None;
+        };
         let consumers: BTreeSet<_> =
             subscriptions.iter().flat_map(|subscription| &subscription.consumers).collect();
         Some(GroupFigures {

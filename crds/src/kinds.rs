@@ -1,8 +1,8 @@
 //! The one list of the kinds that attach to a StorageCluster.
 
 use crate::{
-    attached::Attached, consumer_group::ConsumerGroup, pipeline::Pipeline, stream::Stream,
-    topic::Topic, user::User,
+    attached::Attached, connector::Connector, consumer_group::ConsumerGroup, pipeline::Pipeline,
+    sink::Sink, source::Source, stream::Stream, topic::Topic, user::User,
 };
 
 /// Something to do once for each attached kind. A closure cannot be generic over a type, so this is
@@ -14,6 +14,11 @@ pub trait KindVisitor {
     /// Handles User. The operator overrides this, because a User also has a Secret to maintain.
     fn visit_user(&mut self) {
         self.visit::<User>();
+    }
+
+    /// Handles Sink or Source. The operator overrides this, because they also have pods.
+    fn visit_connector<K: Connector>(&mut self) {
+        self.visit::<K>();
     }
 }
 
@@ -32,6 +37,8 @@ pub fn visit_attached_kinds(visitor: &mut impl KindVisitor) {
     visitor.visit::<Pipeline>();
     visitor.visit::<Topic>();
     visitor.visit::<ConsumerGroup>();
+    visitor.visit_connector::<Sink>();
+    visitor.visit_connector::<Source>();
     visitor.visit_user();
 }
 

@@ -23,18 +23,24 @@
 #![expect(unreachable_pub, reason = "KubeSchema copies each spec into a private type")]
 
 mod attached;
+mod connector;
 mod consumer_group;
 mod deletion_policy;
 mod generated;
+mod kafka_brokers;
 mod kinds;
 mod manifest;
 mod password_secret;
 mod pipeline;
+mod pod;
 mod resource;
 mod retention;
+mod sink;
+mod source;
 mod status;
 mod storage_cluster;
 mod stream;
+mod strict;
 mod time_bound;
 mod topic;
 mod user;
@@ -42,16 +48,21 @@ mod validation;
 mod yaml;
 
 pub use attached::{Attached, ReaderRows};
+pub use connector::{Connector, ConnectorFigures, REVISION_ANNOTATION, Workload};
 pub use consumer_group::*;
 pub use deletion_policy::DeletionPolicy;
 pub use generated::files::generated_files;
+pub use kafka_brokers::{KafkaBrokers, SaslMechanism};
 pub use kinds::{KindVisitor, attached_kind_names, visit_attached_kinds};
 pub use manifest::{Declared, Document, ManifestError, Secrets, read_manifest};
 pub use password_secret::PasswordSecret;
 pub use pipeline::*;
+pub use pod::PodSettings;
 pub use resource::{API_VERSION, RunnelResource};
 pub use retention::Retention;
-pub use status::Status;
+pub use sink::*;
+pub use source::*;
+pub use status::{Status, whole_seconds};
 pub use storage_cluster::*;
 pub use stream::*;
 pub use time_bound::TimeBound;

@@ -1,5 +1,7 @@
 //! Reads manifests without an API server, for `runnel apply`.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Resource, ResourceExt};
 use runnel_model::Password;
@@ -8,12 +10,15 @@ use serde_json::Value;
 
 use crate::{
     attached::Attached,
+    connector::Connector,
     deletion_policy::DeletionPolicy,
     kinds::{KindVisitor, attached_kind_names, visit_attached_kinds},
     password_secret::PasswordSecret,
     resource::API_VERSION,
+    sink::Sink,
+    source::Source,
     storage_cluster::StorageCluster,
-    yaml,
+    strict, yaml,
 };
 
 /// Why a manifest cannot be used.
@@ -39,7 +44,9 @@ pub struct Declared {
 pub enum Document {
     /// A resource of an attached kind.
     Resource(Box<Declared>),
-    /// A Secret, which may hold the password of a User.
+    Sink(Box<Sink>),
+    Source(Box<Source>),
+    /// A Secret, which may hold the password of a User, or a connector's login.
     Secret(Box<Secret>),
     /// The kind and name of an object that only Kubernetes can act on, such as a StorageCluster.
     ForKubernetes(String),
@@ -53,6 +60,17 @@ impl Secrets {
     /// Adds a Secret, which takes precedence over an earlier one of the same name.
     pub fn add(&mut self, secret: Secret) {
         self.0.push(secret);
+    }
+
+    /// The values of a Secret by their keys, if there is such a Secret.
+    pub fn values(&self, namespace: &str, name: &str) -> Option<BTreeMap<&str, &[u8]>> {
+        let Secret { data, string_data, .. } = self.0.iter().rfind(|secret| {
+            secret.name_any() == name
+                && secret.metadata.namespace.as_deref().unwrap_or("default") == namespace
+        })?;
+        let encoded = data.iter().flatten().map(|(key, value)| (&**key, &*value.0));
+        let plain = string_data.iter().flatten().map(|(key, value)| (&**key, value.as_bytes()));
+        Some(encoded.chain(plain).collect())
     }
 
     /// Copies a User's password from its `passwordSecret` into its declaration. Does nothing for
@@ -71,15 +89,8 @@ impl Secrets {
         };
         let PasswordSecret { name, key } = from;
         let refuse = |cause| ManifestError::Object { object: owner.to_string(), cause };
-        let secret = self.0.iter().rfind(|secret| {
-            secret.name_any() == *name
-                && secret.metadata.namespace.as_deref().unwrap_or("default") == owner.namespace
-        });
-        let value = secret.and_then(|Secret { string_data, data, .. }| {
-            let text =
-                string_data.as_ref().and_then(|values| values.get(key)).map(String::as_bytes);
-            text.or_else(|| Some(&data.as_ref()?.get(key)?.0))
-        });
+        let value =
+            self.values(&owner.namespace, name).and_then(|mut values| values.remove(&**key));
         let value = value.ok_or_else(|| {
             refuse(format!("the input has no Secret {name} with the key {key:?}; add it"))
         })?;
@@ -116,6 +127,8 @@ fn read_document(value: Value) -> Result<Document, ManifestError> {
         return Err(ManifestError::Object { object: format!("{:?}", object.trim()), cause });
     }
     let document = match (version.as_str(), kind.as_str()) {
+        (API_VERSION, "Sink") => read_connector(value).map(Document::Sink),
+        (API_VERSION, "Source") => read_connector(value).map(Document::Source),
         (API_VERSION, kind) if let Some(read) = reader_for(kind) => read(value),
         (API_VERSION, kind) if kind == StorageCluster::kind(&()) => {
             Ok(Document::ForKubernetes(object.clone()))
@@ -161,26 +174,23 @@ fn all_kinds_in_words() -> String {
     format!("{}, {} and {last}", StorageCluster::kind(&()), names.join(", "))
 }
 
-/// Reads a resource of kind `K`. Like kubectl, it rejects unknown fields.
-fn read_resource<K: Attached>(mut value: Value) -> Result<Document, String> {
-    // `runnel apply` picks the cluster by its address, so `spec.cluster` is optional, and so is
+fn read_typed<K: Attached>(mut value: Value) -> Result<K, String> {
+    // Without Kubernetes the cluster is picked by its address, so `spec.cluster` is optional, and so is
     // `spec`.
     if value["spec"].is_null() || value["spec"].is_object() {
         value["spec"]["cluster"] = "".into();
     }
     value["status"] = Value::Null;
-    let mut unknown = Vec::new();
-    // serde_ignored puts a "?" in the path for each `Option`, which would mean nothing to the user.
-    let mut note =
-        |path: serde_ignored::Path<'_>| unknown.push(path.to_string().replace(".?.", "."));
-    let resource: K =
-        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note))
-            .map_err(|error| error.to_string())?;
-    if let Some(field) =
-        unknown.iter().find(|field| !matches!(field.as_str(), "apiVersion" | "kind"))
-    {
-        return Err(format!("unknown field {field:?}"));
-    }
+    strict::from_value(value)
+}
+
+fn read_connector<K: Connector>(value: Value) -> Result<Box<K>, String> {
+    let connector: K = read_typed(value)?;
+    connector.check().map(|()| connector.into())
+}
+
+fn read_resource<K: Attached>(value: Value) -> Result<Document, String> {
+    let resource: K = read_typed(value)?;
     Ok(Document::Resource(Box::new(Declared {
         owner: resource.owner(),
         declaration: resource.declaration(),

@@ -1,6 +1,9 @@
 //! The status that every kind has, and helpers for filling it in.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    jiff::Timestamp,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +56,12 @@ pub(crate) fn is_zero(count: &i64) -> bool {
 /// Converts a count for a status, since Kubernetes has no unsigned integers.
 pub(crate) fn signed(count: impl TryInto<i64>) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
+}
+
+/// Kubernetes stores whole seconds. A finer time would always differ from the stored one, and so cause a
+/// status write at every reconcile.
+pub fn whole_seconds(nanos: Option<i64>) -> Option<Time> {
+    Timestamp::from_second(nanos? / 1_000_000_000).ok().map(Time)
 }
 
 #[cfg(test)]

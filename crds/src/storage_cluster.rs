@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     deletion_policy::DeletionPolicy,
+    pod::PodSettings,
     resource::impl_runnel_resource,
     status::Status,
     validation::{SECRET_PATTERN, immutable, immutable_if_set},
@@ -126,6 +127,9 @@ pub struct StorageClusterSpec {
     /// The priority class of the storage nodes' pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
+    /// More settings of the storage nodes' pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodSettings>,
 }
 
 impl StorageClusterSpec {

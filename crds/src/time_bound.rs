@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// A time given as an integer or as text, which the node parses.
 ///
 /// k8s-openapi's `IntOrString` does not fit, because its integer has only 32 bits.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected a time, a date or an integer")]
 pub enum TimeBound {
     Ticks(i64),

@@ -27,3 +27,9 @@ pub(crate) fn immutable_if_set(field: &str) -> Rule {
 fn immutable_message(field: &str) -> String {
     format!("{field} cannot change; make a new resource instead")
 }
+
+/// A rule for a kind whose name goes into labels, and into the names of pods.
+pub(crate) fn child_name_rule() -> Rule {
+    Rule::new("self.metadata.name.matches('^[a-z0-9-]{1,52}$')")
+        .message("metadata.name also names pods: use no dots, and keep to 52 characters")
+}

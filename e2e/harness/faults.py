@@ -8,6 +8,10 @@ from .commands import run
 from .kubernetes import Namespace
 
 
+# The address of the test cluster's one machine, which its pods can reach.
+NODE_ADDRESS = "10.244.0.1"
+
+
 def require_own_cluster() -> None:
     assert "RUNNEL_TEST_CLUSTER" in os.environ, "this runs only under `e2e/cluster exec`"
 

@@ -12,7 +12,7 @@ MAX_WIRING_LINES = 1_500
 # Folders under sidecar/, from the bottom up. A crate may use its own layer and those before it.
 LAYERS = [
     ["env", "model", "language", "formats", "proto", "telemetry"],
-    ["storage", "client"],
+    ["storage", "client", "outside"],
     ["consensus"],
     ["error", "migration"],
     ["state"],
@@ -22,13 +22,13 @@ LAYERS = [
     ["services"],
     ["gateways"],
     ["node"],
-    ["cli"],
+    ["cli", "connect"],
 ]
 LAYER_OF_FOLDER = {folder: number for number, layer in enumerate(LAYERS) for folder in layer}
 FOLDERS = {crate.name: crate.folder.split("/")[1] for crate in CRATES if crate.folder.startswith("sidecar/")}
 
 # These are not part of a node, or are where the real clock and randomness come from.
-USE_THE_REAL_WORLD = {"env", "model", "client", "cli", "testing"}
+USE_THE_REAL_WORLD = {"env", "model", "client", "outside", "cli", "connect", "testing"}
 AMBIENT = re.compile(r"\b(Instant|SystemTime|Timestamp|time)::now\b|\bnew_v4\b|\brand::|\bspawn_blocking\b")
 
 

@@ -53,6 +53,9 @@ def test_every_page_passes_promtool_and_every_query_names_metrics_that_exist(pla
     plant.apply("Pipeline", "p", definition="copy := rows -> (store stream)")
     plant.apply("Topic", "t", mode="live", table="rows")
     plant.apply("ConsumerGroup", "workers", topics=["t"])
+    # It has no rows to post, so it calls nobody.
+    plant.apply("Topic", "quiet", mode="live", table="none")
+    plant.apply("Sink", "out", topic="quiet", credentials="plant-root", http={"url": "http://127.0.0.1:1"})
     plant.await_ready("runnel", "--all")
     app = plant.start_app("plant-root", metrics_port="9090", acknowledge="local")
     app("write", "rows", stdin="n\n1\n2\n")

@@ -224,7 +224,6 @@ def test_a_query_stops_when_it_is_cancelled_or_its_client_leaves(tmp_path):
             connection.pgconn.send_query_params(ENDLESS.encode(), None)
             await_value(is_busy, True)
             connection.cancel_safe()  # `cancel` would keep Python's lock from the relay's threads
-
             await_value(is_busy, False)
             connection.close()
 

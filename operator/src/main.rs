@@ -9,6 +9,8 @@
 //!                       └── connections ◄── one Watch stream for each ─┘
 //!                           (which statuses have changed)     cluster
 //!
+//! Sink, Source ──► attached, and connector ──► Deployment
+//!
 //! Pod ──► webhook ──► the pod with a sidecar
 //! ```
 //!
@@ -19,10 +21,12 @@
 //! reaches a node only through the public `runnel.v1` API, so it can also manage nodes of an older
 //! version. To add a kind of resource, see `runnel_crds::visit_attached_kinds`.
 
+mod apply;
 mod attached;
 mod certificates;
 mod cluster;
 mod connections;
+mod connector;
 mod context;
 mod controller;
 mod election;
@@ -31,6 +35,7 @@ mod events;
 mod http;
 mod metrics;
 mod names;
+mod pod;
 mod quantity;
 mod resource;
 mod scope;
@@ -58,11 +63,15 @@ use crate::{
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let settings = Arc::new(Settings::parse());
+    let mut settings = Settings::parse();
     settings.log_format.install("info");
     let mut terminate = signal(SignalKind::terminate())?;
     let config = Config::infer().await.context("cannot find a Kubernetes API server")?;
     let client = Client::try_from(config.clone())?;
+    let groups =
+        client.list_api_groups().await.context("cannot ask the API server what it serves")?;
+    settings.is_openshift = groups.groups.iter().any(|group| group.name == "security.openshift.io");
+    let settings = Arc::new(settings);
     let metrics = Arc::new(Metrics::new()?);
     let election = Election::new(config, &settings)?;
     let webhook = Webhook::new(client.clone(), settings.clone(), metrics.clone());
@@ -72,7 +81,7 @@ async fn main() -> anyhow::Result<()> {
     let outcome = tokio::select! {
         () = election.whenever_leading(|| run_controllers(&client, &settings, &metrics)) => Ok(()),
         failure = webhook.clone().run() => failure.context("cannot serve the webhook"),
-        failure = http::serve(settings.http, webhook, metrics.clone()) => failure,
+        failure = http::serve(settings.listen_address(settings.http_port), webhook, metrics.clone()) => failure,
         _ = terminate.recv() => Ok(()),
         interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
     };

@@ -10,10 +10,10 @@ use crate::resource::Guarded;
 
 pub(crate) const FIELD_MANAGER: &str = "runnel-operator";
 pub(crate) const CLUSTER_LABEL: &str = "runnel.dev/cluster";
-/// Where a node or a sidecar mounts its Secret.
+/// Names the Sink or the Source that a pod runs.
+pub(crate) const CONNECTOR_LABEL: &str = "runnel.dev/connector";
+/// Where a pod mounts its Secret.
 pub(crate) const SECRET_FOLDER: &str = "/etc/runnel";
-/// The user that the image runs as.
-pub(crate) const IMAGE_USER: i64 = 65_532;
 
 /// The labels of a child object. The owner's labels are never copied, because a GitOps tool would
 /// then treat the child as an object that it manages.

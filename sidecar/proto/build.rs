@@ -4,7 +4,7 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=runnel");
-    let files = ["buffer", "cluster", "consumers", "resources", "streams"]
+    let files = ["buffer", "cluster", "connectors", "consumers", "resources", "streams"]
         .map(|name| format!("runnel/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -16,6 +16,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .type_attribute(
             ".runnel.v1.DeclareRequest.declaration",
             "#[allow(clippy::large_enum_variant)]",
+        )
+        .type_attribute(
+            ".runnel.v1.ConnectorReport",
+            "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]",
         )
         .skip_debug([".runnel.v1.UserDeclaration"])
         .compile_fds(descriptors)?;

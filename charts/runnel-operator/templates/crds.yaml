@@ -120,6 +120,43 @@ spec:
                   type: string
                 description: Labels that a Kubernetes node must have to run a storage node.
                 type: object
+              pod:
+                description: More settings of the storage nodes' pods.
+                nullable: true
+                properties:
+                  affinity:
+                    description: >-
+                      As in a Pod. Each of nodeAffinity, podAffinity and podAntiAffinity replaces the
+                      operator's default.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations, such as those of a service mesh.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: More labels. They cannot replace the operator's own.
+                    type: object
+                  securityContext:
+                    description: As in a Pod. Each of its fields replaces the operator's default.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  serviceAccountName:
+                    description: >-
+                      The pods' service account, as for a cloud's workload identity. Runnel itself
+                      needs no rights.
+                    nullable: true
+                    type: string
+                  topologySpreadConstraints:
+                    description: As in a Pod. They replace the operator's default.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
               postgres:
                 description: The listener for PostgreSQL clients.
                 nullable: true
@@ -1941,6 +1978,999 @@ spec:
         - spec
         title: ConsumerGroup
         type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: sinks.runnel.dev
+spec:
+  group: runnel.dev
+  names:
+    categories:
+    - runnel
+    kind: Sink
+    plural: sinks
+    singular: sink
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.topic
+      name: Topic
+      type: string
+    - jsonPath: .status.replicas
+      name: Replicas
+      type: integer
+    - jsonPath: .status.lagRows
+      name: Lag
+      type: integer
+    - jsonPath: .status.rows
+      name: Rows
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Delivers a topic's rows to another system. Its progress is that of the group
+          `sink-<name>`, and is kept when this resource is deleted.
+        properties:
+          spec:
+            description: The topic to deliver, and where to.
+            properties:
+              cluster:
+                description: The StorageCluster to attach to, as name or namespace/name. Immutable.
+                pattern: ^([a-z0-9-]+/)?[a-z0-9-]+$
+                type: string
+                x-kubernetes-validations:
+                - message: cluster cannot change; make a new resource instead
+                  rule: self == oldSelf
+              credentials:
+                description: >-
+                  A User's Secret in this namespace. The user needs SELECT on the topic's
+                  streams. Required on Kubernetes.
+                nullable: true
+                pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                type: string
+              http:
+                description: Posts arrays of JSON objects.
+                nullable: true
+                properties:
+                  headers:
+                    additionalProperties:
+                      type: string
+                    description: Headers for each request. Put those that are secret in the Secret.
+                    type: object
+                  secretName:
+                    description: >-
+                      A Secret in this namespace with any of token, username and password,
+                      header.NAME, ca.crt, tls.crt and tls.key.
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
+                  url:
+                    description: Where to post. Redirects are not followed.
+                    type: string
+                required:
+                - url
+                type: object
+              kafka:
+                description: Produces JSON to a Kafka topic.
+                nullable: true
+                properties:
+                  brokers:
+                    description: The brokers to ask first, each as host:port.
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                  sasl:
+                    default: PLAIN
+                    description: The SASL mechanism, which is used if the Secret has a username.
+                    enum:
+                    - PLAIN
+                    - SCRAM-SHA-256
+                    - SCRAM-SHA-512
+                    type: string
+                  secretName:
+                    description: >-
+                      A Secret in this namespace with any of username, password, ca.crt, tls.crt and
+                      tls.key.
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
+                  tls:
+                    description: Whether to use TLS. The default is true if there is a secretName.
+                    nullable: true
+                    type: boolean
+                  topic:
+                    description: The Kafka topic, which must exist unless the brokers make topics by themselves.
+                    minLength: 1
+                    type: string
+                required:
+                - brokers
+                - topic
+                type: object
+              mysql:
+                description: Writes to a table of MySQL 8 or MariaDB.
+                nullable: true
+                properties:
+                  secretName:
+                    description: >-
+                      A Secret in this namespace with username and password, and optionally ca.crt,
+                      tls.crt and tls.key.
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
+                  table:
+                    description: The table, as name or schema.name. It is made if it does not exist.
+                    minLength: 1
+                    type: string
+                  url:
+                    description: >-
+                      The server and the database, like postgresql://db/metrics or
+                      mysql://db/metrics. It cannot hold a password.
+                    type: string
+                required:
+                - table
+                - url
+                type: object
+              objectStore:
+                description: Writes files to S3 or a volume.
+                nullable: true
+                properties:
+                  endpoint:
+                    description: The URL of an S3 server other than AWS. It must support conditional writes.
+                    nullable: true
+                    type: string
+                  format:
+                    default: parquet
+                    description: The format of the files.
+                    enum:
+                    - parquet
+                    - tsfile
+                    type: string
+                  rollAfter:
+                    description: >-
+                      How long rows wait for more, so that files are not too small. It is 5m by
+                      default, and at most 1d.
+                    nullable: true
+                    type: string
+                  secretName:
+                    description: >-
+                      A Secret in this namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,
+                      and optionally AWS_REGION and ca.crt.
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
+                  url:
+                    description: The folder, like s3://bucket/archive or file:///archive.
+                    maxLength: 2048
+                    type: string
+                  volumeClaim:
+                    description: For a file:// URL, the PersistentVolumeClaim to mount at its path.
+                    nullable: true
+                    type: string
+                required:
+                - url
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    a file:// URL needs a volumeClaim, or the files would go with the pod; an s3://
+                    URL takes none
+                  rule: self.url.startsWith('file:') == has(self.volumeClaim)
+              paused:
+                default: false
+                description: >-
+                  If true, delivery stops. It resumes from the same position when this is set
+                  back to false.
+                type: boolean
+              pod:
+                description: Settings of the pods.
+                nullable: true
+                properties:
+                  affinity:
+                    description: >-
+                      As in a Pod. Each of nodeAffinity, podAffinity and podAntiAffinity replaces the
+                      operator's default.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations, such as those of a service mesh.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: More labels. They cannot replace the operator's own.
+                    type: object
+                  securityContext:
+                    description: As in a Pod. Each of its fields replaces the operator's default.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  serviceAccountName:
+                    description: >-
+                      The pods' service account, as for a cloud's workload identity. Runnel itself
+                      needs no rights.
+                    nullable: true
+                    type: string
+                  topologySpreadConstraints:
+                    description: As in a Pod. They replace the operator's default.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
+              postgres:
+                description: Writes to a table of PostgreSQL 15 or later.
+                nullable: true
+                properties:
+                  secretName:
+                    description: >-
+                      A Secret in this namespace with username and password, and optionally ca.crt,
+                      tls.crt and tls.key.
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
+                  table:
+                    description: The table, as name or schema.name. It is made if it does not exist.
+                    minLength: 1
+                    type: string
+                  url:
+                    description: >-
+                      The server and the database, like postgresql://db/metrics or
+                      mysql://db/metrics. It cannot hold a password.
+                    type: string
+                required:
+                - table
+                - url
+                type: object
+              replicas:
+                default: 1
+                description: The number of pods. Each partition is delivered by one of them at a time.
+                format: int32
+                maximum: 64.0
+                minimum: 0.0
+                type: integer
+              reset:
+                description: >-
+                  Moves the Sink's position, once for each value of reset.id. Rows that it has
+                  delivered before are delivered again.
+                nullable: true
+                properties:
+                  id:
+                    description: >-
+                      Any name for this reset. The cluster remembers it, so set a new one to move the
+                      group again.
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                  to:
+                    description: |-
+                      Where to move: earliest, latest, or the time at which rows arrived. Give that as a time, a date, or
+                      an integer in the cluster's timestampPrecision.
+                    x-kubernetes-int-or-string: true
+                required:
+                - id
+                - to
+                type: object
+              resources:
+                description: Each pod's resources. By default it requests 50m of CPU and 128Mi of memory.
+                nullable: true
+                properties:
+                  claims:
+                    description: |-
+                      Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                      This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                      This field is immutable. It can only be set for containers.
+                    items:
+                      description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                      properties:
+                        name:
+                          description: >-
+                            Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                            where this field is used. It makes that resource available inside a container.
+                          type: string
+                        request:
+                          description: >-
+                            Request is the name chosen for a request in the referenced claim. If empty,
+                            everything from the claim is made available, otherwise only the result of this
+                            request.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      description: |-
+                        Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                        The serialization format is:
+
+                        ``` <quantity>        ::= <signedNumber><suffix>
+
+                        	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                        <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                        	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                        <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                        	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                        <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                        No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                        When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                        Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                        - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                        The sign will be omitted unless the number is negative.
+
+                        Examples:
+
+                        - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                        Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                        Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                        This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                      x-kubernetes-int-or-string: true
+                    description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                    type: object
+                  requests:
+                    additionalProperties:
+                      description: |-
+                        Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                        The serialization format is:
+
+                        ``` <quantity>        ::= <signedNumber><suffix>
+
+                        	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                        <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                        	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                        <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                        	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                        <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                        No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                        When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                        Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                        - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                        The sign will be omitted unless the number is negative.
+
+                        Examples:
+
+                        - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                        Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                        Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                        This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                      x-kubernetes-int-or-string: true
+                    description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                    type: object
+                type: object
+              topic:
+                description: >-
+                  The topic to deliver, by its name inside the cluster. Its mode must be live or
+                  incremental.
+                maxLength: 255
+                minLength: 1
+                type: string
+            required:
+            - cluster
+            - topic
+            type: object
+            x-kubernetes-validations:
+            - message: give exactly one of postgres, mysql, objectStore, kafka, http
+              rule: "[has(self.postgres), has(self.mysql), has(self.objectStore), has(self.kafka), has(self.http)].exists_one(given, given)"
+            - message: credentials must name a User's Secret
+              rule: has(self.credentials)
+          status:
+            default:
+              observedGeneration: -1
+            description: The state that the operator last observed.
+            nullable: true
+            properties:
+              conditions:
+                description: >-
+                  Ready, Reconciling and Stalled. When Ready is false, its reason and message say
+                  why.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              lagRows:
+                description: >-
+                  The rows that a Sink has yet to deliver, or the records that a Kafka Source has
+                  yet to read.
+                format: int64
+                nullable: true
+                type: integer
+              lastDeliveryTime:
+                description: When rows were last delivered.
+                format: date-time
+                nullable: true
+                type: string
+              lastError:
+                description: The most recent error. It stays after the connector has got over it.
+                nullable: true
+                type: string
+              lastErrorTime:
+                description: When that error happened first.
+                format: date-time
+                nullable: true
+                type: string
+              lostRows:
+                description: The rows that retention removed before they were delivered.
+                format: int64
+                type: integer
+              observedGeneration:
+                description: >-
+                  The metadata.generation that this status describes. It is -1 until the operator
+                  has seen the resource.
+                format: int64
+                type: integer
+              rejectedRows:
+                description: The rows that could never be delivered, and went to _rejected.
+                format: int64
+                type: integer
+              replicas:
+                description: The number of replicas that are in touch with the cluster.
+                format: int32
+                type: integer
+              rows:
+                description: The rows that were delivered. A Source's counts start again with its pod.
+                format: int64
+                type: integer
+              selector:
+                description: The label selector of the pods.
+                type: string
+              skippedRows:
+                description: The rows that a Sink skipped because its user lacked SELECT on their stream.
+                format: int64
+                type: integer
+            required:
+            - observedGeneration
+            type: object
+        required:
+        - spec
+        title: Sink
+        type: object
+        x-kubernetes-validations:
+        - message: "metadata.name also names pods: use no dots, and keep to 52 characters"
+          rule: self.metadata.name.matches('^[a-z0-9-]{1,52}$')
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: sources.runnel.dev
+spec:
+  group: runnel.dev
+  names:
+    categories:
+    - runnel
+    kind: Source
+    plural: sources
+    singular: source
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.stream
+      name: Stream
+      type: string
+    - jsonPath: .status.lagRows
+      name: Lag
+      type: integer
+    - jsonPath: .status.rows
+      name: Rows
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Reads the messages of another system into a stream. Its progress is kept when
+          this resource is deleted.
+        properties:
+          spec:
+            description: Where messages come from, and the stream that they go to.
+            properties:
+              cluster:
+                description: The StorageCluster to attach to, as name or namespace/name. Immutable.
+                pattern: ^([a-z0-9-]+/)?[a-z0-9-]+$
+                type: string
+                x-kubernetes-validations:
+                - message: cluster cannot change; make a new resource instead
+                  rule: self == oldSelf
+              credentials:
+                description: >-
+                  A User's Secret in this namespace. The user needs INSERT on the stream.
+                  Required on Kubernetes.
+                nullable: true
+                pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                type: string
+              kafka:
+                description: Reads topics of an outside Kafka.
+                nullable: true
+                properties:
+                  brokers:
+                    description: The brokers to ask first, each as host:port.
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                  reset:
+                    description: Starts afresh, once for each value of reset.id.
+                    nullable: true
+                    properties:
+                      id:
+                        description: Any name. Offsets are kept under it, so keep it in the spec afterwards.
+                        minLength: 1
+                        type: string
+                      to:
+                        description: Where to start.
+                        enum:
+                        - earliest
+                        - latest
+                        type: string
+                    required:
+                    - id
+                    - to
+                    type: object
+                  sasl:
+                    default: PLAIN
+                    description: The SASL mechanism, which is used if the Secret has a username.
+                    enum:
+                    - PLAIN
+                    - SCRAM-SHA-256
+                    - SCRAM-SHA-512
+                    type: string
+                  secretName:
+                    description: >-
+                      A Secret in this namespace with any of username, password, ca.crt, tls.crt and
+                      tls.key.
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
+                  tls:
+                    description: Whether to use TLS. The default is true if there is a secretName.
+                    nullable: true
+                    type: boolean
+                  topics:
+                    description: The Kafka topics. Each is read from its earliest record.
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                required:
+                - brokers
+                - topics
+                type: object
+              mqtt:
+                description: Subscribes to an MQTT broker.
+                nullable: true
+                properties:
+                  clientId:
+                    description: >-
+                      The name of the session on the broker. The default is made of the Source's
+                      namespace and name.
+                    nullable: true
+                    type: string
+                  secretName:
+                    description: >-
+                      A Secret in this namespace with any of username, password, ca.crt, tls.crt and
+                      tls.key.
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
+                  topics:
+                    description: Topic filters, like plant/+/telemetry.
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                  url:
+                    description: The broker, like mqtts://broker:8883 or mqtt://broker:1883.
+                    type: string
+                required:
+                - topics
+                - url
+                type: object
+              paused:
+                default: false
+                description: >-
+                  If true, reading stops. It resumes from the same position when this is set back
+                  to false.
+                type: boolean
+              pod:
+                description: Settings of the pod.
+                nullable: true
+                properties:
+                  affinity:
+                    description: >-
+                      As in a Pod. Each of nodeAffinity, podAffinity and podAntiAffinity replaces the
+                      operator's default.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations, such as those of a service mesh.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: More labels. They cannot replace the operator's own.
+                    type: object
+                  securityContext:
+                    description: As in a Pod. Each of its fields replaces the operator's default.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  serviceAccountName:
+                    description: >-
+                      The pods' service account, as for a cloud's workload identity. Runnel itself
+                      needs no rights.
+                    nullable: true
+                    type: string
+                  topologySpreadConstraints:
+                    description: As in a Pod. They replace the operator's default.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
+              resources:
+                description: The pod's resources. By default it requests 50m of CPU and 128Mi of memory.
+                nullable: true
+                properties:
+                  claims:
+                    description: |-
+                      Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                      This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                      This field is immutable. It can only be set for containers.
+                    items:
+                      description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                      properties:
+                        name:
+                          description: >-
+                            Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                            where this field is used. It makes that resource available inside a container.
+                          type: string
+                        request:
+                          description: >-
+                            Request is the name chosen for a request in the referenced claim. If empty,
+                            everything from the claim is made available, otherwise only the result of this
+                            request.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      description: |-
+                        Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                        The serialization format is:
+
+                        ``` <quantity>        ::= <signedNumber><suffix>
+
+                        	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                        <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                        	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                        <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                        	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                        <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                        No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                        When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                        Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                        - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                        The sign will be omitted unless the number is negative.
+
+                        Examples:
+
+                        - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                        Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                        Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                        This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                      x-kubernetes-int-or-string: true
+                    description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                    type: object
+                  requests:
+                    additionalProperties:
+                      description: |-
+                        Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                        The serialization format is:
+
+                        ``` <quantity>        ::= <signedNumber><suffix>
+
+                        	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                        <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                        	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                        <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                        	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                        <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                        No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                        When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                        Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                        - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                        The sign will be omitted unless the number is negative.
+
+                        Examples:
+
+                        - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                        Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                        Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                        This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                      x-kubernetes-int-or-string: true
+                    description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                    type: object
+                type: object
+              stream:
+                description: >-
+                  The stream to write to, as database.table. Payloads are read by its input
+                  settings.
+                minLength: 1
+                type: string
+            required:
+            - cluster
+            - stream
+            type: object
+            x-kubernetes-validations:
+            - message: give exactly one of mqtt, kafka
+              rule: "[has(self.mqtt), has(self.kafka)].exists_one(given, given)"
+            - message: credentials must name a User's Secret
+              rule: has(self.credentials)
+          status:
+            default:
+              observedGeneration: -1
+            description: The state that the operator last observed.
+            nullable: true
+            properties:
+              conditions:
+                description: >-
+                  Ready, Reconciling and Stalled. When Ready is false, its reason and message say
+                  why.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              lagRows:
+                description: >-
+                  The rows that a Sink has yet to deliver, or the records that a Kafka Source has
+                  yet to read.
+                format: int64
+                nullable: true
+                type: integer
+              lastDeliveryTime:
+                description: When rows were last delivered.
+                format: date-time
+                nullable: true
+                type: string
+              lastError:
+                description: The most recent error. It stays after the connector has got over it.
+                nullable: true
+                type: string
+              lastErrorTime:
+                description: When that error happened first.
+                format: date-time
+                nullable: true
+                type: string
+              lostRows:
+                description: The rows that retention removed before they were delivered.
+                format: int64
+                type: integer
+              observedGeneration:
+                description: >-
+                  The metadata.generation that this status describes. It is -1 until the operator
+                  has seen the resource.
+                format: int64
+                type: integer
+              rejectedRows:
+                description: The rows that could never be delivered, and went to _rejected.
+                format: int64
+                type: integer
+              replicas:
+                description: The number of replicas that are in touch with the cluster.
+                format: int32
+                type: integer
+              rows:
+                description: The rows that were delivered. A Source's counts start again with its pod.
+                format: int64
+                type: integer
+              selector:
+                description: The label selector of the pods.
+                type: string
+              skippedRows:
+                description: The rows that a Sink skipped because its user lacked SELECT on their stream.
+                format: int64
+                type: integer
+            required:
+            - observedGeneration
+            type: object
+        required:
+        - spec
+        title: Source
+        type: object
+        x-kubernetes-validations:
+        - message: "metadata.name also names pods: use no dots, and keep to 52 characters"
+          rule: self.metadata.name.matches('^[a-z0-9-]{1,52}$')
     served: true
     storage: true
     subresources:

@@ -42,10 +42,12 @@ spec:
             - --namespaces={{ join "," . }}
             {{- end }}
             {{- if .Values.sidecar.enabled }}
-            - --webhook=0.0.0.0:9443
+            - --webhook-port=9443
             - {{ printf "--sidecar-resources=%s" (toJson (.Values.sidecar.resources | default dict)) | quote }}
             {{- end }}
           env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: RUST_LOG
               value: {{ .Values.logLevel | quote }}
           ports:

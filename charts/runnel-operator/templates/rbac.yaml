@@ -26,7 +26,7 @@ rules:
     resources: [storageclusters/status, {{ include "runnel-operator.attachedStatuses" $ }}]
     verbs: [patch]
   - apiGroups: [apps]
-    resources: [statefulsets]
+    resources: [statefulsets, deployments]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [""]
     resources: [services]
@@ -40,7 +40,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list, patch]
-  # It lists and watches only metadata. It reads the data only of Secrets that a StorageCluster or a User owns or names.
+  # It lists and watches only metadata. It reads the data only of Secrets that one of Runnel's resources owns or names.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, update]

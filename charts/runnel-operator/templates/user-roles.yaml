@@ -10,7 +10,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   - apiGroups: [runnel.dev]
-    resources: [storageclusters, storageclusters/scale, {{ include "runnel-operator.attachedResources" $ }}]
+    resources: [storageclusters, storageclusters/scale, sinks/scale, {{ include "runnel-operator.attachedResources" $ }}]
     verbs: [{{ $verbs }}]
 {{- end }}
 {{- end }}

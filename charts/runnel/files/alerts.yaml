@@ -55,6 +55,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} is giving up on rows of topic {{ $labels.topic }}. Their database's _rejected has them."
+      - alert: RunnelConnectorHeldBack
+        expr: max by (namespace, runnel_cluster, group) (runnel_connector_held_back{$CLUSTER}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The connector {{ $labels.group }} moves no rows. Its Sink's or Source's status has the cause."
+      - alert: RunnelSourceLostRows
+        expr: sum by (namespace, runnel_cluster, group) (increase(runnel_connector_lost_rows_total{$CLUSTER}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka removed records before the connector {{ $labels.group }} had read them."
       - alert: RunnelPipelineLagging
         expr: max by (namespace, runnel_cluster, output) (runnel_pipeline_lag_seconds{$CLUSTER}) > $LAG_SECONDS
         for: 10m

@@ -5,5 +5,7 @@ Stream: streams
 Pipeline: pipelines
 Topic: topics
 ConsumerGroup: consumerGroups
+Sink: sinks
+Source: sources
 User: users
 {{- end }}

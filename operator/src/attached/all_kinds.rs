@@ -6,9 +6,9 @@ use futures::{
     FutureExt,
     future::{LocalBoxFuture, join_all},
 };
-use runnel_crds::{Attached, KindVisitor, visit_attached_kinds};
+use runnel_crds::{Attached, Connector, KindVisitor, visit_attached_kinds};
 
-use super::{controller, user};
+use super::{connector, controller, user};
 use crate::{context::Context, scope::Scope};
 
 /// Runs the controllers of all attached kinds in `scope`, until the future is dropped.
@@ -27,6 +27,10 @@ struct Controllers<'a> {
 impl KindVisitor for Controllers<'_> {
     fn visit<K: Attached>(&mut self) {
         self.futures.push(controller::run::<K>(self.scope, self.context).boxed_local());
+    }
+
+    fn visit_connector<K: Connector>(&mut self) {
+        self.futures.push(connector::run::<K>(self.scope, self.context).boxed_local());
     }
 
     fn visit_user(&mut self) {

@@ -89,23 +89,30 @@ async fn reconcile<K: Attached>(
     match declare(&resource, resource.declaration(), &context).await {
         Ok(status) => {
             let problem = status.problem.map(Problem::from);
-            let figures = status.figures.and_then(K::figures);
-            let losses =
-                figures.as_ref().and_then(|figures| events::new_losses(&resource, figures));
-            let drops = figures.as_ref().and_then(|figures| events::new_drops(&resource, figures));
-            // The status records which losses have been announced, so the Event waits for the
-            // write.
-            let announce_losses = async {
-                if let Some(note) = losses {
-                    events::warn(&context.client, &resource, "RowsLost", "Retain", note).await;
-                }
-                if let Some(note) = drops {
-                    events::warn(&context.client, &resource, "RowsDropped", "SetAside", note).await;
-                }
-            };
-            context.status.write_and_then(&resource, problem, figures, announce_losses).await
+            write_status(&resource, problem, status.figures.and_then(K::figures), &context).await
         }
         Err(Failure::Refused(problem)) => context.status.write_problem(&resource, problem).await,
         Err(Failure::Error(error)) => Err(error),
     }
+}
+
+/// Also announces the rows that have been lost or dropped since the last status.
+pub(super) async fn write_status<K: Attached>(
+    resource: &K,
+    problem: Option<Problem>,
+    figures: Option<K::Figures>,
+    context: &Context,
+) -> Result<Action, Error> {
+    let losses = figures.as_ref().and_then(|figures| events::new_losses(resource, figures));
+    let drops = figures.as_ref().and_then(|figures| events::new_drops(resource, figures));
+    // The status records which losses have been announced, so the Event waits for the write.
+    let announce_losses = async {
+        if let Some(note) = losses {
+            events::warn(&context.client, resource, "RowsLost", "Retain", note).await;
+        }
+        if let Some(note) = drops {
+            events::warn(&context.client, resource, "RowsDropped", "SetAside", note).await;
+        }
+    };
+    context.status.write_and_then(resource, problem, figures, announce_losses).await
 }

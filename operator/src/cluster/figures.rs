@@ -1,10 +1,8 @@
 //! A StorageCluster's figures, from what its StatefulSet and its nodes report.
 
-use k8s_openapi::{
-    api::apps::v1::StatefulSet, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp,
-};
+use k8s_openapi::{api::apps::v1::StatefulSet, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
-use runnel_crds::{ClusterFigures, NodeFigures, StorageCluster};
+use runnel_crds::{ClusterFigures, NodeFigures, StorageCluster, whole_seconds};
 use runnel_proto as proto;
 
 use super::security::ClusterSecrets;
@@ -56,10 +54,7 @@ pub(super) fn build(
         coordinator: node.is_coordinator,
         version: node.version,
         problem: node.problem.map(|problem| problem.message),
-        last_scrub: node
-            .last_scrub_nanos
-            .and_then(|nanos| Timestamp::from_second(nanos / 1_000_000_000).ok())
-            .map(Time),
+        last_scrub: whole_seconds(node.last_scrub_nanos),
     };
     ClusterFigures {
         cluster_id: Some(reported.id),

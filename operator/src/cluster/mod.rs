@@ -1,6 +1,5 @@
 //! The StorageCluster controller. Start with `reconcile`, which lists the steps.
 
-mod apply;
 mod children;
 mod claims;
 pub(crate) mod controller;

@@ -4,16 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::{api::apps::v1::StatefulSet, jiff::Timestamp};
 use kube::{Api, ResourceExt, runtime::controller::Action};
-use runnel_crds::StorageCluster;
+use runnel_crds::{PodSettings, StorageCluster};
 
 use super::{
-    apply::apply,
     children, claims, figures, membership,
     pods::Pods,
     security::{self, SECRET_VERSION_ANNOTATION},
     stateful_set,
 };
 use crate::{
+    apply::apply,
     context::Context,
     error::{Error, Failure},
     names::{self, ClusterName},
@@ -45,6 +45,9 @@ pub(super) async fn reconcile(
 async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action, Failure> {
     let name = ClusterName::of(cluster);
     let client = &context.client;
+
+    let checked = cluster.spec.pod.as_ref().map_or(Ok(()), PodSettings::check);
+    checked.map_err(|cause| Failure::Refused(Reason::InvalidSpec.because(cause)))?;
 
     // Maintain the Secrets.
     let secrets = security::ensure_secrets(cluster, client).await?;

@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
 use runnel_crds::StorageCluster;
 use runnel_proto::{GRPC_PORT, KAFKA_PORT, MQTT_PORT, PEER_PORT, POSTGRES_PORT};
-use runnel_telemetry::LogFormat;
+
 use serde_json::{Result, Value, from_value, json};
 
 use super::{
@@ -15,7 +15,8 @@ use super::{
     rollout::Rollout,
 };
 use crate::{
-    names::{ClusterName, IMAGE_USER, SECRET_FOLDER},
+    names::{ClusterName, SECRET_FOLDER},
+    pod,
     settings::Settings,
 };
 
@@ -41,7 +42,7 @@ pub(super) fn build(
             "updateStrategy": { "type": rollout.update_strategy() },
             "selector": { "matchLabels": selector(cluster) },
             "persistentVolumeClaimRetentionPolicy": { "whenDeleted": spec.deletion_policy, "whenScaled": "Retain" },
-            "template": { "metadata": { "labels": ClusterName::of(cluster).labels() }, "spec": pod(cluster, settings) },
+            "template": template(cluster, settings),
             "volumeClaimTemplates": [{
                 "metadata": { "name": VOLUME },
                 "spec": {
@@ -77,15 +78,12 @@ pub(super) fn is_rolled_out(set: &StatefulSet) -> bool {
     })
 }
 
-/// Builds the pod spec, which meets the `restricted` Pod Security Standard.
-fn pod(cluster: &StorageCluster, settings: &Settings) -> Value {
+fn template(cluster: &StorageCluster, settings: &Settings) -> Value {
     let spec = &cluster.spec;
     let siblings = json!({ "matchLabels": selector(cluster) });
     let secret =
         json!({ "secretName": ClusterName::of(cluster).nodes_secret(), "defaultMode": 0o440 });
-    json!({
-        "automountServiceAccountToken": false,
-        "enableServiceLinks": false,
+    let pod = json!({
         "imagePullSecrets": spec.image_pull_secrets,
         "nodeSelector": spec.node_selector,
         "tolerations": spec.tolerations,
@@ -102,17 +100,15 @@ fn pod(cluster: &StorageCluster, settings: &Settings) -> Value {
             "whenUnsatisfiable": "ScheduleAnyway",
             "labelSelector": siblings,
         }],
-        "securityContext": {
-            "runAsNonRoot": true,
-            "runAsUser": IMAGE_USER,
-            "runAsGroup": IMAGE_USER,
-            "fsGroup": IMAGE_USER,
-            "fsGroupChangePolicy": "OnRootMismatch",
-            "seccompProfile": { "type": "RuntimeDefault" },
-        },
-        "containers": [container(cluster, settings)],
+        "containers": [pod::container(container(cluster, settings), settings)],
         "volumes": [{ "name": "secret", "secret": secret }],
-    })
+    });
+    pod::template(
+        json!({ "labels": ClusterName::of(cluster).labels() }),
+        pod,
+        spec.pod.as_ref(),
+        settings,
+    )
 }
 
 fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
@@ -121,8 +117,7 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
     // The address omits the namespace, so that nodes which start from copies of the volumes in
     // another namespace never contact the original nodes.
     let nodes = format!("{}:{PEER_PORT}", headless_name(cluster));
-    let from_field =
-        |name, path| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } });
+
     let probe = |path, period_seconds, failures| {
         json!({
             "httpGet": { "path": path, "port": "http", "scheme": "HTTPS" },
@@ -136,7 +131,7 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
         "image": spec.image.as_deref().unwrap_or(&settings.node_image),
         "command": ["runnel"],
         "args": [
-            "serve", "--data", DATA, "--listen", format!("0.0.0.0:{GRPC_PORT}"), "--tls-cert", format!("{SECRET_FOLDER}/tls.crt"),
+            "serve", "--data", DATA, "--listen", settings.listen_address(GRPC_PORT), "--tls-cert", format!("{SECRET_FOLDER}/tls.crt"),
             "--tls-key", format!("{SECRET_FOLDER}/tls.key"),
             "--root-password-file", format!("{SECRET_FOLDER}/password"),
             "--peer-cert", format!("{SECRET_FOLDER}/peer.crt"),
@@ -147,9 +142,9 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
             "--ordinal", "$(POD_INDEX)", "--peer-advertise", format!("$(POD_NAME).{nodes}"), "--join", nodes,
         ],
         "env": [
-            from_field("POD_NAME", "metadata.name"),
-            from_field("POD_INDEX", "metadata.labels['apps.kubernetes.io/pod-index']"),
-            { "name": LogFormat::VARIABLE, "value": settings.log_format.name() },
+            pod::variable_from("POD_NAME", "metadata.name"),
+            pod::variable_from("POD_INDEX", "metadata.labels['apps.kubernetes.io/pod-index']"),
+
             // This lets `kubectl exec ... runnel` find its credentials.
             { "name": "RUNNEL_CREDENTIALS", "value": SECRET_FOLDER },
         ],
@@ -162,12 +157,7 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
         "startupProbe": probe("/healthz", 1, 600),
         "readinessProbe": probe("/readyz", 2, 2),
         "livenessProbe": probe("/healthz", 10, 6),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": { "drop": ["ALL"] },
-        },
+
     });
     if let Some(args) = container["args"].as_array_mut().filter(|_| spec.serves_kafka()) {
         let broker = format!(
@@ -175,21 +165,20 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
             headless_name(cluster),
             cluster.namespace().unwrap_or_default()
         );
-        args.push(format!("--kafka=0.0.0.0:{KAFKA_PORT}").into());
+        args.push(format!("--kafka={}", settings.listen_address(KAFKA_PORT)).into());
         args.push(format!("--kafka-advertise={broker}:{KAFKA_PORT}").into());
     }
     if let Some(args) = container["args"].as_array_mut().filter(|_| spec.serves_postgres()) {
-        args.push(format!("--postgres=0.0.0.0:{POSTGRES_PORT}").into());
+        args.push(format!("--postgres={}", settings.listen_address(POSTGRES_PORT)).into());
     }
     if let Some(args) = container["args"].as_array_mut().filter(|_| spec.serves_mqtt()) {
-        args.push(format!("--mqtt=0.0.0.0:{MQTT_PORT}").into());
+        args.push(format!("--mqtt={}", settings.listen_address(MQTT_PORT)).into());
     }
     container
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
 
     use super::*;
 
@@ -201,7 +190,7 @@ mod tests {
                 &from_value(json!({ "metadata": metadata, "spec": spec })).unwrap(),
                 1,
                 Rollout::Rolling,
-                &Settings::parse_from(["operator", "--node-image=runnel:1", "--identity=a"])
+                &Settings::for_tests()
             )
             .unwrap()
         )

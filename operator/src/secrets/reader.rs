@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use runnel_model::{Invalid, Password};
 
 use crate::{
@@ -23,8 +23,7 @@ pub(crate) struct SecretReader {
 }
 
 impl SecretReader {
-    /// For a resource's Secret, pass the namespace of its cluster, so that no resource can read
-    /// another namespace's Secrets.
+    /// Pass the namespace of the resource that names the Secret, so that it cannot read another's.
     pub(crate) async fn fetch(client: &Client, namespace: &str, name: &str) -> kube::Result<Self> {
         let api = Api::namespaced(client.clone(), namespace);
         Ok(Self { secret: api.get_opt(name).await?, api, name: name.into() })
@@ -42,12 +41,16 @@ impl SecretReader {
 
     /// Returns the value of `key`, or the problem that the Secret or the key is missing.
     pub(crate) fn require(&self, key: &str) -> Result<&[u8], Problem> {
-        self.get(key).ok_or_else(|| {
-            Reason::WaitingForSecret.because(match self.secret {
-                Some(_) => format!("waiting for Secret {} to have the key {key:?}", self.name),
-                None => format!("waiting for Secret {} to be created", self.name),
-            })
-        })
+        self.version()?;
+        let message = || format!("waiting for Secret {} to have the key {key:?}", self.name);
+        self.get(key).ok_or_else(|| Reason::WaitingForSecret.because(message()))
+    }
+
+    /// Returns the Secret's resource version, or the problem that it is missing.
+    pub(crate) fn version(&self) -> Result<String, Problem> {
+        let message = || format!("waiting for Secret {} to be created", self.name);
+        let version = self.secret.as_ref().and_then(ResourceExt::resource_version);
+        version.ok_or_else(|| Reason::WaitingForSecret.because(message()))
     }
 
     pub(crate) fn password(&self, key: &str) -> Result<Password, Problem> {

@@ -9,10 +9,13 @@ const MAX_MESSAGE_BYTES: usize = 4_096;
 pub(crate) enum Reason {
     WaitingForCluster,
     WaitingForNodes,
+    WaitingForPods,
     WaitingForRestore,
     WaitingForSecret,
     WaitingForStream,
     WaitingForTopic,
+    WaitingForUser,
+    HeldBack,
     InUse,
     InvalidSpec,
     NameConflict,
@@ -62,7 +65,7 @@ impl Reason {
     /// Whether the reason with this name raises an Event. Ordinary waiting is too common to raise
     /// one.
     pub(super) fn raises_event(name: &str) -> bool {
-        let others = [Self::QuorumLost, Self::InUse, Self::RestartingAllNodes];
+        let others = [Self::QuorumLost, Self::HeldBack, Self::InUse, Self::RestartingAllNodes];
         Self::STALLED.iter().chain(&others).any(|reason| reason.name() == name)
     }
 }
@@ -96,6 +99,7 @@ impl From<proto::Reason> for Reason {
             proto::Reason::WaitingForStream => Self::WaitingForStream,
             proto::Reason::WaitingForTopic => Self::WaitingForTopic,
             proto::Reason::WaitingForSecret => Self::WaitingForSecret,
+            proto::Reason::WaitingForUser => Self::WaitingForUser,
             proto::Reason::DiskFull => Self::DiskFull,
             proto::Reason::Damaged => Self::Damaged,
             proto::Reason::QuorumLost => Self::QuorumLost,

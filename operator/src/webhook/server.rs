@@ -41,12 +41,13 @@ impl Webhook {
 
     /// Whether the webhook can answer requests, or is turned off.
     pub(crate) fn is_ready(&self) -> bool {
-        self.settings.webhook.is_none() || self.certificate.acceptor().is_some()
+        self.settings.webhook_port.is_none() || self.certificate.acceptor().is_some()
     }
 
     /// Serves admission requests. Returns only if that fails.
     pub(crate) async fn run(self: Arc<Self>) -> anyhow::Result<()> {
-        let Some(address) = self.settings.webhook else { return future::pending().await };
+        let Some(port) = self.settings.webhook_port else { return future::pending().await };
+        let address = self.settings.listen_address(port);
         let connections = TcpIncoming::from(TcpListener::bind(address).await?)
             .map(|socket| self.clone().handshake(socket))
             .buffer_unordered(CONCURRENT_HANDSHAKES)

@@ -7,11 +7,12 @@ use kube::ResourceExt;
 use runnel_crds::StorageClusterSpec;
 use runnel_model::{credentials, limits::SMALLEST_BUFFER_BYTES};
 use runnel_proto::{GRPC_PORT, HTTP_PORT};
-use runnel_telemetry::LogFormat;
+
 use serde_json::{Value, json};
 
 use crate::{
-    names::{IMAGE_USER, SECRET_FOLDER},
+    names::SECRET_FOLDER,
+    pod::{self, IMAGE_USER},
     quantity::bytes_in,
     settings::Settings,
 };
@@ -194,7 +195,11 @@ fn container(
         json!(format!("--drain-timeout={drain_seconds}s")),
     ];
     args.extend(options.buffer_bytes.map(|bytes| json!(format!("--buffer-size={bytes}"))));
-    args.extend(options.metrics_port.map(|port| json!(format!("--metrics=0.0.0.0:{port}"))));
+    args.extend(
+        options
+            .metrics_port
+            .map(|port| json!(format!("--metrics={}", settings.listen_address(port)))),
+    );
     args.extend(options.mqtt_port.map(|port| json!(format!("--mqtt=127.0.0.1:{port}"))));
     args.extend(
         cluster.into_iter().flat_map(|cluster| {
@@ -209,41 +214,38 @@ fn container(
         .as_ref()
         .and_then(|security| security.run_as_user)
         .filter(|user| *user != 0);
-    json!({
-        "name": CONTAINER,
-        "image": cluster.and_then(|cluster| cluster.image.as_ref()).unwrap_or(&settings.node_image),
-        "restartPolicy": "Always",
-        "command": ["runnel"],
-        "args": args,
-        "env": [
-            { "name": "FORWARD_TO", "valueFrom": { "secretKeyRef": { "name": options.credentials, "key": credentials::ADDRESS } } },
-            { "name": LogFormat::VARIABLE, "value": settings.log_format.name() },
-            // A variable, because an older image would refuse a flag that it does not know.
-            { "name": "RUNNEL_ACKNOWLEDGE", "value": options.acknowledge },
-        ],
-        "ports": ports.as_slice(),
-        "volumeMounts": [
-            { "name": options.volume.unwrap_or(BUFFER_VOLUME), "mountPath": "/data" },
-            { "name": CREDENTIALS_VOLUME, "mountPath": SECRET_FOLDER, "readOnly": true },
-        ],
-        "resources": settings.sidecar_resources,
-        // The probe runs a command, because the kubelet cannot reach the pod's loopback address.
-        "startupProbe": {
-            "exec": { "command": ["runnel", "buffer", "status"] },
-            "periodSeconds": 1,
-            "timeoutSeconds": 5,
-            "failureThreshold": 600,
-        },
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {
-            "runAsNonRoot": true,
-            "runAsUser": user.unwrap_or(IMAGE_USER),
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": { "drop": ["ALL"] },
-            "seccompProfile": { "type": "RuntimeDefault" },
-        },
-    })
+    let container = json!({
+    "name": CONTAINER,
+    "image": cluster.and_then(|cluster| cluster.image.as_ref()).unwrap_or(&settings.node_image),
+    "restartPolicy": "Always",
+    "command": ["runnel"],
+    "args": args,
+    "env": [
+        { "name": "FORWARD_TO", "valueFrom": { "secretKeyRef": { "name": options.credentials, "key": credentials::ADDRESS } } },
+
+        // A variable, because an older image would refuse a flag that it does not know.
+        { "name": "RUNNEL_ACKNOWLEDGE", "value": options.acknowledge },
+    ],
+    "ports": ports.as_slice(),
+    "volumeMounts": [
+        { "name": options.volume.unwrap_or(BUFFER_VOLUME), "mountPath": "/data" },
+        { "name": CREDENTIALS_VOLUME, "mountPath": SECRET_FOLDER, "readOnly": true },
+    ],
+    "resources": settings.sidecar_resources,
+    // The probe runs a command, because the kubelet cannot reach the pod's loopback address.
+    "startupProbe": {
+        "exec": { "command": ["runnel", "buffer", "status"] },
+        "periodSeconds": 1,
+        "timeoutSeconds": 5,
+        "failureThreshold": 600,
+    },
+    });
+    let mut container = pod::container(container, settings);
+    let security = &mut container["securityContext"];
+    security["runAsNonRoot"] = true.into();
+    security["seccompProfile"] = json!({ "type": "RuntimeDefault" });
+    security["runAsUser"] = json!(user.or((!settings.is_openshift).then_some(IMAGE_USER)));
+    container
 }
 
 /// Operations of a JSON Patch.
@@ -276,7 +278,6 @@ impl Edits {
 
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
 
     use super::*;
 
@@ -290,7 +291,7 @@ mod tests {
     }
 
     fn injected(mut pod: Value) -> Result<Value> {
-        let settings = Settings::parse_from(["operator", "--node-image=runnel:1", "--identity=a"]);
+        let settings = Settings::for_tests();
         let cluster = json!({ "image": "runnel:2", "imagePullSecrets": [{ "name": "pull" }] });
         let cluster = serde_json::from_value(cluster)?;
         let typed = serde_json::from_value(pod.clone())?;
@@ -351,7 +352,7 @@ mod tests {
         let acknowledge = |annotations: Value, source: &str| {
             let volumes = json!([{ "name": "disk", source: { "claimName": "disk" } }]);
             let change = json!({ "metadata": { "annotations": annotations }, "spec": { "volumes": volumes } });
-            injected(pod(change)).unwrap()["spec"]["initContainers"][0]["env"][2]["value"].clone()
+            injected(pod(change)).unwrap()["spec"]["initContainers"][0]["env"][1]["value"].clone()
         };
         assert_eq!(acknowledge(json!({}), "persistentVolumeClaim"), "cluster");
         assert_eq!(acknowledge(json!({ VOLUME: "disk" }), "emptyDir"), "cluster");

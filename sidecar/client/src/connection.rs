@@ -9,8 +9,8 @@ use std::{
 };
 
 use runnel_proto::{
-    consumers_client::ConsumersClient, resources_client::ResourcesClient,
-    streams_client::StreamsClient,
+    connectors_client::ConnectorsClient, consumers_client::ConsumersClient,
+    resources_client::ResourcesClient, streams_client::StreamsClient,
 };
 use tonic::{Response, Status};
 
@@ -46,6 +46,10 @@ impl Connection {
 
     pub(crate) fn consumers(&self) -> ConsumersClient<Transport> {
         ConsumersClient::new(self.nodes.eager_transport()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub(crate) fn connectors(&self) -> ConnectorsClient<Transport> {
+        ConnectorsClient::new(self.nodes.eager_transport()).max_decoding_message_size(usize::MAX)
     }
 
     pub(crate) fn resources(&self) -> ResourcesClient<Transport> {

@@ -41,6 +41,8 @@ pub struct ConsumerOptions {
     pub max_poll_bytes: u32,
     /// If set, subscribing to a topic of any other format fails.
     pub format: Option<Format>,
+    /// Unless a resource declares the group, makes it ordered, and lets it hold messages for a week.
+    pub is_connector: bool,
 }
 
 impl ConsumerOptions {
@@ -57,6 +59,7 @@ impl ConsumerOptions {
             session_timeout: Duration::from_secs(10),
             max_poll_bytes: 1 << 20,
             format: None,
+            is_connector: false,
         }
     }
 }
@@ -65,7 +68,7 @@ impl ConsumerOptions {
 /// dropped.
 #[derive(Debug)]
 pub struct Consumer {
-    session: Session,
+    pub(crate) session: Session,
     max_poll_bytes: u32,
     answered_polls: u64,
     /// With automatic commits, the receipts of the messages that have been returned, and neither
@@ -95,6 +98,7 @@ impl Consumer {
             member,
             timeout: options.session_timeout,
             format: options.format,
+            is_connector: options.is_connector,
             topics: Arc::new(Mutex::new(options.topics)),
             held: Arc::default(),
         };

@@ -44,6 +44,7 @@ mod buffer;
 mod client;
 mod cluster;
 mod connection;
+mod connector;
 mod consumer;
 mod endpoint;
 mod error;
@@ -54,12 +55,14 @@ mod relay;
 mod retry;
 mod row_writer;
 mod session;
+mod settings;
 mod value;
 mod writer;
 
 pub use arrow;
 pub use bytes::Bytes;
 pub use client::{Client, Description, Output};
+pub use connector::Reporter;
 pub use consumer::{Consumer, ConsumerOptions};
 pub use error::{Error, Result};
 pub use message::{Gap, Message, Polled, Receipt};
@@ -73,5 +76,6 @@ pub use runnel_model::{
     time::{Precision, Unit},
 };
 pub use runnel_proto::{self as proto, Reason};
+pub use settings::ConnectSettings;
 pub use value::Value;
 pub use writer::{Checkpoint, Writer};

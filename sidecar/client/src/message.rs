@@ -59,6 +59,7 @@ pub struct Message {
     pub partition: u32,
     /// 1 for the first delivery, and one more for each that ended without a commit.
     pub delivery_count: u32,
+    place: proto::Place,
     body: Body,
     row_count: usize,
     first_offset: u64,
@@ -92,6 +93,11 @@ impl Message {
         Receipt(self.receipt.clone())
     }
 
+    /// Where the rows are stored, by which a consumer can tell those that it has had before.
+    pub fn place(&self) -> &proto::Place {
+        &self.place
+    }
+
     pub fn row_count(&self) -> usize {
         self.row_count
     }
@@ -114,6 +120,7 @@ impl Message {
             offsets,
             receipt,
             delivery_count,
+            place,
         } = message;
         let body = match body
             .ok_or_else(|| invalid!("topic {topic:?} has a format that this client cannot read"))?
@@ -130,6 +137,7 @@ impl Message {
             partition,
             // A node of 0.1.0 sends no count.
             delivery_count: delivery_count.max(1),
+            place: place.unwrap_or_default(),
             body,
             row_count: row_count as usize,
             first_offset,

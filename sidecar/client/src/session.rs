@@ -33,6 +33,7 @@ pub(crate) struct Session {
     pub(crate) member: Member,
     pub(crate) timeout: Duration,
     pub(crate) format: Option<Format>,
+    pub(crate) is_connector: bool,
     pub(crate) topics: Arc<Mutex<Vec<String>>>,
     /// The receipts that have been delivered, and neither committed nor nacked, oldest first. The
     /// coordinator keeps leases only in memory, so a new one learns them from these.
@@ -62,6 +63,7 @@ impl Session {
                 all.range(all.len() - count..).map(held).collect()
             },
             format: self.format.map(|format| format.to_string()).unwrap_or_default(),
+            is_connector: self.is_connector,
         };
         self.connection
             .retrying(|| async { self.connection.consumers().join(request()).await })

@@ -144,6 +144,8 @@ pub const REQUEST_RETRY_WINDOW: Duration = Duration::from_hours(1);
 
 /// The smallest buffer that a forwarder may be given.
 pub const SMALLEST_BUFFER_BYTES: u64 = 1 << 20;
+/// The longest that a group may let a consumer hold a message.
+pub const REDELIVER_AFTER: Duration = Duration::from_hours(7 * 24);
 
 /// Formats a number of bytes for a message, in the largest unit that shows it exactly.
 ///

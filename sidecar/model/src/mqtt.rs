@@ -39,6 +39,12 @@ impl MqttTopic {
             .collect()
     }
 
+    pub fn matches(&self, topic: &str) -> bool {
+        self.levels().zip_longest(topic.split('/')).all(|pair| {
+            pair.both().is_some_and(|(level, given)| level.fixed().is_none_or(|text| text == given))
+        })
+    }
+
     /// Whether both match exactly the same topics.
     pub fn is_like(&self, other: &Self) -> bool {
         self.levels().map(Level::fixed).eq(other.levels().map(Level::fixed))

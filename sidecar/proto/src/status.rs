@@ -22,7 +22,8 @@ impl Reason {
             Self::NotFound
             | Self::WaitingForStream
             | Self::WaitingForTopic
-            | Self::WaitingForSecret => Code::NotFound,
+            | Self::WaitingForSecret
+            | Self::WaitingForUser => Code::NotFound,
             Self::Unauthenticated => Code::Unauthenticated,
             Self::PermissionDenied => Code::PermissionDenied,
             Self::NameConflict => Code::AlreadyExists,

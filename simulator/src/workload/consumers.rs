@@ -50,6 +50,7 @@ impl Consumer {
             instance: member.instance,
             topics: vec![self.topic.clone()],
             timeout: SESSION_TIMEOUT,
+            is_connector: false,
         };
         let held = self.held.iter().map(|receipt| (receipt.clone(), Duration::ZERO)).collect();
         let join = JoinGroup { registration, resume, held };

@@ -8,6 +8,7 @@ nameReference:
     kind: Topic
     fieldSpecs:
       - {group: runnel.dev, kind: ConsumerGroup, path: spec/topics}
+      - {group: runnel.dev, kind: Sink, path: spec/topic}
   - group: runnel.dev
     kind: User
     fieldSpecs:
@@ -16,3 +17,10 @@ nameReference:
     fieldSpecs:
       - {group: runnel.dev, kind: User, path: spec/passwordSecret/name}
       - {group: runnel.dev, kind: StorageCluster, path: spec/tls/secretName}
+      - {group: runnel.dev, kind: Sink, path: spec/postgres/secretName}
+      - {group: runnel.dev, kind: Sink, path: spec/mysql/secretName}
+      - {group: runnel.dev, kind: Sink, path: spec/objectStore/secretName}
+      - {group: runnel.dev, kind: Sink, path: spec/kafka/secretName}
+      - {group: runnel.dev, kind: Sink, path: spec/http/secretName}
+      - {group: runnel.dev, kind: Source, path: spec/mqtt/secretName}
+      - {group: runnel.dev, kind: Source, path: spec/kafka/secretName}

@@ -5,12 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use itertools::Itertools;
 use runnel_client::{Client, Password, Reason};
-use runnel_crds::{Declared, DeletionPolicy, Document, Secrets, read_manifest};
-use runnel_proto::{UserDeclaration, declare_request::Declaration};
+use runnel_crds::{Attached, Declared, DeletionPolicy, Document, Secrets, read_manifest};
+use runnel_proto::{Owner, UserDeclaration, declare_request::Declaration};
 use serde_json::json;
 
 use super::connection::Connection;
@@ -45,7 +45,10 @@ impl Manifests {
                 note(format_args!("{owner} is ready"));
                 continue;
             };
-            if matches!(problem.reason(), Reason::WaitingForStream | Reason::WaitingForTopic) {
+            if matches!(
+                problem.reason(),
+                Reason::WaitingForStream | Reason::WaitingForTopic | Reason::WaitingForUser
+            ) {
                 note(format_args!("{owner} is {}", problem.message));
             } else {
                 note(format_args!("{owner} is refused: {}", problem.message));
@@ -104,17 +107,18 @@ impl Manifests {
                 match document {
                     Document::Resource(resource) => resources.push(*resource),
                     Document::Secret(secret) => secrets.add(*secret),
+                    Document::Sink(sink) => skip_connector(sink.owner()),
+                    Document::Source(source) => skip_connector(source.owner()),
                     Document::ForKubernetes(object) => {
                         note(format_args!("{object} is skipped: it is for Kubernetes"))
                     }
                 }
             }
         }
-        if resources.is_empty() {
-            let mut kinds = runnel_crds::attached_kind_names();
-            let last = kinds.pop().unwrap_or_default();
-            bail!("there is no {} or {last} in the input", kinds.join(", "));
-        }
+        ensure!(
+            !resources.is_empty(),
+            "there is no Stream, Pipeline, Topic, ConsumerGroup or User in the input"
+        );
         resources.sort_by_key(|resource| match resource.declaration {
             Declaration::Stream(_) | Declaration::User(_) => 0,
             Declaration::Pipeline(_) => 1,
@@ -123,6 +127,10 @@ impl Manifests {
         });
         Ok((resources, secrets))
     }
+}
+
+fn skip_connector(owner: Owner) {
+    note(format_args!("{owner} is skipped: run it with runnel-connect -f"));
 }
 
 /// Gives a user a random password and prints it. It cannot be shown again, since the node keeps

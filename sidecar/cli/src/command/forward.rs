@@ -72,7 +72,7 @@ impl Forward {
         connection: &Connection,
     ) -> Result<Option<ForwardSettings>> {
         let Some(address) = &self.forward_to else { return Ok(None) };
-        let cluster = connection.options(Some(address))?;
+        let cluster = connection.options_for(address)?;
         Ok(Some(ForwardSettings {
             data,
             cluster,

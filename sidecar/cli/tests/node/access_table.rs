@@ -155,6 +155,35 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
             Ok,
             SeekRequest { member: member(), topics: topics(), to: "earliest".into() },
         ),
+        case(
+            "runnel.v1.Connectors/Report",
+            Ungranted,
+            Ok,
+            ReportRequest { member: member(), report: None },
+        ),
+        case(
+            "runnel.v1.Connectors/DescribeSubscription",
+            Ungranted,
+            Ok,
+            DescribeSubscriptionRequest { member: member(), topic: topics().remove(0) },
+        ),
+        case(
+            "runnel.v1.Connectors/ResetOnce",
+            Ungranted,
+            Ok,
+            ResetOnceRequest {
+                member: member(),
+                topic: topics().remove(0),
+                id: "first".into(),
+                to: "earliest".into(),
+            },
+        ),
+        case(
+            "runnel.v1.Connectors/SwapCursor",
+            Granted,
+            Ok,
+            SwapCursorRequest { stream: stream(), ..Default::default() },
+        ),
         case("runnel.v1.Consumers/Leave", Ungranted, Ok, LeaveRequest { member: member() }),
         case("runnel.v1.Cluster/Survey", System, Ok, ()),
         case("runnel.v1.Cluster/Backup", System, Ok, ()),
@@ -287,7 +316,7 @@ async fn fixture(flags: &[&str]) -> Fixture {
                     .await
                     .unwrap();
             }
-            Document::ForKubernetes(object) => panic!("{object} is not for a node"),
+            other => panic!("{other:?} is not for a node"),
         }
     }
     Fixture {

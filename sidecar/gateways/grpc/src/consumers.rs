@@ -26,8 +26,10 @@ const MAX_WAIT_MS: u32 = 60_000;
 #[tonic::async_trait]
 impl Consumers for Services {
     async fn join(&self, request: Request<JoinRequest>) -> CallResult<JoinResponse> {
-        let (caller, JoinRequest { member, topics, session_timeout_ms, resume, held, format }) =
-            into_caller_and_message(request)?;
+        let (
+            caller,
+            JoinRequest { member, topics, session_timeout_ms, resume, held, format, is_connector },
+        ) = into_caller_and_message(request)?;
         let member = member_id(caller, member)?;
         let topics = labels(&topics).map_err(Error::from)?;
         let timeout = millis(or_default(session_timeout_ms, DEFAULT_SESSION_TIMEOUT_MS));
@@ -37,7 +39,8 @@ impl Consumers for Services {
             .collect();
         let format =
             (!format.is_empty()).then(|| format.parse()).transpose().map_err(Error::from)?;
-        let registration = Registration { instance: member.instance, topics, timeout };
+        let registration =
+            Registration { instance: member.instance, topics, timeout, is_connector };
         self.consumer_groups
             .join(&member, JoinGroup { registration, resume, held }, format)
             .await?;
@@ -114,7 +117,7 @@ impl Consumers for Services {
     }
 }
 
-fn member_id(caller: Caller, member: Option<Member>) -> Result<MemberId> {
+pub(crate) fn member_id(caller: Caller, member: Option<Member>) -> Result<MemberId> {
     let Member { group, consumer, instance } = member.unwrap_or_default();
     Ok(MemberId {
         group: group.parse()?,

@@ -10,6 +10,7 @@
 
 mod call;
 mod cluster;
+mod connectors;
 mod consumers;
 mod flight;
 mod flight_messages;

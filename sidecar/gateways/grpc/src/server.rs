@@ -15,6 +15,7 @@ use runnel_listener::{Guard, Port, ResourceLimits, WINDOW_BYTES, accept, failed,
 use runnel_model::limits;
 use runnel_proto::{
     cluster_server::ClusterServer,
+    connectors_server::ConnectorsServer,
     consumers_server::ConsumersServer,
     peers::{
         RpcRequest, RpcResponse,
@@ -89,6 +90,7 @@ fn client_routes(services: Services) -> Routes {
     )
     .add_service(StreamsServer::new(services.clone()).max_decoding_message_size(limit))
     .add_service(ConsumersServer::new(services.clone()).max_decoding_message_size(limit))
+    .add_service(ConnectorsServer::new(services.clone()))
     .add_service(ResourcesServer::new(services.clone()))
     .add_service(FlightServiceServer::new(services).max_decoding_message_size(limit))
 }

@@ -1,12 +1,16 @@
 //! The part of a subscription's status that only the coordinator's memory has.
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+};
 
 use rangemap::RangeSet;
 use runnel_catalog::{Catalog, GroupId, Owner, Topic};
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::Result;
 use runnel_model::{Id, Label, PartitionId};
+use runnel_proto::ConnectorReport;
 use serde::{Deserialize, Serialize};
 
 use crate::{kafka_groups::GroupKey, service::ConsumerGroups};
@@ -44,6 +48,8 @@ impl Activity {
 pub struct Activities {
     /// Leaves out the subscriptions that have no activity.
     by_subscription: HashMap<Id, Activity>,
+    /// What connectors say of themselves, by group. Leaves out the groups that have none.
+    pub reports: BTreeMap<Label, Vec<ConnectorReport>>,
     /// The catalog's latest version, which the coordinator knows because it leads the catalog.
     pub catalog_version: u64,
 }
@@ -110,7 +116,16 @@ impl Handler<ReadActivities> for ConsumerGroups {
             (!consumers.is_empty())
                 .then(|| (subscription.id, Activity { consumers, ..Activity::default() }))
         });
+        let groups: Vec<_> = match &owner {
+            Some(owner) => catalog.groups.owned_by(owner).map(|group| group.name.clone()).collect(),
+            None => state.members.lock().groups().cloned().collect(),
+        };
+        let reports = groups.into_iter().filter_map(|group| {
+            let reports = state.members.lock().reports(&group, self.env.now());
+            (!reports.is_empty()).then_some((group, reports))
+        });
         Ok(Activities {
+            reports: reports.collect(),
             by_subscription: activities.chain(of_kafka).collect(),
             catalog_version: catalog.version(),
         })

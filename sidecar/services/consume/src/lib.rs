@@ -39,6 +39,7 @@ mod acquire;
 mod acquired;
 mod activity;
 mod candidates;
+mod connectors;
 mod coordinator;
 mod kafka_coordinator;
 mod kafka_groups;

@@ -12,7 +12,7 @@ use runnel_env::Instant;
 use runnel_error::{Result, error, spawned};
 use runnel_leases::{Lease, UNNUMBERED_POLL};
 use runnel_model::{Format, Id};
-use runnel_proto::Reason;
+use runnel_proto::{ConnectorReport, Reason};
 use runnel_region::{Command, Commit};
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,8 @@ pub enum MemberRequest {
     /// Sent by [`ConsumerGroups::join`], once the subscriptions exist.
     Join(JoinGroup),
     Heartbeat,
+    /// A heartbeat with what a connector says of itself.
+    Report(Box<ConnectorReport>),
     /// Commits the message of each receipt or, if a count is given, only that many of its first
     /// rows.
     Commit(Vec<(Bytes, Option<u32>)>),
@@ -89,6 +91,13 @@ impl Handler<CoordinateMember> for ConsumerGroups {
         member.rights(&self.catalog.local())?;
         let outcome = match request {
             MemberRequest::Heartbeat => return coordinator.heartbeat(&member),
+            MemberRequest::Report(report) => {
+                return coordinator.state.members.lock().report(
+                    &member,
+                    *report,
+                    coordinator.now(),
+                );
+            }
             MemberRequest::Join(join) => coordinator.join(&member, join).await,
             MemberRequest::Commit(receipts) => coordinator.commit(&member, receipts).await,
             MemberRequest::Unsent { passed, unused, failed } => {

@@ -1,14 +1,15 @@
 //! The members of each group: their sessions, and which poll of each is the current one.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use runnel_catalog::Registration;
 use runnel_env::Instant;
 use runnel_error::{Error, Result, error};
 use runnel_model::Label;
+use runnel_proto::ConnectorReport;
 use uuid::Uuid;
 
-use crate::request::{MemberId, Poll, PollCall};
+use crate::request::{MemberId, Poll, PollCall, truncated_error};
 
 /// How long a new coordinator waits for a member to rejoin, if its session timeout is not shorter.
 /// This bounds how long a member that died with the previous coordinator can block its group.
@@ -22,11 +23,19 @@ struct Member {
     /// The only call that may acquire rows. An earlier one may still be waiting on a dead connection.
     poll: Option<PollCall>,
     poll_number: u64,
+    report: Option<ConnectorReport>,
 }
 
 impl Member {
     fn new(registration: Registration, now: Instant) -> Self {
-        Self { registration, is_awaited: false, last_heartbeat: now, poll: None, poll_number: 0 }
+        Self {
+            registration,
+            is_awaited: false,
+            last_heartbeat: now,
+            poll: None,
+            poll_number: 0,
+            report: None,
+        }
     }
 
     fn is_live(&self, now: Instant) -> bool {
@@ -77,7 +86,14 @@ impl Members {
             Some(member) if resume && member.registration.instance != id.instance => {
                 return Err(replaced(id));
             }
-            _ => drop(members.insert(id.consumer.clone(), Member::new(registration, now))),
+            earlier => {
+                // A connector that starts over must not vanish from its status meanwhile.
+                let report = earlier.and_then(|member| member.report.take());
+                members.insert(
+                    id.consumer.clone(),
+                    Member { report, ..Member::new(registration, now) },
+                );
+            }
         }
         Ok(())
     }
@@ -120,6 +136,26 @@ impl Members {
     /// Renews the member's session.
     pub(crate) fn heartbeat(&mut self, id: &MemberId, now: Instant) -> Result<()> {
         self.joined_member(id, now).map(|member| member.last_heartbeat = now)
+    }
+
+    /// Replaces the member's report, and renews its session.
+    pub(crate) fn report(
+        &mut self,
+        id: &MemberId,
+        mut report: ConnectorReport,
+        now: Instant,
+    ) -> Result<()> {
+        let ConnectorReport { name, system, subject, revision, last_error, .. } = &mut report;
+        for text in [name, system, subject, revision].into_iter().chain(last_error) {
+            *text = truncated_error(mem::take(text));
+        }
+        self.joined_member(id, now)?.report = Some(report);
+        self.heartbeat(id, now)
+    }
+
+    /// The reports of the group's live members.
+    pub(crate) fn reports(&self, group: &Label, now: Instant) -> Vec<ConnectorReport> {
+        self.live_members(group, now).filter_map(|(_, member)| member.report.clone()).collect()
     }
 
     /// Makes this the member's only poll, and returns the member's topics. Fails if a later poll

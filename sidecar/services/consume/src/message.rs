@@ -7,8 +7,8 @@ use rangemap::RangeSet;
 use runnel_catalog::{Stream, Topic};
 use runnel_error::Result;
 use runnel_language::Rows;
-use runnel_model::{Format, ipc, time::Precision};
-use runnel_proto::{Message, message::Body};
+use runnel_model::{Format, PartitionId, ipc, time::Precision};
+use runnel_proto::{Message, Place, message::Body};
 use runnel_region::{Commit, StoredRows};
 use runnel_tsfile::{Placement, Table};
 
@@ -174,7 +174,19 @@ impl Packer<'_> {
             offsets: listed.iter().map(|offset| offset.cast_unsigned()).collect(),
             receipt: receipt::encode(commit)?,
             delivery_count: self.acquired.failures.saturating_add(1),
+            place: Some(self.place(commit)),
         })
+    }
+
+    fn place(&self, commit: &Commit) -> Place {
+        let PartitionId { stream, index, copy_for } = commit.partition;
+        let [copy, epoch] = [copy_for, commit.epoch].map(|id| id.map_or(0, |id| id.0));
+        Place {
+            log: format!("{}-{index}-{copy}-{epoch}", stream.0),
+            epoch,
+            arrival_nanos: self.acquired.parts.last().map_or(0, |part| part.batch.arrival_nanos),
+            runs: commit.delivered.iter().flat_map(|run| [run.start, run.end]).collect(),
+        }
     }
 }
 

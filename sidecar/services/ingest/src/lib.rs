@@ -14,6 +14,7 @@
 //! This crate uses `partitions`, `auth`, `write`, `cluster` and the state machines.
 
 mod bad_rows;
+mod cursor;
 mod destination;
 mod produce;
 mod region_budgets;

@@ -9,14 +9,11 @@ use runnel_catalog::{
 };
 use runnel_error::{Result, error};
 use runnel_model::{
-    Column, Grant, Invalid, Label, Position, Retention, StreamName, WatermarkRules,
+    Column, Grant, Invalid, Label, Position, Retention, StreamName, WatermarkRules, limits,
 };
 use runnel_proto::{
     GroupDeclaration, Reset, StreamDeclaration, UserDeclaration, declare_request::Declaration,
 };
-
-/// The longest `redeliverAfter` that a consumer group may have.
-const MAX_REDELIVER_AFTER_HOURS: u64 = 7 * 24;
 
 /// Makes the draft match the declaration. `password` is the hash of a User's password, if it has one.
 /// Returns the outputs that a Pipeline's rebuild drops.
@@ -104,12 +101,12 @@ fn parse_reset(Reset { id, to }: &Reset, catalog: &Catalog) -> Result<(Label, Po
 fn parse_redeliver_after(text: &str) -> Result<Duration> {
     let signed = text.parse::<SignedDuration>().ok();
     let duration = signed.and_then(|signed| Duration::try_from(signed).ok());
-    let longest = Duration::from_hours(MAX_REDELIVER_AFTER_HOURS);
+    let longest = limits::REDELIVER_AFTER;
     duration.filter(|duration| !duration.is_zero() && *duration <= longest).ok_or_else(|| {
         error!(
             Invalid,
-            "redeliverAfter {text:?} must be a duration up to {MAX_REDELIVER_AFTER_HOURS}h, \
-             like 500ms, 60s or 5m"
+            "redeliverAfter {text:?} must be a duration up to {}h, like 500ms, 60s or 5m",
+            longest.as_secs() / 3_600
         )
     })
 }

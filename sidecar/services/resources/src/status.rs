@@ -41,8 +41,13 @@ fn group_status(view: &View, owner: &Owner) -> Option<ResourceStatus> {
     let subscriptions = catalog.subscriptions_of(owner).filter_map(|subscription| {
         Some(view.subscription_figures(subscription, catalog.topic_of(subscription.id)?))
     });
-    let figures = GroupFigures { subscriptions: subscriptions.collect() };
-    Some(status(waiting, Some(Figures::Group(figures))))
+    let figures = GroupFigures {
+        subscriptions: subscriptions.collect(),
+        reports: view.reports_of(&group.name),
+    };
+    let missing_user = catalog.missing_user_of(&group.name);
+    let missing_user = missing_user.map(|user| error!(WaitingForUser, "waiting for user {user}"));
+    Some(status(waiting.or(missing_user), Some(Figures::Group(figures))))
 }
 
 fn user_status(view: &View, owner: &Owner) -> Option<ResourceStatus> {

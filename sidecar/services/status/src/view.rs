@@ -6,6 +6,8 @@ use futures::future::{join_all, try_join_all};
 use runnel_catalog::{Catalog, Owner};
 use runnel_consume::Activities;
 use runnel_error::Result;
+use runnel_model::Label;
+use runnel_proto::ConnectorReport;
 use runnel_region::RegionState;
 
 use crate::service::Reporter;
@@ -21,6 +23,11 @@ pub struct View {
 }
 
 impl View {
+    /// What the group's members have reported, if they are connectors.
+    pub fn reports_of(&self, group: &Label) -> Vec<ConnectorReport> {
+        self.activities.reports.get(group).cloned().unwrap_or_default()
+    }
+
     /// Whether all figures are sure to be the same in both.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.catalog.version() == other.catalog.version()

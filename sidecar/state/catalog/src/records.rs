@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fmt, num::NonZeroU32, time::Duration};
 use runnel_language::{Layout, StoredAggregate, StreamKind};
 use runnel_model::{
     Grant, Id, InputSettings, Label, Name, PartitionId, Position, Retention, Schema, StreamName,
-    TopicSettings, WatermarkRules, time::Precision,
+    TopicSettings, WatermarkRules, limits, time::Precision,
 };
 use runnel_storage::RetentionClass;
 use serde::{Deserialize, Serialize};
@@ -298,6 +298,9 @@ pub struct Registration {
     pub topics: Vec<Label>,
     /// Its session timeout.
     pub timeout: Duration,
+    /// Whether it is a Sink or a Source.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_connector: bool,
 }
 
 /// How a group's messages are handed out.
@@ -310,6 +313,13 @@ pub struct Delivery {
     /// How often a message is delivered without a commit before its rows go to `_rejected`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_deliveries: Option<NonZeroU32>,
+}
+
+impl Delivery {
+    /// That of a Sink. It keeps its rows through an outage of its target, so only the end of its
+    /// session gives them to another.
+    pub(crate) const OF_CONNECTOR: Self =
+        Self { is_ordered: true, redeliver_after: limits::REDELIVER_AFTER, max_deliveries: None };
 }
 
 impl Default for Delivery {

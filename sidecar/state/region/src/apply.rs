@@ -9,6 +9,7 @@ use runnel_consensus::{ApplyContext, Outcome, StateMachine};
 use runnel_language::written_nanos;
 use runnel_model::{Id, PartitionId, request_writer};
 use runnel_storage::{PayloadKey, Records, Result, codec};
+use uuid::Uuid;
 
 use crate::{
     arrival::Arrival,
@@ -83,6 +84,9 @@ impl StateMachine for RegionState {
                 return update.reject(*rejection, now_nanos);
             }
             Command::Repack { now_nanos, repack } => return update.repack(*repack, now_nanos),
+            Command::SwapCursor { partition, id, expected, value } => {
+                return update.swap_cursor(partition, id, expected, value);
+            }
             Command::CountFailures(failures) => {
                 failures.iter().try_for_each(|failed| update.count_failures(failed))?
             }
@@ -209,6 +213,23 @@ impl Update<'_, '_> {
         }
         self.context.changes.write(key, &stored)?;
         self.append(append, now_nanos).map(|()| Outcome::StoredAt(position))
+    }
+
+    /// A cursor is stored as a producer that is never old enough to be forgotten.
+    fn swap_cursor(
+        &mut self,
+        partition: PartitionId,
+        id: Uuid,
+        expected: u64,
+        value: u64,
+    ) -> Result<Outcome> {
+        let key = keys::producer(partition, Writer::Client(id));
+        let current = self.context.read::<ProducerState>(&key)?.unwrap_or_default().sequence;
+        if current != expected || current == value {
+            return Ok(Outcome::StoredAt(current));
+        }
+        let stored = ProducerState { sequence: value, seen_nanos: i64::MAX, producer: None };
+        self.context.changes.write(key, &stored).map(|()| Outcome::StoredAt(value))
     }
 
     fn commit_offset(

@@ -78,6 +78,8 @@ pub enum Command {
     /// Removes the batches before `end` from a partition's first block, which ends at `block_end`.
     /// Their rows keep their space until the whole block is trimmed.
     TrimBlock { partition: PartitionId, block_end: u64, end: u64 },
+    /// Sets a cursor to `value` if it is at `expected`. The outcome has the cursor's value afterwards.
+    SwapCursor { partition: PartitionId, id: Uuid, expected: u64, value: u64 },
 }
 
 /// Consecutive batches of a partition, and what becomes of them.

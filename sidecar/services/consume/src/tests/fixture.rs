@@ -172,6 +172,7 @@ impl Fixture {
                 instance,
                 topics: vec![label(topic)],
                 timeout: Duration::from_hours(24),
+                is_connector: false,
             },
             max_bytes: 1 << 20,
             poll_number: 0,

@@ -34,7 +34,12 @@ pub(super) fn member(name: &str, instance: u128) -> MemberId {
 
 /// A registration for the topic `t`.
 pub(super) fn registration(member: &MemberId, timeout: Duration) -> Registration {
-    Registration { instance: member.instance, topics: vec![label("t")], timeout }
+    Registration {
+        instance: member.instance,
+        topics: vec![label("t")],
+        timeout,
+        is_connector: false,
+    }
 }
 
 /// A new call, which does not wait.

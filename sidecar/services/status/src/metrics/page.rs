@@ -7,7 +7,7 @@ use runnel_telemetry::Page;
 use runnel_write::{process_metrics, seconds_since};
 use tokio::time::timeout;
 
-use super::{readers, table::Table};
+use super::{connectors, readers, table::Table};
 use crate::{service::Reporter, view::View};
 
 /// How long a scrape waits for a view. After that the page goes out without streams and readers,
@@ -62,6 +62,7 @@ impl Reporter {
         readers::add_subscriptions(&view, &visible, &lags, page);
         if rights.sees_all_metrics() {
             readers::add_outputs(&view, &lags, page);
+            connectors::add(&view, page);
         }
     }
 

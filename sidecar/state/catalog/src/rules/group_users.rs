@@ -1,7 +1,7 @@
 //! The rules that bind each consumer group to one user.
 
 use runnel_error::{Result, error};
-use runnel_model::Label;
+use runnel_model::{Label, ROOT_USER};
 
 use crate::{catalog::Catalog, draft::Draft, records::GroupUser, rights::Rights};
 
@@ -10,6 +10,12 @@ impl Catalog {
     /// every user with SYSTEM.
     pub fn group_user(&self, group: &Label, user: &Label) -> Option<Label> {
         self.group_users.find(group).map_or_else(|| Some(user.clone()), |bound| bound.user.clone())
+    }
+
+    /// The user that the group is bound to, if there is no such user.
+    pub fn missing_user_of(&self, group: &Label) -> Option<&Label> {
+        let user = self.group_users.find(group)?.user.as_ref()?;
+        (**user != *ROOT_USER && self.users.find(user).is_none()).then_some(user)
     }
 
     /// Fails unless the user may describe or drop the group. SYSTEM allows that for any group.

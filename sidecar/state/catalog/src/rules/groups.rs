@@ -1,6 +1,6 @@
 //! The rules for consumer groups.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, slice, sync::Arc};
 
 use runnel_error::{Result, error};
 use runnel_model::{Id, Label, Position};
@@ -9,7 +9,7 @@ use crate::{
     catalog::Catalog,
     draft::{Draft, check_not_renamed},
     feature::{Feature, FeatureVersion},
-    records::{Delivery, Group, GroupMembers, Owner, Registration, Reset, Topic},
+    records::{Delivery, Group, GroupMembers, Owner, Registration, Reset, Subscription, Topic},
 };
 
 impl Feature {
@@ -28,9 +28,15 @@ impl Catalog {
         self.groups.find(group).is_some_and(|group| group.topics.contains(topic))
     }
 
-    /// The group's delivery settings, which are the defaults unless it is declared.
+    /// The group's delivery settings: those that it is declared with, or else those of its members.
     pub fn delivery_for(&self, group: &Label) -> Delivery {
-        self.groups.find(group).map(|group| group.delivery).unwrap_or_default()
+        let members = self.group_members.find(group);
+        let mut members = members.iter().flat_map(|members| members.consumers.values());
+        match self.groups.find(group) {
+            Some(declared) => declared.delivery,
+            None if members.any(|member| member.is_connector) => Delivery::OF_CONNECTOR,
+            None => Delivery::default(),
+        }
     }
 
     /// A topic that the group may subscribe to. Fails if the group is declared without it.
@@ -94,14 +100,31 @@ impl Draft {
     /// Subscribes a declared group, and runs its reset if that has been waiting for this topic.
     pub(crate) fn subscribe_declared(&mut self, group: &Group, topic: &Label) -> Result<()> {
         let subscription = self.subscribe(&group.name, topic)?;
-        let reset = group.reset.and_then(|id| self.resets.get(id));
-        if let Some(reset) = reset.filter(|reset| reset.waiting.contains(topic)) {
+        group.reset.into_iter().for_each(|reset| self.run_reset(reset, topic, &subscription));
+        Ok(())
+    }
+
+    /// Moves the group's subscription, unless a reset of this `name` has done so before.
+    pub fn reset_once(
+        &mut self,
+        group: &Label,
+        topic: &Label,
+        name: Label,
+        to: Position,
+    ) -> Result<()> {
+        let subscription = self.subscription(group, topic)?.1.clone();
+        let reset = self.record_reset(group, name, to, slice::from_ref(topic));
+        self.run_reset(reset, topic, &subscription);
+        Ok(())
+    }
+
+    fn run_reset(&mut self, id: Id, topic: &Label, subscription: &Subscription) {
+        if let Some(reset) = self.resets.get(id).filter(|reset| reset.waiting.contains(topic)) {
             let mut reset = (**reset).clone();
             reset.waiting.retain(|waiting| waiting != topic);
-            self.seek(&subscription, reset.to);
+            self.seek(subscription, reset.to);
             self.put(reset);
         }
-        Ok(())
     }
 
     fn record_reset(&mut self, group: &Label, name: Label, to: Position, topics: &[Label]) -> Id {

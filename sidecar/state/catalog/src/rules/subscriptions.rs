@@ -159,6 +159,7 @@ mod tests {
             instance: Uuid::nil(),
             topics: vec![name.clone()],
             timeout: Duration::ZERO,
+            is_connector: false,
         };
         draft.put_group_members(&name, [(name.clone(), consumer)].into());
         let (_, subscription) = draft.subscription(&name, &name).unwrap();

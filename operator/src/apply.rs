@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     error::Failure,
-    names::{CLUSTER_LABEL, FIELD_MANAGER},
+    names::{CLUSTER_LABEL, CONNECTOR_LABEL, FIELD_MANAGER},
     quantity::thousandths_in,
     status::problem::Reason,
 };
@@ -25,7 +25,7 @@ const APPLIED_HASH_ANNOTATION: &str = "runnel.dev/applied";
 
 /// Returns the object as the API server now has it. Fails if an object of that name belongs to
 /// someone else.
-pub(super) async fn apply<K>(mut child: K, client: &Client) -> Result<K, Failure>
+pub(crate) async fn apply<K>(mut child: K, client: &Client) -> Result<K, Failure>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
         + Clone
@@ -39,10 +39,11 @@ where
     child.annotations_mut().insert(APPLIED_HASH_ANNOTATION.into(), format!("{hash:016x}"));
     if let Some(live) = api.get_opt(&name).await? {
         // A forced apply would take over any object that has this name.
-        if live.labels().get(CLUSTER_LABEL) != child.labels().get(CLUSTER_LABEL)
+        let differs = |label: &&str| live.labels().get(*label) != child.labels().get(*label);
+        if [CLUSTER_LABEL, CONNECTOR_LABEL].iter().any(differs)
             && live.owner_references() != child.owner_references()
         {
-            let message = format!("{} {name} exists and is not this cluster's", K::kind(&()));
+            let message = format!("{} {name} exists and belongs to something else", K::kind(&()));
             return Err(Failure::Refused(Reason::NameConflict.because(message)));
         }
         if includes(&to_value(&live)?, &to_value(&child)?) {

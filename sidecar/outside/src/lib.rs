@@ -1,0 +1,10 @@
+//! Logins, TLS and object stores, for connectors and backups. No node uses this crate, so none holds an
+//! outside password or waits for an outside system.
+
+mod http;
+mod secret;
+mod store;
+
+pub use http::http_client;
+pub use secret::Secret;
+pub use store::open_store;
