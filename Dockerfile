@@ -6,14 +6,15 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     cargo build --release --locked -p runnel -p runnel-operator -p runnel-connect \
     && install -D -t /image/usr/local/bin target/release/runnel target/release/runnel-operator target/release/runnel-connect \
     && install -D -m 644 -t /image/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt \
-    && install -d /empty
+    && install -d -m 775 /root-folder/data
 
 # The binaries need only these libraries, and no shell.
 RUN ldd /image/usr/local/bin/* | grep -o '/[^ ]* (' | tr -d ' (' | sort -u | xargs cp -L --parents -t /image
 
 FROM scratch
 COPY --from=build /image /
-COPY --from=build --chown=65532:65532 /empty /data
+# Any user can write here that is in group 0, as those of OpenShift and of `docker run --user` are.
+COPY --from=build --chown=65532:0 /root-folder /
 ENV PATH=/usr/local/bin
 ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 # Piped Parquet waits in a temporary file, and this is the one folder that can be written.

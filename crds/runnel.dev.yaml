@@ -24,6 +24,10 @@ spec:
     - jsonPath: .status.regionsUnderReplicated
       name: Under-replicated
       type: integer
+    - jsonPath: .status.lastBackup.time
+      name: Backup
+      priority: 1
+      type: date
     - jsonPath: .status.endpoint
       name: Endpoint
       type: string
@@ -50,7 +54,7 @@ spec:
             properties:
               allowedNamespaces:
                 description: |-
-                  Other namespaces whose resources may attach to this cluster. These namespaces are trusted with all its
+                  Other namespaces whose resources may attach to this cluster. Unless they are confined, they are trusted with all its
                   data. A User must always be in the cluster's own namespace.
                 items:
                   type: string
@@ -60,6 +64,59 @@ spec:
                   If true and all the volumes are empty, the nodes wait for `runnel restore`
                   instead of starting an empty cluster.
                 type: boolean
+              backup:
+                description: Backups on a schedule. Each after the first uploads only what is new.
+                nullable: true
+                properties:
+                  endpoint:
+                    description: The URL of an S3 server other than AWS.
+                    nullable: true
+                    type: string
+                  keep:
+                    default: 7
+                    description: How many of this cluster's backups to keep.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  schedule:
+                    description: >-
+                      When to take one, as in a CronJob, like "0 3 * * *" or "@hourly". Times are in
+                      UTC.
+                    minLength: 1
+                    type: string
+                  secretName:
+                    description: >-
+                      A Secret in this namespace with any of AWS_ACCESS_KEY_ID,
+                      AWS_SECRET_ACCESS_KEY, AWS_REGION and ca.crt. If it has a passphrase, the backups are encrypted.
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
+                  url:
+                    description: The folder, like s3://bucket/plant or file:///backups.
+                    maxLength: 2048
+                    type: string
+                  volumeClaim:
+                    description: For a file:// URL, the PersistentVolumeClaim to mount at its path.
+                    nullable: true
+                    type: string
+                required:
+                - schedule
+                - url
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    a file:// URL needs a volumeClaim, or the files would go with the pod; an s3://
+                    URL takes none
+                  rule: self.url.startsWith('file:') == has(self.volumeClaim)
+              confinedNamespaces:
+                additionalProperties:
+                  items:
+                    type: string
+                  type: array
+                description: >-
+                  Other namespaces whose resources may attach to this cluster, each with the only
+                  databases that they may touch.
+                type: object
               deletionPolicy:
                 default: Retain
                 description: >-
@@ -69,6 +126,39 @@ spec:
                 - Retain
                 - Delete
                 type: string
+              external:
+                description: Serves the client ports outside Kubernetes.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations of those Services, such as a cloud's for an internal load balancer.
+                    type: object
+                  hosts:
+                    description: >-
+                      Names and IP addresses for the certificate, beside those of the load balancers.
+                      With NodePort, Kafka clients are sent to the first.
+                    items:
+                      maxLength: 253
+                      pattern: ^(\*\.)?[a-z0-9:]([a-z0-9.:-]*[a-z0-9])?$
+                      type: string
+                    maxItems: 32
+                    type: array
+                  type:
+                    description: >-
+                      The type of the Service `<name>-external`. With Kafka, each broker has a
+                      Service of this type too.
+                    enum:
+                    - LoadBalancer
+                    - NodePort
+                    type: string
+                required:
+                - type
+                type: object
+                x-kubernetes-validations:
+                - message: NodePort needs hosts, by which clients reach Kubernetes' machines
+                  rule: self.type != 'NodePort' || has(self.hosts) && size(self.hosts) > 0
               image:
                 description: >-
                   The nodes' image. By default it is the operator's own image, so the nodes are
@@ -322,6 +412,45 @@ spec:
                     description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                 type: object
+              restoreFrom:
+                description: >-
+                  If all the volumes are empty, the cluster is founded from this backup. It has
+                  no effect on a cluster that has data.
+                nullable: true
+                properties:
+                  backup:
+                    description: >-
+                      The backup's name, as in status.lastBackup.name. The default is the newest in
+                      the folder.
+                    nullable: true
+                    type: string
+                  endpoint:
+                    description: The URL of an S3 server other than AWS.
+                    nullable: true
+                    type: string
+                  secretName:
+                    description: >-
+                      A Secret in this namespace with any of AWS_ACCESS_KEY_ID,
+                      AWS_SECRET_ACCESS_KEY, AWS_REGION and ca.crt. If it has a passphrase, the backups are encrypted.
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                    type: string
+                  url:
+                    description: The folder, like s3://bucket/plant or file:///backups.
+                    maxLength: 2048
+                    type: string
+                  volumeClaim:
+                    description: For a file:// URL, the PersistentVolumeClaim to mount at its path.
+                    nullable: true
+                    type: string
+                required:
+                - url
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    a file:// URL needs a volumeClaim, or the files would go with the pod; an s3://
+                    URL takes none
+                  rule: self.url.startsWith('file:') == has(self.volumeClaim)
               storage:
                 default:
                   size: 10Gi
@@ -509,6 +638,42 @@ spec:
               endpoint:
                 description: The address for clients inside Kubernetes.
                 type: string
+              external:
+                additionalProperties:
+                  type: string
+                description: The addresses of each port for clients outside Kubernetes, by the port's name.
+                type: object
+              image:
+                description: >-
+                  The image that every node runs. It changes once an upgrade is over, and all the
+                  nodes are ready.
+                nullable: true
+                type: string
+              lastBackup:
+                description: The last backup that was stored at a URL.
+                nullable: true
+                properties:
+                  bytes:
+                    description: Its size.
+                    format: int64
+                    type: integer
+                  name:
+                    description: Its name in the folder.
+                    type: string
+                  newBytes:
+                    description: How much of that no earlier backup had, and so was uploaded.
+                    format: int64
+                    type: integer
+                  time:
+                    description: When it was finished.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - bytes
+                - name
+                - newBytes
+                type: object
               nodes:
                 description: Each storage node.
                 items:
@@ -566,6 +731,13 @@ spec:
                 type: integer
               regionsMoving:
                 description: The number of regions whose copies are being moved or rebuilt.
+                format: int32
+                nullable: true
+                type: integer
+              regionsSharingAZone:
+                description: >-
+                  The number of regions that have two copies in one zone, because the nodes are
+                  in too few zones.
                 format: int32
                 nullable: true
                 type: integer
@@ -712,7 +884,7 @@ spec:
                       minLength: 1
                       type: string
                     type:
-                      description: "The column's type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s)."
+                      description: "The column's type: boolean, int32, int64, float (or float32), double (or float64), string (or text), blob, timestamp, date or decimal(p,s)."
                       type: string
                   required:
                   - name
@@ -804,14 +976,14 @@ spec:
                 default: 1
                 description: >-
                   The number of partitions. The values of a row's tag columns determine its
-                  partition. Immutable.
+                  partition. It can be raised, but not lowered.
                 format: int32
                 maximum: 1024.0
                 minimum: 1.0
                 type: integer
                 x-kubernetes-validations:
-                - message: partitions cannot change; make a new resource instead
-                  rule: self == oldSelf
+                - message: partitions can be raised, but not lowered
+                  rule: self >= oldSelf
               retention:
                 description: |-
                   When rows expire. A row expires at whichever limit it reaches first, and raising a limit does not
@@ -819,21 +991,29 @@ spec:
                 nullable: true
                 properties:
                   bytes:
-                    description: The most bytes to keep, summed over all partitions, or -1 for no limit.
-                    format: int64
+                    description: >-
+                      The most bytes to keep, summed over all partitions, like 10Gi, or -1 for no
+                      limit.
+                    maxLength: 40
+                    minLength: 2
                     nullable: true
-                    type: integer
+                    pattern: ^[0-9]{1,6}(\.[0-9]{1,3})?(k|Ki|[MGT]i?)$
+                    x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: bytes must be positive, or -1 for no limit
-                      rule: self > 0 || self == -1
+                      rule: type(self) == string || self > 0 || self == -1
                   ms:
-                    description: How long to keep a row after it arrived, in milliseconds, or -1 for no limit.
-                    format: int64
+                    description: >-
+                      How long to keep a row after it arrived, like 7d or in milliseconds, or -1 for
+                      no limit.
+                    maxLength: 40
+                    minLength: 2
                     nullable: true
-                    type: integer
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?([0-9]{1,9}ms)?$
+                    x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: ms must be positive, or -1 for no limit
-                      rule: self > 0 || self == -1
+                      rule: type(self) == string || self > 0 || self == -1
                 type: object
               table:
                 description: The table part of the stream's name, database.table. Immutable.
@@ -903,7 +1083,7 @@ spec:
                       minLength: 1
                       type: string
                     type:
-                      description: "The column's type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s)."
+                      description: "The column's type: boolean, int32, int64, float (or float32), double (or float64), string (or text), blob, timestamp, date or decimal(p,s)."
                       type: string
                   required:
                   - name
@@ -1212,7 +1392,7 @@ spec:
                             minLength: 1
                             type: string
                           type:
-                            description: "The column's type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s)."
+                            description: "The column's type: boolean, int32, int64, float (or float32), double (or float64), string (or text), blob, timestamp, date or decimal(p,s)."
                             type: string
                         required:
                         - name
@@ -1478,21 +1658,29 @@ spec:
                 nullable: true
                 properties:
                   bytes:
-                    description: The most bytes to keep, summed over all partitions, or -1 for no limit.
-                    format: int64
+                    description: >-
+                      The most bytes to keep, summed over all partitions, like 10Gi, or -1 for no
+                      limit.
+                    maxLength: 40
+                    minLength: 2
                     nullable: true
-                    type: integer
+                    pattern: ^[0-9]{1,6}(\.[0-9]{1,3})?(k|Ki|[MGT]i?)$
+                    x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: bytes must be positive, or -1 for no limit
-                      rule: self > 0 || self == -1
+                      rule: type(self) == string || self > 0 || self == -1
                   ms:
-                    description: How long to keep a row after it arrived, in milliseconds, or -1 for no limit.
-                    format: int64
+                    description: >-
+                      How long to keep a row after it arrived, like 7d or in milliseconds, or -1 for
+                      no limit.
+                    maxLength: 40
+                    minLength: 2
                     nullable: true
-                    type: integer
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?([0-9]{1,9}ms)?$
+                    x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: ms must be positive, or -1 for no limit
-                      rule: self > 0 || self == -1
+                      rule: type(self) == string || self > 0 || self == -1
                 type: object
               startTime:
                 description: |-
@@ -3069,6 +3257,25 @@ spec:
                     type: string
                 required:
                 - name
+                type: object
+              quota:
+                description: Slows the user, and nobody else, to these rates. By default there is no limit.
+                nullable: true
+                properties:
+                  readBytesPerSecond:
+                    description: The bytes that it may consume, or get from queries, in a second.
+                    maxLength: 40
+                    minLength: 2
+                    nullable: true
+                    pattern: ^[0-9]{1,6}(\.[0-9]{1,3})?(k|Ki|[MGT]i?)$
+                    x-kubernetes-int-or-string: true
+                  writeBytesPerSecond:
+                    description: The bytes that it may write in a second, like 5Mi. Rows count uncompressed.
+                    maxLength: 40
+                    minLength: 2
+                    nullable: true
+                    pattern: ^[0-9]{1,6}(\.[0-9]{1,3})?(k|Ki|[MGT]i?)$
+                    x-kubernetes-int-or-string: true
                 type: object
               system:
                 default: false

@@ -39,13 +39,16 @@ monitoring:
     enabled: false
     # The lag that raises an alert, for a pipeline, a sidecar, or a group that has consumers.
     lagSeconds: 600
+    # With cluster.backup, the age of the last backup that raises an alert. This suits one a day.
+    backupAgeSeconds: 93600
   # A ConfigMap for Grafana's dashboard loader. One dashboard shows all clusters.
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
 networkPolicy:
-  # Lets in the pods of this namespace and of cluster.allowedNamespaces, and the operator.
+  # Lets in the pods of this namespace and of those that the cluster allows, and the operator. With cluster.external,
+  # it lets anyone reach the client ports.
   enabled: false
   # Other clients to let in, as NetworkPolicy peers. List Prometheus here.
   from: []

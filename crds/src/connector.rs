@@ -2,6 +2,7 @@
 
 use k8s_openapi::{api::core::v1::ResourceRequirements, apimachinery::pkg::apis::meta::v1::Time};
 use kube::core::Rule;
+use runnel_model::StreamName;
 use runnel_proto::{self as proto, ConnectorReport, GroupDeclaration, SubscriptionFigures};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,11 @@ pub const REVISION_ANNOTATION: &str = "runnel.dev/revision";
 pub trait Connector: Attached<Figures = ConnectorFigures> + Serialize {
     /// The group, without its user.
     fn group(&self) -> GroupDeclaration;
+
+    /// The stream that it writes to, if it is a Source.
+    fn written_stream(&self) -> Option<StreamName> {
+        None
+    }
 
     /// What its pods need.
     fn workload(&self) -> Workload<'_>;

@@ -22,10 +22,13 @@
 #![expect(clippy::duplicated_attributes, reason = "printer columns share their types")]
 #![expect(unreachable_pub, reason = "KubeSchema copies each spec into a private type")]
 
+mod amounts;
 mod attached;
+mod backup;
 mod connector;
 mod consumer_group;
 mod deletion_policy;
+mod external;
 mod generated;
 mod kafka_brokers;
 mod kinds;
@@ -47,10 +50,13 @@ mod user;
 mod validation;
 mod yaml;
 
+pub use amounts::{Bytes, Millis};
 pub use attached::{Attached, ReaderRows};
+pub use backup::{Backup, BackupFigures, BackupFolder, RestoreFrom};
 pub use connector::{Connector, ConnectorFigures, REVISION_ANNOTATION, Workload};
 pub use consumer_group::*;
 pub use deletion_policy::DeletionPolicy;
+pub use external::{External, ServiceType};
 pub use generated::files::generated_files;
 pub use kafka_brokers::{KafkaBrokers, SaslMechanism};
 pub use kinds::{KindVisitor, attached_kind_names, visit_attached_kinds};

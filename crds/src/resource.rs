@@ -25,15 +25,19 @@ pub trait RunnelResource:
     /// The status fields that are specific to this kind, such as row counts and lag.
     type Figures: Clone + Debug + PartialEq + Serialize + Send + Sync;
 
+    /// Whether the meaning of its spec depends on who has set each field.
+    const NEEDS_FIELD_MANAGERS: bool = false;
+
     /// The status as it was last written.
     fn status(&self) -> Option<&Status<Self::Figures>>;
 }
 
 /// Implements [`RunnelResource`] for a type that `CustomResource` has derived.
 macro_rules! impl_runnel_resource {
-    ($kind:ty, $figures:ty) => {
+    ($kind:ty, $figures:ty $(, $more:item)?) => {
         impl $crate::resource::RunnelResource for $kind {
             type Figures = $figures;
+            $($more)?
 
             fn status(&self) -> Option<&$crate::status::Status<$figures>> {
                 self.status.as_ref()

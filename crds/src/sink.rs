@@ -19,7 +19,7 @@ use crate::{
     pod::PodSettings,
     resource::impl_runnel_resource,
     status::Status,
-    validation::{CLUSTER_PATTERN, SECRET_PATTERN, child_name_rule, immutable},
+    validation::{CLUSTER_PATTERN, SECRET_PATTERN, child_name_rule, immutable, volume_claim_rule},
 };
 
 const TARGETS: [&str; 5] = ["postgres", "mysql", "objectStore", "kafka", "http"];
@@ -108,8 +108,7 @@ pub struct SqlTarget {
 
 /// A folder in an object store.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, KubeSchema)]
-#[x_kube(validation = Rule::new("self.url.startsWith('file:') == has(self.volumeClaim)")
-    .message("a file:// URL needs a volumeClaim, or the files would go with the pod; an s3:// URL takes none"))]
+#[x_kube(validation = volume_claim_rule())]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectStoreTarget {
     /// The folder, like s3://bucket/archive or file:///archive.

@@ -141,6 +141,10 @@ impl Connector for Source {
         }
     }
 
+    fn written_stream(&self) -> Option<StreamName> {
+        self.spec.stream.parse().ok()
+    }
+
     fn workload(&self) -> Workload<'_> {
         let spec = &self.spec;
         Workload {

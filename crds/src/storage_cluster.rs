@@ -12,7 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    backup::{Backup, BackupFigures, RestoreFrom},
     deletion_policy::DeletionPolicy,
+    external::External,
     pod::PodSettings,
     resource::impl_runnel_resource,
     status::Status,
@@ -55,6 +57,12 @@ const NEVER_SHRINKS: &str = "!quantity(self.spec.storage.size).isLessThan(quanti
     type_ = "integer",
     json_path = ".status.regionsUnderReplicated"
 ))]
+#[kube(printcolumn(
+    name = "Backup",
+    type_ = "date",
+    json_path = ".status.lastBackup.time",
+    priority = 1
+))]
 #[kube(printcolumn(name = "Endpoint", type_ = "string", json_path = ".status.endpoint"))]
 #[kube(printcolumn(name = "Version", type_ = "string", json_path = ".status.version"))]
 #[x_kube(validation = Rule::new("!has(self.replicationFactor) || self.replicationFactor <= self.replicas")
@@ -78,6 +86,12 @@ pub struct StorageClusterSpec {
     /// If true and all the volumes are empty, the nodes wait for `runnel restore` instead of starting an empty cluster.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub await_restore: bool,
+    /// If all the volumes are empty, the cluster is founded from this backup. It has no effect on a cluster that has data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore_from: Option<RestoreFrom>,
+    /// Backups on a schedule. Each after the first uploads only what is new.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Backup>,
     /// The number of regions. A region is a replicated log, and the partitions of all streams are spread over the regions. Immutable.
     #[schemars(range(min = 1, max = limits::REGIONS))]
     #[x_kube(validation = immutable("regions"))]
@@ -102,10 +116,16 @@ pub struct StorageClusterSpec {
     /// The listener for devices that publish with MQTT.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mqtt: Option<Mqtt>,
-    /// Other namespaces whose resources may attach to this cluster. These namespaces are trusted with all its
+    /// Serves the client ports outside Kubernetes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub external: Option<External>,
+    /// Other namespaces whose resources may attach to this cluster. Unless they are confined, they are trusted with all its
     /// data. A User must always be in the cluster's own namespace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_namespaces: Vec<String>,
+    /// Other namespaces whose resources may attach to this cluster, each with the only databases that they may touch.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub confined_namespaces: BTreeMap<String, Vec<String>>,
     /// Whether the volumes, the root password and the certificate authority are kept (Retain) or deleted (Delete) when this resource is deleted.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -133,6 +153,13 @@ pub struct StorageClusterSpec {
 }
 
 impl StorageClusterSpec {
+    /// Checks what its schema cannot.
+    pub fn check(&self) -> Result<(), String> {
+        self.pod.iter().try_for_each(PodSettings::check)?;
+        self.backup.iter().try_for_each(|backup| backup.folder.check())?;
+        self.restore_from.iter().try_for_each(|restore| restore.folder.check())
+    }
+
     /// Whether the nodes listen for Kafka clients.
     pub fn serves_kafka(&self) -> bool {
         self.kafka.as_ref().is_some_and(|kafka| kafka.enabled)
@@ -257,6 +284,18 @@ pub struct ClusterFigures {
     pub ready_replicas: i32,
     /// The address for clients inside Kubernetes.
     pub endpoint: String,
+    /// The addresses of each port for clients outside Kubernetes, by the port's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub external: BTreeMap<String, String>,
+    /// The image that every node runs. It changes once an upgrade is over, and all the nodes are ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The last backup that was stored at a URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_backup: Option<BackupFigures>,
+    /// The number of regions that have two copies in one zone, because the nodes are in too few zones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub regions_sharing_a_zone: Option<i32>,
     /// The version of Runnel that the nodes run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,

@@ -48,10 +48,10 @@ pub struct StreamSpec {
     #[schemars(length(min = 1, max = limits::NAME_BYTES))]
     #[x_kube(validation = immutable("table"))]
     pub table: String,
-    /// The number of partitions. The values of a row's tag columns determine its partition. Immutable.
+    /// The number of partitions. The values of a row's tag columns determine its partition. It can be raised, but not lowered.
     #[serde(default = "default_partitions")]
     #[schemars(with = "i32", range(min = 1, max = limits::PARTITIONS))]
-    #[x_kube(validation = immutable("partitions"))]
+    #[x_kube(validation = Rule::new("self >= oldSelf").message("partitions can be raised, but not lowered"))]
     pub partitions: u32,
     /// The stream's columns, apart from event_time, which every stream has. Columns can be added, and a
     /// numeric type can be widened, as from int64 to double, if every stored value converts exactly.
@@ -173,7 +173,7 @@ pub struct Column {
     /// The column's name. Case is ignored.
     #[schemars(length(min = 1, max = limits::NAME_BYTES))]
     pub name: String,
-    /// The column's type: boolean, int32, int64, float, double, string (or text), blob, timestamp, date or decimal(p,s).
+    /// The column's type: boolean, int32, int64, float (or float32), double (or float64), string (or text), blob, timestamp, date or decimal(p,s).
     pub r#type: String,
     /// The column's role: tag, attribute or field (the default). Tags identify a device. Tags and attributes are strings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -212,7 +212,7 @@ pub struct StreamFigures {
     pub column_count: i64,
 }
 
-impl_runnel_resource!(Stream, StreamFigures);
+impl_runnel_resource!(Stream, StreamFigures, const NEEDS_FIELD_MANAGERS: bool = true;);
 
 /// Whether `advanceWhenIdle` is in the stored object only because the CRD of 0.1.0 defaulted it.
 ///
@@ -244,8 +244,7 @@ impl Attached for Stream {
     fn declaration(&self) -> Declaration {
         let StreamSpec { database, table, partitions, columns, allow_new_columns, input, .. } =
             self.spec.clone();
-        let Retention { bytes: retention_bytes, ms: retention_ms } =
-            self.spec.retention.unwrap_or_default();
+        let (retention_bytes, retention_ms) = self.spec.retention.unwrap_or_default().limits();
         let watermark = self.spec.watermark.clone().unwrap_or_default();
         let columns = columns.into_iter().map(Into::into).collect();
         Declaration::Stream(proto::StreamDeclaration {

@@ -231,7 +231,7 @@ impl Attached for Topic {
 
     fn declaration(&self) -> Declaration {
         let spec = self.spec.clone();
-        let Retention { bytes, ms } = spec.retention.unwrap_or_default();
+        let (bytes, ms) = spec.retention.unwrap_or_default().limits();
         let fields = [
             ("database", spec.database),
             ("table", spec.table),

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    amounts::Bytes,
     attached::Attached,
     deletion_policy::DeletionPolicy,
     password_secret::PasswordSecret,
@@ -46,6 +47,18 @@ pub struct UserSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = limits::GRANTS))]
     pub grants: Vec<Grant>,
+    /// Slows the user, and nobody else, to these rates. By default there is no limit.
+    pub quota: Option<Quota>,
+}
+
+/// What a user may move through each node.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Quota {
+    /// The bytes that it may write in a second, like 5Mi. Rows count uncompressed.
+    pub write_bytes_per_second: Option<Bytes>,
+    /// The bytes that it may consume, or get from queries, in a second.
+    pub read_bytes_per_second: Option<Bytes>,
 }
 
 /// Privileges on some streams.
@@ -106,6 +119,14 @@ impl User {
             system: self.spec.system,
             metrics: self.spec.metrics,
             grants: self.spec.grants.iter().map(grant).collect(),
+            write_bytes_per_second: self
+                .spec
+                .quota
+                .and_then(|quota| Some(quota.write_bytes_per_second?.0)),
+            read_bytes_per_second: self
+                .spec
+                .quota
+                .and_then(|quota| Some(quota.read_bytes_per_second?.0)),
         })
     }
 }

@@ -33,3 +33,10 @@ pub(crate) fn child_name_rule() -> Rule {
     Rule::new("self.metadata.name.matches('^[a-z0-9-]{1,52}$')")
         .message("metadata.name also names pods: use no dots, and keep to 52 characters")
 }
+
+/// A rule for an object with the fields `url` and `volumeClaim`.
+pub(crate) fn volume_claim_rule() -> Rule {
+    Rule::new("self.url.startsWith('file:') == has(self.volumeClaim)").message(
+        "a file:// URL needs a volumeClaim, or the files would go with the pod; an s3:// URL takes none",
+    )
+}

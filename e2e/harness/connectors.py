@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from .commands import Json, Runnel, await_value
+from .commands import Json, Runnel, await_value, failure
 from .outside import Program
 
 BATCH_ROWS = 500
@@ -33,7 +33,7 @@ def secret(values: dict[str, str]) -> Json:
 
 def connector(folder: Path, address: str, *documents: Json, replica: str = "first") -> Program:
     (folder / f"{replica}.yaml").write_text(manifest(*documents))
-    command = [f"{os.environ['RUNNEL']}-connect", f"--address={address}", f"--replica={replica}"]
+    command = ["env", "--unset=RUST_LOG", f"{os.environ['RUNNEL']}-connect", f"--address={address}", f"--replica={replica}"]
     return Program([*command, "-f", f"{folder}/{replica}.yaml"], folder / f"{replica}.log")
 
 
@@ -54,7 +54,9 @@ def readings(numbers: range) -> list[Json]:
 
 
 def write_readings(runnel: Runnel, numbers: range) -> None:
-    runnel("write", "plant.readings", stdin="\n".join(map(json.dumps, readings(numbers))))
+    lines = "\n".join(map(json.dumps, readings(numbers)))
+    # The command gives up at once if the node is down when it starts.
+    await_value(lambda: failure(runnel, "write", "plant.readings", stdin=lines), "")
 
 
 @contextmanager

@@ -49,9 +49,11 @@ def test_an_invalid_resource_stalls_alone_and_recovers_when_it_is_fixed(plant):
     plant.apply("Topic", "bad", table="rows")
     plant.await_ready("topic/bad")
     await_value(lambda: plant.reasons_of_events("bad"), ["InvalidSpec", "Recovered"])
-    with pytest.raises(Failed, match="partitions cannot change"):
-        plant.apply("Stream", "rows", table="rows", partitions=2)
-    plant.apply("Stream", "rows", table="rows", columns=[{"name": "temp", "type": "string"}])
+    plant.apply("Stream", "rows", table="rows", partitions=2)
+    plant.await_ready("stream/rows")
+    with pytest.raises(Failed, match="not lowered"):
+        plant.apply("Stream", "rows", table="rows", partitions=1)
+    plant.apply("Stream", "rows", table="rows", partitions=2, columns=[{"name": "temp", "type": "string"}])
     plant.await_problem("stream/rows", "Stalled", "IncompatibleChange")
 
 

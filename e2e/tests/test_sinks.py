@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import duckdb
@@ -72,7 +73,7 @@ def to_bucket(bucket, folder, **more):
 
 def through_kills(nodes, program, target, progress):
     """Returns the numbers that were written."""
-    with sending(lambda numbers: write_readings(Runnel.at(nodes.address), numbers)) as sent:
+    with sending(partial(write_readings, Runnel.at(nodes.address))) as sent:
         restart_each([program.restart, lambda: nodes.restart(0), program.restart, target, program.restart], progress)
     return sent
 
@@ -215,7 +216,7 @@ def test_kafka_gets_each_devices_rows_in_order_through_kills(nodes, tmp_path):
         Runnel.at(other.address)("sql", "out := (topic partitions = 3)")
 
         def records():
-            lines = Kcat(other.brokers[0])("-C", "-t", "out", "-e", "-q", "-J").splitlines()
+            lines = Kcat(other.brokers[0])("-C", "-t", "out", "-e", "-q", "-J", "-Xfetch.wait.max.ms=1").splitlines()
             return [(record["key"], json.loads(record["payload"])["n"]) for record in map(json.loads, lines)]
 
         with connector(tmp_path, nodes.address, sink(kafka={"brokers": other.brokers, "topic": "out"})) as program:
@@ -231,7 +232,7 @@ def test_kafka_is_reached_with_tls_and_sasl(nodes, runnel, tmp_path):
     with serving(tmp_path / "kafka", *secured(tmp_path, PASSWORD), "--kafka", broker) as (address, _):
         (tmp_path / "address").write_text(address)
         other = Runnel.at(address, f"--credentials={tmp_path}")
-        other("sql", "out := (topic)")
+        other("sql", "out := (topic partitions = 1)")
         login = secret({"username": "root", "password": PASSWORD, "ca.crt": (tmp_path / "ca.crt").read_text()})
         target = {"brokers": [broker], "topic": "out", "secretName": "login"}
         write_readings(runnel, range(10))

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, to_value, to_vec};
@@ -16,6 +16,7 @@ use crate::{
     error::Failure,
     names::{CLUSTER_LABEL, CONNECTOR_LABEL, FIELD_MANAGER},
     quantity::thousandths_in,
+    resource::is_being_deleted,
     status::problem::Reason,
 };
 
@@ -51,6 +52,32 @@ where
         }
     }
     Ok(api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(child)).await?)
+}
+
+/// Deletes the objects with these `labels` that belong to `owner`, apart from those named in `wanted`.
+pub(crate) async fn delete_others<K>(
+    labels: &str,
+    wanted: &[String],
+    owner: &impl Resource,
+    client: &Client,
+) -> kube::Result<()>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Debug
+        + DeserializeOwned,
+{
+    let api = Api::<K>::namespaced(client.clone(), &owner.namespace().unwrap_or_default());
+    for child in api.list_metadata(&ListParams::default().labels(labels)).await? {
+        let is_owned = child
+            .owner_references()
+            .iter()
+            .any(|reference| Some(&reference.uid) == owner.meta().uid.as_ref());
+        if is_owned && !wanted.contains(&child.name_any()) && !is_being_deleted(&child) {
+            api.delete(&child.name_any(), &DeleteParams::background()).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether `live` has every field of `wanted`. Equality would be too strict, because the API server

@@ -9,8 +9,13 @@ use std::{
 
 use futures::StreamExt;
 use kube::{
-    Client, ResourceExt,
-    runtime::{Controller, controller, controller::Action, reflector::ObjectRef, watcher},
+    Client, Resource, ResourceExt,
+    runtime::{
+        Controller, WatchStreamExt, controller,
+        controller::Action,
+        reflector::{self, ObjectRef},
+        watcher,
+    },
 };
 use runnel_crds::RunnelResource;
 use tokio::{sync::Semaphore, time::timeout};
@@ -33,7 +38,16 @@ const RECONCILE_TIMEOUT: Duration = Duration::from_mins(1);
 /// Creates a controller that watches kind `K` in `scope`. Add its other triggers, then pass it to
 /// [`run`].
 pub(crate) fn new<K: RunnelResource>(client: &Client, scope: &Scope) -> Controller<Guarded<K>> {
-    Controller::new(scope.api(client), watcher::Config::default())
+    let (cache, writer) = reflector::store();
+    let changes =
+        watcher(scope.api(client), watcher::Config::default()).modify(|object: &mut Guarded<K>| {
+            // These take more memory than all the rest of a small resource.
+            if !K::NEEDS_FIELD_MANAGERS {
+                object.meta_mut().managed_fields = None;
+                object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+            }
+        });
+    Controller::for_stream(changes.default_backoff().reflect(writer).applied_objects(), cache)
 }
 
 /// Runs `controller` until the future is dropped. `cluster_of` says whose concurrency limit a

@@ -4,6 +4,7 @@
 use runnel_crds::PodSettings;
 use runnel_telemetry::LogFormat;
 use serde_json::{Value, json};
+use url::Url;
 
 use crate::settings::Settings;
 
@@ -70,6 +71,21 @@ pub(crate) fn container(mut container: Value, settings: &Settings) -> Value {
 /// A variable with the value of one of the pod's own fields.
 pub(crate) fn variable_from(name: &str, field_path: &str) -> Value {
     json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": field_path } } })
+}
+
+/// A volume of this `kind`, and its mount.
+pub(crate) fn volume(name: &str, path: &str, kind: &str, source: Value) -> (Value, Value) {
+    (json!({ "name": name, kind: source }), json!({ "name": name, "mountPath": path }))
+}
+
+pub(crate) fn secret_volume(name: &str, path: &str, secret: &str) -> (Value, Value) {
+    volume(name, path, "secret", json!({ "secretName": secret, "defaultMode": 0o440 }))
+}
+
+/// A claim, mounted at the path of a `file://` URL.
+pub(crate) fn volume_at_url(claim: &str, url: &str) -> Option<(Value, Value)> {
+    let path = Url::parse(url).ok()?.to_file_path().ok()?;
+    Some(volume("files", path.to_str()?, "persistentVolumeClaim", json!({ "claimName": claim })))
 }
 
 /// Each field of `fields` replaces that of `object`, whole.

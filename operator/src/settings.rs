@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use clap::Parser;
 use k8s_openapi::api::core::v1::ResourceRequirements;
+use runnel_crds::StorageClusterSpec;
 use runnel_telemetry::LogFormat;
 
 /// Reconciles Runnel's custom resources, and adds sidecars to the pods that ask for one.
@@ -43,6 +44,11 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// The image of a cluster's nodes, and of the other pods that work with it.
+    pub(crate) fn image_for<'a>(&'a self, cluster: Option<&'a StorageClusterSpec>) -> &'a str {
+        cluster.and_then(|cluster| cluster.image.as_deref()).unwrap_or(&self.node_image)
+    }
+
     /// Every address of a pod. IPv6's would also take IPv4, but cannot be bound where IPv6 is turned off.
     pub(crate) fn listen_address(&self, port: u16) -> SocketAddr {
         match self.pod_ip {

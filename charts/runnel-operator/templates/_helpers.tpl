@@ -40,10 +40,9 @@ capabilities:
   drop: [ALL]
 {{- end }}
 
+{{/* It names no user. The image has one, and OpenShift gives its own. */}}
 {{- define "runnel-operator.podSecurity" -}}
 runAsNonRoot: true
-runAsUser: 65532
-runAsGroup: 65532
 seccompProfile:
   type: RuntimeDefault
 {{- end }}

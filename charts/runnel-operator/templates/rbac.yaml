@@ -30,7 +30,11 @@ rules:
     verbs: [get, list, watch, create, patch]
   - apiGroups: [""]
     resources: [services]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
+  # For backups and restores.
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [get, list, watch, create, patch, delete]
   # It deletes pods that an update must not replace in the usual order: one that is down, and all of them
   # in the upgrade from 0.1.0. It patches pods so that the kubelet mounts a changed Secret at once.
   - apiGroups: [""]
@@ -87,6 +91,25 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-finalizers}
 subjects: {{- include "runnel-operator.subjects" . | nindent 2 }}
 {{- end }}
+---
+# To read the zone of the machine that each storage node runs on.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-zones
+  labels: {{- include "runnel-operator.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-zones
+  labels: {{- include "runnel-operator.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-zones}
+subjects: {{- include "runnel-operator.subjects" . | nindent 2 }}
 ---
 # What the operator needs in its own namespace. `create` has rules of its own, since RBAC cannot limit it to a name.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,4 @@
-# The chart fills in the labels of its own cluster, and the lag that it is given.
+# The chart fills in the labels of its own cluster, and the limits that it is given.
 groups:
   - name: runnel
     rules:
@@ -20,6 +20,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} regions of {{ $labels.namespace }}/{{ $labels.runnel_cluster }} have too few copies."
+      - alert: RunnelBackupStale
+        expr: time() - max by (namespace, runnel_cluster) (runnel_last_backup_timestamp_seconds{$CLUSTER}) > $BACKUP_AGE_SECONDS
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.runnel_cluster }} has no recent backup. See the logs of its CronJob's pods."
       - alert: RunnelDiskFilling
         expr: runnel_disk_room_bytes{$CLUSTER} / runnel_disk_size_bytes{$CLUSTER} < 0.15
         for: 10m

@@ -20,6 +20,7 @@ const KEYWORDS: [&str; 9] = [
 pub(super) fn schema(kinds: &[KindSchema]) -> Value {
     let text = json!({ "type": "string" });
     let flag = json!({ "type": "boolean" });
+    let seconds = json!({ "type": "integer", "minimum": 1 });
     let labels = json!({ "type": "object", "additionalProperties": text });
     let peers = json!({ "type": "array", "items": { "type": "object" } });
     let mut values = json!({
@@ -29,7 +30,7 @@ pub(super) fn schema(kinds: &[KindSchema]) -> Value {
         "monitoring": closed(json!({
             "labels": labels,
             "serviceMonitor": closed(json!({ "enabled": flag, "interval": text })),
-            "alerts": closed(json!({ "enabled": flag, "lagSeconds": { "type": "integer", "minimum": 1 } })),
+            "alerts": closed(json!({ "enabled": flag, "lagSeconds": seconds, "backupAgeSeconds": seconds })),
             "dashboard": closed(json!({ "enabled": flag, "labels": labels })),
         })),
         "networkPolicy": closed(json!({ "enabled": flag, "from": peers })),

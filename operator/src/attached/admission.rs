@@ -38,12 +38,27 @@ pub(super) fn admit<K: Attached>(resource: &K, context: &Context) -> Result<Clus
         return Err(Reason::WaitingForCluster
             .because(format!("waiting for StorageCluster {name} to be created")));
     };
-    if namespace != name.namespace && !cluster.spec.allowed_namespaces.contains(&namespace) {
-        let message =
-            format!("StorageCluster {name} does not list {namespace} in spec.allowedNamespaces");
+    let is_allowed = match cluster.spec.confined_namespaces.get(&namespace) {
+        Some(databases) => !databases.is_empty(),
+        None => cluster.spec.allowed_namespaces.contains(&namespace),
+    };
+    if namespace != name.namespace && !is_allowed {
+        let message = format!(
+            "StorageCluster {name} does not list {namespace} in spec.allowedNamespaces, or with databases in spec.confinedNamespaces"
+        );
         return Err(Reason::NamespaceNotAllowed.because(message));
     }
     Ok(name)
+}
+
+/// The only databases that the resource may touch. There are none if it may touch all.
+pub(super) fn databases_of(resource: &impl Attached, context: &Context) -> Vec<String> {
+    let name = cluster_of(resource);
+    let namespace = resource.namespace().filter(|own| *own != name.namespace);
+    let confined = context.clusters.get(&name).zip(namespace).and_then(|(cluster, namespace)| {
+        cluster.0.as_ref().ok()?.spec.confined_namespaces.get(&namespace).cloned()
+    });
+    confined.unwrap_or_default()
 }
 
 /// Returns the connection to `cluster`, or the problem to report while there is none.

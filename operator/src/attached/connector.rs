@@ -13,7 +13,7 @@ use runnel_model::credentials;
 use runnel_proto::{GroupDeclaration, declare_request::Declaration, resource_status::Figures};
 
 use super::{
-    admission::cluster_of,
+    admission::{cluster_of, databases_of},
     controller::{run_with, write_status},
     declare::declare,
     release::finalize,
@@ -73,6 +73,17 @@ async fn converge<K: Connector>(connector: &K, context: &Context) -> Result<Acti
     let workload = connector.workload();
     let checked = connector.check().and_then(|()| workload.pod.map_or(Ok(()), PodSettings::check));
     checked.map_err(|cause| Failure::Refused(Reason::InvalidSpec.because(cause)))?;
+
+    let databases = databases_of(connector, context);
+    if let Some(stream) = connector.written_stream().filter(|_| !databases.is_empty())
+        && !databases.iter().any(|database| database.to_lowercase() == **stream.database())
+    {
+        let message = format!(
+            "the namespace is confined to the databases {}, and {stream} is in another",
+            databases.join(", ")
+        );
+        return Err(Failure::Refused(Reason::NamespaceNotAllowed.because(message)));
+    }
 
     let namespace = connector.namespace().unwrap_or_default();
     let mut secrets = Vec::new();

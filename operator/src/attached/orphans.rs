@@ -52,7 +52,7 @@ async fn release<K: Attached>(
     // The cache may be stale, so the API server has to confirm that the resource is gone.
     let api = Api::<Guarded<K>>::namespaced(context.client.clone(), &owner.namespace);
     if !is_attached_to(api.get_opt(&owner.name).await?.as_ref(), cluster) {
-        let request = ReleaseRequest { owner: Some(owner.clone()), delete: false };
+        let request = ReleaseRequest { owner: Some(owner.clone()), ..ReleaseRequest::default() };
         connection.resources().release(request).await?;
         context.connections.forget(cluster, owner);
     }

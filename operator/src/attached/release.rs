@@ -13,13 +13,14 @@ use runnel_model::StreamName;
 use runnel_proto::{DeclareRequest, ReleaseRequest, declare_request::Declaration};
 
 use super::{
-    admission::{admit, cluster_of, connect},
+    admission::{admit, cluster_of, connect, databases_of},
     finalizer::{has_finalizer, set_finalizer},
 };
 use crate::{
     context::Context,
     error::Error,
     resource::{Guarded, is_being_deleted, is_paused, ready_condition},
+    status::problem::{Problem, Reason},
 };
 
 /// Returns the resources in `store` that may be waiting for a name that `deleted` holds, oldest
@@ -92,10 +93,24 @@ pub(super) async fn finalize<K: Attached>(
                     owner: Some(successor.owner()),
                     declaration: Some(successor.declaration()),
                     instead_of: owner.clone(),
+                    databases: databases_of(successor, context),
                 };
-                node.declare(request).await?;
+                match node.declare(request).await {
+                    // A successor that its confinement keeps out takes nothing over.
+                    Err(status)
+                        if matches!(
+                            Problem::from(status.clone()).reason,
+                            Reason::NamespaceNotAllowed | Reason::WaitingForTopic
+                        ) => {}
+                    outcome => drop(outcome?),
+                }
             }
-            node.release(ReleaseRequest { owner, delete }).await
+            node.release(ReleaseRequest {
+                owner,
+                delete,
+                databases: databases_of(resource, context),
+            })
+            .await
         };
         if let Err(status) = release.await {
             return context.status.write_problem(resource, status.into()).await;

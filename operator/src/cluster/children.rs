@@ -8,6 +8,8 @@ use serde_json::{Result, Value, from_value, json};
 
 use crate::names::{CLUSTER_LABEL, ClusterName};
 
+pub(super) const EXTERNAL_KAFKA_PORT: u16 = 9094;
+
 pub(super) fn selector(cluster: &StorageCluster) -> Value {
     json!({ CLUSTER_LABEL: cluster.name_any() })
 }
@@ -28,7 +30,8 @@ pub(super) fn headless_name(cluster: &StorageCluster) -> String {
 pub(super) fn client_service(cluster: &StorageCluster) -> Result<Service> {
     from_value(json!({
         "metadata": metadata(cluster, &cluster.name_any()),
-        "spec": { "selector": selector(cluster), "ports": service_ports(cluster) },
+        // The type is stated so that an edit, which would expose the peer port, is undone.
+        "spec": { "type": "ClusterIP", "selector": selector(cluster), "ports": service_ports(cluster) },
     }))
 }
 
@@ -69,6 +72,12 @@ pub(super) fn ports(cluster: &StorageCluster) -> impl Iterator<Item = (&'static 
         .chain(kafka)
         .chain(postgres)
         .chain(mqtt)
+}
+
+/// Kafka's second listener, whose clients are told the brokers' addresses outside Kubernetes.
+pub(super) fn external_kafka_port(cluster: &StorageCluster) -> Option<(&'static str, u16)> {
+    (cluster.spec.serves_kafka() && cluster.spec.external.is_some())
+        .then_some(("kafka-external", EXTERNAL_KAFKA_PORT))
 }
 
 fn service_ports(cluster: &StorageCluster) -> Vec<Value> {

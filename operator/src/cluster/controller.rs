@@ -3,7 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Service, policy::v1::PodDisruptionBudget};
+use k8s_openapi::api::{
+    apps::v1::StatefulSet, batch::v1::CronJob, core::v1::Service, policy::v1::PodDisruptionBudget,
+};
 use kube::{
     Resource,
     runtime::{Controller, reflector::ObjectRef, watcher},
@@ -45,6 +47,7 @@ pub(crate) async fn run(
     let controller = watch_secrets(controller, scope.api(client), security::secret_names)
         .owns(scope.api::<StatefulSet>(client), children.clone())
         .owns(scope.api::<Service>(client), children.clone())
+        .owns(scope.api::<CronJob>(client), children.clone())
         .owns(scope.api::<PodDisruptionBudget>(client), children)
         .reconcile_on(triggers);
     controller::run(controller, context, ClusterName::of, reconcile).await;

@@ -70,6 +70,8 @@ pub(super) fn build(
         regions_unavailable: Some(reported.regions_unavailable.cast_signed()),
         regions_under_replicated: Some(reported.regions_under_replicated.cast_signed()),
         regions_moving: Some(reported.regions_moving.cast_signed()),
+        regions_sharing_a_zone: Some(reported.regions_sharing_a_zone.cast_signed()),
+        last_backup: reported.last_backup.map(Into::into),
         nodes: reported.nodes.into_iter().map(node).collect(),
         ..figures
     }

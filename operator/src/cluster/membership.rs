@@ -5,6 +5,8 @@
 //! that it is empty. The StatefulSet shrinks only to the size that the cluster says it needs, so a
 //! node is never stopped before it has been drained.
 
+use std::collections::BTreeMap;
+
 use runnel_crds::StorageCluster;
 use runnel_model::time::parse_duration;
 use runnel_proto::{
@@ -14,10 +16,15 @@ use runnel_proto::{
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
-use super::survey::{Answer, CALL_TIMEOUT, survey_nodes};
+use super::{
+    backup,
+    survey::{Answer, CALL_TIMEOUT, survey_nodes},
+    zones,
+};
 use crate::{
     certificates::authority::Authority,
     context::Context,
+    error::Failure,
     events,
     names::ClusterName,
     status::problem::{Problem, Reason},
@@ -53,7 +60,7 @@ pub(super) async fn reconcile(
     current_replicas: i32,
     authority: &Authority,
     context: &Context,
-) -> Membership {
+) -> Result<Membership, Failure> {
     let name = ClusterName::of(cluster);
     let wanted = cluster.spec.replicas;
     let (channel, figures) = match context.connections.get(&name) {
@@ -68,8 +75,9 @@ pub(super) async fn reconcile(
             }
         }
     };
+    let zones = zones::of_pods(&name, &context.client).await?;
     let needed = |count: u32| wanted.max(count.try_into().unwrap_or(current_replicas));
-    let (replicas, blocker) = match scale(cluster, channel, &figures).await {
+    let (replicas, blocker) = match scale(cluster, channel, &figures, zones).await {
         Some(answer) => (needed(answer.nodes_needed), answer.refusal.map(Problem::from)),
         None => {
             let blocker = (wanted < current_replicas).then(|| {
@@ -78,7 +86,7 @@ pub(super) async fn reconcile(
             (needed(figures.nodes_needed).max(current_replicas), blocker)
         }
     };
-    Membership { replicas, figures: Some(figures), blocker }
+    Ok(Membership { replicas, figures: Some(figures), blocker })
 }
 
 /// Sends the spec's size to the cluster. Returns `None` if the catalog has no leader, or the call
@@ -87,6 +95,7 @@ async fn scale(
     cluster: &StorageCluster,
     channel: Channel,
     figures: &ClusterFigures,
+    zones: BTreeMap<u32, String>,
 ) -> Option<ScaleResponse> {
     if !figures.nodes.iter().any(|node| node.is_coordinator) {
         return None;
@@ -100,6 +109,7 @@ async fn scale(
         replace_after_ms: Some(replace_after.as_millis() as u64),
         replicas: cluster.spec.replicas.cast_unsigned(),
         replication_factor: cluster.spec.replication_factor.map(i32::cast_unsigned),
+        zones,
     };
     let response = timeout(CALL_TIMEOUT, ClusterClient::new(channel).scale(request)).await.ok()?;
     Some(response.ok()?.into_inner())
@@ -120,13 +130,16 @@ async fn found_if_empty(
     cluster: &StorageCluster,
     answers: &[Answer],
     context: &Context,
-) -> Membership {
+) -> Result<Membership, Failure> {
     let name = ClusterName::of(cluster).name;
     let spec = &cluster.spec;
     let earlier_id =
         cluster.status.as_ref().and_then(|status| status.figures.as_ref()?.cluster_id.as_deref());
     let silent = answers.iter().position(|answer| matches!(answer, Answer::Silent));
     let blocker = match (silent, answers.first()) {
+        (None, Some(Answer::Empty(..))) if let Some(from) = &spec.restore_from => {
+            Reason::WaitingForRestore.because(backup::restore(cluster, from, context).await?)
+        }
         (None, Some(Answer::Empty(..))) if spec.await_restore => {
             let command = format!("kubectl exec -i {name}-0 -- runnel restore - < BACKUP");
             Reason::WaitingForRestore
@@ -143,7 +156,11 @@ async fn found_if_empty(
     };
     // Once a cluster has existed, any of its pods may hold data, so none is removed.
     let pods_to_keep = if earlier_id.is_some() { answers.len() as i32 } else { 0 };
-    Membership { replicas: spec.replicas.max(pods_to_keep), figures: None, blocker: Some(blocker) }
+    Ok(Membership {
+        replicas: spec.replicas.max(pods_to_keep),
+        figures: None,
+        blocker: Some(blocker),
+    })
 }
 
 /// Has node 0 found the cluster, and returns a message for the status.

@@ -1,8 +1,10 @@
 //! The StorageCluster controller. Start with `reconcile`, which lists the steps.
 
+mod backup;
 mod children;
 mod claims;
 pub(crate) mod controller;
+mod external;
 mod figures;
 mod membership;
 mod pods;
@@ -11,4 +13,5 @@ mod rollout;
 mod security;
 mod stateful_set;
 mod survey;
-mod version;
+pub(crate) mod version;
+mod zones;

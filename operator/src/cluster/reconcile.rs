@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::{api::apps::v1::StatefulSet, jiff::Timestamp};
 use kube::{Api, ResourceExt, runtime::controller::Action};
-use runnel_crds::{PodSettings, StorageCluster};
+use runnel_crds::StorageCluster;
 
 use super::{
-    children, claims, figures, membership,
+    backup, children, claims, external, figures, membership,
     pods::Pods,
     security::{self, SECRET_VERSION_ANNOTATION},
     stateful_set,
@@ -46,13 +46,15 @@ async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action,
     let name = ClusterName::of(cluster);
     let client = &context.client;
 
-    let checked = cluster.spec.pod.as_ref().map_or(Ok(()), PodSettings::check);
-    checked.map_err(|cause| Failure::Refused(Reason::InvalidSpec.because(cause)))?;
+    cluster.spec.check().map_err(|cause| Failure::Refused(Reason::InvalidSpec.because(cause)))?;
 
-    // Maintain the Secrets.
-    let secrets = security::ensure_secrets(cluster, client).await?;
+    // Maintain the Secrets, whose certificate names the addresses outside Kubernetes.
     let existing =
         Api::<StatefulSet>::namespaced(client.clone(), &name.namespace).get_opt(&name.name).await?;
+    let replicas = existing.as_ref().map_or(0, stateful_set::replicas);
+    let external =
+        external::reconcile(cluster, replicas.max(cluster.spec.replicas), client).await?;
+    let secrets = security::ensure_secrets(cluster, &external, client).await?;
     let mounted_version =
         existing.as_ref().and_then(|set| set.annotations().get(SECRET_VERSION_ANNOTATION));
     if mounted_version.is_some_and(|mounted| *mounted != secrets.version) {
@@ -60,8 +62,7 @@ async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action,
     }
 
     // Ask the nodes how many pods they need, and decide how to replace outdated pods.
-    let replicas = existing.as_ref().map_or(0, stateful_set::replicas);
-    let membership = membership::reconcile(cluster, replicas, &secrets.authority, context).await;
+    let membership = membership::reconcile(cluster, replicas, &secrets.authority, context).await?;
     let pods = match &existing {
         Some(set) => {
             Pods::observe(set, membership.figures.as_ref(), &secrets.authority, client).await?
@@ -81,6 +82,7 @@ async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action,
     }
     let set = apply(set, client).await?;
     let claims = claims::grow(cluster, membership.replicas, client).await?;
+    backup::schedule(cluster, context).await?;
 
     // Write the status. A full disk may be the reason for growing the claims, so both problems are
     // shown.
@@ -92,10 +94,15 @@ async fn converge(cluster: &StorageCluster, context: &Context) -> Result<Action,
         .reduce(|first, next| first.and(&next));
     let problem = problem
         .or(secrets.problem.clone())
-        .or_else(|| waiting_for_pods(&name, is_rolled_out, is_connected));
+        .or_else(|| waiting_for_pods(&name, is_rolled_out, is_connected))
+        .or(external.problem);
     let last_reason = ready_condition(cluster).map(|ready| ready.reason.as_str());
     let problem = rollout.explain(problem, last_reason, is_rolled_out);
-    let figures = figures::build(cluster, &set, &secrets, claims.size, membership.figures);
+    let mut figures = figures::build(cluster, &set, &secrets, claims.size, membership.figures);
+    figures.external = external.ports;
+    if is_rolled_out && is_connected {
+        figures.image = Some(context.settings.image_for(Some(&cluster.spec)).into());
+    }
     let next = context.status.write(cluster, problem, Some(figures)).await?;
 
     // Pods are deleted last, so that a full restart is announced even if the operator dies during

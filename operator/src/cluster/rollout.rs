@@ -5,7 +5,9 @@
 //!
 //! **A pod is down.** A rolling update waits only for the pods that it has already replaced. If a
 //! lower pod is not ready, the update would stop a second node, and the cluster could lose its
-//! majority. So the unready pod is replaced first, since the update may be what repairs it.
+//! majority. So the unready pod is replaced first, since the update may be what repairs it. The
+//! operator deletes it even where the StatefulSet should, which early Kubernetes 1.35 never does
+//! (kubernetes/kubernetes#137409).
 //!
 //! **The upgrade from 0.1.0.** A newer node cannot talk to 0.1.0 nodes, so the first pod to be
 //! replaced never becomes ready, and the rolling update stalls. That pod serves as a canary: once
@@ -113,12 +115,13 @@ impl Rollout {
     }
 }
 
-/// Whether every pod below the one that a rolling update would stop next is ready.
+/// Whether every outdated pod is ready, as is every pod below the one that a rolling update would stop next.
 ///
 /// If no update is under way, one could start at any moment, and would begin with the highest pod.
 fn is_safe_to_roll(pods: &[PodState], is_updating: bool) -> bool {
     let next = pods.iter().rposition(|pod| pod.is_outdated || !is_updating);
     pods[..next.unwrap_or(0)].iter().all(|pod| pod.is_ready)
+        && pods.iter().all(|pod| pod.is_ready || !pod.awaits_update())
 }
 
 #[cfg(test)]
@@ -151,10 +154,13 @@ mod tests {
     }
 
     #[test]
-    fn an_update_is_held_only_for_a_pod_that_the_stateful_set_would_not_wait_for() {
-        for pods in ["O O o", "O O n", "O o N", "O n N", "n N N", "o"] {
+    fn an_unready_old_pod_is_replaced_first_and_never_left_to_the_stateful_set() {
+        for pods in ["O O O", "O O n", "O O ox", "O n N", "n N N"] {
             check(pods, Rolling, &[]);
         }
+        check("O O o", UnreadyFirst, &[2]);
+        check("O o N", UnreadyFirst, &[1]);
+        check("o", UnreadyFirst, &[0]);
         check("o O O", UnreadyFirst, &[0]);
         check("n O O", UnreadyFirst, &[]);
         check("O n O", UnreadyFirst, &[]);
@@ -185,8 +191,7 @@ mod tests {
     #[test]
     fn an_image_that_has_never_started_costs_a_legacy_cluster_one_pod() {
         check("O1 O1 n", Rolling, &[]);
-        check("o1 n", Rolling, &[]);
-        for pods in ["n O1 O1", "o O1 n", "o o1 n", "o1 o1 -", "o1 o1 o1x"] {
+        for pods in ["o1 n", "n O1 O1", "o O1 n", "o o1 n", "o1 o1 -", "o1 o1 o1x"] {
             check(pods, AwaitCanary, &[]);
         }
         check("o O1 O1", UnreadyFirst, &[0]);
@@ -209,8 +214,8 @@ mod tests {
 
     #[test]
     fn going_back_to_the_old_image_restarts_no_legacy_node() {
-        check("N1 N1 o2", Rolling, &[]);
-        check("O1 O1 o2", Rolling, &[]);
+        check("N1 N1 o2", UnreadyFirst, &[2]);
+        check("O1 O1 o2", UnreadyFirst, &[2]);
     }
 
     #[test]

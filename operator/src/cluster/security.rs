@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::{
     Api, Client, ResourceExt,
@@ -16,6 +17,7 @@ use runnel_model::{Password, ROOT_USER, credentials, time::parse_duration};
 use runnel_proto::{GRPC_PORT, peers::CERTIFICATE_NAME};
 use serde_json::json;
 
+use super::external::{Addresses, BROKERS_KEY};
 use crate::{
     certificates::{authority::Authority, key_pair::KeyPair},
     error::Failure,
@@ -63,6 +65,7 @@ pub(super) fn secret_names(cluster: &StorageCluster) -> Vec<String> {
 /// Creates or updates the three Secrets, and renews the certificates that are due.
 pub(super) async fn ensure_secrets(
     cluster: &StorageCluster,
+    external: &Addresses,
     client: &Client,
 ) -> Result<ClusterSecrets, Failure> {
     let name = ClusterName::of(cluster);
@@ -81,7 +84,7 @@ pub(super) async fn ensure_secrets(
     let lifetime = lifetime(&tls)
         .map_err(|problem| problems.push(problem))
         .unwrap_or_else(|()| last_peer.as_ref().map_or(DEFAULT_LIFETIME, KeyPair::lifetime));
-    let names = node_names(&name);
+    let names = node_names(&name).into_iter().chain(external.hosts.clone()).unique().collect_vec();
     let peer = match last_peer {
         Ok(pair) if authority.is_current(&pair, &names, lifetime, now) => pair,
         _ => authority.issue(&names, lifetime, now)?,
@@ -112,6 +115,7 @@ pub(super) async fn ensure_secrets(
         ("tls.crt", &serving.pair.chain.concat()),
         ("tls.key", &serving.pair.key),
         ("tls-ca.crt", &serving.authorities),
+        (BROKERS_KEY, &external.brokers),
         // These four keys let `kubectl exec ... runnel` log in as root.
         (credentials::ADDRESS, &format!("https://127.0.0.1:{GRPC_PORT}")),
         (credentials::USERNAME, ROOT_USER),

@@ -11,7 +11,8 @@ use runnel_proto::{GRPC_PORT, KAFKA_PORT, MQTT_PORT, PEER_PORT, POSTGRES_PORT};
 use serde_json::{Result, Value, from_value, json};
 
 use super::{
-    children::{headless_name, metadata, ports, selector},
+    children::{external_kafka_port, headless_name, metadata, ports, selector},
+    external::BROKERS_KEY,
     rollout::Rollout,
 };
 use crate::{
@@ -128,7 +129,7 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
     };
     let mut container = json!({
         "name": "runnel",
-        "image": spec.image.as_deref().unwrap_or(&settings.node_image),
+        "image": settings.image_for(Some(spec)),
         "command": ["runnel"],
         "args": [
             "serve", "--data", DATA, "--listen", settings.listen_address(GRPC_PORT), "--tls-cert", format!("{SECRET_FOLDER}/tls.crt"),
@@ -148,7 +149,7 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
             // This lets `kubectl exec ... runnel` find its credentials.
             { "name": "RUNNEL_CREDENTIALS", "value": SECRET_FOLDER },
         ],
-        "ports": ports(cluster).map(|(name, port)| json!({ "name": name, "containerPort": port })).collect::<Value>(),
+        "ports": ports(cluster).chain(external_kafka_port(cluster)).map(|(name, port)| json!({ "name": name, "containerPort": port })).collect::<Value>(),
         "volumeMounts": [
             { "name": VOLUME, "mountPath": DATA },
             { "name": "secret", "mountPath": SECRET_FOLDER, "readOnly": true },
@@ -167,6 +168,10 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
         );
         args.push(format!("--kafka={}", settings.listen_address(KAFKA_PORT)).into());
         args.push(format!("--kafka-advertise={broker}:{KAFKA_PORT}").into());
+        if let Some((_, port)) = external_kafka_port(cluster) {
+            args.push(format!("--kafka-external={}", settings.listen_address(port)).into());
+            args.push(format!("--kafka-external-brokers={SECRET_FOLDER}/{BROKERS_KEY}").into());
+        }
     }
     if let Some(args) = container["args"].as_array_mut().filter(|_| spec.serves_postgres()) {
         args.push(format!("--postgres={}", settings.listen_address(POSTGRES_PORT)).into());
@@ -202,6 +207,16 @@ mod tests {
         assert_eq!(nodes["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"], "Retain");
         assert_eq!(nodes["spec"]["template"]["spec"]["containers"][0]["image"], "runnel:1");
         assert!(!nodes.to_string().contains("tracked"));
+    }
+
+    #[test]
+    fn on_ipv6_no_listener_is_of_ipv4() {
+        let on = json!({ "enabled": true });
+        let spec = json!({ "kafka": on, "postgres": on, "mqtt": on, "external": { "type": "LoadBalancer" } });
+        let cluster = from_value(json!({ "metadata": {}, "spec": spec })).unwrap();
+        let settings = Settings { pod_ip: "fd00::7".parse().ok(), ..Settings::for_tests() };
+        let args = container(&cluster, &settings)["args"].to_string();
+        assert_eq!((args.matches("[::]:").count(), args.contains("0.0.0.0")), (5, false));
     }
 
     #[test]

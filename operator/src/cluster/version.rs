@@ -3,7 +3,7 @@
 /// The RPCs that a node uses with its peers. Nodes with different protocols refuse each other's
 /// calls.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum PeerProtocol {
+pub(crate) enum PeerProtocol {
     /// The protocol of 0.1.0.
     Legacy,
     /// The protocol of 0.2.0 and later, which stays compatible from one version to the next.
@@ -13,7 +13,7 @@ pub(super) enum PeerProtocol {
 impl PeerProtocol {
     /// Returns the protocol of a node that reports `version`, or `None` if that is not a version
     /// number.
-    pub(super) fn of(version: &str) -> Option<Self> {
+    pub(crate) fn of(version: &str) -> Option<Self> {
         let mut numbers = version.split('.').map(str::parse::<u64>);
         let major = numbers.next()?.ok()?;
         let minor = numbers.next()?.ok()?;

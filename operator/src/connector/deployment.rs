@@ -4,7 +4,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 use runnel_crds::{API_VERSION, Connector, REVISION_ANNOTATION, StorageClusterSpec, Workload};
 use serde_json::{Result, Value, from_value, json};
-use url::Url;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
@@ -64,7 +64,7 @@ pub(crate) fn build(
     let default_resources = json!({ "requests": { "cpu": "50m", "memory": "128Mi" } });
     let container = json!({
         "name": "connect",
-        "image": cluster.and_then(|cluster| cluster.image.as_ref()).unwrap_or(&settings.node_image),
+        "image": settings.image_for(cluster),
         "command": ["runnel-connect"],
         "args": [
             format!("--filename={MANIFEST_FOLDER}/manifest.json"),
@@ -105,28 +105,16 @@ pub(crate) fn build(
 
 /// Each volume, and its mount.
 fn volumes(workload: &Workload<'_>) -> Vec<(Value, Value)> {
-    let volume = |name: &str, path: &str, kind: &str, source: Value| {
-        (json!({ "name": name, kind: source }), json!({ "name": name, "mountPath": path }))
-    };
-    let secret = |name| json!({ "secretName": name, "defaultMode": 0o440 });
     let field_path = format!("metadata.annotations['{MANIFEST_ANNOTATION}']");
     let manifest =
         json!({ "items": [{ "path": "manifest.json", "fieldRef": { "fieldPath": field_path } }] });
     let login = workload
         .secret_name
-        .map(|name| volume("login", &format!("{SECRETS_FOLDER}/{name}"), "secret", secret(name)));
-    let files = workload.volume.and_then(|(claim, url)| {
-        let path = Url::parse(url).ok()?.to_file_path().ok()?;
-        Some(volume(
-            "files",
-            path.to_str()?,
-            "persistentVolumeClaim",
-            json!({ "claimName": claim }),
-        ))
-    });
+        .map(|name| pod::secret_volume("login", &format!("{SECRETS_FOLDER}/{name}"), name));
+    let files = workload.volume.and_then(|(claim, url)| pod::volume_at_url(claim, url));
     let always = [
-        volume("manifest", MANIFEST_FOLDER, "downwardAPI", manifest),
-        volume("credentials", SECRET_FOLDER, "secret", secret(workload.credentials)),
+        pod::volume("manifest", MANIFEST_FOLDER, "downwardAPI", manifest),
+        pod::secret_volume("credentials", SECRET_FOLDER, workload.credentials),
     ];
     always.into_iter().chain(login).chain(files).collect()
 }

@@ -8,6 +8,7 @@ const MAX_MESSAGE_BYTES: usize = 4_096;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reason {
     WaitingForCluster,
+    WaitingForLoadBalancer,
     WaitingForNodes,
     WaitingForPods,
     WaitingForRestore,
@@ -100,6 +101,7 @@ impl From<proto::Reason> for Reason {
             proto::Reason::WaitingForTopic => Self::WaitingForTopic,
             proto::Reason::WaitingForSecret => Self::WaitingForSecret,
             proto::Reason::WaitingForUser => Self::WaitingForUser,
+            proto::Reason::PermissionDenied => Self::NamespaceNotAllowed,
             proto::Reason::DiskFull => Self::DiskFull,
             proto::Reason::Damaged => Self::Damaged,
             proto::Reason::QuorumLost => Self::QuorumLost,

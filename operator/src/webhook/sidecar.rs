@@ -25,6 +25,21 @@ const BUFFER_SIZE: &str = "runnel.dev/buffer-size";
 const METRICS_PORT: &str = "runnel.dev/metrics-port";
 const MQTT_PORT: &str = "runnel.dev/mqtt-port";
 
+/// The init containers with which Istio, Linkerd, Kuma and Consul set up a pod's network.
+const MESH_CONTAINERS: [&str; 11] = [
+    "istio-init",
+    "istio-validation",
+    "istio-proxy",
+    "linkerd-init",
+    "linkerd-network-validator",
+    "linkerd-proxy",
+    "kuma-init",
+    "kuma-validation",
+    "kuma-sidecar",
+    "consul-connect-inject-init",
+    "consul-dataplane",
+];
+
 const CONTAINER: &str = "runnel";
 const BUFFER_VOLUME: &str = "runnel-buffer";
 const CREDENTIALS_VOLUME: &str = "runnel-sidecar-credentials";
@@ -84,9 +99,13 @@ pub(super) fn patch(
             }
         }
     }
-    // The sidecar goes first, so that the other init containers can write to it, and so that it is
-    // stopped last.
-    edits.prepend("initContainers", spec.init_containers.as_deref(), [sidecar]);
+    // Init containers stop in the reverse of their order. The sidecar goes before the pod's own, which may write to
+    // it, and after a mesh's proxy, which it needs for as long as it drains.
+    match init_containers.iter().rposition(|container| MESH_CONTAINERS.contains(&&*container.name))
+    {
+        Some(last) => edits.set(&format!("initContainers/{}", last + 1), sidecar),
+        None => edits.prepend("initContainers", spec.init_containers.as_deref(), [sidecar]),
+    }
 
     let credentials =
         json!({ "name": CREDENTIALS_VOLUME, "secret": { "secretName": options.credentials } });
@@ -216,7 +235,7 @@ fn container(
         .filter(|user| *user != 0);
     let container = json!({
     "name": CONTAINER,
-    "image": cluster.and_then(|cluster| cluster.image.as_ref()).unwrap_or(&settings.node_image),
+    "image": settings.image_for(cluster),
     "restartPolicy": "Always",
     "command": ["runnel"],
     "args": args,
@@ -315,6 +334,16 @@ mod tests {
         assert_eq!(spec["containers"][0]["fromALaterKubernetes"], true);
         assert_eq!(spec["imagePullSecrets"], json!([{ "name": "pull" }]));
         assert_eq!(injected(pod.clone()).unwrap(), pod);
+    }
+
+    #[test]
+    fn the_sidecar_stops_before_the_proxy_of_a_mesh() {
+        let names =
+            ["istio-validation", "istio-proxy", "migrate"].map(|name| json!({ "name": name }));
+        let pod = injected(pod(json!({ "spec": { "initContainers": names } }))).unwrap();
+        let names =
+            (0..4).map(|index| pod["spec"]["initContainers"][index]["name"].as_str().unwrap());
+        assert_eq!(Vec::from_iter(names), ["istio-validation", "istio-proxy", "runnel", "migrate"]);
     }
 
     #[test]

@@ -5,7 +5,10 @@ use runnel_cluster::CatalogClient;
 use runnel_error::Result;
 use runnel_model::{Label, Password};
 
-use crate::security::Security;
+use crate::{
+    quotas::{Direction, Meter},
+    security::Security,
+};
 
 /// Tells a service what a caller may do. Cheap to clone.
 #[derive(Clone)]
@@ -30,6 +33,11 @@ impl Authorizer {
     /// moment behind.
     pub fn recent_rights(&self, caller: &Caller) -> Result<Rights> {
         self.rights(caller, &self.catalog.local())
+    }
+
+    /// What slows the user to one of its quotas.
+    pub fn meter(&self, rights: &Rights, direction: Direction) -> Meter {
+        self.security.quotas.meter(rights, direction)
     }
 
     /// The hash to store for a user's password. If the stored hash matches, it is returned, so that

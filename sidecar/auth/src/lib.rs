@@ -13,6 +13,7 @@
 mod authenticator;
 mod authorizer;
 mod passwords;
+mod quotas;
 mod security;
 mod throttle;
 mod tls;
@@ -20,4 +21,6 @@ mod watched;
 
 pub use authenticator::{Authenticator, Credentials};
 pub use authorizer::Authorizer;
+pub use quotas::{Direction, Meter};
 pub use security::{KeyPair, Security, SecurityFiles};
+pub use watched::Watched;

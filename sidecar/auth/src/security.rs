@@ -13,6 +13,7 @@ use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 use crate::{
     passwords::{Passwords, hash_password},
+    quotas::Quotas,
     throttle::Throttle,
     tls::{PeerTls, ServerTls, is_valid_for},
     watched::Watched,
@@ -43,6 +44,7 @@ pub struct Security {
     pub(crate) root_password: Option<Watched<PasswordHash>>,
     pub(crate) passwords: Arc<Passwords>,
     pub(crate) throttle: Arc<Throttle>,
+    pub(crate) quotas: Quotas,
 }
 
 impl Security {
@@ -50,7 +52,14 @@ impl Security {
     pub fn none(env: &Env) -> Self {
         let passwords = Arc::new(Passwords::new(env.clone()));
         let throttle = Arc::new(Throttle::new(env.clone()));
-        Self { tls: None, peer_tls: None, root_password: None, passwords, throttle }
+        Self {
+            tls: None,
+            peer_tls: None,
+            root_password: None,
+            passwords,
+            throttle,
+            quotas: Quotas::new(env.clone()),
+        }
     }
 
     /// Reads the files, and watches them from then on. Fails if one cannot be used.

@@ -12,7 +12,7 @@ use tokio::{sync::watch, time::sleep};
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// The value that some files last parsed to. A change that does not parse is logged and ignored.
-pub(crate) struct Watched<T>(watch::Receiver<Arc<T>>);
+pub struct Watched<T>(watch::Receiver<Arc<T>>);
 
 impl<T> Clone for Watched<T> {
     fn clone(&self) -> Self {
@@ -22,7 +22,7 @@ impl<T> Clone for Watched<T> {
 
 impl<T: Send + Sync + 'static> Watched<T> {
     /// Reads and parses the files, and then polls them for as long as a clone of the result lives.
-    pub(crate) async fn open<const N: usize>(
+    pub async fn open<const N: usize>(
         env: &Env,
         paths: [PathBuf; N],
         parse: impl Fn(&[Vec<u8>; N]) -> Result<T> + Send + Sync + 'static,
@@ -51,7 +51,7 @@ impl<T: Send + Sync + 'static> Watched<T> {
         Ok(Self(receiver))
     }
 
-    pub(crate) fn current(&self) -> Arc<T> {
+    pub fn current(&self) -> Arc<T> {
         self.0.borrow().clone()
     }
 }

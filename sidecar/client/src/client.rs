@@ -171,6 +171,7 @@ impl Client {
         declaration: &Declaration,
     ) -> Result<ResourceStatus> {
         let request = || DeclareRequest {
+            databases: Vec::new(),
             instead_of: None,
             owner: Some(owner.clone()),
             declaration: Some(declaration.clone()),
@@ -182,7 +183,8 @@ impl Client {
 
     /// Ends a resource's ownership of what it declared. With `delete`, the data is deleted too.
     pub async fn release(&self, owner: &Owner, delete: bool) -> Result<()> {
-        let request = || ReleaseRequest { owner: Some(owner.clone()), delete };
+        let request =
+            || ReleaseRequest { databases: Vec::new(), owner: Some(owner.clone()), delete };
         let release = || async { self.connection.resources().release(request()).await };
         self.connection.retrying(release).await.map(drop)
     }

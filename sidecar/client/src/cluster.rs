@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use runnel_proto::{
-    BackupChunk, BackupRequest, ClusterFigures, FoundRequest, RecoverRequest, RecoverResponse,
-    ScaleRequest, SurveyRequest, cluster_client::ClusterClient,
+    BackupChunk, BackupFigures, BackupRequest, ClusterFigures, FoundRequest, RecoverRequest,
+    RecoverResponse, ScaleRequest, SurveyRequest, cluster_client::ClusterClient,
 };
 
 use crate::{
@@ -48,15 +48,22 @@ impl Client {
         }))
     }
 
+    /// Tells the cluster that a backup has been stored whole, for its status and metrics.
+    pub async fn record_backup(&self, backup: BackupFigures) -> Result<()> {
+        let record = || async { self.cluster().record_backup(backup.clone()).await };
+        self.connection.retrying(record).await.map(drop)
+    }
+
     /// Assigns the regions to the nodes numbered below `replicas`. The regions then move in the
     /// background.
     pub async fn scale(&self, replicas: u32, replication_factor: Option<u32>) -> Result<()> {
-        self.scale_with(ScaleRequest { replicas, replication_factor, replace_after_ms: None }).await
+        self.scale_with(ScaleRequest { replicas, replication_factor, ..ScaleRequest::default() })
+            .await
     }
 
     /// Like [`Self::scale`], with all of the request's settings.
     pub async fn scale_with(&self, request: ScaleRequest) -> Result<()> {
-        let scale = || async { self.cluster().scale(request).await };
+        let scale = || async { self.cluster().scale(request.clone()).await };
         match self.connection.retrying(scale).await?.refusal {
             Some(refusal) => {
                 Err(Error::Refused { reason: refusal.reason(), message: refusal.message })

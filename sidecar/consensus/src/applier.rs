@@ -282,6 +282,7 @@ impl RaftStateMachine<Types> for Applier {
         let snapshot = self.store.env().blocking(move || store.snapshot(&records, payloads));
         let keeps_payload = self.machine.lock().payload_filter(last.index + 1).into();
         let export = Export {
+            has_stable_pages: false,
             store: self.store.clone(),
             replica: self.replica,
             records: Arc::new(Mutex::new(snapshot.await.map_err(io::Error::other)?)),

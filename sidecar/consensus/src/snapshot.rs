@@ -29,6 +29,10 @@ use crate::{
 /// A page ends with the record that brings it to either of these.
 const PAGE_BYTES: usize = 1 << 20;
 const PAGE_RECORDS: usize = 4_096;
+/// The mean size of a stable page. It is cut at four times this.
+const STABLE_PAGE_BYTES: usize = 1 << 19;
+/// A record counts as at least this large, so that a stable page has a bounded number of them.
+const LEAST_RECORD_BYTES: usize = 256;
 
 pub(crate) type Snapshot = SnapshotOf<Types, SnapshotData>;
 
@@ -62,12 +66,19 @@ pub struct Export {
     /// The payloads of earlier entries are left out.
     pub(crate) first_payload_entry: u64,
     pub(crate) applied_end: u64,
+    pub(crate) has_stable_pages: bool,
 }
 
 impl Export {
     /// The number of entries that the state had applied.
     pub fn applied_end(&self) -> u64 {
         self.applied_end
+    }
+
+    /// Makes the records' keys decide where pages end. Records that have not changed since an earlier export then
+    /// mostly make the same pages, which a store of backups keeps only once.
+    pub fn with_stable_pages(self) -> Self {
+        Self { has_stable_pages: true, ..self }
     }
 
     pub(crate) fn skip_payloads_before(&mut self, entry: u64) {
@@ -88,6 +99,7 @@ impl Export {
             if key == keys::APPLIED {
                 continue;
             }
+            let bytes_before = bytes;
             if !key.starts_with(keys::TERM_ENDS)
                 && let Some(payload) = (self.find_payload)(&key, &value)?
                 && payload.entry >= self.first_payload_entry
@@ -98,8 +110,15 @@ impl Export {
                 page.payloads.push((payload, rows));
             }
             bytes += key.len() + value.len();
+            let is_last = if self.has_stable_pages {
+                bytes = bytes.max(bytes_before + LEAST_RECORD_BYTES);
+                xxh3_64(&key) as usize % STABLE_PAGE_BYTES < bytes - bytes_before
+                    || bytes >= 4 * STABLE_PAGE_BYTES
+            } else {
+                bytes >= PAGE_BYTES || page.records.len() + 1 == PAGE_RECORDS
+            };
             page.records.push((key, value));
-            if bytes >= PAGE_BYTES || page.records.len() == PAGE_RECORDS {
+            if is_last {
                 break;
             }
         }

@@ -62,8 +62,20 @@ impl Partitioning {
         self.count > 1 && !self.key.is_empty()
     }
 
-    /// Returns the partition of each row. Call it only if that [depends on the
-    /// rows](Self::depends_on_rows).
+    /// The partition in which [`Self::split`] puts each row.
+    pub fn targets(
+        &self,
+        schema: &Schema,
+        batch: &RecordBatch,
+        source: &[u8],
+    ) -> Result<Vec<u16>, Invalid> {
+        match self.depends_on_rows() {
+            true => self.assign(schema, batch),
+            false => Ok(vec![self.pick(source); batch.num_rows()]),
+        }
+    }
+
+    /// Returns the partition of each row. Call it only if there is a key.
     pub fn assign(&self, schema: &Schema, batch: &RecordBatch) -> Result<Vec<u16>, Invalid> {
         let key =
             self.key.iter().map(|name| match (batch.column_by_name(name), schema.column(name)) {

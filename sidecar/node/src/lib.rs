@@ -21,7 +21,7 @@ pub use runnel_auth::{KeyPair, Security, SecurityFiles};
 pub use runnel_env::{DEFAULT_MEMORY_LIMIT_BYTES, Env, cgroup_memory_limit};
 pub use runnel_error::Error;
 pub use runnel_forwarder::{Acknowledge, ForwardSettings, Forwarder};
-pub use runnel_gateway_kafka::Broker;
+pub use runnel_gateway_kafka::{Broker, ExternalBrokers};
 pub use runnel_maintenance::RepackPolicy;
 pub use serve::{Listeners, serve};
 pub use settings::Settings;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{
     FutureExt,
-    future::{OptionFuture, try_join5},
+    future::{OptionFuture, try_join_all, try_join5},
 };
 use runnel_auth::Authenticator;
 use runnel_error::Result;
@@ -23,6 +23,8 @@ pub struct Listeners {
     pub http: TcpListener,
     /// Kafka clients are told the address in [`Settings::broker`].
     pub kafka: Option<TcpListener>,
+    /// For the clients that are told the addresses in [`Settings::external_brokers`].
+    pub external_kafka: Option<TcpListener>,
     pub postgres: Option<TcpListener>,
     pub mqtt: Option<TcpListener>,
     /// For the other nodes and the operator, if there may be any.
@@ -65,10 +67,11 @@ pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = 
         let ingest = node.joined(|services| services.http.ingest.clone());
         runnel_gateway_mqtt::serve(ingest, listener, authenticator.clone(), limits.clone())
     });
-    let kafka = listeners.kafka.map(|listener| {
+    let kafka = listeners.kafka.into_iter().chain(listeners.external_kafka).map(|listener| {
         let services = node.joined(|services| services.kafka.clone());
-        runnel_gateway_kafka::serve(services, listener, authenticator, limits.clone())
+        runnel_gateway_kafka::serve(services, listener, authenticator.clone(), limits.clone())
     });
+    let kafka = try_join_all(kafka);
     let http = runnel_gateway_http::serve_node(
         node.joined(|services| services.http.clone()),
         listeners.http,
@@ -85,7 +88,7 @@ pub async fn serve(node: Node, listeners: Listeners, stop: impl Future<Output = 
     };
     let outcome = tokio::select! {
         served = grpc => served,
-        served = try_join5(http, if_listening(peers), if_listening(kafka), if_listening(postgres), if_listening(mqtt)) => served.map(drop),
+        served = try_join5(http, if_listening(peers), kafka, if_listening(postgres), if_listening(mqtt)) => served.map(drop),
         () = leave => Ok(()),
         failure = node.run() => Err(failure),
     };

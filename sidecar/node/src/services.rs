@@ -70,8 +70,13 @@ impl Services {
             authorizer.clone(),
             cluster.surveyor.clone(),
         );
-        let brokers =
-            Brokers::new(&handles, membership.ordinal, settings.broker.clone(), stopping.clone());
+        let brokers = Brokers::new(
+            &handles,
+            membership.ordinal,
+            settings.broker.clone(),
+            settings.external_brokers.clone(),
+            stopping.clone(),
+        );
 
         let cancellations = Cancellations::new(&handles, membership.ordinal);
 

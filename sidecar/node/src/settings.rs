@@ -4,7 +4,7 @@ use runnel_auth::Security;
 use runnel_cluster::{ClusterSettings, FixedSettings, GrpcNetwork};
 use runnel_consensus::Timing;
 use runnel_env::Env;
-use runnel_gateway_kafka::Broker;
+use runnel_gateway_kafka::{Broker, ExternalBrokers};
 use runnel_maintenance::RepackPolicy;
 use runnel_storage::Options;
 
@@ -18,6 +18,7 @@ pub struct Settings {
     pub is_managed: bool,
     /// Where Kafka clients are told to find this node, if it listens for them.
     pub broker: Option<Broker>,
+    pub external_brokers: Option<ExternalBrokers>,
     /// The pause between two passes of the search for damage.
     pub scrub_interval: Duration,
     pub repacking: RepackPolicy,
@@ -43,6 +44,7 @@ impl Settings {
             security,
             is_managed: false,
             broker: None,
+            external_brokers: None,
             scrub_interval: Duration::from_hours(24),
             repacking: RepackPolicy::default(),
             spill_folder: None,

@@ -78,8 +78,12 @@ impl TestCluster {
             .conform(&stream.layout.schema, catalog.cluster().precision, now_nanos)
             .unwrap();
 
-        let sequence =
-            ProducerSequence { writer: Writer::Client(env.new_uuid()), sequence: 1, after: 0 };
+        let sequence = ProducerSequence {
+            writer: Writer::Client(env.new_uuid()),
+            sequence: 1,
+            after: 0,
+            generation: 0,
+        };
         let mut routed = RoutedRows::default();
         routed.add(&catalog, &stream, &rows, &[], None, |_| sequence).unwrap();
         for (region, appends) in routed.0 {

@@ -19,7 +19,6 @@ spec:
   automountServiceAccountToken: false
   securityContext:
     runAsNonRoot: true
-    runAsUser: 65532
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: test

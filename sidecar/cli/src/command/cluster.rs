@@ -32,6 +32,9 @@ pub(crate) enum Cluster {
         /// is, which starts as 10m]
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         replace_after: Option<Duration>,
+        /// The zone of each node, from node 0 on. A region's copies are kept in different zones [default: as before]
+        #[arg(long, value_name = "ZONE,...", value_delimiter = ',')]
+        zones: Vec<String>,
     },
     /// Carry on from the nodes that answer, after a majority is lost for good. Without --confirm it
     /// only says what may be lost
@@ -69,10 +72,16 @@ impl Cluster {
                 );
                 note("recovered; start the lost nodes again with empty folders");
             }
-            Self::Scale { replicas, replication_factor, replace_after } => {
+            Self::Scale { replicas, replication_factor, replace_after, zones } => {
+                let zones = (0..).zip(zones).collect();
                 let replace_after_ms = replace_after.map(|wait| wait.as_millis() as u64);
                 client
-                    .scale_with(ScaleRequest { replicas, replication_factor, replace_after_ms })
+                    .scale_with(ScaleRequest {
+                        replicas,
+                        replication_factor,
+                        replace_after_ms,
+                        zones,
+                    })
                     .await?;
                 note("stop no node before `runnel cluster status` shows it as Spare");
             }

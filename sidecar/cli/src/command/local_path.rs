@@ -15,7 +15,7 @@ pub(super) fn local_path() -> impl TypedValueParser<Value = PathBuf> {
 
 /// One slash after the scheme is enough, since a script that normalizes paths turns `s3://bucket`
 /// into `s3:/bucket`.
-fn is_url(text: &str) -> bool {
+pub(super) fn is_url(text: &str) -> bool {
     text.split_once(":/").is_some_and(|(scheme, _)| {
         scheme.starts_with(|first: char| first.is_ascii_alphabetic())
             && scheme.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-.".contains(letter))

@@ -115,14 +115,16 @@ subcommands! {
     Buffer(buffer: buffer::Buffer) => buffer.run(connection).await,
 
     /// Save all that a running cluster holds: rows, tables, definitions and progress
-    #[command(after_help = "Example:
-  runnel backup plant.backup")]
-    Backup(file: backup::BackupFile) => file.save(connection).await,
+    #[command(after_help = "Examples:
+  runnel backup plant.backup
+  runnel backup s3://backups/plant --keep 7")]
+    Backup(backup: backup::Backup) => backup.run(connection).await,
 
     /// Found a new cluster from a backup, on an empty node 0
-    #[command(after_help = "Example:
-  runnel restore plant.backup")]
-    Restore(file: backup::BackupFile) => file.restore(connection).await,
+    #[command(after_help = "Examples:
+  runnel restore plant.backup
+  runnel restore s3://backups/plant")]
+    Restore(restore: backup::Restore) => restore.run(connection).await,
 
     /// Write rows of 100 bytes as fast as the node takes them
     Bench(bench: bench::Bench) => bench.run(connection).await,

@@ -188,6 +188,7 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
         case("runnel.v1.Cluster/Survey", System, Ok, ()),
         case("runnel.v1.Cluster/Backup", System, Ok, ()),
         case("runnel.v1.Cluster/Recover", System, Code::InvalidArgument, ()),
+        case("runnel.v1.Cluster/RecordBackup", System, Ok, ()),
         case("runnel.v1.Cluster/Restore", System, AlreadyExists, ()),
         case("runnel.v1.Cluster/Found", manager, AlreadyExists, ()),
         case(
@@ -200,13 +201,18 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
             "runnel.v1.Resources/Declare",
             manager,
             Ok,
-            DeclareRequest { instead_of: None, owner: owner(), declaration: Some(topic) },
+            DeclareRequest {
+                databases: Vec::new(),
+                instead_of: None,
+                owner: owner(),
+                declaration: Some(topic),
+            },
         ),
         case(
             "runnel.v1.Resources/Release",
             manager,
             Ok,
-            ReleaseRequest { owner: owner(), delete: false },
+            ReleaseRequest { databases: Vec::new(), owner: owner(), delete: false },
         ),
         case("runnel.v1.Resources/Watch", manager, Ok, ()),
         // It is not served on this port at all.
@@ -308,6 +314,7 @@ async fn fixture(flags: &[&str]) -> Fixture {
             Document::Resource(mut resource) => {
                 secrets.supply_password(&mut resource).unwrap();
                 let request = DeclareRequest {
+                    databases: Vec::new(),
                     instead_of: None,
                     owner: Some(resource.owner),
                     declaration: Some(resource.declaration),

@@ -287,7 +287,7 @@ fn a_url_is_refused_wherever_a_local_path_is_written_to() {
     let folder = tempfile::tempdir().unwrap();
     let run = |command: &mut Command| Ran::of(command.current_dir(&folder), "");
     let consume = ["consume", "--topic", "t", "--group", "g", "--save-dir"];
-    for arguments in [&consume[..], &["backup"], &["serve", "--listen", "127.0.0.1:0", "--data"]] {
+    for arguments in [&consume[..], &["serve", "--listen", "127.0.0.1:0", "--data"]] {
         run(node.command(arguments).arg("s3://bucket/x")).fails_with("it is a URL");
     }
     run(node.command(&consume).args(["out", "-o", "parquet"]))

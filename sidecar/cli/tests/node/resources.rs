@@ -119,6 +119,7 @@ async fn a_successor_takes_only_the_names_that_it_shares_and_their_data_outlives
     for (leaving, is_refused) in [("third", true), ("old", false)] {
         let instead_of = Some(Owner { name: leaving.into(), ..successor.owner.clone() });
         let request = DeclareRequest {
+            databases: Vec::new(),
             owner: Some(successor.owner.clone()),
             declaration: Some(successor.declaration.clone()),
             instead_of,

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use runnel_catalog::{GroupId, Member, NodeId};
+use runnel_catalog::{GroupId, Member, NodeId, StoredBackup};
 use runnel_error::{Error, error};
-use runnel_proto::{ClusterFigures, NodeFigures, NodeState};
+use runnel_proto::{BackupFigures, ClusterFigures, NodeFigures, NodeState};
 
 use crate::membership::survey::{Survey, Surveyor, VERSION};
 
@@ -35,6 +35,15 @@ impl Survey {
             regions_moving: moving.count() as u32,
             nodes_needed: topology.nodes_needed().into(),
             nodes: self.nodes(),
+            regions_sharing_a_zone: topology.regions_sharing_a_zone() as u32,
+            last_backup: topology.last_backup.clone().map(
+                |StoredBackup { name, bytes, new_bytes, nanos }| BackupFigures {
+                    name: name.to_string(),
+                    bytes,
+                    new_bytes,
+                    nanos,
+                },
+            ),
             ..ClusterFigures::default()
         };
         ClusterFigures { problem: self.worst_problem(&figures).map(Into::into), ..figures }

@@ -56,7 +56,7 @@ impl Handler<Admit> for Scaler {
         let catalog = self.handles.catalog.current().await?;
         fixed.check_against(catalog.cluster(), "the cluster")?;
         if member.ordinal >= limits::NODES {
-            return Err(error!(Invalid, "ordinals go from 0 to {}", limits::NODES - 1));
+            return Err(ordinal_out_of_range());
         }
         self.check_replaceable(&catalog.topology, &member).await?;
         let admit = |draft: &mut Draft| {
@@ -101,6 +101,16 @@ impl Scaler {
             Err(refusal) => Some(refusal),
         };
         Ok((refusal, self.handles.catalog.local().topology.nodes_needed()))
+    }
+
+    /// Records the zones of these nodes, by their ordinals. Copies then move, if that spreads them better.
+    pub async fn set_zones(&self, zones: impl IntoIterator<Item = (u32, String)>) -> Result<()> {
+        let parse = |(ordinal, zone): (u32, String)| {
+            let ordinal = u16::try_from(ordinal).ok().filter(|ordinal| *ordinal < limits::NODES);
+            Ok::<_, Error>((ordinal.ok_or_else(ordinal_out_of_range)?, zone.parse()?))
+        };
+        let zones: Vec<_> = zones.into_iter().map(parse).try_collect()?;
+        self.handles.catalog.change_topology(|topology| topology.set_zones(&zones)).await
     }
 
     /// Fails if `newcomer` would replace a member that is running, or whose data is still needed.
@@ -156,6 +166,10 @@ impl Scaler {
             }
         }
     }
+}
+
+fn ordinal_out_of_range() -> Error {
+    error!(Invalid, "ordinals go from 0 to {}", limits::NODES - 1)
 }
 
 /// The nodes that stay must all be up and have the disk space, and every group must be able to move.

@@ -7,8 +7,9 @@ use runnel_cluster::Joined;
 use runnel_error::{Error, Result};
 use runnel_maintenance::BackupReader;
 use runnel_proto::{
-    BackupChunk, BackupRequest, FoundRequest, FoundResponse, RecoverRequest, RecoverResponse,
-    ScaleRequest, ScaleResponse, SurveyRequest, SurveyResponse, cluster_server::Cluster,
+    BackupChunk, BackupFigures, BackupRequest, FoundRequest, FoundResponse, RecordBackupResponse,
+    RecoverRequest, RecoverResponse, ScaleRequest, ScaleResponse, SurveyRequest, SurveyResponse,
+    cluster_server::Cluster,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -62,14 +63,24 @@ impl Cluster for NodeApi {
     }
 
     async fn scale(&self, request: Request<ScaleRequest>) -> CallResult<ScaleResponse> {
-        let ScaleRequest { replicas, replication_factor, replace_after_ms } = request.into_inner();
+        let ScaleRequest { replicas, replication_factor, replace_after_ms, zones } =
+            request.into_inner();
         let scaler = self.services.get()?.scaler;
         let replace_after = replace_after_ms.map(Duration::from_millis);
+        scaler.set_zones(zones).await?;
         let (refusal, needed) = scaler.scale(replicas, replication_factor, replace_after).await?;
         Ok(Response::new(ScaleResponse {
             refusal: refusal.map(Into::into),
             nodes_needed: needed.into(),
         }))
+    }
+
+    async fn record_backup(
+        &self,
+        request: Request<BackupFigures>,
+    ) -> CallResult<RecordBackupResponse> {
+        self.services.get()?.maintenance.record_backup(request.into_inner()).await?;
+        Ok(Response::new(RecordBackupResponse {}))
     }
 
     async fn recover(&self, request: Request<RecoverRequest>) -> CallResult<RecoverResponse> {

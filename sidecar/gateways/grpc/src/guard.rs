@@ -21,6 +21,7 @@ fn audience_of(path: &str) -> Audience {
         (
             "runnel.v1.Streams"
             | "runnel.v1.Consumers"
+            | "runnel.v1.Connectors"
             | "arrow.flight.protocol.FlightService"
             | "opentelemetry.proto.collector.logs.v1.LogsService"
             | "opentelemetry.proto.collector.metrics.v1.MetricsService"
@@ -28,7 +29,7 @@ fn audience_of(path: &str) -> Audience {
             | "grpc.reflection.v1alpha.ServerReflection",
             _,
         ) => Audience::Users,
-        ("runnel.v1.Cluster", "Survey" | "Backup" | "Restore" | "Recover")
+        ("runnel.v1.Cluster", "Survey" | "Backup" | "RecordBackup" | "Restore" | "Recover")
         | ("runnel.v1.Buffer", _) => Audience::System,
         _ => Audience::Operator,
     }

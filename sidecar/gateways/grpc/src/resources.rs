@@ -7,7 +7,7 @@ use runnel_proto::{
     self as proto, DeclareRequest, ReleaseRequest, ReleaseResponse, ResourceStatus, WatchRequest,
     WatchResponse, resources_server::Resources,
 };
-use runnel_resources::Watcher;
+use runnel_resources::{Confinement, Watcher};
 use tonic::{Request, Response};
 
 use crate::{
@@ -20,16 +20,24 @@ impl Resources for Services {
     type WatchStream = ResponseStream<WatchResponse>;
 
     async fn declare(&self, request: Request<DeclareRequest>) -> CallResult<ResourceStatus> {
-        let DeclareRequest { owner, declaration, instead_of } = request.into_inner();
+        let DeclareRequest { owner, declaration, instead_of, databases } = request.into_inner();
         let declaration = declaration.ok_or_else(|| error!(Invalid, "nothing is declared"))?;
         let instead_of = instead_of.map(|previous| parse_owner(Some(previous))).transpose()?;
-        let status = self.resources.declare(&parse_owner(owner)?, &declaration, instead_of).await?;
+        let owner = parse_owner(owner)?;
+        if let Some(confinement) = Confinement::to(&databases) {
+            self.resources.check_confined(&owner, &declaration, &confinement).await?;
+        }
+        let status = self.resources.declare(&owner, &declaration, instead_of).await?;
         Ok(Response::new(status))
     }
 
     async fn release(&self, request: Request<ReleaseRequest>) -> CallResult<ReleaseResponse> {
-        let ReleaseRequest { owner, delete } = request.into_inner();
-        self.resources.release(&parse_owner(owner)?, delete).await?;
+        let ReleaseRequest { owner, mut delete, databases } = request.into_inner();
+        let owner = parse_owner(owner)?;
+        if let Some(confinement) = Confinement::to(&databases) {
+            delete &= self.resources.is_confined(&owner, &confinement).await?;
+        }
+        self.resources.release(&owner, delete).await?;
         Ok(Response::new(ReleaseResponse {}))
     }
 

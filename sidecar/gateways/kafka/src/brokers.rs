@@ -1,14 +1,16 @@
 //! Finds the brokers: the nodes that respond and have a Kafka listener. A broker's id is its node's
 //! ordinal.
 
-use std::sync::Arc;
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use futures::future::join_all;
+use itertools::Itertools;
+use runnel_auth::Watched;
 use runnel_catalog::{GroupId, NodeId};
 use runnel_cluster::{CatalogClient, Handler, Handlers, Handles, Router, Rpc};
 use runnel_consensus::Timing;
 use runnel_env::{Env, Instant};
-use runnel_error::Result;
+use runnel_error::{Result, error};
 use runnel_listener::ConnectionState;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Mutex, time::timeout};
@@ -21,6 +23,41 @@ pub struct Broker {
     /// so other nodes do not list such a broker.
     pub host: Option<String>,
     pub port: u16,
+}
+
+/// A second Kafka listener, for clients that reach the brokers at other addresses, as through load balancers.
+#[derive(Clone)]
+pub struct ExternalBrokers {
+    port: u16,
+    /// The host and the port of each broker, by its id.
+    addresses: Watched<HashMap<i32, (String, u16)>>,
+}
+
+impl ExternalBrokers {
+    /// `file` has a line `ORDINAL HOST PORT` for each broker. It is read again when it changes.
+    pub async fn open(env: &Env, port: u16, file: PathBuf) -> Result<Self> {
+        let parse_line = |line: &str| {
+            let (id, host, port) = line.split_whitespace().collect_tuple()?;
+            Some((id.parse().ok()?, (host.to_owned(), port.parse().ok()?)))
+        };
+        let parse = move |[bytes]: &[Vec<u8>; 1]| {
+            let text = String::from_utf8_lossy(bytes);
+            let addresses: Option<_> =
+                text.lines().filter(|line| !line.trim().is_empty()).map(parse_line).collect();
+            addresses.ok_or_else(|| error!(Invalid, "each line must be ORDINAL HOST PORT"))
+        };
+        Ok(Self { port, addresses: Watched::open(env, [file], parse).await? })
+    }
+
+    /// Those of the `brokers` that have an external address, at that address.
+    fn translate(&self, brokers: &[BrokerAddress]) -> Vec<BrokerAddress> {
+        let addresses = self.addresses.current();
+        let translate = |broker: &BrokerAddress| {
+            let (host, port) = addresses.get(&broker.id)?.clone();
+            Some(BrokerAddress { host, port: port.into(), ..*broker })
+        };
+        brokers.iter().filter_map(translate).collect()
+    }
 }
 
 /// Returns a node's advertised address, unless it has no Kafka listener or is stopping.
@@ -41,7 +78,7 @@ pub(crate) struct BrokerAddress {
     pub(crate) port: i32,
 }
 
-/// The brokers, starting with this node.
+/// The brokers, of which the first can stand in for any. There is at least one.
 pub(crate) struct BrokerList(pub(crate) Vec<BrokerAddress>);
 
 impl BrokerList {
@@ -63,6 +100,7 @@ pub struct Brokers {
     ordinal: u16,
     /// `None` if this node has no Kafka listener.
     own: Option<Broker>,
+    external: Option<ExternalBrokers>,
     stopping: CancellationToken,
     others: Arc<Mutex<Option<Others>>>,
 }
@@ -76,10 +114,21 @@ impl Brokers {
         handles: &Handles,
         ordinal: u16,
         own: Option<Broker>,
+        external: Option<ExternalBrokers>,
         stopping: CancellationToken,
     ) -> Self {
         let Handles { env, timing, router, catalog, .. } = handles.clone();
-        Self { env, timing, router, catalog, ordinal, own, stopping, others: Arc::default() }
+        Self {
+            env,
+            timing,
+            router,
+            catalog,
+            ordinal,
+            own,
+            external,
+            stopping,
+            others: Arc::default(),
+        }
     }
 
     /// Registers the RPC by which other nodes find this broker.
@@ -97,7 +146,15 @@ impl Brokers {
             host,
             port: port.into(),
         };
-        BrokerList([own].into_iter().chain(self.others().await.iter().cloned()).collect())
+        let all = [own].into_iter().chain(self.others().await.iter().cloned()).collect_vec();
+        let external =
+            self.external.as_ref().filter(|external| external.port == connection.local.port());
+        BrokerList(
+            external
+                .map(|external| external.translate(&all))
+                .filter(|found| !found.is_empty())
+                .unwrap_or(all),
+        )
     }
 
     /// The other brokers. The result is cached for one heartbeat.

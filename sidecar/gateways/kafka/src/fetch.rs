@@ -13,6 +13,7 @@ use kafka_protocol::{
         fetch_response::{FetchableTopicResponse, PartitionData},
     },
 };
+use runnel_auth::Direction;
 use runnel_catalog::{GroupId, Stream};
 use runnel_env::Instant;
 use runnel_error::{Result, blocking};
@@ -54,6 +55,16 @@ impl Call<'_> {
         held: &Reservation,
     ) -> Result<(FetchResponse, Reservation)> {
         let topics = self.topics().await?;
+        let meter = self.services.authorizer.meter(&topics.rights, Direction::Read);
+        if !meter
+            .is_paid_within(
+                Duration::from_millis(at_least_zero(request.max_wait_ms) as u64).min(MAX_WAIT),
+            )
+            .await
+        {
+            // Clients accept a response without partitions only if it says that they were slowed.
+            return Ok((FetchResponse::default().with_throttle_time_ms(1), Reservation::default()));
+        }
         let mut bytes_left = at_least_zero(request.max_bytes).min(MAX_RESPONSE_BYTES);
         let mut located = self.long_poll(&topics, &request, bytes_left).await;
 
@@ -89,6 +100,7 @@ impl Call<'_> {
                 let bytes = data.records.as_ref().map_or(0, Bytes::len);
                 bytes_left = bytes_left.saturating_sub(bytes);
                 is_empty &= bytes == 0;
+                meter.count(bytes);
                 partitions.push(data);
             }
             response.responses.push(

@@ -26,6 +26,6 @@ mod session;
 mod topics;
 mod typed;
 
-pub use brokers::{Broker, Brokers};
+pub use brokers::{Broker, Brokers, ExternalBrokers};
 pub use call::Services;
 pub use session::serve;

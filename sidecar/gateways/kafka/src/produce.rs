@@ -13,6 +13,7 @@ use kafka_protocol::{
     },
     protocol::StrBytes,
 };
+use runnel_auth::Direction;
 use runnel_consensus::Outcome;
 use runnel_env::Env;
 use runnel_error::{Error, Result, error};
@@ -21,7 +22,7 @@ use runnel_kafka::{
     request::{Oversized, Request},
 };
 use runnel_listener::{Reservation, keep_until, too_large};
-use runnel_model::{Incoming, Invalid, PartitionId, Privilege, kafka};
+use runnel_model::{Incoming, Invalid, PartitionId, Privilege, ipc, kafka};
 use runnel_proto::Reason;
 use runnel_region::KafkaSequence;
 use runnel_write::writer_named;
@@ -195,6 +196,11 @@ impl Call<'_> {
                 "a compacted topic takes no record without a key".into(),
             ));
         }
+        self.services
+            .authorizer
+            .meter(&topics.rights, Direction::Write)
+            .pace(ipc::data_bytes(&rows))
+            .await?;
         let incoming = Incoming::new(&rows).map_err(refused_as(ResponseError::MessageTooLarge))?;
 
         // The topic may list more partitions than the stream that is written to has. The producer

@@ -71,6 +71,17 @@ impl Stage {
         }
     }
 
+    /// A stage that passes this one's input, unchanged, to an exchange in front of it.
+    pub fn funnel(&self, layout: Layout) -> Self {
+        let unchanged = Transforms::none(&layout.schema);
+        Self {
+            spreads_sources: true,
+            needs_arrivals: self.needs_arrivals,
+            passes_arrivals: self.needs_arrivals,
+            ..Self::new(self.input, self.reads.clone(), unchanged, self.output, layout)
+        }
+    }
+
     /// Estimates how many 8-byte cells the stage computes for each row. Callers use it to size the
     /// batches that they feed.
     pub fn cells_per_row(&self) -> usize {

@@ -40,6 +40,18 @@ pub struct Device {
     kinds: Vec<ColumnType>,
 }
 
+impl Device {
+    /// Whether a row is held back.
+    pub fn holds_row(&self) -> bool {
+        self.held.is_some()
+    }
+
+    /// The same state in another partition, where the device's next rows come from `offset` on.
+    pub fn moved_to(self, offset: i64) -> Self {
+        Self { held: self.held.map(|(row, _)| (row, offset)), ..self }
+    }
+}
+
 /// Applies a topic's processor to the rows of one stream.
 pub struct Sampler<'a> {
     pub processor: Processor,
@@ -109,6 +121,12 @@ impl Sampler<'_> {
         held.sort_by_key(|(_, offset)| *offset);
         let (rows, offsets): (Vec<_>, Vec<_>) = held.into_iter().unzip();
         Ok(Rows { batch: self.decode(&rows)?, offsets: Some(offsets.into()) })
+    }
+
+    /// The row that each of these devices kept last.
+    pub fn last_kept(&self, devices: &[Device]) -> Result<RecordBatch, Invalid> {
+        let kept = devices.iter().map(|device| Ok(self.in_present_types(device.clone())?.kept));
+        self.decode(&kept.collect::<Result<Vec<_>, Invalid>>()?)
     }
 
     /// Encodes a device's rows again if a column's type has changed since they were stored.

@@ -16,8 +16,10 @@ use tokio::time::{sleep, timeout};
 use crate::{
     candidates::{FetchRequest, ListCandidates, WaitForRows},
     coordinator::Coordinator,
+    gates::Gates,
     request::{MAX_OVERTIME, MemberId, Poll},
     round::{Acquired, Round, SubscribedTopic},
+    sampling::Sample,
     service::ConsumerGroups,
     set_aside::is_overtaken,
 };
@@ -143,10 +145,14 @@ impl Coordinator {
 
         // A commit ends its lease only after its region has applied it. So a row is free if it is
         // not leased when the requests are built, and is still pending when the region responds.
-        let _acquiring = state.acquiring.lock().await;
+        let mut gates = state.acquiring.lock().await;
+        if let Err(error) = self.service.open_gates(&mut gates, &round.catalog, subscription).await
+        {
+            round.record_failure(error);
+        }
         let (mut requests, leases_version) =
             self.state.with_live_leases(subscription, &topic.name, self.now(), |leases, _| {
-                (candidate_requests(poll, &subscribed, round, leases), leases.version())
+                (candidate_requests(poll, &subscribed, round, leases, &gates), leases.version())
             });
         let region_count = requests.len().max(1);
         requests.rotate_left(region_rotation % region_count);
@@ -161,6 +167,10 @@ impl Coordinator {
         let responses = iter::zip(requests, responses);
         let samples =
             round.lease(poll, subscription, &mut state.leases.lock(), self.now(), responses);
+        let samples = samples
+            .into_iter()
+            .map(|request| Sample { gates: gates.clone(), ..request })
+            .collect_vec();
         let outcomes = join_all(samples.iter().map(|request| {
             router.call_region_within(REGION_TIMEOUT_HEARTBEATS, request.region, request)
         }));
@@ -261,6 +271,7 @@ fn candidate_requests(
     SubscribedTopic { topic, subscription }: &SubscribedTopic,
     round: &Round,
     leases: &Leases,
+    gates: &Gates,
 ) -> Vec<ListCandidates> {
     let is_ordered = round.catalog.delivery_for(&poll.member.group).is_ordered;
     let is_at_limit = leases.count() >= MAX_LEASES_PER_SUBSCRIPTION;
@@ -285,7 +296,8 @@ fn candidate_requests(
             needs_failures: !leases.failures.is_loaded(partition),
         }
     };
-    let assignments = round.catalog.assignments(subscription);
+    let assignments =
+        round.catalog.assignments(subscription).map(|assignment| gates.limit(assignment));
     let fetches = assignments.map(|assignment| (assignment.region, fetch_request(&assignment)));
     let by_region = fetches.into_group_map().into_iter().sorted_by_key(|(region, _)| *region);
     by_region

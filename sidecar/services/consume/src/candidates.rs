@@ -164,9 +164,10 @@ impl ListCandidates {
     /// All that follows from the state alone.
     fn without_batches(&self, state: &RegionState, applied_end: u64) -> Candidates {
         let holds_rows_back = |fetch: &FetchRequest| {
-            state
-                .progress(fetch.cursor)
-                .is_some_and(|progress| progress.sampling.must_release(self.is_snapshot))
+            fetch.cursor.until.is_none()
+                && state
+                    .progress(fetch.cursor)
+                    .is_some_and(|progress| progress.sampling.must_release(self.is_snapshot))
         };
         // Rows that were delivered before the topic had a processor must be committed or released
         // before it runs, or they would be delivered twice.
@@ -177,9 +178,11 @@ impl ListCandidates {
             (is_due && !pending.iter().any(|run| fetch.leased.overlaps(run))).then_some(samples)
         };
         let pending = |fetch: &FetchRequest| {
-            let progress = state
-                .progress(fetch.cursor)
-                .filter(|_| !holds_rows_back(fetch) && fetch.regained(state).is_empty())?;
+            let progress = state.progress(fetch.cursor).filter(|_| {
+                fetch.cursor.until.is_none()
+                    && !holds_rows_back(fetch)
+                    && fetch.regained(state).is_empty()
+            })?;
             Some(progress.pending(state.log(fetch.cursor.partition)))
         };
         let mut candidates = Candidates {

@@ -41,6 +41,8 @@ mod activity;
 mod candidates;
 mod connectors;
 mod coordinator;
+mod gates;
+mod handover;
 mod kafka_coordinator;
 mod kafka_groups;
 mod kafka_offsets;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use itertools::Itertools;
+use runnel_auth::Direction;
 use runnel_catalog::{Catalog, GroupId};
 use runnel_env::{Purpose, Reservation};
 use runnel_error::{Result, blocking};
@@ -40,6 +41,17 @@ impl ConsumerGroups {
     #[tracing::instrument(level = "debug", skip_all, fields(group = %poll.member.group))]
     pub async fn poll(&self, poll: Poll, accepts_lz4: bool) -> Result<(PollResponse, Reservation)> {
         let deadline = self.env.now() + poll.wait;
+        // The coordinator checks the caller. It may be newer than this node's catalog.
+        let rights = self.authorizer.recent_rights(&poll.member.caller).ok();
+        let meter = rights
+            .map(|rights| self.authorizer.meter(&rights, Direction::Read))
+            .unwrap_or_default();
+        if !meter.is_paid_within(poll.wait).await {
+            return Ok((
+                PollResponse { more_soon: true, ..PollResponse::default() },
+                Reservation::default(),
+            ));
+        }
         let mut attempt = 0;
         let mut is_first = true;
         loop {
@@ -56,6 +68,7 @@ impl ConsumerGroups {
             self.authorizer.rights(&poll.member.caller, &catalog)?;
 
             let has_batches = !batches.is_empty();
+            meter.count(batches.iter().map(AcquiredBatch::bytes).sum::<u64>() as usize);
             // The rows are in memory twice while the response is encoded.
             let bytes =
                 2 * batches.iter().map(AcquiredBatch::bytes).sum::<u64>() + block_bytes(&batches);

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     acquired::AcquiredBatch,
     candidates::{Budget, Candidates, ListCandidates, WaitForRows},
+    gates::Gates,
     request::Poll,
     sampling::Sample,
     set_aside::{Cause, SetAside},
@@ -121,6 +122,7 @@ impl Round {
                     region,
                     subscription: subscription.id,
                     partitions: candidates.unsampled,
+                    gates: Gates::default(),
                     catalog_version: self.catalog.version(),
                 });
             }

@@ -6,6 +6,8 @@ use crate::{
     acquire::Acquire,
     activity::ReadActivities,
     candidates::{ListCandidates, WaitForRows},
+    gates::CompareProgress,
+    handover::HandOver,
     kafka_coordinator::CoordinateKafka,
     kafka_offsets::CommitOffsets,
     member_requests::CoordinateMember,
@@ -22,6 +24,8 @@ impl ConsumerGroups {
         handlers.register::<CommitOffsets>(self);
         handlers.register::<CoordinateKafka>(self);
         handlers.register::<CoordinateMember>(self);
+        handlers.register::<CompareProgress>(self);
+        handlers.register::<HandOver>(self);
         handlers.register::<ListCandidates>(self);
         handlers.register::<ReadActivities>(self);
         handlers.register::<Sample>(self);

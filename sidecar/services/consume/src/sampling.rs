@@ -19,6 +19,7 @@ use runnel_storage::{RetentionClass, codec};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    gates::Gates,
     service::ConsumerGroups,
     set_aside::{add_rejected, failed_row},
     view::{FailedRow, StreamView},
@@ -34,6 +35,7 @@ pub(crate) struct Sample {
     pub(crate) subscription: Id,
     pub(crate) partitions: Vec<PartitionId>,
     pub(crate) catalog_version: u64,
+    pub(crate) gates: Gates,
 }
 
 impl Rpc for Sample {
@@ -44,7 +46,7 @@ impl Rpc for Sample {
 impl Handler<Sample> for ConsumerGroups {
     #[tracing::instrument(level = "debug", skip_all, fields(region = request.region))]
     async fn handle(&self, request: Sample) -> Result<()> {
-        let Sample { region, subscription, partitions, catalog_version } = request;
+        let Sample { region, subscription, partitions, catalog_version, gates } = request;
         let leader = self.regions.leader(region).await?;
         let state = leader.state();
         let catalog = self.catalog.at_least(state.catalog_version.max(catalog_version)).await?;
@@ -55,7 +57,8 @@ impl Handler<Sample> for ConsumerGroups {
             let log = state.log(input.partition);
             let pending = progress.pending(log).into_iter().next();
             let is_due = pending.is_some()
-                || progress.sampling.must_release(topic.settings.mode() == Mode::Snapshot);
+                || input.until.is_none()
+                    && progress.sampling.must_release(topic.settings.mode() == Mode::Snapshot);
             // An edit since the request may have left a filter that does not fit.
             let can_run = pending.is_none() || catalog.filter_for(topic, &input.stream).is_ok();
             (is_due && can_run).then(|| Step {
@@ -69,7 +72,10 @@ impl Handler<Sample> for ConsumerGroups {
                 input_end: log.end,
             })
         };
-        let steps = catalog.assignments_of_reader(subscription).filter_map(due_step);
+        let steps = catalog
+            .assignments_of_reader(subscription)
+            .map(|input| gates.limit(input))
+            .filter_map(due_step);
         // A table's copy and its changes have the same output. The copy is listed first, and must be
         // finished before the changes are begun.
         let steps = steps.unique_by(|step| step.samples).collect_vec();

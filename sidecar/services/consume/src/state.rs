@@ -12,7 +12,7 @@ use runnel_leases::Leases;
 use runnel_model::{Id, Label};
 use tokio::sync::Notify;
 
-use crate::{kafka_groups::KafkaGroups, members::Members};
+use crate::{gates::Gates, kafka_groups::KafkaGroups, members::Members};
 
 /// The members and leases of all groups. Each term starts with a new one, because another node may
 /// have coordinated in between.
@@ -31,7 +31,7 @@ pub(crate) struct CoordinatorState {
 #[derive(Default)]
 pub(crate) struct SubscriptionState {
     /// Held from listing the candidates until they are leased, so that no two polls get the same rows.
-    pub(crate) acquiring: tokio::sync::Mutex<()>,
+    pub(crate) acquiring: tokio::sync::Mutex<Gates>,
     pub(crate) leases: Mutex<Leases>,
 }
 

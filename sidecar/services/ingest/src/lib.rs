@@ -16,6 +16,7 @@
 mod bad_rows;
 mod cursor;
 mod destination;
+mod generations;
 mod produce;
 mod region_budgets;
 mod schema_change;

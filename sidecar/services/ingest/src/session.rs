@@ -8,18 +8,20 @@ use futures::{
     future::{BoxFuture, join_all},
 };
 use parking_lot::Mutex;
+use runnel_auth::Direction;
 use runnel_catalog::{Caller, Catalog, Stream};
 use runnel_consensus::Outcome;
 use runnel_env::Instant;
 use runnel_error::{Reason, Result, error, spawned};
-use runnel_model::{Incoming, PartitionId, Privilege, StreamName, ipc};
-use runnel_region::{ProducerSequence, RoutedRows, Writer};
+use runnel_model::{Id, Incoming, PartitionId, Privilege, StreamName, ipc};
+use runnel_region::{ProducerSequence, RoutedRows};
 use runnel_storage::Fullness;
 use runnel_write::{Session, Submitted, Write, writer_named};
 use uuid::Uuid;
 
 use crate::{
     bad_rows::{Sifted, schema_of},
+    generations::{EarlierWrites, writer_in},
     service::{Admitted, Ingest},
 };
 
@@ -34,6 +36,8 @@ pub(crate) struct WriteSession {
     affinity: Option<Uuid>,
     /// The lock is never contended: it only lets a blocking thread borrow the map.
     last_sequences: Arc<Mutex<LastSequences>>,
+    /// For each stream that it has written to, those of its last writer.
+    earlier: HashMap<Id, Arc<EarlierWrites>>,
 }
 
 /// A write whose streams exist, and have all its columns.
@@ -54,7 +58,21 @@ impl Session for WriteSession {
         let rights = ingest.authorizer.rights(&self.caller, &catalog)?;
         write.stream.check_not_reserved()?;
         rights.require(Privilege::Insert, &write.stream)?;
+        if rights.quota().write.is_some() {
+            ingest
+                .authorizer
+                .meter(&rights, Direction::Write)
+                .pace(ipc::data_bytes(&write.batch))
+                .await?;
+            catalog = ingest.catalog.current().await?;
+        }
         ingest.partitions.pace_writer(&catalog, &write.stream).await?;
+        if let Some(raised) =
+            catalog.write_target(&write.stream).filter(|stream| stream.raising_to.is_some())
+        {
+            ingest.partitions.finish_raise(raised).await?;
+            catalog = ingest.catalog.local();
+        }
         if catalog.write_target(&write.stream).is_none() {
             // A write that is refused must not create its stream, whose regions are not known yet.
             ingest.catalog.check_space(0..ingest.regions.count(), Fullness::ForWrites).await?;
@@ -76,12 +94,14 @@ impl Session for WriteSession {
             catalog = newer;
         };
         drop(write);
+        let earlier = self.earlier_writes(&catalog, &prepared).await?;
         let set_aside_rows = prepared.bad.as_ref().map_or(0, |(_, rows)| rows.num_rows());
         let last_sequences = self.last_sequences.clone();
         let affinity = self.affinity;
-        let encode =
-            move || encode(&catalog, prepared, affinity, now_nanos, &mut last_sequences.lock());
-        let routed = ingest.compute(&admitted, encode).await?;
+        let encode = move || {
+            encode(&catalog, prepared, earlier, affinity, now_nanos, &mut last_sequences.lock())
+        };
+        let routed = self.ingest.compute(&admitted, encode).await?;
         Ok(Submitted {
             set_aside_rows,
             durable: self.propose(routed, admitted.work_bytes, now_nanos).await?,
@@ -91,7 +111,29 @@ impl Session for WriteSession {
 
 impl WriteSession {
     pub(crate) fn new(ingest: Ingest, caller: Caller, affinity: Option<Uuid>) -> Self {
-        Self { ingest, caller, affinity, last_sequences: Arc::default() }
+        Self { ingest, caller, affinity, last_sequences: Arc::default(), earlier: HashMap::new() }
+    }
+
+    /// Fails if the stream's partitions have been raised since the session's last write to it. That one may yet be
+    /// refused, and this one must not overtake it.
+    async fn earlier_writes(
+        &mut self,
+        catalog: &Catalog,
+        Prepared { write, good, .. }: &Prepared,
+    ) -> Result<Option<Arc<EarlierWrites>>> {
+        let Some((stream, _)) = good else { return Ok(None) };
+        let earlier = match self.earlier.get(&stream.id) {
+            Some(known) if known.generation != stream.generation() => {
+                return Err(error!(
+                    Unavailable,
+                    "{} has just got more partitions; send again", write.stream
+                ));
+            }
+            Some(known) if known.writer == write.writer => known.clone(),
+            _ => Arc::new(self.ingest.earlier_writes(catalog, stream, write.writer).await?),
+        };
+        self.earlier.insert(stream.id, earlier.clone());
+        Ok(Some(earlier))
     }
 
     /// Takes out the write's bad rows, waits for memory, and changes the catalog as the rows require.
@@ -164,6 +206,7 @@ impl WriteSession {
 fn encode(
     catalog: &Catalog,
     Prepared { write, good, bad }: Prepared,
+    earlier: Option<Arc<EarlierWrites>>,
     affinity: Option<Uuid>,
     now_nanos: i64,
     last_sequences: &mut LastSequences,
@@ -174,7 +217,8 @@ fn encode(
         let sequence_in = |partition| {
             let after =
                 last_sequences.insert((partition, write.stream.clone()), sequence).unwrap_or(0);
-            ProducerSequence { writer: Writer::Client(writer), sequence, after }
+            let generation = stream.generation();
+            ProducerSequence { writer: writer_in(generation, writer), sequence, after, generation }
         };
         routed.add(
             catalog,
@@ -185,12 +229,15 @@ fn encode(
             sequence_in,
         )
     };
-    if let Some((stream, rows)) = good {
+    if let Some(((stream, rows), earlier)) = good.zip(earlier) {
         let conformed = rows
             .conform(&stream.layout.schema, catalog.cluster().precision, now_nanos)
             .map_err(|cause| write.refused(cause.into()))?;
+        let source = affinity.unwrap_or(write.writer);
+        let conformed = earlier.leave_out(&stream, conformed, write.sequence, source.as_bytes())?;
         // With the same schema, only the first column can have changed: missing times are filled in.
-        let is_unchanged = conformed.schema_ref() == write.batch.schema_ref()
+        let is_unchanged = conformed.num_rows() == write.batch.num_rows()
+            && conformed.schema_ref() == write.batch.schema_ref()
             && Arc::ptr_eq(conformed.column(0), write.batch.column(0));
         add(&stream, &conformed, write.writer, write.encoded.clone().filter(|_| is_unchanged))?;
     }

@@ -6,6 +6,7 @@
 //! read, offsets ──► RPCs that find batches for queries and Kafka fetches
 //! select ──► decodes the rows and the columns that a query asks for
 //! type_change ──► checks that the stored values fit a column's new type
+//! raise ──► seals a stream's partitions, so that it can have more
 //! retention ──► expires rows, and trims them once no reader holds them
 //! ```
 //!
@@ -15,6 +16,7 @@
 //! This crate uses `cluster`, the state machines and `language`.
 
 mod offsets;
+mod raise;
 mod read;
 mod retention;
 mod rpcs;

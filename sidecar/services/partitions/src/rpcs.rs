@@ -4,6 +4,7 @@ use runnel_cluster::Handlers;
 
 use crate::{
     offsets::{LocateBatches, LocateTime, WaitForAppend},
+    raise::ReadSequences,
     read::{ReadArrivals, ReadBatches, ReadLogs, ReadTable},
     select::{SelectRows, SelectTableRows},
     service::Partitions,
@@ -21,6 +22,7 @@ impl Partitions {
         handlers.register::<ReadArrivals>(self);
         handlers.register::<ReadBatches>(self);
         handlers.register::<ReadLogs>(self);
+        handlers.register::<ReadSequences>(self);
         handlers.register::<ReadTable>(self);
         handlers.register::<SelectRows>(self);
         handlers.register::<SelectTableRows>(self);

@@ -139,7 +139,7 @@ impl Partitions {
 
     /// Decides where a reader starts. If it starts with a table's rows, this copies them.
     async fn marker(&self, leader: &RegionLeader, assignment: &Assignment) -> Result<Marker> {
-        let Cursor { reader, partition, extent, epoch } = assignment.into();
+        let Cursor { reader, partition, extent, epoch, .. } = assignment.into();
         let state = leader.state();
         let topic = self.catalog.local().topic_of(reader).cloned();
         let seek_on_topic =
@@ -153,6 +153,7 @@ impl Partitions {
             (Extent::Kept | Extent::Since(_), None) => Reads::Kept,
             (Extent::Past, None) => Reads::Past,
             (Extent::Future, None) => Reads::Future,
+            (Extent::From(first), None) => Reads::From(first),
         };
         let seek = match seek_on_topic.filter(|_| partition.copy_for.is_none()) {
             Some((to, topic)) => Some(self.seek_position(leader, assignment, to, &topic).await?),
@@ -187,8 +188,8 @@ impl Partitions {
             (false, _) => position,
             // A table's changes are trimmed once they are committed, so a seek cannot go back to them.
             (true, Mode::Incremental) => position.max(unread()),
-            // The table is copied again, and the new copy includes every change so far.
-            (true, _) => log.end,
+            // The table is copied again, and the new copy includes every change so far, even a lost one.
+            (true, _) => u64::MAX,
         })
     }
 

@@ -63,6 +63,15 @@ impl Frontier {
         }
     }
 
+    /// The frontier of a task that has read all it ever will, since later rows come through a funnel.
+    pub(crate) fn of_finished(progress: &TaskProgress, rules: WatermarkRules) -> Self {
+        Self::Idle {
+            watermark: rules.watermark_at(progress.greatest_time),
+            since_nanos: progress.last_arrival_nanos + time::nanos(rules.idle_timeout),
+            advances: rules.advances_when_idle.then_some(rules.lateness),
+        }
+    }
+
     /// The frontier of both sets of partitions together.
     pub(crate) fn merge(self, other: Self) -> Self {
         match (self, other) {

@@ -22,6 +22,7 @@
 mod backoff;
 mod claim;
 mod frontier;
+mod gates;
 mod permits;
 mod progress;
 mod rejected;

@@ -7,15 +7,19 @@ use std::{collections::HashSet, iter, panic, sync::Arc};
 
 use futures::future::try_join_all;
 use itertools::Itertools;
-use runnel_catalog::Task;
+use runnel_catalog::{Catalog, Task};
 use runnel_cluster::RegionLeader;
 use runnel_env::Purpose;
 use runnel_error::{Result, blocking, log_failure};
 use runnel_storage::Fullness;
-use tokio::task::{JoinError, JoinSet};
+use tokio::{
+    task::{JoinError, JoinSet},
+    time::{sleep, timeout},
+};
 
 use crate::{
     backoff::{Backoff, TaskKey, key_of},
+    gates::Gates,
     service::Pipelines,
     step::{DueTask, DueTasks, PreparedStep, StepContext},
 };
@@ -36,12 +40,23 @@ pub(crate) struct Runner<'a> {
     steps: JoinSet<(Task, Result<()>)>,
     /// The tasks of those steps.
     stepping: HashSet<TaskKey>,
+    gates: Gates,
+    /// Whether a task waits at a gate, which another region may open unseen.
+    is_at_gate: bool,
 }
 
 impl<'a> Runner<'a> {
     pub(crate) fn new(pipelines: &'a Pipelines, leader: &'a RegionLeader) -> Self {
         let backoff = Backoff::new(pipelines.regions.clone(), pipelines.timing.heartbeat);
-        Self { pipelines, leader, backoff, steps: JoinSet::new(), stepping: HashSet::new() }
+        Self {
+            pipelines,
+            leader,
+            backoff,
+            steps: JoinSet::new(),
+            stepping: HashSet::new(),
+            gates: Gates::default(),
+            is_at_gate: false,
+        }
     }
 
     async fn run(mut self) {
@@ -52,16 +67,17 @@ impl<'a> Runner<'a> {
             catalogs.mark_unchanged();
             if let Err(error) = self.start_round().await {
                 tracing::debug!(region = self.leader.index, %error, "pipelines must wait");
-                tokio::time::sleep(self.pipelines.timing.heartbeat).await;
+                sleep(self.pipelines.timing.heartbeat).await;
                 continue;
             }
             tokio::select! {
-                Some(ended) = self.steps.join_next() => self.note_end(ended),
-                Some(()) = self.backoff.release_one() => {}
-                Ok(()) = states.changed() => {}
-                Ok(()) = catalogs.changed() => {}
-                else => return,
-            }
+                           Some(ended) = self.steps.join_next() => self.note_end(ended),
+                           Some(()) = self.backoff.release_one() => {}
+                           () = sleep(self.pipelines.timing.heartbeat), if self.is_at_gate => {}
+            Ok(()) = states.changed() => {}
+                           Ok(()) = catalogs.changed() => {}
+                           else => return,
+                       }
         }
     }
 
@@ -76,10 +92,11 @@ impl<'a> Runner<'a> {
         let state = self.leader.state();
         let catalog = self.pipelines.catalog.at_least(state.catalog_version).await?;
         let runnable = catalog.tasks().iter().filter(|task| self.may_step(task));
-        let due_tasks = {
+        let mut due_tasks = {
             let due = DueTasks::new(&state, &catalog);
             runnable.filter_map(|task| due.check(task)).collect_vec()
         };
+        self.hold_at_gates(&mut due_tasks, &catalog).await;
         if !due_tasks.is_empty() {
             let region = iter::once(self.leader.index);
             self.pipelines.catalog.check_space(region, Fullness::ForPipelines).await?;
@@ -98,6 +115,20 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
+    async fn hold_at_gates(&mut self, due_tasks: &mut Vec<DueTask>, catalog: &Catalog) {
+        let Pipelines { progress, timing, .. } = self.pipelines;
+        let gated =
+            due_tasks.iter().map(|due| &due.task).filter(|task| self.gates.end_for(task).is_some());
+        for task in gated.unique_by(|task| task.output.id).collect_vec() {
+            // A region that does not answer must not hold up the other tasks.
+            let _ = timeout(timing.heartbeat, self.gates.refresh(task, catalog, progress)).await;
+        }
+        let count = due_tasks.len();
+        due_tasks
+            .retain_mut(|due| self.gates.end_for(&due.task).is_none_or(|end| due.stop_at(end)));
+        self.is_at_gate = due_tasks.len() < count;
+    }
+
     pub(crate) async fn wait_for_fewer_steps_than(&mut self, count: usize) {
         while self.steps.len() >= count
             && let Some(ended) = self.steps.join_next().await
@@ -111,7 +142,9 @@ impl<'a> Runner<'a> {
             && !task.definition.is_stopped
             && !task.definition.awaits_upgrade()
             && !self.stepping.contains(&key_of(task))
-            && !self.backoff.contains(task)
+            // The task that it follows has the same state, and may be closing windows.
+ && task.follows.is_none_or(|earlier| !self.stepping.contains(&(earlier.reader, earlier.partition)))
+ && !self.backoff.contains(task)
     }
 
     fn note_end(&mut self, ended: Result<(Task, Result<()>), JoinError>) {

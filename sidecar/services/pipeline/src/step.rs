@@ -89,12 +89,19 @@ impl<'a> DueTasks<'a> {
             return None;
         }
 
+        if let Some(earlier) = task.follows
+            && state
+                .progress(earlier)
+                .is_none_or(|read| read.lag_rows(state.log(earlier.partition)) > 0)
+        {
+            return None;
+        }
         let mut pending =
             progress.pending(state.log(input.partition)).into_iter().next().unwrap_or_default();
         if task.joined.is_some() {
             pending.end = pending.end.min(clock.released).max(pending.start);
         }
-        let must_close = clock.closed < clock.horizon && !reads_copy;
+        let must_close = clock.closed < clock.horizon && !reads_copy && input.until.is_none();
         (!pending.is_empty() || must_close).then(|| DueTask {
             task: task.clone(),
             progress,
@@ -114,6 +121,12 @@ impl<'a> DueTasks<'a> {
 }
 
 impl DueTask {
+    /// Leaves the rows from `end` on for later. Returns whether any others are left.
+    pub(crate) fn stop_at(&mut self, end: u64) -> bool {
+        self.pending.end = self.pending.end.min(end);
+        !self.pending.is_empty()
+    }
+
     /// Reads the input and runs the stage on it. Nothing changes until the result is committed.
     pub(crate) fn prepare(&self, context: &StepContext) -> Result<PreparedStep> {
         let StepContext { env, leader, catalog } = context;
@@ -226,8 +239,9 @@ impl DueTask {
 
         let source = task.input.partition;
         // This leaves out `copy_for`: a table's copy and its changes must go to the same partition,
-        // to stay in order.
-        let sender = PartitionId::new(source.stream, source.index).to_bytes();
+        // to stay in order. So must a parent's rows and those of its funnel.
+        let first = task.follows.map_or(source, |earlier| earlier.partition);
+        let sender = PartitionId::new(first.stream, first.index).to_bytes();
         let stage = earlier_stage.as_ref().unwrap_or(&task.stage);
         let page = self.read_page(leader, &mut leader.payloads(source), readable)?;
         // A step that only claims has unread rows, so none of its state may expire.
@@ -239,6 +253,7 @@ impl DueTask {
                 writer: Writer::Stage { source },
                 sequence: chunk.end,
                 after: 0,
+                generation: 0,
             };
             for (index, rows) in run.route(&sender)? {
                 exchanged.add_to(catalog, &task.output, index, &rows, producer)?;
@@ -346,6 +361,11 @@ impl DueTask {
         let parts: Vec<_> = chunks.iter().map(read).try_collect()?;
         let mut changes = Changes::concat(&layout.schema, &parts)?;
         changes.rows.offsets = changes.rows.offsets.filter(|_| layout.has_offsets);
+        // A funnel's offsets start at 0, and those of the output must go on from its parent's.
+        if let Some(first) = self.task.follows.and_then(|earlier| earlier.until) {
+            changes.rows.offsets =
+                changes.rows.offsets.map(|own| own.unary(|offset| offset + first.cast_signed()));
+        }
         let count = changes.count();
         let width = Changes::visible_columns(&chunks[0].stored);
         let taken_rows = run.feed(changes, width, self.horizon(step))?;

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use itertools::izip;
+use itertools::{Itertools, izip};
 use runnel_catalog::{Catalog, Task};
 use runnel_error::Result;
 use runnel_model::Id;
@@ -27,7 +27,6 @@ pub(crate) struct Upstream<'a> {
 
 impl<'a> Upstream<'a> {
     pub(crate) fn of(catalog: &'a Catalog, stream: Id) -> Self {
-        // A stream has a greater id than those it is computed from, so this set is in topological order.
         let mut visited = BTreeSet::new();
         let mut to_visit = vec![stream];
         while let Some(stream) = to_visit.pop() {
@@ -35,8 +34,12 @@ impl<'a> Upstream<'a> {
                 to_visit.extend(catalog.stage(stream).iter().map(|task| task.input.stream.id));
             }
         }
-        let stages = visited.into_iter().map(|stream| catalog.stage(stream));
-        Self { stages: stages.filter(|tasks| !tasks.is_empty()).collect() }
+        let stages = visited
+            .into_iter()
+            .map(|stream| catalog.stage(stream))
+            .filter(|tasks| !tasks.is_empty());
+        // A stream has a greater id than those it is computed from, apart from funnels, which read only sources.
+        Self { stages: stages.sorted_by_key(|tasks| !tasks[0].fills_funnel()).collect() }
     }
 
     /// Whether both have the same definitions, inputs and watermark rules.
@@ -70,7 +73,9 @@ impl<'a> Upstream<'a> {
             let frontiers = tasks.iter().zip(&progress).map(|(task, progress)| {
                 // New times that a later stage sets follow the rules of the source.
                 let rules = if task.reads_source { task } else { first }.input.stream.watermark;
-                if starts_watermark(task) {
+                if task.input.until.is_some() && progress.position >= progress.end {
+                    Frontier::of_finished(progress, rules)
+                } else if starts_watermark(task) {
                     Frontier::of_source(progress, rules, observed_since_nanos, now_nanos)
                 } else if task.stage.sets_time() {
                     Frontier::EMPTY

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
+use runnel_auth::Direction;
 use runnel_catalog::Caller;
 use runnel_error::{Error, Result, error};
 use runnel_model::{Privilege, StreamName, ipc};
@@ -77,6 +78,11 @@ impl Running {
         let batch = self.unsent.slice(0, count);
         self.unsent = self.unsent.slice(count, rows - count);
         self.has_returned_batch = true;
+        self.queries
+            .authorizer
+            .meter(&rights, Direction::Read)
+            .pace(ipc::data_bytes(&batch))
+            .await?;
         Ok(Some((batch, self)))
     }
 

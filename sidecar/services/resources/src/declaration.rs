@@ -1,11 +1,14 @@
 //! Parses a declaration from the wire, and applies it to a draft of the catalog.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{
+    num::{NonZeroU32, NonZeroU64},
+    time::Duration,
+};
 
 use itertools::Itertools;
 use jiff::SignedDuration;
 use runnel_catalog::{
-    Catalog, Delivery, Draft, DroppedOutput, Owner, PasswordHash, StreamSettings,
+    Catalog, Delivery, Draft, DroppedOutput, Owner, PasswordHash, Quota, StreamSettings,
 };
 use runnel_error::{Result, error};
 use runnel_model::{
@@ -89,7 +92,18 @@ fn apply_user(
         .iter()
         .map(|grant| Grant::parse(&grant.privileges, &grant.database, &grant.table))
         .try_collect()?;
-    draft.declare_user(owner, &name, password, (user.system, user.metrics), grants)
+    let rate = |bytes: i64| {
+        let positive = u64::try_from(bytes).ok().and_then(NonZeroU64::new);
+        positive
+            .ok_or_else(|| error!(Invalid, "a quota must be positive; leave it out for no limit"))
+    };
+    let quota = Quota {
+        write: user.write_bytes_per_second.map(rate).transpose()?,
+        read: user.read_bytes_per_second.map(rate).transpose()?,
+    };
+    draft.declare_user(owner, &name, password, (user.system, user.metrics), grants)?;
+    draft.set_quota(&name, quota);
+    Ok(())
 }
 
 fn parse_reset(Reset { id, to }: &Reset, catalog: &Catalog) -> Result<(Label, Position)> {

@@ -75,6 +75,9 @@ impl DeclaredResources {
         }
 
         let catalog = self.catalog.local();
+        for stream in catalog.streams.owned_by(owner) {
+            self.partitions.finish_raise(stream).await?;
+        }
         let readers: Vec<_> = catalog
             .subscriptions_of(owner)
             .map(|subscription| catalog.assignments(subscription))

@@ -119,8 +119,8 @@ impl Check<'_> {
     }
 
     fn tasks_of(&self, definition: &Definition) -> Vec<&Task> {
-        let stages = definition.binding.iter().flat_map(|binding| &binding.outputs);
-        stages.flat_map(|stage| self.catalog.stage(*stage)).collect()
+        let stages = definition.binding.iter().flat_map(|binding| binding.streams());
+        stages.flat_map(|stage| self.catalog.stage(stage)).collect()
     }
 
     /// The gone rows behind a definition's output, and the definitions that they came through. A parent that is

@@ -13,6 +13,7 @@
 //!
 //! This crate uses `status`, `consume`, `partitions`, `auth`, `cluster` and `catalog`.
 
+mod confinement;
 mod declaration;
 mod declare;
 mod history;
@@ -22,6 +23,7 @@ mod status;
 mod tests;
 mod watch;
 
+pub use confinement::Confinement;
 pub use declaration::labels;
 pub use service::DeclaredResources;
 pub use watch::Watcher;

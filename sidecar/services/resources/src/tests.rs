@@ -196,8 +196,8 @@ async fn a_refusal_comes_in_the_status_with_the_figures_of_what_is_still_in_forc
     node.write_row().await;
     let version = node.catalog_version();
 
-    let status = node.declare("rows", stream("rows", |stream| stream.partitions = 2)).await;
-    assert_problem(&status, Reason::IncompatibleChange, "cannot become 2");
+    let status = node.declare("rows", stream("rows", |stream| stream.partitions = 0)).await;
+    assert_problem(&status, Reason::Invalid, "partitions go from 1");
     assert!(matches!(status.figures, Some(Figures::Stream(stream)) if stream.rows == 1));
 
     let status = node.declare("rival", rows()).await;

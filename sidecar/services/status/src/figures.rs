@@ -40,9 +40,9 @@ impl View {
         let binding =
             self.catalog.definitions.find(&stream.name).and_then(|writer| writer.binding.as_ref());
         let stages =
-            binding.iter().flat_map(|binding| &binding.outputs).filter(|id| **id != stream.id);
+            binding.iter().flat_map(|binding| binding.streams()).filter(|id| *id != stream.id);
         let streams =
-            stages.filter_map(|id| self.catalog.streams.get(*id)).map(Arc::as_ref).chain([stream]);
+            stages.filter_map(|id| self.catalog.streams.get(id)).map(Arc::as_ref).chain([stream]);
         let held = streams.flat_map(|stream| {
             let logs = stream.partitions().zip(self.logs(stream));
             logs.map(|(partition, log)| log.bytes_up_to(kept_from(stream, partition, log)))
@@ -52,7 +52,7 @@ impl View {
 
     /// A definition's figures, summed over all its stages, or `None` while it waits for a parent.
     pub fn output_figures(&self, definition: &Definition) -> Option<OutputFigures> {
-        let stages = &definition.binding.as_ref()?.outputs;
+        let stages: Vec<_> = definition.binding.as_ref()?.streams().collect();
         let output = self.catalog.streams.find(&definition.name)?;
         let mut figures = OutputFigures {
             name: output.name.to_string(),

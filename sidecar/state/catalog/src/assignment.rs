@@ -17,6 +17,8 @@ pub struct Assignment {
     /// The index of the region that holds the partition.
     pub region: usize,
     pub extent: Extent,
+    /// Set if it reads nothing from this position on, because the rows there are of a later generation.
+    pub until: Option<u64>,
     /// The subscription's last seek, unless the stream was made after it.
     pub seek: Option<Seek>,
     /// Set if a processor reads these rows. It writes its samples to that partition, and consumers
@@ -30,12 +32,13 @@ pub struct Cursor {
     pub reader: Id,
     pub partition: PartitionId,
     pub extent: Extent,
+    pub until: Option<u64>,
     pub epoch: Epoch,
 }
 
 impl From<&Assignment> for Cursor {
-    fn from(&Assignment { reader, partition, extent, seek, .. }: &Assignment) -> Self {
-        Self { reader, partition, extent, epoch: seek.map(|seek| seek.id) }
+    fn from(&Assignment { reader, partition, extent, until, seek, .. }: &Assignment) -> Self {
+        Self { reader, partition, extent, until, epoch: seek.map(|seek| seek.id) }
     }
 }
 
@@ -52,4 +55,6 @@ pub enum Extent {
     Past,
     /// The rows after the marker.
     Future,
+    /// The rows from this position on.
+    From(u64),
 }

@@ -56,6 +56,8 @@ impl Feature {
     pub const STREAM_INPUT: Self = Self { name: "spec.input", since: FeatureVersion(2) };
     /// A change of a column's type.
     pub const TYPE_CHANGE: Self = Self { name: "changes of type", since: FeatureVersion(2) };
+    /// More partitions for a stream that exists.
+    pub const RAISING: Self = Self { name: "raising partitions", since: FeatureVersion(2) };
     /// Blocks of repacked batches.
     pub const REPACKING: Self = Self { name: "repacking", since: FeatureVersion(2) };
 }

@@ -30,6 +30,7 @@ mod kinds;
 mod lineage;
 mod password;
 mod planning;
+mod raise;
 mod readers;
 mod reading;
 mod records;
@@ -49,12 +50,12 @@ pub use feature::{Feature, FeatureVersion};
 pub use password::{Fingerprint, PasswordHash};
 pub use reading::Reading;
 pub use records::{
-    ClusterInfo, Definition, Delivery, Epoch, KafkaSubscription, Origin, Owner, Registration,
-    Stream, Subscription, Topic,
+    ClusterInfo, Definition, Delivery, Epoch, KafkaSubscription, Origin, Owner, Quota, Raise,
+    Registration, Stream, Subscription, Topic,
 };
 pub use rights::{Caller, Rights};
 pub use rules::{
     kafka::KafkaTopic, kafka_admin::TopicConfig, rebuild::DroppedOutput, streams::StreamSettings,
 };
 pub use task::Task;
-pub use topology::{GroupId, Member, NodeId, PlacedReplica, Topology};
+pub use topology::{GroupId, Member, NodeId, PlacedReplica, StoredBackup, Topology};

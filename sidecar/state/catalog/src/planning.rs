@@ -11,7 +11,7 @@ use crate::{
     assignment::{Assignment, Extent},
     catalog::Catalog,
     reading::Reading,
-    records::{Binding, Definition, Origin, Start, Stream},
+    records::{Binding, BoundParent, Definition, Funnel, Origin, Start, Stream},
     task::Task,
 };
 
@@ -30,8 +30,7 @@ impl Definition {
 }
 
 impl Catalog {
-    /// The tasks of all bound definitions. They are ordered by their outputs' ids, which puts each
-    /// task after those whose output it reads.
+    /// The tasks of all bound definitions. They are ordered by their outputs' ids.
     pub fn tasks(&self) -> &[Task] {
         self.derived.tasks.get_or_init(|| {
             let _span = tracing::debug_span!("plan_tasks", version = self.version()).entered();
@@ -55,6 +54,9 @@ impl Catalog {
     /// The stage of `task` as an earlier `text` of its definition had it. `None` if that text no longer
     /// fits the parents.
     pub fn earlier_stage(&self, task: &Task, text: &str) -> Option<Stage> {
+        if task.fills_funnel() {
+            return None;
+        }
         let definition = Definition { text: text.into(), ..(*task.definition).clone() };
         let stages = self.plan(&definition, &self.parents_of(&definition)?).ok()?.stages;
         stages
@@ -72,27 +74,75 @@ impl Catalog {
         let logs: Vec<_> = binding.outputs.iter().copied().map(stream).try_collect()?;
         let mut tasks = Vec::new();
         for stage in self.plan(definition, &parents)?.stages {
-            let (input, start) = match stage.input {
-                Source::Parent(index) => (&parents[index], binding.parents[index].start),
-                Source::Log(index) => (&logs[index], Start::FirstRow),
+            let (input, start, funnel) = match stage.input {
+                Source::Parent(index) => {
+                    let BoundParent { start, funnel, .. } = binding.parents[index];
+                    (&parents[index], start, funnel)
+                }
+                Source::Log(index) => (&logs[index], Start::FirstRow, None),
             };
             let reads_source = input.origin != Origin::Pipeline
                 || self.definitions.find(&input.name).is_none_or(|writer| writer.is_detached());
             let output = &logs[stage.output];
             let joined = stage.joined_table().map(|index| parents[index].clone());
             let stage = Arc::new(stage);
-            tasks.extend(self.assignments_from(output.id, input, start).into_iter().map(|input| {
-                Task {
+            let direct =
+                self.assignments_from(output.id, input, start).into_iter().map(|input| Task {
                     definition: definition.clone(),
                     stage: stage.clone(),
                     input,
                     reads_source,
                     output: output.clone(),
                     joined: joined.clone(),
+                    follows: None,
+                });
+            match funnel {
+                None => tasks.extend(direct),
+                Some(funnel) => {
+                    tasks.extend(self.through_funnel(direct, &stream(funnel.id)?, funnel))
                 }
-            }));
+            }
         }
         Ok(tasks)
+    }
+
+    /// What takes the place of the tasks that would read each of a parent's partitions directly.
+    fn through_funnel(
+        &self,
+        direct: impl Iterator<Item = Task>,
+        stream: &Arc<Stream>,
+        Funnel { after_generation, .. }: Funnel,
+    ) -> Vec<Task> {
+        let mut tasks = Vec::new();
+        let mut filling = None;
+        for task in direct {
+            let Assignment { reader, partition, stream: ref parent, .. } = task.input;
+            let index = partition.index;
+            let until = after_generation.and_then(|last| parent.end_of_generation(last, index));
+            let has_twin = index < stream.layout.partitioning.count;
+            let extent = match until {
+                None if has_twin => task.input.extent,
+                None | Some(0) => Extent::Whole,
+                Some(position) => Extent::From(position),
+            };
+            let stage =
+                filling.get_or_insert_with(|| Arc::new(task.stage.funnel(stream.layout.clone())));
+            tasks.push(Task {
+                stage: stage.clone(),
+                input: Assignment { reader: stream.id, extent, ..task.input.clone() },
+                output: stream.clone(),
+                joined: None,
+                ..task.clone()
+            });
+            if has_twin {
+                let earlier = until.map(|_| Assignment { until, ..task.input.clone() });
+                let follows = earlier.as_ref().map(Into::into);
+                tasks.extend(earlier.map(|input| Task { input, ..task.clone() }));
+                let input = self.reading(reader, stream, Extent::Whole).assignment(index);
+                tasks.push(Task { input, reads_source: false, follows, ..task });
+            }
+        }
+        tasks
     }
 
     fn assignments_from(&self, reader: Id, stream: &Arc<Stream>, start: Start) -> Vec<Assignment> {

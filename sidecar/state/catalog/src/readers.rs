@@ -1,6 +1,6 @@
 //! Works out which partitions each subscription and each stage reads.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use itertools::Itertools;
 use runnel_model::{Id, Mode, PartitionId};
@@ -59,7 +59,7 @@ impl Catalog {
         });
         let readings = by_stream.get(&partition.stream).into_iter().flatten();
         readings
-            .filter(move |reading| reading.copy_for == partition.copy_for)
+            .filter(move |reading| reading.has(partition))
             .map(move |reading| reading.assignment(partition.index))
             .chain(stages.get(&partition).into_iter().flatten().cloned())
     }
@@ -88,9 +88,10 @@ impl Catalog {
 
     fn readings_of(&self, subscription: &Subscription, topic: &Topic) -> Vec<Reading> {
         let streams = self.streams_covered_by(topic);
-        let inputs = streams
-            .iter()
-            .flat_map(|stream| self.stream_readings(subscription, topic, stream))
+        let births =
+            streams.iter().flat_map(|stream| stream.births().map(move |birth| (stream, birth)));
+        let inputs = births
+            .flat_map(|(stream, birth)| self.stream_readings(subscription, topic, stream, birth))
             .collect_vec();
         let sampled = inputs.iter().filter(|_| subscription.samples.is_some());
         let outputs = sampled.unique_by(|input| input.stream.id).map(|input| Reading {
@@ -100,23 +101,26 @@ impl Catalog {
         inputs.iter().cloned().chain(outputs).collect()
     }
 
-    /// What a subscription reads of one stream. A table's copy comes before its changes.
+    /// What a subscription reads of the partitions that a stream got when the id `born` was taken. A table's copy
+    /// comes before its changes.
     fn stream_readings(
         &self,
         subscription: &Subscription,
         topic: &Topic,
         stream: &Arc<Stream>,
+        (born, indexes): (Id, Range<u16>),
     ) -> Vec<Reading> {
-        let seek = subscription.seek.filter(|seek| stream.id < seek.id);
+        let seek = subscription.seek.filter(|seek| born < seek.id);
         let rows = |extent| Reading {
+            indexes: indexes.clone(),
             seek,
             samples: subscription.samples,
             ..self.reading(subscription.id, stream, extent)
         };
         let copy = || rows(Extent::Past).of_copy();
-        let is_older = stream.id < subscription.id;
+        let is_older = born < subscription.id;
         // An edit of the topic may have brought the stream in after its first rows were removed.
-        let may_have_begun = is_older || stream.id < topic.edited;
+        let may_have_begun = is_older || born < topic.edited;
         match topic.settings.mode() {
             Mode::Snapshot if !is_older => Vec::new(),
             Mode::Snapshot if stream.is_table() => vec![copy()],
@@ -134,6 +138,7 @@ impl Catalog {
         Reading {
             reader,
             stream: stream.clone(),
+            indexes: 0..stream.layout.partitioning.count,
             copy_for: None,
             extent,
             seek: None,

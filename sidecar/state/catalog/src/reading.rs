@@ -1,6 +1,6 @@
 //! What one reader reads of one stream.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use runnel_model::{Id, PartitionId};
 
@@ -9,12 +9,14 @@ use crate::{
     records::{Seek, Stream},
 };
 
-/// What a reader's [`Assignment`]s to all the partitions of a stream have in common. Only readings are
+/// What a reader's [`Assignment`]s to the partitions of a stream have in common. Only readings are
 /// kept in memory, since there can be millions of assignments.
 #[derive(Clone)]
 pub struct Reading {
     pub reader: Id,
     pub stream: Arc<Stream>,
+    /// The partitions. A reader may start otherwise in those that a raise has added.
+    pub(crate) indexes: Range<u16>,
     /// Set if it reads a private copy of each partition.
     pub(crate) copy_for: Option<Id>,
     pub(crate) extent: Extent,
@@ -32,16 +34,16 @@ impl Reading {
     }
 
     pub fn has(&self, partition: PartitionId) -> bool {
-        self.partition(partition.index) == partition
+        self.indexes.contains(&partition.index) && self.partition(partition.index) == partition
     }
 
     pub fn partition_count(&self) -> u64 {
-        self.stream.layout.partitioning.count.into()
+        self.indexes.len() as u64
     }
 
     /// Its assignments, in the order of their partitions.
     pub fn assignments(self) -> impl Iterator<Item = Assignment> {
-        (0..self.stream.layout.partitioning.count).map(move |index| self.assignment(index))
+        self.indexes.clone().map(move |index| self.assignment(index))
     }
 
     /// Its cursors in one region's partitions, in order.
@@ -50,14 +52,16 @@ impl Reading {
             reader: self.reader,
             partition: self.partition(index),
             extent: self.extent,
+            until: None,
             epoch: self.seek.map(|seek| seek.id),
         })
     }
 
     pub(crate) fn indexes_in(&self, region: usize) -> impl Iterator<Item = u16> + use<> {
-        let first =
-            (region as u16 + self.regions - self.stream.first_region % self.regions) % self.regions;
-        (first..self.stream.layout.partitioning.count).step_by(self.regions.into())
+        let Range { start, end } = self.indexes;
+        let region_of_start = self.stream.region_of(start, self.regions) as u16;
+        let skipped = (region as u16 + self.regions - region_of_start) % self.regions;
+        (start + skipped..end).step_by(self.regions.into())
     }
 
     pub(crate) fn assignment(&self, index: u16) -> Assignment {
@@ -68,6 +72,7 @@ impl Reading {
             stream: self.stream.clone(),
             region: self.stream.region_of(index, self.regions),
             extent: self.extent,
+            until: None,
             seek: self.seek,
             sampled_into: self.samples.map(|samples| partition.copy_for(samples)),
         }

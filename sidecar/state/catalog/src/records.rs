@@ -3,7 +3,12 @@
 //! They are stored with their fields by position and their variants by name, so neither may change
 //! without a migration.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroU32, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    num::{NonZeroU32, NonZeroU64},
+    time::Duration,
+};
 
 use runnel_language::{Layout, StoredAggregate, StreamKind};
 use runnel_model::{
@@ -62,6 +67,22 @@ pub struct Stream {
     pub input: InputSettings,
     #[serde(default)]
     pub kafka: KafkaSettings,
+    /// Each time that its partitions were raised, oldest first.
+    #[serde(default)]
+    pub raises: Vec<Raise>,
+    /// While they are being raised, their new number. Whoever sees this can finish the raise.
+    #[serde(default)]
+    pub raising_to: Option<u16>,
+}
+
+/// The end of a generation of a stream's rows. `raise.rs` explains those.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Raise {
+    /// Readers with lesser ids are older than the partitions that it added.
+    pub(crate) id: Id,
+    pub nanos: i64,
+    /// Where each partition that the stream had until then ended.
+    pub ends: Vec<u64>,
 }
 
 /// What Kafka's admin clients have set.
@@ -202,6 +223,25 @@ pub struct BoundParent {
     /// The number of its columns.
     pub width: usize,
     pub start: Start,
+    #[serde(default)]
+    pub funnel: Option<Funnel>,
+}
+
+/// An internal stream through which a definition reads a parent whose partitions have been raised. Its own
+/// number of partitions stays, so each device reaches the definition in one partition, and in order.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Funnel {
+    pub id: Id,
+    /// Set if the definition is older than the raise. It reads the rows up to this generation directly.
+    pub after_generation: Option<u16>,
+}
+
+impl Binding {
+    /// All the streams that the definition writes, each after those that it is computed from.
+    pub fn streams(&self) -> impl Iterator<Item = Id> {
+        let funnels = self.parents.iter().filter_map(|parent| Some(parent.funnel?.id));
+        funnels.chain(self.outputs.iter().copied())
+    }
 }
 
 /// Where a definition starts to read a parent.
@@ -267,6 +307,15 @@ pub struct User {
     pub is_system: bool,
     pub sees_all_metrics: bool,
     pub grants: Vec<Grant>,
+    #[serde(default)]
+    pub quota: Quota,
+}
+
+/// The bytes that a user may write and read in a second, through each node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Quota {
+    pub write: Option<NonZeroU64>,
+    pub read: Option<NonZeroU64>,
 }
 
 /// A seek that a ConsumerGroup has asked for. It outlives the resource, so that it runs only once.

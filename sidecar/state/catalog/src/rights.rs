@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     catalog::Catalog,
     password::{Fingerprint, PasswordHash},
-    records::User,
+    records::{Quota, User},
 };
 
 /// An authenticated user. It carries no privileges: each request looks them up in the catalog that
@@ -62,6 +62,14 @@ impl Rights {
         match self {
             Self::Root => ROOT_USER,
             Self::Of(user) => &user.name,
+        }
+    }
+
+    /// Root has none.
+    pub fn quota(&self) -> Quota {
+        match self {
+            Self::Root => Quota::default(),
+            Self::Of(user) => user.quota,
         }
     }
 

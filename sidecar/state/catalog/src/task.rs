@@ -6,7 +6,7 @@ use runnel_language::{Stage, StreamKind};
 use runnel_model::PartitionId;
 
 use crate::{
-    assignment::Assignment,
+    assignment::{Assignment, Cursor},
     records::{Definition, Stream},
 };
 
@@ -21,9 +21,17 @@ pub struct Task {
     pub output: Arc<Stream>,
     /// The table that the stage joins its input with.
     pub joined: Option<Arc<Stream>>,
+    /// For a task that reads a funnel: the earlier rows of the same devices, which another task reads first.
+    pub follows: Option<Cursor>,
 }
 
 impl Task {
+    /// Whether it only passes a parent's rows into a funnel.
+    pub fn fills_funnel(&self) -> bool {
+        let mut parents = self.definition.binding.iter().flat_map(|binding| &binding.parents);
+        parents.any(|parent| parent.funnel.is_some_and(|funnel| funnel.id == self.output.id))
+    }
+
     /// The partition that it writes, unless its output is an exchange.
     pub fn output_partition(&self) -> PartitionId {
         PartitionId::new(self.output.id, self.input.partition.index)

@@ -10,8 +10,10 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
 use runnel_consensus::{ReplicaId, TargetMembership};
 use runnel_error::{Result, error};
+use runnel_model::Label;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -131,6 +133,22 @@ pub struct Topology {
     /// acknowledged rows, and may still be a majority of the old membership.
     #[serde(default)]
     left_out: BTreeSet<NodeId>,
+    /// The zone of each node whose zone is known, by its ordinal.
+    #[serde(default)]
+    zones: BTreeMap<u16, Label>,
+    /// It is here, and no record, because a restored cluster must start without it.
+    #[serde(default)]
+    pub last_backup: Option<StoredBackup>,
+}
+
+/// A backup that has been stored whole.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredBackup {
+    pub name: Label,
+    pub bytes: u64,
+    /// How much of that no earlier backup had.
+    pub new_bytes: u64,
+    pub nanos: i64,
 }
 
 impl Topology {
@@ -233,6 +251,26 @@ impl Topology {
         self.size = size;
         self.replication_factor = replication_factor;
         self.plan();
+    }
+
+    /// Records the zones of these ordinals, and plans the moves.
+    pub fn set_zones(&mut self, zones: &[(u16, Label)]) {
+        if zones.iter().any(|(ordinal, zone)| self.zones.get(ordinal) != Some(zone)) {
+            self.zones.extend(zones.iter().cloned());
+            self.plan();
+        }
+    }
+
+    /// How many regions have two copies in one zone.
+    pub fn regions_sharing_a_zone(&self) -> usize {
+        let is_spread = |placement: &Placement| {
+            placement.voters.iter().filter_map(|voter| self.zone_of(voter.node)).all_unique()
+        };
+        self.regions().filter(|(_, placement)| !is_spread(placement)).count()
+    }
+
+    fn zone_of(&self, node: NodeId) -> Option<&Label> {
+        self.zones.get(&self.members.get(&node)?.ordinal)
     }
 
     /// Records that the group has exactly the voters of this `version` of its placement. It does
@@ -342,12 +380,21 @@ impl Topology {
         let copies = usize::from(self.replication_factor).min(active.len());
         let catalog_voters =
             if active.len() < CATALOG_VOTERS { copies } else { copies.max(CATALOG_VOTERS) };
-        self.place(GroupId::Catalog, &active[..catalog_voters]);
+        let share_a_zone = |one: &NodeId, other: &NodeId| {
+            self.zone_of(*one).is_some_and(|zone| self.zone_of(*other) == Some(zone))
+        };
+        let rank_in_zone = |index: &usize| {
+            active[..*index].iter().filter(|other| share_a_zone(other, &active[*index])).count()
+        };
+        let voters = (0..active.len()).sorted_by_key(rank_in_zone).take(catalog_voters);
+        let voters = voters.map(|index| active[index]).collect_vec();
 
         let nodes_of =
             |placement: &Placement| placement.voters.iter().map(|replica| replica.node).collect();
         let regions = self.regions().map(|(_, placement)| nodes_of(placement)).collect();
-        for (region, nodes) in spread(regions, &active, copies).iter().enumerate() {
+        let regions = spread(regions, &active, copies, share_a_zone);
+        self.place(GroupId::Catalog, &voters);
+        for (region, nodes) in regions.iter().enumerate() {
             self.place(GroupId::Region(region), nodes);
         }
     }

@@ -1,6 +1,7 @@
 //! What each command does to a region.
 
 mod batches;
+mod raise;
 
 use std::{cmp, sync::Arc};
 
@@ -87,6 +88,8 @@ impl StateMachine for RegionState {
             Command::SwapCursor { partition, id, expected, value } => {
                 return update.swap_cursor(partition, id, expected, value);
             }
+            Command::Seal { partition, generation } => return update.seal(partition, generation),
+            Command::MoveDevices(moved) => update.move_devices(*moved)?,
             Command::CountFailures(failures) => {
                 failures.iter().try_for_each(|failed| update.count_failures(failed))?
             }
@@ -142,8 +145,9 @@ impl Update<'_, '_> {
     fn append_all(&mut self, appends: Vec<Append>, now_nanos: i64) -> Result<Outcome> {
         for append in &appends {
             if let Some(producer) = &append.producer
-                && producer.after > 0
-                && producer.after > self.last_sequence(append.partition, producer)?
+                && (producer.generation < self.state.log(append.partition).generation
+                    || producer.after > 0
+                        && producer.after > self.last_sequence(append.partition, producer)?)
             {
                 return Ok(Outcome::Stale);
             }

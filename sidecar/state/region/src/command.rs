@@ -35,7 +35,7 @@ pub struct VersionedCommand {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Appends rows to partitions. The whole command is stale if any append would skip one of its
-    /// producer's batches.
+    /// producer's batches, or is of a generation that has ended.
     Append { now_nanos: i64, appends: Vec<Append> },
     /// Commits a step of a pipeline's stage. It is stale unless it follows the stage's last step,
     /// and starts at the stage's first unread position.
@@ -80,6 +80,22 @@ pub enum Command {
     TrimBlock { partition: PartitionId, block_end: u64, end: u64 },
     /// Sets a cursor to `value` if it is at `expected`. The outcome has the cursor's value afterwards.
     SwapCursor { partition: PartitionId, id: Uuid, expected: u64, value: u64 },
+    /// Makes a partition refuse rows of a generation before this one. The outcome has the partition's end.
+    Seal { partition: PartitionId, generation: u16 },
+    /// Adds or removes a processor's states for devices that a raise has moved.
+    MoveDevices(Box<MovedDevices>),
+}
+
+/// Devices that come to a partition, or leave it. One that is there already, or gone, is passed over.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MovedDevices {
+    pub reader: Id,
+    /// The command is ignored in any other epoch.
+    pub epoch: Epoch,
+    pub input: PartitionId,
+    pub samples: PartitionId,
+    /// Each device's state, or `None` if it leaves, and whether that holds a row back.
+    pub devices: Vec<(Change, bool)>,
 }
 
 /// Consecutive batches of a partition, and what becomes of them.
@@ -123,6 +139,9 @@ pub struct ProducerSequence {
     /// is none. If this append could overtake the earlier one, a retry of the earlier one would be
     /// taken for a repeat, and its rows would be lost.
     pub after: u64,
+    /// The generation of its stream by whose partitions the rows were split.
+    #[serde(default)]
+    pub generation: u16,
 }
 
 /// The identity of a producer.
@@ -239,6 +258,8 @@ pub enum Reads {
     /// The rows of a table's copy, from this position up to the marker. Each epoch has a copy of
     /// its own.
     Copy { from: u64 },
+    /// The rows from this position on.
+    From(u64),
 }
 
 /// The positions in one partition that a subscription has finished with.

@@ -70,8 +70,8 @@ pub use batch::Batch;
 pub use boundary::Boundary;
 pub use clock::Clock;
 pub use command::{
-    Command, Commit, Effects, FailedDeliveries, Marker, ProducerSequence, Reads, Rejection,
-    SampleStep, Step, VersionedCommand, Writer,
+    Command, Commit, Effects, FailedDeliveries, Marker, MovedDevices, ProducerSequence, Reads,
+    Rejection, SampleStep, Step, VersionedCommand, Writer,
 };
 pub use kafka_progress::{CommittedOffset, KafkaProgress};
 pub use log::Log;

@@ -37,6 +37,9 @@ pub struct Log {
     pub(crate) trimmed: Option<Arrival>,
     /// The batches since the last span that was stored.
     pub(crate) open_span: Span,
+    /// It takes no rows of an earlier generation of its stream.
+    #[serde(default)]
+    pub(crate) generation: u16,
 }
 
 impl Log {

@@ -1,6 +1,6 @@
 //! A reader's progress in a partition, and how markers, commits and steps move it.
 
-use std::ops::Range;
+use std::{cmp::Ordering, ops::Range};
 
 use rangemap::{RangeMap, RangeSet};
 use runnel_catalog::Epoch;
@@ -67,6 +67,7 @@ impl Progress {
             Reads::Past => (0, oldest, Some(log.end)),
             Reads::Future => (log.end, log.end, None),
             Reads::Copy { from } => (from, from, Some(log.end)),
+            Reads::From(first) => (first, first, None),
         };
         let mut progress = match earlier {
             Some(earlier) if !matches!(marker.reads, Reads::Copy { .. }) => earlier,
@@ -97,6 +98,20 @@ impl Progress {
         match position <= log.start {
             true => gaps.into_iter().for_each(|gap| self.done.remove(gap)),
             false => self.settled_lost_rows += count_rows(&gaps),
+        }
+    }
+
+    /// The same progress, of a reader that stops at `end`.
+    pub(crate) fn ending_at(&self, end: u64) -> Self {
+        Self { end: Some(self.end.map_or(end, |own| own.min(end))), ..self.clone() }
+    }
+
+    /// `Less` while rows before `position` are still to be read, and then `Greater` once the row there is finished.
+    pub fn compare_to(&self, position: u64, log: Log) -> Ordering {
+        match self.done.gaps(&self.readable(log)).next() {
+            Some(pending) if pending.start < position => Ordering::Less,
+            _ if self.done.contains(&position) => Ordering::Greater,
+            _ => Ordering::Equal,
         }
     }
 

@@ -14,7 +14,7 @@ use runnel_storage::{PayloadKey, codec};
 use crate::{
     arrival::Arrival,
     batch::Batch,
-    command::Command,
+    command::{Command, Writer},
     keys,
     log::Log,
     page::{Chunk, PAGE_BYTES, PAGE_RECORDS, RowShape, chunks},
@@ -226,6 +226,13 @@ impl RegionReplica {
         let from = cursor.map_or(Bound::Unbounded, |key| Bound::Excluded(key.to_vec()));
         let records = self.records().scan(&keys::contents(partition), (from, Bound::Unbounded));
         records.take(PAGE_RECORDS).map(|record| Ok(record?.0)).collect()
+    }
+
+    /// The last sequence of a writer that the partition has stored, or 0.
+    pub fn last_sequence(&self, partition: PartitionId, writer: Writer) -> Result<u64> {
+        let stored: Option<ProducerState> =
+            self.records().read(&keys::producer(partition, writer))?;
+        Ok(stored.unwrap_or_default().sequence)
     }
 
     /// A page of the keys of the client producers that last wrote before this time.

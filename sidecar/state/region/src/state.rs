@@ -120,10 +120,11 @@ impl RegionState {
     /// A reader's progress in the cursor's epoch. `None` until the marker for that epoch has been
     /// applied, except that a reader of the whole partition needs no marker before its first seek.
     pub fn progress(&self, cursor: impl Into<Cursor>) -> Option<Arc<Progress>> {
-        let Cursor { reader, partition, extent, epoch } = cursor.into();
+        let Cursor { reader, partition, extent, until, epoch } = cursor.into();
         let progress = self.find_progress(reader, partition);
         let progress = progress.or_else(|| (extent == Extent::Whole).then(|| UNREAD.clone()));
-        progress.filter(|progress| progress.epoch >= epoch)
+        let progress = progress.filter(|progress| progress.epoch >= epoch)?;
+        Some(until.map(|end| Arc::new(progress.ending_at(end))).unwrap_or(progress))
     }
 
     /// A reader's stored progress, in whatever epoch.

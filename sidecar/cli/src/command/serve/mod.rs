@@ -12,8 +12,8 @@ use clap::Args;
 use futures::future::OptionFuture;
 use runnel_model::time::{Precision, parse_duration};
 use runnel_node::{
-    Broker, DEFAULT_MEMORY_LIMIT_BYTES, Env, Forwarder, ForwarderListeners, Listeners, Node,
-    Security, Settings, cgroup_memory_limit,
+    Broker, DEFAULT_MEMORY_LIMIT_BYTES, Env, ExternalBrokers, Forwarder, ForwarderListeners,
+    Listeners, Node, Security, Settings, cgroup_memory_limit,
 };
 use runnel_telemetry::LogFormat;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -48,6 +48,12 @@ pub(crate) struct Serve {
     /// The address that Kafka clients are told to use for this node [default: --kafka]
     #[arg(long, value_name = "HOST:PORT", requires = "kafka", value_parser = peer_address)]
     kafka_advertise: Option<String>,
+    /// Where Kafka clients connect that reach the brokers at other addresses, as through load balancers
+    #[arg(long, value_name = "HOST:PORT", requires_all = ["kafka", "kafka_external_brokers"])]
+    kafka_external: Option<String>,
+    /// Those addresses, as a line ORDINAL HOST PORT for each node. It is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "kafka_external")]
+    kafka_external_brokers: Option<PathBuf>,
     /// Where PostgreSQL clients connect, such as psql and Grafana [default: nowhere]
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "forward_to")]
     postgres: Option<String>,
@@ -102,6 +108,8 @@ impl Serve {
         let peers = resolve_beside(grpc, self.peer_listen.as_deref(), 2).await?;
         [grpc, http].into_iter().try_for_each(|address| self.access.check_client_port(address))?;
         let kafka = self.optional_port(self.kafka.as_deref(), "--kafka").await?;
+        let external_kafka =
+            self.optional_port(self.kafka_external.as_deref(), "--kafka-external").await?;
         let postgres = self.optional_port(self.postgres.as_deref(), "--postgres").await?;
         let mqtt = self.optional_port(self.mqtt.as_deref(), "--mqtt").await?;
         let peers = match self.join.is_empty() {
@@ -138,15 +146,25 @@ impl Serve {
             )
             .await?;
         } else {
-            let mut settings = self.settings(env, security, peers.as_ref())?;
+            let mut settings = self.settings(env.clone(), security, peers.as_ref())?;
+            if let Some((listener, file)) =
+                external_kafka.as_ref().zip(self.kafka_external_brokers.clone())
+            {
+                settings.external_brokers =
+                    Some(ExternalBrokers::open(&env, listener.local_addr()?.port(), file).await?);
+            }
             settings.broker = kafka
                 .as_ref()
                 .map(|listener| self.broker(listener.local_addr()?, &settings.cluster.address))
                 .transpose()?;
             let node = Node::open(settings).await?;
             let (grpc, http) = self.listen(grpc, http).await?;
-            runnel_node::serve(node, Listeners { grpc, http, kafka, postgres, mqtt, peers }, stop)
-                .await?;
+            runnel_node::serve(
+                node,
+                Listeners { grpc, http, kafka, external_kafka, postgres, mqtt, peers },
+                stop,
+            )
+            .await?;
         }
         tracing::info!("stopped");
         Ok(())

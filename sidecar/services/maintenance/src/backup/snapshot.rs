@@ -67,7 +67,13 @@ impl Handler<BackupStep> for Maintenance {
             (_, None) => return Err(lost()),
             (SnapshotStep::Freeze, Some(held)) => {
                 held.leadership.confirm().await?;
-                let export = self.replicas.member(group).ok_or_else(lost)?.export().await?;
+                let export = self
+                    .replicas
+                    .member(group)
+                    .ok_or_else(lost)?
+                    .export()
+                    .await?
+                    .with_stable_pages();
                 let response = SnapshotReply::Frozen { applied_end: export.applied_end() };
                 (HeldSnapshot { export: Some(export), ..held }, response)
             }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
-use runnel_catalog::{GroupId, NodeId};
+use runnel_catalog::{Draft, GroupId, NodeId, StoredBackup};
 use runnel_error::{Result, error};
+use runnel_proto::BackupFigures;
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
@@ -27,6 +28,20 @@ impl Maintenance {
         let release = |group: &GroupId| backup.run_step(*group, SnapshotStep::Release);
         join_all(backup.holders.keys().map(release)).await;
         outcome
+    }
+
+    /// Notes that a backup has been stored whole.
+    pub async fn record_backup(
+        &self,
+        BackupFigures { name, bytes, new_bytes, .. }: BackupFigures,
+    ) -> Result<()> {
+        let backup =
+            StoredBackup { name: name.parse()?, bytes, new_bytes, nanos: self.env.unix_nanos() };
+        let record = |draft: &mut Draft| {
+            draft.topology_mut().last_backup = Some(backup.clone());
+            Ok(())
+        };
+        self.catalog.transact(record).await
     }
 }
 

@@ -128,7 +128,10 @@ impl Bounds {
         };
         let columns: Vec<(&Name, ArrayRef)> =
             (0_usize..).zip(&partitioning.key).map(column).collect::<Option<_>>()?;
-        partitioning.assign(&source.layout.schema, &RecordBatch::try_from_iter(columns).ok()?).ok()
+        let keys = RecordBatch::try_from_iter(columns).ok()?;
+        let of_each_generation =
+            source.partitionings().map(|spread| spread.assign(&source.layout.schema, &keys));
+        of_each_generation.flatten_ok().try_collect().ok()
     }
 
     /// The range of a table's keys, given the columns of its `key`.

@@ -48,6 +48,8 @@ impl Reporter {
             "Regions with too few copies that are up to date.",
         )
         .set(cluster.regions_under_replicated);
+        page.gauge("runnel_last_backup_timestamp_seconds", "When a backup was last stored, or 0.")
+            .set(cluster.last_backup.map_or(0.0, |backup| backup.nanos as f64 / 1e9));
 
         let Ok(Ok(view)) = view else { return };
         let visible = if rights.sees_all_metrics() {

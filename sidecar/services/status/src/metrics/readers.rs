@@ -77,7 +77,7 @@ pub(super) fn add_subscriptions(view: &View, visible: &Catalog, lags: &Lags, pag
 pub(super) fn add_outputs(view: &View, lags: &Lags, page: &mut Page) {
     let rows = view.catalog.definitions.iter().filter_map(|definition| {
         let figures = view.output_figures(definition)?;
-        let lag_seconds = lags.longest_of(definition.binding.as_ref()?.outputs.iter().copied());
+        let lag_seconds = lags.longest_of(definition.binding.as_ref()?.streams());
         Some(([figures.name.clone()], (figures, lag_seconds)))
     });
     Table { labels: ["output"], rows: rows.collect() }.add_to(

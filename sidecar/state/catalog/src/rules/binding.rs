@@ -10,7 +10,7 @@ use runnel_model::StreamName;
 use crate::{
     catalog::Catalog,
     draft::Draft,
-    records::{Binding, BoundParent, Definition, Origin, Owner, Start, Stream},
+    records::{Binding, BoundParent, Definition, Funnel, Origin, Owner, Start, Stream},
     rules::rebuild::incompatible,
 };
 
@@ -48,6 +48,9 @@ impl Catalog {
             if let Some(bound) = binding.map(|binding| &binding.parents[index]) {
                 parent.layout.partitioning.key = bound.key.clone();
                 parent.width = bound.width;
+                if let Some(funnel) = bound.funnel.and_then(|funnel| self.streams.get(funnel.id)) {
+                    parent.layout.partitioning.count = funnel.layout.partitioning.count;
+                }
             }
             parent
         };
@@ -178,6 +181,7 @@ impl Draft {
         let mut outputs = match &definition.binding {
             Some(binding) => {
                 let outputs = self.widened_outputs(&definition.name, binding, &plan)?;
+                self.refresh_funnels(binding, parents);
                 let Plan { state_fingerprint, aggregates, .. } = plan;
                 let binding =
                     Binding { state_fingerprint, aggregates: Some(aggregates), ..binding.clone() };
@@ -199,6 +203,16 @@ impl Draft {
             output.retention = retention;
         }
         Ok(outputs.into_iter().fold(false, |changed, output| self.put(output) | changed))
+    }
+
+    /// Gives each funnel its parent's columns.
+    fn refresh_funnels(&mut self, binding: &Binding, parents: &[Arc<Stream>]) {
+        for (bound, parent) in iter::zip(&binding.parents, parents) {
+            if let Some(funnel) = bound.funnel.and_then(|funnel| self.streams.get(funnel.id)) {
+                let layout = parent.funnel_layout(funnel.layout.partitioning.count);
+                self.put(Stream { layout, ..Stream::clone(funnel) });
+            }
+        }
     }
 
     /// Stores the definition's binding, and returns its outputs, which are not stored yet.
@@ -233,9 +247,17 @@ impl Draft {
                 _ if self.is_new(definition.id) => Start::Marker,
                 start => start,
             },
+            funnel: None,
         };
+        let mut bound = parents.iter().map(bound).collect_vec();
+        for (bound, parent) in iter::zip(&mut bound, parents) {
+            if parent.generation() > 0 && bound.start != Start::Marker {
+                let id = self.new_funnel(&definition.name, parent);
+                bound.funnel = Some(Funnel { id, after_generation: None });
+            }
+        }
         let binding = Binding {
-            parents: parents.iter().map(bound).collect(),
+            parents: bound,
             outputs: outputs.iter().map(|output| output.id).collect(),
             state_fingerprint: plan.state_fingerprint,
             aggregates: Some(plan.aggregates),

@@ -193,7 +193,7 @@ impl Draft {
             let Some(binding) = &definition.binding else { continue };
             self.detach_retained_children(&name);
             to_visit.extend(self.children_of(&name).map(|child| child.name.clone()));
-            binding.outputs.iter().chain([&definition.id]).for_each(|id| self.remove(*id));
+            binding.streams().chain([definition.id]).for_each(|id| self.remove(id));
             let id = self.next_id();
             let refused =
                 definition.unspent_permit().and_then(|permit| permit.refused_text.clone());
@@ -238,7 +238,9 @@ impl Draft {
             let mut child = Arc::unwrap_or_clone(child);
             if let Some(binding) = &mut child.binding {
                 let hidden = binding.outputs.len().saturating_sub(1);
-                binding.outputs.drain(..hidden).for_each(|id| self.remove(id));
+                let funnels =
+                    binding.parents.iter_mut().filter_map(|parent| Some(parent.funnel.take()?.id));
+                funnels.chain(binding.outputs.drain(..hidden)).for_each(|id| self.remove(id));
             }
             self.put(Definition { parents: Vec::new(), ..child });
         }

@@ -14,7 +14,7 @@ use crate::{
     catalog::Catalog,
     draft::{Draft, check_not_renamed},
     feature::Feature,
-    records::{Definition, KafkaSettings, Origin, Owner, Stream},
+    records::{Binding, Definition, KafkaSettings, Origin, Owner, Stream},
 };
 
 /// The settings that each edit of a Stream resource replaces. They stay in force if the resource is
@@ -112,12 +112,16 @@ impl Draft {
         self.check_owner(format_args!("stream {name}"), stream.owner.as_ref(), Some(owner))?;
 
         let Layout { schema, partitioning, .. } = &mut stream.layout;
-        if partitioning.count != count {
-            let has = partitioning.count;
+        let has = stream.raising_to.unwrap_or(partitioning.count);
+        if count < has {
             return Err(error!(
                 IncompatibleChange,
-                "{name} has {has} partitions, which cannot become {count}"
+                "{name} has {has} partitions, which can be raised, but cannot become {count}"
             ));
+        }
+        if count > has {
+            self.topology.require(Feature::RAISING)?;
+            stream.raising_to = Some(count);
         }
         *schema = with_declared_columns(name, schema, columns)?;
         if let Some(topic) = &settings.input.mqtt_topic {
@@ -154,7 +158,7 @@ impl Draft {
         name.check_not_reserved()?;
         let (owner, ids) = match self.definitions.find(name) {
             Some(definition) => {
-                let outputs = definition.binding.iter().flat_map(|binding| binding.outputs.clone());
+                let outputs = definition.binding.iter().flat_map(Binding::streams);
                 (definition.owner.clone(), outputs.chain([definition.id]).collect())
             }
             None => self.stream(name).map(|stream| (stream.owner.clone(), vec![stream.id]))?,
@@ -225,6 +229,8 @@ impl Draft {
             serves_kafka: false,
             input: InputSettings::default(),
             kafka: KafkaSettings::default(),
+            raises: Vec::new(),
+            raising_to: None,
         }
     }
 

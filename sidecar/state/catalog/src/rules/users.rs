@@ -6,7 +6,7 @@ use runnel_model::{Grant, Label, ROOT_USER, limits};
 use crate::{
     draft::{Draft, check_not_renamed},
     password::PasswordHash,
-    records::{Owner, User},
+    records::{Owner, Quota, User},
 };
 
 impl Draft {
@@ -34,6 +34,7 @@ impl Draft {
             Some(owner),
         )?;
         let id = old.as_ref().map_or_else(|| self.next_id(), |old| old.id);
+        let quota = old.as_ref().map(|old| old.quota).unwrap_or_default();
         let password = password.or_else(|| old?.password.clone());
         self.put(User {
             id,
@@ -43,8 +44,16 @@ impl Draft {
             is_system,
             sees_all_metrics,
             grants,
+            quota,
         });
         Ok(())
+    }
+
+    /// Sets the quota of a user that exists.
+    pub fn set_quota(&mut self, name: &Label, quota: Quota) {
+        if let Some(user) = self.users.find(name) {
+            self.put(User { quota, ..User::clone(user) });
+        }
     }
 
     /// Removes the resource's user. Its groups stay bound to its name.

@@ -141,7 +141,8 @@ fn a_marker_fixes_what_its_reader_gets_and_a_repeat_does_not_move_it() {
 fn a_seek_starts_an_epoch_that_ignores_older_commits_and_markers() {
     let mut region = TestRegion::with_batches(2);
     let epoch = Some(Id(20));
-    let cursor = Cursor { reader: READER, partition: INPUT, extent: Extent::Whole, epoch };
+    let cursor =
+        Cursor { until: None, reader: READER, partition: INPUT, extent: Extent::Whole, epoch };
     region.apply(commit(INPUT, None, 0..4));
     assert!(region.progress(cursor).is_none(), "the epoch has no marker yet");
 
@@ -166,7 +167,13 @@ fn a_commit_counts_each_row_once_and_none_beyond_the_log() {
 #[test]
 fn a_processors_input_is_held_until_its_samples_are_committed() {
     let mut region = TestRegion::with_batches(2);
-    let cursor = Cursor { reader: READER, partition: INPUT, extent: Extent::Whole, epoch: None };
+    let cursor = Cursor {
+        until: None,
+        reader: READER,
+        partition: INPUT,
+        extent: Extent::Whole,
+        epoch: None,
+    };
     region.apply_together([sample(1, 0..2), sample(2, 2..4)]);
     assert_eq!(region.try_apply(sample(2, 2..4)), Stale);
     assert!(region.unread().is_empty());

@@ -1,4 +1,4 @@
-//! `runnel backup` and `runnel restore`.
+//! A backup as one file.
 
 use std::{
     fs::{self, File},
@@ -9,25 +9,22 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
+
 use futures::{TryStreamExt, stream};
 use runnel_client::Client;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{connection::Connection, local_path::local_path};
-use crate::output::note;
+use crate::{command::connection::Connection, output::note};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
-#[derive(Args)]
-pub(crate) struct BackupFile {
-    /// The backup, or - for standard output or input
-    #[arg(value_name = "FILE|-", value_parser = local_path())]
-    path: PathBuf,
+pub(super) struct BackupFile {
+    /// `-` is standard output or input.
+    pub(super) path: PathBuf,
 }
 
 impl BackupFile {
-    pub(crate) async fn save(self, connection: &Connection) -> Result<()> {
+    pub(super) async fn save(self, connection: &Connection) -> Result<()> {
         let client = connection.open().await?;
         let bytes = if self.path == Path::new("-") {
             ensure!(
@@ -60,7 +57,7 @@ impl BackupFile {
         Ok(())
     }
 
-    pub(crate) async fn restore(self, connection: &Connection) -> Result<()> {
+    pub(super) async fn restore(self, connection: &Connection) -> Result<()> {
         let unreadable = || format!("cannot read {:?}", self.path);
         let mut input: Box<dyn Read + Send> = match self.path == Path::new("-") {
             true => Box::new(io::stdin()),
