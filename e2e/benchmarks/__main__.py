@@ -17,6 +17,7 @@ from harness.kubernetes import Namespace, installed_operator
 
 from . import (
     chart,
+    connectors,
     corrections,
     dashboard,
     devices,
@@ -28,6 +29,7 @@ from . import (
     overload,
     pauses,
     peers,
+    python_client,
     resources,
     retention,
     sidecar,
@@ -55,6 +57,8 @@ LONG: Benchmarks = {
     "windows": corrections.memory,
     "dashboard": dashboard.measure,
     "devices": devices.measure,
+    "connectors": connectors.measure,
+    "python-client": python_client.measure,
     "table": table.measure,
     "retention": retention.measure,
     "pauses": pauses.measure,
@@ -69,7 +73,7 @@ LONG: Benchmarks = {
 }
 ON_KUBERNETES: Benchmarks = {
     "operator": resources.operator,
-    "operator-10000": partial(resources.operator, topics=10_000, groups=1_000),
+    "operator-10000": partial(resources.operator, topics=10_000),
     "injected": sidecar.injected,
     "failover": failover.measure,
 }

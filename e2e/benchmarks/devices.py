@@ -1,18 +1,15 @@
 """MQTT beside Mosquitto, and line protocol beside Runnel's own CSV."""
 
-import getpass
 import random
 import resource
-import socket
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
-from subprocess import DEVNULL
 
-from harness import mqtt
-from harness.commands import Runnel, await_value, free_addresses, running, serving
+from harness import mqtt, outside
+from harness.commands import Runnel, free_addresses, serving
 from harness.nodes import declare_stream
 from harness.usage import resident_megabytes
 
@@ -34,25 +31,13 @@ def node(settings: Settings, port: str) -> Iterator[tuple[Runnel, str, int]]:
 
 
 @contextmanager
-def mosquitto(settings: Settings) -> Iterator[str]:
+def mosquitto() -> Iterator[str]:
     """It keeps every message for a subscriber that is away. Without one, it would keep none."""
-    [address] = free_addresses(1)
-    host, port = address.split(":")
-
-    def is_listening() -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex((host, int(port))) == 0
-
-    with settings.scratch() as folder:
-        lines = [f"listener {port} {host}", "allow_anonymous true", f"user {getpass.getuser()}", "log_dest none"]
-        lines += "persistence true", f"persistence_location {folder}/", "max_queued_messages 0", "set_tcp_nodelay true"
-        (folder / "conf").write_text("\n".join(lines))
-        with running("mosquitto", "-c", f"{folder}/conf", stdout=DEVNULL):
-            await_value(is_listening, True)
-            with mqtt.connected(address, "subscriber", flags=0) as link:
-                link.sendall(mqtt.packet(0x82, b"\0\1" + mqtt.text("plant/#") + b"\1"))
-                link.recv(5)
-            yield address
+    with outside.mosquitto() as (_, address):
+        with mqtt.connected(address, "subscriber", flags=0) as link:
+            link.sendall(mqtt.packet(0x82, b"\0\1" + mqtt.text("plant/#") + b"\1"))
+            link.recv(5)
+        yield address
 
 
 def publishing(settings: Settings) -> Figures:
@@ -62,7 +47,7 @@ def publishing(settings: Settings) -> Figures:
             declare_stream(runnel, "readings", "input: {mqttTopic: 'plant/{site}/{device}/telemetry'}")
             own = Server("mqtt", address).rate("rows", MESSAGES, f"--depth={depth}")
             assert runnel("sql", "SELECT count(*) AS n FROM readings") == [{"n": MESSAGES}]
-        with mosquitto(settings) as address:
+        with mosquitto() as address:
             other = Server("mqtt", address).rate("rows", MESSAGES, f"--depth={depth}")
         work = f"200 devices, {depth} in flight, messages/s"
         figures |= {f"{work}: Runnel": own, f"{work}: Mosquitto": other, f"{work}: over Mosquitto": own / other}

@@ -13,11 +13,11 @@ import yaml
 from pyarrow import flight, parquet
 
 from harness.commands import free_addresses, serving
+from harness.connectors import resource
 from harness.nodes import declare_stream
 from harness.usage import cpu_seconds, megabytes, peak_megabytes
 
 from .load import Figures, Server, Settings, fresh
-from .resources import resource
 
 HEADER = "time,device,temperature\n"
 START_MILLIS = 1_735_689_600_000

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from subprocess import DEVNULL, check_output
 from tempfile import TemporaryDirectory
 
 from harness.commands import Runnel, await_value, free_addresses, running, serving
+from harness.outside import is_listening
 
 Figures = dict[str, float]
 
@@ -75,12 +75,8 @@ def peer_in(folder: Path, system: str) -> Iterator[Server]:
         SYNCED_NATS: [*nats, "--config", f"{folder}/synced.conf"],
     }
 
-    def is_listening() -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex((host, int(port))) == 0
-
     with running(*command[system], stdout=DEVNULL) as process:
-        await_value(is_listening, True)
+        await_value(lambda: is_listening(address), True)
         yield Server(system, address, process.pid, folder)
 
 

@@ -33,7 +33,13 @@ def secret(values: dict[str, str]) -> Json:
 
 def connector(folder: Path, address: str, *documents: Json, replica: str = "first") -> Program:
     (folder / f"{replica}.yaml").write_text(manifest(*documents))
-    command = ["env", "--unset=RUST_LOG", f"{os.environ['RUNNEL']}-connect", f"--address={address}", f"--replica={replica}"]
+    command = [
+        "env",
+        "--unset=RUST_LOG",
+        f"{os.environ['RUNNEL']}-connect",
+        f"--address={address}",
+        f"--replica={replica}",
+    ]
     return Program([*command, "-f", f"{folder}/{replica}.yaml"], folder / f"{replica}.log")
 
 
@@ -72,7 +78,7 @@ def sending(send: Callable[[range], object], rows: int = BATCH_ROWS) -> Iterator
                 numbers = range(len(sent), len(sent) + rows)
                 send(numbers)
                 sent.extend(numbers)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             failures.append(error)
 
     sender = threading.Thread(target=keep_sending)
@@ -85,9 +91,14 @@ def sending(send: Callable[[range], object], rows: int = BATCH_ROWS) -> Iterator
     assert failures == []
 
 
+def await_growth(count: Callable[[], int]) -> None:
+    before = count()
+    await_value(lambda: count() > before, True)
+
+
 def restart_each(restarts: Sequence[Callable[[], None]], progress: Callable[[], int]) -> None:
     """Each restart comes just as rows are seen to move."""
-    for restart in [*restarts, lambda: None]:
-        before = progress()
-        await_value(lambda before=before: progress() > before, True)  # type: ignore[misc]
+    for restart in restarts:
+        await_growth(progress)
         restart()
+    await_growth(progress)

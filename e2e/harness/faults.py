@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from .commands import run
 from .kubernetes import Namespace
 
-
 # The address of the test cluster's one machine, which its pods can reach.
 NODE_ADDRESS = "10.244.0.1"
 

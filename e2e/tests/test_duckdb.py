@@ -22,6 +22,8 @@ DEVICES = [f"d{number}" for number in range(24)]
 ROWS = 900
 PIPELINES = 30
 KILLS = 3
+# How often a stream gets more partitions.
+RAISES = 4
 MINUTE = 60_000
 # How far some devices' clocks are off. The last is far enough ahead to be taken for a fault.
 SKEWS = [-9_000 * MINUTE, -10 * MINUTE, -7_000, 11_000, 40 * MINUTE, 900_000 * MINUTE]
@@ -98,8 +100,8 @@ def scan(address, pipeline):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("count", "kills"), [(1, 0), (1, KILLS), (3, KILLS)])
-def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
+@pytest.mark.parametrize(("count", "kills", "raises"), [(1, 0, 0), (1, KILLS, RAISES), (3, KILLS, RAISES)])
+def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, raises, seed):
     random = Random(f"{seed} {count} {kills}")
     closed = int(time.time()) // 60 * MINUTE
     start = closed - 2 * MINUTE
@@ -113,6 +115,8 @@ def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
     random.shuffle(turns)
     writes = [("facts", facts), *((name, unsent[name].pop(0)) for name in turns)]
     killed_after = random.sample(range(len(writes)), kills)
+    raised_before = random.sample(range(len(writes)), raises)
+    partitions = {name: random.randint(1, 4) for name in ["one", "two", "facts"]}
 
     database = duckdb.connect()
     database.execute(MACROS)
@@ -122,9 +126,13 @@ def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
         await_value(lambda: failure(runnel, "cluster", "status"), "")
         declared = [{"name": name, "type": kind} for name, kind in COLUMNS.items()]
         declared[0]["category"] = "tag"
-        for name in ["one", "two", "facts"]:
-            spec = f"partitions: {random.randint(1, 4)}, columns: {json.dumps(declared)}"
-            declare_stream(runnel, name, f"{spec}, watermark: {{idleTimeout: 3s}}")
+
+        def declare(name):
+            spec = f"partitions: {partitions[name]}, columns: {json.dumps(declared)}"
+            declare_stream(Runnel.at(nodes.address), name, f"{spec}, watermark: {{idleTimeout: 3s}}")
+
+        for name in partitions:
+            declare(name)
             database.sql(
                 f"CREATE TABLE {name} (t BIGINT, {', '.join(f'{n} {SQL_TYPES[k]}' for n, k in COLUMNS.items())})"
             )
@@ -133,6 +141,9 @@ def test_random_pipelines_give_what_duckdb_does(tmp_path, count, kills, seed):
         )
 
         for turn, (name, rows) in enumerate(writes):
+            if turn in raised_before:
+                partitions[name] += random.randint(1, 3)
+                declare(name)
             Runnel.at(nodes.address)("write", name, "--format=jsonl", stdin="\n".join(map(json.dumps, rows)))
             if turn in killed_after:
                 # One stays down until the next kill, so that the others must take its regions over.

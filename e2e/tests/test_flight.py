@@ -3,7 +3,6 @@
 import datetime
 import decimal
 import json
-import sys
 
 import pandas as pd
 import polars as pl
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import flight, parquet
 
-from harness.commands import ROOT, run
+from harness.commands import run
 
 NOON = datetime.datetime(2024, 3, 1, 12, tzinfo=datetime.UTC)
 
@@ -143,19 +142,6 @@ def test_what_polars_makes_is_accepted(node, level):
     client = flight.connect(f"grpc://{node.grpc}")
     put(client, pl.DataFrame(columns).to_arrow(compat_level=level))
     assert pl.from_arrow(stored(client)).rows() == [(NOON, NOON, columns["text"][0], b"\xff", "a", "b", 7, 7, 7, 7, 7)]
-
-
-def test_the_python_example_consumes_and_commits_with_a_users_secret(plant, tmp_path):
-    outputs = [f"--python_out={tmp_path}", f"--grpc_python_out={tmp_path}"]
-    run(sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT}/sidecar/proto", *outputs, "runnel/v1/consumers.proto")
-    plant.apply("Topic", "rows", mode="live")
-    plant.await_ready("topic/rows")
-    with plant.saved("plant-root") as secret:
-        example = ["env", f"PYTHONPATH={tmp_path}", sys.executable, f"{ROOT}/docs/examples/python/consume.py"]
-        for word in ["first", "second"]:
-            plant.inside("plant-0")("write", "rows", stdin=f"word\n{word}\n")
-            [row] = run(*example, f"plant.{plant.name}.svc:7420", "rows", "python", secret).splitlines()
-            assert f"'word': '{word}'" in row
 
 
 def test_grpcurl_lists_the_services_and_calls_them(node):

@@ -83,7 +83,11 @@ def metrics(nodes):
 
 
 def rejected(runnel):
-    return [] if failure(runnel, "sql", "SELECT 1 FROM plant._rejected") else runnel("sql", "SELECT * FROM plant._rejected")
+    return (
+        []
+        if failure(runnel, "sql", "SELECT 1 FROM plant._rejected")
+        else runnel("sql", "SELECT * FROM plant._rejected")
+    )
 
 
 def test_a_database_gets_each_row_once_through_kills(nodes, database, tmp_path):

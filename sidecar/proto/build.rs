@@ -21,6 +21,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             ".runnel.v1.ConnectorReport",
             "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]",
         )
+        .type_attribute(".runnel.v1.RegionFigures", "#[derive(serde::Serialize)]")
+        .type_attribute(".runnel.v1.SubscriptionFigures", "#[derive(serde::Serialize)]")
         .skip_debug([".runnel.v1.UserDeclaration"])
         .compile_fds(descriptors)?;
 

@@ -37,7 +37,7 @@ impl Authorizer {
 
     /// What slows the user to one of its quotas.
     pub fn meter(&self, rights: &Rights, direction: Direction) -> Meter {
-        self.security.quotas.meter(rights, direction)
+        self.security.quotas.meter(rights, direction, &self.catalog)
     }
 
     /// The hash to store for a user's password. If the stored hash matches, it is returned, so that

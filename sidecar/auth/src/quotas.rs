@@ -5,9 +5,11 @@
 use std::{collections::HashMap, num::NonZeroU64, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use runnel_catalog::Rights;
+use runnel_catalog::{Quota, Rights};
+use runnel_cluster::CatalogClient;
 use runnel_env::{Env, Instant};
 use runnel_error::{Result, error};
+use runnel_model::Label;
 use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
@@ -40,6 +42,15 @@ type Accounts = HashMap<(String, Direction), Arc<Account>>;
 #[derive(Default)]
 pub struct Meter(Option<Arc<Account>>);
 
+impl Direction {
+    fn of(self, quota: Quota) -> Option<NonZeroU64> {
+        match self {
+            Self::Write => quota.write,
+            Self::Read => quota.read,
+        }
+    }
+}
+
 struct Account {
     env: Env,
     bytes_per_second: NonZeroU64,
@@ -48,6 +59,8 @@ struct Account {
     waiting_bytes: Semaphore,
     /// Requests go in the order in which they came.
     turn: tokio::sync::Mutex<()>,
+    /// Whether the user still has this quota. If not, its debt is forgiven.
+    is_in_force: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Quotas {
@@ -55,13 +68,23 @@ impl Quotas {
         Self { env, accounts: Arc::default() }
     }
 
-    pub(crate) fn meter(&self, rights: &Rights, direction: Direction) -> Meter {
-        let quota = match direction {
-            Direction::Write => rights.quota().write,
-            Direction::Read => rights.quota().read,
-        };
-        Meter(quota.map(|bytes_per_second| {
-            let open = || Account::new(self.env.clone(), bytes_per_second).into();
+    pub(crate) fn meter(
+        &self,
+        rights: &Rights,
+        direction: Direction,
+        catalog: &CatalogClient,
+    ) -> Meter {
+        Meter(direction.of(rights.quota()).map(|bytes_per_second| {
+            let open = || {
+                let (catalog, name) = (catalog.clone(), rights.user().parse::<Label>().ok());
+                let is_in_force = move || {
+                    let quota = name
+                        .as_ref()
+                        .and_then(|name| Some(catalog.local().users.find(name)?.quota));
+                    quota.and_then(|quota| direction.of(quota)) == Some(bytes_per_second)
+                };
+                Account::new(self.env.clone(), bytes_per_second, Box::new(is_in_force)).into()
+            };
             let mut accounts = self.accounts.lock();
             let account = accounts.entry((rights.user().into(), direction)).or_insert_with(open);
             if account.bytes_per_second != bytes_per_second {
@@ -109,7 +132,11 @@ impl Meter {
 }
 
 impl Account {
-    fn new(env: Env, bytes_per_second: NonZeroU64) -> Self {
+    fn new(
+        env: Env,
+        bytes_per_second: NonZeroU64,
+        is_in_force: Box<dyn Fn() -> bool + Send + Sync>,
+    ) -> Self {
         let waiting_bytes = Semaphore::new(WAITING_BYTES);
         Self {
             paid: env.now().into(),
@@ -117,13 +144,14 @@ impl Account {
             bytes_per_second,
             waiting_bytes,
             turn: Default::default(),
+            is_in_force,
         }
     }
 
     async fn wait(&self) {
         let debt = || self.paid.lock().saturating_duration_since(self.env.now() + BURST);
-        while !debt().is_zero() {
-            sleep(debt()).await;
+        while !debt().is_zero() && (self.is_in_force)() {
+            sleep(debt().min(BURST)).await;
         }
     }
 }
@@ -135,7 +163,10 @@ mod tests {
     use super::*;
 
     fn meter(bytes_per_second: u64) -> Meter {
-        Meter(Some(Account::new(Env::system(), bytes_per_second.try_into().unwrap()).into()))
+        Meter(Some(
+            Account::new(Env::system(), bytes_per_second.try_into().unwrap(), Box::new(|| true))
+                .into(),
+        ))
     }
 
     #[tokio::test(start_paused = true)]

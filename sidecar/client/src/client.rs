@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use runnel_model::{Column, InputSettings, Schema, ipc, time::Precision};
+use runnel_model::{Column, InputSettings, Schema, Target, ipc, time::Precision};
 use runnel_proto::{
     DeclareRequest, DescribeRequest, ExecuteRequest, Owner, ReleaseRequest, ResourceStatus,
     declare_request::Declaration,
@@ -46,6 +46,14 @@ pub struct Description {
     pub may_be_outdated: bool,
     /// The Stream's `spec.input`: defaults for a writer that reads files. Empty if it has none.
     pub input: InputSettings,
+}
+
+impl From<Description> for Target {
+    fn from(
+        Description { columns, precision, refuses_new_columns, may_be_outdated, input }: Description,
+    ) -> Self {
+        Self { columns, precision, may_be_outdated, refuses_new_columns, defaults: input }
+    }
 }
 
 /// One batch of a statement's result.

@@ -17,6 +17,8 @@ nameReference:
     fieldSpecs:
       - {group: runnel.dev, kind: User, path: spec/passwordSecret/name}
       - {group: runnel.dev, kind: StorageCluster, path: spec/tls/secretName}
+      - {group: runnel.dev, kind: StorageCluster, path: spec/backup/secretName}
+      - {group: runnel.dev, kind: StorageCluster, path: spec/restoreFrom/secretName}
       - {group: runnel.dev, kind: Sink, path: spec/postgres/secretName}
       - {group: runnel.dev, kind: Sink, path: spec/mysql/secretName}
       - {group: runnel.dev, kind: Sink, path: spec/objectStore/secretName}

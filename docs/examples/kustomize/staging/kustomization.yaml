@@ -5,4 +5,4 @@ namePrefix: staging-
 patches:
   - target: {kind: Stream}
     patch: |
-      - {op: add, path: /spec/retention, value: {ms: 86400000}}
+      - {op: add, path: /spec/retention, value: {ms: 1d}}

@@ -8,6 +8,7 @@ mod cluster;
 mod completions;
 mod connection;
 mod consume;
+mod demo;
 mod forward;
 mod local_path;
 mod prompt;
@@ -24,7 +25,10 @@ pub(crate) use connection::Connection;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "To begin:
+    after_help = "To look around:
+  runnel demo
+
+To begin:
   runnel serve --data data &
   runnel write plant.readings readings.csv --tags device
   runnel sql 'CREATE TOPIC everything'
@@ -81,6 +85,9 @@ subcommands! {
 
     /// Run a storage node, or with --forward-to a buffer in front of a cluster
     Serve(serve: Box<serve::Serve>) => serve.run(connection).await,
+
+    /// Run a throwaway node with a simulated fleet, and print the address of its console
+    Demo(demo: demo::Demo) => demo.run().await,
 
     /// Apply the manifests that kubectl takes to a node without Kubernetes
     #[command(after_help = "Example:

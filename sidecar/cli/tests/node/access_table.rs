@@ -188,7 +188,7 @@ async fn cases(who: Who, group: &str, manager: Who) -> Vec<Case> {
         case("runnel.v1.Cluster/Survey", System, Ok, ()),
         case("runnel.v1.Cluster/Backup", System, Ok, ()),
         case("runnel.v1.Cluster/Recover", System, Code::InvalidArgument, ()),
-        case("runnel.v1.Cluster/RecordBackup", System, Ok, ()),
+        case("runnel.v1.Cluster/RecordBackup", System, Code::InvalidArgument, ()),
         case("runnel.v1.Cluster/Restore", System, AlreadyExists, ()),
         case("runnel.v1.Cluster/Found", manager, AlreadyExists, ()),
         case(

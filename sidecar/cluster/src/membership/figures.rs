@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use runnel_catalog::{GroupId, Member, NodeId, StoredBackup};
 use runnel_error::{Error, error};
-use runnel_proto::{BackupFigures, ClusterFigures, NodeFigures, NodeState};
+use runnel_proto::{BackupFigures, ClusterFigures, NodeFigures, NodeState, RegionFigures};
 
 use crate::membership::survey::{Survey, Surveyor, VERSION};
 
@@ -35,6 +35,7 @@ impl Survey {
             regions_moving: moving.count() as u32,
             nodes_needed: topology.nodes_needed().into(),
             nodes: self.nodes(),
+            regions: regions().map(|group| self.region(group)).collect(),
             regions_sharing_a_zone: topology.regions_sharing_a_zone() as u32,
             last_backup: topology.last_backup.clone().map(
                 |StoredBackup { name, bytes, new_bytes, nanos }| BackupFigures {
@@ -47,6 +48,30 @@ impl Survey {
             ..ClusterFigures::default()
         };
         ClusterFigures { problem: self.worst_problem(&figures).map(Into::into), ..figures }
+    }
+
+    fn region(&self, group: GroupId) -> RegionFigures {
+        let ordinal = |node: NodeId| Some(u32::from(self.topology.members.get(&node)?.ordinal));
+        let leaders = self
+            .reports
+            .iter()
+            .filter_map(|(node, report)| Some((report.led.get(&group)?.term, *node)));
+        RegionFigures {
+            leader: leaders.max().and_then(|(_, node)| ordinal(node)),
+            nodes: self
+                .topology
+                .replicas(group)
+                .into_iter()
+                .filter_map(|replica| ordinal(replica.node))
+                .sorted()
+                .collect(),
+            in_sync: self
+                .in_sync_replicas(group)
+                .filter_map(|replica| ordinal(replica.node))
+                .sorted()
+                .collect(),
+            bytes: self.leader(group).map_or(0, |leader| leader.bytes),
+        }
     }
 
     fn unavailable_regions(&self) -> impl Iterator<Item = usize> {

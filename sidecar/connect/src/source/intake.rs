@@ -84,10 +84,7 @@ impl Intake<'_> {
             time_nanos: message.time_nanos,
         });
         let tags = pattern.map(MqttTopic::tags).unwrap_or_default();
-        let Description { columns, precision, may_be_outdated, refuses_new_columns, input, .. } =
-            self.description.clone();
-        let target =
-            Target { columns, precision, may_be_outdated, refuses_new_columns, defaults: input };
+        let target = Target::from(self.description.clone());
         let rows =
             read::messages(&readable.collect::<Vec<_>>(), &tags, target, time::now(), ROWS_BYTES)?
                 .ok_or_else(|| {

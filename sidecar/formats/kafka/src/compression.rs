@@ -37,7 +37,7 @@ pub(crate) fn decompress(
         Compression::Zstd => Box::new(zstd::Decoder::with_buffer(&compressed[..])?),
     };
     let mut decompressed = Vec::new();
-    reader.take(limit_bytes as u64 + 1).read_to_end(&mut decompressed)?;
+    reader.take((limit_bytes as u64).saturating_add(1)).read_to_end(&mut decompressed)?;
     Ok((decompressed.len() <= limit_bytes).then(|| decompressed.into()))
 }
 

@@ -31,6 +31,7 @@ pub use heading::{Heading, Origin, TimeHints};
 pub use location::{Example, Location, Locations, excerpt};
 pub use pattern::pattern;
 pub use record::{Emit, Parsed, Pass, Record, Remark};
-pub use rules::{InputKind, Options, Rules, Target};
+pub use rules::{InputKind, Options, Rules};
+pub use runnel_model::Target;
 pub use source::{RECORD_BYTES, Source};
 pub use typed::{as_text_column, cast_to_text};

@@ -4,8 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::tz::TimeZone;
 use runnel_model::{
-    BadRows, Column, ColumnType, InputSettings, Invalid, Name, TimeColumn, Zone, invalid,
-    time::Precision,
+    BadRows, Column, ColumnType, InputSettings, Invalid, Name, Target, TimeColumn, Zone, invalid,
 };
 
 use crate::heading::Heading;
@@ -18,20 +17,6 @@ pub struct Options {
     pub tags: Vec<Name>,
     /// The line of a CSV file's header, counted from 1.
     pub header_line: Option<u64>,
-}
-
-/// The stream that the rows will be written to.
-#[derive(Debug, Clone, Default)]
-pub struct Target {
-    /// The stream's columns. This is empty if the stream does not exist yet.
-    pub columns: Vec<Column>,
-    pub precision: Precision,
-    /// Whether the stream may have more columns than `columns`, as when a forwarder cannot ask.
-    /// Unknown columns are then sent as text, for the node to parse.
-    pub may_be_outdated: bool,
-    pub refuses_new_columns: bool,
-    /// The stream's `spec.input`, which supplies the settings that the user leaves out.
-    pub defaults: InputSettings,
 }
 
 /// The user's options and the target stream together. Every step of reading consults them.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     extract::{Extension, Request, State},
-    http::header::AUTHORIZATION,
+    http::header::{AUTHORIZATION, ORIGIN},
     middleware::Next,
     response::Response,
 };
@@ -13,6 +13,7 @@ use tracing::Instrument;
 
 use crate::{
     agents::{PING, login_in_query},
+    console,
     problem::Problem,
 };
 
@@ -25,8 +26,12 @@ pub(crate) async fn guard_http(
 ) -> Result<Response, Problem> {
     let audience = match request.uri().path() {
         "/healthz" | "/readyz" | PING => Audience::Anyone,
+        path if console::is_file(path) => Audience::Anyone,
         _ => Audience::Users,
     };
+    if console::is_own_call(&request, guard.authenticator.security().has_tls())? {
+        request.headers_mut().remove(ORIGIN);
+    }
     if let Some(login) = login_in_query(request.uri()) {
         request.headers_mut().entry(AUTHORIZATION).or_insert(login);
     }

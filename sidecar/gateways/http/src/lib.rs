@@ -1,12 +1,13 @@
-//! The HTTP gateway: writes of CSV, JSON and agents' protocols, statements, probes and metrics.
+//! The HTTP gateway: writes of CSV, JSON and agents' protocols, statements, probes, metrics and the console.
 //!
-//! A node and a forwarder have the same routes. Errors have the status code of their reason, and are
+//! A node and a forwarder have the same routes, apart from the console. Errors have the status code of their reason, and are
 //! JSON, except where an agent's protocol says otherwise.
 //!
 //! This crate uses `listener`, `text`, the services and the forwarder.
 
 mod agents;
 mod body;
+mod console;
 mod guard;
 mod problem;
 mod server;

@@ -23,7 +23,7 @@ use runnel_telemetry::Page;
 use runnel_write::{Destination, WriterPool};
 use tokio::net::TcpListener;
 
-use crate::{agents, guard::guard_http, problem::Problem, sql, write};
+use crate::{agents, console, guard::guard_http, problem::Problem, sql, write};
 
 const WRITE: &str = "/v1/write/{database}/{table}";
 const SQL: &str = "/v1/sql";
@@ -76,7 +76,8 @@ pub async fn serve_node(
         .route(WRITE, post(write))
         .route(SQL, post(sql));
     let agents = agents::routes(services.map(|services| services.ingest));
-    serve(guard, routes.with_state(services).merge(agents), listener, limits).await
+    let console = console::routes(services.map(|services| (services.reporter, services.queries)));
+    serve(guard, routes.with_state(services).merge(agents).merge(console), listener, limits).await
 }
 
 /// Serves a forwarder's HTTP port. A forwarder is ready whether or not its cluster is.
@@ -132,7 +133,7 @@ async fn serve(
     );
     let no_route = Problem::from(error!(
         NotFound,
-        "the routes are {WRITE}, {SQL}, /healthz, /readyz and /metrics, and those of line protocol, OTLP and remote write"
+        "the routes are {WRITE}, {SQL}, /ui, /healthz, /readyz and /metrics, and those of line protocol, OTLP and remote write"
     ));
     let routes = routes
         .route("/healthz", get("ok\n"))

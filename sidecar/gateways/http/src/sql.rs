@@ -30,6 +30,8 @@ use crate::{
 /// How much of a response is buffered before its status is sent. A failure within this much still
 /// gets its own status code.
 const BUFFERED_BYTES: usize = 1 << 20;
+/// The header with which the console asks for the tail of a stream. See [`Script::last_rows`].
+const LAST_ROWS: &str = "runnel-last-rows";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -57,8 +59,32 @@ pub(crate) async fn on_node(
     request: Request,
 ) -> Result<Response, Problem> {
     let SqlRequest { caller, statements, database, format } = read(request).await?;
-    let queries = queries?;
-    let script = Script::parse(statements, database)?;
+    run(queries?, caller, Script::parse(statements, database)?, format).await
+}
+
+/// Like [`on_node`], for one statement that changes nothing.
+pub(crate) async fn for_console(queries: Queries, request: Request) -> Result<Response, Problem> {
+    let last_rows =
+        request.headers().get(LAST_ROWS).and_then(|rows| rows.to_str().ok()?.parse().ok());
+    let SqlRequest { caller, statements, database, format } = read(request).await?;
+    let mut script = Script::parse(statements, database)?;
+    if script.statements.len() != 1 || !script.gives_rows(0) {
+        return Err(error!(
+            Invalid,
+            "the console runs one SELECT or SHOW at a time, and changes nothing"
+        )
+        .into());
+    }
+    script.last_rows = last_rows;
+    run(queries, caller, script, format).await
+}
+
+async fn run(
+    queries: Queries,
+    caller: Caller,
+    script: Script,
+    format: Format,
+) -> Result<Response, Problem> {
     let memory = ResponseMemory::from(queries.admit(&script).await?);
     let response =
         respond(queries.env().clone(), queries.execute_all(caller, script), format).await?;

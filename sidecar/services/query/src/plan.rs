@@ -180,7 +180,8 @@ impl Queries {
         index: usize,
         declared: Vec<Option<DataType>>,
     ) -> Result<(Planned, GrantedTables)> {
-        let tables = self.granted_tables(caller).await?;
+        let mut tables = self.granted_tables(caller).await?;
+        tables.last_rows = script.last_rows;
         let select = script.select(index)?;
         let session = script.session.clone();
         let user = caller.user.clone();

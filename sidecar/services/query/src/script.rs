@@ -31,6 +31,8 @@ pub struct Script {
     pub request_id: Option<Uuid>,
     /// The values of a `SELECT`'s parameters, each as an array of one.
     pub parameters: Vec<ArrayRef>,
+    /// If set, a `SELECT` sees only this many of the rows that came last to each partition of a stream.
+    pub last_rows: Option<u64>,
     pub(crate) session: Session,
     /// The syntax tree of each `SELECT`, by its index among the statements.
     pub(crate) selects: HashMap<usize, Arc<Select>>,
@@ -53,6 +55,7 @@ impl Script {
             database,
             request_id: None,
             parameters: Vec::new(),
+            last_rows: None,
             session,
             selects,
         })

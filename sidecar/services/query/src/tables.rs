@@ -19,6 +19,9 @@ pub(crate) struct GrantedTables {
     foreground: Handle,
     catalog: Arc<Catalog>,
     rights: Rights,
+    /// As in [`Script`](crate::Script).
+    pub(crate) last_rows: Option<u64>,
+
     /// Those that the statement reads.
     pub(crate) opened: Mutex<Vec<Arc<Stream>>>,
 }
@@ -32,6 +35,7 @@ impl Queries {
             foreground: Handle::current(),
             catalog,
             rights,
+            last_rows: None,
             opened: Mutex::default(),
         })
     }
@@ -77,7 +81,7 @@ impl Tables for GrantedTables {
                 "{name} is not stored; end its definition with (store stream)"
             )));
         }
-        Ok(Arc::new(self.source(&stream, Some(options))))
+        Ok(Arc::new(self.source(&stream, Some(options)).with_last_rows(self.last_rows)))
     }
 
     fn list(&self) -> Vec<Listed> {

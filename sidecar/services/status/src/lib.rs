@@ -3,20 +3,22 @@
 //! ```text
 //! regions' states ────┐                       ┌─► a resource's status
 //! consumers' activity ┼─► View ──► figures ───┼─► SHOW
-//! catalog ────────────┘                       └─► metrics
+//! catalog ────────────┘                       └─► metrics, and the console's overview
 //! ```
 //!
-//! All three are computed from a [`View`] by the same code, so they count in the same way.
+//! All are computed from a [`View`] by the same code, so they count in the same way.
 //!
 //! This crate uses `consume`, `partitions`, `auth`, `write`, `cluster`, the state machines, `storage`,
 //! `telemetry` and the pure crates.
 
 mod figures;
 mod metrics;
+mod overview;
 mod service;
 #[cfg(test)]
 mod tests;
 mod view;
 
+pub use overview::Overview;
 pub use service::Reporter;
 pub use view::View;

@@ -7,7 +7,7 @@ use tokio::net::{TcpListener, lookup_host};
 
 /// Resolves the address that was given. The default is `ports` ports after `grpc`, or any free port
 /// if that is what `grpc` asks for.
-pub(super) async fn resolve_beside(
+pub(crate) async fn resolve_beside(
     grpc: SocketAddr,
     given: Option<&str>,
     ports: u16,
@@ -19,12 +19,12 @@ pub(super) async fn resolve_beside(
     }
 }
 
-pub(super) async fn resolve(text: &str) -> Result<SocketAddr> {
+pub(crate) async fn resolve(text: &str) -> Result<SocketAddr> {
     let unusable = || format!("cannot listen on {text:?}; give it as HOST:PORT");
     lookup_host(text).await.with_context(unusable)?.next().with_context(unusable)
 }
 
-pub(super) fn peer_address(text: &str) -> Result<String> {
+pub(crate) fn peer_address(text: &str) -> Result<String> {
     let is_valid = |(host, port): (&str, &str)| {
         !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
     };
@@ -35,7 +35,7 @@ pub(super) fn peer_address(text: &str) -> Result<String> {
     Ok(text.into())
 }
 
-pub(super) async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+pub(crate) async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
     TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot listen on {address} (see {flag})"))

@@ -1,7 +1,7 @@
 //! `runnel serve`, which runs a storage node or a forwarder.
 
 mod access;
-mod address;
+pub(super) mod address;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 

@@ -10,7 +10,7 @@ use runnel_model::{
 };
 use runnel_text::read::Target;
 
-use super::flags::{InputFlags, target};
+use super::flags::InputFlags;
 use crate::{
     command::connection::Connection,
     input::{BatchReader, Input},
@@ -30,7 +30,7 @@ pub(super) async fn run(
     let target = match connection.open().await {
         // Nothing is sent, so columns can be shown in their inferred types even if a forwarder
         // answered.
-        Ok(client) => Target { may_be_outdated: false, ..target(client.describe(stream).await?) },
+        Ok(client) => Target { may_be_outdated: false, ..client.describe(stream).await?.into() },
         Err(cause) => {
             note(format_args!(
                 "the input is shown as for a new stream, since no node answers: {cause}"

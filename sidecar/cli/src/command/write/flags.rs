@@ -4,7 +4,6 @@ use std::{num::NonZeroU64, sync::Arc};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use runnel_client::Description;
 use runnel_model::{BadRows, DecimalMark, InputSettings, Name, TimeColumn, TimeFormat, Zone, time};
 use runnel_text::read::{self, Options, Rules, Target};
 
@@ -101,13 +100,6 @@ impl InputFlags {
             FormatName::Tsfile => Format::TsFile,
         }))
     }
-}
-
-/// Converts a node's description of a stream into what the readers need to know of it.
-pub(super) fn target(description: Description) -> Target {
-    let Description { columns, precision, may_be_outdated, refuses_new_columns, input, .. } =
-        description;
-    Target { columns, precision, may_be_outdated, refuses_new_columns, defaults: input }
 }
 
 fn delimiter(text: &str) -> Result<u8> {

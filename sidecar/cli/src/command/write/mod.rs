@@ -8,7 +8,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use flags::{InputFlags, target};
+use flags::InputFlags;
 use resume::Token;
 use runnel_client::{Client, Reason, Writer};
 use runnel_model::StreamName;
@@ -65,7 +65,7 @@ impl Write {
             return dry_run::run(input, &self.flags, &stream, connection).await;
         }
         let client = connection.open().await?;
-        let rules = self.flags.rules(target(client.describe(&stream).await?))?;
+        let rules = self.flags.rules(client.describe(&stream).await?.into())?;
         let input = BatchReader::start(
             input,
             rules,

@@ -47,8 +47,8 @@ impl Guard {
         if let Audience::Anyone = audience {
             return Ok(None);
         }
-        // Browsers send Origin with every request that could change something. Runnel serves no
-        // page, so such a request may be a cross-site forgery.
+        // Browsers send Origin with every request that could change something, so this may be a
+        // cross-site forgery. The console's own calls have had theirs removed.
         if headers.contains_key(ORIGIN) {
             return Err(error!(
                 PermissionDenied,

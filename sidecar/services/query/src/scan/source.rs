@@ -51,6 +51,7 @@ pub(crate) struct Source {
     stream: Arc<Stream>,
     /// The columns that the query sees.
     schema: SchemaRef,
+    last_rows: Option<u64>,
 }
 
 /// What one of a plan's partitions reads.
@@ -131,7 +132,12 @@ impl Source {
             catalog: catalog.clone(),
             stream: stream.clone(),
             schema,
+            last_rows: None,
         }
+    }
+
+    pub(crate) fn with_last_rows(self, last_rows: Option<u64>) -> Self {
+        Self { last_rows, ..self }
     }
 
     /// The rows of a `scan` or a `get`: a stream's by partition and position, and a table's by key.
@@ -222,6 +228,7 @@ impl Source {
                     .await?;
                 let shares = scans
                     .into_iter()
+                    .map(|scan| scan.last(self.last_rows.unwrap_or(u64::MAX)))
                     .flat_map(|scan| scan.split(if limit.is_some() { 1 } else { cores }));
                 Ok(shares.map(|scan| Scan::Stream(scan, selection.clone())).collect())
             }

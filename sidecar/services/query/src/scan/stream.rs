@@ -58,6 +58,12 @@ impl PartitionScan {
         Ok(scans.filter(|scan| !scan.has_ended()).collect())
     }
 
+    /// Leaves out all but its last `rows`.
+    pub(super) fn last(self, rows: u64) -> Self {
+        let Range { start, end } = self.positions;
+        Self { positions: start.max(end.saturating_sub(rows))..end, ..self }
+    }
+
     /// Divides it into at most `count` scans of about the same size.
     pub(super) fn split(self, count: usize) -> impl Iterator<Item = Self> {
         let Range { start, end } = self.positions;

@@ -6,8 +6,8 @@ use itertools::Itertools;
 use runnel_error::{Result, error};
 use runnel_language::{Layout, StreamKind};
 use runnel_model::{
-    Column, Incoming, InputSettings, Partitioning, Retention, Schema, StreamName, WatermarkRules,
-    did_you_mean, limits,
+    Category, Column, Incoming, InputSettings, Partitioning, Retention, Schema, StreamName,
+    WatermarkRules, did_you_mean, limits,
 };
 
 use crate::{
@@ -110,6 +110,16 @@ impl Draft {
         check_not_renamed(&self.streams, owner, name)?;
         let mut stream = self.written_stream(name, count)?;
         self.check_owner(format_args!("stream {name}"), stream.owner.as_ref(), Some(owner))?;
+
+        // With one partition, no row's place has depended on the tags yet.
+        if stream.layout.partitioning.count == 1 && stream.raising_to.is_none() {
+            if stream.owner.is_none() {
+                stream.layout.schema = with_declared_categories(&stream.layout.schema, &columns)?;
+            }
+            if let Origin::Written { has_fixed_key, .. } = &mut stream.origin {
+                *has_fixed_key &= count == 1;
+            }
+        }
 
         let Layout { schema, partitioning, .. } = &mut stream.layout;
         let has = stream.raising_to.unwrap_or(partitioning.count);
@@ -257,6 +267,23 @@ impl Draft {
         let name = stream.name.clone();
         if self.put(stream) { self.refresh_descendants(name, None) } else { Ok(()) }
     }
+}
+
+/// A device's write may come before its Stream, and does not say which of its strings are tags.
+fn with_declared_categories(schema: &Schema, declared: &[Column]) -> Result<Schema> {
+    let recategorized = |stored: &Column| {
+        let is_same = |column: &&Column| (&column.name, column.kind) == (&stored.name, stored.kind);
+        declared
+            .iter()
+            .find(is_same)
+            .filter(|_| stored.category == Category::Field)
+            .unwrap_or(stored)
+            .clone()
+    };
+    Ok(match schema.is_retyped() {
+        true => schema.clone(),
+        false => Schema::new(schema.columns()[1..].iter().map(recategorized))?,
+    })
 }
 
 /// The schema of the stream `name` once `declared` are among its columns. A partition key consists

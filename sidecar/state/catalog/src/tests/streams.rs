@@ -56,12 +56,13 @@ fn a_stream_resource_adopts_what_was_written_and_guards_it() {
             draft.declare_stream(&owner, &name("rows"), partitions, columns, settings)
         })
     };
-    assert_fails(declare("s", 2, Vec::new()), "has 1 partitions");
+
     let retyped = vec![Column::parse("n", "double", "field").unwrap()];
     assert_fails(declare("s", 1, retyped), r#"column "n" of db.rows is stored as"#);
-    declare("s", 1, Vec::new()).unwrap();
+    declare("s", 2, vec![Column::parse("n", "string", "tag").unwrap()]).unwrap();
+    assert_fails(declare("s", 1, Vec::new()), "has 2 partitions");
 
-    assert_fails(declare("rival", 1, Vec::new()), "belongs to Stream default/s");
+    assert_fails(declare("rival", 2, Vec::new()), "belongs to Stream default/s");
     catalog.release("Stream", "rival", true).unwrap();
     assert_fails(catalog.edit(|draft| draft.delete(&name("rows"))), "belongs to Stream default/s");
     assert_fails(

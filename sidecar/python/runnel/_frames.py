@@ -1,0 +1,45 @@
+"""Turns what users have into Arrow's batches."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from ._errors import InvalidError
+
+
+def batches_of(data: Any, has_time_column: bool) -> list[pa.RecordBatch]:
+    try:
+        return list(_table_of(data, has_time_column).to_batches())
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as cause:
+        raise InvalidError(f"cannot make rows of this {type(data).__name__}: {cause}") from cause
+
+
+def _table_of(data: Any, has_time_column: bool) -> pa.Table:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.Series):
+        data = data.to_frame("value" if data.name is None else data.name)
+    if pandas and isinstance(data, pandas.DataFrame):
+        return pa.Table.from_pandas(_with_index_as_columns(data, has_time_column), preserve_index=False)
+    if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
+        return pa.table(data)
+    if isinstance(data, Mapping):
+        is_one_row = any(isinstance(value, str | bytes) or not hasattr(value, "__len__") for value in data.values())
+        return _table_of([data], has_time_column) if is_one_row else pa.table(dict(data))
+    rows = list(data)
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise TypeError("give a pandas or Polars frame, an Arrow table or batch, or dicts")
+    # `Table.from_pylist` would keep only the keys of the first row.
+    names = dict.fromkeys(name for row in rows for name in row)
+    return pa.table({name: [row.get(name) for row in rows] for name in names})
+
+
+def _with_index_as_columns(frame: Any, has_time_column: bool) -> Any:
+    """An index of times gives the rows their time. Any other level is kept if it has a name."""
+    names = list(frame.index.names)
+    times = [level for level in range(len(names)) if frame.index.get_level_values(level).dtype.kind == "M"]
+    if len(times) == 1:
+        names[times[0]] = (names[times[0]] or "index") if has_time_column else "event_time"
+    kept = [name for name in names if name is not None and (name == "event_time" or name not in frame.columns)]
+    return frame.rename_axis(names).reset_index(kept) if kept else frame
