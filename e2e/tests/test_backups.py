@@ -52,6 +52,10 @@ def test_each_backup_adds_only_what_is_new_and_those_that_are_kept_restore(node,
             empty("restore", *place, *flags)
             assert count(empty) == rows
 
+    with serving(tmp_path / "came-back-empty") as (address, _):
+        Runnel.at(address)("backup", *place, "--keep=1")
+        assert "several clusters" in failure(Runnel.at(address), "restore", *place)
+
     (tmp_path / "secret/passphrase").write_text("guessed")
     assert "have another passphrase" in failure(node.runnel, "backup", *place)
 

@@ -1,6 +1,6 @@
 """Every release must open what every earlier one has stored.
 
-`formats/N.tar.xz` has a node's folder, a forwarder's folder and a backup in format N. None may ever be made again
+`formats/N.tar.xz` has a node's folder, a forwarder's folder and backups in format N. None may ever be made again
 once it is released. For a new format: RUNNEL_NEW_FORMAT=formats/3.tar.xz e2e/run tests/test_formats.py
 """
 
@@ -9,17 +9,22 @@ import hashlib
 import json
 import os
 import tarfile
+import time
 
 import pytest
+from confluent_kafka.admin import AdminClient, NewTopic
 
 from harness.commands import ROOT, Runnel, await_value, failure, first_line, free_addresses, running, serving
+from harness.connectors import apply, connector, resource, secret
 from harness.curl import post
 from harness.describing import describe
 from harness.kafka import Confluent
+from harness.mqtt import publish
 from harness.nodes import declare_stream, listening
 
 FORMATS = ROOT / "e2e/formats"
 VERSIONS = [1, 2]
+NEW_SAMPLE = os.environ.get("RUNNEL_NEW_FORMAT")
 RESOURCES = str(FORMATS / "resources.yaml")
 EVERY_TYPE = {
     "boolean": True,
@@ -80,7 +85,64 @@ def post_once(node):
     assert post(f"{node.http}/v1/write/default/once", "n\n1\n", "text/csv", "-HIdempotency-Key: k").status == 200
 
 
-def fill(folder):
+def declare_raised(runnel, partitions, kind):
+    columns = [{"name": "id", "type": "string", "category": "tag"}, {"name": "n", "type": kind}]
+    settings = {"badRows": "set-aside", "mqttTopic": "raised/{id}/up"}
+    declare_stream(runnel, "raised", f"partitions: {partitions}, columns: {columns}, input: {settings}")
+
+
+def reading_outside(node, folder):
+    """A Source, whose offsets are cursors."""
+    feed = {"brokers": [node.kafka], "topics": ["outside"]}
+    return connector(
+        folder, f"http://{node.grpc}", resource("Source", "s", stream="inside", credentials="c", kafka=feed)
+    )
+
+
+def fill_format_2(node, scratch):
+    runnel = node.runnel
+    declare_raised(runnel, 1, "int32")
+    grants = [{"privileges": ["SELECT"], "database": "default"}]
+    apply(
+        runnel,
+        resource("Topic", "odd", table="raised", mode="live", filter="n % 2 = 1"),
+        resource("ConsumerGroup", "ordered", topics=["odd"], ordered=True, maxDeliveries=9),
+        resource("Pipeline", "tally", definition="tally := raised -> (aggregate sum(n) as n by id)"),
+        resource("User", "metered", grants=grants, quota={"readBytesPerSecond": 1}, passwordSecret={"name": "login"}),
+        secret({"password": "not-a-secret"}),
+    )
+    runnel("write", "raised", stdin="id,n\na,1\nb,2\nb,broken\n")
+    declare_raised(runnel, 3, "int64")
+    runnel("write", "raised", stdin=f"id,n\na,{2**40 + 1}\n")
+    runnel("cluster", "scale", "1", "--zones=north")
+
+    admin = AdminClient({"bootstrap.servers": node.kafka})
+    admin.create_topics([NewTopic("outside", 1, config={"cleanup.policy": "compact"})])["outside"].result()
+    Confluent(node.kafka).send("outside", [{"key": "a", "value": '{"n": 1}'}])
+    with reading_outside(node, scratch):
+        await_value(lambda: failure(runnel, "sql", "(scan all from inside)") or stored(runnel, "inside"), [1])
+
+
+def check_format_2(node, scratch):
+    runnel = node.runnel
+    publish(node.mqtt, "raised/b/up", '{"n": 4}')
+    await_value(lambda: stored(runnel, "tally"), [6, 2**40 + 2])
+    assert consumed(runnel, "odd", "ordered") == [1, 2**40 + 1]
+    assert runnel("sql", "SELECT reason FROM _rejected WHERE source = 'default.raised'") == [{"reason": "invalid"}]
+
+    [keyless, _] = Confluent(node.kafka).send("outside", [{"value": "{}"}]) + Confluent(node.kafka).send(
+        "outside", [{"key": "b", "value": '{"n": 2}'}]
+    )
+    assert keyless.error()
+    with reading_outside(node, scratch):
+        await_value(lambda: stored(runnel, "inside"), [1, 2])
+
+
+def backups_in(folder):
+    return f"file://{folder}/backups", f"--secret={folder}/secret"
+
+
+def fill(folder, scratch):
     with listening(folder / "node") as node:
         node.runnel("apply", "-f", RESOURCES)
         columns = [{"name": f"a {kind}", "type": kind} for kind in EVERY_TYPE]
@@ -97,7 +159,11 @@ def fill(folder):
         node.runnel("sql", FLEET)
         node.runnel("write", "fleet", stdin="time,id,n\n1000,a,1\n3000,a,5\n70000,b,9\n")
         await_value(lambda: (stored(node.runnel, "rollup"), stored(node.runnel, "peak")), ([6], [9]))
+        fill_format_2(node, scratch)
         node.runnel("bench", "--stream=spans", "--rows=130", "--batch-rows=1")
+        if NEW_SAMPLE:
+            # By then these rows are repacked into blocks.
+            time.sleep(50)
         node.runnel("write", "uncompressed", stdin=f"text\n{NOISE}\n")
         Confluent(node.kafka).produce("events", ["first"])
         assert [record.value for record in Confluent(node.kafka).consume("events", "kafka", 1)] == ["first"]
@@ -124,6 +190,9 @@ def fill(folder):
             await_value(lambda: len(Runnel.at(address)("buffer", "list")), 1)
         await_value(lambda: stored(node.runnel, "total"), [10])
         node.runnel("backup", str(folder / "backup"))
+        (folder / "secret").mkdir()
+        (folder / "secret/passphrase").write_text("not-a-secret")
+        node.runnel("backup", *backups_in(folder))
 
         # It is still a member when the node is killed.
         with running(*node.runnel.prefix, "consume", "--topic=all", "--group=member") as member:
@@ -145,12 +214,13 @@ def check_fleet(runnel):
     await_value(lambda: list(runnel("sql", "(scan all from rollup)")[0].values())[4:], corrected)
 
 
-def check(node, version):
+def check(node, version, scratch):
     """Each kind of state shows in what the node does next."""
     runnel = node.runnel
     if version >= 2:
         assert inputs_at(node.grpc) == INPUTS
         check_fleet(runnel)
+        check_format_2(node, scratch)
     for name in ["types", "types_kept"]:
         assert runnel("sql", f"(scan all from {name})")[0].items() >= TYPED_ROW.items()
     assert (stored(runnel, "brief"), lost_rows(runnel)) == ([3], 2)
@@ -189,16 +259,17 @@ def check_all(folder):
     with listening(folder / "node") as node:
         assert failure(as_reader(node), "sql", "(scan all from readings)") == ""
         assert "SELECT" in failure(as_reader(node), "sql", "(scan all from ticks)")
-        check(node, version)
+        check(node, version, folder)
         with serving(folder / "forwarder", "--forward-to", f"http://{node.grpc}") as (address, _):
             assert len(Runnel.at(address)("buffer", "list")) == 1
             await_value(lambda: stored(node.runnel, "once"), [1, 2, 3])
     assert format_of(folder / "node") == format_of(folder / "forwarder") == VERSIONS[-1]
 
-    [peers] = free_addresses(1)
-    with listening(folder / "restored", "--join", peers, "--peer-listen", peers) as node:
-        node.runnel("restore", str(folder / "backup"))
-        check(node, version)
+    for number, backup in enumerate([[str(folder / "backup")], backups_in(folder)][:version]):
+        [peers] = free_addresses(1)
+        with listening(folder / f"restored-{number}", "--join", peers, "--peer-listen", peers) as node:
+            node.runnel("restore", *backup)
+            check(node, version, folder)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -209,10 +280,10 @@ def test_what_a_release_stored_opens_whole(version, tmp_path):
     check_all(tmp_path)
 
 
-def test_what_this_version_stores_passes_the_same_checks(tmp_path):
-    fill(tmp_path)
-    if name := os.environ.get("RUNNEL_NEW_FORMAT"):
-        with tarfile.open(name, "x:xz") as archive:
+def test_what_this_version_stores_passes_the_same_checks(tmp_path, tmp_path_factory):
+    fill(tmp_path, tmp_path_factory.mktemp("scratch"))
+    if NEW_SAMPLE:
+        with tarfile.open(NEW_SAMPLE, "x:xz") as archive:
             for path in sorted(tmp_path.iterdir()):
                 archive.add(path, path.name, filter=lambda entry: None if entry.name.endswith("/ballast") else entry)
     assert (FORMATS / f"{format_of(tmp_path / 'node')}.tar.xz").exists()

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from harness.commands import Runnel, await_value, run
-from harness.faults import NODE_ADDRESS, require_own_cluster
+from harness.faults import NODE_ADDRESS, pid_of, require_own_cluster
 from harness.kafka import Confluent
 from harness.kubernetes import CHART, OPERATOR_CHART, TIMEOUT
 from harness.mqtt import publish
@@ -49,6 +49,8 @@ def test_clients_outside_reach_every_broker_and_copies_spread_over_zones(namespa
         """The test cluster has one machine, so the pods get the label that Kubernetes 1.35 would give them."""
         for ordinal, zone in enumerate(zones):
             namespace.kubectl("label", "--overwrite", f"pod/plant-{ordinal}", f"topology.kubernetes.io/zone={zone}")
+        # A real pod changes its zone only as it is replaced, which the operator notices.
+        namespace.kubectl("annotate", "--overwrite", "storagecluster/plant", f"zones={zones}")
 
     def spread():
         status = namespace.status("storagecluster/plant")
@@ -75,7 +77,7 @@ def test_a_pod_takes_its_settings_and_a_pipeline_can_wait_for_a_new_image(namesp
     namespace.await_nodes(1)
     running = namespace.get("pod/plant-0")
     assert (running["metadata"]["labels"]["team"], running["spec"]["serviceAccountName"]) == ("iot", "storage")
-    assert running["status"]["containerStatuses"][0]["user"]["linux"]["uid"] == user["runAsUser"]
+    assert os.stat(f"/proc/{pid_of(namespace, 'plant-0')}").st_uid == user["runAsUser"]
     namespace.inside("plant-0")("write", "rows", stdin="n\n1\n")
 
     image = "local.test/runnel:next"

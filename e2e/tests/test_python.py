@@ -60,10 +60,15 @@ def test_every_kind_of_frame_gives_the_same_rows(client):
     client.write("local", pd.Series([1.5], pd.to_datetime(["2026-03-02 13:00"])), time_zone="Europe/Berlin")
     assert client.sql("SELECT * FROM local").to_pylist() == [{"event_time": NOON, "value": 1.5}]
     assert client.write("local", []) == 0
+    client.write("months", pd.DataFrame({"n": [1]}, pd.period_range("2026-03", periods=1, freq="M")))
+    assert client.sql("SELECT time FROM months").column(0).to_pylist() == [NOON.replace(day=1, hour=0)]
+    client.write("named", pd.DataFrame({"n": [1]}, ["boiler"]))
+    assert client.sql('SELECT "index" FROM named').column(0).to_pylist() == ["boiler"]
 
 
 def test_a_frame_over_the_limit_of_a_request_is_cut_up(client):
-    frame = pl.DataFrame({"text": [f"{n:01000}" for n in range(80_000)]})
+    days = ["01/02/2026"] * 79_999 + ["13/02/2026"]
+    frame = pl.DataFrame({"time": days, "text": [f"{n:01000}" for n in range(80_000)]})
     assert client.write("large", frame) == 80_000
     assert client.sql("SELECT count(DISTINCT right(text, 9)) AS n FROM large")["n"].to_pylist() == [80_000]
 
@@ -73,6 +78,7 @@ def test_errors_have_types(node, client):
     for call, error, cause in [
         (partial(client.write, "rows", {"n": "one"}), runnel.InvalidError, '"n"'),
         (partial(client.write, "rows", [1, 2]), runnel.InvalidError, "dicts"),
+        (partial(client.write, "rows", {"n": {0: 4.5}}), runnel.InvalidError, "is a dict"),
         (partial(client.write, "rows", {"n": 1}, tags="sensor"), runnel.InvalidError, "sensor"),
         (partial(client.sql, "SELECT * FROM missing"), runnel.NotFoundError, "missing"),
         (partial(client.consumer, "missing", group="g"), runnel.NotFoundError, "missing"),

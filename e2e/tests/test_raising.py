@@ -38,16 +38,16 @@ def numbers_of(rows):
 def test_a_write_that_beats_its_manifest_keeps_its_place_before_later_ones(node):
     runnel = node.runnel
     runnel("write", "rows", stdin=csv(range(100)))
-    set_partitions(runnel, 1)
     topic = resource("Topic", "rows", table="rows", mode="live")
     apply(runnel, topic, resource("ConsumerGroup", "ordered", topics=["rows"], ordered=True))
     definitions = """latest := rows -> (store table by device)
         counts := rows -> (aggregate count(n) as n by device)
-        steps := rows -> (project device, n - lag(n) as n) -> (store stream)"""
+        copy := rows -> (store stream)"""
     runnel("sql", definitions.replace(":= rows", ":= rows -> (backfill)"))
     for count, numbers in [(4, range(100, 200)), (6, range(200, 312))]:
         set_partitions(runnel, count)
         write(runnel, numbers)
+    runnel("sql", "steps := rows -> (backfill) -> (project n - lag(n) as n) -> (store stream)")
     runnel("sql", "later := rows -> (backfill) -> (store table by device)")
 
     consumed = runnel("consume", "--topic=rows", "--group=ordered", "--max-rows=312")
@@ -57,6 +57,7 @@ def test_a_write_that_beats_its_manifest_keeps_its_place_before_later_ones(node)
         "latest": list(range(312 - DEVICES, 312)),
         "later": list(range(312 - DEVICES, 312)),
         "counts": [312 // DEVICES] * DEVICES,
+        "copy": list(range(312)),
         "steps": [DEVICES] * (312 - DEVICES),
     }
 

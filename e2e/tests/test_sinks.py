@@ -165,6 +165,23 @@ def test_a_refused_login_holds_a_sink_back_and_a_row_that_cannot_fit_is_rejected
     assert not re.search(f"not the password|{PASSWORD}", program.log.read_text())
 
 
+def test_a_table_of_the_users_own_keeps_its_rows_and_its_integers(nodes, runnel, database, tmp_path):
+    database.query("CREATE TABLE own (id varchar(9) UNIQUE, n bigint)")
+    database.query(f"INSERT INTO own VALUES ('theirs', {2**62 + 1})")
+    runnel("write", "rows", stdin="id,n\na,1\n")
+    runnel("sql", "latest := rows -> (backfill) -> (store table by id delete_when = n < 0)")
+    apply(runnel, resource("Topic", "latest", table="latest", mode="live"))
+    expected = [("a", 1), ("theirs", 2**62 + 1)]
+    with connector(tmp_path, nodes.address, *to_table(database, "own", "latest")):
+        await_value(lambda: database.rows("SELECT id, n FROM own ORDER BY id"), expected)
+    again = to_table(database, "own", "latest", reset={"id": "again", "to": "earliest"})
+    with connector(tmp_path, nodes.address, *again) as program:
+        await_log(program, "deleted rows may remain")
+        runnel("write", "rows", stdin="id,n\nb,0.5\n")
+        await_log(program, "a double would round")
+    assert database.rows("SELECT id, n FROM own ORDER BY id") == expected
+
+
 def test_a_snapshot_topic_is_refused(nodes, runnel, tmp_path):
     apply(runnel, resource("Topic", "once", mode="snapshot"))
     with connector(tmp_path, nodes.address, sink("once", objectStore={"url": f"file://{tmp_path}/out"})) as program:

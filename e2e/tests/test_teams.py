@@ -1,6 +1,7 @@
 """Teams that share a cluster: quotas, and namespaces that are confined to their databases."""
 
 import time
+from contextlib import ExitStack
 from functools import partial
 
 from harness.commands import Runnel, await_value, running
@@ -16,21 +17,24 @@ def test_a_quota_slows_its_user_and_nobody_else(node):
     login = secret({"password": "not-a-secret"})
     apply(node.runnel, login, user(quota=quota), resource("Topic", "rows", table="rows", mode="live"))
     team = Runnel(["env", "RUNNEL_USER=team", "RUNNEL_PASSWORD=not-a-secret", *node.runnel.prefix])
-    consume = ["consume", "--topic=rows", "--group=team", "--idle=1s"]
+    consume = ["consume", "--topic=rows", "--group=team", "--max-rows=1000"]
 
     # A request is never split, so each of these runs up a debt of a quarter of an hour.
     team("write", "rows", stdin=MEGABYTE)
     assert len(team(*consume)) > 0
-    with running(*team.prefix, "write", "rows") as writer, running(*team.prefix, "sql", "SELECT 1") as query:
+    with ExitStack() as stack:
+        writer = stack.enter_context(running(*team.prefix, "write", "rows"))
+        # More than would fit in the memory for queries.
+        queries = [stack.enter_context(running(*team.prefix, "sql", "SELECT 1")) for _ in range(20)]
         writer.stdin.write("text\nslowed\n")
         writer.stdin.close()
         node.runnel("write", "rows", stdin=MEGABYTE)
         time.sleep(2)
         assert node.runnel("sql", "SELECT count(*) AS n FROM rows") == [{"n": 2_000}]
-        assert (writer.poll(), query.poll()) == (None, None)
+        assert {each.poll() for each in [writer, *queries]} == {None}
 
         apply(node.runnel, login, user())
-        await_value(lambda: (writer.poll(), query.poll()), (0, 0))
+        await_value(lambda: {each.poll() for each in [writer, *queries]}, {0})
 
 
 def test_a_confined_namespace_touches_only_its_databases(plant, new_namespace):
@@ -53,10 +57,11 @@ def test_a_confined_namespace_touches_only_its_databases(plant, new_namespace):
         ("ConsumerGroup", {"topics": ["everything"]}),
         ("Source", {"stream": "other.secrets", "credentials": "c", "mqtt": {"url": "mqtt://broker", "topics": ["#"]}}),
     ]
-    for kind, spec in refused:
-        declare(kind, "outside", **spec)
+    refused.append(("Stream", {"database": "own", "table": "catch", "input": {"mqttTopic": "other/{table}"}}))
+    for number, (kind, spec) in enumerate(refused):
+        declare(kind, f"outside-{number}", **spec)
         assert "confined to the databases own" in team.await_problem(
-            f"{kind}/outside", "Stalled", "NamespaceNotAllowed"
+            f"{kind}/outside-{number}", "Stalled", "NamespaceNotAllowed"
         )
     team.kubectl("delete", "runnel", "--all")
     assert len(plant.inside("plant-0")("sql", "SELECT n FROM other.secrets")) == 1

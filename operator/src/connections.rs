@@ -13,15 +13,14 @@ use std::{
 use futures::{Stream, StreamExt};
 use kube::Client;
 use parking_lot::Mutex;
+use runnel_certificates::authority::Authority;
 use runnel_proto::{ClusterFigures, Owner, WatchRequest, resources_client::ResourcesClient};
 use tokio::sync::{broadcast, watch};
 use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{
-    certificates::authority::Authority, names::ClusterName, secrets::reader::SecretReader,
-};
+use crate::{names::ClusterName, secrets::reader::SecretReader};
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(500);
 /// The address of a deleted pod drops packets instead of refusing them, so only a timeout detects

@@ -1,11 +1,9 @@
 //! The two ways in which a reconcile can fail.
 
+use runnel_certificates::error::CertificateError;
 use std::{fmt, time::Duration};
 
-use crate::{
-    certificates::error::CertificateError,
-    status::problem::{Problem, Reason},
-};
+use crate::status::problem::{Problem, Reason};
 
 /// How soon a resource is reconciled again if no event is certain to trigger that.
 pub(crate) const RETRY_INTERVAL: Duration = Duration::from_secs(5);

@@ -23,7 +23,7 @@
 
 mod apply;
 mod attached;
-mod certificates;
+
 mod cluster;
 mod connections;
 mod connector;

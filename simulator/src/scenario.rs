@@ -154,6 +154,7 @@ impl Applications {
         let mut writers: Vec<_> =
             (0..).zip([Route::Cluster, Route::Cluster, forwarded]).map(write).collect();
         writers.extend([
+            world.spawn(administration::raise_partitions(client.clone(), rows.clone())),
             world.spawn(writers::read(client.clone(), rows.clone(), stop_writing.clone())),
             world.spawn(writers::write_and_delete(client.clone(), stop_writing.clone())),
             world.spawn(administration::create_and_drop_topics(

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 
+use runnel_certificates::authority::Authority;
 use runnel_crds::StorageCluster;
 use runnel_model::time::parse_duration;
 use runnel_proto::{
@@ -22,7 +23,6 @@ use super::{
     zones,
 };
 use crate::{
-    certificates::authority::Authority,
     context::Context,
     error::Failure,
     events,

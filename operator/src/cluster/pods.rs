@@ -5,6 +5,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, Preconditions},
 };
+use runnel_certificates::authority::Authority;
 use runnel_proto::ClusterFigures;
 
 use super::{
@@ -14,7 +15,6 @@ use super::{
     version::PeerProtocol,
 };
 use crate::{
-    certificates::authority::Authority,
     names::{self, ClusterName},
     resource::is_being_deleted,
 };

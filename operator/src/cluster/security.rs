@@ -12,6 +12,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams},
 };
+use runnel_certificates::{authority::Authority, key_pair::KeyPair};
 use runnel_crds::{DeletionPolicy, StorageCluster, Tls};
 use runnel_model::{Password, ROOT_USER, credentials, time::parse_duration};
 use runnel_proto::{GRPC_PORT, peers::CERTIFICATE_NAME};
@@ -19,7 +20,6 @@ use serde_json::json;
 
 use super::external::{Addresses, BROKERS_KEY};
 use crate::{
-    certificates::{authority::Authority, key_pair::KeyPair},
     error::Failure,
     names::{self, ClusterName},
     secrets::{managed::ManagedSecret, reader::SecretReader},

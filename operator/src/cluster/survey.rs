@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use runnel_certificates::authority::Authority;
 use runnel_proto::{ClusterFigures, SurveyRequest, SurveyResponse, cluster_client::ClusterClient};
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
-use crate::{certificates::authority::Authority, connections::connect, names::ClusterName};
+use crate::{connections::connect, names::ClusterName};
 
 /// The timeout of a call to a node. It is generous, because the node may itself wait two seconds
 /// for a silent peer.

@@ -1,10 +1,11 @@
 //! Loads a certificate authority from a Secret, and stores it there.
 
 use k8s_openapi::jiff::Timestamp;
+use runnel_certificates::authority::Authority;
 use runnel_crds::DeletionPolicy;
 
 use super::{managed::ManagedSecret, reader::SecretReader};
-use crate::{certificates::authority::Authority, error::Failure, status::problem::Problem};
+use crate::{error::Failure, status::problem::Problem};
 
 impl SecretReader {
     pub(crate) fn authority(&self) -> Result<Authority, Problem> {

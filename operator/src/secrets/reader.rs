@@ -4,15 +4,13 @@ use std::fmt::Display;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt};
+use runnel_certificates::{
+    error::CertificateError,
+    key_pair::{KeyPair, certificates_in},
+};
 use runnel_model::{Invalid, Password};
 
-use crate::{
-    certificates::{
-        error::CertificateError,
-        key_pair::{KeyPair, certificates_in},
-    },
-    status::problem::{Problem, Reason},
-};
+use crate::status::problem::{Problem, Reason};
 
 /// A Secret as it was when fetched. It may not exist. The type has no `Debug`, so that it cannot
 /// end up in a log.

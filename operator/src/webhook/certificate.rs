@@ -13,12 +13,12 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use parking_lot::Mutex;
+use runnel_certificates::{authority::Authority, key_pair::KeyPair};
 use runnel_crds::DeletionPolicy;
 use serde_json::json;
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    certificates::{authority::Authority, key_pair::KeyPair},
     error::Failure,
     names::FIELD_MANAGER,
     secrets::{managed::ManagedSecret, reader::SecretReader},

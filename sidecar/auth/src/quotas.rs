@@ -98,8 +98,17 @@ impl Quotas {
 impl Meter {
     /// Waits until `bytes` that are at hand may go, and counts them.
     pub async fn pace(&self, bytes: usize) -> Result<()> {
+        self.pace_holding(bytes, bytes).await
+    }
+
+    /// Like [`Self::pace`], for a request that holds `held_bytes` of memory while it waits.
+    pub async fn pace_holding(&self, bytes: usize, held_bytes: usize) -> Result<()> {
         let Some(account) = &self.0 else { return Ok(()) };
-        let held = bytes.clamp(LEAST_REQUEST_BYTES, WAITING_BYTES) as u32;
+        if account.debt().is_zero() && account.turn.try_lock().is_ok() {
+            self.count(bytes);
+            return Ok(());
+        }
+        let held = held_bytes.clamp(LEAST_REQUEST_BYTES, WAITING_BYTES) as u32;
         let _waiting = account.waiting_bytes.try_acquire_many(held).map_err(|_| {
             let rate = account.bytes_per_second;
             error!(
@@ -148,10 +157,13 @@ impl Account {
         }
     }
 
+    fn debt(&self) -> Duration {
+        self.paid.lock().saturating_duration_since(self.env.now() + BURST)
+    }
+
     async fn wait(&self) {
-        let debt = || self.paid.lock().saturating_duration_since(self.env.now() + BURST);
-        while !debt().is_zero() && (self.is_in_force)() {
-            sleep(debt().min(BURST)).await;
+        while !self.debt().is_zero() && (self.is_in_force)() {
+            sleep(self.debt().min(BURST)).await;
         }
     }
 }

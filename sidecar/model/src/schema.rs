@@ -87,6 +87,8 @@ impl Schema {
     /// The schema that a stream with this one has once its columns are `columns`. It remembers which
     /// types have changed, since the stored rows keep the old ones. `None` unless `columns` start
     /// with this schema's, each in the same type or [a wider one](ColumnType::widens_to).
+    ///
+    /// A field may also become a tag, since a device's write does not say which of its strings are.
     pub fn evolved(&self, columns: &[Column]) -> Option<Self> {
         let mut first_kinds = (*self.first_kinds).clone();
         for (old, new) in self.columns.iter().zip(columns.get(..self.columns.len())?) {
@@ -94,7 +96,10 @@ impl Schema {
                 && (&old.name, old.category) == (&new.name, new.category)
             {
                 first_kinds.entry(old.name.clone()).or_insert(old.kind);
-            } else if old != new {
+            } else if old != new
+                && !(old.category == Category::Field
+                    && (&old.name, old.kind) == (&new.name, new.kind))
+            {
                 return None;
             }
         }

@@ -1,13 +1,15 @@
 import sys
 from collections.abc import Iterable
 from concurrent import futures
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TypeVar, final
 
 import pyarrow as pa
 
 from . import _native
-from ._calls import Messages, Path, Polling, listed, names, position, stored_rows, table_of, too_late
+from ._calls import LEAVE_SECONDS, Messages, Path, Polling, listed, names, position, stored_rows, table_of, too_late
+from ._errors import Error
 from ._frames import batches_of
 from ._native import Message
 
@@ -120,18 +122,21 @@ class Consumer:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        _result(self._native.close(isinstance(error, Exception)))
+        if error is None:
+            return self.close()
+        with suppress(Error):
+            _result(self._native.close(isinstance(error, Exception)), LEAVE_SECONDS)
 
     def __iter__(self) -> "Consumer":
         return self
 
     def __next__(self) -> Message:
-        for message in self._poll(1, self._idle_timeout).messages:
+        for message in self._poll(1, self._idle_timeout, until_idle=True).messages:
             return message
         raise StopIteration
 
-    def _poll(self, most: int, timeout: float | None) -> Polling:
-        polling = Polling(self._native, most, timeout)
+    def _poll(self, most: int, timeout: float | None, until_idle: bool = False) -> Polling:
+        polling = Polling(self._native, most, timeout, until_idle)
         while polling.is_waiting:
             polling.note(_result(self._native.fill(polling.wait), polling.patience))
         return polling

@@ -20,6 +20,8 @@ Messages = Message | Iterable[Message]
 LONGEST_POLL_SECONDS = 1.0
 # How much later than asked a poll may come back.
 POLL_GRACE_SECONDS = 5.0
+# How long an exception waits for its consumer to leave the group.
+LEAVE_SECONDS = 3.0
 
 
 def names(given: str | Iterable[str]) -> list[str]:
@@ -52,7 +54,9 @@ def too_late(timeout: float | None) -> DeadlineError:
 class Polling:
     """One wait for messages. While `is_waiting`, call `fill` with `wait`, and give its result to `note`."""
 
-    def __init__(self, consumer: _native.Consumer, most: int, timeout: float | None) -> None:
+    def __init__(self, consumer: _native.Consumer, most: int, timeout: float | None, until_idle: bool) -> None:
+        """With `until_idle`, the wait outlasts its timeout while rows are on their way."""
+        self._until_idle = until_idle
         self._consumer = consumer
         self._most = most
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -83,4 +87,6 @@ class Polling:
             warnings.warn(cause, RunnelWarning, stacklevel=4)
         self.messages = self._consumer.take(self._most)
         self.has_ended = has_more_soon is None
+        if self._until_idle and has_more_soon:
+            self._deadline = max(self._deadline, time.monotonic() + LONGEST_POLL_SECONDS)
         self.is_waiting = not (self.messages or self.has_ended) and self._seconds_left > 0

@@ -25,6 +25,9 @@ def _table_of(data: Any, has_time_column: bool) -> pa.Table:
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         return pa.table(data)
     if isinstance(data, Mapping):
+        if any(isinstance(value, Mapping) for value in data.values()):
+            raise TypeError("a value is a dict; give each column as a list, or flatten the row")
+
         is_one_row = any(isinstance(value, str | bytes) or not hasattr(value, "__len__") for value in data.values())
         return _table_of([data], has_time_column) if is_one_row else pa.table(dict(data))
     rows = list(data)
@@ -36,10 +39,17 @@ def _table_of(data: Any, has_time_column: bool) -> pa.Table:
 
 
 def _with_index_as_columns(frame: Any, has_time_column: bool) -> Any:
-    """An index of times gives the rows their time. Any other level is kept if it has a name."""
-    names = list(frame.index.names)
-    times = [level for level in range(len(names)) if frame.index.get_level_values(level).dtype.kind == "M"]
-    if len(times) == 1:
-        names[times[0]] = (names[times[0]] or "index") if has_time_column else "event_time"
-    kept = [name for name in names if name is not None and (name == "event_time" or name not in frame.columns)]
+    """An index of times gives the rows their time. Of the other levels, only row numbers are left out."""
+    if hasattr(frame.index, "to_timestamp"):
+        frame = frame.to_timestamp()
+    kinds = [frame.index.get_level_values(level).dtype.kind for level in range(frame.index.nlevels)]
+    names = []
+    for level, (name, kind) in enumerate(zip(frame.index.names, kinds, strict=True)):
+        if kind == "M" and kinds.count("M") == 1 and not has_time_column:
+            name = "event_time"
+        elif name is None and kind not in "iu":
+            name = "index" if len(kinds) == 1 else f"level_{level}"
+        is_a_copy = name in frame.columns and list(frame[name]) == list(frame.index.get_level_values(level))
+        names.append(None if is_a_copy else name)
+    kept = [name for name in names if name is not None]
     return frame.rename_axis(names).reset_index(kept) if kept else frame

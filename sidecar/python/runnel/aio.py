@@ -5,20 +5,21 @@
         async for message in consumer:
             await consumer.commit(message)
 
-Cancelling a call stops it, so `asyncio.timeout` gives any of them a time limit.
+`asyncio.timeout` gives any call a time limit. A change that is cancelled may still be made.
 """
 
 import asyncio
 import sys
 from asyncio import wrap_future
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
 
 import pyarrow as pa
 
 from . import _native
-from ._calls import Messages, Path, Polling, listed, names, position, stored_rows, table_of, too_late
+from ._calls import LEAVE_SECONDS, Messages, Path, Polling, listed, names, position, stored_rows, table_of, too_late
+from ._errors import Error
 from ._frames import batches_of
 from ._native import Message
 
@@ -70,14 +71,13 @@ class Client:
         max_poll_bytes: int = 1 << 20,
     ) -> AsyncIterator["Consumer"]:
         native = await wrap_future(self._native.consumer(names(topics), group, name, max_poll_bytes))
-        has_failed = False
         try:
             yield Consumer(native, idle_timeout)
-        except Exception:
-            has_failed = True
+        except BaseException as error:
+            with suppress(Error, asyncio.TimeoutError):
+                await asyncio.wait_for(wrap_future(native.close(isinstance(error, Exception))), LEAVE_SECONDS)
             raise
-        finally:
-            await wrap_future(native.close(has_failed))
+        await wrap_future(native.close(False))
 
 
 class Consumer:
@@ -105,12 +105,12 @@ class Consumer:
         return self
 
     async def __anext__(self) -> Message:
-        for message in (await self._poll(1, self._idle_timeout)).messages:
+        for message in (await self._poll(1, self._idle_timeout, until_idle=True)).messages:
             return message
         raise StopAsyncIteration
 
-    async def _poll(self, most: int, timeout: float | None) -> Polling:
-        polling = Polling(self._native, most, timeout)
+    async def _poll(self, most: int, timeout: float | None, until_idle: bool = False) -> Polling:
+        polling = Polling(self._native, most, timeout, until_idle)
         while polling.is_waiting:
             try:
                 polling.note(await asyncio.wait_for(wrap_future(self._native.fill(polling.wait)), polling.patience))

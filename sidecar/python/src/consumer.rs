@@ -1,6 +1,11 @@
 //! A consumer whose polls fill an inbox, so that a wait which is interrupted loses no message.
 
-use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use arrow_pyarrow::PyArrowType;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -11,6 +16,9 @@ use runnel_model::invalid;
 use tokio::sync::{OwnedMappedMutexGuard, OwnedMutexGuard};
 
 use crate::runtime::{PyFuture, Runtime};
+
+/// Messages that have waited this long are handed back, before the group takes them for failed.
+const INBOX_LIFETIME: Duration = Duration::from_secs(2);
 
 #[pyclass(frozen)]
 pub(crate) struct Consumer {
@@ -30,6 +38,8 @@ struct Member {
 #[derive(Default)]
 struct Inbox {
     messages: VecDeque<runnel_client::Message>,
+    /// When they came.
+    filled: Option<Instant>,
     gaps: Vec<Gap>,
     warnings: Vec<String>,
 }
@@ -64,9 +74,12 @@ impl Consumer {
             while let Some(Some(committed)) = member.commits.next().now_or_never() {
                 committed?;
             }
+            let outdated: Vec<_> = inbox.lock().messages.drain(..).collect();
+            member.consumer.release(&outdated).await?;
             let Some(polled) = member.consumer.poll(wait).await? else { return Ok(None) };
             let mut inbox = inbox.lock();
             inbox.messages.extend(polled.messages);
+            inbox.filled = Some(Instant::now());
             inbox.gaps.extend(polled.gaps);
             inbox.warnings.extend(polled.warnings);
             Ok(Some(polled.more_soon))
@@ -74,8 +87,9 @@ impl Consumer {
     }
 
     fn take(&self, most: usize) -> Vec<Message> {
-        let messages = &mut self.inbox.lock().messages;
-        messages.drain(..most.min(messages.len())).map(Message).collect()
+        let Inbox { messages, filled, .. } = &mut *self.inbox.lock();
+        let is_fresh = filled.is_some_and(|filled| filled.elapsed() < INBOX_LIFETIME);
+        messages.drain(..if is_fresh { most.min(messages.len()) } else { 0 }).map(Message).collect()
     }
 
     /// The stream, the partition and the lost rows of each gap, and the warnings.

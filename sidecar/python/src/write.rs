@@ -55,16 +55,22 @@ impl Writers {
         )?;
         // All times are checked before any row is sent.
         let batches = tokio::task::block_in_place(|| {
-            let mut retimer = Retimer::new(rules);
             let mut pieces = Vec::new();
             for batch in &batches {
                 cut(expanded(batch)?, &mut pieces);
             }
-            pieces.iter().map(|piece| retimer.retime(piece)).collect::<Result<Vec<_>, Invalid>>()
+            Retimer::new(rules).retime_all(&pieces)
         })?;
 
         let idle = self.idle.lock().pop();
-        let mut writer = idle.unwrap_or_else(|| self.client.writer());
+        let mut lent = scopeguard::guard(idle.unwrap_or_else(|| self.client.writer()), |writer| {
+            self.idle.lock().push(writer)
+        });
+        let writer = &mut *lent;
+        // The batches of a write that was given up go on, and these must not overtake them.
+        if writer.flush().await.is_err() {
+            *writer = self.client.writer();
+        }
         let before = (writer.acknowledged_rows(), writer.set_aside_rows());
         for batch in &batches {
             writer.send(&stream, batch).await?;
@@ -72,7 +78,6 @@ impl Writers {
         writer.flush().await?;
         let set_aside = writer.set_aside_rows() - before.1;
         let stored = writer.acknowledged_rows() - before.0 - set_aside;
-        self.idle.lock().push(writer);
         Ok((stored, set_aside))
     }
 }

@@ -17,6 +17,8 @@ struct Rows {
     acknowledged: BTreeSet<i64>,
     /// Those that the cluster has acknowledged or shown, and must show from now on.
     promised: BTreeSet<i64>,
+    /// A scan goes by partition, so after a raise only the table `latest` shows each device's order.
+    is_raised: bool,
 }
 
 impl RowLedger {
@@ -29,6 +31,10 @@ impl RowLedger {
         let mut ledger = self.0.lock();
         ledger.acknowledged.extend(rows.clone());
         ledger.promised.extend(rows.filter(|_| in_cluster));
+    }
+
+    pub(crate) fn note_raise(&self) {
+        self.0.lock().is_raised = true;
     }
 
     pub(crate) fn acknowledged(&self) -> BTreeSet<i64> {
@@ -49,7 +55,10 @@ impl RowLedger {
         let invented = rows.iter().filter(|n| !ledger.sent.contains(n)).collect_vec();
         assert!(invented.is_empty(), "nobody wrote these rows: {invented:?}");
         for of_device in rows.iter().into_group_map_by(|n| device_of(**n)).values() {
-            assert!(of_device.is_sorted(), "a device's rows are out of order: {of_device:?}");
+            assert!(
+                ledger.is_raised || of_device.is_sorted(),
+                "a device's rows are out of order: {of_device:?}"
+            );
         }
         ledger.promised.extend(rows);
     }

@@ -1,4 +1,4 @@
-//! What a cluster's owners do: edit and rebuild a pipeline, make and drop topics, and take a backup.
+//! What a cluster's owners do: edit and rebuild a pipeline, raise partitions, make and drop topics, and take a backup.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -14,6 +14,7 @@ use crate::{
     checks::rows::RowLedger,
     workload::{
         client::Client,
+        schema,
         writers::{self, Pace, Route},
     },
 };
@@ -80,6 +81,18 @@ impl EditedPipeline {
     pub(crate) async fn resume(self, client: Client) {
         let last = Self { is_paused: false, rebuilds: self.rebuilds + 1, ..self };
         assert_eq!(client.declare("Pipeline", "edited", last.declaration()).await, None);
+    }
+}
+
+/// Gives the stream more partitions up to twice, or in half the seeds never.
+pub(crate) async fn raise_partitions(client: Client, ledger: RowLedger) {
+    for partitions in (schema::FIRST_RAISE..).take((client.pick(0..4) as usize).saturating_sub(1)) {
+        client.idle(Duration::from_secs(20)).await;
+        ledger.note_raise();
+        assert_eq!(
+            client.declare("Stream", "rows", Declaration::Stream(schema::rows(partitions))).await,
+            None
+        );
     }
 }
 

@@ -16,6 +16,8 @@ use crate::{history, workload::client::Client};
 /// Each writer's numbers start at a multiple of this.
 const WRITER_SPAN: i64 = 1_000_000;
 const DEVICES_PER_WRITER: i64 = 5;
+/// More partitions than any stream starts with.
+pub(crate) const FIRST_RAISE: u32 = 5;
 /// What the stream `brief` keeps, and what its topic holds beyond that.
 pub(crate) const BRIEF_BYTES: i64 = 4_000;
 
@@ -45,11 +47,11 @@ const TOPICS: &str = "
 
 /// Each seed draws its own number of partitions, and some of the definitions. Returns their tables.
 pub(crate) async fn define(client: &Client) -> Vec<&'static str> {
-    let partitions = client.pick(1..5) as u32;
-    let stream = |table| StreamDeclaration { partitions, ..stream(table) };
-    let rows = StreamDeclaration { watermark_idle_timeout: "1ms".into(), ..stream("rows") };
-    let brief = StreamDeclaration { retention_bytes: Some(BRIEF_BYTES), ..stream("brief") };
-    for stream in [rows, brief] {
+    let partitions = client.pick(1..FIRST_RAISE.into()) as u32;
+
+    let brief =
+        StreamDeclaration { retention_bytes: Some(BRIEF_BYTES), ..stream("brief", partitions) };
+    for stream in [rows(partitions), brief] {
         assert_eq!(
             client.declare("Stream", &stream.table.clone(), Declaration::Stream(stream)).await,
             None
@@ -63,7 +65,11 @@ pub(crate) async fn define(client: &Client) -> Vec<&'static str> {
     tables
 }
 
-fn stream(table: &str) -> StreamDeclaration {
+pub(crate) fn rows(partitions: u32) -> StreamDeclaration {
+    StreamDeclaration { watermark_idle_timeout: "1ms".into(), ..stream("rows", partitions) }
+}
+
+fn stream(table: &str, partitions: u32) -> StreamDeclaration {
     let column = |name: &str, kind: &str, category: &str| runnel_proto::Column {
         name: name.into(),
         r#type: kind.into(),
@@ -72,6 +78,7 @@ fn stream(table: &str) -> StreamDeclaration {
     StreamDeclaration {
         database: "default".into(),
         table: table.into(),
+        partitions,
 
         columns: vec![column("device", "string", "tag"), column("n", "int64", "")],
         ..StreamDeclaration::default()

@@ -1,6 +1,9 @@
 //! The loop that every Sink runs: gather messages, write them until the target has answered, and commit.
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context as _, Result, anyhow};
 use itertools::Itertools;
@@ -24,7 +27,9 @@ const BATCH_MESSAGES: usize = 4_096;
 const IDLE_POLL: Duration = Duration::from_secs(5);
 /// A connection that has not been used for this long is replaced, since the server may have closed it.
 const LONGEST_IDLE: Duration = Duration::from_secs(45);
-/// Each target has its own, shorter timeouts. This one only keeps a Sink from hanging for good.
+/// An attempt that has taken this long shows in the status, and goes on.
+const SLOW_ATTEMPT: Duration = Duration::from_mins(1);
+/// It is long, since altering or sweeping a large table is slow.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_mins(30);
 
 /// Returns `Ok` when the Sink has to start over, because its group has been moved.
@@ -206,7 +211,17 @@ impl<T: Target> Delivery<'_, T> {
             if self.target.is_none() {
                 self.describe_again().await?;
             }
-            let attempt = timeout(ATTEMPT_TIMEOUT, self.write_once(parts)).await;
+            let job = self.job;
+            let attempt = {
+                let mut attempt = pin!(timeout(ATTEMPT_TIMEOUT, self.write_once(parts)));
+                match timeout(SLOW_ATTEMPT, &mut attempt).await {
+                    Ok(outcome) => outcome,
+                    Err(_) => {
+                        job.hold_back(&anyhow!("the target has not answered for a minute"));
+                        attempt.await
+                    }
+                }
+            };
             match attempt.unwrap_or_else(|_| Err(anyhow!("the target does not answer").into())) {
                 Ok(()) => return Ok(None),
                 Err(WriteError::Unfit(cause)) => return Ok(Some(cause)),

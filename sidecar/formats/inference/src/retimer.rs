@@ -1,6 +1,6 @@
 //! Finds the time in batches that already have types.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 use arrow::array::RecordBatch;
 use runnel_model::{Invalid, limits};
@@ -24,18 +24,31 @@ impl Retimer {
     /// Returns `batch` with its time in `event_time`. An ambiguous batch is refused at once,
     /// because the client may not send the next before this one is answered.
     pub fn retime(&mut self, batch: &RecordBatch) -> Result<RecordBatch, Invalid> {
-        if batch.num_rows() == 0
-            || batch.num_rows() > limits::BATCH_ROWS
-            || batch.num_columns() > limits::COLUMNS
-        {
-            // Pass it on: the write path ignores an empty batch, and reports a limit that is
-            // exceeded.
-            return Ok(batch.clone());
+        Ok(self.retime_all(slice::from_ref(batch))?.remove(0))
+    }
+
+    /// Like [`Self::retime`], but a later batch may settle what an earlier one leaves open.
+    pub fn retime_all(&mut self, batches: &[RecordBatch]) -> Result<Vec<RecordBatch>, Invalid> {
+        let is_unfit = |batch: &RecordBatch| {
+            batch.num_rows() == 0
+                || batch.num_rows() > limits::BATCH_ROWS
+                || batch.num_columns() > limits::COLUMNS
+        };
+        if batches.is_empty() || batches.iter().any(is_unfit) {
+            // The write path ignores an empty batch, and reports a limit that is exceeded.
+            return Ok(batches.to_vec());
         }
-        let chunk = Chunk::unflattened(batch, self.rows, &self.rules)?;
-        self.rows += batch.num_rows() as u64;
-        self.converter.observe(&chunk)?;
-        let retimed = self.converter.convert(&chunk, &drop)?;
+        let mut chunks = Vec::new();
+        for batch in batches {
+            let chunk = Chunk::unflattened(batch, self.rows, &self.rules)?;
+            self.rows += batch.num_rows() as u64;
+            self.converter.observe(&chunk)?;
+            chunks.push(chunk);
+        }
+        let retimed = chunks
+            .iter()
+            .map(|chunk| self.converter.convert(chunk, &drop))
+            .collect::<Result<_, _>>()?;
         self.converter.finish().map(|()| retimed)
     }
 }

@@ -71,7 +71,7 @@ impl FlightService for Services {
                     return Err(error!(Invalid, "a ticket holds exactly one statement").into());
                 }
                 (
-                    self.queries.admit(&script).await?,
+                    self.queries.admit(&call.caller, &script).await?,
                     self.queries.execute(&call.caller, &script, 0).await?,
                 )
             }

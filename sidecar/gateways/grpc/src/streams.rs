@@ -58,7 +58,7 @@ impl Streams for Services {
         let mut script = Script::parse(statements, database)?;
         script.request_id =
             (!request_id.is_empty()).then(|| uuid("the request id", &request_id)).transpose()?;
-        let memory = self.queries.admit(&script).await?;
+        let memory = self.queries.admit(&caller, &script).await?;
         let outputs = self.queries.execute_all(caller, script).and_then(|(statement, batch)| {
             let response = ipc::encode(&batch).map(|rows| ExecuteResponse { statement, rows });
             future::ready(response.map_err(Error::from))

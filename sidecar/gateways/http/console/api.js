@@ -117,10 +117,13 @@ export const csv = async (sql, signal) =>
 export const quoted = (name) => `"${name.replaceAll('"', '""')}"`;
 
 /** A stream's name, whose first dot ends its database. @param {string} name */
-export function quotedStream(name) {
+export function quotedStream(name, quote = quoted) {
   const dot = name.indexOf(".");
-  return `${quoted(name.slice(0, dot))}.${quoted(name.slice(dot + 1))}`;
+  return `${quote(name.slice(0, dot))}.${quote(name.slice(dot + 1))}`;
 }
+
+/** A name, as Runnel's own statements take it. @param {string} name */
+export const backticked = (name) => `\`${name.replaceAll("`", "``")}\``;
 
 /** Text, as SQL takes it. @param {string} text */
 export const literal = (text) => `'${text.replaceAll("'", "''")}'`;

@@ -1,7 +1,7 @@
 // A stream or a table: its columns, its tail, and a plot of one field.
 
 /** @import {Page, Part, Row} from "./api.js" */
-import { literal, quoted, quotedStream, select } from "./api.js";
+import { backticked, literal, quoted, quotedStream, select } from "./api.js";
 import { choice, controls, html, note, Panel, show, table } from "./dom.js";
 import { count, size, summary } from "./format.js";
 import { MAX_SERIES, plot, seriesOf } from "./plot.js";
@@ -20,13 +20,10 @@ const PLOT_INTERVAL = 15_000;
  * The rows that arrived last, whatever their clocks say. A table keeps no order of arrival.
  * @param {Part} part @param {AbortSignal} signal
  */
-export function tail({ name, stored }, signal) {
+function tail({ name, stored }, signal) {
   const query = `SELECT * FROM ${quotedStream(name)}`;
   if (stored?.rows == null) return select(`${query} LIMIT ${TAIL_ROWS}`, signal);
-  return select(`${query} ORDER BY event_time DESC`, signal, {
-    lastRows: Math.ceil(TAIL_ROWS / Math.sqrt(stored.partitions)),
-    limit: TAIL_ROWS,
-  });
+  return select(`${query} ORDER BY event_time DESC`, signal, { lastRows: Math.ceil(TAIL_ROWS / stored.partitions) });
 }
 
 /**
@@ -36,11 +33,11 @@ export function tail({ name, stored }, signal) {
  * @param {AbortSignal} signal
  */
 async function means(part, { field, tags, filter, seconds }, signal) {
-  // It ends with the latest rows. Their median is safe from a few wrong clocks.
+  // It ends with the latest row whose clock is not ahead, so a stream that has fallen silent still has a plot.
   const times = (await tail(part, signal))
     .map((row) => Date.parse(String(row.event_time)))
     .sort((one, other) => one - other);
-  const end = times[times.length >> 1];
+  const end = times.findLast((time) => time <= Date.now()) ?? times[0];
   if (end === undefined) return [];
   /** @param {number} spans */
   const time = (spans) => `to_timestamp_millis(${Math.round(end + spans * seconds * 1_000)})`;
@@ -101,7 +98,7 @@ export function streamPage(name, page) {
         latest.element,
       );
       described.load(async (signal) => {
-        const columns = await select(`DESCRIBE ${quotedStream(name)}`, signal);
+        const columns = await select(`DESCRIBE ${quotedStream(name, backticked)}`, signal);
         const listed = html("details", {}, html("summary", {}, `${columns.length} columns`), table("Columns", columns));
         return [listed, html("h2", {}, "Plot"), ...plotSection(part, columns, page)];
       });

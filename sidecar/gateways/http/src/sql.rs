@@ -85,7 +85,7 @@ async fn run(
     script: Script,
     format: Format,
 ) -> Result<Response, Problem> {
-    let memory = ResponseMemory::from(queries.admit(&script).await?);
+    let memory = ResponseMemory::from(queries.admit(&caller, &script).await?);
     let response =
         respond(queries.env().clone(), queries.execute_all(caller, script), format).await?;
     Ok((Extension(memory), response).into_response())

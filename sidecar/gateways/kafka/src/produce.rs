@@ -34,7 +34,7 @@ use crate::{
     frames::{Response, text},
     offsets::{NONE, read_log},
     topics::Topics,
-    typed::Source,
+    typed::{Sessions, Source},
 };
 
 pub(crate) const NO_TRANSACTIONS: &str = "Runnel has no transactions";
@@ -109,6 +109,7 @@ impl Call<'_> {
         request: Request,
         reservation: Reservation,
         fallback_producer: &mut FallbackProducer,
+        sessions: &mut Sessions,
     ) -> Result<BoxFuture<'static, Result<Response>>> {
         let ProduceRequest { transactional_id, acks, topic_data, .. } = request.message()?;
         let correlation = request.correlation;
@@ -132,6 +133,7 @@ impl Call<'_> {
                             data.records.unwrap_or_default(),
                             &reservation,
                             fallback_producer,
+                            sessions,
                         )
                         .await
                     }
@@ -157,6 +159,7 @@ impl Call<'_> {
         records: Bytes,
         held: &Reservation,
         fallback_producer: &mut FallbackProducer,
+        sessions: &mut Sessions,
     ) -> Queued {
         let (write_target, index) = topics
             .stream_for(topic, index, Privilege::Insert)
@@ -177,13 +180,14 @@ impl Call<'_> {
             .ok_or_else(|| Failure::Refused(ResponseError::MessageTooLarge, too_large().message))?;
         if !topics.catalog.takes_kafka_records(&write_target.name) {
             let source = Source { producer, partition: index, records: &records };
-            let durable = self.write_rows(&write_target.name, source, &rows, held).await.map_err(
-                |cause| match cause.reason {
+            let durable = self
+                .write_rows(&write_target.name, source, &rows, held, sessions)
+                .await
+                .map_err(|cause| match cause.reason {
                     Reason::Invalid | Reason::PermissionDenied => cause.into(),
                     // No sequence holds a later batch back here, and its success would make a client take this one for stored.
                     _ => Failure::InDoubt(cause),
-                },
-            )?;
+                })?;
             // The rows go to the partitions of their tags, so they have no one offset.
             return Ok(keep_until(reservation, durable)
                 .map_ok(|()| NONE)

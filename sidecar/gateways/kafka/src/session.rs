@@ -20,6 +20,7 @@ use crate::{
     login::Login,
     metadata,
     produce::{self, FallbackProducer},
+    typed::Sessions,
 };
 
 /// The produce requests of one connection that may be in flight.
@@ -62,6 +63,7 @@ async fn serve_connection(
         fallback_producer: FallbackProducer::new(&services.env),
         services,
         connection,
+        sessions: Sessions::new(),
         producing: FuturesOrdered::new(),
     };
     let stopping = session.services.stopping.clone();
@@ -84,6 +86,7 @@ struct Session {
     connection: Arc<ConnectionState>,
     login: Login,
     fallback_producer: FallbackProducer,
+    sessions: Sessions,
     /// The responses to the produce requests that are in flight, in order.
     producing: FuturesOrdered<BoxFuture<'static, Result<Response>>>,
 }
@@ -107,8 +110,10 @@ impl Session {
         };
         if request.key == ApiKey::Produce {
             let call = Call::new(&self.services, &self.connection, self.login.caller()?)?;
-            self.producing
-                .push_back(call.produce(request, reservation, &mut self.fallback_producer).await?);
+            self.producing.push_back(
+                call.produce(request, reservation, &mut self.fallback_producer, &mut self.sessions)
+                    .await?,
+            );
             return Ok(());
         }
         self.finish_producing(output).await?;

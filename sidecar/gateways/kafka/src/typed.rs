@@ -1,6 +1,6 @@
 //! Writes the JSON that is produced to a typed stream as rows.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use arrow::{
     array::{AsArray, RecordBatch},
@@ -9,6 +9,7 @@ use arrow::{
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use runnel_error::{Result, error};
+use runnel_ingest::WriteSession;
 use runnel_kafka::{NANOS_PER_MILLI, Producer};
 use runnel_listener::{LARGE_BYTES, Reservation, keep_until, too_large};
 use runnel_model::{
@@ -24,6 +25,9 @@ use crate::call::Call;
 
 /// About how many times larger a value is as records, and as rows.
 const GROWTH_FACTOR: usize = 8;
+
+/// A connection's session for each of Kafka's partitions. It keeps their batches in order when a stream's are raised.
+pub(crate) type Sessions = HashMap<u16, WriteSession>;
 
 /// Where a batch comes from.
 pub(crate) struct Source<'a> {
@@ -41,6 +45,7 @@ impl Call<'_> {
         source: Source<'_>,
         records: &RecordBatch,
         held: &Reservation,
+        sessions: &mut Sessions,
     ) -> Result<BoxFuture<'static, Result<()>>> {
         let ingest = &self.services.ingest;
         let env = ingest.env();
@@ -77,8 +82,14 @@ impl Call<'_> {
             batch: marked.to_batch()?,
             encoded: None,
         };
-        let mut session = ingest
-            .session_with_affinity(self.caller.clone(), Uuid::from_u128(source.partition.into()));
+        let open = || {
+            ingest.session_with_affinity(
+                self.caller.clone(),
+                Uuid::from_u128(source.partition.into()),
+            )
+        };
+        let session = sessions.entry(source.partition).or_insert_with(open);
+        session.change_writer();
         Ok(keep_until(memory, session.submit(write, env.now()).await?.durable))
     }
 

@@ -62,7 +62,7 @@ impl Cursor {
         index: usize,
         session: &Session,
     ) -> Result<Self> {
-        let memory = queries.admit(script).await?;
+        let memory = queries.admit(caller, script).await?;
         let mut rest = queries.execute(caller, script, index).await?;
         let first =
             rest.try_next().await?.ok_or_else(|| error!(Internal, "a query has no columns"))?;

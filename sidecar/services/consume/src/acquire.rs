@@ -161,6 +161,16 @@ impl Coordinator {
             router.call_region_within(REGION_TIMEOUT_HEARTBEATS, request.region, request)
         }))
         .await;
+        let version = responses.iter().flatten().map(|candidates| candidates.catalog_version).max();
+        if self
+            .service
+            .has_missed_a_gate(&gates, &round.catalog, subscription, version.unwrap_or(0))
+            .await?
+        {
+            round.made_progress = true;
+            round.acquired.has_ended = false;
+            return Ok(());
+        }
         self.state.members.lock().check_poll(&poll.member, poll.call, self.now())?;
 
         round.acquired.has_ended &= topic.settings.mode() == Mode::Snapshot;

@@ -9,11 +9,12 @@ use rangemap::RangeSet;
 use runnel_catalog::{Catalog, GroupId, Owner, Topic};
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::Result;
+use runnel_kafka_groups::GroupKey;
 use runnel_model::{Id, Label, PartitionId};
 use runnel_proto::ConnectorReport;
 use serde::{Deserialize, Serialize};
 
-use crate::{kafka_groups::GroupKey, service::ConsumerGroups};
+use crate::service::ConsumerGroups;
 
 /// What the coordinator knows of one subscription.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

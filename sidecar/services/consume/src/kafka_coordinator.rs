@@ -10,11 +10,12 @@ use runnel_catalog::Caller;
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::Result;
 use runnel_kafka::group::{Description, Generation, MemberMetadata, Outcome};
+use runnel_kafka_groups::GroupKey;
 use runnel_model::Label;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use crate::{coordinator::Coordinator, kafka_groups::GroupKey, service::ConsumerGroups};
+use crate::{coordinator::Coordinator, service::ConsumerGroups};
 
 /// How often a request that waits for a rebalance applies its group's timeouts.
 const TICK_INTERVAL: Duration = Duration::from_millis(100);

@@ -29,7 +29,7 @@
 //! Kafka groups have the same coordinator, but no leases: their members divide the partitions among
 //! themselves, and commit offsets.
 //!
-//! `members`, `round` and `kafka_groups` do no I/O and read no clock: their
+//! `members` and `round` do no I/O and read no clock: their
 //! callers pass in the time.
 //!
 //! This crate uses `leases`, `partitions`, `auth`, `cluster`, the state machines in `state/`, `language` and
@@ -42,9 +42,9 @@ mod candidates;
 mod connectors;
 mod coordinator;
 mod gates;
+mod generations;
 mod handover;
 mod kafka_coordinator;
-mod kafka_groups;
 mod kafka_offsets;
 mod member_requests;
 mod members;

@@ -6,7 +6,7 @@ use crate::{
     acquire::Acquire,
     activity::ReadActivities,
     candidates::{ListCandidates, WaitForRows},
-    gates::CompareProgress,
+    generations::CompareProgress,
     handover::HandOver,
     kafka_coordinator::CoordinateKafka,
     kafka_offsets::CommitOffsets,

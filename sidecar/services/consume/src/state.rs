@@ -8,11 +8,12 @@ use std::{
 use parking_lot::Mutex;
 use runnel_catalog::{Catalog, Subscription};
 use runnel_env::Instant;
+use runnel_kafka_groups::KafkaGroups;
 use runnel_leases::Leases;
 use runnel_model::{Id, Label};
 use tokio::sync::Notify;
 
-use crate::{gates::Gates, kafka_groups::KafkaGroups, members::Members};
+use crate::{gates::Gates, members::Members};
 
 /// The members and leases of all groups. Each term starts with a new one, because another node may
 /// have coordinated in between.

@@ -26,7 +26,7 @@ impl Ingest {
     }
 
     /// A session whose rows all go to one partition of a stream without a key, whoever their writers are.
-    pub fn session_with_affinity(&self, caller: Caller, affinity: Uuid) -> impl Session + use<> {
+    pub fn session_with_affinity(&self, caller: Caller, affinity: Uuid) -> WriteSession {
         WriteSession::new(self.clone(), caller, Some(affinity))
     }
 }

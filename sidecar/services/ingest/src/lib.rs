@@ -26,3 +26,4 @@ mod session;
 mod tests;
 
 pub use service::Ingest;
+pub use session::WriteSession;

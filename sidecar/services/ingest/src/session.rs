@@ -29,7 +29,7 @@ use crate::{
 type LastSequences = HashMap<(PartitionId, StreamName), u64>;
 
 /// The writes of one client call.
-pub(crate) struct WriteSession {
+pub struct WriteSession {
     ingest: Ingest,
     caller: Caller,
     /// Chooses the partition in a stream without a key. By default the writer does.
@@ -112,6 +112,11 @@ impl Session for WriteSession {
 impl WriteSession {
     pub(crate) fn new(ingest: Ingest, caller: Caller, affinity: Option<Uuid>) -> Self {
         Self { ingest, caller, affinity, last_sequences: Arc::default(), earlier: HashMap::new() }
+    }
+
+    /// Lets the next write be that of another writer.
+    pub fn change_writer(&mut self) {
+        self.last_sequences.lock().clear();
     }
 
     /// Fails if the stream's partitions have been raised since the session's last write to it. That one may yet be

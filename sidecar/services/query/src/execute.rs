@@ -7,6 +7,7 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
+use runnel_auth::Direction;
 use runnel_catalog::{Caller, Draft};
 use runnel_consume::Activities;
 use runnel_env::{Purpose, Reservation};
@@ -17,22 +18,26 @@ use uuid::Uuid;
 
 use crate::{
     listing::list,
+    run::QUERY_BYTES,
     script::{Output, Script},
     service::Queries,
 };
 
-/// A page of a query as it is stored, decoded, and encoded for the client.
-const QUERY_BYTES: usize = 8 << 20;
-
 impl Queries {
     /// Waits for the memory that the script's queries need. Keep it until their output has been sent.
-    pub async fn admit(&self, script: &Script) -> Result<Reservation> {
+    pub async fn admit(&self, caller: &Caller, script: &Script) -> Result<Reservation> {
         match script
             .statements
             .iter()
             .any(|statement| matches!(statement, Statement::Query(_) | Statement::Select(_)))
         {
-            true => Ok(self.env.memory().reserve(Purpose::Query, QUERY_BYTES).await?),
+            true => {
+                // A user that is over its quota waits without the memory, which others need.
+                if let Ok(rights) = self.authorizer.recent_rights(caller) {
+                    self.authorizer.meter(&rights, Direction::Read).pace(0).await?;
+                }
+                Ok(self.env.memory().reserve(Purpose::Query, QUERY_BYTES).await?)
+            }
             false => Ok(Reservation::default()),
         }
     }

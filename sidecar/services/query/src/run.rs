@@ -15,6 +15,8 @@ use crate::{failure::from_engine, script::Output, service::Queries, tables::Gran
 
 /// About the most that a client gets in one batch.
 const OUTPUT_BYTES: usize = 1 << 20;
+/// A page of a query as it is stored, decoded, and encoded for the client.
+pub(crate) const QUERY_BYTES: usize = 8 << 20;
 
 pub(crate) struct Running {
     queries: Queries,
@@ -81,7 +83,7 @@ impl Running {
         self.queries
             .authorizer
             .meter(&rights, Direction::Read)
-            .pace(ipc::data_bytes(&batch))
+            .pace_holding(ipc::data_bytes(&batch), QUERY_BYTES)
             .await?;
         Ok(Some((batch, self)))
     }

@@ -20,19 +20,27 @@ impl Confinement {
     }
 
     /// Its errors tell nothing of what the other databases hold.
-    fn check(&self, catalog: &Catalog, declaration: &Declaration) -> Result<()> {
+    fn check(&self, catalog: &Catalog, owner: &Owner, declaration: &Declaration) -> Result<()> {
         match declaration {
             Declaration::Stream(stream) => {
+                // Any other pattern could catch the messages that are meant for another database.
+                let pattern = stream.input.as_ref().map_or("", |input| &input.mqtt_topic);
+                if !pattern.is_empty()
+                    && !self.0.iter().any(|database| pattern.starts_with(&format!("{database}/")))
+                {
+                    return Err(self.refusal("input.mqttTopic must start with one of them"));
+                }
                 self.check_stream(&StreamName::new(&stream.database, &stream.table)?)
             }
-            Declaration::Pipeline(pipeline) => self.check_pipeline(catalog, pipeline),
+            Declaration::Pipeline(pipeline) => self.check_pipeline(catalog, owner, pipeline),
             Declaration::Topic(topic) => {
                 if !self.confines(&topic.parameters) {
                     return Err(self.refusal("spec.database must name some of them, like a or a|b"));
                 }
-                match catalog.find_topic(&topic.name.parse()?) {
+                match catalog.find_topic_even_if_retired(&topic.name.parse()?) {
                     Some(old)
-                        if old.owner.is_none() && !self.confines(old.settings.parameters()) =>
+                        if old.owner.as_ref() != Some(owner)
+                            && !self.confines(old.settings.parameters()) =>
                     {
                         Err(self
                             .refusal(format!("a topic {:?} exists, and covers others", topic.name)))
@@ -40,7 +48,7 @@ impl Confinement {
                     _ => Ok(()),
                 }
             }
-            Declaration::Group(group) => self.check_group(catalog, group),
+            Declaration::Group(group) => self.check_group(catalog, owner, group),
             Declaration::User(_) => Err(self.refusal("it cannot have users")),
         }
     }
@@ -52,14 +60,20 @@ impl Confinement {
         }
     }
 
-    fn check_pipeline(&self, catalog: &Catalog, pipeline: &PipelineDeclaration) -> Result<()> {
+    fn check_pipeline(
+        &self,
+        catalog: &Catalog,
+        owner: &Owner,
+        pipeline: &PipelineDeclaration,
+    ) -> Result<()> {
         let PipelineDeclaration { database, definition: source, .. } = pipeline;
         for tree in parse_definitions(source).map_err(|fault| fault.render(source))? {
             for name in tree.parents().into_iter().chain([&tree.name]) {
                 self.check_stream(&name.resolve(database).map_err(|fault| fault.render(source))?)?;
             }
             let name = tree.name.resolve(database).map_err(|fault| fault.render(source))?;
-            if let Some(old) = catalog.definitions.find(&name).filter(|old| old.owner.is_none())
+            if let Some(old) =
+                catalog.definitions.find(&name).filter(|old| old.owner.as_ref() != Some(owner))
                 && old.parents.iter().any(|parent| self.check_stream(parent).is_err())
             {
                 return Err(self.refusal(format!("{name} exists, and is computed from another")));
@@ -69,15 +83,20 @@ impl Confinement {
     }
 
     /// A group is not declared before its topics, which could turn out to cover anything.
-    fn check_group(&self, catalog: &Catalog, group: &GroupDeclaration) -> Result<()> {
+    fn check_group(
+        &self,
+        catalog: &Catalog,
+        owner: &Owner,
+        group: &GroupDeclaration,
+    ) -> Result<()> {
         let mut topics = Vec::new();
         for name in labels(&group.topics)? {
             let missing = || error!(WaitingForTopic, "waiting for topic {name:?} to be created");
             topics.push(catalog.find_topic(&name).ok_or_else(missing)?);
         }
-        // A group that exists without a resource may be someone else's.
+        // A group that this resource does not have yet may be someone else's.
         let name = group.name.parse()?;
-        if catalog.groups.find(&name).is_none() {
+        if catalog.groups.owned_by(owner).next().is_none() {
             let subscriptions =
                 catalog.subscriptions.iter().filter(|subscription| subscription.group == name);
             topics
@@ -141,7 +160,7 @@ impl DeclaredResources {
         {
             return Err(confinement.refusal("it has outputs in others; make a new Pipeline"));
         }
-        confinement.check(&catalog, declaration)
+        confinement.check(&catalog, owner, declaration)
     }
 
     /// Whether the resource may delete all that it has.

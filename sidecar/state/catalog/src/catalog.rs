@@ -8,16 +8,15 @@ use runnel_consensus::{ApplyContext, Outcome, StateMachine};
 use runnel_error::Result;
 use runnel_model::Id;
 use runnel_storage::{Records, codec};
+use runnel_topology::{FeatureVersion, Topology};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
     derived::Derived,
-    feature::FeatureVersion,
     kinds::{Indexes, Record},
     lineage::Lineage,
     records::{ClusterInfo, Origin, Stream},
-    topology::Topology,
 };
 
 // The keys under which the state is stored. A record's key is `RECORDS` followed by its id.

@@ -10,6 +10,7 @@ use std::{
 use itertools::Itertools;
 use runnel_error::{Error, Result, error};
 use runnel_model::{Column, Id};
+use runnel_topology::{NodeId, Topology};
 use uuid::Uuid;
 
 use crate::{
@@ -17,7 +18,6 @@ use crate::{
     index::{Index, Indexed},
     kinds::{Record, Stored},
     records::{ClusterInfo, Definition, Owner, Stream, Topic},
-    topology::{NodeId, Topology},
 };
 
 /// A catalog with changes that are not yet committed. Reading it shows the changes.

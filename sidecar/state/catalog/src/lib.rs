@@ -23,7 +23,6 @@ mod catalog;
 mod dependencies;
 mod derived;
 mod draft;
-mod feature;
 mod filters;
 mod index;
 mod kinds;
@@ -36,17 +35,15 @@ mod reading;
 mod records;
 mod rights;
 mod rules;
-mod spread;
 mod task;
 #[cfg(test)]
 mod tests;
-mod topology;
 mod visibility;
 
 pub use assignment::{Assignment, Cursor, Extent};
 pub use catalog::Catalog;
 pub use draft::Draft;
-pub use feature::{Feature, FeatureVersion};
+
 pub use password::{Fingerprint, PasswordHash};
 pub use reading::Reading;
 pub use records::{
@@ -57,5 +54,7 @@ pub use rights::{Caller, Rights};
 pub use rules::{
     kafka::KafkaTopic, kafka_admin::TopicConfig, rebuild::DroppedOutput, streams::StreamSettings,
 };
+pub use runnel_topology::{
+    Feature, FeatureVersion, GroupId, Member, NodeId, PlacedReplica, StoredBackup, Topology,
+};
 pub use task::Task;
-pub use topology::{GroupId, Member, NodeId, PlacedReplica, StoredBackup, Topology};

@@ -4,6 +4,7 @@ use std::{io, num::NonZeroUsize, path::Path, pin::pin};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::{TryStreamExt, stream};
+use itertools::Itertools;
 use runnel_outside::{Added, Backups, Secret, open_store};
 use runnel_proto::BackupFigures;
 use tokio::sync::mpsc;
@@ -64,6 +65,17 @@ impl BackupFolder {
     ) -> Result<()> {
         let names = self.backups.names().await.map_err(|error| redacted(&self.secret, error))?;
         let newest = names.last().context("the folder has no backup")?;
+        // The newest may be that of a cluster which had come back empty.
+        let of_each_cluster = names
+            .iter()
+            .rev()
+            .unique_by(|name| name.split_once('-').map(|(_, cluster)| cluster))
+            .collect_vec();
+        ensure!(
+            name.is_some() || of_each_cluster.len() == 1,
+            "the folder has backups of several clusters, so name one; their newest are {}",
+            of_each_cluster.iter().format(", ")
+        );
         let name = name.as_ref().unwrap_or(newest);
         ensure!(names.contains(name), "the folder has no backup {name}; its newest is {newest}");
 

@@ -23,7 +23,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 /// The mode makes a value that does not fit an error, and fixes how strings are escaped. The timeout frees the
 /// locks of a replica whose machine has died in a transaction.
-const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', wait_timeout = 120, \
+const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', wait_timeout = 120, lock_wait_timeout = 10, \
     sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', default_storage_engine = InnoDB";
 /// A statement takes no further row past this. Servers take 16 MiB or more by default.
 const STATEMENT_BYTES: usize = 1 << 20;

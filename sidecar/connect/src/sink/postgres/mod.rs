@@ -27,8 +27,9 @@ use super::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the server's machine may be silent.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
-/// The timeout frees the locks of a replica whose machine has died in a transaction.
-const SESSION: &str = "SET TimeZone = 'UTC'; SET idle_in_transaction_session_timeout = '2min'";
+/// The first timeout frees the locks of a replica whose machine has died in a transaction. Without the second, an
+/// `ALTER TABLE` that waits for a long query would hold up all later ones.
+const SESSION: &str = "SET TimeZone = 'UTC'; SET idle_in_transaction_session_timeout = '2min'; SET lock_timeout = '10s'";
 /// The server works on one chunk while the next is formatted.
 const CHUNK_ROWS: usize = 2_048;
 /// Bounds the JSON of one statement.

@@ -2,19 +2,22 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use arrow::{
-    array::RecordBatch,
-    datatypes::{Field, Schema},
+    array::{ArrayRef, AsArray, RecordBatch},
+    datatypes::{Field, Float64Type, Schema},
 };
 use itertools::Itertools;
 use runnel_model::ColumnType;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::database::{Database, TableName};
+use crate::status::Stalled;
 
 /// PostgreSQL cuts a longer name without an error, and MySQL allows one more character.
 const NAME_BYTES: usize = 63;
+/// A double holds every integer up to this.
+const EXACT_DOUBLES: i64 = 1 << 53;
 /// PostgreSQL's own columns, which every table has.
 const SYSTEM_COLUMNS: [&str; 6] = ["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
 
@@ -52,16 +55,17 @@ impl Columns {
         Ok(RecordBatch::try_new(Schema::new(fields.collect_vec()).into(), rows.columns().to_vec())?)
     }
 
-    /// Gives the table all of these fields. It must run outside a transaction, since MySQL would commit that.
+    /// Gives the table all the columns of these `rows`, which are alike. It must run outside a transaction, since MySQL would commit that.
     pub(super) async fn extend<D: Database>(
         &mut self,
         database: &mut D,
-        schema: &Schema,
+        rows: &[RecordBatch],
         key: &[String],
     ) -> Result<()> {
         let mut added = Vec::new();
         let mut widened = Vec::new();
-        for field in schema.fields() {
+        let table = D::quote_table(&self.table);
+        for field in rows[0].schema_ref().fields() {
             let kind = ColumnType::from_arrow(field.data_type())
                 .context("a column has an unknown type")?;
             let name = D::quote(&self.name_of(field.name()));
@@ -72,7 +76,22 @@ impl Columns {
                 Some((_, existing))
                     if numeric_kind(existing).is_some_and(|narrow| narrow.widens_to(kind)) =>
                 {
-                    widened.push(D::retype(&name, &type_name()));
+                    let retype = D::retype(&name, &type_name());
+                    if kind == ColumnType::Double && existing.contains("int") {
+                        // Whole numbers from JSON and CSV are doubles, and a column of integers takes those as it is.
+                        if !rows.iter().any(|rows| has_fractions(&rows[field.name()])) {
+                            continue;
+                        }
+                        let inexact = format!(
+                            "SELECT 1 FROM {table} WHERE {name} NOT BETWEEN -{EXACT_DOUBLES} AND {EXACT_DOUBLES} LIMIT 1"
+                        );
+                        if !database.run(&inexact).await?.is_empty() {
+                            bail!(Stalled(format!(
+                                "{name} now has fractions, but {table} has integers that a double would round; make it a decimal"
+                            )));
+                        }
+                    }
+                    widened.push(retype);
                 }
                 Some(_) => {}
             }
@@ -80,7 +99,6 @@ impl Columns {
         if added.is_empty() && widened.is_empty() {
             return Ok(());
         }
-        let table = D::quote_table(&self.table);
         let statement = if self.has_table() {
             let changes = added.iter().map(|column| format!("ADD COLUMN {column}")).chain(widened);
             format!("ALTER TABLE {table} {}", changes.format(", "))
@@ -99,6 +117,14 @@ impl Columns {
         *self = Self::read(database, &self.table).await?;
         Ok(())
     }
+}
+
+fn has_fractions(doubles: &ArrayRef) -> bool {
+    doubles
+        .as_primitive::<Float64Type>()
+        .iter()
+        .flatten()
+        .any(|value| value.fract() != 0.0 || value.abs() > EXACT_DOUBLES as f64)
 }
 
 /// A name that both databases take. Any other is cut, and ends in a digest of the whole.

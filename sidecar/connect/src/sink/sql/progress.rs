@@ -114,6 +114,29 @@ impl Progress {
         .await
     }
 
+    /// Rows that the `target` has before this Sink's first count as those of another.
+    pub(super) async fn note_earlier_rows(
+        &self,
+        database: &mut impl Database,
+        target_table: &str,
+    ) -> Result<()> {
+        let Self { table, target, subscription } = self;
+        let own = format!(
+            "SELECT 1 FROM {table} WHERE target = '{target}' AND subscription = '{subscription}' LIMIT 1"
+        );
+        let has_rows =
+            !database.run(&format!("SELECT 1 FROM {target_table} LIMIT 1")).await?.is_empty();
+        if has_rows && database.run(&own).await?.is_empty() {
+            let other = Self {
+                table: table.clone(),
+                target: target.clone(),
+                subscription: "earlier".into(),
+            };
+            other.store_head(database, 0).await?;
+        }
+        Ok(())
+    }
+
     /// Whether another Sink has written to the same target.
     pub(super) async fn is_shared(&self, database: &mut impl Database) -> Result<bool> {
         let Self { table, target, subscription } = self;

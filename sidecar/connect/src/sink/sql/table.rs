@@ -59,9 +59,10 @@ impl<D: Database> Target for SqlTable<D> {
 
     async fn write(&mut self, parts: &[Part]) -> Result<(), WriteError> {
         for alike in runs_of_alike(parts) {
-            let schema = without_deletions(&alike[0], alike[0].rows.clone()).schema();
+            let rows =
+                alike.iter().map(|part| without_deletions(part, part.rows.clone())).collect_vec();
             self.columns
-                .extend(&mut self.database, &schema, self.key.as_deref().unwrap_or_default())
+                .extend(&mut self.database, &rows, self.key.as_deref().unwrap_or_default())
                 .await?;
         }
         self.database.run("BEGIN").await?;
@@ -82,6 +83,9 @@ impl<D: Database> SqlTable<D> {
         &mut self,
         Context { subscription, client, consumer, status, .. }: Context<'_>,
     ) -> Result<()> {
+        if self.columns.has_table() {
+            self.progress.note_earlier_rows(&mut self.database, &self.table).await?;
+        }
         self.database.run("BEGIN").await?;
         if self.progress.lock_head(&mut self.database, self.epoch).await? != self.epoch {
             // Asked under the lock, so that a slow replica cannot take the target back.
@@ -92,7 +96,7 @@ impl<D: Database> SqlTable<D> {
             let sources = subscription.streams.values().map(AsRef::as_ref).collect_vec();
             if self.columns.has_table() && sources.iter().any(|source| source.has_deletions) {
                 match self.progress.is_shared(&mut self.database).await? {
-                    true => status.note_error("deleted rows may remain in the table, since another Sink has written to it too".into()),
+                    true => status.note_error("deleted rows may remain, since the table has others than this Sink's; to be sure, empty it and reset the Sink".into()),
                     false => sweep(&mut self.database, &self.table, &self.columns, &sources, client).await?,
                 }
             }
@@ -134,14 +138,16 @@ impl<D: Database> SqlTable<D> {
     }
 }
 
-/// The key of the topic's tables, or `None` if it covers streams.
+/// The key of the topic's table, or `None` if it covers streams.
 fn common_key(subscription: &Subscription) -> Result<Option<Vec<String>>, Stalled> {
-    let keys =
-        subscription.streams.values().map(|stream| stream.is_table.then(|| stream.key.clone()));
-    keys.dedup().at_most_one().map(Option::flatten).map_err(|_| {
-        let topic = &subscription.topic;
-        Stalled(format!("topic {topic:?} must cover only streams, or only tables with the same key, to fill one table"))
-    })
+    let Subscription { topic, streams, .. } = subscription;
+    match streams.values().find(|stream| stream.is_table) {
+        // Equal keys of two tables would replace and delete each other.
+        Some(_) if streams.len() > 1 => Err(Stalled(format!(
+            "topic {topic:?} must cover only streams, or only one table, to fill a table"
+        ))),
+        table => Ok(table.map(|table| table.key.clone())),
+    }
 }
 
 fn runs_of_alike(parts: &[Part]) -> impl Iterator<Item = &[Part]> {

@@ -90,8 +90,15 @@ impl Feed for Reader {
             last_batch: None,
             surveyed: Instant::now(),
         };
-        let start = settings.reset.as_ref().map_or(KafkaStart::Earliest, |reset| reset.to);
-        reader.survey(start, context).await.map(|()| reader)
+        let Some(reset) = &settings.reset else {
+            return reader.survey(KafkaStart::Earliest, context).await.map(|()| reader);
+        };
+        // Partitions and topics that appear after the reset is done are read whole.
+        let mut done = Cursor::read(format!("{}/{}", context.job.owner, reset.id), context).await?;
+        reader
+            .survey(if done.start().is_some() { KafkaStart::Earliest } else { reset.to }, context)
+            .await?;
+        done.set(0, 0, context).await.map(|()| reader)
     }
 
     async fn read(&mut self, context: Context<'_>) -> Result<Batch> {
@@ -150,7 +157,7 @@ impl Reader {
         let names = self.partition_names()?;
         let lows = self.offsets(&names, Offset::Beginning)?;
         let highs = self.offsets(&names, Offset::End)?;
-        // A topic that the Source has begun to read may have gained partitions, which are read whole.
+
         let reset = self.settings.reset.as_ref().map_or("", |reset| &reset.id);
         let mut added = Vec::new();
         for name in names.iter().filter(|name| !self.partitions.contains_key(name)) {
@@ -160,18 +167,12 @@ impl Reader {
                 Cursor::read(format!("{owner}/{reset}/{}/{}", name.0, name.1), context).await?,
             ));
         }
-        let begun: Vec<_> = added
-            .iter()
-            .filter(|(_, cursor)| cursor.start().is_some())
-            .map(|(name, _)| &name.0)
-            .collect();
+
         let mut assignment = TopicPartitionList::new();
         for (name, mut cursor) in added {
             let (low, high) = (lows[name], highs[name]);
             match cursor.start() {
-                None if start == KafkaStart::Latest && !begun.contains(&&name.0) => {
-                    cursor.set(high, high, context).await?
-                }
+                None if start == KafkaStart::Latest => cursor.set(high, high, context).await?,
                 None => cursor.set(low, low, context).await?,
                 Some(next) => catch_up(&mut cursor, next, name, low..high, context).await?,
             }

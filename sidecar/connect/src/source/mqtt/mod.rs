@@ -10,7 +10,10 @@ use rumqttc::{
 use runnel_crds::MqttFeed;
 use runnel_model::time;
 use runnel_outside::Secret;
-use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::sync::{
+    OwnedSemaphorePermit, Semaphore,
+    mpsc::{self, Receiver, Sender},
+};
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 use uuid::Uuid;
@@ -25,14 +28,17 @@ const PACKET_BYTES: usize = 268_435_455;
 const PACKET_IDS: usize = 1 << 16;
 /// The messages that are read ahead while a batch is being stored.
 const QUEUED_PACKETS: usize = 1_024;
+const QUEUED_BYTES: usize = 16 << 20;
 
-type Packets = Receiver<Result<Packet, ConnectionError>>;
+/// A packet, with its share of [`QUEUED_BYTES`].
+type Queued = Result<(Packet, Option<OwnedSemaphorePermit>), ConnectionError>;
+type Packets = Receiver<Queued>;
 
 pub(crate) struct Subscriber {
     client: AsyncClient,
     packets: Packets,
     filters: Vec<String>,
-    is_resumed: bool,
+
     unacknowledged: Vec<Publish>,
     writer: u128,
     sequence: u64,
@@ -57,7 +63,7 @@ impl Feed for Subscriber {
         let (client, events) = AsyncClient::new(options, PACKET_IDS);
         let (sender, mut packets) = mpsc::channel(QUEUED_PACKETS);
         let connection = AbortOnDropHandle::new(tokio::spawn(forward(events, sender)));
-        let Packet::ConnAck(greeting) = next(&mut packets).await? else {
+        let Packet::ConnAck(_) = next(&mut packets).await? else {
             bail!("the broker did not greet")
         };
         let filters = settings
@@ -69,7 +75,7 @@ impl Feed for Subscriber {
             client,
             packets,
             filters: settings.topics.clone(),
-            is_resumed: greeting.session_present,
+
             unacknowledged: Vec::new(),
             writer: Uuid::new_v4().as_u128(),
             sequence: 0,
@@ -118,13 +124,9 @@ impl Feed for Subscriber {
 }
 
 impl Subscriber {
-    /// Leaves out a retained message that the session has had, and one of a filter that the spec no longer has.
-    fn receive(
-        &mut self,
-        Publish { topic, payload, retain, dup, .. }: &Publish,
-    ) -> Option<Received> {
-        let is_repeat = *retain && self.is_resumed && !dup;
-        (!is_repeat && self.filters.iter().any(|filter| matches(filter, topic))).then(|| {
+    /// Leaves out a message of a filter that the spec no longer has.
+    fn receive(&mut self, Publish { topic, payload, .. }: &Publish) -> Option<Received> {
+        self.filters.iter().any(|filter| matches(filter, topic)).then(|| {
             self.sequence += 1;
             Received {
                 topic: topic.clone(),
@@ -157,11 +159,19 @@ fn options(url: &str, client_id: String, secret: &Secret) -> Result<MqttOptions>
 }
 
 /// It never reconnects, since an acknowledgement of the old connection could name another message on the new one.
-async fn forward(mut events: EventLoop, packets: Sender<Result<Packet, ConnectionError>>) {
+async fn forward(mut events: EventLoop, packets: Sender<Queued>) {
+    let room = Arc::new(Semaphore::new(QUEUED_BYTES));
     loop {
         match events.poll().await {
             Ok(Event::Outgoing(_)) => {}
-            Ok(Event::Incoming(packet)) => drop(packets.send(Ok(packet)).await),
+            Ok(Event::Incoming(packet)) => {
+                let share = room
+                    .clone()
+                    .acquire_many_owned(packet.size().min(QUEUED_BYTES) as u32)
+                    .await
+                    .ok();
+                drop(packets.send(Ok((packet, share))).await);
+            }
             Err(error) => return drop(packets.send(Err(error)).await),
         }
     }
@@ -172,6 +182,7 @@ async fn next(packets: &mut Packets) -> Result<Packet> {
         .recv()
         .await
         .context("the connection has ended")?
+        .map(|(packet, _)| packet)
         .context("cannot read from the MQTT broker")
 }
 

@@ -124,7 +124,7 @@ impl<'a> Call<'a> {
             ));
         };
         let script = handle.script()?;
-        let memory = self.queries.admit(&script).await?;
+        let memory = self.queries.admit(&self.caller, &script).await?;
         // Clients expect a schema even of a statement that gives no rows.
         let no_rows =
             (!script.gives_rows(0)).then(|| Ok(RecordBatch::new_empty(Schema::empty().into())));

@@ -1,11 +1,10 @@
-//! `members`, `leases`, `model`, `receipts` and `kafka_groups` test the state machines alone. The
+//! `members`, `leases`, `model` and `receipts` test the state machines alone. The
 //! others use a one-node cluster. None waits out a timeout: they move a clock instead.
 
 mod deliveries;
 mod failover;
 mod fixture;
 mod groups;
-mod kafka_groups;
 mod kafka_offsets;
 mod leases;
 mod members;

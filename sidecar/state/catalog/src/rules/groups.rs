@@ -4,18 +4,13 @@ use std::{collections::BTreeMap, slice, sync::Arc};
 
 use runnel_error::{Result, error};
 use runnel_model::{Id, Label, Position};
+use runnel_topology::Feature;
 
 use crate::{
     catalog::Catalog,
     draft::{Draft, check_not_renamed},
-    feature::{Feature, FeatureVersion},
     records::{Delivery, Group, GroupMembers, Owner, Registration, Reset, Subscription, Topic},
 };
-
-impl Feature {
-    /// Stored delivery counts, and the commands that move a group's rows to `_rejected`.
-    pub const REJECTION: Self = Self { name: "rejecting rows", since: FeatureVersion(2) };
-}
 
 impl Catalog {
     /// The declared groups that list the topic.

@@ -12,17 +12,13 @@ use runnel_error::{Error, Result, error};
 use runnel_language::{StreamKind, syntax};
 use runnel_model::{Id, StreamName};
 use runnel_proto::PipelineDeclaration;
+use runnel_topology::Feature;
 
 use crate::{
     catalog::Catalog,
     draft::Draft,
-    feature::{Feature, FeatureVersion},
     records::{Definition, Owner, RebuildPermit, Start},
 };
-
-impl Feature {
-    const REBUILD_PERMITS: Self = Self { name: "rebuild permits", since: FeatureVersion(2) };
-}
 
 /// An output that a rebuild drops.
 #[derive(Debug, Clone, PartialEq)]

@@ -6,14 +6,14 @@ use itertools::Itertools;
 use runnel_error::{Result, error};
 use runnel_language::{Layout, StreamKind};
 use runnel_model::{
-    Category, Column, Incoming, InputSettings, Partitioning, Retention, Schema, StreamName,
-    WatermarkRules, did_you_mean, limits,
+    Column, Incoming, InputSettings, Partitioning, Retention, Schema, StreamName, WatermarkRules,
+    did_you_mean, limits,
 };
+use runnel_topology::Feature;
 
 use crate::{
     catalog::Catalog,
     draft::{Draft, check_not_renamed},
-    feature::Feature,
     records::{Binding, Definition, KafkaSettings, Origin, Owner, Stream},
 };
 
@@ -112,13 +112,13 @@ impl Draft {
         self.check_owner(format_args!("stream {name}"), stream.owner.as_ref(), Some(owner))?;
 
         // With one partition, no row's place has depended on the tags yet.
-        if stream.layout.partitioning.count == 1 && stream.raising_to.is_none() {
-            if stream.owner.is_none() {
-                stream.layout.schema = with_declared_categories(&stream.layout.schema, &columns)?;
-            }
-            if let Origin::Written { has_fixed_key, .. } = &mut stream.origin {
-                *has_fixed_key &= count == 1;
-            }
+        let Partitioning { count: before, key } = &stream.layout.partitioning;
+        if *before == 1
+            && count > 1
+            && (stream.owner.is_none() || key.is_empty())
+            && let Origin::Written { has_fixed_key, .. } = &mut stream.origin
+        {
+            *has_fixed_key = false;
         }
 
         let Layout { schema, partitioning, .. } = &mut stream.layout;
@@ -269,23 +269,6 @@ impl Draft {
     }
 }
 
-/// A device's write may come before its Stream, and does not say which of its strings are tags.
-fn with_declared_categories(schema: &Schema, declared: &[Column]) -> Result<Schema> {
-    let recategorized = |stored: &Column| {
-        let is_same = |column: &&Column| (&column.name, column.kind) == (&stored.name, stored.kind);
-        declared
-            .iter()
-            .find(is_same)
-            .filter(|_| stored.category == Category::Field)
-            .unwrap_or(stored)
-            .clone()
-    };
-    Ok(match schema.is_retyped() {
-        true => schema.clone(),
-        false => Schema::new(schema.columns()[1..].iter().map(recategorized))?,
-    })
-}
-
 /// The schema of the stream `name` once `declared` are among its columns. A partition key consists
 /// of strings, which widen to nothing, so no edit can move a device.
 fn with_declared_columns(
@@ -307,7 +290,7 @@ fn with_declared_columns(
             evolved = evolved.evolved(&columns).ok_or_else(|| {
                 error!(
                     IncompatibleChange,
-                    "column {column:?} of {name} is stored as a {category} of type {kind}; only a numeric type can change, and only to a wider one"
+                    "column {column:?} of {name} is stored as a {category} of type {kind}; a field can become a tag, and a numeric type a wider one, but nothing else can change"
                 )
             })?;
         }

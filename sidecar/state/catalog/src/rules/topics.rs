@@ -6,17 +6,13 @@ use itertools::Itertools;
 use runnel_error::{Error, Result, error};
 use runnel_language::FilterText;
 use runnel_model::{Id, Label, Parameters, TopicSettings, did_you_mean};
+use runnel_topology::Feature;
 
 use crate::{
     catalog::Catalog,
     draft::{Draft, check_not_renamed},
-    feature::{Feature, FeatureVersion},
     records::{Owner, Stream, Topic},
 };
-
-impl Feature {
-    const TOPIC_FILTER: Self = Self { name: "a topic's filter", since: FeatureVersion(2) };
-}
 
 impl Catalog {
     /// The topics that users see, by name. Retired ones are left out, here and in the lookups
@@ -33,6 +29,11 @@ impl Catalog {
     /// Like [`Self::find_topic`], but a missing topic is an error.
     pub fn topic(&self, name: &Label) -> Result<&Arc<Topic>> {
         self.find_topic(name).ok_or_else(|| self.no_such_topic(name))
+    }
+
+    /// The topic that a resource of this name would adopt.
+    pub fn find_topic_even_if_retired(&self, name: &Label) -> Option<&Arc<Topic>> {
+        self.topics.find(name)
     }
 
     /// The error for a missing topic, which suggests a similar name.

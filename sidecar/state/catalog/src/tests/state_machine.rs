@@ -2,6 +2,7 @@
 
 use runnel_consensus::{Outcome, StateMachine};
 use runnel_storage::{Error, codec};
+use runnel_topology::{FeatureVersion, GroupId, Topology};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
@@ -9,10 +10,8 @@ use super::support::{TestCatalog, contents, label, member, parameters};
 use crate::{
     catalog::{Catalog, Transaction},
     draft::Draft,
-    feature::FeatureVersion,
     kinds::Record,
     records::{Origin, Start},
-    topology::{GroupId, Topology},
 };
 
 /// The transaction that creates a topic in `base`. `id` stands for its random id.

@@ -6,11 +6,10 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use runnel_consensus::StateMachine;
 use runnel_error::Result;
 use runnel_model::{Column, ColumnType, Incoming, InputSettings, limits};
+use runnel_topology::{FeatureVersion, Topology};
 
 use super::support::{TestCatalog, assert_fails, member, name, owner, settings};
-use crate::{
-    catalog::Catalog, feature::FeatureVersion, rules::streams::StreamSettings, topology::Topology,
-};
+use crate::{catalog::Catalog, rules::streams::StreamSettings};
 
 fn rows_with(column: &str) -> Incoming {
     let values: ArrayRef = Arc::new(StringArray::from(vec!["x"]));

@@ -12,16 +12,15 @@ use runnel_proto::PipelineDeclaration;
 use runnel_storage::{
     Changes, Durability, Folder, Namespace, Options, Records, Side, Space, Store,
 };
+use runnel_topology::{FeatureVersion, Member, Topology};
 use tempfile::TempDir;
 use uuid::Uuid;
 
 use crate::{
     catalog::{Catalog, Transaction},
     draft::Draft,
-    feature::FeatureVersion,
     records::{ClusterInfo, Delivery, Owner},
     rules::streams::StreamSettings,
-    topology::{Member, Topology},
 };
 
 const NAMESPACE: Namespace = Namespace(1);

@@ -122,7 +122,7 @@ pub struct Topology {
     /// still had it.
     last_replica_id: u32,
     /// The newest feature version that the cluster may use. It never falls.
-    pub(crate) feature_version: FeatureVersion,
+    pub feature_version: FeatureVersion,
     /// How long a node may be gone before its replicas are made again on others, unless the default.
     #[serde(default)]
     pub replace_after: Option<Duration>,
@@ -215,7 +215,7 @@ impl Topology {
     }
 
     /// Removes members that are lost for good, and places every group on the others.
-    pub(crate) fn leave_out(&mut self, lost: &BTreeSet<NodeId>) {
+    pub fn leave_out(&mut self, lost: &BTreeSet<NodeId>) {
         self.members.retain(|node, _| !lost.contains(node));
         self.left_out.extend(lost);
         self.last_replica_id += SKIPPED_REPLICA_IDS;

@@ -6,7 +6,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyUsagePurpose, date_time_ymd,
@@ -14,7 +14,7 @@ use rcgen::{
 use runnel_proto::peers::CERTIFICATE_NAME;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use super::{
+use crate::{
     error::CertificateError,
     key_pair::{BACKDATING, KeyPair},
 };
@@ -24,19 +24,19 @@ const LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
 const OPERATOR_LIFETIME: Duration = Duration::from_hours(1);
 
 /// An authority with its private key.
-pub(crate) struct Authority {
-    pub(crate) own: KeyPair,
+pub struct Authority {
+    pub own: KeyPair,
     /// The certificate of the authority that this one replaced, in PEM. Empty until the first
     /// renewal.
-    pub(crate) previous: String,
+    pub previous: String,
     /// This authority's certificate as signed by the previous one, in PEM. Empty until the first
     /// renewal.
-    pub(crate) cross_signed: String,
+    pub cross_signed: String,
 }
 
 impl Authority {
     /// Creates an authority. If it replaces `earlier`, that one cross-signs it.
-    pub(crate) fn new(earlier: Option<&Self>, now: Timestamp) -> Result<Self, CertificateError> {
+    pub fn new(earlier: Option<&Self>, now: Timestamp) -> Result<Self, CertificateError> {
         let key = rcgen::KeyPair::generate()?;
         // Each authority needs a unique subject, because a certificate identifies its issuer by
         // name.
@@ -57,12 +57,12 @@ impl Authority {
     }
 
     /// The certificates to trust, in PEM: this authority and the previous one.
-    pub(crate) fn trusted(&self) -> String {
+    pub fn trusted(&self) -> String {
         self.own.chain.concat() + &self.previous
     }
 
     /// Issues a certificate for `names` that is valid for both servers and clients.
-    pub(crate) fn issue(
+    pub fn issue(
         &self,
         names: &[String],
         lifetime: Duration,
@@ -80,7 +80,7 @@ impl Authority {
 
     /// Whether `pair` was issued by this authority with these arguments, and is not yet due for
     /// renewal.
-    pub(crate) fn is_current(
+    pub fn is_current(
         &self,
         pair: &KeyPair,
         names: &[String],
@@ -95,7 +95,7 @@ impl Authority {
     }
 
     /// The TLS settings for a connection from the operator to a node's peer port.
-    pub(crate) fn operator_tls(&self) -> Result<ClientTlsConfig, CertificateError> {
+    pub fn operator_tls(&self) -> Result<ClientTlsConfig, CertificateError> {
         let pair = self.issue(&[CERTIFICATE_NAME.into()], OPERATOR_LIFETIME, Timestamp::now())?;
         Ok(ClientTlsConfig::new()
             .domain_name(CERTIFICATE_NAME)
@@ -134,7 +134,7 @@ mod tests {
     };
 
     use super::*;
-    use crate::certificates::key_pair::certificates_in;
+    use crate::key_pair::certificates_in;
 
     const DAY: Duration = Duration::from_hours(24);
 

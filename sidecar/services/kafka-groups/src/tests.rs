@@ -7,8 +7,13 @@ use kafka_protocol::ResponseError::GroupMaxSizeReached;
 use runnel_kafka::group::MemberMetadata;
 use runnel_model::limits;
 
-use super::values::*;
-use crate::kafka_groups::{FAILOVER_GRACE, GroupKey, KafkaGroups, MAX_MEMORY_BYTES};
+use runnel_env::Env;
+
+use crate::{FAILOVER_GRACE, GroupKey, KafkaGroups, MAX_MEMORY_BYTES};
+
+fn label(text: &str) -> runnel_model::Label {
+    text.parse().unwrap()
+}
 
 const TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -30,7 +35,7 @@ fn metadata(bytes: usize) -> MemberMetadata {
 
 #[test]
 fn a_full_group_takes_no_new_member_but_lets_its_own_rejoin() {
-    let now = any_instant();
+    let now = Env::system().now();
     let mut groups = KafkaGroups::default();
     let mut join = |group, member: &str| groups.join(&key(group), member, metadata(0), now).err();
     for member in 0..limits::KAFKA_GROUP_MEMBERS {
@@ -43,7 +48,7 @@ fn a_full_group_takes_no_new_member_but_lets_its_own_rejoin() {
 
 #[test]
 fn all_groups_share_one_limit_on_memory_which_a_timeout_frees() {
-    let now = any_instant();
+    let now = Env::system().now();
     let mut groups = KafkaGroups::default();
     let half = MAX_MEMORY_BYTES / 2;
     let _joining = groups.join(&key("a"), "m", metadata(half), now).unwrap();
@@ -59,12 +64,12 @@ fn all_groups_share_one_limit_on_memory_which_a_timeout_frees() {
 
 #[test]
 fn a_new_coordinator_delays_the_first_generation_only_of_known_groups() {
-    let now = any_instant();
+    let now = Env::system().now();
     let mut groups = KafkaGroups::awaiting([label("known")], now);
     let mut known = groups.join(&key("known"), "m", metadata(0), now).unwrap();
     let mut new = groups.join(&key("new"), "m", metadata(0), now).unwrap();
 
-    groups.tick(now + FAILOVER_GRACE - MILLISECOND);
+    groups.tick(now + FAILOVER_GRACE - Duration::from_millis(1));
     assert!(new.try_recv().unwrap().is_some());
     assert!(known.try_recv().unwrap().is_none());
     groups.tick(now + FAILOVER_GRACE);
@@ -76,6 +81,6 @@ fn two_users_groups_of_one_name_are_kept_apart() {
     let mut groups = KafkaGroups::default();
     let [alice, bob] =
         ["alice", "bob"].map(|user| GroupKey { user: Some(label(user)), ..key("g") });
-    let _joining = groups.join(&alice, "m", metadata(0), any_instant()).unwrap();
+    let _joining = groups.join(&alice, "m", metadata(0), Env::system().now()).unwrap();
     assert_eq!([&alice, &bob].map(|key| groups.describe(key).members.len()), [1, 0]);
 }

@@ -27,7 +27,7 @@ impl FeatureVersion {
     pub const SUPPORTED: Self = Self(2);
 
     /// Fails unless a node that supports versions up to `supported` can follow this one.
-    pub(crate) fn check_supported_by(self, supported: Self) -> runnel_storage::Result<()> {
+    pub fn check_supported_by(self, supported: Self) -> runnel_storage::Result<()> {
         if supported >= self {
             return Ok(());
         }
@@ -58,6 +58,10 @@ impl Feature {
     pub const TYPE_CHANGE: Self = Self { name: "changes of type", since: FeatureVersion(2) };
     /// More partitions for a stream that exists.
     pub const RAISING: Self = Self { name: "raising partitions", since: FeatureVersion(2) };
+    /// Stored delivery counts, and the commands that move a group's rows to `_rejected`.
+    pub const REJECTION: Self = Self { name: "rejecting rows", since: FeatureVersion(2) };
+    pub const REBUILD_PERMITS: Self = Self { name: "rebuild permits", since: FeatureVersion(2) };
+    pub const TOPIC_FILTER: Self = Self { name: "a topic's filter", since: FeatureVersion(2) };
     /// Blocks of repacked batches.
     pub const REPACKING: Self = Self { name: "repacking", since: FeatureVersion(2) };
 }

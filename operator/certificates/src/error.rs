@@ -2,7 +2,7 @@
 
 /// Why a certificate cannot be issued or used. No message quotes a key.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum CertificateError {
+pub enum CertificateError {
     #[error("{0} does not hold certificates in PEM")]
     NoCertificate(&'static str),
     #[error("the key is not an unencrypted RSA, ECDSA or Ed25519 private key in PEM")]

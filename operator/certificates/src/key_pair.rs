@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp};
 use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::{
     ServerConfig,
@@ -12,7 +12,7 @@ use rustls::{
 };
 use x509_parser::{extensions::GeneralName, parse_x509_certificate, time::ASN1Time};
 
-use super::error::CertificateError;
+use crate::error::CertificateError;
 
 /// A new certificate is valid from this long ago, to allow for clocks that are behind the
 /// operator's.
@@ -21,18 +21,18 @@ pub(super) const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
 /// A certificate chain and its private key, in PEM. It has passed the checks that a node makes when
 /// it loads them.
 #[derive(Clone)]
-pub(crate) struct KeyPair {
-    pub(crate) chain: Vec<String>,
-    pub(crate) key: String,
-    pub(crate) not_before: Timestamp,
-    pub(crate) not_after: Timestamp,
+pub struct KeyPair {
+    pub chain: Vec<String>,
+    pub key: String,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
     pub(super) subject: Vec<u8>,
     pub(super) issuer: Vec<u8>,
     pub(super) dns_names: Vec<String>,
 }
 
 impl KeyPair {
-    pub(crate) fn parse(chain: &[u8], key: &[u8]) -> Result<Self, CertificateError> {
+    pub fn parse(chain: &[u8], key: &[u8]) -> Result<Self, CertificateError> {
         let unreadable = || CertificateError::NoCertificate("the chain");
         let chain = certificates_in(chain).ok_or_else(unreadable)?;
         let first =
@@ -80,7 +80,7 @@ impl KeyPair {
         deprecated,
         reason = "ring has no post-quantum key exchange, but is what tonic and kube use"
     )]
-    pub(crate) fn server_config(&self) -> Result<ServerConfig, CertificateError> {
+    pub fn server_config(&self) -> Result<ServerConfig, CertificateError> {
         let chain = self.chain.iter().map(|pem| CertificateDer::from_pem_slice(pem.as_bytes()));
         let chain = chain
             .collect::<Result<_, _>>()
@@ -93,12 +93,12 @@ impl KeyPair {
     }
 
     /// The lifetime that the operator issued the certificate with, which excludes the backdating.
-    pub(crate) fn lifetime(&self) -> Duration {
+    pub fn lifetime(&self) -> Duration {
         (self.not_after.duration_since(self.not_before) - BACKDATING).unsigned_abs()
     }
 
     /// The time at which a third of the certificate's lifetime is left.
-    pub(crate) fn renewal_time(&self) -> Timestamp {
+    pub fn renewal_time(&self) -> Timestamp {
         let lifetime = self.not_after.duration_since(self.not_before) - BACKDATING;
         self.not_after - lifetime / 3
     }
@@ -106,7 +106,7 @@ impl KeyPair {
 
 /// Extracts the certificates from PEM text, or returns `None` if it has none. Other blocks are
 /// dropped, so that a private key in the same file is never passed on.
-pub(crate) fn certificates_in(saved: &[u8]) -> Option<Vec<String>> {
+pub fn certificates_in(saved: &[u8]) -> Option<Vec<String>> {
     let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
     let blocks =
         pem::parse_many(saved).ok()?.into_iter().filter(|block| block.tag() == "CERTIFICATE");

@@ -1,6 +1,9 @@
 //! The Kafka groups that the coordinator holds in memory, and the limits on their size. The
 //! rebalance protocol itself is [`Group`].
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{HashMap, HashSet},
     time::Duration,
@@ -18,29 +21,29 @@ use runnel_model::{Label, StreamName, limits};
 
 /// How long a new coordinator waits for the members of a known group. It is longer than clients'
 /// default heartbeat interval, so each learns of the change before its partitions go to another.
-pub(crate) const FAILOVER_GRACE: Duration = Duration::from_secs(5);
+pub const FAILOVER_GRACE: Duration = Duration::from_secs(5);
 /// The limit on the metadata and assignments of all groups together.
-pub(crate) const MAX_MEMORY_BYTES: usize = 32 << 20;
+pub const MAX_MEMORY_BYTES: usize = 32 << 20;
 /// What each member counts for besides its metadata and assignment.
 const MEMBER_OVERHEAD_BYTES: usize = 512;
 
 /// Identifies a Kafka group. A name belongs to no user until its group has a subscription, so until
 /// then two users' groups of the same name are kept apart.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct GroupKey {
-    pub(crate) user: Option<Label>,
-    pub(crate) name: Label,
+pub struct GroupKey {
+    pub user: Option<Label>,
+    pub name: Label,
 }
 
 impl GroupKey {
     /// The group that `user` means by `name`.
-    pub(crate) fn resolve(catalog: &Catalog, name: &Label, user: &Label) -> Self {
+    pub fn resolve(catalog: &Catalog, name: &Label, user: &Label) -> Self {
         Self { user: catalog.group_user(name, user), name: name.clone() }
     }
 }
 
 #[derive(Default)]
-pub(crate) struct KafkaGroups {
+pub struct KafkaGroups {
     groups: HashMap<GroupKey, Group>,
     /// The groups that were known when the term began, and until when their members are awaited.
     awaited: Option<(HashSet<Label>, Instant)>,
@@ -48,13 +51,13 @@ pub(crate) struct KafkaGroups {
 
 impl KafkaGroups {
     /// The state of a new coordinator, whose predecessor may have had members in `known_groups`.
-    pub(crate) fn awaiting(known_groups: impl IntoIterator<Item = Label>, now: Instant) -> Self {
+    pub fn awaiting(known_groups: impl IntoIterator<Item = Label>, now: Instant) -> Self {
         let awaited = (known_groups.into_iter().collect(), now + FAILOVER_GRACE);
         Self { groups: HashMap::new(), awaited: Some(awaited) }
     }
 
     /// Applies every group's timeouts, and forgets the groups that are empty.
-    pub(crate) fn tick(&mut self, now: Instant) {
+    pub fn tick(&mut self, now: Instant) {
         self.awaited.take_if(|(_, until)| *until <= now);
         self.groups.retain(|_, group| {
             group.tick(now.into_std());
@@ -63,7 +66,7 @@ impl KafkaGroups {
     }
 
     /// Handles JoinGroup, within the limits on memory and on a group's members.
-    pub(crate) fn join(
+    pub fn join(
         &mut self,
         key: &GroupKey,
         member: &str,
@@ -79,7 +82,7 @@ impl KafkaGroups {
     }
 
     /// Handles SyncGroup, within the limit on memory.
-    pub(crate) fn sync(
+    pub fn sync(
         &mut self,
         key: &GroupKey,
         member: &str,
@@ -91,12 +94,12 @@ impl KafkaGroups {
         self.group(key).sync(member, generation, assignments, now.into_std())
     }
 
-    pub(crate) fn describe(&self, key: &GroupKey) -> Description {
+    pub fn describe(&self, key: &GroupKey) -> Description {
         self.groups.get(key).unwrap_or(&Group::new(None)).describe()
     }
 
     /// The members of a group that subscribe to `stream`.
-    pub(crate) fn consuming(&self, key: &GroupKey, stream: &StreamName) -> Vec<Label> {
+    pub fn consuming(&self, key: &GroupKey, stream: &StreamName) -> Vec<Label> {
         let subscribes = |metadata| {
             subscribed_topics(metadata).any(|topic| topic.parse().as_ref() == Ok(stream))
         };
@@ -106,7 +109,7 @@ impl KafkaGroups {
     }
 
     /// The group, which is created empty if there is none.
-    pub(crate) fn group(&mut self, key: &GroupKey) -> &mut Group {
+    pub fn group(&mut self, key: &GroupKey) -> &mut Group {
         let awaited = self.awaited.as_ref().filter(|(known, _)| known.contains(&key.name));
         let grace_until = awaited.map(|(_, until)| until.into_std());
         self.groups.entry(key.clone()).or_insert_with(|| Group::new(grace_until))
