@@ -9,7 +9,8 @@ from .commands import run
 def self_signed(certificate: Path, key: Path, name: str = "IP:127.0.0.1") -> None:
     extensions = ["-addext", f"subjectAltName={name}", "-addext", "basicConstraints=CA:FALSE"]
     run(
-        "openssl",
+        # The one from conda-forge cannot find its libraries inside the test cluster.
+        "/usr/bin/openssl",
         "req",
         "-x509",
         "-nodes",

@@ -82,7 +82,8 @@ def test_every_page_passes_promtool_and_every_query_names_metrics_that_exist(pla
     groups += chart["PrometheusRule"]["spec"]["groups"] + operator_chart["PrometheusRule"]["spec"]["groups"]
     check_rules(groups, tmp_path)
     named = set(re.findall(r"runnel_\w+", json.dumps([groups, dashboard]))) - {"runnel_cluster"}
-    assert named - set(re.findall(r"^runnel_\w+", pages, re.MULTILINE)) == set()
+    # Only a Kafka Source has this one, and `test_sources.py` checks it.
+    assert named - set(re.findall(r"^runnel_\w+", pages, re.MULTILINE)) == {"runnel_connector_lag_rows"}
     documented = re.findall(r"^\| `(runnel_\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE)
     assert set(documented) == set(re.findall(r"^# TYPE (\w+)", pages, re.MULTILINE))
 

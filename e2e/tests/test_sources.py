@@ -1,12 +1,14 @@
 """Sources without Kubernetes, each against the real system."""
 
 import json
+import re
 import signal
 
 import pytest
 
 from harness.commands import WAIT_SECONDS, Runnel, await_value, failure
 from harness.connectors import apply, await_log, connector, declare_readings, readings, resource, restart_each, sending
+from harness.curl import curl
 from harness.kafka import Confluent
 from harness.mqtt import paho, publish
 from harness.nodes import started
@@ -84,4 +86,5 @@ def test_each_kafka_record_is_stored_once_through_kills(nodes, tmp_path):
                 with connector(tmp_path, nodes.address, reading, replica="second"):
                     restart_each([program.restart], lambda: len(stored(nodes)))
             await_value(lambda: len(set(stored(nodes))), len(sent))
+            await_value(lambda: re.findall(r"runnel_connector_lag_rows{.*} (.*)", curl(f"http://{nodes.https[0]}/metrics").text), ["0"])
     assert [n for (n,) in stored(nodes)] == sent

@@ -85,7 +85,7 @@ class Security:
     def issue(self, name: str, *flags: str) -> None:
         key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{self.folder}/{name}.key"
         certificate = "-days", "1", "-subj", f"/CN={name}", "-out", f"{self.folder}/{name}.crt"
-        run("openssl", "req", "-x509", *key, *certificate, *flags)
+        run("/usr/bin/openssl", "req", "-x509", *key, *certificate, *flags)
 
     @staticmethod
     def password(user: str) -> str:

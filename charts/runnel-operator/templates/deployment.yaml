@@ -47,7 +47,7 @@ spec:
             {{- end }}
           env:
             - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
             - name: RUST_LOG
               value: {{ .Values.logLevel | quote }}
           ports:

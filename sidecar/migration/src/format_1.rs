@@ -22,11 +22,12 @@ const RENAMED_COMMANDS: [(&str, &str); 4] = [
 ];
 
 // The number of fields that these structs had in format 1. Each has gained one at its end.
-const STREAM_FIELDS: usize = 10;
 const TOPOLOGY_FIELDS: usize = 5;
 const MEMBER_FIELDS: usize = 3;
 const KNOWN_STREAM_FIELDS: usize = 2;
 
+/// The position of a flag that every stream now has. Its input settings take that place.
+const STREAM_SERVES_KAFKA: usize = 9;
 // The positions of the fields that lead to a stream's `advanceWhenIdle`, whose default is now true.
 const STREAM_WATERMARK: usize = 8;
 const WATERMARK_ADVANCES_WHEN_IDLE: usize = 2;
@@ -75,10 +76,10 @@ pub(crate) fn known_stream(value: &[u8]) -> Result<Option<Bytes>> {
 fn record(record: &mut Value) -> Result<()> {
     let (kind, contents) = variant(record)?;
     rename(kind, &RENAMED_RECORDS);
-    if kind.as_str() == Some("Stream") && fields(contents)?.len() == STREAM_FIELDS {
+    if kind.as_str() == Some("Stream") && field(contents, STREAM_SERVES_KAFKA)?.is_bool() {
         // 0.1.0 stored its default like a choice. A Stream that really says false is declared again.
         *field(field(contents, STREAM_WATERMARK)?, WATERMARK_ADVANCES_WHEN_IDLE)? = true.into();
-        append_field(contents, STREAM_FIELDS, no_input_settings())?;
+        *field(contents, STREAM_SERVES_KAFKA)? = no_input_settings();
     }
     Ok(())
 }

@@ -38,8 +38,7 @@ pub struct Plan {
     pub aggregates: Vec<Vec<StoredAggregate>>,
     /// The retention of the output.
     pub retention: Retention,
-    /// Whether Kafka clients may read the output.
-    pub serves_kafka: bool,
+
     /// Whether the definition starts from the rows that its parents already hold.
     pub backfills: bool,
 }

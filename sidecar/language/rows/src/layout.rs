@@ -124,7 +124,7 @@ impl Layout {
         let is_key = |name| table_key.contains(name) || self.partitioning.key.contains(name);
         let mut columns = self.schema.columns().iter().zip(newer.schema.columns());
         self.schema.evolved(newer.schema.columns()).is_some()
-            && columns.all(|(old, new)| old == new || !is_key(&old.name))
+            && columns.all(|(old, new)| old.kind == new.kind || !is_key(&old.name))
             && newer.former_kinds.len() <= MAX_GENERATION
             && (&self.kind, &self.partitioning, self.has_offsets)
                 == (&newer.kind, &newer.partitioning, newer.has_offsets)

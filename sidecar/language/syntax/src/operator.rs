@@ -63,7 +63,7 @@ fn operator(input: &mut Input<'_>) -> Parsed<Operator> {
         ("store", store),
         ("kafka", |input| {
             expect("\"out\"", keyword("out")).parse_next(input)?;
-            store_stream(input, true)
+            store_stream(input)
         }),
         ("backfill", |_| Ok(Operator::Backfill)),
         ("sort", |input| preceded(by, list(sort_key)).map(Operator::Sort).parse_next(input)),
@@ -85,7 +85,7 @@ fn partition(input: &mut Input<'_>) -> Parsed<Operator> {
 
 fn store(input: &mut Input<'_>) -> Parsed<Operator> {
     if choice(&[("stream", true), ("table", false)]).parse_next(input)? {
-        return store_stream(input, false);
+        return store_stream(input);
     }
     let key = optional_key(input)?;
     let TableOptions { retention, keeps_newest, merge, delete_when } =
@@ -124,8 +124,8 @@ fn optional_key(input: &mut Input<'_>) -> Parsed<Vec<Located<Name>>> {
     Ok(opt(preceded(keyword("by"), columns)).parse_next(input)?.unwrap_or_default())
 }
 
-fn store_stream(input: &mut Input<'_>, serves_kafka: bool) -> Parsed<Operator> {
-    Ok(Operator::StoreStream { serves_kafka, retention: retention(input)? })
+fn store_stream(input: &mut Input<'_>) -> Parsed<Operator> {
+    Ok(Operator::StoreStream { retention: retention(input)? })
 }
 
 fn sort_key(input: &mut Input<'_>) -> Parsed<SortKey> {

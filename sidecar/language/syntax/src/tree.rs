@@ -180,9 +180,8 @@ pub enum Operator {
         count: u16,
     },
     Aggregate(Grouping),
+    /// It is also written `kafka out`.
     StoreStream {
-        /// Whether Kafka clients may read the stream, which is written `kafka out`.
-        serves_kafka: bool,
         retention: Option<Duration>,
     },
     StoreTable(Table),

@@ -61,8 +61,7 @@ pub struct Stream {
     /// changed. A longer retention must not bring them back.
     pub(crate) expired_before_nanos: i64,
     pub watermark: WatermarkRules,
-    /// Whether it is the output of a `topic` or `kafka out`.
-    pub serves_kafka: bool,
+
     /// The Stream resource's `spec.input`.
     pub input: InputSettings,
     #[serde(default)]

@@ -39,7 +39,7 @@ impl PlanBuilder {
             Head::Join(tree) => return join(plan, tree, parents, precision, at),
             Head::Topic { partitions, retention } => {
                 plan.retention = Retention::of_age(*retention);
-                plan.serves_kafka = true;
+
                 (StreamKind::Stored, *partitions)
             }
             Head::KafkaIn { partitions } if definition.operators.is_empty() => {

@@ -61,8 +61,7 @@ impl PlanBuilder {
             Operator::Aggregate(grouping) => self.aggregate(grouping, parents, precedent, at)?,
             Operator::Dedupe { key, within } => self.dedupe(key, *within)?,
             Operator::Alert(alert) => self.alert(alert, at)?,
-            Operator::StoreStream { serves_kafka, retention } => {
-                self.plan.serves_kafka = *serves_kafka;
+            Operator::StoreStream { retention } => {
                 self.mutability = self.mutability.when_stored();
                 self.store(StreamKind::Stored, *retention, None);
             }

@@ -177,7 +177,7 @@ impl Draft {
         parents: &[Arc<Stream>],
         plan: Plan,
     ) -> Result<bool> {
-        let Plan { retention, serves_kafka, .. } = plan;
+        let retention = plan.retention;
         let mut outputs = match &definition.binding {
             Some(binding) => {
                 let outputs = self.widened_outputs(&definition.name, binding, &plan)?;
@@ -191,7 +191,6 @@ impl Draft {
             None => self.new_outputs(definition, parents, plan)?,
         };
         if let Some(output) = outputs.last_mut() {
-            output.serves_kafka = serves_kafka;
             // A resource that adopts a topic says all there is to say of what it keeps.
             if definition.owner.is_some() {
                 output.kafka.is_compacted = false;

@@ -236,7 +236,7 @@ impl Draft {
             retention: Retention::UNLIMITED,
             expired_before_nanos: i64::MIN,
             watermark: WatermarkRules::default(),
-            serves_kafka: false,
+
             input: InputSettings::default(),
             kafka: KafkaSettings::default(),
             raises: Vec::new(),
