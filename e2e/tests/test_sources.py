@@ -86,5 +86,10 @@ def test_each_kafka_record_is_stored_once_through_kills(nodes, tmp_path):
                 with connector(tmp_path, nodes.address, reading, replica="second"):
                     restart_each([program.restart], lambda: len(stored(nodes)))
             await_value(lambda: len(set(stored(nodes))), len(sent))
-            await_value(lambda: re.findall(r"runnel_connector_lag_rows{.*} (.*)", curl(f"http://{nodes.https[0]}/metrics").text), ["0"])
+            await_value(
+                lambda: re.findall(
+                    r"runnel_connector_lag_rows{.*} (.*)", curl(f"http://{nodes.https[0]}/metrics").text
+                ),
+                ["0"],
+            )
     assert [n for (n,) in stored(nodes)] == sent
