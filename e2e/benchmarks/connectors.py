@@ -14,7 +14,7 @@ from harness.usage import peak_megabytes
 
 from .load import Figures, Server, Settings, fresh
 
-ROWS = 5_000_000
+ROWS = 10_000_000
 
 
 def drain(server: Server, folder: Path, name: str, **target: object) -> tuple[float, float]:
@@ -49,10 +49,12 @@ def to_postgres(server: Server, folder: Path, rows: pa.Table) -> tuple[float, fl
 
 
 def to_parquet(server: Server, folder: Path, rows: pa.Table) -> tuple[float, float, float]:
-    own, peak = drain(server, folder, "files", objectStore={"url": f"file://{folder}/files", "rollAfter": "1s"})
-    assert sum(parquet.read_metadata(file).num_rows for file in folder.rglob("*.parquet")) == ROWS
+    own, peak = drain(server, folder, "files", objectStore={"url": f"file://{folder}/files", "rollAfter": "200ms"})
+    lengths = [parquet.read_metadata(file).num_rows for file in folder.rglob("*.parquet")]
+    assert sum(lengths) == ROWS
     started = time.perf_counter()
-    parquet.write_table(rows, folder / "by-hand", compression="zstd")
+    for number, length in enumerate(lengths):
+        parquet.write_table(rows.slice(sum(lengths[:number]), length), folder / f"by-hand-{number}")
     return own, time.perf_counter() - started, peak
 
 

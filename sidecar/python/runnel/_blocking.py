@@ -10,7 +10,7 @@ import pyarrow as pa
 from . import _native
 from ._calls import LEAVE_SECONDS, Messages, Path, Polling, listed, names, position, stored_rows, table_of, too_late
 from ._errors import Error
-from ._frames import batches_of
+from ._frames import rows_of
 from ._native import Message
 
 T = TypeVar("T")
@@ -65,8 +65,8 @@ class Client:
         The time is a pandas index of times, or else is found as in a file. Retries store no row twice.
         """
         settings = {"tags": names(tags), "time_column": time_column, "time_format": time_format, "time_zone": time_zone}
-        batches = batches_of(data, time_column is not None)
-        return stored_rows(stream, _result(self._native.write(stream, batches, settings), timeout))
+        rows = rows_of(data, time_column is not None)
+        return stored_rows(stream, _result(self._native.write(stream, rows, settings), timeout))
 
     def sql(self, statements: str, *, database: str | None = None, timeout: float | None = None) -> pa.Table:
         """Runs statements, and returns the result of the last that has one."""

@@ -1,4 +1,4 @@
-"""Turns what users have into Arrow's batches."""
+"""Turns what users have into an Arrow table."""
 
 import sys
 from collections.abc import Mapping
@@ -9,14 +9,16 @@ import pyarrow as pa
 from ._errors import InvalidError
 
 
-def batches_of(data: Any, has_time_column: bool) -> list[pa.RecordBatch]:
+def rows_of(data: Any, has_time_column: bool) -> pa.Table:
     try:
-        return list(_table_of(data, has_time_column).to_batches())
+        return _table_of(data, has_time_column)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as cause:
         raise InvalidError(f"cannot make rows of this {type(data).__name__}: {cause}") from cause
 
 
 def _table_of(data: Any, has_time_column: bool) -> pa.Table:
+    if isinstance(data, pa.Table):
+        return data
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.Series):
         data = data.to_frame("value" if data.name is None else data.name)

@@ -20,7 +20,7 @@ import pyarrow as pa
 from . import _native
 from ._calls import LEAVE_SECONDS, Messages, Path, Polling, listed, names, position, stored_rows, table_of, too_late
 from ._errors import Error
-from ._frames import batches_of
+from ._frames import rows_of
 from ._native import Message
 
 __all__ = ["Client", "Consumer", "connect"]
@@ -54,8 +54,8 @@ class Client:
         time_zone: str | None = None,
     ) -> int:
         settings = {"tags": names(tags), "time_column": time_column, "time_format": time_format, "time_zone": time_zone}
-        batches = await asyncio.to_thread(batches_of, data, time_column is not None)
-        return stored_rows(stream, await wrap_future(self._native.write(stream, batches, settings)))
+        rows = await asyncio.to_thread(rows_of, data, time_column is not None)
+        return stored_rows(stream, await wrap_future(self._native.write(stream, rows, settings)))
 
     async def sql(self, statements: str, *, database: str | None = None) -> pa.Table:
         return table_of(await wrap_future(self._native.sql(statements, database)))

@@ -2,10 +2,10 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use arrow_pyarrow::PyArrowType;
+use arrow_pyarrow::{PyArrowType, Table};
 use futures::TryStreamExt;
 use pyo3::prelude::*;
-use runnel_client::{ConnectSettings, ConsumerOptions, arrow::array::RecordBatch};
+use runnel_client::{ConnectSettings, ConsumerOptions};
 
 use crate::{
     consumer::Consumer,
@@ -57,10 +57,11 @@ impl Client {
         &self,
         py: Python<'py>,
         stream: String,
-        rows: PyArrowType<Vec<RecordBatch>>,
+        rows: PyArrowType<Table>,
         settings: Settings,
     ) -> PyFuture<'py> {
-        self.runtime.start(py, self.writers.clone().write(stream, rows.0, settings))
+        let (batches, _) = rows.0.into_inner();
+        self.runtime.start(py, self.writers.clone().write(stream, batches, settings))
     }
 
     /// Gives the batches of the last statement that has any.

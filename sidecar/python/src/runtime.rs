@@ -44,15 +44,22 @@ impl Runtime {
             ));
         }
         let future = py.import("concurrent.futures")?.call_method0("Future")?;
+        let panicked = |_| {
+            Err(Error::Refused {
+                reason: Reason::Internal,
+                message: "the client has panicked".into(),
+            })
+        };
+        let call = AssertUnwindSafe(call).catch_unwind();
+        let mut call = call.map(move |outcome| outcome.unwrap_or_else(panicked)).boxed();
+        // A call that need not wait is spared the way through two other threads.
+        let _entered = self.threads.enter();
+        if let Some(outcome) = (&mut call).now_or_never() {
+            return settle(&future, outcome).map(|()| future);
+        }
         let promise = future.clone().unbind();
         let task = self.threads.spawn(async move {
-            let panicked = |_| {
-                Err(Error::Refused {
-                    reason: Reason::Internal,
-                    message: "the client has panicked".into(),
-                })
-            };
-            let outcome = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(panicked);
+            let outcome = call.await;
             // A thread that waits for the GIL must not be one that sends heartbeats.
             spawn_blocking(move || {
                 Python::try_attach(|py| settle(promise.bind(py), outcome).is_ok())

@@ -161,6 +161,7 @@ impl ColumnProfile {
                 self.times.observe_timestamps(count, midnights, is_local, first);
             }
             Some(ColumnType::Boolean | ColumnType::Blob) | None => {}
+            Some(_) if !self.is_likely_time && self.times.is_ruled_out() => {}
             Some(_) => {
                 // Casting to text is slow, so cast only the first few values unless the column is
                 // likely to hold times.
