@@ -150,6 +150,15 @@ def test_a_table_is_upserted_and_deleted_by_key_even_after_an_outage_past_retent
         await_rows(("a", 6), ("A", 2), ("d", 8), (None, 7))
 
 
+def test_a_filter_that_would_leave_stale_rows_is_refused(nodes, runnel, database, tmp_path):
+    declare_table(runnel, filter="n > 1")
+    with connector(tmp_path, nodes.address, *to_table(database, "filtered", "latest")) as program:
+        await_log(program, "filter in a pipeline instead")
+        declare_table(runnel, filter='device = "b"')
+        runnel("write", "plant.readings", stdin="device,n\na,1\nb,2\n")
+        await_value(lambda: database.rows("SELECT device, n FROM filtered"), [("b", 2)])
+
+
 def test_a_refused_login_holds_a_sink_back_and_a_row_that_cannot_fit_is_rejected(nodes, runnel, database, tmp_path):
     database.query("CREATE TABLE narrow (event_time timestamp(6), device varchar(2), n bigint)")
     wrong = to_table(database, "narrow", login=LOGIN | {"password": "not the password"})

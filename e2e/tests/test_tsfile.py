@@ -117,14 +117,19 @@ def test_a_table_without_tags_and_rows_without_values_keep_all_their_rows(node_a
     assert read_all(tmp_path / "backup", "bare", ["small"]) == as_stored(rows, ["small"])
 
 
-@pytest.mark.parametrize(("precision", "nanos_per_tick"), [("us", 1000), ("ns", 1)])
-def test_times_are_in_the_clusters_precision(tmp_path, precision, nanos_per_tick):
+@pytest.mark.parametrize(("precision", "nanos_per_tick"), [("ms", 10**6), ("us", 1000), ("ns", 1)])
+def test_times_are_in_the_clusters_precision_and_lose_nothing(tmp_path, precision, nanos_per_tick):
     nanos = [-(2**63) + 1000, -1, 1_700_000_000_123_456_789, 2**63 - 1000]
     schema = pa.schema([pa.field("time", pa.timestamp("ns", "UTC")), SCHEMA.field("small")])
     with serving(tmp_path / "data", "--timestamp-precision", precision) as (address, _):
         put(address, "t", [{"time": time, "small": 1} for time in nanos], schema)
         [file] = save(address, tmp_path / "backup")
+        runnel = Runnel.at(address)
+        runnel("write", "plant.restored", file["file"])
+        assert runnel("sql", "SELECT time FROM plant.restored") == runnel("sql", "SELECT time FROM plant.t")
     assert read(file["file"], "t", ["small"]) == [(time // nanos_per_tick, 1) for time in nanos]
+    if nanos_per_tick > 1:
+        assert read(file["file"], "t", ["_nanos_0"]) == [divmod(time, nanos_per_tick) for time in nanos]
 
 
 def test_the_properties_say_what_the_format_cannot(node_address, tmp_path):

@@ -124,9 +124,8 @@ impl<T: Target> Delivery<'_, T> {
             self.describe_again().await?;
         }
         if !gaps.is_empty() && self.subscription.can_copy_again() {
-            tracing::warn!(
-                "retention has removed changes of a table, so its rows are delivered afresh"
-            );
+            let cause = "retention removed changes of a table, so its rows are delivered afresh";
+            self.job.status.note_error(cause.into());
             self.consumer.seek(Position::Earliest).await?;
             return Err(Moved.into());
         }
@@ -146,7 +145,14 @@ impl<T: Target> Delivery<'_, T> {
         let shape = |subscription: &Subscription| {
             let streams = subscription.streams.values();
             streams
-                .map(|stream| (stream.name.clone(), stream.is_table, stream.key.clone()))
+                .map(|stream| {
+                    (
+                        stream.name.clone(),
+                        stream.is_table,
+                        stream.key.clone(),
+                        stream.is_filtered_by_value,
+                    )
+                })
                 .collect_vec()
         };
         if shape(&current) != shape(&self.subscription) {

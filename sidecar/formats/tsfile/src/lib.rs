@@ -23,6 +23,7 @@ mod properties;
 mod put;
 mod read;
 mod table;
+mod ticks;
 mod values;
 
 pub use file::MAGIC;

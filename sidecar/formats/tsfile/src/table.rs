@@ -7,11 +7,12 @@ use arrow::{
     buffer::ScalarBuffer,
     row::{RowConverter, SortField},
 };
-use runnel_model::{Invalid, Name, Schema, invalid, time::Precision};
+use runnel_model::{ColumnType, Invalid, Name, Schema, invalid, time::Precision};
 
 use crate::{
     properties::Properties,
-    values::{Values, ticks},
+    ticks::{remainder_field, remainders, ticks},
+    values::Values,
 };
 
 /// The approximate size of a chunk's header, statistics and index entry, not counting the two
@@ -35,14 +36,14 @@ pub struct Table {
     /// Each row's device, as the rank of its tags in sort order.
     pub(crate) devices: Vec<usize>,
     pub(crate) tags: Vec<(Name, StringArray)>,
-    /// The fields and the attributes, since the format has no attributes.
+    /// The fields, the attributes, and last the remainders of times.
     pub(crate) fields: Vec<(Name, Values)>,
     pub(crate) fields_by_name: Vec<usize>,
     pub(crate) properties: Properties,
 }
 
 impl Table {
-    /// Prepares `rows` of the table `name`. Times are rounded down to `precision`.
+    /// Prepares `rows` of the table `name`.
     pub fn new(
         name: &Name,
         schema: &Schema,
@@ -60,6 +61,13 @@ impl Table {
                 let values = Values::new(column.kind, array, precision);
                 let values = values.map_err(|cause| invalid!("column {name:?}: {cause}"))?;
                 fields.push((name, values));
+            }
+        }
+        for (position, kind) in schema.kinds().enumerate() {
+            if kind == ColumnType::Timestamp
+                && let Some(nanos) = remainders(rows.column(position), precision)
+            {
+                fields.push((remainder_field(schema, position)?.name, Values::Int32(nanos)));
             }
         }
         let mut fields_by_name: Vec<usize> = (0..fields.len()).collect();
@@ -112,7 +120,7 @@ mod tests {
     use std::sync::Arc;
 
     use arrow::array::TimestampNanosecondArray;
-    use runnel_model::{Column, ColumnType};
+    use runnel_model::Column;
 
     use super::*;
 

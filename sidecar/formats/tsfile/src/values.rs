@@ -8,13 +8,13 @@ use arrow::{
         Float64Array, Int32Array, Int64Array, StringArray,
     },
     compute::cast,
-    datatypes::{DataType, Date32Type, TimestampNanosecondType},
+    datatypes::{DataType, Date32Type},
 };
 use bytes::BufMut;
 use jiff::{Span, civil};
 use runnel_model::{ColumnType, Invalid, invalid, time::Precision};
 
-use crate::put::Put;
+use crate::{put::Put, ticks::ticks};
 
 const BOOLEAN: u8 = 0;
 const INT32: u8 = 1;
@@ -163,14 +163,6 @@ pub(crate) fn kind_of_code(type_code: u8) -> Option<ColumnType> {
 /// The type that the footer lists for a column of type `kind`.
 pub(crate) fn stored_kind(kind: ColumnType) -> ColumnType {
     if matches!(kind, ColumnType::Decimal { .. }) { ColumnType::String } else { kind }
-}
-
-/// Converts timestamps to whole units of `precision`, rounding down.
-pub(crate) fn ticks(timestamps: &ArrayRef, precision: Precision) -> Int64Array {
-    let nanos_per_tick = precision.nanos_per_tick();
-    timestamps
-        .as_primitive::<TimestampNanosecondType>()
-        .unary(|nanos| nanos.div_euclid(nanos_per_tick))
 }
 
 fn date_digits(days: i32) -> Result<i32, Invalid> {

@@ -6,12 +6,11 @@ use std::{io::Cursor, sync::Arc};
 
 use arrow::{
     array::{
-        ArrayRef, AsArray, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float32Array,
+        ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float32Array,
         Float64Array, Int32Array, Int64Array, RecordBatch, StringArray, TimestampNanosecondArray,
         UInt64Array,
     },
     compute::{SortColumn, concat_batches, lexsort_to_indices, take_record_batch},
-    datatypes::TimestampNanosecondType,
     util::display::array_value_to_string,
 };
 use proptest::{prop_assert_eq, proptest};
@@ -67,22 +66,11 @@ fn write(schema: &Schema, rows: &RecordBatch, precision: Precision) -> Vec<(Vec<
     layers.into_iter().map(file).collect()
 }
 
-/// In the order of a file, and with times rounded down.
-fn as_read(schema: &Schema, rows: &RecordBatch, precision: Precision) -> RecordBatch {
-    let round = |values: &ArrayRef| match values.as_primitive_opt::<TimestampNanosecondType>() {
-        None => values.clone(),
-        Some(times) => {
-            let down =
-                |nanos: i64| nanos.saturating_sub(nanos.rem_euclid(precision.nanos_per_tick()));
-            Arc::new(times.unary::<_, TimestampNanosecondType>(down).with_timezone("UTC"))
-        }
-    };
-    let rows =
-        RecordBatch::try_new(rows.schema(), rows.columns().iter().map(round).collect()).unwrap();
+fn in_file_order(schema: &Schema, rows: &RecordBatch) -> RecordBatch {
     let tags = schema.tags();
     let keys = tags.iter().map(|tag| &rows[tag]).chain([rows.column(0)]);
     let keys: Vec<_> = keys.map(|key| SortColumn { values: key.clone(), options: None }).collect();
-    take_record_batch(&rows, &lexsort_to_indices(&keys, None).unwrap()).unwrap()
+    take_record_batch(rows, &lexsort_to_indices(&keys, None).unwrap()).unwrap()
 }
 
 fn random_rows(rng: &mut SmallRng, column_count: usize, row_count: usize) -> (Schema, RecordBatch) {
@@ -176,9 +164,19 @@ proptest! {
         let precision = *precisions.choose(rng).unwrap();
         let (schema, rows) = random_rows(rng, column_count, row_count);
         for (file, rows) in write(&schema, &rows, precision) {
-            prop_assert_eq!(read(&file).unwrap(), as_read(&schema, &rows, precision));
+            prop_assert_eq!(read(&file).unwrap(), in_file_order(&schema, &rows));
         }
     }
+}
+
+#[test]
+fn fine_times_read_back_from_the_widest_stream_whatever_its_names() {
+    let column = |n| Column::parse(&format!("_nanos_{n}"), "timestamp", "").unwrap();
+    let schema = Schema::new((0..limits::COLUMNS - 1).map(column)).unwrap();
+    let times: ArrayRef = Arc::new(TimestampNanosecondArray::from(vec![-7]).with_timezone("UTC"));
+    let rows = RecordBatch::try_new(schema.arrow().clone(), vec![times; limits::COLUMNS]).unwrap();
+    let (file, _) = write(&schema, &rows, Precision::Milliseconds).remove(0);
+    assert_eq!(read(&file).unwrap(), rows);
 }
 
 #[test]

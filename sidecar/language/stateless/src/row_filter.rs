@@ -79,6 +79,11 @@ pub struct Selection {
 }
 
 impl RowFilter {
+    /// Whether it reads no other columns than these, `event_time` and `offset`.
+    pub fn reads_only(&self, names: &[Name]) -> bool {
+        self.schema.columns().iter().skip(1).all(|column| names.contains(&column.name))
+    }
+
     /// Evaluates the filter on `rows`, which must have offsets.
     pub fn select(&self, rows: &Rows) -> Result<Selection, Invalid> {
         let rows = Rows { batch: self.schema.align(&rows.batch)?, offsets: rows.offsets.clone() };

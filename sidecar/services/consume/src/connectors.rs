@@ -2,7 +2,7 @@
 
 use runnel_catalog::{Draft, Stream};
 use runnel_error::Result;
-use runnel_language::StreamKind;
+use runnel_language::{RowFilter, StreamKind};
 use runnel_model::{Label, Position, Privilege};
 use runnel_proto::{SubscribedStream, SubscriptionDescription};
 
@@ -21,8 +21,12 @@ impl ConsumerGroups {
         let (topic, subscription) = catalog.subscription(&member.group, topic)?;
         let covered = catalog.streams_covered_by(topic);
         let readable = covered.iter().filter(|stream| rights.has(Privilege::Select, &stream.name));
-        let streams: Vec<_> =
-            readable.map(|stream| describe(stream, self.env.unix_nanos())).collect();
+        let describe = |stream: &Stream| {
+            // A filter that does not fit lets no rows through.
+            let filter = catalog.filter_for(topic, stream).ok().flatten();
+            describe(stream, filter.as_deref(), self.env.unix_nanos())
+        };
+        let streams: Vec<_> = readable.map(|stream| describe(stream)).collect();
         Ok(SubscriptionDescription {
             id: subscription.label.clone(),
             epoch: subscription.epoch().map_or(0, |id| id.0),
@@ -53,15 +57,17 @@ impl ConsumerGroups {
     }
 }
 
-fn describe(stream: &Stream, now_nanos: i64) -> SubscribedStream {
+fn describe(stream: &Stream, filter: Option<&RowFilter>, now_nanos: i64) -> SubscribedStream {
     let key = match &stream.layout.kind {
-        StreamKind::Table { key } => key.iter().map(ToString::to_string).collect(),
-        _ => Vec::new(),
+        StreamKind::Table { key } => &key[..],
+        _ => &[],
     };
     SubscribedStream {
         name: stream.name.to_string(),
         is_table: stream.is_table(),
-        key,
+        key: key.iter().map(ToString::to_string).collect(),
+        is_filtered_by_value: stream.is_table()
+            && filter.is_some_and(|filter| !filter.reads_only(key)),
         has_deletions: stream.layout.mutability.deletes,
         expired_before_nanos: Some(stream.oldest_row_nanos(now_nanos))
             .filter(|nanos| stream.is_table() && *nanos > i64::MIN),

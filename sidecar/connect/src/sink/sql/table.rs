@@ -146,6 +146,10 @@ fn common_key(subscription: &Subscription) -> Result<Option<Vec<String>>, Stalle
         Some(_) if streams.len() > 1 => Err(Stalled(format!(
             "topic {topic:?} must cover only streams, or only one table, to fill a table"
         ))),
+        Some(table) if table.is_filtered_by_value => Err(Stalled(format!(
+            "the filter of topic {topic:?} reads more than its table's key, so a row that stops \
+             passing it would stay in the target; filter in a pipeline instead"
+        ))),
         table => Ok(table.map(|table| table.key.clone())),
     }
 }

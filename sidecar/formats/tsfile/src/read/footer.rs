@@ -12,6 +12,7 @@ use crate::{
     chunk::{LZ4, PLAIN},
     file::{FIELD, MAGIC, NODE_OF_DEVICES, TAG, VERSION},
     properties::{KEYS, Properties, format_checksum},
+    ticks::remainder_field,
     values::{kind_of_code, stored_kind},
 };
 
@@ -37,17 +38,22 @@ impl Footer {
         let span = locate(file)?;
         let mut footer = section(&mut *file, &span)?;
         let (table, device_count) = skip_index(&mut footer, span.start)?;
-        let stored = get_columns(&mut footer, &table)?;
+        let columns = get_columns(&mut footer, &table)?;
         let data = HEAD_BYTES..footer.get_u64()?;
         require((data.start..span.start).contains(&data.end), "its index is out of place")?;
         require(footer.get_u8()? == 0, "it has a Bloom filter")?;
 
         let properties = get_properties(&mut footer, span.end)?;
         require(footer.peek()?.is_none(), "its footer is longer than its contents")?;
-        if let Some((Properties { schema, .. }, checksum)) = &properties {
-            checksum.verify(file)?;
-            require(is_stored_as(schema, &stored), "its properties are of other columns")?;
-        }
+        let stored = match &properties {
+            None => Schema::new(columns)?,
+            Some((Properties { schema, .. }, checksum)) => {
+                checksum.verify(file)?;
+                require(is_stored_as(schema, &columns), "its properties are of other columns")?;
+                // With the remainders of its times, it may be over a stream's limit.
+                [Schema::default().columns(), &columns].concat().into()
+            }
+        };
         let properties = properties.map(|(properties, _)| properties);
         Ok(Self { table, stored, properties, device_count, data })
     }
@@ -90,12 +96,12 @@ fn skip_index(footer: &mut impl BufRead, footer_start: u64) -> Result<(Name, u64
     Ok((table, device_count))
 }
 
-fn get_columns(footer: &mut impl BufRead, table: &Name) -> Result<Schema, Invalid> {
+fn get_columns(footer: &mut impl BufRead, table: &Name) -> Result<Vec<Column>, Invalid> {
     require(footer.get_varint::<u64>()? == 1, "it does not describe exactly one table")?;
     require(footer.get_text()? == **table, "its index is of another table")?;
     let count: usize = footer.get_varint()?;
-    require(count < limits::COLUMNS, "it has too many columns")?;
-    Schema::new((0..count).map(|_| get_column(footer)).collect::<Result<Vec<_>, _>>()?)
+    require(count < 2 * limits::COLUMNS, "it has too many columns")?;
+    (0..count).map(|_| get_column(footer)).collect()
 }
 
 fn get_column(footer: &mut impl BufRead) -> Result<Column, Invalid> {
@@ -147,11 +153,15 @@ impl Checksum {
     }
 }
 
-fn is_stored_as(original: &Schema, stored: &Schema) -> bool {
+fn is_stored_as(original: &Schema, stored: &[Column]) -> bool {
     fn as_stored(column: &Column) -> (&Name, ColumnType, bool) {
         (&column.name, stored_kind(column.kind), column.is_tag())
     }
     let mut columns: Vec<_> = original.columns().iter().skip(1).collect();
     columns.sort_by_key(|column| !column.is_tag());
-    columns.into_iter().map(as_stored).eq(stored.columns().iter().skip(1).map(as_stored))
+    let Some((own, remainders)) = stored.split_at_checked(columns.len()) else { return false };
+    let times = original.kinds().enumerate().filter(|(_, kind)| *kind == ColumnType::Timestamp);
+    let mut possible = times.flat_map(|(position, _)| remainder_field(original, position));
+    columns.into_iter().map(as_stored).eq(own.iter().map(as_stored))
+        && remainders.iter().all(|field| possible.any(|other| other == *field))
 }

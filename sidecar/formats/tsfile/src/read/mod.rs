@@ -14,15 +14,15 @@ use std::{
 
 use arrow::{
     array::{ArrayRef, AsArray, Int64Array, RecordBatch},
-    datatypes::{Int64Type, Schema, SchemaRef, TimestampNanosecondType},
+    datatypes::{Schema, SchemaRef},
 };
 use builder::{Builder, CELL_BYTES};
 use device::Device;
 use footer::{Footer, section};
 use get::{Get, require};
-use runnel_model::{
-    Column, ColumnType, Invalid, Name, invalid, limits::TIME_YEARS, text, time::Precision,
-};
+use runnel_model::{Column, ColumnType, Invalid, Name, invalid, text};
+
+use crate::ticks::{remainder_field, timestamps};
 
 /// A batch ends with the row that brings it to about this size.
 const BATCH_BYTES: usize = 1 << 20;
@@ -139,11 +139,14 @@ impl<R: Read + Seek> Reader<R> {
         let Some(properties) = &self.footer.properties else {
             return Ok(RecordBatch::try_new(self.schema.clone(), stored)?);
         };
-        let restore = |column: &Column| {
-            let index = self.footer.stored.position(&column.name);
-            let values = &stored[index.ok_or_else(|| invalid!("{:?} is missing", column.name))?];
+        let find = |column: &Column| Some(&stored[self.footer.stored.position(&column.name)?]);
+        let restore = |(position, column): (usize, &Column)| {
+            let values = find(column).ok_or_else(|| invalid!("{:?} is missing", column.name))?;
             match column.kind {
-                ColumnType::Timestamp => timestamps(values, properties.precision),
+                ColumnType::Timestamp => {
+                    let remainders = find(&remainder_field(&properties.schema, position)?);
+                    timestamps(values, remainders, properties.precision)
+                }
                 ColumnType::Decimal { .. } => {
                     text::parse(values.as_string::<i32>().iter(), column.kind, properties.precision)
                         .map_err(|(_, cause)| cause)
@@ -151,7 +154,7 @@ impl<R: Read + Seek> Reader<R> {
                 _ => Ok(values.clone()),
             }
         };
-        let columns = self.columns.iter().map(restore).collect::<Result<_, _>>()?;
+        let columns = self.columns.iter().enumerate().map(restore).collect::<Result<_, _>>()?;
         Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
     }
 }
@@ -168,19 +171,6 @@ impl<R: Read + Seek> Iterator for Reader<R> {
         self.has_failed = batch.is_err();
         batch.transpose()
     }
-}
-
-fn timestamps(ticks: &ArrayRef, precision: Precision) -> Result<ArrayRef, Invalid> {
-    let nanos_per_tick = precision.nanos_per_tick();
-    // The writer rounds times down, so the lowest tick may lie just below `i64::MIN` nanoseconds.
-    // It is accepted, and saturates.
-    let range = i64::MIN.div_euclid(nanos_per_tick)..=i64::MAX / nanos_per_tick;
-    let nanos =
-        ticks.as_primitive::<Int64Type>().try_unary::<_, TimestampNanosecondType, _>(|tick| {
-            require(range.contains(&tick), format_args!("a time is outside the years {TIME_YEARS}"))
-                .map(|()| tick.saturating_mul(nanos_per_tick))
-        })?;
-    Ok(Arc::new(nanos.with_data_type(ColumnType::Timestamp.arrow())))
 }
 
 fn refusal(cause: Invalid) -> Invalid {
