@@ -57,7 +57,7 @@ fn rows_from_before_a_change_of_type_are_read_in_the_new_one() {
     eventually(|| last_values(&node, scan) == halves);
     node.sql("copy := rows -> (backfill) -> (store stream)");
     eventually(|| last_values(&node, &scan.replace("rows", "copy")) == halves);
-    declare(&node, "int64").fails_with("only to a wider one");
+    declare(&node, "int64").fails_with("a numeric type a wider one");
 }
 
 #[tokio::test]

@@ -81,7 +81,7 @@ fn a_numeric_column_can_be_widened_and_no_other_changed() {
             Ok(draft.may_round().len())
         })
     };
-    assert_fails(declare("n", "int32", ""), "only to a wider one");
+    assert_fails(declare("n", "int32", ""), "a numeric type a wider one");
     assert_fails(declare("id", "blob", ""), "is stored as a tag of type string");
     assert_eq!(declare("n", "double", "").unwrap(), 1);
     assert_eq!(declare("n", "double", "").unwrap(), 0);
