@@ -31,7 +31,7 @@ def test_rows_go_from_a_broker_to_a_database_and_the_status_tells_how(plant):
         await_value(lambda: database.rows("SELECT n FROM readings"), [(1,)])
         await_value(lambda: [plant.columns("sink/warehouse")[heading] for heading in ["LAG", "ROWS"]], ["0", "1"])
         assert {"lastError", "lastDeliveryTime"} <= plant.status("sink/warehouse").keys()
-        assert plant.status("source/fleet")["rows"] == 1
+        await_value(lambda: plant.status("source/fleet")["rows"], 1)
 
         plant.apply("Sink", "warehouse", **sink, paused=True)
         await_value(lambda: plant.status("sink/warehouse")["replicas"], 0)

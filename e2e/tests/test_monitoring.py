@@ -83,9 +83,10 @@ def test_every_page_passes_promtool_and_every_query_names_metrics_that_exist(pla
     check_rules(groups, tmp_path)
     named = set(re.findall(r"runnel_\w+", json.dumps([groups, dashboard]))) - {"runnel_cluster"}
     # Only a Kafka Source has this one, and `test_sources.py` checks it.
-    assert named - set(re.findall(r"^runnel_\w+", pages, re.MULTILINE)) == {"runnel_connector_lag_rows"}
+    elsewhere = {"runnel_connector_lag_rows"}
+    assert named - set(re.findall(r"^runnel_\w+", pages, re.MULTILINE)) == elsewhere
     documented = re.findall(r"^\| `(runnel_\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE)
-    assert set(documented) == set(re.findall(r"^# TYPE (\w+)", pages, re.MULTILINE))
+    assert set(documented) - elsewhere == set(re.findall(r"^# TYPE (\w+)", pages, re.MULTILINE))
 
     logs = (
         operator.logs(OPERATOR_PODS) + plant.kubectl("logs", "plant-0") + plant.kubectl("logs", "app", "-c", "runnel")
