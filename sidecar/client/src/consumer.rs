@@ -100,6 +100,7 @@ impl Consumer {
             format: options.format,
             is_connector: options.is_connector,
             topics: Arc::new(Mutex::new(options.topics)),
+            poll_sequence: Arc::default(),
             held: Arc::default(),
         };
         session.join(false).await?;
@@ -144,11 +145,14 @@ impl Consumer {
             let wait_ms = this_wait.as_millis() as u32;
             let max_bytes = self.max_poll_bytes;
             let number = self.answered_polls + 1;
+            let session = &self.session;
             let poll = |mut stub: Stub, member| async move {
-                stub.poll(PollRequest { member, wait_ms, max_bytes, number, accepts_lz4: true })
+                let (sequence, accepts_lz4) = (session.advance_poll_sequence(), true);
+                stub.poll(PollRequest { member, wait_ms, max_bytes, number, accepts_lz4, sequence })
                     .await
             };
-            let mut answer = self.session.call(poll).await?;
+            let mut answer = session.call(poll).await?;
+            session.advance_poll_sequence();
             self.answered_polls = number;
             if answer.ended {
                 return Ok(None);

@@ -1,6 +1,9 @@
 use std::{
     collections::{HashSet, VecDeque},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -38,9 +41,15 @@ pub(crate) struct Session {
     /// The receipts that have been delivered, and neither committed nor nacked, oldest first. The
     /// coordinator keeps leases only in memory, so a new one learns them from these.
     pub(crate) held: Arc<Mutex<VecDeque<(Bytes, Instant)>>>,
+    pub(crate) poll_sequence: Arc<AtomicU64>,
 }
 
 impl Session {
+    /// Returns the sequence for a new request to poll. No earlier one is waited for any more.
+    pub(crate) fn advance_poll_sequence(&self) -> u64 {
+        self.poll_sequence.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
     pub(crate) fn topics(&self) -> Vec<String> {
         self.topics.lock().clone()
     }
@@ -64,6 +73,7 @@ impl Session {
             },
             format: self.format.map(|format| format.to_string()).unwrap_or_default(),
             is_connector: self.is_connector,
+            poll_sequence: self.poll_sequence.load(Ordering::Relaxed),
         };
         self.connection
             .retrying(|| async { self.connection.consumers().join(request()).await })

@@ -76,8 +76,18 @@ impl Client {
         &self,
         work: impl FnOnce(Services) -> F + Clone + Send + 'static,
     ) -> Result<T> {
+        self.call_with(move || work.clone()).await
+    }
+
+    /// Like [`Self::call`], with work that is made anew for each attempt.
+    pub(crate) async fn call_with<T, F, W>(&self, mut next_work: impl FnMut() -> W) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+        W: FnOnce(Services) -> F + Send + 'static,
+    {
         loop {
-            match self.call_once(work.clone()).await {
+            match self.call_once(next_work()).await {
                 Err(error) if may_pass(error.reason) => tracing::trace!(%error, "retrying"),
                 outcome => return outcome,
             }

@@ -1,6 +1,9 @@
 //! Applications that poll, commit, hand back and seek.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use runnel_catalog::{Caller, Registration};
@@ -25,6 +28,8 @@ pub(crate) struct Consumer {
     member: MemberId,
     pub(crate) topic: Label,
     polls: u64,
+    /// Rises with each request to poll, and with each answer.
+    poll_sequence: AtomicU64,
     /// The receipts of its last poll, until it has settled them.
     held: Vec<Bytes>,
 }
@@ -38,8 +43,14 @@ impl Consumer {
             instance,
             caller: Caller::trusted(),
         };
-        let consumer =
-            Self { client, member, topic: topic.parse().unwrap(), polls: 0, held: Vec::new() };
+        let consumer = Self {
+            client,
+            member,
+            topic: topic.parse().unwrap(),
+            polls: 0,
+            poll_sequence: 0.into(),
+            held: Vec::new(),
+        };
         consumer.register(false).await;
         consumer
     }
@@ -53,25 +64,30 @@ impl Consumer {
             is_connector: false,
         };
         let held = self.held.iter().map(|receipt| (receipt.clone(), Duration::ZERO)).collect();
-        let join = JoinGroup { registration, resume, held };
+        let poll_sequence = self.poll_sequence.load(Ordering::Relaxed);
+        let join = JoinGroup { registration, resume, held, poll_sequence };
         let join = move |services: Services| async move {
             services.consumer_groups.join(&member, join, None).await
         };
         self.client.call(join).await.expect("a consumer can join");
     }
 
-    async fn call<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
-        &self,
-        work: impl FnOnce(Services, MemberId) -> F + Clone + Send + 'static,
-    ) -> Result<T> {
+    async fn call<T, F, W>(&self, next_work: impl Fn(MemberId) -> W) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+        W: FnOnce(Services) -> F + Send + 'static,
+    {
         loop {
-            let member = self.member.clone();
-            let work = work.clone();
-            match self.client.call(move |services| work(services, member)).await {
+            match self.client.call_with(|| next_work(self.member.clone())).await {
                 Err(error) if error.reason == Reason::NotJoined => self.register(true).await,
                 outcome => return outcome,
             }
         }
+    }
+
+    fn advance_poll_sequence(&self) -> u64 {
+        self.poll_sequence.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     /// Returns the rows, and the rest of the response.
@@ -79,17 +95,16 @@ impl Consumer {
         self.polls += 1;
         let number = self.polls;
         let max_bytes = self.client.pick(1..20_000);
-        let poll = move |services: Services, member| async move {
-            let poll = Poll {
-                member,
-                wait: POLL_WAIT,
-                max_bytes,
-                number,
-                call: PollCall::new(&services.env),
-            };
-            Ok(services.consumer_groups.poll(poll, false).await?.0)
+        let poll = |member| {
+            let sequence = self.advance_poll_sequence();
+            move |services: Services| async move {
+                let call = PollCall::new(&services.env);
+                let poll = Poll { member, wait: POLL_WAIT, max_bytes, number, sequence, call };
+                Ok(services.consumer_groups.poll(poll, false).await?.0)
+            }
         };
         let response: PollResponse = self.call(poll).await.expect("a poll succeeds");
+        self.advance_poll_sequence();
         let receipts = response.messages.iter().map(|message| &message.receipt);
         self.held = receipts.chain(response.gaps.iter().map(|gap| &gap.receipt)).cloned().collect();
         let batches = response.messages.iter().map(|message| match &message.body {
@@ -103,8 +118,11 @@ impl Consumer {
         let outcome = match self.held.is_empty() {
             true => Ok(()),
             false => {
-                self.call(move |services: Services, member| async move {
-                    services.consumer_groups.coordinate(&member, request).await
+                self.call(|member| {
+                    let request = request.clone();
+                    move |services: Services| async move {
+                        services.consumer_groups.coordinate(&member, request).await
+                    }
                 })
                 .await
             }
@@ -147,9 +165,11 @@ impl Consumer {
         while !stop.is_cancelled() {
             if !stop_seeking.is_cancelled() && self.client.pick(0..8) == 0 {
                 ledger.note_seek_to_start();
-                let topics = [self.topic.clone()];
-                let seek = move |services: Services, member| async move {
-                    services.consumer_groups.seek(&member, &topics, "earliest").await
+                let seek = |member| {
+                    let topics = [self.topic.clone()];
+                    move |services: Services| async move {
+                        services.consumer_groups.seek(&member, &topics, "earliest").await
+                    }
                 };
                 self.call(seek).await.expect("a seek succeeds");
             }

@@ -26,10 +26,17 @@ const MAX_WAIT_MS: u32 = 60_000;
 #[tonic::async_trait]
 impl Consumers for Services {
     async fn join(&self, request: Request<JoinRequest>) -> CallResult<JoinResponse> {
-        let (
-            caller,
-            JoinRequest { member, topics, session_timeout_ms, resume, held, format, is_connector },
-        ) = into_caller_and_message(request)?;
+        let (caller, request) = into_caller_and_message(request)?;
+        let JoinRequest {
+            member,
+            topics,
+            session_timeout_ms,
+            resume,
+            held,
+            format,
+            is_connector,
+            poll_sequence,
+        } = request;
         let member = member_id(caller, member)?;
         let topics = labels(&topics).map_err(Error::from)?;
         let timeout = millis(or_default(session_timeout_ms, DEFAULT_SESSION_TIMEOUT_MS));
@@ -42,7 +49,7 @@ impl Consumers for Services {
         let registration =
             Registration { instance: member.instance, topics, timeout, is_connector };
         self.consumer_groups
-            .join(&member, JoinGroup { registration, resume, held }, format)
+            .join(&member, JoinGroup { registration, resume, held, poll_sequence }, format)
             .await?;
         Ok(Response::new(JoinResponse {}))
     }
@@ -56,7 +63,7 @@ impl Consumers for Services {
     }
 
     async fn poll(&self, request: Request<PollRequest>) -> CallResult<PollResponse> {
-        let (caller, PollRequest { member, wait_ms, max_bytes, number, accepts_lz4 }) =
+        let (caller, PollRequest { member, wait_ms, max_bytes, number, accepts_lz4, sequence }) =
             into_caller_and_message(request)?;
         let max_bytes = or_default(max_bytes, DEFAULT_POLL_BYTES).min(MAX_POLL_BYTES).into();
         let wait = millis(wait_ms.min(MAX_WAIT_MS));
@@ -65,6 +72,7 @@ impl Consumers for Services {
             wait,
             max_bytes,
             number,
+            sequence,
             call: PollCall::new(&self.env),
         };
         let response =

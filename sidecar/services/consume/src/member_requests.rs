@@ -69,6 +69,8 @@ pub struct JoinGroup {
     pub resume: bool,
     /// The receipts of the messages that it holds, each with how long it has held the message.
     pub held: Vec<(Bytes, Duration)>,
+    /// It no longer waits for a poll with a lower sequence.
+    pub poll_sequence: u64,
 }
 
 impl ConsumerGroups {
@@ -125,14 +127,18 @@ impl Coordinator {
     }
 
     async fn join(&self, member: &MemberId, join: JoinGroup) -> Result<()> {
-        let JoinGroup { registration, resume, held } = join;
+        let JoinGroup { registration, resume, held, poll_sequence } = join;
         let now = self.now();
         // Once a member is no longer awaited, others may have been given the rows that it held.
         if self.state.members.lock().is_awaited(member, now) {
             self.restore_leases(member, &held, now);
         }
         let earlier_topics = self.state.members.lock().topics_of(member, now);
-        self.state.members.lock().join(member, registration, resume, now)?;
+        {
+            let mut members = self.state.members.lock();
+            members.join(member, registration, resume, now)?;
+            members.refuse_polls_before(member, poll_sequence, now)?;
+        }
 
         // The leases on topics that the member has given up must end now. If it subscribed again
         // before they were next checked, it would still seem to hold those rows.

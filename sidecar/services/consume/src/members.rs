@@ -23,6 +23,8 @@ struct Member {
     /// The only call that may acquire rows. An earlier one may still be waiting on a dead connection.
     poll: Option<PollCall>,
     poll_number: u64,
+    /// Nobody waits for a poll whose sequence is below this.
+    poll_sequence: u64,
     report: Option<ConnectorReport>,
 }
 
@@ -34,6 +36,7 @@ impl Member {
             last_heartbeat: now,
             poll: None,
             poll_number: 0,
+            poll_sequence: 0,
             report: None,
         }
     }
@@ -173,13 +176,26 @@ impl Members {
             Some(current) => poll.call.attempt > current.attempt,
             None => is_first && !(1..member.poll_number).contains(&poll.number),
         };
-        if !is_latest {
+        if !is_latest || (1..member.poll_sequence).contains(&poll.sequence) {
             return Err(superseded());
         }
         member.poll = Some(poll.call);
         member.poll_number = poll.number;
+        member.poll_sequence = member.poll_sequence.max(poll.sequence);
         member.last_heartbeat = now;
         Ok(member.registration.topics.clone())
+    }
+
+    /// Refuses the polls before `sequence` from now on. They may have been sent to an earlier coordinator.
+    pub(crate) fn refuse_polls_before(
+        &mut self,
+        id: &MemberId,
+        sequence: u64,
+        now: Instant,
+    ) -> Result<()> {
+        let member = self.joined_member(id, now)?;
+        member.poll_sequence = member.poll_sequence.max(sequence);
+        Ok(())
     }
 
     /// Fails unless `call` is still the member's poll. This does not renew the session, because a

@@ -46,12 +46,10 @@ impl ConsumerGroups {
         let meter = rights
             .map(|rights| self.authorizer.meter(&rights, Direction::Read))
             .unwrap_or_default();
-        if !meter.is_paid_within(poll.wait).await {
-            return Ok((
-                PollResponse { more_soon: true, ..PollResponse::default() },
-                Reservation::default(),
-            ));
-        }
+        // A poll that is over its quota still goes to the coordinator. If it is a retry, that frees
+        // the rows of the response that was lost.
+        let is_over_quota = !meter.is_paid_within(poll.wait).await;
+        let max_bytes = if is_over_quota { 0 } else { poll.max_bytes };
         let mut attempt = 0;
         let mut is_first = true;
         loop {
@@ -59,7 +57,7 @@ impl ConsumerGroups {
                 attempt += 1;
                 let wait = deadline.saturating_duration_since(self.env.now());
                 let call = PollCall { attempt, ..poll.call };
-                Acquire { poll: Poll { wait, call, ..poll.clone() }, is_first }
+                Acquire { poll: Poll { wait, max_bytes, call, ..poll.clone() }, is_first }
             };
             let Acquired { batches, gaps, catalog_version, has_ended, more_soon, warnings } =
                 self.router.call_leader_with(GroupId::Catalog, next_request).await??;
@@ -87,7 +85,7 @@ impl ConsumerGroups {
             // If the topic filtered out all that was acquired, later rows may still match.
             let may_have_more = has_batches && is_empty && !ended;
             if !may_have_more || self.env.now() >= deadline + MAX_OVERTIME {
-                let more_soon = more_soon || may_have_more;
+                let more_soon = more_soon || may_have_more || is_over_quota;
                 return Ok((PollResponse { messages, gaps, ended, more_soon, warnings }, memory));
             }
             is_first = false;

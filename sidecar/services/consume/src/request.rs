@@ -47,6 +47,8 @@ pub struct Poll {
     pub max_bytes: u64,
     /// Rises with each poll of the consumer, and stays the same in a retry. 0 means unnumbered.
     pub number: u64,
+    /// Rises with each call of the consumer, even in a retry. 0 means that it does not count them.
+    pub sequence: u64,
     pub call: PollCall,
 }
 

@@ -244,7 +244,8 @@ impl Consumer {
     /// Joins with messages that it holds, each with how long it has held them.
     pub(super) async fn join(&self, resume: bool, held: &[(&Message, Duration)]) -> Result<()> {
         let held = held.iter().map(|(message, age)| (message.receipt.clone(), *age)).collect();
-        let join = JoinGroup { registration: self.registration.clone(), resume, held };
+        let join =
+            JoinGroup { registration: self.registration.clone(), resume, held, poll_sequence: 0 };
         self.service.join(&self.member, join, None).await
     }
 

@@ -151,6 +151,18 @@ async fn a_retried_poll_gets_the_messages_of_the_response_that_was_lost() {
 }
 
 #[tokio::test]
+async fn a_retry_that_may_take_nothing_still_frees_the_messages_that_were_lost() {
+    let fixture = Fixture::with_batches(1).await;
+    let mut consumer = fixture.consumer("g", "t").await;
+    let lost = consumer.poll().await;
+    consumer.poll_number -= 1;
+    consumer.max_bytes = 0;
+    assert!(consumer.finds_nothing().await);
+    one_message(&mut consumer);
+    assert_eq!(consumer.poll().await, lost);
+}
+
+#[tokio::test]
 async fn a_waiting_poll_gets_new_rows_and_the_rows_of_a_member_that_leaves() {
     let fixture = Fixture::with_batches(0).await;
     let mut first = fixture.consumer("g", "t").await;

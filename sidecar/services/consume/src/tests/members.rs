@@ -113,6 +113,20 @@ fn only_the_latest_attempt_of_the_current_call_may_go_on() {
 }
 
 #[test]
+fn a_poll_that_its_retry_or_a_join_has_overtaken_is_refused() {
+    let now = any_instant();
+    let member = member("c", 1);
+    let mut members = joined(&member, now);
+    let sent = |sequence| Poll { sequence, ..new_poll(&member, 1) };
+    members.begin_poll(&sent(2), true, now).unwrap();
+    assert!(members.begin_poll(&sent(1), true, now).is_err());
+
+    members.refuse_polls_before(&member, 4, now).unwrap();
+    assert!(members.begin_poll(&sent(3), true, now).is_err());
+    members.begin_poll(&sent(4), true, now).unwrap();
+}
+
+#[test]
 fn joining_again_ends_the_current_poll_only_if_the_registration_changes() {
     let now = any_instant();
     let member = member("c", 1);

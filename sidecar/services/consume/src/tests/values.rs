@@ -49,6 +49,7 @@ pub(super) fn new_poll(member: &MemberId, number: u64) -> Poll {
         wait: Duration::ZERO,
         max_bytes: 1 << 20,
         number,
+        sequence: 0,
         call: PollCall::new(&Env::system()),
     }
 }
