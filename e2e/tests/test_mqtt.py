@@ -51,14 +51,16 @@ def test_a_fleets_own_topics_become_tags_and_payloads_follow_the_input_settings(
 
 def test_what_cannot_be_used_is_acknowledged_and_kept_with_its_topic(node):
     declare_stream(node.runnel, "fixed", "columns: [{name: temp, type: double}], allowNewColumns: false")
+    node.runnel("sql", "copied := fixed -> (store stream)")
+    strays = ["default/no/such/route", "default/copied"]
     bad = ['{"temp": "warm"}', '{"temp": 1', "offline", '{"tmep": 1}', ""]
     with paho(node.mqtt) as client:
         sent = [client.publish("default/fixed", payload, 1) for payload in ['{"temp": 1}', *bad, '{"temp": 2}']]
-        sent.append(client.publish("default/no/such/route", "1", 1))
+        sent += [client.publish(topic, "1", 1) for topic in strays]
         await_value(lambda: all(message.is_published() for message in sent), True)
     assert by_command(node, "SELECT temp FROM fixed") == [[1], [2]]
     rejected = [json.loads(row) for [row] in by_command(node, "SELECT row FROM _rejected")]
-    expected = [("default/fixed", payload) for payload in bad] + [("default/no/such/route", "1")]
+    expected = [("default/fixed", payload) for payload in bad] + [(topic, "1") for topic in strays]
     assert sorted((row["topic"], row["text"]) for row in rejected) == sorted(expected)
 
 

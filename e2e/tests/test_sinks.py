@@ -151,7 +151,7 @@ def test_a_table_is_upserted_and_deleted_by_key_even_after_an_outage_past_retent
 
 
 def test_a_filter_that_would_leave_stale_rows_is_refused(nodes, runnel, database, tmp_path):
-    declare_table(runnel, filter="n > 1")
+    declare_table(runnel, filter={"postgres": "n > 1", "mysql": "to_int(event_time) > 1"}[database.kind])
     with connector(tmp_path, nodes.address, *to_table(database, "filtered", "latest")) as program:
         await_log(program, "filter in a pipeline instead")
         declare_table(runnel, filter='device = "b"')

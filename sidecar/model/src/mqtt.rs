@@ -138,7 +138,6 @@ pub enum MqttTarget {
 impl MqttTarget {
     /// The target of `topic`, given the route that matches it.
     pub fn of(topic: &str, route: Option<&MqttRoute>) -> Result<Self, Invalid> {
-        const UNROUTED: &str = "mqtt";
         let (database, table) = topic.split_once('/').unwrap_or_default();
         Ok(match (route.cloned(), StreamName::new(database, table)) {
             (Some(MqttRoute { stream, topic }), _) => Self::Stream(stream, Some(topic)),
@@ -147,10 +146,16 @@ impl MqttTarget {
             {
                 Self::Stream(stream, None)
             }
-            _ => Self::Nowhere(
-                StreamName::new(database, UNROUTED).or_else(|_| StreamName::new("", UNROUTED))?,
-            ),
+            _ => Self::nowhere_in(database)?,
         })
+    }
+
+    /// The `_rejected` of `database`, or the default one's if that is no valid name.
+    pub fn nowhere_in(database: &str) -> Result<Self, Invalid> {
+        const UNROUTED: &str = "mqtt";
+        StreamName::new(database, UNROUTED)
+            .or_else(|_| StreamName::new("", UNROUTED))
+            .map(Self::Nowhere)
     }
 
     pub fn stream(&self) -> &StreamName {

@@ -23,7 +23,7 @@ use crate::{backoff::Backoff, job::Job};
 const BATCH_BYTES: usize = 64 << 20;
 /// A subscription delivers no more once 16,384 messages are uncommitted, so this leaves room for other replicas.
 const BATCH_MESSAGES: usize = 4_096;
-/// How often an idle Sink checks whether it has been reset.
+/// How often a Sink checks whether it has been reset, or its topic edited.
 const IDLE_POLL: Duration = Duration::from_secs(5);
 /// A connection that has not been used for this long is replaced, since the server may have closed it.
 const LONGEST_IDLE: Duration = Duration::from_secs(45);
@@ -120,7 +120,8 @@ impl<T: Target> Delivery<'_, T> {
             message.place().epoch == self.subscription.epoch
                 && self.subscription.streams.contains_key(&message.stream)
         };
-        if messages.is_empty() || !gaps.is_empty() || !messages.iter().all(is_expected) {
+        let is_due = messages.is_empty() || self.subscription.described.elapsed() > IDLE_POLL;
+        if is_due || !gaps.is_empty() || !messages.iter().all(is_expected) {
             self.describe_again().await?;
         }
         if !gaps.is_empty() && self.subscription.can_copy_again() {

@@ -1,6 +1,6 @@
 //! What a Sink's group gets of its topic.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use anyhow::{Result, bail};
 use runnel_client::{Consumer, Precision};
@@ -17,6 +17,7 @@ pub(crate) struct Subscription {
     pub(crate) epoch: u64,
     pub(crate) precision: Precision,
     pub(crate) streams: BTreeMap<String, Arc<SubscribedStream>>,
+    pub(crate) described: Instant,
     is_live: bool,
 }
 
@@ -47,6 +48,7 @@ impl Subscription {
             epoch: described.epoch,
             precision: described.timestamp_precision.parse()?,
             streams: streams.collect(),
+            described: Instant::now(),
             is_live: described.mode == "live",
         })
     }

@@ -16,6 +16,7 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         Signal::Metrics.read(body, Encoding::Protobuf, LIMIT_BYTES),
         Signal::Metrics.read(body, Encoding::Json, LIMIT_BYTES),
         Signal::Logs.read(body, Encoding::Protobuf, LIMIT_BYTES),
+        Signal::Logs.read(body, Encoding::Json, LIMIT_BYTES),
     ];
     for table in outcomes.into_iter().flatten().flatten().flat_map(|points| points.tables.into_values()) {
         assert!(table.into_batch(&Schema::default()).unwrap().num_rows() > 0);

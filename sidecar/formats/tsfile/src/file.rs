@@ -44,7 +44,7 @@ impl Table {
             // is empty.
             put_node(&[(vec![0], span.start)], span.end, NODE_OF_CHUNKS, &mut file);
         }
-        self.put_footer(&nodes, metadata_start, &mut file);
+        self.put_footer(&rows, &nodes, metadata_start, &mut file);
         file
     }
 
@@ -80,7 +80,13 @@ impl Table {
         id
     }
 
-    fn put_footer(&self, devices: &[Child], metadata_start: usize, file: &mut Vec<u8>) {
+    fn put_footer(
+        &self,
+        rows: &[usize],
+        devices: &[Child],
+        metadata_start: usize,
+        file: &mut Vec<u8>,
+    ) {
         let start = file.len();
         // The footer lists the tables' indexes, and then their schemas. Both lists have one entry.
         file.put_varint(1_usize);
@@ -88,9 +94,10 @@ impl Table {
         put_node(devices, start, NODE_OF_DEVICES, file);
         file.put_varint(1_usize);
         file.put_text(&*self.name);
-        file.put_varint(self.tags.len() + self.fields.len());
+        let fields = self.fields_of(rows);
+        file.put_varint(self.tags.len() + fields.len());
         let tags = self.tags.iter().map(|(name, _)| (name, STRING, TAG));
-        let fields = self.fields.iter().map(|(name, values)| (name, values.type_code(), FIELD));
+        let fields = fields.iter().map(|(name, values)| (name, values.type_code(), FIELD));
         for (name, type_code, category) in tags.chain(fields) {
             let property_count = 0;
             file.put_wide_text(&**name);

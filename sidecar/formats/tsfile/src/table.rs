@@ -38,6 +38,8 @@ pub struct Table {
     pub(crate) tags: Vec<(Name, StringArray)>,
     /// The fields, the attributes, and last the remainders of times.
     pub(crate) fields: Vec<(Name, Values)>,
+    /// How many of the `fields` come before the remainders.
+    own_fields: usize,
     pub(crate) fields_by_name: Vec<usize>,
     pub(crate) properties: Properties,
 }
@@ -63,9 +65,11 @@ impl Table {
                 fields.push((name, values));
             }
         }
+        let own_fields = fields.len();
         for (position, kind) in schema.kinds().enumerate() {
             if kind == ColumnType::Timestamp
-                && let Some(nanos) = remainders(rows.column(position), precision)
+                && let nanos = remainders(rows.column(position), precision)
+                && nanos.null_count() < nanos.len()
             {
                 fields.push((remainder_field(schema, position)?.name, Values::Int32(nanos)));
             }
@@ -75,7 +79,16 @@ impl Table {
         let times = ticks(rows.column(0), precision).values().clone();
         let devices = rank_devices(schema, &rows)?;
         let properties = Properties { precision, schema: schema.clone() };
-        Ok(Self { name: name.clone(), times, devices, tags, fields, fields_by_name, properties })
+        Ok(Self {
+            name: name.clone(),
+            times,
+            devices,
+            tags,
+            fields,
+            own_fields,
+            fields_by_name,
+            properties,
+        })
     }
 
     /// The placement of each row, in order.
@@ -90,6 +103,13 @@ impl Table {
             let is_first = devices.insert((layer, self.devices[row]));
             Placement { layer, overhead_bytes: if is_first { device_bytes } else { 0 } }
         })
+    }
+
+    /// The fields that a file of these rows lists. The same rows always give the same file.
+    pub(crate) fn fields_of(&self, rows: &[usize]) -> Vec<&(Name, Values)> {
+        let (own, remainders) = self.fields.split_at(self.own_fields);
+        let is_used = |values: &Values| rows.iter().any(|row| values.array().is_valid(*row));
+        own.iter().chain(remainders.iter().filter(|(_, values)| is_used(values))).collect()
     }
 
     pub(crate) fn sort_key(&self, row: usize) -> (usize, i64) {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{ArrayRef, AsArray, Int32Array, Int64Array, TimestampNanosecondArray},
+    array::{Array, ArrayRef, AsArray, Int32Array, Int64Array, TimestampNanosecondArray},
     datatypes::{Int32Type, Int64Type, TimestampNanosecondType},
 };
 use runnel_model::{
@@ -20,13 +20,12 @@ pub(crate) fn ticks(timestamps: &ArrayRef, precision: Precision) -> Int64Array {
         .unary(|nanos| nanos.div_euclid(nanos_per_tick))
 }
 
-/// What [`ticks`] leaves out, unless that is nothing.
-pub(crate) fn remainders(timestamps: &ArrayRef, precision: Precision) -> Option<Int32Array> {
+/// What [`ticks`] leaves out, with a null for each whole tick.
+pub(crate) fn remainders(timestamps: &ArrayRef, precision: Precision) -> Int32Array {
     let nanos_per_tick = precision.nanos_per_tick();
-    let remainders: Int32Array = timestamps
+    timestamps
         .as_primitive::<TimestampNanosecondType>()
-        .unary(|nanos| nanos.rem_euclid(nanos_per_tick) as i32);
-    remainders.iter().flatten().any(|nanos| nanos != 0).then_some(remainders)
+        .unary_opt(|nanos| Some(nanos.rem_euclid(nanos_per_tick) as i32).filter(|rest| *rest != 0))
 }
 
 /// The field for the remainders of the column at `position`. No column of `schema` has its name.
@@ -48,7 +47,7 @@ pub(crate) fn timestamps(
 ) -> Result<ArrayRef, Invalid> {
     let remainders = remainders.map(AsArray::as_primitive::<Int32Type>);
     let join = |row: usize, tick: i64| {
-        let remainder = remainders.map_or(0, |remainders| remainders.value(row));
+        let remainder = remainders.filter(|all| all.is_valid(row)).map_or(0, |all| all.value(row));
         let nanos = i128::from(tick) * i128::from(precision.nanos_per_tick());
         i64::try_from(nanos + i128::from(remainder))
             .map_err(|_| invalid!("a time is outside the years {TIME_YEARS}"))

@@ -165,6 +165,7 @@ proptest! {
         let (schema, rows) = random_rows(rng, column_count, row_count);
         for (file, rows) in write(&schema, &rows, precision) {
             prop_assert_eq!(read(&file).unwrap(), in_file_order(&schema, &rows));
+            prop_assert_eq!(&write(&schema, &rows, precision)[0].0, &file);
         }
     }
 }

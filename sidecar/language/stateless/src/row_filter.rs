@@ -16,6 +16,8 @@ pub struct FilterText<'a> {
     text: &'a str,
     tree: Expr,
     columns: Vec<Name>,
+    /// Those columns, and `event_time` and `offset` if it names them.
+    named: Vec<Name>,
 }
 
 impl<'a> FilterText<'a> {
@@ -40,8 +42,9 @@ impl<'a> FilterText<'a> {
                 Term::Call(_, arguments) => to_visit.extend(arguments),
             }
         }
-        columns.retain(|name| ![EVENT_TIME, OFFSET].contains(&&**name));
-        Ok(Self { text, columns: columns.into_iter().sorted().dedup().collect(), tree })
+        let named = columns.into_iter().sorted().dedup().collect_vec();
+        let columns = named.iter().filter(|name| ![EVENT_TIME, OFFSET].contains(&&***name));
+        Ok(Self { text, columns: columns.cloned().collect(), named, tree })
     }
 
     /// The columns that it names, apart from `event_time` and `offset`, which every row has.
@@ -58,7 +61,7 @@ impl<'a> FilterText<'a> {
             let message = format!("a filter needs a boolean, not {}", condition.kind);
             return Err(Diagnostic::new(self.tree.at, message).render(self.text));
         }
-        Ok(RowFilter { schema, condition })
+        Ok(RowFilter { schema, named: self.named.clone(), condition })
     }
 }
 
@@ -67,6 +70,7 @@ impl<'a> FilterText<'a> {
 pub struct RowFilter {
     /// The columns that the condition reads. One that a batch lacks counts as null.
     schema: Schema,
+    named: Vec<Name>,
     condition: TypedExpr,
 }
 
@@ -79,9 +83,9 @@ pub struct Selection {
 }
 
 impl RowFilter {
-    /// Whether it reads no other columns than these, `event_time` and `offset`.
+    /// Whether it reads no other columns than these.
     pub fn reads_only(&self, names: &[Name]) -> bool {
-        self.schema.columns().iter().skip(1).all(|column| names.contains(&column.name))
+        self.named.iter().all(|name| names.contains(name))
     }
 
     /// Evaluates the filter on `rows`, which must have offsets.

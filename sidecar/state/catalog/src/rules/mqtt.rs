@@ -20,7 +20,12 @@ impl Catalog {
     pub fn mqtt_target(&self, topic: &str, rights: &Rights) -> Result<MqttTarget> {
         let routes = self.derived.mqtt_routes.get_or_init(|| self.mqtt_routes().collect());
         let route = routes.find(topic, &|stream| rights.has(Privilege::Insert, stream));
-        let target = match MqttTarget::of(topic, route)? {
+        let mut target = MqttTarget::of(topic, route)?;
+        let named = target.stream();
+        if rights.has(Privilege::Insert, named) && self.check_writable(named).is_err() {
+            target = MqttTarget::nowhere_in(named.database())?;
+        }
+        let target = match target {
             MqttTarget::Nowhere(named) => MqttTarget::Nowhere(self.home_of_strays(named, rights)?),
             target => target,
         };
