@@ -57,7 +57,10 @@ impl Catalog {
         if task.fills_funnel() {
             return None;
         }
-        let definition = Definition { text: text.into(), ..(*task.definition).clone() };
+        // The task may be from before a raise, and its binding would then not fit the parents.
+        let current = self.definitions.find(&task.definition.name)?;
+        current.binding.as_ref().filter(|binding| binding.outputs.contains(&task.output.id))?;
+        let definition = Definition { text: text.into(), ..Definition::clone(current) };
         let stages = self.plan(&definition, &self.parents_of(&definition)?).ok()?.stages;
         stages
             .into_iter()

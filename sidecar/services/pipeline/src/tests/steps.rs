@@ -212,6 +212,25 @@ async fn an_edit_to_a_key_neither_loses_nor_doubles_the_rows_of_an_interrupted_s
 }
 
 #[tokio::test]
+async fn a_step_that_an_edit_and_a_raise_have_overtaken_sends_rows_where_their_keys_are() {
+    let above =
+        |floor| format!("t := rows -> (filter by n > {floor}) -> (aggregate count(*) as c by n)");
+    let node = Node::start_idle().await;
+    node.declare_stream(rows(2)).await;
+    node.pipeline(&above(-1)).await.unwrap();
+    node.write(tens(3)).await;
+    for task in &node.tasks("t")[..2] {
+        node.step(task).await;
+    }
+
+    node.pipeline(&above(-2)).await.unwrap();
+    let before_raise = node.tasks("t");
+    node.declare_stream(rows(5)).await;
+    node.drain(&before_raise).await;
+    assert_eq!(node.column("(scan all from t) -> (sort by n)", "n").await, Vec::from_iter(0..30));
+}
+
+#[tokio::test]
 async fn a_tables_changes_are_logged_only_while_it_has_a_reader() {
     let node = idle_node("t := rows -> (store table by device)").await;
     let task = &node.tasks("t")[0];
