@@ -1,6 +1,7 @@
 //! What the pods that the operator makes have in common. They meet the `restricted` Pod Security Standard,
 //! and OpenShift's `restricted-v2`.
 
+use itertools::Itertools;
 use runnel_crds::PodSettings;
 use runnel_telemetry::LogFormat;
 use serde_json::{Value, json};
@@ -62,10 +63,13 @@ pub(crate) fn container(mut container: Value, settings: &Settings) -> Value {
         "readOnlyRootFilesystem": true,
         "capabilities": { "drop": ["ALL"] },
     });
-    let log_format = json!({ "name": LogFormat::VARIABLE, "value": settings.log_format.name() });
-    container["env"] =
-        container["env"].as_array().into_iter().flatten().cloned().chain([log_format]).collect();
+    let own = container["env"].as_array().into_iter().flatten().cloned();
+    container["env"] = own.chain([log_format_variable(settings)]).unique().collect();
     container
+}
+
+pub(crate) fn log_format_variable(settings: &Settings) -> Value {
+    json!({ "name": LogFormat::VARIABLE, "value": settings.log_format.name() })
 }
 
 /// A variable with the value of one of the pod's own fields.

@@ -145,7 +145,8 @@ fn container(cluster: &StorageCluster, settings: &Settings) -> Value {
         "env": [
             pod::variable_from("POD_NAME", "metadata.name"),
             pod::variable_from("POD_INDEX", "metadata.labels['apps.kubernetes.io/pod-index']"),
-
+            // Even another order of the variables would restart pinned clusters.
+            pod::log_format_variable(settings),
             // This lets `kubectl exec ... runnel` find its credentials.
             { "name": "RUNNEL_CREDENTIALS", "value": SECRET_FOLDER },
         ],
@@ -233,6 +234,14 @@ mod tests {
                 "a pinned 0.1.0 image would refuse --{flag}"
             );
         }
+    }
+
+    #[test]
+    fn the_variables_keep_their_order() {
+        let set = built(json!({}));
+        let variables = set["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap();
+        let names: Vec<_> = variables.iter().map(|variable| &variable["name"]).collect();
+        assert_eq!(names, ["POD_NAME", "POD_INDEX", "RUNNEL_LOG_FORMAT", "RUNNEL_CREDENTIALS"]);
     }
 
     #[test]
