@@ -71,13 +71,13 @@ impl<'a> Runner<'a> {
                 continue;
             }
             tokio::select! {
-                           Some(ended) = self.steps.join_next() => self.note_end(ended),
-                           Some(()) = self.backoff.release_one() => {}
-                           () = sleep(self.pipelines.timing.heartbeat), if self.is_at_gate => {}
-            Ok(()) = states.changed() => {}
-                           Ok(()) = catalogs.changed() => {}
-                           else => return,
-                       }
+                Some(ended) = self.steps.join_next() => self.note_end(ended),
+                Some(()) = self.backoff.release_one() => {}
+                () = sleep(self.pipelines.timing.heartbeat), if self.is_at_gate => {}
+                Ok(()) = states.changed() => {}
+                Ok(()) = catalogs.changed() => {}
+                else => return,
+            }
         }
     }
 

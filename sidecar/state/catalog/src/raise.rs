@@ -17,6 +17,7 @@ use runnel_language::{Layout, StreamKind};
 use runnel_model::{Id, Partitioning, StreamName};
 
 use crate::{
+    catalog::Catalog,
     draft::Draft,
     records::{Definition, Funnel, Origin, Raise, Stream},
 };
@@ -58,6 +59,15 @@ impl Stream {
     pub(crate) fn funnel_layout(&self, count: u16) -> Layout {
         let partitioning = Partitioning { count, ..self.layout.partitioning.clone() };
         Layout { kind: StreamKind::Exchange, partitioning, ..self.layout.clone() }
+    }
+}
+
+impl Catalog {
+    /// Whether any raise has finished since the `earlier` catalog.
+    pub fn has_raise_since(&self, earlier: &Self) -> bool {
+        self.streams.iter().any(|stream| {
+            stream.generation() > earlier.streams.get(stream.id).map_or(0, |old| old.generation())
+        })
     }
 }
 

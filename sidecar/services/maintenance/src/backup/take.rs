@@ -54,7 +54,7 @@ struct Backup<'a> {
 
 impl Backup<'_> {
     async fn run(&mut self, chunks: &mpsc::Sender<Result<Bytes>>) -> Result<()> {
-        let header = self.take_snapshots().await?;
+        let header = self.take_snapshots_between_raises().await?;
         let send = async |chunk: Result<Bytes>| {
             chunks.send(Ok(chunk?)).await.map_err(|_| error!(Unavailable, "the client has gone"))
         };
@@ -71,6 +71,18 @@ impl Backup<'_> {
             }
         }
         send(writer.end()).await
+    }
+
+    /// A raise records where its stream's partitions ended. One that finishes between a region's
+    /// snapshot and the catalog's would leave the catalog naming rows that the backup lacks.
+    async fn take_snapshots_between_raises(&mut self) -> Result<BackupHeader> {
+        loop {
+            let before = self.service.catalog.current().await?;
+            let header = self.take_snapshots().await?;
+            if !self.service.catalog.current().await?.has_raise_since(&before) {
+                return Ok(header);
+            }
+        }
     }
 
     /// Pauses all pipelines, takes every group's snapshot, and resumes the pipelines.

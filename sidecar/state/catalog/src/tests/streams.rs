@@ -9,7 +9,7 @@ use runnel_model::{Column, ColumnType, Incoming, InputSettings, limits};
 use runnel_topology::{FeatureVersion, Topology};
 
 use super::support::{TestCatalog, assert_fails, member, name, owner, settings};
-use crate::{catalog::Catalog, rules::streams::StreamSettings};
+use crate::{catalog::Catalog, draft::Draft, rules::streams::StreamSettings};
 
 fn rows_with(column: &str) -> Incoming {
     let values: ArrayRef = Arc::new(StringArray::from(vec!["x"]));
@@ -120,4 +120,23 @@ fn input_settings_wait_until_every_node_knows_them() {
     let upgraded = member(0, FeatureVersion::SUPPORTED);
     catalog.change(|draft| draft.topology_mut().update_member(node, upgraded));
     declare(&mut catalog).unwrap();
+}
+
+#[test]
+fn a_raise_shows_beside_an_earlier_catalog_once_it_has_finished() {
+    let mut catalog = TestCatalog::new();
+    let empty = Catalog::clone(&catalog);
+    catalog.declare_stream("src", "src", 1).unwrap();
+    catalog.declare_stream("src", "src", 2).unwrap();
+    let raising = Catalog::clone(&catalog);
+    assert!(!raising.has_raise_since(&empty));
+
+    let id = catalog.streams.find(&name("src")).unwrap().id;
+    let finish = |draft: &mut Draft| {
+        draft.finish_raise(id, 0, &[7]);
+        Ok(())
+    };
+    catalog.edit(finish).unwrap();
+    assert!(catalog.has_raise_since(&raising) && catalog.has_raise_since(&empty));
+    assert!(!catalog.has_raise_since(&catalog));
 }
