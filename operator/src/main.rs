@@ -23,7 +23,6 @@
 
 mod apply;
 mod attached;
-
 mod cluster;
 mod connections;
 mod connector;

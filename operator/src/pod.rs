@@ -55,7 +55,7 @@ pub(crate) fn template(
     template
 }
 
-/// Adds what every container has to `container`.
+/// Adds what every container has to `container`. A variable that it lists already keeps its place.
 pub(crate) fn container(mut container: Value, settings: &Settings) -> Value {
     container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
     container["securityContext"] = json!({

@@ -152,6 +152,7 @@ impl Consumer {
                     .await
             };
             let mut answer = session.call(poll).await?;
+            // So that a later join also rules out a delayed copy of the request just answered.
             session.advance_poll_sequence();
             self.answered_polls = number;
             if answer.ended {

@@ -17,6 +17,7 @@ pub(crate) struct Subscription {
     pub(crate) epoch: u64,
     pub(crate) precision: Precision,
     pub(crate) streams: BTreeMap<String, Arc<SubscribedStream>>,
+    /// When the cluster was last asked for all this.
     pub(crate) described: Instant,
     is_live: bool,
 }
