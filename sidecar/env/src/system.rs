@@ -13,6 +13,8 @@ use crate::platform::Platform;
 const BACKGROUND_NICENESS: i32 = 5;
 /// Planning a query recurses deeply. Only the part of a stack that is used takes memory.
 const BACKGROUND_STACK_BYTES: usize = 16 << 20;
+/// Threads that read and write spilled rows, beside one that computes on each core.
+const SPILL_THREADS: usize = 2;
 
 /// It is started on first use, so a process that runs no query has none of its threads.
 static BACKGROUND: LazyLock<Option<Runtime>> = LazyLock::new(|| {
@@ -26,6 +28,8 @@ static BACKGROUND: LazyLock<Option<Runtime>> = LazyLock::new(|| {
     builder
         .thread_name("background")
         .thread_stack_size(BACKGROUND_STACK_BYTES)
+        // The allocator keeps megabytes for each thread, and spilling sorts would start dozens.
+        .max_blocking_threads(System.cores() + SPILL_THREADS)
         .on_thread_start(give_way);
     builder
         .enable_time()

@@ -1,5 +1,7 @@
 //! Carries errors through DataFusion, and words its own for users.
 
+use std::io::ErrorKind;
+
 use arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
 use runnel_error::{Error, error};
@@ -14,10 +16,20 @@ pub(crate) fn from_engine(cause: DataFusionError) -> Error {
             inner.downcast_ref().cloned().unwrap_or_else(|| error!(Invalid, "{inner}"))
         }
         DataFusionError::ResourcesExhausted(detail) => {
-            tracing::debug!(detail, "a query was refused memory or disk");
+            tracing::debug!(detail, "a query was refused memory");
             error!(
                 Invalid,
-                "the query needs more memory, or more disk to spill to, than the node can spare; select fewer rows or groups, or give the node more"
+                "the query needs more memory than the node can spare; select fewer rows or groups, or give the node more"
+            )
+        }
+        // The system never reports `Other`. DataFusion does, at its limit on spilled files.
+        DataFusionError::IoError(inner)
+            if matches!(inner.kind(), ErrorKind::Other | ErrorKind::StorageFull) =>
+        {
+            tracing::debug!(%inner, "a query was refused disk");
+            error!(
+                Invalid,
+                "the query needs more disk to spill to than the node can spare; select fewer rows or groups, or grow the volume"
             )
         }
         DataFusionError::ArrowError(inner, _) => match &**inner {

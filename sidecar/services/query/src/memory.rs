@@ -24,6 +24,9 @@ use crate::failure::from_engine;
 const FREE_BYTES: usize = 4 << 20;
 /// Beyond that, they reserve this much at a time.
 const STEP_BYTES: usize = 1 << 20;
+/// What a byte that operators hold costs the node. They free and make buffers of many sizes on many
+/// threads, so the allocator keeps about as much again.
+const ALLOCATOR_FACTOR: usize = 2;
 /// All queries together may fill one part in this many of the disk's free space.
 const DISK_DIVISOR: u64 = 4;
 
@@ -54,9 +57,9 @@ impl Workspace {
                 .set_max_temp_directory_size(free_bytes / DISK_DIVISOR)
                 .map_err(from_engine)?;
         }
-        // Half of the share, so that one query cannot starve all others.
-        let shares =
-            FairSpillPool::new(FREE_BYTES + env.memory().share_bytes(Purpose::Operators) / 2);
+        // Not all of the share, so that one query cannot starve all others.
+        let most_bytes = env.memory().share_bytes(Purpose::Operators) / 4 * 3;
+        let shares = FairSpillPool::new(FREE_BYTES + most_bytes / ALLOCATOR_FACTOR);
         runtime.memory_pool =
             Arc::new(QueryMemory { env: env.clone(), shares, held: Mutex::default() });
         Ok(runtime.into())
@@ -88,7 +91,8 @@ impl QueryMemory {
     /// Makes the reservations match what the operators hold. `None` if the budget is spent.
     fn settle(&self) -> Option<()> {
         let mut held = self.held.lock();
-        let steps = self.shares.reserved().saturating_sub(FREE_BYTES).div_ceil(STEP_BYTES);
+        let cost_bytes = ALLOCATOR_FACTOR * self.shares.reserved().saturating_sub(FREE_BYTES);
+        let steps = cost_bytes.div_ceil(STEP_BYTES);
         held.truncate(steps);
         while held.len() < steps {
             held.push(self.env.memory().try_reserve(Purpose::Operators, STEP_BYTES)?);
@@ -141,5 +145,45 @@ impl MemoryPool for QueryMemory {
 impl fmt::Display for QueryMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::prelude::{SessionConfig, SessionContext};
+    use runnel_proto::Reason;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn queries_together_hold_half_of_what_they_reserve() {
+        let env = Env::seeded(1);
+        let workspace = Workspace::default();
+        let fill = |_| {
+            let pool = workspace.runtime(&env).unwrap().memory_pool.clone();
+            let held = MemoryConsumer::new("join").register(&pool);
+            while held.try_grow(STEP_BYTES).is_ok() {}
+            held
+        };
+        let queries = [(); 3].map(fill);
+        let paid = queries.each_ref().map(|held| held.size() - FREE_BYTES);
+        let share_bytes = env.memory().share_bytes(Purpose::Operators);
+        assert_eq!(paid, [share_bytes / 8 * 3, share_bytes / 8, 0]);
+    }
+
+    #[tokio::test]
+    async fn a_sort_that_fills_the_disk_is_refused_in_plain_words() {
+        let folder = tempfile::tempdir().unwrap();
+        let workspace = Workspace::spilling_to(Some(folder.path().join("spill")));
+        let mut runtime = Arc::unwrap_or_clone(workspace.runtime(&Env::seeded(1)).unwrap());
+        runtime.memory_pool = Arc::new(FairSpillPool::new(1 << 20));
+        runtime.disk_manager.set_max_temp_directory_size(1).unwrap();
+        let config =
+            SessionConfig::new().with_target_partitions(1).with_sort_spill_reservation_bytes(0);
+        let session = SessionContext::new_with_config_rt(config, runtime.into());
+        let sort = session.sql("SELECT * FROM range(200000) ORDER BY value % 7").await.unwrap();
+        let refusal = from_engine(sort.collect().await.unwrap_err());
+        assert_eq!(refusal.reason, Reason::Invalid);
+        assert!(refusal.to_string().contains("more disk to spill to"), "{refusal}");
     }
 }
