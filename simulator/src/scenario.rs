@@ -103,12 +103,14 @@ fn expect_groups_done(
     rows: &RowLedger,
 ) {
     for (topic, ledger) in groups {
-        expect(world, client, |client| {
+        let check = |client| {
             let topic = *topic;
             let ledger = ledger.clone();
             let rows = rows.acknowledged();
             async move { ledger.has_everything(&client, topic, &rows).await }
-        });
+        };
+        // A group that has just gone back to the start may have minutes of small polls before it.
+        expect_with_progress(world, client, check, || ledger.committed().len());
     }
 }
 
@@ -301,9 +303,22 @@ fn expect<F: Future<Output = Verdict> + Send + 'static>(
     client: &Client,
     check: impl Fn(Client) -> F,
 ) {
-    let deadline = clock::elapsed() + SERVICE_LIMIT;
+    expect_with_progress(world, client, check, || 0);
+}
+
+/// Like [`expect`], but the time counts from when `progress` last rose.
+fn expect_with_progress<F: Future<Output = Verdict> + Send + 'static>(
+    world: &mut World,
+    client: &Client,
+    check: impl Fn(Client) -> F,
+    progress: impl Fn() -> usize,
+) {
+    let (mut furthest, mut since) = (progress(), clock::elapsed());
     while let Err(fault) = finish(world, "answer a query", check(client.clone())) {
-        assert!(clock::elapsed() < deadline, "{fault}");
+        if progress() > furthest {
+            (furthest, since) = (progress(), clock::elapsed());
+        }
+        assert!(clock::elapsed() < since + SERVICE_LIMIT, "{fault}");
         world.run_for(Duration::from_secs(1));
     }
 }
