@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -200,6 +201,23 @@ def test_a_large_sort_spills_and_a_large_join_is_refused(tmp_path):
         assert len(by_flight(node, "(scan all from wide) -> (sort by offset desc) -> (project len(text))")) == 60
         assert "more memory" in failure(node.runnel, "sql", "SELECT count(*) FROM long a JOIN long b USING (text)")
         await_value(lambda: [file for file in (tmp_path / "data/spill").rglob("*") if file.is_file()], [])
+
+
+def test_sorts_of_short_rows_spill_and_many_at_once_take_turns(tmp_path):
+    count = 600_000
+    numbers = pa.array(range(count), pa.int32())
+    parquet.write_table(
+        pa.table({"n": numbers, "text": [str(n % 97) for n in range(count)]}), tmp_path / "short.parquet"
+    )
+    expected = sorted(range(count), key=lambda n: (str(n % 97), -n))
+    queries = [
+        "SELECT n FROM short ORDER BY text, n DESC",
+        "(scan all from short) -> (sort by text, n desc) -> (project n)",
+    ]
+    with listening(tmp_path / "data", "--memory=256Mi") as node, ThreadPoolExecutor(4) as pool:
+        node.runnel("write", "short", str(tmp_path / "short.parquet"))
+        for rows in pool.map(lambda query: by_flight(node, query), queries * 2):
+            assert [row[-1] for row in rows] == expected
 
 
 def test_a_query_stops_when_it_is_cancelled_or_its_client_leaves(tmp_path):

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use arrow::array::RecordBatch;
 use futures::{
-    StreamExt, TryStreamExt,
+    StreamExt, TryFutureExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use runnel_auth::Direction;
@@ -17,7 +17,9 @@ use runnel_model::Label;
 use uuid::Uuid;
 
 use crate::{
+    failure::is_crowded_out,
     listing::list,
+    memory::QueryMemory,
     run::QUERY_BYTES,
     script::{Output, Script},
     service::Queries,
@@ -74,8 +76,9 @@ impl Queries {
         let request_id = script.request_id.unwrap_or_else(|| self.env.new_uuid());
         let id = Uuid::from_u128(request_id.as_u128().wrapping_add(index as u128));
         match statement {
-            Statement::Query(query) => return self.query(caller, script, query).await,
-            Statement::Select(_) => return self.select(caller, script, index).await,
+            Statement::Query(_) | Statement::Select(_) => {
+                return self.read(caller, script, index).await;
+            }
             Statement::Show(listing) => return self.show(caller, script, listing).await,
             // This definition was made together with the one before it.
             Statement::Define(_)
@@ -109,6 +112,26 @@ impl Queries {
             }
         }
         Ok(stream::empty().boxed())
+    }
+
+    /// Runs a query. Operators cannot wait for memory, so if other queries leave it too little, it
+    /// waits for all that it may take, and begins again.
+    async fn read(&self, caller: &Caller, script: &Script, index: usize) -> Result<Output> {
+        let output = self.start(caller, script, index, QueryMemory::new(&self.env)).await?;
+        let queries = self.clone();
+        let caller = caller.clone();
+        let script = script.only(index);
+        let output = async move {
+            match output.into_future().await {
+                (Some(Err(error)), rest) if is_crowded_out(&error) => {
+                    drop(rest);
+                    let memory = QueryMemory::in_full(&queries.env).await?;
+                    queries.start(&caller, &script, 0, memory).await
+                }
+                (first, rest) => Ok(stream::iter(first).chain(rest).boxed()),
+            }
+        };
+        Ok(output.try_flatten_stream().boxed())
     }
 
     async fn show(&self, caller: &Caller, script: &Script, listing: &Listing) -> Result<Output> {

@@ -23,6 +23,7 @@ mod stream_listing;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod workspace;
 
 pub use plan::Description;
 pub use script::{Output, Script};

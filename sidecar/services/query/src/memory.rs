@@ -1,24 +1,18 @@
-//! The memory of a query's sorts, joins and aggregates, and the folder to which they spill.
+//! The memory of a query's sorts, joins and aggregates.
 
 use std::{
-    fmt, fs,
-    path::PathBuf,
-    sync::{Arc, OnceLock},
+    fmt,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use datafusion::{
     common::{Result as PlanResult, resources_err},
-    execution::{
-        disk_manager::{DiskManager, DiskManagerMode},
-        memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation},
-        runtime_env::{RuntimeEnv, RuntimeEnvBuilder},
+    execution::memory_pool::{
+        FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
     },
 };
 use parking_lot::Mutex;
-use runnel_env::{Env, Purpose, Reservation};
-use runnel_error::Result;
-
-use crate::failure::from_engine;
+use runnel_env::{Env, OutOfMemory, Purpose, Reservation};
 
 /// Operators may hold this much within the query's own reservation.
 const FREE_BYTES: usize = 4 << 20;
@@ -27,70 +21,49 @@ const STEP_BYTES: usize = 1 << 20;
 /// What a byte that operators hold costs the node. They free and make buffers of many sizes on many
 /// threads, so the allocator keeps about as much again.
 const ALLOCATOR_FACTOR: usize = 2;
-/// All queries together may fill one part in this many of the disk's free space.
-const DISK_DIVISOR: u64 = 4;
-
-/// What all of a node's queries share. It is set up by the first of them.
-#[derive(Default)]
-pub(crate) struct Workspace {
-    /// Without one, a query that does not fit in memory is refused.
-    spill_folder: Option<PathBuf>,
-    shared: OnceLock<Result<RuntimeEnv>>,
-}
-
-impl Workspace {
-    /// Deletes what an earlier process has left in the folder.
-    pub(crate) fn spilling_to(spill_folder: Option<PathBuf>) -> Self {
-        let _ = spill_folder.as_ref().map(fs::remove_dir_all);
-        Self { spill_folder, shared: OnceLock::new() }
-    }
-
-    /// The runtime of one query.
-    pub(crate) fn runtime(&self, env: &Env) -> Result<Arc<RuntimeEnv>> {
-        let mut runtime = self.shared.get_or_init(|| self.set_up()).clone()?;
-        if let Some(disk) =
-            self.spill_folder.as_ref().and_then(|folder| rustix::fs::statvfs(folder).ok())
-        {
-            let free_bytes = disk.f_bavail * disk.f_frsize + runtime.disk_manager.used_disk_space();
-            runtime
-                .disk_manager
-                .set_max_temp_directory_size(free_bytes / DISK_DIVISOR)
-                .map_err(from_engine)?;
-        }
-        // Not all of the share, so that one query cannot starve all others.
-        let most_bytes = env.memory().share_bytes(Purpose::Operators) / 4 * 3;
-        let shares = FairSpillPool::new(FREE_BYTES + most_bytes / ALLOCATOR_FACTOR);
-        runtime.memory_pool =
-            Arc::new(QueryMemory { env: env.clone(), shares, held: Mutex::default() });
-        Ok(runtime.into())
-    }
-
-    fn set_up(&self) -> Result<RuntimeEnv> {
-        let build = |mode| {
-            RuntimeEnvBuilder::new()
-                .with_disk_manager_builder(DiskManager::builder().with_mode(mode))
-                .build()
-        };
-        let spilling = self.spill_folder.clone().and_then(|folder| {
-            let built = build(DiskManagerMode::Directories(vec![folder]));
-            built.inspect_err(|error| tracing::warn!(%error, "queries cannot spill")).ok()
-        });
-        spilling.map_or_else(|| build(DiskManagerMode::Disabled), Ok).map_err(from_engine)
-    }
-}
+/// How DataFusion's names begin for the part of a sort that collects rows, and the part that merges them.
+const SORTER: &str = "ExternalSorter[";
+const MERGER: &str = "ExternalSorterMerge[";
 
 /// Draws one query's memory from the node's budget.
 #[derive(Debug)]
-struct QueryMemory {
+pub(crate) struct QueryMemory {
     env: Env,
+    limit_bytes: usize,
     shares: FairSpillPool,
-    held: Mutex<Vec<Reservation>>,
+    sorts: AtomicUsize,
+    payment: Payment,
+}
+
+#[derive(Debug)]
+enum Payment {
+    InSteps(Mutex<Vec<Reservation>>),
+    InAdvance { _held: Reservation },
 }
 
 impl QueryMemory {
+    /// It reserves memory as its operators need it, and so may find that other queries have it all.
+    pub(crate) fn new(env: &Env) -> Self {
+        let limit_bytes = FREE_BYTES + most_reserved_bytes(env) / ALLOCATOR_FACTOR;
+        Self {
+            env: env.clone(),
+            limit_bytes,
+            shares: FairSpillPool::new(limit_bytes),
+            sorts: AtomicUsize::new(0),
+            payment: Payment::InSteps(Mutex::default()),
+        }
+    }
+
+    /// Waits for all that one query may take.
+    pub(crate) async fn in_full(env: &Env) -> Result<Self, OutOfMemory> {
+        let held = env.memory().reserve(Purpose::Operators, most_reserved_bytes(env)).await?;
+        Ok(Self { payment: Payment::InAdvance { _held: held }, ..Self::new(env) })
+    }
+
     /// Makes the reservations match what the operators hold. `None` if the budget is spent.
     fn settle(&self) -> Option<()> {
-        let mut held = self.held.lock();
+        let Payment::InSteps(held) = &self.payment else { return Some(()) };
+        let mut held = held.lock();
         let cost_bytes = ALLOCATOR_FACTOR * self.shares.reserved().saturating_sub(FREE_BYTES);
         let steps = cost_bytes.div_ceil(STEP_BYTES);
         held.truncate(steps);
@@ -99,6 +72,25 @@ impl QueryMemory {
         }
         Some(())
     }
+
+    /// The most that a part of a sort may hold. Left alone, each takes all that it can get, and the
+    /// next step then fails for lack of memory.
+    fn sort_limit_bytes(&self, reservation: &MemoryReservation) -> Option<usize> {
+        let share_bytes = self.limit_bytes / self.sorts.load(Relaxed).max(1);
+        match reservation.consumer().name() {
+            // To spill, it merges its rows, which takes up to twice as much for short ones. It cannot
+            // spill before it has a batch.
+            name if name.starts_with(SORTER) && reservation.size() > 0 => Some(share_bytes / 3),
+            // The rest is for merging the sorts' results.
+            name if name.starts_with(MERGER) => Some(share_bytes / 4 * 3),
+            _ => None,
+        }
+    }
+}
+
+/// Not all of the share, so that one query cannot starve all others.
+fn most_reserved_bytes(env: &Env) -> usize {
+    env.memory().share_bytes(Purpose::Operators) / 4 * 3
 }
 
 impl MemoryPool for QueryMemory {
@@ -107,10 +99,12 @@ impl MemoryPool for QueryMemory {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
+        self.sorts.fetch_add(consumer.name().starts_with(MERGER).into(), Relaxed);
         self.shares.register(consumer);
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
+        self.sorts.fetch_sub(consumer.name().starts_with(MERGER).into(), Relaxed);
         self.shares.unregister(consumer);
     }
 
@@ -125,10 +119,14 @@ impl MemoryPool for QueryMemory {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> PlanResult<()> {
+        let wanted_bytes = reservation.size() + additional;
+        if self.sort_limit_bytes(reservation).is_some_and(|limit| wanted_bytes > limit) {
+            return resources_err!("{} wants {wanted_bytes} bytes", reservation.consumer().name());
+        }
         self.shares.try_grow(reservation, additional)?;
         if self.settle().is_none() {
             self.shrink(reservation, additional);
-            return resources_err!("the node's memory budget is spent");
+            return resources_err!("{OutOfMemory}");
         }
         Ok(())
     }
@@ -150,17 +148,15 @@ impl fmt::Display for QueryMemory {
 
 #[cfg(test)]
 mod tests {
-    use datafusion::prelude::{SessionConfig, SessionContext};
-    use runnel_proto::Reason;
+    use std::sync::Arc;
 
     use super::*;
 
     #[tokio::test]
     async fn queries_together_hold_half_of_what_they_reserve() {
         let env = Env::seeded(1);
-        let workspace = Workspace::default();
-        let fill = |_| {
-            let pool = workspace.runtime(&env).unwrap().memory_pool.clone();
+        let fill = |()| {
+            let pool: Arc<dyn MemoryPool> = Arc::new(QueryMemory::new(&env));
             let held = MemoryConsumer::new("join").register(&pool);
             while held.try_grow(STEP_BYTES).is_ok() {}
             held
@@ -169,21 +165,5 @@ mod tests {
         let paid = queries.each_ref().map(|held| held.size() - FREE_BYTES);
         let share_bytes = env.memory().share_bytes(Purpose::Operators);
         assert_eq!(paid, [share_bytes / 8 * 3, share_bytes / 8, 0]);
-    }
-
-    #[tokio::test]
-    async fn a_sort_that_fills_the_disk_is_refused_in_plain_words() {
-        let folder = tempfile::tempdir().unwrap();
-        let workspace = Workspace::spilling_to(Some(folder.path().join("spill")));
-        let mut runtime = Arc::unwrap_or_clone(workspace.runtime(&Env::seeded(1)).unwrap());
-        runtime.memory_pool = Arc::new(FairSpillPool::new(1 << 20));
-        runtime.disk_manager.set_max_temp_directory_size(1).unwrap();
-        let config =
-            SessionConfig::new().with_target_partitions(1).with_sort_spill_reservation_bytes(0);
-        let session = SessionContext::new_with_config_rt(config, runtime.into());
-        let sort = session.sql("SELECT * FROM range(200000) ORDER BY value % 7").await.unwrap();
-        let refusal = from_engine(sort.collect().await.unwrap_err());
-        assert_eq!(refusal.reason, Reason::Invalid);
-        assert!(refusal.to_string().contains("more disk to spill to"), "{refusal}");
     }
 }

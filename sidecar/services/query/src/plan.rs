@@ -22,6 +22,7 @@ use tokio::time::timeout;
 
 use crate::{
     failure::from_engine,
+    memory::QueryMemory,
     run::{Running, out_of_time},
     scan::group_by_dictionaries,
     script::{Output, Script},
@@ -57,7 +58,8 @@ impl Queries {
     ) -> Result<Description> {
         let columns = match script.statements.first() {
             Some(Statement::Select(_)) => {
-                let (planned, _) = self.plan_select(caller, script, 0, declared).await?;
+                let memory = QueryMemory::new(&self.env);
+                let (planned, _) = self.plan_select(caller, script, 0, declared, memory).await?;
                 let describe = move || {
                     Ok(Description {
                         columns: Some(planned.schema().map_err(from_engine)?),
@@ -79,12 +81,26 @@ impl Queries {
         Ok(Description { parameters: Vec::new(), columns })
     }
 
-    /// Checks and plans a `scan` or a `get`. Its rows are read only as the output is polled.
-    pub(crate) async fn query(
+    /// Checks and plans the query at `index`. Its rows are read only as the output is polled.
+    pub(crate) async fn start(
+        &self,
+        caller: &Caller,
+        script: &Script,
+        index: usize,
+        memory: QueryMemory,
+    ) -> Result<Output> {
+        match &script.statements[index] {
+            Statement::Query(query) => self.query(caller, script, query, memory).await,
+            _ => self.select(caller, script, index, memory).await,
+        }
+    }
+
+    async fn query(
         &self,
         caller: &Caller,
         script: &Script,
         query: &Query,
+        memory: QueryMemory,
     ) -> Result<Output> {
         let tables = self.granted_tables(caller).await?;
         let (query, source) = self.check_query(&tables, script, query)?;
@@ -94,7 +110,7 @@ impl Queries {
             false => {
                 let batch_rows = self.batch_rows(&tables, query.cells_per_row());
                 let config = runnel_sql::config(Parallelism { partitions: 1, batch_rows });
-                runnel_sql::task_context(config, self.workspace.runtime(&self.env)?).into()
+                runnel_sql::task_context(config, self.workspace.runtime(memory)?).into()
             }
         };
         let rows = tables.source(&source, None).in_order(&query).await?;
@@ -105,12 +121,12 @@ impl Queries {
         Ok(running.output())
     }
 
-    /// Like [`Self::query`], for the `SELECT` at `index`.
-    pub(crate) async fn select(
+    async fn select(
         &self,
         caller: &Caller,
         script: &Script,
         index: usize,
+        memory: QueryMemory,
     ) -> Result<Output> {
         let time_limit = script
             .session
@@ -120,7 +136,7 @@ impl Queries {
         let presence = Arc::new(());
         let prepare = async {
             let (planned, tables) =
-                self.plan_select(caller, script, index, script.parameter_types()).await?;
+                self.plan_select(caller, script, index, script.parameter_types(), memory).await?;
             let parallelism = Parallelism {
                 partitions: self.env.cores().min(MAX_CORES),
                 batch_rows: self.batch_rows(&tables, 0),
@@ -179,13 +195,14 @@ impl Queries {
         script: &Script,
         index: usize,
         declared: Vec<Option<DataType>>,
+        memory: QueryMemory,
     ) -> Result<(Planned, GrantedTables)> {
         let mut tables = self.granted_tables(caller).await?;
         tables.last_rows = script.last_rows;
         let select = script.select(index)?;
         let session = script.session.clone();
         let user = caller.user.clone();
-        let runtime = self.workspace.runtime(&self.env)?;
+        let runtime = self.workspace.runtime(memory)?;
         let plan = async move {
             Ok((
                 select.plan(&tables, &session, &user, &declared, runtime).map_err(from_engine)?,

@@ -24,7 +24,7 @@ pub type Output = BoxStream<'static, Result<RecordBatch>>;
 pub struct Script {
     pub statements: Vec<Statement>,
     /// The text that they were parsed from, which errors point into.
-    pub(crate) source: String,
+    pub(crate) source: Arc<str>,
     /// The database of the names that do not give one.
     pub(crate) database: String,
     /// The same in each attempt at the call, if its client retries.
@@ -51,7 +51,7 @@ impl Script {
         let session = Session::in_database(&database);
         Ok(Self {
             statements,
-            source,
+            source: source.into(),
             database,
             request_id: None,
             parameters: Vec::new(),
@@ -64,6 +64,25 @@ impl Script {
     /// Like [`Self::parse`], with the settings of a connection.
     pub fn parse_in(source: String, session: &Session) -> Result<Self> {
         Ok(Self { session: session.clone(), ..Self::parse(source, session.database().into())? })
+    }
+
+    /// The same call with only the statement at `index`.
+    pub(crate) fn only(&self, index: usize) -> Self {
+        Self {
+            statements: vec![self.statements[index].clone()],
+            source: self.source.clone(),
+            database: self.database.clone(),
+            request_id: self.request_id,
+            parameters: self.parameters.clone(),
+            last_rows: self.last_rows,
+            session: self.session.clone(),
+            selects: self
+                .selects
+                .get(&index)
+                .map(|select| (0, select.clone()))
+                .into_iter()
+                .collect(),
+        }
     }
 
     /// Whether the statement at `index` gives rows. If not, it makes a change.

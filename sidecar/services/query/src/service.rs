@@ -9,7 +9,7 @@ use runnel_env::Env;
 use runnel_partitions::Partitions;
 use runnel_status::Reporter;
 
-use crate::memory::Workspace;
+use crate::workspace::Workspace;
 
 /// Runs statements and queries. Cheap to clone.
 #[derive(Clone)]
