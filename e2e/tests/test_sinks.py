@@ -191,6 +191,20 @@ def test_a_table_of_the_users_own_keeps_its_rows_and_its_integers(nodes, runnel,
     assert database.rows("SELECT id, n FROM own ORDER BY id") == expected
 
 
+def test_a_column_that_is_widened_keeps_its_default_and_refuses_nulls(nodes, runnel, database, tmp_path):
+    database.query("CREATE TABLE strict_rows (event_time timestamp(6), n integer NOT NULL DEFAULT 7)")
+    runnel("write", "rows", stdin="n\n0.5\n")
+    apply(runnel, resource("Topic", "rows", table="rows", mode="live"))
+    with connector(tmp_path, nodes.address, *to_table(database, "strict_rows", "rows")):
+        await_value(lambda: database.rows("SELECT n FROM strict_rows"), [(0.5,)])
+    database.query("INSERT INTO strict_rows (event_time) VALUES (now())")
+    assert database.rows("SELECT n FROM strict_rows ORDER BY n") == [(0.5,), (7,)]
+    nullable = (
+        "SELECT is_nullable FROM information_schema.columns WHERE table_name = 'strict_rows' AND column_name = 'n'"
+    )
+    assert database.rows(nullable) == [("NO",)]
+
+
 def test_a_snapshot_topic_is_refused(nodes, runnel, tmp_path):
     apply(runnel, resource("Topic", "once", mode="snapshot"))
     with connector(tmp_path, nodes.address, sink("once", objectStore={"url": f"file://{tmp_path}/out"})) as program:

@@ -24,7 +24,8 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 /// The mode makes a value that does not fit an error, and fixes how strings are escaped. The timeout frees the
 /// locks of a replica whose machine has died in a transaction.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', wait_timeout = 120, lock_wait_timeout = 10, \
-    sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', default_storage_engine = InnoDB";
+    sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', default_storage_engine = InnoDB, \
+    sql_quote_show_create = ON";
 /// A statement takes no further row past this. Servers take 16 MiB or more by default.
 const STATEMENT_BYTES: usize = 1 << 20;
 /// An index holds 3,072 bytes, and a character takes four. The rest is for a key's other columns.
@@ -126,8 +127,15 @@ impl Database for Mysql {
         }
     }
 
-    fn retype(column: &str, type_name: &str) -> String {
-        format!("MODIFY COLUMN {column} {type_name}")
+    /// MySQL drops whatever the new definition does not repeat, such as `NOT NULL` or a default.
+    async fn retype(&mut self, table: &str, column: &str, type_name: &str) -> Result<String> {
+        let shown = self.run(&format!("SHOW CREATE TABLE {table}")).await?.concat().concat();
+        let (_, rest) = shown
+            .split_once(&format!("\n  {column} "))
+            .with_context(|| format!("{table} has no column {column}"))?;
+        let definition = rest.lines().next().unwrap_or_default().trim_end_matches(',');
+        let (_, attributes) = definition.split_once(' ').unwrap_or_default();
+        Ok(format!("MODIFY COLUMN {column} {type_name} {attributes}"))
     }
 
     fn create_temporary(name: &str, table: &str, columns: &str) -> String {

@@ -1,12 +1,12 @@
 //! Sorts rows into files, and encodes them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use arrow::{
-    array::{ArrayRef, AsArray, RecordBatch, UInt32Array},
+    array::{AsArray, RecordBatch, UInt32Array},
     compute::{concat_batches, take_record_batch},
-    datatypes::{DataType, Field, Schema, TimestampMicrosecondType, TimestampNanosecondType},
+    datatypes::{Field, TimestampNanosecondType},
 };
 use itertools::Itertools;
 use jiff::{SignedDuration, civil::Date};
@@ -15,6 +15,7 @@ use runnel_crds::FileFormat;
 use runnel_model::{Category, Column, ColumnType, StreamName, time::Precision};
 use runnel_tsfile::Table;
 
+use super::microseconds;
 use crate::sink::{part::Part, target::WriteError};
 
 const DAY_NANOS: i64 = 86_400_000_000_000;
@@ -78,20 +79,16 @@ impl Day {
         }
     }
 
-    /// Spark refuses times in nanoseconds, so only a cluster of that precision keeps them.
+    /// Spark refuses times in nanoseconds, so only a cluster of that precision writes them.
     fn parquet(&self, precision: Precision) -> Result<Vec<u8>> {
-        let readable = |rows: &RecordBatch| match precision {
-            Precision::Nanoseconds => Ok(rows.clone()),
-            _ => in_microseconds(rows),
+        let batches = match precision {
+            Precision::Nanoseconds => &self.batches,
+            _ => &microseconds::split(&self.batches)?,
         };
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-        let mut writer = ArrowWriter::try_new(
-            Vec::new(),
-            readable(&self.batches[0])?.schema(),
-            Some(properties),
-        )?;
-        for rows in &self.batches {
-            writer.write(&readable(rows)?)?;
+        let mut writer = ArrowWriter::try_new(Vec::new(), batches[0].schema(), Some(properties))?;
+        for rows in batches {
+            writer.write(rows)?;
         }
         Ok(writer.into_inner()?)
     }
@@ -121,24 +118,6 @@ fn column_of(field: &Field) -> Result<Column> {
     let kind = ColumnType::from_arrow(field.data_type())
         .ok_or_else(|| anyhow!("{field} has an unknown type"))?;
     Ok(Column::new(field.name().parse()?, kind, Category::stated_by(field)?.unwrap_or_default())?)
-}
-
-/// Rounds down, so that no time moves to the next day.
-fn in_microseconds(rows: &RecordBatch) -> Result<RecordBatch> {
-    let convert = |values: &ArrayRef| match values.data_type() {
-        DataType::Timestamp(_, zone) => {
-            let nanos = values.as_primitive::<TimestampNanosecondType>();
-            let micros =
-                nanos.unary::<_, TimestampMicrosecondType>(|nanos| nanos.div_euclid(1_000));
-            Arc::new(micros.with_timezone_opt(zone.clone())) as ArrayRef
-        }
-        _ => values.clone(),
-    };
-    let columns = rows.columns().iter().map(convert).collect_vec();
-    let fields = rows.schema_ref().fields().iter().zip(&columns);
-    let fields = fields
-        .map(|(field, values)| Field::clone(field).with_data_type(values.data_type().clone()));
-    Ok(RecordBatch::try_new(Schema::new(fields.collect_vec()).into(), columns)?)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod files;
 mod ledger;
+mod microseconds;
 
 use std::sync::Arc;
 

@@ -103,8 +103,8 @@ impl Database for Postgres {
         }
     }
 
-    fn retype(column: &str, type_name: &str) -> String {
-        format!("ALTER COLUMN {column} TYPE {type_name}")
+    async fn retype(&mut self, _: &str, column: &str, type_name: &str) -> Result<String> {
+        Ok(format!("ALTER COLUMN {column} TYPE {type_name}"))
     }
 
     fn create_temporary(name: &str, table: &str, columns: &str) -> String {

@@ -70,13 +70,12 @@ impl Columns {
                 .context("a column has an unknown type")?;
             let name = D::quote(&self.name_of(field.name()));
             let type_name =
-                || database.type_name(kind, key.contains(field.name()).then_some(key.len()));
+                database.type_name(kind, key.contains(field.name()).then_some(key.len()));
             match self.existing.get(&portable(field.name())) {
-                None => added.push(format!("{name} {}", type_name())),
+                None => added.push(format!("{name} {type_name}")),
                 Some((_, existing))
                     if numeric_kind(existing).is_some_and(|narrow| narrow.widens_to(kind)) =>
                 {
-                    let retype = D::retype(&name, &type_name());
                     if kind == ColumnType::Double && existing.contains("int") {
                         // Whole numbers from JSON and CSV are doubles, and a column of integers takes those as it is.
                         if !rows.iter().any(|rows| has_fractions(&rows[field.name()])) {
@@ -91,7 +90,7 @@ impl Columns {
                             )));
                         }
                     }
-                    widened.push(retype);
+                    widened.push(database.retype(&table, &name, &type_name).await?);
                 }
                 Some(_) => {}
             }

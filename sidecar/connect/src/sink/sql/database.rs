@@ -44,8 +44,8 @@ pub(crate) trait Database: Sized {
     /// For a column of a key, `key_width` is the number of that key's columns.
     fn type_name(&self, kind: ColumnType, key_width: Option<usize>) -> String;
 
-    /// The part of an `ALTER TABLE` that changes the type of a column.
-    fn retype(column: &str, type_name: &str) -> String;
+    /// The part of an `ALTER TABLE` that changes the type of a number's column, and nothing else about it.
+    async fn retype(&mut self, table: &str, column: &str, type_name: &str) -> Result<String>;
 
     /// The statement that makes an empty temporary table `name` with some `columns` of `table`.
     fn create_temporary(name: &str, table: &str, columns: &str) -> String;
