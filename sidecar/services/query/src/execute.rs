@@ -1,6 +1,6 @@
 //! Runs each kind of statement.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use arrow::array::RecordBatch;
 use futures::{
@@ -14,13 +14,13 @@ use runnel_env::{Purpose, Reservation};
 use runnel_error::{Result, error, spawned};
 use runnel_language::syntax::{Listing, Statement};
 use runnel_model::Label;
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::{
-    failure::is_crowded_out,
     listing::list,
     memory::QueryMemory,
-    run::QUERY_BYTES,
+    run::{QUERY_BYTES, out_of_time},
     script::{Output, Script},
     service::Queries,
 };
@@ -117,16 +117,24 @@ impl Queries {
     /// Runs a query. Operators cannot wait for memory, so if other queries leave it too little, it
     /// waits for all that it may take, and begins again.
     async fn read(&self, caller: &Caller, script: &Script, index: usize) -> Result<Output> {
-        let output = self.start(caller, script, index, QueryMemory::new(&self.env)).await?;
+        let memory = Arc::new(QueryMemory::on_demand(&self.env));
+        let output = self.start(caller, script, index, memory.clone(), Duration::ZERO).await?;
         let queries = self.clone();
         let caller = caller.clone();
         let script = script.only(index);
         let output = async move {
+            let began = queries.env.now();
             match output.into_future().await {
-                (Some(Err(error)), rest) if is_crowded_out(&error) => {
-                    drop(rest);
-                    let memory = QueryMemory::in_full(&queries.env).await?;
-                    queries.start(&caller, &script, 0, memory).await
+                (Some(Err(_)), rest) if memory.was_crowded_out() => {
+                    drop((rest, memory));
+                    let limit = script.time_limit();
+                    let left = limit.saturating_sub(queries.env.elapsed(began));
+                    let memory = timeout(left, QueryMemory::in_advance(&queries.env))
+                        .await
+                        .map_err(|_| out_of_time(limit))??;
+                    queries
+                        .start(&caller, &script, 0, memory.into(), queries.env.elapsed(began))
+                        .await
                 }
                 (first, rest) => Ok(stream::iter(first).chain(rest).boxed()),
             }

@@ -4,25 +4,16 @@ use std::io::ErrorKind;
 
 use arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
-use runnel_env::OutOfMemory;
 use runnel_error::{Error, error};
 
 pub(crate) fn into_engine(error: Error) -> DataFusionError {
     DataFusionError::External(error.into())
 }
 
-/// Whether a query failed only because other work had the node's memory.
-pub(crate) fn is_crowded_out(error: &Error) -> bool {
-    error.message == OutOfMemory.to_string()
-}
-
 pub(crate) fn from_engine(cause: DataFusionError) -> Error {
     match cause.find_root() {
         DataFusionError::External(inner) => {
             inner.downcast_ref().cloned().unwrap_or_else(|| error!(Invalid, "{inner}"))
-        }
-        DataFusionError::ResourcesExhausted(detail) if *detail == OutOfMemory.to_string() => {
-            OutOfMemory.into()
         }
         DataFusionError::ResourcesExhausted(detail) => {
             tracing::debug!(detail, "a query was refused memory");

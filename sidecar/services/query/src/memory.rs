@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 use datafusion::{
@@ -25,50 +25,59 @@ const ALLOCATOR_FACTOR: usize = 2;
 const SORTER: &str = "ExternalSorter[";
 const MERGER: &str = "ExternalSorterMerge[";
 
-/// Draws one query's memory from the node's budget.
+/// Draws one query's memory from the node's budget. It keeps what it has reserved until it ends,
+/// since a merge frees memory and takes it again, and must not fail halfway through its result.
 #[derive(Debug)]
 pub(crate) struct QueryMemory {
     env: Env,
     limit_bytes: usize,
     shares: FairSpillPool,
-    sorts: AtomicUsize,
-    payment: Payment,
+    /// Each partition of a sort has one.
+    mergers: AtomicUsize,
+    reserved: Mutex<Reserved>,
+    was_crowded_out: AtomicBool,
 }
 
-#[derive(Debug)]
-enum Payment {
-    InSteps(Mutex<Vec<Reservation>>),
-    InAdvance { _held: Reservation },
+#[derive(Debug, Default)]
+struct Reserved {
+    bytes: usize,
+    parts: Vec<Reservation>,
 }
 
 impl QueryMemory {
-    /// It reserves memory as its operators need it, and so may find that other queries have it all.
-    pub(crate) fn new(env: &Env) -> Self {
+    /// Reserves memory as the operators need it, and so may find that other queries have it all.
+    pub(crate) fn on_demand(env: &Env) -> Self {
         let limit_bytes = FREE_BYTES + most_reserved_bytes(env) / ALLOCATOR_FACTOR;
         Self {
             env: env.clone(),
             limit_bytes,
             shares: FairSpillPool::new(limit_bytes),
-            sorts: AtomicUsize::new(0),
-            payment: Payment::InSteps(Mutex::default()),
+            mergers: AtomicUsize::new(0),
+            reserved: Mutex::default(),
+            was_crowded_out: AtomicBool::new(false),
         }
     }
 
-    /// Waits for all that one query may take.
-    pub(crate) async fn in_full(env: &Env) -> Result<Self, OutOfMemory> {
-        let held = env.memory().reserve(Purpose::Operators, most_reserved_bytes(env)).await?;
-        Ok(Self { payment: Payment::InAdvance { _held: held }, ..Self::new(env) })
+    /// Waits until it can reserve all that one query may take.
+    pub(crate) async fn in_advance(env: &Env) -> Result<Self, OutOfMemory> {
+        let bytes = most_reserved_bytes(env);
+        let parts = vec![env.memory().reserve(Purpose::Operators, bytes).await?];
+        Ok(Self { reserved: Reserved { bytes, parts }.into(), ..Self::on_demand(env) })
     }
 
-    /// Makes the reservations match what the operators hold. `None` if the budget is spent.
-    fn settle(&self) -> Option<()> {
-        let Payment::InSteps(held) = &self.payment else { return Some(()) };
-        let mut held = held.lock();
+    /// Whether an operator was refused memory that it could have had, but for other work.
+    pub(crate) fn was_crowded_out(&self) -> bool {
+        self.was_crowded_out.load(Relaxed)
+    }
+
+    /// Reserves enough for what the operators hold. `None` if the budget is spent.
+    fn cover(&self) -> Option<()> {
+        let mut reserved = self.reserved.lock();
         let cost_bytes = ALLOCATOR_FACTOR * self.shares.reserved().saturating_sub(FREE_BYTES);
-        let steps = cost_bytes.div_ceil(STEP_BYTES);
-        held.truncate(steps);
-        while held.len() < steps {
-            held.push(self.env.memory().try_reserve(Purpose::Operators, STEP_BYTES)?);
+        if cost_bytes > reserved.bytes {
+            let bytes = (cost_bytes - reserved.bytes).next_multiple_of(STEP_BYTES);
+            reserved.parts.push(self.env.memory().try_reserve(Purpose::Operators, bytes)?);
+            reserved.bytes += bytes;
         }
         Some(())
     }
@@ -76,13 +85,13 @@ impl QueryMemory {
     /// The most that a part of a sort may hold. Left alone, each takes all that it can get, and the
     /// next step then fails for lack of memory.
     fn sort_limit_bytes(&self, reservation: &MemoryReservation) -> Option<usize> {
-        let share_bytes = self.limit_bytes / self.sorts.load(Relaxed).max(1);
+        let share_bytes = self.limit_bytes / self.mergers.load(Relaxed).max(1);
         match reservation.consumer().name() {
-            // To spill, it merges its rows, which takes up to twice as much for short ones. It cannot
-            // spill before it has a batch.
+            // Two thirds stay free, since merging short rows for a spill takes twice what holding
+            // them did. A sorter cannot spill before it has a batch.
             name if name.starts_with(SORTER) && reservation.size() > 0 => Some(share_bytes / 3),
-            // The rest is for merging the sorts' results.
-            name if name.starts_with(MERGER) => Some(share_bytes / 4 * 3),
+            // A quarter stays free for merging the partitions' results.
+            name if name.starts_with(MERGER) => Some(FREE_BYTES.max(share_bytes / 4 * 3)),
             _ => None,
         }
     }
@@ -99,23 +108,22 @@ impl MemoryPool for QueryMemory {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.sorts.fetch_add(consumer.name().starts_with(MERGER).into(), Relaxed);
+        self.mergers.fetch_add(consumer.name().starts_with(MERGER).into(), Relaxed);
         self.shares.register(consumer);
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.sorts.fetch_sub(consumer.name().starts_with(MERGER).into(), Relaxed);
+        self.mergers.fetch_sub(consumer.name().starts_with(MERGER).into(), Relaxed);
         self.shares.unregister(consumer);
     }
 
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {
         self.shares.grow(reservation, additional);
-        self.settle();
+        self.cover();
     }
 
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
         self.shares.shrink(reservation, shrink);
-        self.settle();
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> PlanResult<()> {
@@ -124,9 +132,10 @@ impl MemoryPool for QueryMemory {
             return resources_err!("{} wants {wanted_bytes} bytes", reservation.consumer().name());
         }
         self.shares.try_grow(reservation, additional)?;
-        if self.settle().is_none() {
+        if self.cover().is_none() {
             self.shrink(reservation, additional);
-            return resources_err!("{OutOfMemory}");
+            self.was_crowded_out.store(true, Relaxed);
+            return resources_err!("the node's memory budget is spent");
         }
         Ok(())
     }
@@ -148,7 +157,9 @@ impl fmt::Display for QueryMemory {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
+    use std::{pin::pin, sync::Arc};
+
+    use futures::FutureExt;
 
     use super::*;
 
@@ -156,7 +167,7 @@ mod tests {
     async fn queries_together_hold_half_of_what_they_reserve() {
         let env = Env::seeded(1);
         let fill = |()| {
-            let pool: Arc<dyn MemoryPool> = Arc::new(QueryMemory::new(&env));
+            let pool: Arc<dyn MemoryPool> = Arc::new(QueryMemory::on_demand(&env));
             let held = MemoryConsumer::new("join").register(&pool);
             while held.try_grow(STEP_BYTES).is_ok() {}
             held
@@ -165,5 +176,28 @@ mod tests {
         let paid = queries.each_ref().map(|held| held.size() - FREE_BYTES);
         let share_bytes = env.memory().share_bytes(Purpose::Operators);
         assert_eq!(paid, [share_bytes / 8 * 3, share_bytes / 8, 0]);
+    }
+
+    #[tokio::test]
+    async fn a_query_can_take_again_what_it_has_freed_while_another_waits() {
+        let env = Env::seeded(1);
+        let pool: Arc<dyn MemoryPool> = Arc::new(QueryMemory::on_demand(&env));
+        let held = MemoryConsumer::new("merge").register(&pool);
+        while held.try_grow(STEP_BYTES).is_ok() {}
+        let mut waiter = pin!(QueryMemory::in_advance(&env));
+        assert!(waiter.as_mut().now_or_never().is_none());
+
+        held.try_grow(held.free()).unwrap();
+        drop((held, pool));
+        waiter.await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn each_of_many_sorts_can_begin() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(QueryMemory::on_demand(&Env::seeded(1)));
+        let merger =
+            |partition| MemoryConsumer::new(format!("{MERGER}{partition}]")).register(&pool);
+        let mergers: Vec<_> = (0..200).map(merger).collect();
+        mergers[0].try_grow(STEP_BYTES).unwrap();
     }
 }

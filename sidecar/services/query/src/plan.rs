@@ -1,6 +1,9 @@
 //! Plans both kinds of query.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::{
@@ -14,7 +17,6 @@ use runnel_language::{
     KeyRange, QueryPlan,
     syntax::{Query, Statement},
 };
-use runnel_model::limits;
 use runnel_proto::Reason;
 use runnel_region::RowShape;
 use runnel_sql::{Batches, Parallelism, Planned};
@@ -58,7 +60,7 @@ impl Queries {
     ) -> Result<Description> {
         let columns = match script.statements.first() {
             Some(Statement::Select(_)) => {
-                let memory = QueryMemory::new(&self.env);
+                let memory = QueryMemory::on_demand(&self.env).into();
                 let (planned, _) = self.plan_select(caller, script, 0, declared, memory).await?;
                 let describe = move || {
                     Ok(Description {
@@ -82,16 +84,18 @@ impl Queries {
     }
 
     /// Checks and plans the query at `index`. Its rows are read only as the output is polled.
+    /// It has `spent` part of its time limit already.
     pub(crate) async fn start(
         &self,
         caller: &Caller,
         script: &Script,
         index: usize,
-        memory: QueryMemory,
+        memory: Arc<QueryMemory>,
+        spent: Duration,
     ) -> Result<Output> {
         match &script.statements[index] {
             Statement::Query(query) => self.query(caller, script, query, memory).await,
-            _ => self.select(caller, script, index, memory).await,
+            _ => self.select(caller, script, index, memory, spent).await,
         }
     }
 
@@ -100,7 +104,7 @@ impl Queries {
         caller: &Caller,
         script: &Script,
         query: &Query,
-        memory: QueryMemory,
+        memory: Arc<QueryMemory>,
     ) -> Result<Output> {
         let tables = self.granted_tables(caller).await?;
         let (query, source) = self.check_query(&tables, script, query)?;
@@ -126,13 +130,10 @@ impl Queries {
         caller: &Caller,
         script: &Script,
         index: usize,
-        memory: QueryMemory,
+        memory: Arc<QueryMemory>,
+        spent: Duration,
     ) -> Result<Output> {
-        let time_limit = script
-            .session
-            .statement_timeout()
-            .unwrap_or(limits::QUERY_TIME)
-            .min(limits::QUERY_TIME);
+        let time_limit = script.time_limit();
         let presence = Arc::new(());
         let prepare = async {
             let (planned, tables) =
@@ -151,8 +152,9 @@ impl Queries {
                 .await?;
             Ok::<_, Error>((bound.map_err(from_engine)?, tables))
         };
-        let ((plan, output, context), tables) =
-            timeout(time_limit, prepare).await.map_err(|_| out_of_time(time_limit))??;
+        let ((plan, output, context), tables) = timeout(time_limit.saturating_sub(spent), prepare)
+            .await
+            .map_err(|_| out_of_time(time_limit))??;
         let schema = output.schema.clone();
         let batches = batches_of(plan, context.into());
         let mut running = Running::new(
@@ -163,6 +165,7 @@ impl Queries {
             batches.map(move |batch| output.show(&batch?)).boxed(),
         );
         running.time_limit = Some(time_limit);
+        running.worked = spent;
         running.presence = presence;
         Ok(running.output())
     }
@@ -195,7 +198,7 @@ impl Queries {
         script: &Script,
         index: usize,
         declared: Vec<Option<DataType>>,
-        memory: QueryMemory,
+        memory: Arc<QueryMemory>,
     ) -> Result<(Planned, GrantedTables)> {
         let mut tables = self.granted_tables(caller).await?;
         tables.last_rows = script.last_rows;

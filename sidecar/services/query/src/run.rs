@@ -28,7 +28,7 @@ pub(crate) struct Running {
     /// Every query returns at least one batch, so that its caller learns the result's columns.
     has_returned_batch: bool,
     /// The time that it has worked. Waiting for the client does not count.
-    worked: Duration,
+    pub(crate) worked: Duration,
     pub(crate) time_limit: Option<Duration>,
     /// Whether it is too little work to hand to another thread.
     pub(crate) is_light: bool,

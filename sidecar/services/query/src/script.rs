@@ -1,6 +1,6 @@
 //! The parsed statements of one call.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use arrow::{
     array::{ArrayRef, RecordBatch},
@@ -13,7 +13,7 @@ use runnel_language::{
     Diagnostic,
     syntax::{self, Statement},
 };
-use runnel_model::StreamName;
+use runnel_model::{StreamName, limits};
 use runnel_sql::{Select, Session};
 use uuid::Uuid;
 
@@ -104,6 +104,11 @@ impl Script {
             .iter()
             .map(|value| Some(value.data_type().clone()).filter(|kind| !kind.is_null()))
             .collect()
+    }
+
+    /// How long a `SELECT` may work.
+    pub(crate) fn time_limit(&self) -> Duration {
+        self.session.statement_timeout().unwrap_or(limits::QUERY_TIME).min(limits::QUERY_TIME)
     }
 
     pub(crate) fn select(&self, index: usize) -> Result<Arc<Select>> {

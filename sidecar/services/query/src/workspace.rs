@@ -33,7 +33,7 @@ impl Workspace {
     }
 
     /// The runtime of one query.
-    pub(crate) fn runtime(&self, memory: QueryMemory) -> Result<Arc<RuntimeEnv>> {
+    pub(crate) fn runtime(&self, memory: Arc<QueryMemory>) -> Result<Arc<RuntimeEnv>> {
         let mut runtime = self.shared.get_or_init(|| self.set_up()).clone()?;
         if let Some(disk) =
             self.spill_folder.as_ref().and_then(|folder| rustix::fs::statvfs(folder).ok())
@@ -44,7 +44,7 @@ impl Workspace {
                 .set_max_temp_directory_size(free_bytes / DISK_DIVISOR)
                 .map_err(from_engine)?;
         }
-        runtime.memory_pool = Arc::new(memory);
+        runtime.memory_pool = memory;
         Ok(runtime.into())
     }
 
@@ -77,8 +77,9 @@ mod tests {
     async fn a_sort_that_fills_the_disk_is_refused_in_plain_words() {
         let folder = tempfile::tempdir().unwrap();
         let workspace = Workspace::spilling_to(Some(folder.path().join("spill")));
-        let mut runtime =
-            Arc::unwrap_or_clone(workspace.runtime(QueryMemory::new(&Env::seeded(1))).unwrap());
+        let mut runtime = Arc::unwrap_or_clone(
+            workspace.runtime(QueryMemory::on_demand(&Env::seeded(1)).into()).unwrap(),
+        );
         runtime.memory_pool = Arc::new(FairSpillPool::new(1 << 20));
         runtime.disk_manager.set_max_temp_directory_size(1).unwrap();
         let config =
