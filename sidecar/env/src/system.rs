@@ -13,7 +13,7 @@ use crate::platform::Platform;
 const BACKGROUND_NICENESS: i32 = 5;
 /// Planning a query recurses deeply. Only the part of a stack that is used takes memory.
 const BACKGROUND_STACK_BYTES: usize = 16 << 20;
-/// Threads that read and write spilled rows, beside one that computes on each core.
+/// Threads that read spilled rows, beside one that computes on each core.
 const SPILL_THREADS: usize = 2;
 
 /// It is started on first use, so a process that runs no query has none of its threads.
