@@ -50,11 +50,18 @@ pub(crate) struct ApplyProgress {
     active_side: Mutex<Side>,
     /// The number of entries that the published state has applied.
     pub(crate) applied_end: watch::Sender<u64>,
+    /// Its only receiver is the applier's.
+    running: watch::Sender<()>,
 }
 
 impl ApplyProgress {
     pub(crate) fn active_side(&self) -> Side {
         *self.active_side.lock()
+    }
+
+    /// Waits until the applier has done its last work, and is gone.
+    pub(crate) async fn stopped(&self) {
+        self.running.closed().await;
     }
 }
 
@@ -66,6 +73,7 @@ pub(crate) struct Applier {
     machine: SharedMachine,
     applied: AppliedState,
     pub(crate) progress: Arc<ApplyProgress>,
+    _running: watch::Receiver<()>,
 }
 
 impl Applier {
@@ -76,9 +84,17 @@ impl Applier {
         invariants: Invariants,
         machine: SharedMachine,
     ) -> Result<Self> {
-        let applied = AppliedState::default();
-        let progress = Arc::default();
-        let mut applier = Self { replica, store, tail, invariants, machine, applied, progress };
+        let progress = Arc::<ApplyProgress>::default();
+        let mut applier = Self {
+            replica,
+            store,
+            tail,
+            invariants,
+            machine,
+            applied: AppliedState::default(),
+            _running: progress.running.subscribe(),
+            progress,
+        };
         applier.load().await?;
         Ok(applier)
     }

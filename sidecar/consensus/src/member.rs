@@ -181,9 +181,11 @@ impl Member {
         state.map_or_else(unavailable, |()| unavailable("the replica has stopped"))
     }
 
-    /// Stops the replica. Its data stays in the store.
+    /// Stops the replica. Its data stays in the store, and may then be deleted or opened again.
     pub async fn shut_down(&self) -> Result<()> {
         self.raft.shutdown().await.map_err(unavailable)?;
+        // openraft does not wait for the entries or the snapshot that it has handed to the applier.
+        self.progress.stopped().await;
         // Taking the lock waits for a snapshot's page that is being stored.
         *self.incoming_snapshot.lock().await = None;
         Ok(())

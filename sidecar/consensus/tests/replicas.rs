@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     mem,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering},
@@ -22,7 +23,7 @@ use runnel_env::{Env, Instant, Platform};
 use runnel_model::{Id, PartitionId};
 use runnel_storage::{Folder, Options, PayloadKey, Records, Result, RetentionClass, Store, codec};
 use tempfile::TempDir;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 const TIMING: Timing =
     Timing { heartbeat: Duration::from_millis(100), log_retention: Duration::ZERO };
@@ -112,10 +113,24 @@ impl Transport for LocalNetwork {
     }
 }
 
-/// The real platform, with a count of the work that is sent to blocking threads.
-struct CountingPlatform(Arc<AtomicUsize>);
+/// The work that is sent to blocking threads.
+#[derive(Default)]
+struct BlockingWork {
+    calls: AtomicUsize,
+    /// None starts while this is locked.
+    gate: tokio::sync::Mutex<()>,
+}
 
-impl Platform for CountingPlatform {
+impl BlockingWork {
+    fn calls(&self) -> usize {
+        self.calls.load(Ordering::Relaxed)
+    }
+}
+
+/// The real platform, whose blocking work a test can count and hold up.
+struct WatchedPlatform(Arc<BlockingWork>);
+
+impl Platform for WatchedPlatform {
     fn now(&self) -> Instant {
         Env::system().now()
     }
@@ -129,23 +144,27 @@ impl Platform for CountingPlatform {
     }
 
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        drop(Env::system().blocking(work));
+        let blocking = self.0.clone();
+        blocking.calls.fetch_add(1, Ordering::Relaxed);
+        drop(Env::system().blocking(move || {
+            drop(blocking.gate.blocking_lock());
+            work();
+        }));
     }
 }
 
 struct TestReplica {
     replica: Replica<Counter>,
     host: Host,
-    blocking_calls: Arc<AtomicUsize>,
+    blocking: Arc<BlockingWork>,
     _folder: TempDir,
 }
 
 impl TestReplica {
     async fn new(network: &Arc<LocalNetwork>, id: u32) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let blocking_calls = Arc::default();
-        let env = Env::new(CountingPlatform(Arc::clone(&blocking_calls)));
+        let blocking = Arc::default();
+        let env = Env::new(WatchedPlatform(Arc::clone(&blocking)));
         let options = Options { env, ..Options::default() };
         let store = Store::open(Folder::open(folder.path()).unwrap(), options).unwrap();
         if id == 1 {
@@ -154,7 +173,7 @@ impl TestReplica {
         let host = Host { store, transport: network.clone(), timing: TIMING };
         let replica = Replica::open(&host, ReplicaId(id)).await.unwrap();
         network.members.lock().insert(ReplicaId(id), (*replica).clone());
-        Self { replica, host, blocking_calls, _folder: folder }
+        Self { replica, host, blocking, _folder: folder }
     }
 
     async fn lead(&self) -> Leadership {
@@ -299,11 +318,30 @@ async fn a_leader_without_a_majority_acknowledges_nothing_and_confirms_no_read()
 async fn a_write_goes_to_a_blocking_thread_only_to_be_applied() {
     let one = TestReplica::new(&Arc::default(), 1).await;
     one.count_to(1).await;
-    let before = one.blocking_calls.load(Ordering::Relaxed);
+    let before = one.blocking.calls();
     for last in 2..=11 {
         one.count_to(last).await;
     }
-    assert_eq!(one.blocking_calls.load(Ordering::Relaxed) - before, 10);
+    assert_eq!(one.blocking.calls() - before, 10);
+}
+
+#[tokio::test]
+async fn shutting_down_waits_for_the_entry_that_is_being_applied() {
+    let one = TestReplica::new(&Arc::default(), 1).await;
+    one.count_to(1).await;
+    let leadership = one.lead().await;
+    let gate = one.blocking.gate.lock().await;
+    let before = one.blocking.calls();
+    let _outcome = leadership.submit(proposal(2)).await;
+    while one.blocking.calls() == before {
+        sleep(TIMING.heartbeat).await;
+    }
+
+    let mut shutting_down = pin!(one.replica.shut_down());
+    assert!(timeout(TIMING.heartbeat, &mut shutting_down).await.is_err());
+    drop(gate);
+    shutting_down.await.unwrap();
+    assert_eq!(one.replica.state().0, 2);
 }
 
 #[tokio::test]
