@@ -33,11 +33,9 @@ pub(crate) struct Publisher<M> {
 }
 
 impl<M: StateMachine> Publisher<M> {
-    /// An empty machine, and the receiver of the states that it publishes.
-    pub(crate) fn shared() -> (SharedMachine, watch::Receiver<Arc<M>>) {
-        let (readers, states) = watch::channel(Arc::default());
-        let publisher = Self { machine: M::default(), has_changed: false, readers };
-        (Arc::new(Mutex::new(publisher)), states)
+    /// An empty machine that publishes its states to `readers`.
+    pub(crate) fn shared(readers: watch::Sender<Arc<M>>) -> SharedMachine {
+        Arc::new(Mutex::new(Self { machine: M::default(), has_changed: false, readers }))
     }
 }
 

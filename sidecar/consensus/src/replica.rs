@@ -13,15 +13,17 @@ use crate::{
 #[derive(Clone)]
 pub struct Replica<M> {
     member: Arc<Member>,
-    state: watch::Receiver<Arc<M>>,
+    /// Keeps the channel open after the replica has stopped. A closed one ends every wait at once,
+    /// so loops that wait for a change would spin.
+    state: watch::Sender<Arc<M>>,
 }
 
 impl<M: StateMachine> Replica<M> {
     /// Loads a replica from the store and starts it. If the store has nothing under `id`, the
     /// replica starts empty, and waits for a leader to add it to the group.
     pub async fn open(host: &Host, id: ReplicaId) -> Result<Self> {
-        let (machine, state) = Publisher::<M>::shared();
-        let member = Member::open(host.clone(), id, machine).await?;
+        let state = watch::Sender::default();
+        let member = Member::open(host.clone(), id, Publisher::shared(state.clone())).await?;
         ticker::spawn(&member);
         failover::spawn(&member);
         Ok(Self { member, state })
@@ -34,9 +36,7 @@ impl<M: StateMachine> Replica<M> {
 
     /// A receiver that is woken by each state after the current one.
     pub fn watch(&self) -> watch::Receiver<Arc<M>> {
-        let mut states = self.state.clone();
-        states.mark_unchanged();
-        states
+        self.state.subscribe()
     }
 }
 

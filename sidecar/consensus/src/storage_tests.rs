@@ -65,7 +65,7 @@ impl Fixture {
         let store = Store::open(Folder::open(folder.path()).unwrap(), Options::default()).unwrap();
         let tail = Arc::default();
         let log = LogStore::new(store.clone(), REPLICA, Arc::clone(&tail), invariants.clone());
-        let (machine, _) = Publisher::<Filler>::shared();
+        let machine = Publisher::<Filler>::shared(Default::default());
         let applier = Applier::open(store.clone(), REPLICA, tail, invariants, machine);
         Self { applier: applier.await.unwrap(), store, log, folder }
     }

@@ -345,6 +345,16 @@ async fn shutting_down_waits_for_the_entry_that_is_being_applied() {
 }
 
 #[tokio::test]
+async fn a_replica_that_stops_does_not_wake_those_who_wait_for_its_next_state() {
+    let one = TestReplica::new(&Arc::default(), 1).await;
+    one.count_to(1).await;
+    let mut states = one.replica.watch();
+
+    one.replica.shut_down().await.unwrap();
+    assert!(timeout(TIMING.heartbeat, states.changed()).await.is_err());
+}
+
+#[tokio::test]
 async fn leadership_is_transferred_only_to_a_voter() {
     let network = Arc::default();
     let one = TestReplica::new(&network, 1).await;
