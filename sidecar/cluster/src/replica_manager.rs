@@ -44,7 +44,7 @@ impl ReplicaManager {
             self.delete_removed_replicas().await?;
             let changed = catalogs.wait_for(|catalog| !Arc::ptr_eq(&catalog.topology, &topology));
             tokio::select! {
-                changed = changed => if changed.is_err() { return Ok(()) },
+                _ = changed => {}
                 () = sleep(self.host.timing.heartbeat), if must_retry => {}
             }
         }

@@ -76,7 +76,6 @@ impl<'a> Runner<'a> {
                 () = sleep(self.pipelines.timing.heartbeat), if self.is_at_gate => {}
                 Ok(()) = states.changed() => {}
                 Ok(()) = catalogs.changed() => {}
-                else => return,
             }
         }
     }

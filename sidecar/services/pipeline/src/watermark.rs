@@ -40,7 +40,6 @@ impl Pipelines {
             tokio::select! {
                 Some(stage) = coordinators.next() => drop(coordinated_stages.remove(&stage)),
                 Ok(()) = catalogs.changed() => {}
-                else => return,
             }
         }
     }
@@ -83,10 +82,10 @@ impl<'a> WatermarkCoordinator<'a> {
                 newer.stage(stage).first().is_none_or(|task| task.definition != first.definition)
                     || !upstream.is_equivalent(&Upstream::of(newer, awaited_stream))
             };
-            let edited = async { catalogs.wait_for(|newer| is_edited(newer)).await.is_ok() };
+            let edited = async { drop(catalogs.wait_for(|newer| is_edited(newer)).await) };
             tokio::select! {
                 never = self.coordinate(tasks, &upstream) => match never {},
-                is_catalog_open = edited => if !is_catalog_open { return stage },
+                () = edited => {}
             }
         }
     }
