@@ -20,8 +20,8 @@ def in_folders(runnel: Runnel, folders: list[Path]) -> Figures:
         runnel("bench", "--stream", stream, "--rows", str(all_megabytes * ROWS_PER_MEGABYTE // TURNS))
 
     def settle(when: str) -> None:
-        # A replicated region keeps its last minute of writes.
-        time.sleep(10 if len(folders) == 1 else 70)
+        # Recent writes are still to be repacked, and a replicated region keeps its last minute of them.
+        time.sleep(70)
         figures[f"{when}, MB of rows"] = sum(stream["Bytes"] for stream in runnel("sql", "SHOW STREAMS")) / 1e6
         figures[f"{when}, MB on disk"] = max(map(megabytes, folders))
 
