@@ -83,6 +83,7 @@ impl TestCluster {
             sequence: 1,
             after: 0,
             generation: 0,
+            large_integers_as_of: None,
         };
         let mut routed = RoutedRows::default();
         routed.add(&catalog, &stream, &rows, &[], None, |_| sequence).unwrap();

@@ -24,6 +24,7 @@ mod service;
 mod session;
 #[cfg(test)]
 mod tests;
+mod type_check;
 
 pub use service::Ingest;
 pub use session::WriteSession;

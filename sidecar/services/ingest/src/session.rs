@@ -23,6 +23,7 @@ use crate::{
     bad_rows::{Sifted, schema_of},
     generations::{EarlierWrites, writer_in},
     service::{Admitted, Ingest},
+    type_check::has_large_integers,
 };
 
 /// The last sequence that a session has sent to each partition, for each stream that it writes to.
@@ -88,10 +89,11 @@ impl Session for WriteSession {
             let newer = ingest.catalog.local();
             let is_outdated =
                 schema_of(&newer, &write.stream) != schema_of(&catalog, &write.stream);
-            if cause.reason != Reason::Invalid || !is_outdated {
-                return Err(write.refused(cause));
+            match cause.reason {
+                Reason::Stale if newer.version() > catalog.version() => catalog = newer,
+                Reason::Invalid if is_outdated => catalog = newer,
+                _ => return Err(write.refused(cause)),
             }
-            catalog = newer;
         };
         drop(write);
         let earlier = self.earlier_writes(&catalog, &prepared).await?;
@@ -156,6 +158,9 @@ impl WriteSession {
             Some(stream) => Some(stream),
             None => Some(ingest.change_schema(catalog, &write, &rows, &admitted).await?),
         };
+        if let Some(stream) = &stream {
+            ingest.heed_type_check(catalog, stream, &rows, &admitted).await?;
+        }
         let bad = match rejected {
             Some(rows) => Some((ingest.rejected_stream(catalog, &write.stream).await?, rows)),
             None => None,
@@ -197,7 +202,10 @@ impl WriteSession {
                 let outcome = outcome.await?;
                 budgets.note_answer(region);
                 match outcome {
-                    Outcome::Stale => Err(error!(Unavailable, "an earlier batch was not stored")),
+                    Outcome::Stale => Err(error!(
+                        Unavailable,
+                        "an earlier batch was not stored, or the stream has just changed"
+                    )),
                     _ => Ok(()),
                 }
             });
@@ -219,11 +227,13 @@ fn encode(
     let mut routed = RoutedRows::default();
     let mut add = |stream: &Stream, batch: &RecordBatch, writer: Uuid, encoded| {
         let sequence = write.sequence;
+        let large_integers_as_of = has_large_integers(batch).then(|| catalog.version());
         let sequence_in = |partition| {
             let after =
                 last_sequences.insert((partition, write.stream.clone()), sequence).unwrap_or(0);
             let generation = stream.generation();
-            ProducerSequence { writer: writer_in(generation, writer), sequence, after, generation }
+            let writer = writer_in(generation, writer);
+            ProducerSequence { writer, sequence, after, generation, large_integers_as_of }
         };
         routed.add(
             catalog,

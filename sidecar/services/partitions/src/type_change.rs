@@ -1,12 +1,14 @@
 //! Checks that every stored value of a column converts exactly, before its type is changed.
 //!
-//! Stored batches are never rewritten. They are converted when they are read.
+//! Stored batches are never rewritten. They are converted when they are read. `type_check.rs` of the
+//! catalog explains how the check keeps in step with writers.
 
-use runnel_catalog::{Catalog, Draft, GroupId, Stream};
+use futures::future::try_join_all;
+use runnel_catalog::{Catalog, Draft, GroupId, Rounding, Stream};
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::{Error, Result, error};
-use runnel_model::{Column, PartitionId, Schema, convert, time::Precision};
-use runnel_region::{RegionReplica, RowShape};
+use runnel_model::{Column, Id, PartitionId, Schema, convert, time::Precision};
+use runnel_region::{Command, RegionReplica, RowShape};
 use serde::{Deserialize, Serialize};
 
 use crate::service::Partitions;
@@ -15,28 +17,54 @@ use crate::service::Partitions;
 const MAX_CHECKED_POSITIONS: usize = 100_000;
 
 impl Partitions {
-    /// Tries `change` on a draft that is not committed. Returns the refusal if it gives a column a
-    /// type in which a stored value would be rounded. If `change` itself fails, that is left for its
-    /// transaction to report.
+    /// Tries `change` on a draft that is not committed. The inner result is a refusal if it gives a
+    /// column a type in which a stored value would be rounded. Otherwise it has the checks that passed,
+    /// for [`Draft::require_type_checks`]. If `change` itself fails, that is left for its transaction
+    /// to report.
     pub async fn check_type_changes(
         &self,
         change: impl Fn(&mut Draft) -> Result<()>,
-    ) -> Result<Option<Error>> {
-        let catalog = self.catalog.current().await?;
-        let mut draft = Draft::new(&catalog, self.env.unix_nanos());
-        let columns = change(&mut draft).map(|()| draft.may_round()).unwrap_or_default();
-        // The first pass may take long. The second covers the rows that have arrived meanwhile.
-        for (stream, column) in columns.iter().chain(&columns) {
-            for partition in stream.partitions() {
-                if let Some(cause) =
-                    self.check_partition(&catalog, stream, partition, column).await?
-                {
-                    let Column { name, kind, .. } = column;
-                    return Ok(Some(error!(
-                        IncompatibleChange,
-                        "column {name:?} of {} cannot become {kind}: {cause}; choose a decimal type, or wait until that row has expired",
-                        stream.name
-                    )));
+    ) -> Result<Result<Vec<Id>>> {
+        let mut draft = Draft::new(&*self.catalog.current().await?, self.env.unix_nanos());
+        let roundings = change(&mut draft).map(|()| draft.may_round()).unwrap_or_default();
+        // This pass may take long, and changes nothing. The second covers the rows that have arrived
+        // meanwhile.
+        if let Some(refusal) = self.refusal_to_round(&roundings).await? {
+            return Ok(Err(refusal));
+        }
+        let written = roundings.iter().filter(|rounding| rounding.has_writers());
+        let checks = try_join_all(written.map(|rounding| self.fence(rounding))).await?;
+        Ok(self.refusal_to_round(&roundings).await?.map_or(Ok(checks), Err))
+    }
+
+    /// Begins a check, and returns its id once no value that would be rounded can be stored without
+    /// ending it.
+    async fn fence(&self, rounding: &Rounding) -> Result<Id> {
+        let check = self.catalog.transact(|draft| draft.begin_type_check(rounding)).await?;
+        let catalog = self.catalog.local();
+        let fences =
+            located_partitions(&catalog, rounding).into_iter().map(async |(region, partition)| {
+                let fence = Command::Fence { partition, catalog_version: catalog.version() };
+                self.regions.submit(region, fence)?.await
+            });
+        try_join_all(fences).await?;
+        Ok(check)
+    }
+
+    async fn refusal_to_round(&self, roundings: &[Rounding]) -> Result<Option<Error>> {
+        let catalog = self.catalog.local();
+        for rounding @ Rounding { stream, columns } in roundings {
+            for (region, partition) in located_partitions(&catalog, rounding) {
+                for column @ Column { name, kind, .. } in columns {
+                    if let Some(cause) =
+                        self.check_partition(stream, region, partition, column).await?
+                    {
+                        return Ok(Some(error!(
+                            IncompatibleChange,
+                            "column {name:?} of {} cannot become {kind}: {cause}; choose a decimal type, or wait until that row has expired",
+                            stream.name
+                        )));
+                    }
                 }
             }
         }
@@ -46,12 +74,11 @@ impl Partitions {
     /// Describes the first value in the partition that does not convert, if there is one.
     async fn check_partition(
         &self,
-        catalog: &Catalog,
         stream: &Stream,
+        region: usize,
         partition: PartitionId,
         column: &Column,
     ) -> Result<Option<String>> {
-        let region = catalog.region_of(stream, partition.index);
         let key = (partition, column.name.clone());
         let stored = stream.layout.schema.select(|stored| stored.name == column.name);
         let mut end = u64::MAX;
@@ -80,6 +107,15 @@ impl Partitions {
             }
         }
     }
+}
+
+/// The stream's partitions with their regions. It may have got more since the change was tried.
+fn located_partitions(catalog: &Catalog, rounding: &Rounding) -> Vec<(usize, PartitionId)> {
+    let stream = catalog.streams.get(rounding.stream.id);
+    let located = stream.into_iter().flat_map(|stream| {
+        stream.partitions().map(|partition| (catalog.region_of(stream, partition.index), partition))
+    });
+    located.collect()
 }
 
 /// Checks one page of a partition, from the position `start`. Expired rows that a reader still holds

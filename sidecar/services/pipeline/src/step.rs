@@ -254,6 +254,7 @@ impl DueTask {
                 sequence: chunk.end,
                 after: 0,
                 generation: 0,
+                large_integers_as_of: None,
             };
             for (index, rows) in run.route(&sender)? {
                 exchanged.add_to(catalog, &task.output, index, &rows, producer)?;

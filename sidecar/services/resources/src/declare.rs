@@ -48,23 +48,21 @@ impl DeclaredResources {
             }
             _ => Ok(Vec::new()),
         };
+        let type_checks = match declaration {
+            Declaration::Stream(_) | Declaration::Pipeline(_) => {
+                self.partitions.check_type_changes(|draft| draft_change(draft).map(drop)).await?
+            }
+            _ => Ok(Vec::new()),
+        };
         let change = |draft: &mut Draft| {
             let dropped = draft_change(draft)?;
+            draft.require_type_checks(&type_checks.clone()?)?;
             if dropped.is_empty() || dropped == may_drop.clone()? {
                 return Ok(());
             }
             Err(error!(Unavailable, "the pipelines changed while a rebuild was checked; try again"))
         };
-        let rounding = match declaration {
-            Declaration::Stream(_) | Declaration::Pipeline(_) => {
-                self.partitions.check_type_changes(|draft| draft_change(draft).map(drop)).await?
-            }
-            _ => None,
-        };
-        let refusal = match rounding {
-            None => self.try_transact(change).await?,
-            refusal => refusal,
-        };
+        let refusal = self.try_transact(change).await?;
         if let (Some(_), Declaration::Pipeline(pipeline)) = (&refusal, declaration) {
             // It may only lack a column, which a first write or another Pipeline's rebuild will add.
             let wait = |draft: &mut Draft| {

@@ -9,7 +9,7 @@ use std::{
 
 use itertools::Itertools;
 use runnel_error::{Error, Result, error};
-use runnel_model::{Column, Id};
+use runnel_model::Id;
 use runnel_topology::{NodeId, Topology};
 use uuid::Uuid;
 
@@ -121,19 +121,10 @@ impl Draft {
         Ok(())
     }
 
-    /// The columns whose type this draft has changed in a way that only some values survive. Each
-    /// comes with its stream as it was before, and has its new type.
-    pub fn may_round(&self) -> Vec<(Arc<Stream>, Column)> {
-        let mut found = Vec::new();
-        for id in self.changes.iter().map(|(id, _)| *id).unique() {
-            let Some((old, new)) = self.base.streams.get(id).zip(self.streams.get(id)) else {
-                continue;
-            };
-            let pairs = old.layout.schema.kinds().zip(new.layout.schema.columns());
-            let rounding = pairs.filter(|(kind, column)| kind.may_round_in(column.kind));
-            found.extend(rounding.map(|(_, column)| (old.clone(), column.clone())));
-        }
-        found
+    /// The streams that this draft has edited, as they were before and as they are now.
+    pub(crate) fn edited_streams(&self) -> impl Iterator<Item = (&Arc<Stream>, &Arc<Stream>)> {
+        let ids = self.changes.iter().map(|(id, _)| *id).unique();
+        ids.filter_map(|id| self.base.streams.get(id).zip(self.streams.get(id)))
     }
 
     /// The topology, for editing.

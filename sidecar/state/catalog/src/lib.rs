@@ -38,6 +38,7 @@ mod rules;
 mod task;
 #[cfg(test)]
 mod tests;
+mod type_check;
 mod visibility;
 
 pub use assignment::{Assignment, Cursor, Extent};
@@ -48,7 +49,7 @@ pub use password::{Fingerprint, PasswordHash};
 pub use reading::Reading;
 pub use records::{
     ClusterInfo, Definition, Delivery, Epoch, KafkaSubscription, Origin, Owner, Quota, Raise,
-    Registration, Stream, Subscription, Topic,
+    Registration, Stream, Subscription, Topic, TypeCheck,
 };
 pub use rights::{Caller, Rights};
 pub use rules::{
@@ -58,3 +59,4 @@ pub use runnel_topology::{
     Feature, FeatureVersion, GroupId, Member, NodeId, PlacedReplica, StoredBackup, Topology,
 };
 pub use task::Task;
+pub use type_check::Rounding;

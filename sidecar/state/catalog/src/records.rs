@@ -12,8 +12,8 @@ use std::{
 
 use runnel_language::{Layout, StoredAggregate, StreamKind};
 use runnel_model::{
-    Grant, Id, InputSettings, Label, Name, PartitionId, Position, Retention, Schema, StreamName,
-    TopicSettings, WatermarkRules, limits, time::Precision,
+    Column, Grant, Id, InputSettings, Label, Name, PartitionId, Position, Retention, Schema,
+    StreamName, TopicSettings, WatermarkRules, limits, time::Precision,
 };
 use runnel_storage::RetentionClass;
 use serde::{Deserialize, Serialize};
@@ -72,6 +72,16 @@ pub struct Stream {
     /// While they are being raised, their new number. Whoever sees this can finish the raise.
     #[serde(default)]
     pub raising_to: Option<u16>,
+    #[serde(default)]
+    pub type_check: Option<TypeCheck>,
+}
+
+/// A check that a stream's values fit new types. `type_check.rs` explains it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TypeCheck {
+    pub(crate) id: Id,
+    /// The columns, in their new types.
+    pub columns: Vec<Column>,
 }
 
 /// The end of a generation of a stream's rows. `raise.rs` explains those.

@@ -90,6 +90,11 @@ impl StateMachine for RegionState {
             }
             Command::Seal { partition, generation } => return update.seal(partition, generation),
             Command::MoveDevices(moved) => update.move_devices(*moved)?,
+            Command::Fence { partition, catalog_version } => {
+                let mut log = update.state.log(partition);
+                log.fence = log.fence.max(catalog_version);
+                update.put_log(partition, log)?
+            }
             Command::CountFailures(failures) => {
                 failures.iter().try_for_each(|failed| update.count_failures(failed))?
             }
@@ -145,7 +150,7 @@ impl Update<'_, '_> {
     fn append_all(&mut self, appends: Vec<Append>, now_nanos: i64) -> Result<Outcome> {
         for append in &appends {
             if let Some(producer) = &append.producer
-                && (producer.generation < self.state.log(append.partition).generation
+                && (self.state.log(append.partition).refuses(producer)
                     || producer.after > 0
                         && producer.after > self.last_sequence(append.partition, producer)?)
             {

@@ -35,7 +35,7 @@ pub struct VersionedCommand {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Appends rows to partitions. The whole command is stale if any append would skip one of its
-    /// producer's batches, or is of a generation that has ended.
+    /// producer's batches, is of a generation that has ended, or is fenced off.
     Append { now_nanos: i64, appends: Vec<Append> },
     /// Commits a step of a pipeline's stage. It is stale unless it follows the stage's last step,
     /// and starts at the stage's first unread position.
@@ -84,6 +84,8 @@ pub enum Command {
     Seal { partition: PartitionId, generation: u16 },
     /// Adds or removes a processor's states for devices that a raise has moved.
     MoveDevices(Box<MovedDevices>),
+    /// Makes a partition refuse integers beyond 2^53 from writers whose catalog was older than this.
+    Fence { partition: PartitionId, catalog_version: u64 },
 }
 
 /// Devices that come to a partition, or leave it. One that is there already, or gone, is passed over.
@@ -142,6 +144,9 @@ pub struct ProducerSequence {
     /// The generation of its stream by whose partitions the rows were split.
     #[serde(default)]
     pub generation: u16,
+    /// If a client's rows have an integer beyond 2^53, the version of the catalog that they were written by.
+    #[serde(default)]
+    pub large_integers_as_of: Option<u64>,
 }
 
 /// The identity of a producer.

@@ -10,7 +10,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{arrival::Arrival, batch::Batch, boundary::Boundary, span::Span};
+use crate::{
+    arrival::Arrival, batch::Batch, boundary::Boundary, command::ProducerSequence, span::Span,
+};
 
 /// What is kept in memory of one partition's batches.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -40,6 +42,9 @@ pub struct Log {
     /// It takes no rows of an earlier generation of its stream.
     #[serde(default)]
     pub(crate) generation: u16,
+    /// It takes no integers beyond 2^53 from writers with an older version of the catalog.
+    #[serde(default)]
+    pub(crate) fence: u64,
 }
 
 impl Log {
@@ -76,6 +81,12 @@ impl Log {
     /// The uncompressed size of the stored batches before `boundary`.
     pub fn bytes_up_to(&self, boundary: Boundary) -> u64 {
         self.bytes.saturating_sub(self.end_bytes - boundary.bytes_before)
+    }
+
+    /// Whether an append was prepared before a seal or a fence that it must heed.
+    pub(crate) fn refuses(&self, producer: &ProducerSequence) -> bool {
+        producer.generation < self.generation
+            || producer.large_integers_as_of.is_some_and(|version| version < self.fence)
     }
 
     /// Where the next batch starts. Its arrival time is never before the last batch's, even if the

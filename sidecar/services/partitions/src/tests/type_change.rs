@@ -22,7 +22,7 @@ async fn refusal(fixture: &Fixture, kind: &str) -> Option<Error> {
         let columns = vec![Column::parse("n", kind, "")?];
         draft.declare_stream(stream.owner.as_ref().unwrap(), &stream.name, 2, columns, settings)
     };
-    fixture.service.check_type_changes(retype).await.unwrap()
+    fixture.service.check_type_changes(retype).await.unwrap().err()
 }
 
 async fn write(fixture: &Fixture, numbers: Vec<i64>) {

@@ -152,6 +152,7 @@ impl Draft {
             retention,
             watermark,
             input,
+            type_check: None,
             ..stream
         })
     }
@@ -241,6 +242,7 @@ impl Draft {
             kafka: KafkaSettings::default(),
             raises: Vec::new(),
             raising_to: None,
+            type_check: None,
         }
     }
 

@@ -141,8 +141,13 @@ pub(super) fn rows(partition: PartitionId, count: u64) -> Append {
 
 /// One row from a client that numbers its batches.
 pub(super) fn sequenced(partition: PartitionId, sequence: u64, after: u64) -> Append {
-    let producer =
-        ProducerSequence { writer: Writer::Client(Uuid::nil()), sequence, after, generation: 0 };
+    let producer = ProducerSequence {
+        writer: Writer::Client(Uuid::nil()),
+        sequence,
+        after,
+        generation: 0,
+        large_integers_as_of: None,
+    };
     Append { producer: Some(producer), ..rows(partition, 1) }
 }
 

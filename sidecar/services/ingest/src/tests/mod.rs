@@ -15,7 +15,7 @@ use arrow::{
 };
 use futures::future::join_all;
 use runnel_auth::{Authorizer, Security};
-use runnel_catalog::{Caller, Owner, PasswordHash, Stream, StreamSettings};
+use runnel_catalog::{Caller, Draft, Owner, PasswordHash, Stream, StreamSettings};
 use runnel_cluster::Handlers;
 use runnel_consensus::Outcome;
 use runnel_env::{Env, Instant, Platform};
@@ -30,6 +30,8 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::service::{Ingest, MAX_INLINE_BYTES};
+
+mod type_check;
 
 /// So many 8-byte values are too many for an async thread.
 const MANY_ROWS: usize = MAX_INLINE_BYTES / 8 + 1;
@@ -86,18 +88,8 @@ impl Node {
     /// A node with the stream `db.rows`, which has the tag `device` and the integer `n`.
     async fn with_stream(partitions: u32) -> Self {
         let node = Self::start().await;
-        let declare = node.cluster.handles.catalog.transact(|draft| {
-            let columns =
-                vec![Column::parse("device", "string", "tag")?, Column::parse("n", "int64", "")?];
-            let settings = StreamSettings {
-                allows_new_columns: true,
-                retention: Retention::UNLIMITED,
-                watermark: Default::default(),
-                input: Default::default(),
-            };
-            draft.declare_stream(&owner("Stream"), &name(), partitions, columns, settings)
-        });
-        declare.await.unwrap();
+        let catalog = &node.cluster.handles.catalog;
+        catalog.transact(|draft| declare(draft, partitions, "int64")).await.unwrap();
         node
     }
 
@@ -170,6 +162,18 @@ fn name() -> StreamName {
 fn owner(kind: &str) -> Owner {
     let [kind, namespace, name] = [kind, "default", "test"].map(|label| label.parse().unwrap());
     Owner { kind, namespace, name }
+}
+
+/// Declares `db.rows`, with the tag `device`, and `n` of type `kind`.
+fn declare(draft: &mut Draft, partitions: u32, kind: &str) -> Result<()> {
+    let columns = vec![Column::parse("device", "string", "tag")?, Column::parse("n", kind, "")?];
+    let settings = StreamSettings {
+        allows_new_columns: true,
+        retention: Retention::UNLIMITED,
+        watermark: Default::default(),
+        input: Default::default(),
+    };
+    draft.declare_stream(&owner("Stream"), &name(), partitions, columns, settings)
 }
 
 /// A write to `db.rows`, always by the same writer.
