@@ -6,8 +6,10 @@ use parking_lot::Mutex;
 use runnel_cluster::{CatalogClient, Handles, RegionClient, Router};
 use runnel_consensus::Timing;
 use runnel_env::Env;
-use runnel_model::{Name, PartitionId, StreamName};
+use runnel_model::StreamName;
 use tokio::time::Instant;
+
+use crate::type_change::CheckedPositions;
 
 /// Starts readers, reads partitions and applies retention. Cheap to clone.
 #[derive(Clone)]
@@ -18,9 +20,7 @@ pub struct Partitions {
     pub(crate) catalog: CatalogClient,
     pub(crate) regions: RegionClient,
     pub(crate) backlogs: Arc<Mutex<Backlogs>>,
-    /// How far each column is known to convert, so that a long check goes on where a call that timed
-    /// out has left it.
-    pub(crate) checked_positions: Arc<Mutex<HashMap<(PartitionId, Name), u64>>>,
+    pub(crate) checked_positions: Arc<Mutex<CheckedPositions>>,
 }
 
 /// The streams whose writers must wait for pipelines, as they were last worked out.

@@ -3,11 +3,13 @@
 //! Stored batches are never rewritten. They are converted when they are read. `type_check.rs` of the
 //! catalog explains how the check keeps in step with writers.
 
+use std::{collections::HashMap, sync::Arc};
+
 use futures::future::try_join_all;
-use runnel_catalog::{Catalog, Draft, GroupId, Rounding, Stream};
+use runnel_catalog::{Catalog, Draft, GroupId, Rounding, Stream, Topology};
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::{Error, Result, error};
-use runnel_model::{Column, Id, PartitionId, Schema, convert, time::Precision};
+use runnel_model::{Column, Id, Name, PartitionId, Schema, convert, time::Precision};
 use runnel_region::{Command, RegionReplica, RowShape};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +17,25 @@ use crate::service::Partitions;
 
 /// The size at which the record of how far the checks have come is emptied.
 const MAX_CHECKED_POSITIONS: usize = 100_000;
+
+/// How far each column is known to convert, so that a long check goes on where a call that timed out
+/// has left it.
+#[derive(Default)]
+pub(crate) struct CheckedPositions {
+    topology: Arc<Topology>,
+    positions: HashMap<(PartitionId, Name), u64>,
+}
+
+impl CheckedPositions {
+    /// The positions that hold under `topology`. A recovery changes that, and may give the same
+    /// positions to other rows.
+    fn under(&mut self, topology: &Arc<Topology>) -> &mut HashMap<(PartitionId, Name), u64> {
+        if self.topology != *topology || self.positions.len() >= MAX_CHECKED_POSITIONS {
+            *self = Self { topology: topology.clone(), positions: HashMap::new() };
+        }
+        &mut self.positions
+    }
+}
 
 impl Partitions {
     /// Tries `change` on a draft that is not committed. The inner result is a refusal if it gives a
@@ -33,21 +54,22 @@ impl Partitions {
             return Ok(Err(refusal));
         }
         let written = roundings.iter().filter(|rounding| rounding.has_writers());
-        let checks = try_join_all(written.map(|rounding| self.fence(rounding))).await?;
+        let checks = try_join_all(written.map(|rounding| self.guard(rounding))).await?;
         Ok(self.refusal_to_round(&roundings).await?.map_or(Ok(checks), Err))
     }
 
     /// Begins a check, and returns its id once no value that would be rounded can be stored without
     /// ending it.
-    async fn fence(&self, rounding: &Rounding) -> Result<Id> {
+    async fn guard(&self, rounding: &Rounding) -> Result<Id> {
         let check = self.catalog.transact(|draft| draft.begin_type_check(rounding)).await?;
         let catalog = self.catalog.local();
-        let fences =
+        let guards =
             located_partitions(&catalog, rounding).into_iter().map(async |(region, partition)| {
-                let fence = Command::Fence { partition, catalog_version: catalog.version() };
-                self.regions.submit(region, fence)?.await
+                let guard =
+                    Command::GuardIntegers { partition, catalog_version: catalog.version() };
+                self.regions.submit(region, guard)?.await
             });
-        try_join_all(fences).await?;
+        try_join_all(guards).await?;
         Ok(check)
     }
 
@@ -81,12 +103,11 @@ impl Partitions {
     ) -> Result<Option<String>> {
         let key = (partition, column.name.clone());
         let stored = stream.layout.schema.select(|stored| stored.name == column.name);
+        let topology = self.catalog.local().topology.clone();
+        let mut start =
+            self.checked_positions.lock().under(&topology).get(&key).copied().unwrap_or(0);
         let mut end = u64::MAX;
-        loop {
-            let start = self.checked_positions.lock().get(&key).copied().unwrap_or(0);
-            if start >= end {
-                return Ok(None);
-            }
+        while start < end {
             let request = CheckValues {
                 region,
                 partition,
@@ -97,15 +118,12 @@ impl Partitions {
             match self.router.call_leader(GroupId::Region(region), request).await? {
                 Checked::Unfit(cause) => return Ok(Some(cause)),
                 Checked::UpTo { position, log_end } => {
-                    end = end.min(log_end);
-                    let mut positions = self.checked_positions.lock();
-                    if positions.len() >= MAX_CHECKED_POSITIONS {
-                        positions.clear();
-                    }
-                    positions.insert(key.clone(), position);
+                    (start, end) = (position, end.min(log_end));
+                    self.checked_positions.lock().under(&topology).insert(key.clone(), position);
                 }
             }
         }
+        Ok(None)
     }
 }
 
@@ -173,5 +191,22 @@ impl CheckValues {
         }
         let position = chunks.last().map_or(log.end, |last| last.end);
         Ok(Checked::UpTo { position, log_end: log.end })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn a_recovery_makes_checks_start_again() {
+        let mut checked = CheckedPositions::default();
+        let mut topology = Arc::default();
+        checked.under(&topology).insert((PartitionId::new(Id(1), 0), "n".parse().unwrap()), 9);
+        assert_eq!(checked.under(&topology).len(), 1);
+        Arc::make_mut(&mut topology).leave_out(&BTreeSet::new());
+        assert!(checked.under(&topology).is_empty());
     }
 }

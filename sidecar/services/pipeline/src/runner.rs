@@ -74,8 +74,8 @@ impl<'a> Runner<'a> {
                 Some(ended) = self.steps.join_next() => self.note_end(ended),
                 Some(()) = self.backoff.release_one() => {}
                 () = sleep(self.pipelines.timing.heartbeat), if self.is_at_gate => {}
-                Ok(()) = states.changed() => {}
-                Ok(()) = catalogs.changed() => {}
+                _ = states.changed() => {}
+                _ = catalogs.changed() => {}
             }
         }
     }

@@ -39,7 +39,7 @@ impl Pipelines {
             }
             tokio::select! {
                 Some(stage) = coordinators.next() => drop(coordinated_stages.remove(&stage)),
-                Ok(()) = catalogs.changed() => {}
+                _ = catalogs.changed() => {}
             }
         }
     }

@@ -2,12 +2,12 @@
 //!
 //! 1. The catalog records a [`TypeCheck`]. A writer that sees it, and has a value that would be rounded,
 //!    ends the check before it writes.
-//! 2. Each partition is *fenced*: it takes no such values from a writer that had not seen the check.
+//! 2. Each partition is *guarded*: it takes no such values from a writer that had not seen the check.
 //! 3. The stored values are read.
 //! 4. The catalog changes the type, unless the check has ended.
 //!
-//! A check that is abandoned holds up no write. A definition's output needs only the last two steps: a
-//! step that comes late is read as what the edited definition would have computed.
+//! A check that is abandoned holds up no write. For a definition's output, the stored values are only
+//! read. A row that comes after that is converted to what the edited definition would have computed.
 
 use std::sync::Arc;
 

@@ -90,9 +90,9 @@ impl StateMachine for RegionState {
             }
             Command::Seal { partition, generation } => return update.seal(partition, generation),
             Command::MoveDevices(moved) => update.move_devices(*moved)?,
-            Command::Fence { partition, catalog_version } => {
+            Command::GuardIntegers { partition, catalog_version } => {
                 let mut log = update.state.log(partition);
-                log.fence = log.fence.max(catalog_version);
+                log.large_integers_since = log.large_integers_since.max(catalog_version);
                 update.put_log(partition, log)?
             }
             Command::CountFailures(failures) => {

@@ -35,7 +35,7 @@ pub struct VersionedCommand {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Appends rows to partitions. The whole command is stale if any append would skip one of its
-    /// producer's batches, is of a generation that has ended, or is fenced off.
+    /// producer's batches, is of a generation that has ended, or is held off by `GuardIntegers`.
     Append { now_nanos: i64, appends: Vec<Append> },
     /// Commits a step of a pipeline's stage. It is stale unless it follows the stage's last step,
     /// and starts at the stage's first unread position.
@@ -85,7 +85,7 @@ pub enum Command {
     /// Adds or removes a processor's states for devices that a raise has moved.
     MoveDevices(Box<MovedDevices>),
     /// Makes a partition refuse integers beyond 2^53 from writers whose catalog was older than this.
-    Fence { partition: PartitionId, catalog_version: u64 },
+    GuardIntegers { partition: PartitionId, catalog_version: u64 },
 }
 
 /// Devices that come to a partition, or leave it. One that is there already, or gone, is passed over.

@@ -44,7 +44,7 @@ pub struct Log {
     pub(crate) generation: u16,
     /// It takes no integers beyond 2^53 from writers with an older version of the catalog.
     #[serde(default)]
-    pub(crate) fence: u64,
+    pub(crate) large_integers_since: u64,
 }
 
 impl Log {
@@ -83,10 +83,12 @@ impl Log {
         self.bytes.saturating_sub(self.end_bytes - boundary.bytes_before)
     }
 
-    /// Whether an append was prepared before a seal or a fence that it must heed.
+    /// Whether an append was prepared before a seal or a guard that it must heed.
     pub(crate) fn refuses(&self, producer: &ProducerSequence) -> bool {
         producer.generation < self.generation
-            || producer.large_integers_as_of.is_some_and(|version| version < self.fence)
+            || producer
+                .large_integers_as_of
+                .is_some_and(|version| version < self.large_integers_since)
     }
 
     /// Where the next batch starts. Its arrival time is never before the last batch's, even if the

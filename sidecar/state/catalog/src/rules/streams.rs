@@ -89,8 +89,8 @@ impl Draft {
     }
 
     /// Creates, adopts or edits the stream of a Stream resource. Columns can be added, and their
-    /// types widened. If that [may round](Self::may_round) a value, the caller must first check the
-    /// stored rows.
+    /// types widened. If that [may round](Self::may_round) a value, the caller must
+    /// [require a check](Self::require_type_checks) of the stored rows. Any edit ends such a check.
     pub fn declare_stream(
         &mut self,
         owner: &Owner,

@@ -101,7 +101,7 @@ fn the_stored_variant_names_do_not_change() {
         variant_names::<Command>(),
         "Append Step Sample AdvanceClocks DeleteExpiredRows Start Commit Produce CommitOffsets \
          Expire Trim Erase ForgetReaders ForgetProducers Reject CountFailures Repack TrimBlock \
-         SwapCursor Seal MoveDevices"
+         SwapCursor Seal MoveDevices GuardIntegers"
     );
     assert_eq!(variant_names::<Writer>(), "Client Stage");
     assert_eq!(variant_names::<Reads>(), "Whole Kept Past Future Copy From");
