@@ -114,6 +114,9 @@ def fill_format_2(node, scratch):
     runnel("write", "raised", stdin="id,n\na,1\nb,2\nb,broken\n")
     declare_raised(runnel, 3, "int64")
     runnel("write", "raised", stdin=f"id,n\na,{2**40 + 1}\n")
+    for kind, n in [("int64", 1), ("double", 2.5)]:
+        declare_stream(runnel, "retyped", f"columns: [{{name: n, type: {kind}}}]")
+        runnel("write", "retyped", stdin=f"n\n{n}\n")
     runnel("cluster", "scale", "1", "--zones=north")
 
     admin = AdminClient({"bootstrap.servers": node.kafka})
@@ -127,6 +130,7 @@ def check_format_2(node, scratch):
     runnel = node.runnel
     publish(node.mqtt, "raised/b/up", '{"n": 4}')
     await_value(lambda: stored(runnel, "tally"), [6, 2**40 + 2])
+    assert stored(runnel, "retyped") == [1, 2.5]
     assert consumed(runnel, "odd", "ordered") == [1, 2**40 + 1]
     assert runnel("sql", "SELECT reason FROM _rejected WHERE source = 'default.raised'") == [{"reason": "invalid"}]
 
