@@ -96,9 +96,11 @@ impl Maintenance {
         let started = self.env.now();
         let replica = leader.clone();
         let now_nanos = self.env.unix_nanos();
-        let repack =
-            blocking(&self.env, move || replica.repack(partition, &batches, class, now_nanos))
-                .await?;
+        // The allocator keeps tens of megabytes for each thread that has made a block, and this uses few.
+        let repack = self
+            .env
+            .compute(move || replica.repack(partition, &batches, class, now_nanos))
+            .await??;
         let worked = listed + self.env.elapsed(started);
         if let Some(repack) = repack {
             leader.commit(repack).await?;
