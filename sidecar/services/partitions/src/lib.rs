@@ -15,6 +15,7 @@
 //!
 //! This crate uses `cluster`, the state machines and `language`.
 
+mod checked_positions;
 mod offsets;
 mod raise;
 mod read;

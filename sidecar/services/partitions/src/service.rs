@@ -9,7 +9,7 @@ use runnel_env::Env;
 use runnel_model::StreamName;
 use tokio::time::Instant;
 
-use crate::type_change::CheckedPositions;
+use crate::checked_positions::CheckedPositions;
 
 /// Starts readers, reads partitions and applies retention. Cheap to clone.
 #[derive(Clone)]

@@ -3,39 +3,15 @@
 //! Stored batches are never rewritten. They are converted when they are read. `type_check.rs` of the
 //! catalog explains how the check keeps in step with writers.
 
-use std::{collections::HashMap, sync::Arc};
-
 use futures::future::try_join_all;
-use runnel_catalog::{Catalog, Draft, GroupId, Rounding, Stream, Topology};
+use runnel_catalog::{Catalog, Draft, GroupId, Rounding, Stream};
 use runnel_cluster::{Handler, Rpc};
 use runnel_error::{Error, Result, error};
-use runnel_model::{Column, Id, Name, PartitionId, Schema, convert, time::Precision};
+use runnel_model::{Column, Id, PartitionId, Schema, convert, time::Precision};
 use runnel_region::{Command, RegionReplica, RowShape};
 use serde::{Deserialize, Serialize};
 
 use crate::service::Partitions;
-
-/// The size at which the record of how far the checks have come is emptied.
-const MAX_CHECKED_POSITIONS: usize = 100_000;
-
-/// How far each column is known to convert, so that a long check goes on where a call that timed out
-/// has left it.
-#[derive(Default)]
-pub(crate) struct CheckedPositions {
-    topology: Arc<Topology>,
-    positions: HashMap<(PartitionId, Name), u64>,
-}
-
-impl CheckedPositions {
-    /// The positions that hold under `topology`. A recovery changes that, and may give the same
-    /// positions to other rows.
-    fn under(&mut self, topology: &Arc<Topology>) -> &mut HashMap<(PartitionId, Name), u64> {
-        if self.topology != *topology || self.positions.len() >= MAX_CHECKED_POSITIONS {
-            *self = Self { topology: topology.clone(), positions: HashMap::new() };
-        }
-        &mut self.positions
-    }
-}
 
 impl Partitions {
     /// Tries `change` on a draft that is not committed. The inner result is a refusal if it gives a
@@ -191,22 +167,5 @@ impl CheckValues {
         }
         let position = chunks.last().map_or(log.end, |last| last.end);
         Ok(Checked::UpTo { position, log_end: log.end })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-
-    #[test]
-    fn a_recovery_makes_checks_start_again() {
-        let mut checked = CheckedPositions::default();
-        let mut topology = Arc::default();
-        checked.under(&topology).insert((PartitionId::new(Id(1), 0), "n".parse().unwrap()), 9);
-        assert_eq!(checked.under(&topology).len(), 1);
-        Arc::make_mut(&mut topology).leave_out(&BTreeSet::new());
-        assert!(checked.under(&topology).is_empty());
     }
 }
