@@ -150,7 +150,7 @@ impl Update<'_, '_> {
     fn append_all(&mut self, appends: Vec<Append>, now_nanos: i64) -> Result<Outcome> {
         for append in &appends {
             if let Some(producer) = &append.producer
-                && (self.state.log(append.partition).refuses(producer)
+                && (producer.is_outdated_for(self.state.log(append.partition))
                     || producer.after > 0
                         && producer.after > self.last_sequence(append.partition, producer)?)
             {

@@ -19,6 +19,7 @@ use crate::{
     boundary::Boundary,
     clock::Clock,
     kafka_progress::CommittedOffset,
+    log::Log,
     producer::KafkaSequence,
     sampling::Sampling,
 };
@@ -147,6 +148,14 @@ pub struct ProducerSequence {
     /// If a client's rows have an integer beyond 2^53, the version of the catalog that they were written by.
     #[serde(default)]
     pub large_integers_as_of: Option<u64>,
+}
+
+impl ProducerSequence {
+    /// Whether the append was prepared before a seal or a guard that `log` has had since.
+    pub(crate) fn is_outdated_for(&self, log: Log) -> bool {
+        self.generation < log.generation
+            || self.large_integers_as_of.is_some_and(|version| version < log.large_integers_since)
+    }
 }
 
 /// The identity of a producer.

@@ -10,9 +10,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    arrival::Arrival, batch::Batch, boundary::Boundary, command::ProducerSequence, span::Span,
-};
+use crate::{arrival::Arrival, batch::Batch, boundary::Boundary, span::Span};
 
 /// What is kept in memory of one partition's batches.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -81,14 +79,6 @@ impl Log {
     /// The uncompressed size of the stored batches before `boundary`.
     pub fn bytes_up_to(&self, boundary: Boundary) -> u64 {
         self.bytes.saturating_sub(self.end_bytes - boundary.bytes_before)
-    }
-
-    /// Whether an append was prepared before a seal or a guard that it must heed.
-    pub(crate) fn refuses(&self, producer: &ProducerSequence) -> bool {
-        producer.generation < self.generation
-            || producer
-                .large_integers_as_of
-                .is_some_and(|version| version < self.large_integers_since)
     }
 
     /// Where the next batch starts. Its arrival time is never before the last batch's, even if the
