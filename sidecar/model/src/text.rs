@@ -27,7 +27,7 @@ use crate::{
 /// is new. It is empty if the cells suggest no type.
 pub const GUESS_KEY: &str = "runnel.guess";
 /// A double holds every integer up to this one exactly.
-const EXACT_IN_A_DOUBLE: u128 = 1 << 53;
+pub const MAX_EXACT_INTEGER: u64 = 1 << f64::MANTISSA_DIGITS;
 const SECONDS_PER_DAY: i64 = 86_400;
 
 /// The row of a cell that cannot be parsed, and the cause.
@@ -89,7 +89,7 @@ fn boolean(text: &str) -> Result<bool, Invalid> {
 
 /// Parses an integer. A zero fraction is accepted, as in `3.0`. `kind` names the type in the error.
 pub fn integer<T: TryFrom<i128>>(text: &str, kind: ColumnType) -> Result<T, Invalid> {
-    let is_whole = |number: &f64| number.fract() == 0.0 && number.abs() < EXACT_IN_A_DOUBLE as f64;
+    let is_whole = |number: &f64| number.fract() == 0.0 && number.abs() < MAX_EXACT_INTEGER as f64;
     let whole = text
         .parse()
         .ok()
@@ -103,7 +103,7 @@ pub fn double(text: &str) -> Result<f64, Invalid> {
         let digits = text.trim_start_matches(['-', '+']);
         digits.len() > 15
             && digits.bytes().all(|byte| byte.is_ascii_digit())
-            && !digits.parse().is_ok_and(|number: u128| number <= EXACT_IN_A_DOUBLE)
+            && !digits.parse().is_ok_and(|number: u128| number <= u128::from(MAX_EXACT_INTEGER))
     };
     let overflows =
         |number: &f64| number.is_infinite() && text.contains(|char: char| char.is_ascii_digit());

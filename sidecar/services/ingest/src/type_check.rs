@@ -8,12 +8,9 @@ use arrow::{
 };
 use runnel_catalog::{Catalog, Draft, Stream};
 use runnel_error::{Result, error};
-use runnel_model::{Column, Incoming, convert};
+use runnel_model::{Column, Incoming, convert, text::MAX_EXACT_INTEGER};
 
 use crate::service::{Admitted, Ingest};
-
-/// A double holds every integer up to this.
-const MAX_EXACT_INTEGER: u64 = 1 << f64::MANTISSA_DIGITS;
 
 /// Whether `rows` may have an integer that a double lacks.
 pub(crate) fn has_large_integers(rows: &RecordBatch) -> bool {

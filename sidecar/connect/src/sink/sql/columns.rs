@@ -8,7 +8,7 @@ use arrow::{
     datatypes::{Field, Float64Type, Schema},
 };
 use itertools::Itertools;
-use runnel_model::ColumnType;
+use runnel_model::{ColumnType, text::MAX_EXACT_INTEGER};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::database::{Database, TableName};
@@ -16,8 +16,6 @@ use crate::status::Stalled;
 
 /// PostgreSQL cuts a longer name without an error, and MySQL allows one more character.
 const NAME_BYTES: usize = 63;
-/// A double holds every integer up to this.
-const EXACT_DOUBLES: i64 = 1 << 53;
 /// PostgreSQL's own columns, which every table has.
 const SYSTEM_COLUMNS: [&str; 6] = ["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
 
@@ -82,7 +80,7 @@ impl Columns {
                             continue;
                         }
                         let inexact = format!(
-                            "SELECT 1 FROM {table} WHERE {name} NOT BETWEEN -{EXACT_DOUBLES} AND {EXACT_DOUBLES} LIMIT 1"
+                            "SELECT 1 FROM {table} WHERE {name} NOT BETWEEN -{MAX_EXACT_INTEGER} AND {MAX_EXACT_INTEGER} LIMIT 1"
                         );
                         if !database.run(&inexact).await?.is_empty() {
                             bail!(Stalled(format!(
@@ -123,7 +121,7 @@ fn has_fractions(doubles: &ArrayRef) -> bool {
         .as_primitive::<Float64Type>()
         .iter()
         .flatten()
-        .any(|value| value.fract() != 0.0 || value.abs() > EXACT_DOUBLES as f64)
+        .any(|value| value.fract() != 0.0 || value.abs() > MAX_EXACT_INTEGER as f64)
 }
 
 /// A name that both databases take. Any other is cut, and ends in a digest of the whole.

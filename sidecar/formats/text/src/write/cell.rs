@@ -6,10 +6,7 @@ use arrow::{
     util::display::{ArrayFormatter, FormatOptions},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use runnel_model::{Invalid, time};
-
-/// Above this, a double cannot hold every integer.
-const GREATEST_EXACT_INTEGER: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+use runnel_model::{Invalid, text::MAX_EXACT_INTEGER, time};
 
 /// One formatted value. The variant tells an output format whether it needs quotes.
 pub enum Cell {
@@ -68,7 +65,7 @@ pub(super) fn cells(column: &ArrayRef) -> Result<Vec<Cell>, Invalid> {
 /// Drops the `.0` of a whole number. It stays on a number so large that it would be read back as an
 /// exact integer, and on -0.0, which would lose its sign.
 fn float(mut text: String, value: f64) -> Cell {
-    if value.abs() < GREATEST_EXACT_INTEGER && text != "-0.0" {
+    if value.abs() < MAX_EXACT_INTEGER as f64 && text != "-0.0" {
         text.truncate(text.strip_suffix(".0").map_or(text.len(), str::len));
     }
     if value.is_finite() { Cell::Bare(text) } else { Cell::Formatted(text) }
