@@ -96,7 +96,8 @@ impl Maintenance {
         let started = self.env.now();
         let replica = leader.clone();
         let now_nanos = self.env.unix_nanos();
-        // The allocator keeps tens of megabytes for each thread that has made a block, and this uses few.
+        // `compute` has fewer threads than `blocking`, and the allocator keeps memory for each thread
+        // that has made a block.
         let repack = self
             .env
             .compute(move || replica.repack(partition, &batches, class, now_nanos))

@@ -86,6 +86,7 @@ pub enum Command {
     /// Adds or removes a processor's states for devices that a raise has moved.
     MoveDevices(Box<MovedDevices>),
     /// Makes a partition refuse integers beyond 2^53 from writers whose catalog was older than this.
+    /// They would not know that a column is about to become a double, which would round those.
     GuardIntegers { partition: PartitionId, catalog_version: u64 },
 }
 
@@ -145,7 +146,8 @@ pub struct ProducerSequence {
     /// The generation of its stream by whose partitions the rows were split.
     #[serde(default)]
     pub generation: u16,
-    /// If a client's rows have an integer beyond 2^53, the version of the catalog that they were written by.
+    /// The writer's catalog version, if a client's rows have an integer beyond 2^53. See
+    /// [`Command::GuardIntegers`].
     #[serde(default)]
     pub large_integers_as_of: Option<u64>,
 }

@@ -40,7 +40,7 @@ pub struct Log {
     /// It takes no rows of an earlier generation of its stream.
     #[serde(default)]
     pub(crate) generation: u16,
-    /// It takes no integers beyond 2^53 from writers with an older version of the catalog.
+    /// It takes no integers beyond 2^53 from writers whose catalog version is below this.
     #[serde(default)]
     pub(crate) large_integers_since: u64,
 }
